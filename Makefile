@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FUZZED := torch xla xla-nofunc torchax jax
+
+.PHONY: install fuzz test lint bench
+
+install: .venv/installed
+
+# Compiling bytecode at install halves the time that a worker takes to start.
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode \
+		--constraint constraints.txt --editable '.[all,dev]'
+	touch $@
+
+# Status 1 means that there are findings to show, which is what this target is for.
+fuzz: install
+	$(BIN)/poolfuzz run $(FUZZED:%=--backend %) --time 3m || test $$? -eq 1
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/types && ln -sfn ../.. build/types/poolfuzz
+	$(BIN)/mypy -p poolfuzz
+
+bench: install
+	$(BIN)/python -m poolfuzz.benchmarks.bench $(BENCH)

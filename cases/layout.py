@@ -1,0 +1,95 @@
+"""Where a tensor's elements lie in its storage."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from poolfuzz.cases.dtypes import Array
+
+Shape = tuple[int, ...]
+
+
+def dense_strides(shape: Shape, order: Iterable[int] | None = None) -> Shape:
+    """Strides without gaps, with the dimensions stored in `order`, outermost first."""
+    strides, step = [0] * len(shape), 1
+    for dim in reversed(list(range(len(shape)) if order is None else order)):
+        strides[dim] = step
+        step *= max(shape[dim], 1)
+    return tuple(strides)
+
+
+def channels_last_order(rank: int, channel: int = 1) -> list[int]:
+    return [dim for dim in range(rank) if dim != channel] + [channel]
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def span(self) -> int:
+        """The length of the shortest storage that holds the tensor."""
+        reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        return self.offset + (reach + 1 if self.size else 0)
+
+    @property
+    def is_plain(self) -> bool:
+        return self == contiguous(self.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.steps_like(dense_strides(self.shape))
+
+    @property
+    def is_expanded(self) -> bool:
+        return self.size > 0 and any(n > 1 and not s for n, s in zip(self.shape, self.strides))
+
+    @property
+    def shares_memory(self) -> bool:
+        """Whether two elements lie at one position."""
+        if not self.size:
+            return False
+        reach = 0
+        for stride, size in sorted(zip(self.strides, self.shape)):
+            if size > 1 and stride <= reach:
+                if self.size > self.span - self.offset:
+                    return True
+                return len(np.unique(self.positions())) < self.size
+            reach += (size - 1) * stride
+        return False
+
+    def order(self) -> list[int]:
+        """The dimensions from the outermost in memory to the innermost."""
+        return sorted(range(len(self.shape)), key=lambda dim: -self.strides[dim])
+
+    def steps_like(self, strides: Shape) -> bool:
+        """Whether `strides` reach the same elements: a dimension of size 1 is never stepped."""
+        pairs = zip(self.shape, self.strides, strides)
+        return not self.size or all(size == 1 or a == b for size, a, b in pairs)
+
+    def positions(self) -> Array:
+        found = np.array(self.offset, dtype=np.intp)
+        for size, stride in zip(self.shape, self.strides):
+            found = found[..., None] + np.arange(size) * stride
+        return found
+
+    def window(self, storage: Array) -> Array:
+        """The tensor, as a NumPy view of the one-dimensional `storage`."""
+        if not self.size:
+            return np.empty(self.shape, storage.dtype)
+        item = storage.itemsize
+        strides = [stride * item for stride in self.strides]
+        return np.ndarray(self.shape, storage.dtype, storage, self.offset * item, strides)
+
+
+@lru_cache(maxsize=4096)
+def contiguous(shape: Shape) -> Layout:
+    return Layout(shape, dense_strides(shape))

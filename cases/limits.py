@@ -1,0 +1,18 @@
+"""The largest case that is accepted. Each limit is checked before anything large is allocated."""
+
+from poolfuzz.cases.errors import BadInput
+
+FILE_BYTES = 2**26
+ELEMENTS = 2**26  # of any one tensor
+STORAGE = 2**27  # elements spanned by a tensor's strides and offset
+WINDOW_WORK = 2**28  # output elements times window elements, over all steps and batch entries
+JACOBIAN_PASSES = 2**12  # rows or columns of Jacobians, times entries of vmaps
+RANK = 8
+STEPS = 16
+TRANSFORM_DEPTH = 4
+INTEGER = 2**31 - 1  # of any size, stride or window argument
+
+
+def within(amount: int, limit: int, what: str) -> None:
+    if amount > limit:
+        raise BadInput(f"{what} is {amount:,}, past the limit of {limit:,}")

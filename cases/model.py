@@ -1,0 +1,168 @@
+"""A case as immutable data, and its JSON form."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.layout import Layout, Shape, dense_strides
+from poolfuzz.cases.values import default_values, stored
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    shape: Shape
+    dtype: str = "float32"
+    strides: Shape | None = None
+    offset: int = 0
+    values: Array | None = None  # row-major; of rank 0 to fill with; None for the default pattern
+    buffer: bool = False  # reached as a module's buffer
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.shape, self.strides or dense_strides(self.shape), self.offset)
+
+    def laid_out(self, layout: Layout) -> "Tensor":
+        strides = None if layout.strides == dense_strides(layout.shape) else layout.strides
+        return replace(self, shape=layout.shape, strides=strides, offset=layout.offset)
+
+    def array(self) -> Array:
+        """The elements, as float64 or int64."""
+        dtype = DTYPES[self.dtype]
+        if self.values is None:
+            values = default_values(self.layout.size, dtype)
+        else:
+            values = self.values.repeat(self.layout.size) if not self.values.ndim else self.values
+        return self.layout.window(stored(values, self.layout, dtype))
+
+    def to_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = {"shape": list(self.shape), "dtype": self.dtype}
+        if self.strides is not None:
+            data["strides"] = list(self.strides)
+        if self.offset:
+            data["offset"] = self.offset
+        if self.buffer:
+            data["buffer"] = True
+        if self.values is not None:
+            data["values"] = jsonable(self.values.ravel() if self.values.ndim else self.values)
+        return data
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    op: str
+    args: Mapping[str, Any] = field(default_factory=dict)  # as spelled; sequences are tuples
+    take: int = 0
+
+    def with_args(self, **changed: Any) -> "Step":
+        return replace(self, args={**self.args, **changed})
+
+    def without(self, *names: str) -> "Step":
+        return replace(self, args={k: v for k, v in self.args.items() if k not in names})
+
+    def to_json(self) -> dict[str, Any]:
+        data = {"op": self.op, "args": {name: jsonable(v) for name, v in self.args.items()}}
+        return {**data, "take": self.take} if self.take else data
+
+
+@dataclass(frozen=True, eq=False)
+class Transform:
+    """With `operands` or `in_dims` it is pinned; bare, it stands for all of its variants."""
+
+    name: str
+    operands: tuple[Tensor, ...] | None = None  # the cotangent, or one tangent for each operand
+    in_dims: tuple[int | None, ...] | None = None
+    size: int = 2  # of vmap's batch
+
+    def to_json(self) -> dict[str, Any] | str:
+        if self.in_dims is not None:
+            return {"name": self.name, "in_dims": list(self.in_dims), "size": self.size}
+        if self.operands is None:
+            return self.name if self.size == 2 else {"name": self.name, "size": self.size}
+        if self.name == "jvp":
+            return {"name": self.name, "tangents": jsonable(self.operands)}
+        return {"name": self.name, "cotangent": self.operands[0].to_json()}
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    input: Tensor
+    steps: tuple[Step, ...]
+    transforms: tuple[Transform, ...] = ()  # outermost first
+    dynamic: bool | None = None  # for torch.compile; None stands for both
+
+    def tensors(self) -> Iterator[Tensor]:
+        """The input, the steps' tensor arguments, then the transforms' from the inside out."""
+        yield self.input
+        for step in self.steps:
+            yield from (value for value in step.args.values() if isinstance(value, Tensor))
+        for transform in reversed(self.transforms):
+            yield from transform.operands or ()
+
+    def with_tensors(self, tensors: Sequence[Tensor]) -> "Case":
+        """The case with other tensors, given in the order of `tensors()`."""
+        new = iter(tensors)
+        first = next(new)
+        steps = []
+        for step in self.steps:
+            changed = {k: next(new) for k, v in step.args.items() if isinstance(v, Tensor)}
+            steps.append(step.with_args(**changed) if changed else step)
+        transforms = [
+            replace(t, operands=tuple(next(new) for _ in t.operands)) if t.operands else t
+            for t in reversed(self.transforms)
+        ]
+        return Case(first, tuple(steps), tuple(reversed(transforms)), self.dynamic)
+
+    def map_tensors(self, change: Callable[[Tensor], Tensor]) -> "Case":
+        return self.with_tensors([change(tensor) for tensor in self.tensors()])
+
+    def with_values(self, values: Sequence[Array | None]) -> "Case":
+        return self.with_tensors([replace(t, values=v) for t, v in zip(self.tensors(), values)])
+
+    def with_step(self, index: int, *steps: Step) -> "Case":
+        """The case with none, one or several steps in place of the one at `index`."""
+        return replace(self, steps=(*self.steps[:index], *steps, *self.steps[index + 1 :]))
+
+    def to_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = {
+            "format": FORMAT,
+            "input": self.input.to_json(),
+            "steps": [step.to_json() for step in self.steps],
+        }
+        if self.transforms:
+            data["transforms"] = [transform.to_json() for transform in self.transforms]
+        if self.dynamic is not None:
+            data["dynamic"] = self.dynamic
+        return data
+
+    def dumps(self) -> str:
+        return json.dumps(self.to_json(), allow_nan=False)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Case) and self.to_json() == other.to_json()
+
+    def __hash__(self) -> int:
+        return hash((self.input.shape, tuple(step.op for step in self.steps)))
+
+    def __repr__(self) -> str:
+        return f"parse({self.to_json()!r})"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))  # Hypothesis prints a falsifying example through this
+
+
+def jsonable(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.to_json()
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, tuple | list):
+        return [jsonable(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value

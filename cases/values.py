@@ -1,0 +1,48 @@
+"""The values that a case leaves unsaid: the default pattern, gaps and further batch entries."""
+
+import numpy as np
+
+from poolfuzz.cases.dtypes import Array, Dtype
+from poolfuzz.cases.layout import Layout
+
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def spread(count: int) -> Array:
+    """Fractions in [0, 1) that look shuffled, and whose start does not depend on `count`."""
+    return np.arange(1, count + 1) * _GOLDEN % 1
+
+
+def default_values(count: int, dtype: Dtype) -> Array:
+    """-1, 2, -3, 4 and so on, shuffled; they repeat only when the dtype has no more to give."""
+    order = np.argsort(spread(count), kind="stable")
+    if dtype.lowest == 0:
+        return np.asarray((order + 1) % 256)
+    exact = int(1 / dtype.roundoff) if dtype.is_float else int(min(dtype.highest, 2**53))
+    # Each second lap swaps the signs, which doubles the supply of distinct values.
+    signs = np.where((order + order // exact * (exact % 2 == 0)) % 2, 1, -1)
+    return np.asarray(signs * (order % exact + 1), dtype.wide)
+
+
+def gap_value(dtype: Dtype) -> int:
+    """What lies between elements: large enough to win a maximum and to show in an average."""
+    return int(min(dtype.highest, 28672))
+
+
+def stored(values: Array, layout: Layout, dtype: Dtype) -> Array:
+    """The storage of a tensor. Where elements share memory, the last value stands."""
+    if layout.is_plain:
+        return np.ascontiguousarray(values.reshape(-1))
+    storage = np.full(layout.span, gap_value(dtype), dtype.wide)
+    if layout.shares_memory:
+        storage[layout.positions().reshape(-1)] = values.reshape(-1)
+    else:
+        layout.window(storage)[...] = values.reshape(layout.shape)
+    return storage
+
+
+def batch_entry(values: Array, entry: int, dtype: Dtype) -> Array:
+    """Entry `entry` of a vmapped operand: the given values, rotated by it and raised by it."""
+    if not entry:
+        return values
+    return dtype.round(np.roll(values.reshape(-1), entry) + entry).reshape(values.shape)

@@ -1,0 +1,1 @@
+"""Collects case files as tests."""
