@@ -30,6 +30,11 @@ class Operator:
         """Whether it takes a maximum, and so can meet ties."""
         return self.family.endswith(("max_pool", "argmax"))
 
+    @property
+    def forward(self) -> "Operator":
+        """The plain function of a pool's module or backward call."""
+        return OPERATORS[f"{self.family}{self.rank}d"] if self.rank else self
+
 
 _R = REQUIRED
 _WINDOW = {"kernel_size": _R, "stride": None}

@@ -75,15 +75,16 @@ class Fractional(NamedTuple):
     def width(self) -> int:
         return self.kernel
 
-    def starts(self, samples: Array) -> Array:
-        """Where each window starts, for each sample, in the samples' own precision."""
-        real = samples.dtype.type
-        pace = real(self.size - self.kernel) / real(max(self.windows - 1, 1))
-        samples = samples[..., None]
-        steps = np.arange(self.windows).astype(real)
-        starts = ((steps + samples) * pace).astype(np.intp) - (samples * pace).astype(np.intp)
-        starts[..., -1:] = self.size - self.kernel
-        return np.asarray(starts)
+    def marks(self, samples: Array) -> Array:
+        """For each sample, the real numbers whose whole parts place the windows."""
+        pace = (self.size - self.kernel) / max(self.windows - 1, 1)
+        return np.asarray((np.arange(self.windows) + samples[:, None]) * pace)
+
+    def taps(self, samples: Array) -> Array:
+        whole = self.marks(samples).astype(np.intp)
+        starts = whole - whole[:, :1]
+        starts[:, -1] = self.size - self.kernel
+        return np.asarray(starts[..., None] + np.arange(self.kernel))
 
 
 Axis = Sliding | Adaptive | Fractional

@@ -1,0 +1,154 @@
+"""The checks that compare what a backend did with what it must do, in a fixed order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.layout import Layout
+from poolfuzz.cases.model import jsonable
+from poolfuzz.oracles.expectation import Expectation, Oracle
+from poolfuzz.oracles.tolerance import Value
+
+ELEMENTS_KEPT = 96
+
+
+class Output(NamedTuple):
+    """One result, as the backend reported it. None stands for what it does not have."""
+
+    shape: tuple[int, ...] | None
+    dtype: str | None
+    values: Array | None = None
+    device: str | None = None
+    strides: tuple[int, ...] | None = None
+    offset: int = 0
+
+
+class Observation(NamedTuple):
+    outputs: Sequence[Output] = ()
+    error: str | None = None
+    overwritten: int | None = None  # the first operand whose storage changed
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    check: str
+    detail: str
+    output: int = 0
+    # For reports: "shape", and a run of "expected" and "observed" from the flat position "start",
+    # with "wrong" marking the elements that differ.
+    excerpt: dict[str, Any] = field(default_factory=dict)
+    diagnostics: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.check}: {self.detail}"
+
+
+def judge(
+    oracle: Oracle, expected: Expectation, observed: Observation, device: str | None = None
+) -> Mismatch | None:
+    if observed.error is not None:
+        if expected.invalid or oracle.may_raise:
+            return None
+        return Mismatch("rejects-valid", _first_line(observed.error), diagnostics=observed.error)
+    if expected.invalid:
+        return Mismatch("accepts-invalid", f"expected an error ({expected.invalid}), got a result")
+    outputs, count = observed.outputs, len(expected.results)
+    if len(outputs) != count + (expected.base is not None):
+        return Mismatch("shape", f"expected {count} results, got {len(outputs)}")
+    with np.errstate(all="ignore"):
+        for position, (value, output) in enumerate(zip(expected.results, outputs)):
+            if found := _check_output(oracle, expected, position, value, output, device):
+                return found
+        if expected.base is not None and (after := outputs[-1].values) is not None:
+            base = expected.base.map(lambda a: a.reshape(after.shape))
+            return _check_values("aliasing", base, after, count, oracle.plan.case.input.dtype)
+    if observed.overwritten is not None:
+        return Mismatch("aliasing", "an input was overwritten", observed.overwritten)
+    return None
+
+
+def _first_line(error: str) -> str:
+    return " ".join(error.strip().split("\n\n")[0].split())[:240]
+
+
+def _check_output(
+    oracle: Oracle,
+    expected: Expectation,
+    position: int,
+    value: Value,
+    output: Output,
+    device: str | None,
+) -> Mismatch | None:
+    dtype, shape = oracle.dtypes[position], value.data.shape
+    if output.dtype not in (dtype, None):
+        return Mismatch("dtype", f"expected {dtype}, got {output.dtype}", position)
+    if output.shape != shape:
+        got = "no shape" if output.shape is None else str(list(output.shape)).replace("-1", "?")
+        return Mismatch("shape", f"expected {list(shape)}, got {got}", position)
+    if device is not None and output.device not in (device, None):
+        return Mismatch("device", f"expected {device}, got {output.device}", position)
+    if output.values is not None:
+        if oracle.only_copies and DTYPES[dtype].is_float and not output.values.all():
+            value = _with_signed_zeros(value, expected.storages[0])
+        if found := _check_values(oracle.checks[position], value, output.values, position, dtype):
+            return found
+    if output.strides is not None and (layout := oracle.layouts[position]):
+        return _check_layout(layout, output, position, oracle.plan.stages[-1].aliases)
+    return None
+
+
+def _with_signed_zeros(value: Value, storage: Array) -> Value:
+    signs = np.signbit(storage[storage == 0])
+    if value.legal is not None or (signs.any() and not signs.all()):
+        return value  # zeros of both signs tie
+    negative = bool(signs.any())
+    return Value(
+        value.data,
+        legal=lambda seen: value.accepts(seen) & ((seen != 0) | (np.signbit(seen) == negative)),
+    )
+
+
+def _check_values(
+    check: str, value: Value, observed: Array, position: int, dtype: str
+) -> Mismatch | None:
+    observed = observed.astype(DTYPES[dtype].wide, copy=False)
+    accepted = value.accepts(observed)
+    if accepted.all():
+        return None
+    wrong = np.flatnonzero(~accepted)
+    first, shape = int(wrong[0]), observed.shape
+    start = 0 if first < ELEMENTS_KEPT else first - first % min(shape[-1], ELEMENTS_KEPT)
+    kept = slice(start, start + ELEMENTS_KEPT)
+    wanted, got = value.data.reshape(-1), observed.reshape(-1)
+    place = [int(i) for i in np.unravel_index(first, shape)]
+    detail = (
+        f"at {place}: expected {_number(wanted[first], dtype)}, got {_number(got[first], dtype)}"
+        f" ({len(wrong)} of {observed.size} differ)"
+    )
+    excerpt = {
+        "shape": list(shape),
+        "start": start,
+        "expected": jsonable(wanted[kept]),
+        "observed": jsonable(got[kept]),
+        "wrong": jsonable(~accepted.reshape(-1)[kept]),
+    }
+    return Mismatch(check, detail, position, excerpt)
+
+
+def _number(value: Any, dtype: str) -> str:
+    if not DTYPES[dtype].is_float or dtype == "float64":
+        return str(value)
+    return str(float(f"{value:.8g}"))
+
+
+def _check_layout(layout: Layout, output: Output, position: int, is_view: bool) -> Mismatch | None:
+    assert output.strides is not None
+    if not layout.steps_like(output.strides):
+        detail = f"expected strides {list(layout.strides)}, got {list(output.strides)}"
+        return Mismatch("layout", detail, position)
+    if is_view and layout.size and output.offset != layout.offset:
+        return Mismatch("layout", f"expected offset {layout.offset}, got {output.offset}", position)
+    return None

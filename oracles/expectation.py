@@ -1,0 +1,178 @@
+"""What a backend must do with one input of a program."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.errors import Invalid
+from poolfuzz.cases.layout import Layout, channels_last_order, contiguous, dense_strides
+from poolfuzz.cases.model import Transform
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.trace import Flow, Stage, apply, keeps_channels_last
+from poolfuzz.cases.values import default_values, stored
+from poolfuzz.oracles.derivatives import Derivative
+from poolfuzz.oracles.steps import Evaluation, evaluate, natural_indices, natural_samples, winners
+from poolfuzz.oracles.tolerance import Value
+
+
+@dataclass
+class Expectation:
+    values: list[Array]  # of each of the case's tensors, with nothing left to default
+    storages: list[Array]  # of each operand
+    results: list[Value] = field(default_factory=list)
+    base: Value | None = None  # the input's storage after a write
+    invalid: str | None = None
+    # The search leaves out inputs that no real program produces, and those known to corrupt memory.
+    searchable: bool = True
+
+
+class Oracle:
+    """The reference for one program."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        case = plan.case
+        flows = plan.stages[-1].results if plan.stages else ()
+        self.dtypes = [flow.dtype for flow in flows]
+        self.checks = ["values"] * len(flows)
+        if flows and plan.stages[-1].args.get("return_indices"):
+            self.checks[1] = "indices"
+        if case.transforms:
+            take = case.steps[-1].take
+            self.dtypes = [self.dtypes[take]]
+            self.checks = ["gradient" if plan.order else self.checks[take]]
+        self.may_raise = plan.trace.may_raise
+        # An empty window's index may lie outside the plane, and backward writes through it.
+        self._is_safe = not any(
+            stage.misses_input and (plan.order or stage.operator.role == "backward")
+            for stage in plan.stages
+        )
+
+    @cached_property
+    def layouts(self) -> list[Layout | None]:
+        """The layout that PyTorch promises for each result, if any."""
+        stages = self.plan.stages
+        last = stages[-1]
+        found: list[Layout | None] = [None] * len(self.dtypes)
+        if self.plan.case.transforms:
+            return found
+        if all(stage.aliases for stage in stages):
+            return [flow.layout for flow in last.results]
+        if len(stages) == 1 and last.operator.role == "pool":
+            shape = last.results[0].shape
+            if keeps_channels_last(last):
+                found[0] = Layout(shape, dense_strides(shape, channels_last_order(4)))
+            elif last.results[0].promised:
+                found[0] = contiguous(shape)
+        return found
+
+    @cached_property
+    def only_copies(self) -> bool:
+        """Whether each result element is an input element, so that even a zero keeps its sign."""
+        return not self.plan.case.transforms and all(
+            stage.operator.role == "view" or (stage.operator.selects and stage.operator.role == "pool")
+            for stage in self.plan.stages
+        )
+
+    def expect(self, given: Sequence[Array | None] | None = None) -> Expectation:
+        """`given` replaces the values of the case's tensors. Raises Undefined for some values."""
+        plan = self.plan
+        given = [tensor.values for tensor in plan.tensors] if given is None else given
+        with np.errstate(all="ignore"):
+            values, tensors, natural = self._completed(given)
+            made = Expectation(values, plan.storages(values), invalid=plan.trace.invalid)
+            made.searchable = natural and self._is_safe
+            try:
+                if made.invalid is None:
+                    self._fill(made, tensors)
+            except Invalid as error:  # an index out of range stops a GPU for good
+                made.invalid, made.searchable = str(error), False
+        return made
+
+    def _fill(self, made: Expectation, tensors: list[dict[str, Array]]) -> None:
+        plan = self.plan
+        if not plan.case.transforms:
+            made.results, base, _ = evaluate(plan.stages, made.storages[0], tensors)
+            made.base = base if plan.trace.writes else None
+            return
+
+        def run(x: Array) -> Evaluation:
+            return evaluate(self._dense_stages, np.ravel(x), tensors)
+
+        arrays = [o.layout.window(s) for o, s in zip(plan.operands, made.storages)]
+        if plan.order:
+            operands = [arrays[0], *arrays[1 + len(plan.constants) :]]
+            made.results = [Derivative(plan, operands, run).value()]
+            return
+
+        def loop(x: Array, vmaps: Sequence[Transform]) -> Value:
+            if not vmaps:
+                return run(x).results[plan.case.steps[-1].take]
+            assert vmaps[0].in_dims and vmaps[0].in_dims[0] is not None
+            entries = [loop(v, vmaps[1:]) for v in np.moveaxis(x, vmaps[0].in_dims[0], 0)]
+            return Value(
+                np.stack([entry.data for entry in entries]),
+                legal=lambda observed: np.stack([e.accepts(v) for e, v in zip(entries, observed)]),
+            )
+
+        made.results = [loop(arrays[0], plan.case.transforms)]
+
+    @cached_property
+    def _dense_stages(self) -> list[Stage]:
+        """The stages for a contiguous input: a derivative belongs to elements, not to memory."""
+        first = self.plan.case.input
+        flow = Flow(contiguous(first.shape), first.dtype, first.layout.size, first.layout.is_plain)
+        stages = []
+        for step in self.plan.case.steps:
+            stages.append(apply(step, flow))
+            flow = stages[-1].result
+        return stages
+
+    def _completed(
+        self, given: Sequence[Array | None]
+    ) -> tuple[list[Array], list[dict[str, Array]], bool]:
+        """All values, each step's tensor arguments, and whether a forward pool would give them."""
+        plan, natural = self.plan, True
+        values = []
+        for tensor, array in zip(plan.tensors, given):
+            if array is None:
+                array = default_values(tensor.layout.size, DTYPES[tensor.dtype])
+            values.append(array if array.ndim else array.repeat(tensor.layout.size))
+        tensors: list[dict[str, Array]] = [{} for _ in plan.case.steps]
+        for slot, (position, name) in enumerate(plan.constants, 1):
+            tensor = plan.tensors[slot]
+            if position >= len(plan.stages):
+                if name != "grad_output" and given[slot] is None:  # break one rule, and no other
+                    values[slot] = np.zeros_like(values[slot])
+                continue
+            stage, x = plan.stages[position], None
+            if name == "indices":
+                x = self._source(position, values[0], tensors)
+                if given[slot] is None:
+                    values[slot] = natural_indices(stage, x)
+            elif name == "_random_samples" and given[slot] is None:
+                values[slot] = natural_samples(stage)
+            array = tensor.layout.window(stored(values[slot], tensor.layout, DTYPES[tensor.dtype]))
+            tensors[position][name] = array
+            if x is not None and stage.operator.role == "backward":
+                natural &= self._are_natural(stage, x, array)
+        return values, tensors, natural
+
+    def _are_natural(self, stage: Stage, x: Value, indices: Array) -> bool:
+        """A backward kernel may ignore the indices and find the maxima again."""
+        best = winners(stage, x)
+        if best is None:
+            return True
+        unique = not best.bound().any() and bool(np.isfinite(x.data).all())
+        return unique and not self.plan.case.transforms and bool(best.accepts(indices).all())
+
+    def _source(self, position: int, first: Array, tensors: list[dict[str, Array]]) -> Value:
+        tensor = self.plan.case.input
+        storage = stored(first, tensor.layout, DTYPES[tensor.dtype])
+        if not position:
+            return Value(tensor.layout.window(storage))
+        stages = self.plan.stages[:position]
+        return evaluate(stages, storage, tensors).results[stages[-1].step.take]

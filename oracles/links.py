@@ -1,0 +1,61 @@
+"""The pieces from which derivatives are built: every step is a chain of these three."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from poolfuzz.cases.dtypes import Array
+
+
+class Linear(NamedTuple):
+    """y[rows] += weights * x[columns]"""
+
+    rows: Array
+    columns: Array
+    weights: Array
+    size: int  # of y
+
+    @property
+    def terms(self) -> int:
+        """The most terms in one sum, forward or backward."""
+        return max(int(np.bincount(ends).max(initial=0)) for ends in (self.rows, self.columns))
+
+
+def linear(sources: Array, weights: Array) -> Linear:
+    """The map whose outputs are weighted sums along the last dimension of `sources`."""
+    count, taps = int(np.prod(sources.shape[:-1])), sources.shape[-1]
+    weights = np.broadcast_to(weights, sources.shape).reshape(count, taps)
+    rows, tap = np.nonzero(weights)
+    columns = sources.reshape(count, taps)[rows, tap]
+    return Linear(rows, columns, weights[rows, tap].astype(np.float64), count)
+
+
+class Power(NamedTuple):
+    exponent: float
+    regular: Array | None = None  # for a root, its argument where the derivative is well defined
+
+
+class Choice(NamedTuple):
+    """Each output copies one of its candidates. Arrays have shape [outputs, taps]."""
+
+    sources: Array
+    candidates: Array
+    inside: Array
+    free: Array  # [outputs]: where not even the total of the gradient is promised
+
+    @property
+    def undecided(self) -> Array:
+        return np.asarray((self.candidates.sum(-1) > 1) | self.free)
+
+    def weights(self, policy: str) -> Array:
+        candidates = self.candidates
+        if policy == "first":
+            return np.asarray(candidates & (candidates.cumsum(-1) == 1))
+        if policy == "decided":
+            return np.asarray(candidates & ~self.undecided[:, None])
+        if policy == "possible":
+            return np.where(self.free[:, None], self.inside, candidates)
+        return self.inside
+
+
+Link = Linear | Power | Choice

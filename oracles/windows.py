@@ -1,0 +1,81 @@
+"""Which input elements each output element of a pool covers."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.errors import Undefined
+from poolfuzz.cases.trace import Stage
+from poolfuzz.cases.windows import Adaptive, Fractional, Sliding
+
+
+class Windows(NamedTuple):
+    """Arrays of shape [planes or 1, windows, taps]."""
+
+    positions: Array  # in the flattened plane; 0 where the tap is not inside
+    inside: Array
+    plane: int  # its size
+
+    def gather(self, x: Array, padding: float) -> Array:
+        planes = x.reshape(-1, self.plane)
+        if len(self.positions) == 1:
+            taken = planes[:, self.positions[0]]
+        else:
+            taken = planes[np.arange(len(planes))[:, None, None], self.positions]
+        return np.where(self.inside, taken, padding)
+
+    def sources(self, planes: int) -> Array:
+        """The positions in the whole flattened tensor."""
+        return np.asarray(self.positions + self.plane * np.arange(planes)[:, None, None])
+
+
+def _combine(taps: Sequence[Array], sizes: Sequence[int]) -> Windows:
+    positions, inside = np.zeros((1, 1, 1), np.intp), np.ones((1, 1, 1), bool)
+    for tap, size in zip(taps, sizes):
+        tap = tap[:, None, :, None, :]
+        positions = positions[:, :, None, :, None] * size + tap
+        inside = inside[:, :, None, :, None] & (tap >= 0) & (tap < size)
+        shape = (len(inside), prod(inside.shape[1:3]), prod(inside.shape[3:]))
+        positions, inside = positions.reshape(shape), inside.reshape(shape)
+    return Windows(np.where(inside, positions, 0), inside, prod(sizes))
+
+
+@lru_cache(maxsize=4)
+def _fixed(axes: tuple[Sliding | Adaptive, ...]) -> Windows:
+    return _combine([axis.taps()[None] for axis in axes], [axis.size for axis in axes])
+
+
+def windows(stage: Stage, samples: Array | None = None) -> Windows:
+    if samples is None:
+        return _fixed(stage.axes)
+    if not ((samples >= 0) & (samples < 1)).all():
+        raise Undefined("a sample lies outside [0, 1)")
+    columns = list(samples.reshape(-1, len(stage.axes)).T)
+    if len(columns) == 2:  # the 2-d operator, unlike the 3-d one, takes the width's sample first
+        columns.reverse()
+    taps = []
+    for axis, column in zip(stage.axes, columns):
+        assert isinstance(axis, Fractional)
+        marks = axis.marks(column)[:, :-1]
+        doubt = 4 * DTYPES[stage.source.dtype].roundoff * marks
+        if (np.abs(marks - np.rint(marks)) < doubt).any():
+            raise Undefined("rounding decides where a fractional window starts")
+        taps.append(axis.taps(column))
+    return _combine(taps, [axis.size for axis in stage.axes])
+
+
+def divisors(stage: Stage) -> Array:
+    """What an average pool divides each window's sum by."""
+    counts = np.ones((), np.int64)
+    for axis in stage.axes:
+        assert not isinstance(axis, Fractional)
+        counted = isinstance(axis, Sliding) and stage.args.get("count_include_pad")
+        margin = axis.padding if isinstance(axis, Sliding) and counted else 0
+        taps = axis.taps()
+        counts = np.multiply.outer(counts, ((taps >= -margin) & (taps < axis.size + margin)).sum(1))
+    override = stage.args.get("divisor_override")
+    return np.full(counts.size, override) if override else counts.reshape(-1)

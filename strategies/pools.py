@@ -1,0 +1,170 @@
+"""Draws a pooling step together with the shape of its input."""
+
+from typing import Any
+
+from poolfuzz.cases.build import with_operands
+from poolfuzz.cases.layout import Shape
+from poolfuzz.cases.model import Step
+from poolfuzz.cases.operators import Operator
+from poolfuzz.cases.windows import Sliding
+from poolfuzz.strategies.dice import Dice
+
+# Kernels switch path, and sums lose precision, only past some size: most cases stay below it.
+_SCALES = {"tiny": 72, "channels": 11, "window": 7, "plane": 5, "empty": 2, "model": 3}
+_CHANNELS = (4, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 130)
+_WINDOW_ELEMENTS = (16, 32, 64, 150, 300, 600, 1200, 2500, 4200)
+_PLANE_ELEMENTS = (130, 260, 520, 1030, 2050, 4100)
+
+# The pooling layers of well-known vision models: size, kernel, stride, padding, ceil_mode.
+_MODEL_LAYERS = (
+    (112, 3, 2, 1, False),  # ResNet's stem
+    (55, 3, 2, 0, False),  # AlexNet
+    (56, 2, 2, 0, False),  # VGG, and DenseNet's transitions
+    (54, 3, 2, 0, True),  # SqueezeNet
+    (28, 3, 1, 1, True),  # GoogLeNet
+    (17, 5, 3, 0, False),  # Inception's auxiliary head
+    (7, 7, 1, 0, False),  # ResNet's head
+    (20, 5, 1, 2, False),  # YOLO's spatial pyramid
+)
+_MODEL_ADAPTIVE = ((7, 1), (13, 6), (14, 7), (14, 4), (60, 6), (60, 3))
+
+
+def sliding_axis(dice: Dice, operator: Operator, traits: dict[str, bool], reach: int) -> Sliding:
+    """With a `reach` above 4, the kernel is about that large."""
+    kernel = dice.between(1, 4) if reach <= 4 else dice.between(reach * 2 // 3, reach)
+    if dice.chance(0.05):
+        kernel += dice.between(1, 4)
+    # Past the kernel, windows leave gaps.
+    stride = dice.between(1, kernel + 2) if traits["stride"] else kernel
+    padding = dice.between(min(1, kernel // 2), kernel // 2) if traits["padding"] else 0
+    padding = 0 if padding and dice.chance(0.2) else padding
+    dilation = dice.pick((2, 1, 3)) if traits["dilation"] else 1
+    # ceil_mode only matters when the last window overhangs, so draw the remainder, not the size.
+    extent = dilation * (kernel - 1) + 1
+    strides = dice.between(0, 2 if operator.rank < 3 and reach <= 4 else 1)
+    size = extent - 2 * padding + strides * stride + dice.between(0, stride - 1)
+    if traits["ceil_mode"] and dice.chance(0.12):
+        size = extent - 2 * padding - dice.between(0, stride - 1)  # even the first one overhangs
+    return Sliding(max(size, 1), kernel, stride, padding, dilation, traits["ceil_mode"])
+
+
+def spelled(dice: Dice, values: tuple[Any, ...], *, one_tuple: bool = True) -> Any:
+    if len(set(values)) > 1 or values[0] is None:
+        return values
+    return dice.weighted({values[0]: 5, values: 3, values[:1]: 2} if one_tuple else {values[0]: 1, values: 1})
+
+
+def _per_axis(dice: Dice, rank: int, scale: str, draw: Any) -> list[Any]:
+    """Square pools are the common ones, and the only ones with several spellings."""
+    if dice.chance(0.55 if scale != "model" else 0):
+        return [draw() for _ in range(rank)]
+    return [draw()] * rank
+
+
+def _side(elements: int, rank: int) -> int:
+    return max(5, round(float(elements ** (1 / rank))))
+
+
+def _sliding(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[str, Any]]:
+    rank, known = operator.rank, operator.defaults
+    odds = {"stride": 0.65, "padding": 0.4, "dilation": 0.4, "ceil_mode": 0.45}
+    traits = {name: name in known and dice.chance(p) for name, p in odds.items()}
+    reach = _side(dice.pick(_WINDOW_ELEMENTS), rank) if scale == "window" else 4
+    axes = _per_axis(dice, rank, scale, lambda: sliding_axis(dice, operator, traits, reach))
+    if scale == "model" and rank < 3:
+        size, kernel, stride, padding, ceil_mode = dice.pick(_MODEL_LAYERS)
+        padding *= "padding" in known
+        axes = [Sliding(size, kernel, stride, padding, 1, ceil_mode and "ceil_mode" in known)] * rank
+    elif scale == "plane":
+        side = _side(dice.pick(_PLANE_ELEMENTS), rank)
+        axes = [axis._replace(size=axis.size + side) for axis in axes]
+    elif dice.chance(0.5):  # a square kernel over a plane that is not square
+        axes = [axis._replace(size=axis.size + dice.between(0, 2)) for axis in axes]
+    repeats = operator.family != "max_unpool" or rank == 1
+    args: dict[str, Any] = {}
+    for name, field, default in (
+        ("kernel_size", "kernel", None),
+        ("stride", "stride", tuple(axis.kernel for axis in axes)),
+        ("padding", "padding", (0,) * rank),
+        ("dilation", "dilation", (1,) * rank),
+    ):
+        values = tuple(getattr(axis, field) for axis in axes)
+        if name in known and (values != default or dice.chance(0.25)):
+            args[name] = spelled(dice, values, one_tuple=repeats)
+    if operator.family == "lp_pool":
+        kernel_size = args["kernel_size"]
+        if isinstance(kernel_size, tuple) and len(kernel_size) == 1:
+            args["kernel_size"] = kernel_size[0]
+        args["norm_type"] = dice.weighted({2: 4, 1: 2, 3: 2, 4: 1, 1.5: 1, 0.5: 1, float("inf"): 1})
+    if axes[0].ceil_mode:
+        args["ceil_mode"] = True
+    if "count_include_pad" in known and dice.chance(0.35):
+        args["count_include_pad"] = False
+    if "divisor_override" in known and dice.chance(0.35):
+        args["divisor_override"] = dice.pick((2, 1, 3, 5, 7, -2))
+    if operator.family != "max_unpool":
+        return tuple(axis.size for axis in axes), args
+    if dice.chance(0.5):
+        args["output_size"] = tuple(axis.size for axis in axes)
+    return tuple(axis.windows for axis in axes), args
+
+
+def _adaptive(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[str, Any]]:
+    rank = operator.rank
+    if scale == "model" and rank < 3:
+        size, count = dice.pick(_MODEL_ADAPTIVE)
+        return (size,) * rank, {"output_size": spelled(dice, (count,) * rank, one_tuple=False)}
+    elements = {"window": _WINDOW_ELEMENTS, "plane": _PLANE_ELEMENTS}.get(scale)
+    most = _side(dice.pick(elements), rank) if elements else 7 if rank < 3 else 5
+
+    def count() -> int | None:
+        if rank > 1 and dice.chance(0.08):
+            return None
+        if dice.chance(0.02):
+            return 0
+        # The output may be larger than the input, and a global pool is the commonest of all.
+        return 1 if dice.chance(0.25) else dice.between(1, 2 if scale == "window" else most + 1)
+
+    counts = tuple(_per_axis(dice, rank, scale, count))
+    least = most * 2 // 3 if elements else 1
+    sizes = [dice.between(least, most) for _ in counts]
+    if dice.chance(0.25):  # some backends have a path of their own for an even division
+        sizes = [n * max(1, size // n) if n else size for size, n in zip(sizes, counts)]
+    if scale == "window":
+        sizes = [size * (n or 1) for size, n in zip(sizes, counts)]
+    return tuple(sizes), {"output_size": spelled(dice, counts, one_tuple=False)}
+
+
+def _fractional(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[str, Any]]:
+    rank = operator.rank
+    most = _side(dice.pick(_PLANE_ELEMENTS), rank) if scale == "plane" else 3
+    kernel = tuple(_per_axis(dice, rank, scale, lambda: dice.between(1, 3)))
+    counts = tuple(_per_axis(dice, rank, scale, lambda: dice.between(1, most)))
+    sizes = tuple(k + n - 1 + dice.between(rank - 2, 4) for k, n in zip(kernel, counts))
+    args: dict[str, Any] = {"kernel_size": spelled(dice, kernel, one_tuple=False)}
+    if "output_ratio" in operator.defaults and dice.chance(0.2):
+        sizes = tuple(2 * max(k, n) + dice.between(0, 1) for k, n in zip(kernel, counts))
+        return sizes, {**args, "output_ratio": (0.5,) * rank}
+    return sizes, {**args, "output_size": spelled(dice, counts, one_tuple=False)}
+
+
+_GEOMETRY = {
+    "adaptive_avg_pool": _adaptive,
+    "adaptive_max_pool": _adaptive,
+    "fractional_max_pool": _fractional,
+}
+
+
+def pool(dice: Dice, operator: Operator, dtype: str, given: Shape | None = None) -> tuple[Shape, Step]:
+    """A step and its input's shape. With a `given` shape, the step may turn out not to fit it."""
+    scale = "tiny" if given else dice.weighted(_SCALES)
+    sizes, args = _GEOMETRY.get(operator.family, _sliding)(dice, operator, scale)
+    channels = dice.pick(_CHANNELS) if scale == "channels" else dice.between(1, 3)
+    if scale == "empty":
+        batch: Shape = (0,)
+    else:
+        batch = () if dice.chance(0.22) else (dice.pick((1, 2, 1, 2, 3)),)
+    shape = given or (*batch, channels, *sizes)
+    if "return_indices" in operator.defaults and dice.chance(0.35):
+        args["return_indices"] = True
+    return shape, with_operands(operator, args, shape, dtype)

@@ -1,0 +1,39 @@
+"""A campaign's programs: the one at each position depends on the seed and on nothing else."""
+
+from collections.abc import Iterator
+from itertools import count
+from random import Random
+
+from hypothesis import HealthCheck, given, settings
+
+from poolfuzz.cases.errors import BadInput
+from poolfuzz.cases.model import Case
+from poolfuzz.strategies.programs import Space, programs
+
+MOST_REJECTIONS = 2000
+
+
+def stream(space: Space, seed: int, start: int = 0) -> Iterator[tuple[int, Case]]:
+    """Positions from `start` on, each with its program.
+
+    Hypothesis is fed seeded bytes through `fuzz_one_input`. Its own generator would follow each
+    case with near-copies, each of which wastes a compilation, and what it draws depends on the
+    size of the batch and on which modules are imported.
+    """
+    drawn: list[Case] = []
+
+    @settings(database=None, deadline=None, suppress_health_check=list(HealthCheck))
+    @given(programs(space))
+    def keep(case: Case) -> None:
+        drawn.append(case)
+
+    feed = keep.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
+    for position in count(start):
+        source = Random(f"{seed}:{position}")
+        for _ in range(MOST_REJECTIONS):
+            feed(source.randbytes(1024))
+            if drawn:
+                break
+        else:
+            raise BadInput("the chosen operators, dtypes and transforms leave no case to draw")
+        yield position, drawn.pop()

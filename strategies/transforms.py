@@ -1,0 +1,44 @@
+"""Draws compositions of transforms, and pins each one's operands."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from poolfuzz.cases.model import Case, Tensor, Transform
+from poolfuzz.cases.transforms import Signature, pinned
+from poolfuzz.strategies.dice import Dice
+
+_ALONE = {"backward": 9, "vjp": 3, "grad": 2, "jvp": 3, "vmap": 3, "jacrev": 1, "jacfwd": 1}
+_COMPOSED = {"vjp": 3, "vmap": 4, "jvp": 3, "grad": 2, "backward": 1.5, "jacrev": 1, "jacfwd": 1}
+JACOBIAN_ELEMENTS = 24  # a Jacobian costs a pass for each of them
+
+
+def names(dice: Dice, allowed: Sequence[str], *, small: bool) -> list[str]:
+    """A composition, outermost first."""
+    depth = dice.weighted({1: 60, 2: 25, 3: 15})
+    weights = {n: w for n, w in (_ALONE if depth == 1 else _COMPOSED).items() if n in allowed}
+    if depth > 2 or not small:
+        weights = {name: weight for name, weight in weights.items() if not name.startswith("jac")}
+    chosen: list[str] = []
+    while weights and len(chosen) < depth:
+        chosen.append(dice.weighted(weights))
+        if chosen[-1] != "backward":  # autograd runs only outside torch.func
+            weights.pop("backward", None)
+        elif "backward" in weights:
+            weights["backward"] *= 8
+    return chosen
+
+
+def pin(dice: Dice, case: Case, chosen: Sequence[str]) -> Case:
+    def choose(transform: Transform, inner: Signature) -> list[Transform]:
+        if transform.name != "vmap":
+            added = tuple(Tensor(shape, case.input.dtype) for shape in inner.needs(transform.name))
+            return [replace(transform, operands=added or None)]
+        dims: list[int | None] = []
+        for operand in inner.operands:
+            anywhere = dice.between(0, len(operand.layout.shape))
+            dims.append(dice.pick((0, 0, -1, anywhere, None, None)))
+        if all(dim is None for dim in dims):
+            dims[-1] = dice.pick((0, -1))
+        return [replace(transform, in_dims=tuple(dims), size=dice.pick((2, 2, 3, 1)))]
+
+    return next(pinned(replace(case, transforms=tuple(map(Transform, chosen))), choose))
