@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from math import prod
+from itertools import accumulate, pairwise
+from math import gcd, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +75,20 @@ class Layout(NamedTuple):
         """Whether `strides` reach the same elements: a dimension of size 1 is never stepped."""
         pairs = zip(self.shape, self.strides, strides)
         return not self.size or all(size == 1 or a == b for size, a, b in pairs)
+
+    def as_views(self) -> tuple[Shape, Shape, list[int]] | None:
+        """The shape of a dense tensor, steps through it, and the dimension that each one becomes.
+
+        Dimensions of size 1 or stride 0 are left out. None if slices cannot make the layout.
+        """
+        dims = [d for d in self.order() if self.shape[d] > 1 and self.strides[d]] * (self.size > 0)
+        units = [*accumulate((self.strides[dim] for dim in dims), gcd)][:-1] + [1] * bool(dims)
+        steps = [self.strides[dim] // unit for dim, unit in zip(dims, units)]
+        room = [self.shape[dim] * step for dim, step in zip(dims[:1], steps)]
+        room += [outer // inner for outer, inner in pairwise(units)]
+        if any((self.shape[dim] - 1) * step >= n for dim, step, n in zip(dims, steps, room)):
+            return None
+        return tuple(room), tuple(steps), dims
 
     def positions(self) -> Array:
         found = np.array(self.offset, dtype=np.intp)

@@ -21,6 +21,7 @@ class Flow(NamedTuple):
     dtype: str
     storage: int  # the length of its storage
     promised: bool = True  # whether PyTorch promises this layout; if not, it is a stand-in
+    open_ended: bool = False  # whether the storage may be longer than that
 
     @property
     def shape(self) -> Shape:
@@ -51,13 +52,7 @@ class Stage:
 
     @property
     def misses_input(self) -> bool:
-        """Whether dilation makes some window step over the whole input."""
-        for axis in self.axes:
-            if isinstance(axis, Sliding) and axis.dilation > axis.size:
-                taps = axis.taps()
-                if not ((taps >= 0) & (taps < axis.size)).any(axis=1).all():
-                    return True
-        return False
+        return any(isinstance(axis, Sliding) and axis.misses_input for axis in self.axes)
 
 
 @dataclass(frozen=True)
@@ -75,7 +70,7 @@ class Trace:
 
 
 def entering(tensor: Tensor, promised: bool = True) -> Flow:
-    return Flow(tensor.layout, tensor.dtype, tensor.layout.span, promised)
+    return Flow(tensor.layout, tensor.dtype, tensor.layout.span, promised, not tensor.layout.is_plain)
 
 
 def trace(case: Case) -> Trace:
@@ -173,6 +168,8 @@ def _view(step: Step, operator: Operator, args: Mapping[str, Any], source: Flow)
     if operator.rule is views.as_strided:
         if not source.promised:
             raise Undefined("as_strided reads a tensor whose layout is not promised")
+        if made.size and made.span > source.storage and source.open_ended:
+            raise Undefined("a case does not say how far a strided input's storage goes on")
         require(not made.size or made.span <= source.storage, "view past the storage")
     layouts = made if isinstance(made, list) else [made]
     results = tuple(source._replace(layout=layout) for layout in layouts)

@@ -94,6 +94,10 @@ class Signature:
         return Signature(tuple(operands), (vmap.size, *self.result), self.passes * vmap.size)
 
 
+def _stays_inside(view: Layout, source: Layout) -> bool:
+    return not source.shares_memory and bool(np.isin(view.positions(), source.positions()).all())
+
+
 def innermost(case: Case, traced: Trace) -> Signature:
     result = traced.stages[-1].result
     if case.transforms:
@@ -103,8 +107,11 @@ def innermost(case: Case, traced: Trace) -> Signature:
             DTYPES[flow.dtype].is_float for flow in (result, *(s.source for s in traced.stages))
         ):
             raise Undefined("integers have no derivative")
-        if not case.input.layout.is_plain and any(s.op == "as_strided" for s in case.steps):
-            raise Undefined("as_strided reads outside the elements that have a gradient")
+        for stage in traced.stages:
+            if stage.step.op == "as_strided" and not (
+                case.input.layout.is_plain and _stays_inside(stage.result.layout, stage.source.layout)
+            ):
+                raise Undefined("as_strided reads outside the elements that have a gradient")
     return Signature((Operand(case.input.layout),), result.shape)
 
 

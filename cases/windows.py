@@ -42,6 +42,14 @@ class Sliding(NamedTuple):
         """How far the last window reaches past the padding; negative if it stops short."""
         return (self.windows - 1) * self.stride + self.extent - self.size - 2 * self.padding
 
+    @property
+    def misses_input(self) -> bool:
+        """Whether dilation makes some window step over the whole input."""
+        if self.dilation <= self.size:
+            return False
+        taps = self.taps()
+        return not ((taps >= 0) & (taps < self.size)).any(axis=1).all()
+
     def taps(self) -> Array:
         """For each window, the positions that it covers. Those outside the input are padding."""
         starts = np.arange(self.windows) * self.stride - self.padding

@@ -1,0 +1,1 @@
+"""Findings: their identity and life, the store, and the known-fault file."""

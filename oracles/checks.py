@@ -52,6 +52,9 @@ def judge(
     if observed.error is not None:
         if expected.invalid or oracle.may_raise:
             return None
+        for position, output in enumerate(observed.outputs):  # why the copy to the host failed
+            if device is not None and output.device not in (device, None):
+                return Mismatch("device", f"expected {device}, got {output.device}", position)
         return Mismatch("rejects-valid", _first_line(observed.error), diagnostics=observed.error)
     if expected.invalid:
         return Mismatch("accepts-invalid", f"expected an error ({expected.invalid}), got a result")
@@ -63,8 +66,12 @@ def judge(
             if found := _check_output(oracle, expected, position, value, output, device):
                 return found
         if expected.base is not None and (after := outputs[-1].values) is not None:
-            base = expected.base.map(lambda a: a.reshape(after.shape))
-            return _check_values("aliasing", base, after, count, oracle.plan.case.input.dtype)
+            first = oracle.plan.case.input
+            base, shape = expected.base, first.shape if first.layout.is_plain else -1
+            after = after.reshape(-1)[: len(base.data)].reshape(shape)
+            base = base.map(lambda array: array.reshape(shape))
+            if found := _check_values("aliasing", base, after, count, first.dtype):
+                return found
     if observed.overwritten is not None:
         return Mismatch("aliasing", "an input was overwritten", observed.overwritten)
     return None

@@ -4,6 +4,7 @@ The same chain is also run on absolute values. That bounds every term of the res
 the tolerance, and shows which elements a tie, an overflow or a NaN can reach.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
@@ -27,12 +28,13 @@ from poolfuzz.oracles.tolerance import Value, close
 Path = tuple[int, ...]  # the entry of each vmap that batches the input
 Function = Callable[..., Any]  # of a path and the operands
 MOST_TIES_SOLVED = 96
+HEADROOM = 16  # a backend may multiply a derivative's factors in another order
 
 
 def _saturated(size: Array, dtype: Dtype) -> Array:
     """A magnitude that also stands for what underflow may lose, and for any overflow."""
     size = size + dtype.tiny / dtype.roundoff
-    return np.where(size < dtype.highest, size, np.inf)
+    return np.where(size < dtype.highest / HEADROOM, size, np.inf)
 
 
 def _apply(x: Array, link: Linear, bounding: Dtype | None) -> Array:
@@ -45,9 +47,11 @@ def _apply(x: Array, link: Linear, bounding: Dtype | None) -> Array:
 def _power(x: Array, exponent: float, link: Power, bounding: Dtype | None) -> Array:
     if bounding is None:
         return np.asarray(x**exponent)
-    if link.regular is not None:  # terms that cancel under a root make its derivative ill-posed
-        x = np.where(x <= 1.01 * np.abs(link.regular) + 1e-300, x, np.nan)
-    return _saturated(x**exponent, bounding)
+    size = _saturated(x**exponent, bounding)
+    if link.regular is None:
+        return size
+    # Terms that cancel under a root make its derivative ill-posed.
+    return np.where(x <= 1.01 * np.abs(link.regular), size, np.inf)
 
 
 def _power_rule(g: Any, x: Any, exponent: float, link: Power, bounding: Dtype | None) -> Any:
@@ -156,7 +160,8 @@ class Derivative:
         function: Function = steps
         for transform in reversed(self.plan.case.transforms):
             function = _transformed(function, transform)
-        result = np.asarray(function((), *(np.abs(v) if bounds else v for v in self.operands)))
+        with warnings.catch_warnings(action="ignore"):  # autograd remarks on a derivative of zero
+            result = np.asarray(function((), *(np.abs(v) if bounds else v for v in self.operands)))
         return _saturated(result, self.dtype) if bounds else result
 
     @cached_property

@@ -119,12 +119,14 @@ def lp_pool(stage: Stage, x: Value, tensors: Tensors) -> Computed:
         value = Value(best.data, error, legal)
         return Computed([value], lambda: [_choice(frame, value, candidates)])
     # PyTorch scales the average by the kernel's size, also where a window overhangs the input.
-    divisor = divisors(stage) / prod(axis.width for axis in stage.axes)
-    total = _total(_raised(x, p, dtype).map(lambda a: frame.gather(a, 0)), dtype, divisor)
+    divisor, size = divisors(stage), prod(axis.width for axis in stage.axes)
+    total = _total(_raised(x, p, dtype).map(lambda a: frame.gather(a, 0)), dtype, divisor / size)
 
     def links() -> list[Link]:
         regular = np.where(np.abs(total.data) > 8 * total.bound(), total.data, np.nan)
-        return [Power(p), _averaging(frame, len(regular), divisor), Power(1 / p, regular.ravel())]
+        scaling = linear(np.arange(regular.size)[:, None], np.array(size))
+        mean = _averaging(frame, len(regular), divisor)
+        return [Power(p), mean, scaling, Power(1 / p, regular.ravel())]
 
     return Computed([_raised(total, 1 / p, dtype)], links)
 

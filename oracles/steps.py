@@ -66,10 +66,8 @@ def evaluate(
     linkers.append(partial(_reading, last.result))
     if results is None:
         return Evaluation([storage.map(f.layout.window) for f in last.results], first, linkers)
-    for value, flow in zip(results, last.results):
-        value.data = np.reshape(value.data, flow.shape)
-        value.error = None if value.error is None else np.reshape(value.error, flow.shape)
-    return Evaluation(results, first, linkers)
+    shaped = [value.reshaped(flow.shape) for value, flow in zip(results, last.results)]
+    return Evaluation(shaped, first, linkers)
 
 
 def winners(stage: Stage, x: Value) -> Value | None:

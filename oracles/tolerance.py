@@ -24,6 +24,10 @@ class Value:
     def map(self, change: Callable[[Array], Array]) -> "Value":
         return Value(change(self.data), None if self.error is None else change(self.error))
 
+    def reshaped(self, shape: tuple[int, ...]) -> "Value":
+        error = None if self.error is None else np.reshape(self.error, shape)
+        return Value(np.reshape(self.data, shape), error, self.legal)
+
     def accepts(self, observed: Array) -> Array:
         if self.legal is not None:
             return self.legal(observed)

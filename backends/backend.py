@@ -1,0 +1,90 @@
+"""The description of a backend. It imports no framework: it only says what a worker must run."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from poolfuzz.backends.torch_source import torch_steps
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.model import Case, Tensor
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.transforms import TRANSFORMS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    """docs/backends.md names the fields that a plug-in may rely on."""
+
+    name: str
+    # Python source that a worker runs once, and that starts each reproducer. It may use `device`,
+    # the device's name, and rebind it to the device to which inputs are moved. If it defines
+    # `compiled(f)`, each program goes through that.
+    prelude: str = ""
+    packages: tuple[str, ...] = ("torch",)  # the distributions whose versions a finding names
+    install: str = ""  # what to tell a user who lacks them
+    devices: tuple[str, ...] | None = ("cpu",)  # None: any that torch knows
+    environment: Callable[[str], Mapping[str, str]] = lambda device: {}
+    # Matches the errors by which it says that it lacks an operator, dtype or transform.
+    lacks: str = r"NotImplementedError|not implemented|not supported"
+
+    ops: tuple[str, ...] = tuple(OPERATORS)
+    dtypes: tuple[str, ...] = tuple(DTYPES)
+    transforms: tuple[str, ...] = TRANSFORMS
+    # How it receives a layout: as strides, as views of a dense tensor, or not at all.
+    layouts: Literal["strides", "views", "none"] = "strides"
+    compiles: bool = False  # whether a new program costs far more than a new input
+
+    transform_depth: int | None = None
+    has_values: bool = True
+    has_buffers: bool = False
+    has_dynamic_shapes: bool = False
+    knows_rules: bool = True  # whether it must refuse what PyTorch refuses
+    framework: Literal["torch", "jax"] = "torch"  # of the arrays and the transforms
+    write_steps: Callable[[Plan], list[str]] = field(default=torch_steps, repr=False)
+    refuses: Callable[[Plan], str | None] = field(default=lambda plan: None, repr=False)
+    before_results: str = ""  # a statement that ends each run
+    fell_back: str = ""  # source of `fell_back()`: whether the last program left the device
+    preimports: tuple[str, ...] = ()  # modules that would otherwise load again after each restart
+
+    def adapt(self, case: Case) -> Case:
+        """The case without what would not reach this backend anyway."""
+
+        def received(tensor: Tensor) -> Tensor:
+            layout = tensor.layout
+            lost = self.layouts == "none" or (self.layouts == "views" and not layout.as_views())
+            if lost and not layout.is_plain:
+                shared = layout.shares_memory and tensor.values is not None
+                values = tensor.array().copy() if shared else tensor.values
+                tensor = replace(tensor, strides=None, offset=0, values=values)
+            return tensor if self.has_buffers else replace(tensor, buffer=False)
+
+        if self.layouts != "strides" or not self.has_buffers:
+            case = case.map_tensors(received)
+        if self.framework == "jax":  # there is no autograd tape: reverse mode is jax.vjp
+            renamed = [replace(t, name="vjp") if t.name == "backward" else t for t in case.transforms]
+            case = replace(case, transforms=tuple(renamed))
+        return case if self.has_dynamic_shapes else replace(case, dynamic=None)
+
+    def cannot_run(self, plan: Plan) -> str | None:
+        case = plan.case
+        for wanted, known in (
+            ([step.op for step in case.steps], self.ops),
+            ([case.input.dtype], self.dtypes),
+            ([transform.name for transform in case.transforms], self.transforms),
+        ):
+            if missing := [name for name in wanted if name not in known]:
+                return f"{self.name} has no {missing[0]}"
+        if self.transform_depth is not None and len(case.transforms) > self.transform_depth:
+            return f"{self.name} does not nest transforms"
+        if plan.trace.invalid and not self.knows_rules:
+            return f"PyTorch's rules do not bind {self.name}"
+        return self.refuses(plan)
+
+    def says_it_lacks(self, error: str) -> bool:
+        return re.search(self.lacks, error, re.IGNORECASE) is not None
+
+
+def without_writes() -> tuple[str, ...]:
+    return tuple(name for name, operator in OPERATORS.items() if operator.role != "write")

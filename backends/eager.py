@@ -1,0 +1,27 @@
+"""PyTorch itself: eager kernels, autograd and torch.func, and meta tensors."""
+
+from poolfuzz.backends.backend import Backend
+
+LACKS = (
+    r"not implemented for|with arguments from the '\w+' backend|not (currently )?(implemented|supported)"
+    r"|Trying to use forward AD with \w+ that does not support it"
+)
+LAZY_MODULES = ("torch._dynamo", "torch.fx.experimental.symbolic_shapes")
+
+TORCH = Backend(
+    name="torch",
+    install="pip install torch",
+    devices=None,
+    lacks=LACKS,
+    has_buffers=True,
+    preimports=LAZY_MODULES,
+)
+
+META = Backend(
+    name="torch-meta",
+    prelude='device = "meta"\n',
+    install="pip install torch",
+    lacks=LACKS,
+    has_values=False,
+    preimports=LAZY_MODULES,
+)

@@ -1,0 +1,169 @@
+"""Writes a case's steps in `jax.lax` and `jax.numpy`, as a JAX programmer would."""
+
+from collections.abc import Callable
+from math import prod
+
+from poolfuzz.backends.torch_source import call, constant_name, literal
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.trace import Stage, reduced_dims
+from poolfuzz.cases.views import wrap
+from poolfuzz.cases.windows import Adaptive, Sliding
+
+
+def _sliding(stage: Stage) -> list[Sliding]:
+    leading = [Sliding(size, 1, 1) for size in stage.source.shape[: -len(stage.axes)]]
+    return leading + [axis for axis in stage.axes if isinstance(axis, Sliding)]
+
+
+def _window(axes: list[Sliding], *, padded: bool = True) -> str:
+    """The arguments of reduce_window. ceil_mode is more padding at the end."""
+    pads = [(a.padding * padded, a.padding * padded + max(a.overhang, 0)) for a in axes]
+    text = f"{tuple(a.kernel for a in axes)}, {tuple(a.stride for a in axes)}, {pads}"
+    dilation = tuple(axis.dilation for axis in axes)
+    return text if max(dilation) == 1 else f"{text}, window_dilation={dilation}"
+
+
+def _max_pool(stage: Stage, position: int) -> list[str]:
+    dtype, window = DTYPES[stage.source.dtype], _window(_sliding(stage))
+    lines = [f"lowest = np.array({'-np.inf' if dtype.is_float else dtype.lowest}, x.dtype)"]
+    maximum = f"lax.reduce_window(x, lowest, lax.max, {window})"
+    if len(stage.results) == 1:
+        return [*lines, f"x = {maximum}"]
+    plane = stage.source.shape[-len(stage.axes) :]
+    return [
+        *lines,
+        "def pick(a, b):  # of two (value, index); the padding has index -1",
+        "    wins = (a[1] < 0) | (b[1] >= 0) & ((b[0] > a[0]) | (b[0] != b[0]))",
+        "    return jnp.where(wins, b[0], a[0]), jnp.where(wins, b[1], a[1])",
+        f"places = jnp.broadcast_to(jnp.arange({prod(plane)}).reshape{plane}, x.shape)",
+        "pairs = lax.stop_gradient(x), places",
+        f"places = lax.reduce_window(pairs, (lowest, np.int64(-1)), pick, {window})[1]",
+        f"x = {maximum}, jnp.maximum(places, 0)",
+    ]
+
+
+def _widened(stage: Stage, lines: list[str]) -> list[str]:
+    """JAX sums in the dtype that it is given, so 16-bit floats are for the caller to widen."""
+    if not DTYPES[stage.source.dtype].is_half:
+        return lines
+    return ["x = x.astype(jnp.float32)", *lines, f"x = x.astype(jnp.{stage.source.dtype})"]
+
+
+def _averaging(stage: Stage) -> list[str]:
+    axes, rank = _sliding(stage), len(stage.axes)
+    lines = [f"x = lax.reduce_window(x, np.zeros((), x.dtype), lax.add, {_window(axes)})"]
+    if override := stage.args.get("divisor_override"):
+        lines.append(f"count = jnp.array({override}, x.dtype)")
+    else:
+        counted = bool(stage.args.get("count_include_pad"))
+        plane = tuple(axis.size + 2 * axis.padding * counted for axis in axes[-rank:])
+        window = _window(axes[-rank:], padded=not counted)
+        ones = f"jnp.ones({plane}, x.dtype), np.zeros((), x.dtype)"
+        lines.append(f"count = lax.reduce_window({ones}, lax.add, {window})")
+    return [*lines, "x = lax.div(x, jnp.broadcast_to(count, x.shape))"]
+
+
+def _lp_pool(stage: Stage, position: int) -> list[str]:
+    norm, size = stage.args["norm_type"], prod(axis.width for axis in stage.axes)
+    if norm == float("inf"):
+        return _max_pool(stage, position)
+    root = f"x = (x * {size}) ** {literal(1 / norm)}"
+    return _widened(stage, [f"x = x ** {literal(norm)}", *_averaging(stage), root])
+
+
+def _adaptive(reduction: str) -> Callable[[Stage, int], list[str]]:
+    def write(stage: Stage, position: int) -> list[str]:
+        lines = []
+        for dim, axis in enumerate(stage.axes, -len(stage.axes)):
+            assert isinstance(axis, Adaptive)
+            bounds = [(int(taps[0]), int(taps.max()) + 1) for taps in axis.taps()]
+            part = f"lax.slice_in_dim(x, a, b, axis={dim}).{reduction}({dim})"
+            lines.append(f"x = jnp.stack([{part} for a, b in {bounds}], {dim})")
+        return _widened(stage, lines)
+
+    return write
+
+
+def _max_unpool(stage: Stage, position: int) -> list[str]:
+    shape, rank = stage.result.shape, len(stage.axes)
+    planes, count = prod(shape[:-rank]), prod(stage.source.shape[-rank:])
+    indices = constant_name("indices", position)
+    return [
+        f"at = jnp.arange({planes})[:, None], {indices}.reshape({planes}, {count})",
+        f"zeros = jnp.zeros({(planes, prod(shape[-rank:]))}, x.dtype)",
+        f"x = zeros.at[at].set(x.reshape({planes}, {count})).reshape({shape})",
+    ]
+
+
+def _expression(stage: Stage) -> str:
+    args, shape, rank = stage.args, stage.result.shape, len(stage.source.shape)
+    match stage.step.op:
+        case "index":
+            return call(stage.step)
+        case "narrow":
+            start = args["start"] + (args["start"] < 0) * stage.source.shape[args["dim"]]
+            return f"lax.slice_in_dim(x, {start}, {start + args['length']}, axis={args['dim']})"
+        case "select":
+            return f"lax.index_in_dim(x, {args['index']}, {wrap(args['dim'], rank)}, False)"
+        case "transpose":
+            return f"jnp.swapaxes(x, {args['dim0']}, {args['dim1']})"
+        case "permute":
+            dims = args["dims"] if isinstance(args["dims"], tuple) else (args["dims"],)
+            return f"jnp.transpose(x, {dims})"
+        case "expand":
+            return f"jnp.broadcast_to(x, {shape})"
+        case "split":
+            sizes = [result.shape[args["dim"]] for result in stage.results]
+            cuts = [sum(sizes[:i]) for i in range(1, len(sizes))]
+            return f"jnp.split(x, {cuts}, {args['dim']})"
+        case "unfold":
+            dim = wrap(args["dimension"], rank)
+            taps = f"np.arange({shape[dim]})[:, None] * {args['step']} + np.arange({args['size']})"
+            return f"jnp.moveaxis(jnp.take(x, {taps}, {dim}), {dim + 1}, -1)"
+        case "diagonal":
+            return f"jnp.diagonal(x, {args['offset']}, {args['dim1']}, {args['dim2']})"
+        case "sum":
+            total = f"x.sum({reduced_dims(args, rank)}, keepdims={args['keepdim']})"
+            return total if stage.source.dtype != "uint8" else f"{total}.astype(jnp.int64)"
+        case "argmax":
+            return f"x.argmax({args['dim']}, keepdims={args['keepdim']})"
+        case "square":
+            return "jnp.square(x)"
+    return f"x.reshape({shape})"
+
+
+_POOLS: dict[str, Callable[[Stage, int], list[str]]] = {
+    "max_pool": _max_pool,
+    "avg_pool": lambda stage, position: _widened(stage, _averaging(stage)),
+    "lp_pool": _lp_pool,
+    "adaptive_avg_pool": _adaptive("mean"),
+    "adaptive_max_pool": _adaptive("max"),
+    "max_unpool": _max_unpool,
+}
+
+# JAX has no storage to stride through or write to, no modules, and no backward calls.
+LAX_OPS = tuple(
+    name
+    for name, op in OPERATORS.items()
+    if (op.role == "pool" and op.family in _POOLS and not op.is_module)
+    or (op.role in ("view", "consumer") and name != "as_strided")
+)
+
+
+def lax_refuses(plan: Plan) -> str | None:
+    for stage in plan.stages:
+        is_adaptive = any(isinstance(axis, Adaptive) for axis in stage.axes)
+        if is_adaptive and (len(stage.results) > 1 or not all(a.windows for a in stage.axes)):
+            return "an adaptive pool written with slices has no indices and no empty axis"
+    return None
+
+
+def lax_steps(plan: Plan) -> list[str]:
+    return [
+        "\n".join(_POOLS[stage.operator.family](stage, position))
+        if stage.axes
+        else f"x = {_expression(stage)}"
+        for position, stage in enumerate(plan.stages)
+    ]

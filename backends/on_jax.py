@@ -1,0 +1,42 @@
+"""JAX itself, and torchax on top of it."""
+
+from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.lax_source import LAX_OPS, lax_refuses, lax_steps
+from poolfuzz.backends.prelude import TORCH_IMPORTS, prelude
+
+
+def jax_environment(device: str) -> dict[str, str]:
+    # By default JAX takes most of a GPU's memory as it starts.
+    sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if device == "cuda" else {}
+    return {"JAX_PLATFORMS": device, **sharing}
+
+
+JAX = Backend(
+    name="jax",
+    prelude="import numpy as np\nfrom jax import lax\n" + prelude("jax_device"),
+    packages=("jax",),
+    install="pip install jax",
+    devices=("cpu", "cuda", "tpu"),
+    environment=jax_environment,
+    lacks=r"NotImplementedError|Linearization failed|not implemented",
+    ops=LAX_OPS,
+    layouts="none",
+    compiles=True,
+    knows_rules=False,
+    framework="jax",
+    write_steps=lax_steps,
+    refuses=lax_refuses,
+)
+
+TORCHAX = Backend(
+    name="torchax",
+    prelude=TORCH_IMPORTS + prelude("torchax_bridge"),
+    packages=("torchax", "jax", "torch"),
+    install="pip install '.[torchax]' in poolfuzz's folder",
+    devices=("cpu", "cuda", "tpu"),
+    environment=jax_environment,
+    lacks=r"OperatorNotFound|has no lowering|NotImplementedError",
+    layouts="none",
+    compiles=True,
+    framework="jax",
+)

@@ -1,0 +1,50 @@
+"""The built-in backends, and those that other packages add."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import entry_points
+
+from poolfuzz.backends import compilers, eager, mlir, on_jax, xla
+from poolfuzz.backends.backend import Backend
+from poolfuzz.cases.errors import BadInput, quoted, suggestion
+
+ENTRY_POINT = "poolfuzz.backends"
+BUILT_IN = {
+    backend.name: backend
+    for backend in (
+        *(eager.TORCH, eager.META, compilers.AOT, compilers.INDUCTOR),
+        *(xla.XLA, xla.XLA_NOFUNC, on_jax.TORCHAX, on_jax.JAX),
+        *(mlir.LINALG, mlir.TOSA, mlir.STABLEHLO, mlir.SHAPES, mlir.IREE),
+    )
+}
+
+
+class Unavailable(Exception):
+    """The backend cannot run here. The message says why, and what would help."""
+
+
+@cache
+def names() -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*BUILT_IN, *sorted(entry_points(group=ENTRY_POINT).names)]))
+
+
+def chosen(wanted: Sequence[str]) -> tuple[str, ...]:
+    """The backends that a command line names; all of them if it names none."""
+    for name in wanted:
+        if name not in names():
+            raise BadInput(f"unknown backend {quoted(name)}; {suggestion(name, names())}")
+    return tuple(dict.fromkeys(wanted)) or names()
+
+
+@cache
+def backend(name: str) -> Backend:
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    chosen([name])
+    try:
+        found = entry_points(group=ENTRY_POINT)[name].load()
+    except Exception as error:
+        raise Unavailable(f"its plug-in does not load: {type(error).__name__}: {error}") from None
+    if not isinstance(found, Backend) or found.name != name:
+        raise Unavailable(f"its entry point must be a Backend with the name {quoted(name)}")
+    return found

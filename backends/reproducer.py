@@ -1,0 +1,154 @@
+"""A standalone script for a case: the source that the worker ran, its inputs, and an assertion."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from textwrap import fill, indent
+
+import numpy as np
+
+from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.prelude import opening
+from poolfuzz.backends.program import Parameter, program
+from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.layout import Layout
+from poolfuzz.cases.plan import Plan
+
+_TO_NUMPY = {"torch": "{}.detach().cpu(){}.numpy()", "jax": "np.asarray({}){}"}
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What the script asserts about one result."""
+
+    position: int | None  # among the results; None if there is only one
+    dtype: str
+    values: Array
+    tolerance: Array | None = None  # infinite where any value will do
+    layout: Layout | None = None
+    below: int | None = None  # for indices of empty windows: all must lie in range(below)
+    signed: bool = False  # whether the signs of zeros count
+
+
+def _numbers(values: Array, dtype: str) -> str:
+    flat = values.reshape(-1)
+    if len(flat) > 8 and len({repr(v) for v in flat.tolist()}) == 1:
+        return f"{_numbers(flat[:1], dtype)} * {len(flat)}"
+    if dtype in ("float32", "float16", "bfloat16"):  # no more digits than float32 needs
+        flat = np.array([float(str(v)) for v in flat.astype(np.float32)])
+    text = re.sub(r"\.0\b(?<!-0\.0)", "", repr(flat.tolist()))
+    text = re.sub(r"\b(nan|inf)\b", r"np.\1", text)
+    return fill(text, 96, subsequent_indent="    ", break_on_hyphens=False)
+
+
+def _input(parameter: Parameter, storage: Array, framework: str) -> str:
+    numbers = _numbers(parameter.array(storage), parameter.dtype)
+    shape = f".reshape({parameter.shape})" if len(parameter.shape) != 1 else ""
+    if framework == "jax":
+        return f"{parameter.name} = jnp.array({numbers}, jnp.{parameter.dtype}){shape}"
+    made = f"torch.tensor({numbers}, dtype=torch.{parameter.dtype})"
+    return f"{parameter.name} = {made}{shape}.to(device)"
+
+
+def _assertions(backend: Backend, claim: Claim, check: str, name: str) -> list[str]:
+    is_torch, dtype, shape = backend.framework == "torch", DTYPES[claim.dtype], claim.values.shape
+    if check == "device":
+        where = "device" if is_torch else "devices()"
+        return [f"assert {name}.{where} == x.{where}, {name}.{where}"]
+    if check == "layout" and claim.layout:
+        kept = [dim for dim, size in enumerate(shape) if size > 1]
+        strides = f"[{name}.stride(dim) for dim in {kept}], {name}.storage_offset()"
+        wanted = [claim.layout.strides[dim] for dim in kept], claim.layout.offset
+        return [f"assert ({strides}) == {wanted}, ({name}.stride(), {name}.storage_offset())"]
+    if check == "dtype":
+        return [f"assert {name}.dtype == {'torch' if is_torch else 'jnp'}.{claim.dtype}, {name}.dtype"]
+    lines = [f"assert {name}.shape == {shape}, {name}.shape"]
+    if not backend.has_values or check == "shape":
+        return lines
+    widen = (".double()" if is_torch else ".astype(np.float64)") if dtype.is_float else ""
+    lines.append(f"got = {_TO_NUMPY[backend.framework].format(name, widen)}.ravel()")
+    if claim.below is not None:
+        return [*lines, f"assert ((0 <= got) & (got < {claim.below})).all(), got"]
+    tolerance = np.zeros(1) if claim.tolerance is None else claim.tolerance.reshape(-1)
+    lines.append(f"expected = np.array({_numbers(claim.values, 'float64')})")
+    if not (settled := np.isfinite(tolerance)).all():
+        lines.append(f"settled = {np.flatnonzero(settled).tolist()}  # the rest has several legal answers")
+        lines.append("got, expected = got[settled], expected[settled]")
+    if not (bounds := tolerance[settled]).any():
+        lines.append("np.testing.assert_array_equal(got, expected)")
+    else:
+        close = f"np.isclose(got, expected, 0, {_numbers(np.array([float(f'{b:.3g}') for b in bounds]), 'float64')}, equal_nan=True)"
+        lines.append(f'assert {close}.all(), f"expected {{expected}}, got {{got}}"')
+    if claim.signed:
+        lines.append("assert (np.signbit(got) == np.signbit(expected))[expected == 0].all(), got")
+    return lines
+
+
+def _checking(
+    backend: Backend, plan: Plan, call: str, claims: Sequence[Claim], check: str, invalid: str | None
+) -> list[str]:
+    attempt = ["try:", f"    result = {call}", "except Exception:"]
+    if invalid:
+        return [
+            *attempt[:2],
+            "    print(result)  # a lazy backend computes only now",
+            attempt[2],
+            "    pass",
+            "else:",
+            f'    raise AssertionError("expected an error: {invalid}")',
+        ]
+    lines = [f"result = {call}"]
+    if plan.trace.may_raise:
+        lines = [*attempt, "    result = None  # an error is a right answer too"]
+    checks = []
+    for claim in claims:
+        name = "result" if claim.position is None else f"result[{claim.position}]"
+        checks += _assertions(backend, claim, check, name)
+    if plan.trace.may_raise and checks:
+        return [*lines, "if result is not None:", indent("\n".join(checks), "    ")]
+    return lines + checks
+
+
+def script(
+    backend: Backend,
+    plan: Plan,
+    storages: Sequence[Array],
+    claims: Sequence[Claim],
+    *,
+    device: str,
+    heading: str,
+    check: str,
+    invalid: str | None = None,
+    unchanged: int | None = None,
+    repeats: int = 1,
+    patience: float | None = None,
+    as_test: bool = False,
+) -> str:
+    """`unchanged` names an operand that must keep its values; `patience` limits a hang."""
+    made = program(backend, plan)
+    imports, setup = opening(backend, device)
+    names = [parameter.name for parameter in made.parameters]
+    body = [_input(p, s, backend.framework) for p, s in zip(made.parameters, storages)]
+    if patience:
+        imports = "import faulthandler\n" + imports
+        body.append(f"faulthandler.dump_traceback_later({patience:g}, exit=True)")
+    if unchanged is not None:
+        body.append(f"before = {names[unchanged]}.cpu().clone()")
+    body += _checking(backend, plan, f"run({', '.join(names)})", claims, check, invalid)
+    if unchanged is not None:
+        same = "rtol=0, atol=0, equal_nan=True"
+        body.append(f"torch.testing.assert_close({names[unchanged]}.cpu(), before, {same})")
+    body += ["faulthandler.cancel_dump_traceback_later()"] * bool(patience)
+    main = "\n".join(body)
+    if repeats > 1:
+        main = f"for _ in range({repeats}):  # it does not fail every time\n{indent(main, '    ')}"
+    if as_test:
+        main = f"\ndef test_{plan.case.steps[-1].op.lower().strip('_')}():\n{indent(main, '    ')}"
+    if "np." in main and "import numpy as np" not in imports:
+        imports = "import numpy as np\n" + imports
+    settings = backend.environment(device).items()
+    environment = "".join(f"os.environ[{json.dumps(k)}] = {json.dumps(v)}\n" for k, v in settings)
+    comment = re.sub(r"[^ -~]|coding[:=]", " ", heading)  # one inert line, whatever it held
+    head = f"import os\n{environment}" if environment else ""
+    return f"# {comment}\n{head}{imports}\n{setup}\n{made.source}\n{main}\n"

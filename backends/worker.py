@@ -1,0 +1,230 @@
+"""The worker. It is run by path, needs only NumPy and its framework, and suits Python 3.9.
+
+The first process only imports the framework, which starts no runtime. For each socket that it is
+handed it forks a child that serves programs, so replacing a crashed or leaky worker is cheap.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import faulthandler
+import importlib
+import importlib.metadata
+import os
+import pickle
+import resource
+import runpy
+import signal
+import socket
+import struct
+import sys
+import sysconfig
+import traceback
+from typing import Any
+
+HEADER = struct.Struct("<4sQ")
+MAGIC = b"pool"
+
+
+def send(channel: socket.socket, message: Any) -> None:
+    data = pickle.dumps(message, 4)
+    channel.sendall(HEADER.pack(MAGIC, len(data)) + data)
+
+
+def receive(channel: socket.socket) -> Any:
+    """The next message, or None if the other side has gone."""
+    header = channel.recv(HEADER.size, socket.MSG_WAITALL)
+    if len(header) < HEADER.size:
+        return None
+    data, size = bytearray(), HEADER.unpack(header)[1]
+    while len(data) < size:
+        if not (chunk := channel.recv(size - len(data), socket.MSG_WAITALL)):
+            return None
+        data += chunk
+    return pickle.loads(data)
+
+
+def die_with_parent() -> None:
+    """A worker stuck in a kernel never notices that its socket has closed."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
+
+
+def cpu_seconds() -> float:
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
+def described(error: BaseException) -> str:
+    text = f"{type(error).__name__}: {error}"
+    return text if len(text) < 6000 else f"{text[:4000]}\n...\n{text[-2000:]}"
+
+
+class TorchArrays:
+    def __init__(self, device: Any) -> None:
+        self.torch: Any = importlib.import_module("torch")
+        self.target = device
+        self.device = str(self.torch.zeros(1).to(device).device)
+        self.has_values = self.device != "meta"
+
+    def upload(self, array: Any, dtype: str) -> Any:
+        return self.torch.tensor(array, dtype=getattr(self.torch, dtype)).to(self.target)
+
+    def describe(self, result: Any) -> tuple[Any, ...]:
+        dtype = result.dtype and str(result.dtype).replace("torch.", "")
+        if not isinstance(result, self.torch.Tensor):  # only a type was inferred
+            return result.shape, dtype, None, None, 0
+        return tuple(result.shape), dtype, str(result.device), result.stride(), result.storage_offset()
+
+    def download(self, result: Any) -> Any:
+        if not self.has_values or not isinstance(result, self.torch.Tensor):
+            return None
+        result = result.detach().cpu()
+        return (result.float() if result.dtype == self.torch.bfloat16 else result).numpy(force=True)
+
+
+class JaxArrays:
+    def __init__(self, device: str) -> None:
+        self.jax: Any = importlib.import_module("jax")
+        self.numpy: Any = importlib.import_module("numpy")
+        self.target = self.jax.devices(device)[0]
+        self.device = str(self.target)
+
+    def upload(self, array: Any, dtype: str) -> Any:
+        return self.jax.device_put(array.astype(getattr(self.jax.numpy, dtype)), self.target)
+
+    def describe(self, result: Any) -> tuple[Any, ...]:
+        return result.shape, str(result.dtype), ", ".join(map(str, result.devices())), None, 0
+
+    def download(self, result: Any) -> Any:
+        array = self.numpy.asarray(result)
+        return array.astype("float32") if str(array.dtype) == "bfloat16" else array
+
+
+class Server:
+    def __init__(self, channel: socket.socket, settings: dict[str, Any], names: dict[str, Any]) -> None:
+        self.numpy: Any = importlib.import_module("numpy")
+        if settings["preload"]:
+            sys.path.insert(0, os.path.dirname(settings["preload"]))
+            self.preloaded = runpy.run_path(settings["preload"], run_name="preload")
+        self.names = names
+        names["note"] = lambda text: send(channel, {"note": text[-20000:]})
+        exec(settings["setup"], names)
+        kind = JaxArrays if settings["framework"] == "jax" else TorchArrays
+        self.arrays = kind(names["device"])
+        self.source, self.program = "", names
+
+    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        started, runs = cpu_seconds(), []
+        for operands in request["inputs"]:
+            runs.append(self.attempt(request, operands))
+            if "overwritten" not in runs[-1]:
+                break  # it would fail again, and perhaps compile again first
+        fell_back = "fell_back" in self.names and bool(self.names["fell_back"]())
+        return {"runs": runs, "fell_back": fell_back, "cpu": cpu_seconds() - started}
+
+    def attempt(self, request: dict[str, Any], operands: list[bytes]) -> dict[str, Any]:
+        facts: list[tuple[Any, ...]] = []
+        try:
+            if request["source"] != self.source:
+                self.source, self.program = "", dict(self.names)
+                exec(request["source"], self.program)
+                self.source = request["source"]
+            tensors = [
+                self.arrays.upload(self.numpy.frombuffer(data, carrier).reshape(shape), dtype)
+                for data, (dtype, carrier, shape) in zip(operands, request["parameters"])
+            ]
+            results = self.program["run"](*tensors)
+            results = results if isinstance(results, (tuple, list)) else [results]
+            # A copy to the host would hide the device, so every result is described first.
+            facts = [self.arrays.describe(result) for result in results]
+            values = [self.arrays.download(result) for result in results]
+            after = [self.arrays.download(tensor) for tensor in tensors[request["writes"] :]]
+        except ChildProcessError as error:  # a compiler that runs in a process of its own
+            return {"crash": described(error)}
+        except Exception as error:
+            self.source = ""
+            return {"error": described(error), "outputs": [(fact, None) for fact in facts]}
+        overwritten = [
+            position
+            for position, (data, array) in enumerate(zip(operands[request["writes"] :], after))
+            if array is not None and not self.is_same(data, array)
+        ]
+        packed = [None if v is None else (v.dtype.name, v.shape, v.tobytes()) for v in values]
+        return {"outputs": list(zip(facts, packed)), "overwritten": overwritten}
+
+    def is_same(self, data: bytes, array: Any) -> bool:
+        if array.tobytes() == data:
+            return True
+        before = self.numpy.frombuffer(data, array.dtype)  # NaN has many bit patterns
+        return bool(self.numpy.array_equal(before, array.ravel(), equal_nan=True))
+
+
+def serve(channel: socket.socket, settings: dict[str, Any], names: dict[str, Any]) -> None:
+    try:
+        server = Server(channel, settings, names)
+    except BaseException as error:
+        send(channel, {"failed": described(error)})
+        return
+    versions = {}
+    for package in settings["packages"]:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    send(channel, {"device": server.arrays.device, "versions": versions})
+    while (request := receive(channel)) is not None:
+        send(channel, server.answer(request))
+
+
+def import_framework(settings: dict[str, Any]) -> dict[str, Any]:
+    names: dict[str, Any] = {"__name__": "__main__"}
+    try:
+        exec(settings["imports"], names)
+    except ImportError as error:
+        if "libpython" not in str(error):
+            raise
+        # torch_xla links against it, and a statically linked Python has not loaded it.
+        ctypes.CDLL(os.path.join(*sysconfig.get_config_vars("LIBDIR", "INSTSONAME")))
+        exec(settings["imports"], names)
+    for module in settings["preimports"]:
+        with contextlib.suppress(Exception):  # only a head start
+            importlib.import_module(module)
+    return names
+
+
+def main() -> None:
+    die_with_parent()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable(all_threads=False)
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    control = socket.socket(fileno=int(sys.argv[1]))
+    control.set_inheritable(False)
+    if (settings := receive(control)) is None:
+        return
+    try:
+        names = import_framework(settings)
+    except Exception as error:
+        send(control, {"failed": described(error), "missing": isinstance(error, ImportError)})
+        return
+    send(control, {"imported": True})
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        with socket.socket(fileno=descriptors[0]) as channel:
+            channel.set_inheritable(False)
+            if not (pid := os.fork()):
+                try:
+                    control.close()
+                    os.setpgid(0, 0)  # so that a compiler that it starts can be ended with it
+                    die_with_parent()
+                    serve(channel, settings, names)
+                except BaseException:
+                    traceback.print_exc()
+                finally:
+                    os._exit(1)
+        send(control, {"pid": pid})
+        send(control, {"status": os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])})
+
+
+if __name__ == "__main__":
+    main()
+    os._exit(0)  # a framework's exit handlers can take seconds

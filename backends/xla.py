@@ -1,0 +1,40 @@
+"""torch_xla, with and without functionalization."""
+
+from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.eager import LACKS, LAZY_MODULES
+from poolfuzz.backends.prelude import prelude
+
+# torch_xla counts each operator that it hands to the CPU under the operator's aten name.
+_FELL_BACK = """
+def fell_back():
+    from torch_xla.debug import metrics
+
+    names = metrics.counter_names()
+    metrics.clear_counters()
+    return any(name.startswith("aten::") for name in names)
+"""
+
+
+def _backend(name: str, disable_functionalization: str) -> Backend:
+    return Backend(
+        name=name,
+        prelude=prelude("xla_device"),
+        packages=("torch-xla", "torch"),
+        install="pip install '.[xla]' in poolfuzz's folder",
+        devices=("cpu", "cuda", "tpu"),
+        environment=lambda device: {
+            "PJRT_DEVICE": device.upper(),
+            "XLA_DISABLE_FUNCTIONALIZATION": disable_functionalization,
+        },
+        lacks=LACKS,
+        layouts="views",  # .to(device) loses a layout, and as_strided is itself under test
+        compiles=True,
+        has_buffers=True,
+        before_results="sync()",  # one compilation for all the results
+        fell_back=_FELL_BACK,
+        preimports=LAZY_MODULES,
+    )
+
+
+XLA = _backend("xla", "0")
+XLA_NOFUNC = _backend("xla-nofunc", "1")

@@ -1,0 +1,154 @@
+"""The store: findings and campaigns as JSON in SQLite. Every change is one transaction."""
+
+import json
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from poolfuzz.cases.errors import BadInput, quoted
+from poolfuzz.findings.finding import Finding, Run
+
+FORMAT = 1
+FILE_NAME = "store.sqlite"
+_TABLES = (
+    "findings (id TEXT PRIMARY KEY, data TEXT NOT NULL)",
+    "runs (id TEXT PRIMARY KEY, data TEXT NOT NULL)",
+    "aliases (id TEXT PRIMARY KEY, target TEXT NOT NULL)",  # ids that became another finding
+)
+T = TypeVar("T")
+
+
+class StoreError(Exception):
+    """The store cannot be read or written."""
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+class Store:
+    def __init__(self, folder: str | Path, *, create: bool = False) -> None:
+        self.folder = Path(folder)
+        path = self.folder / FILE_NAME
+        if not create and not path.is_file():
+            raise BadInput(f"{folder}: there is no store here; `poolfuzz run` makes one")
+        with self._guarded():
+            if create:
+                self.folder.mkdir(parents=True, exist_ok=True)
+            self._db = sqlite3.connect(path, timeout=60, isolation_level=None)
+            self._db.execute("PRAGMA trusted_schema = OFF")
+            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT:
+            self._db.close()
+            raise BadInput(
+                f"{folder}: store format {version} is newer than this poolfuzz reads ({FORMAT});"
+                " upgrade it"
+            )
+        if create or not version:  # writing now shows at once that a store is read-only
+            with self.transaction():
+                for table in _TABLES:
+                    self._db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+                self._db.execute(f"PRAGMA user_version = {FORMAT}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._db.close()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise StoreError(f"{self.folder}: the store cannot be used: {cause}") from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Holds the write lock, so that campaigns which share the store take turns."""
+        if self._db.in_transaction:
+            yield
+            return
+        with self._guarded(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    def _rows(self, read: Callable[[Any], T], query: str, *values: str) -> list[T]:
+        with self._guarded():
+            rows = self._db.execute(query, values).fetchall()
+        found = []
+        for key, data in rows:
+            try:
+                found.append(read(json.loads(data)))
+            except (ValueError, TypeError, KeyError, AttributeError) as error:
+                raise StoreError(f"{self.folder}: record {quoted(key)} is damaged: {error}") from None
+        return found
+
+    def findings(self) -> list[Finding]:
+        return self._rows(Finding.from_json, "SELECT id, data FROM findings ORDER BY rowid")
+
+    def runs(self) -> list[Run]:
+        """Oldest first."""
+        runs = self._rows(Run.from_json, "SELECT id, data FROM runs")
+        return sorted(runs, key=lambda run: run.started)
+
+    def aliases(self) -> dict[str, str]:
+        with self._guarded():
+            return dict(self._db.execute("SELECT id, target FROM aliases"))
+
+    def get(self, key: str) -> Finding | None:
+        """The finding with this id, or the one into which that id was merged."""
+        current = "coalesce((SELECT target FROM aliases WHERE id = ?), ?)"
+        query = f"SELECT id, data FROM findings WHERE id = {current}"
+        return next(iter(self._rows(Finding.from_json, query, key, key)), None)
+
+    def _put(self, table: str, key: str, data: dict[str, Any]) -> None:
+        update = "ON CONFLICT (id) DO UPDATE SET data = excluded.data"
+        with self.transaction():
+            self._db.execute(f"INSERT INTO {table} VALUES (?, ?) {update}", (key, json.dumps(data)))
+
+    def put(self, finding: Finding) -> None:
+        with self.transaction():
+            self._db.execute("DELETE FROM aliases WHERE id = ?", (finding.id,))
+            self._put("findings", finding.id, finding.to_json())
+
+    def put_run(self, run: Run) -> None:
+        self._put("runs", run.id, run.to_json())
+
+    def retire(self, key: str, successor: str | None) -> None:
+        """Removes a finding. Its id, and any that led to it, now lead to `successor`."""
+        if key == successor:
+            return
+        with self.transaction():
+            self._db.execute("DELETE FROM findings WHERE id = ?", (key,))
+            if successor is not None:
+                self._db.execute("UPDATE aliases SET target = ? WHERE target = ?", (successor, key))
+                self._db.execute("INSERT OR REPLACE INTO aliases VALUES (?, ?)", (key, successor))
+
+    def merge(self, other: "Store") -> None:
+        """Adds another store's records. Of two accounts of one finding, the later one stands."""
+        with self.transaction():
+            for run in other.runs():
+                self.put_run(run)
+            mine = {finding.id: finding for finding in self.findings()}
+            retired = self.aliases()
+            for finding in other.findings():
+                if finding.id not in retired:
+                    self.put(_combined(mine.get(finding.id, finding), finding))
+            for key, successor in other.aliases().items():
+                if self.get(successor):
+                    self.retire(key, retired.get(successor, successor))
+
+
+def _combined(a: Finding, b: Finding) -> Finding:
+    earlier, later = sorted((a, b), key=lambda finding: finding.updated)
+    later.first_seen = min(a.first_seen, b.first_seen)
+    later.hits = max(a.hits, b.hits)  # shards start from one store, so a sum would count twice
+    later.ops = sorted({*a.ops, *b.ops})
+    later.others = {**earlier.others, **later.others}
+    later.note, later.link = later.note or earlier.note, later.link or earlier.link
+    return later

@@ -1,0 +1,251 @@
+"""The host's end of one worker: starts it, waits for it with a fair clock, and replaces it."""
+
+import io
+import os
+import pickle
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any, NoReturn
+
+import psutil
+
+from poolfuzz.backends import worker
+from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.devices import require_device
+from poolfuzz.backends.prelude import opening
+from poolfuzz.backends.registry import Unavailable
+
+START_SECONDS = 300.0
+POLL_SECONDS = 0.1
+LOG_BYTES = 6000
+MOST_MESSAGE_BYTES = 2**33
+# `--jobs` counts cores, so each worker keeps to one. The user's own settings win.
+_ONE_CORE = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"), "1"
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How workers are started."""
+
+    python: str | None = None
+    device: str = "cpu"
+    preload: str | None = None
+    timeout: float = 60.0
+
+
+class NotInstalled(Unavailable):
+    pass
+
+
+class Lost(Exception):
+    """The worker died, was ended for hanging, or spoke nonsense."""
+
+    def __init__(self, check: str, cause: str, diagnostics: str = "") -> None:
+        super().__init__(cause)
+        self.check, self.cause, self.diagnostics = check, cause, diagnostics
+
+
+class _PlainData(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError("a worker sends only plain data")
+
+
+def memory_limit() -> float:
+    """Past this many bytes a worker is ended, before the system ends something else instead."""
+    return float(os.environ.get("POOLFUZZ_WORKER_MEMORY", psutil.virtual_memory().total / 2))
+
+
+class _Clock:
+    """Counts the time that a process computes or sleeps, but not its wait for a free core."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid, self.seconds = pid, 0.0
+        self.cpu: float | None = None
+        self.last = time.monotonic()
+
+    def tick(self) -> None:
+        cpu, memory, runnable = 0.0, 0, False
+        with suppress(psutil.Error):
+            root = psutil.Process(self.pid)
+            for process in (root, *root.children(recursive=True)):
+                with process.oneshot():
+                    cpu += sum(process.cpu_times()[:4])
+                    memory += process.memory_info().rss
+                    runnable |= process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+        if memory > memory_limit():
+            raise Lost("crash", f"ran out of memory at {memory / 2**30:.1f} GiB")
+        now = time.monotonic()
+        wall, used = now - self.last, 0.0 if self.cpu is None else max(cpu - self.cpu, 0.0)
+        is_working = runnable or used > wall / 20
+        self.seconds += min(wall, max(used, wall / 50)) if is_working else min(wall, 1.0)
+        self.cpu, self.last = cpu, now
+
+
+class WorkerProcess:
+    def __init__(self, backend: Backend, launch: Launch) -> None:
+        """Starts the import. `start` waits for it."""
+        require_device(backend, launch.device)
+        self.backend, self.launch = backend, launch
+        self.versions: dict[str, str] = {}
+        self.device = ""
+        self.pid: int | None = None
+        self._imported = False
+        self._log, self._note = b"", ""
+        self._control, theirs = socket.socketpair()
+        self._channel: socket.socket | None = None
+        environment = {**_ONE_CORE, **os.environ, **backend.environment(launch.device)}
+        command = [launch.python or sys.executable, worker.__file__, str(theirs.fileno())]
+        with theirs:
+            try:
+                self._parent = subprocess.Popen(
+                    command,
+                    env=environment,
+                    pass_fds=[theirs.fileno()],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,  # Ctrl-C is for the campaign to handle
+                )
+            except OSError as error:
+                self._control.close()
+                raise Unavailable(f"{command[0]} does not run: {error.strerror}") from None
+        threading.Thread(target=self._drain, args=[self._parent.stdout], daemon=True).start()
+        imports, setup = opening(backend, launch.device)
+        settings = {
+            "imports": imports,
+            "setup": setup + backend.fell_back,
+            "preload": launch.preload,
+            **{name: getattr(backend, name) for name in ("framework", "packages", "preimports")},
+        }
+        with suppress(OSError):
+            worker.send(self._control, settings)
+
+    def _drain(self, output: IO[bytes]) -> None:
+        with output:
+            while chunk := os.read(output.fileno(), 1 << 16):
+                self._log = (self._log + chunk)[-LOG_BYTES:]
+
+    def start(self) -> None:
+        """Makes sure that a fresh worker is serving."""
+        self.stop()
+        try:
+            if not self._imported:
+                reply = self._receive(self._control, self._parent.pid, START_SECONDS)
+                if reply.get("missing"):
+                    hint = f"; {self.backend.install}" if self.backend.install else ""
+                    raise NotInstalled(_one_line(reply["failed"]) + hint)
+                self._refuse_if_failed(reply)
+                self._imported = True
+            self._channel, theirs = socket.socketpair()
+            with theirs:
+                socket.send_fds(self._control, [b"!"], [theirs.fileno()])
+            self.pid = pid = int(self._receive(self._control, self._parent.pid, START_SECONDS)["pid"])
+            reply = self._receive(self._channel, pid, START_SECONDS)
+        except (Lost, OSError) as error:
+            lost = self._lost(error)
+            said = f": {_one_line(lost.diagnostics[-300:])}" if lost.diagnostics else ""
+            raise Unavailable(f"the worker {lost.cause} as it started{said}") from None
+        self._refuse_if_failed(reply)
+        self.device, self.versions = reply["device"], reply["versions"]
+
+    def _refuse_if_failed(self, reply: dict[str, Any]) -> None:
+        if "failed" in reply:
+            raise Unavailable(_one_line(reply["failed"]))
+
+    def ask(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
+        assert self._channel and self.pid
+        self._log, self._note = b"", ""
+        try:
+            self._channel.settimeout(max(timeout, 10))  # only a stopped worker does not read
+            worker.send(self._channel, request)
+            while "note" in (reply := self._receive(self._channel, self.pid, timeout)):
+                self._note = str(reply["note"])
+        except (Lost, OSError) as error:
+            raise self._lost(error) from None
+        return reply
+
+    def _receive(self, channel: socket.socket, pid: int, timeout: float) -> dict[str, Any]:
+        clock = _Clock(pid)
+        waiter = select.poll()
+        waiter.register(channel, select.POLLIN)
+
+        def read(size: int) -> bytes:
+            data = bytearray()
+            while len(data) < size:
+                while not waiter.poll(1000 * POLL_SECONDS * (1 + min(clock.seconds, 4))):
+                    clock.tick()
+                    if clock.seconds > timeout:
+                        raise Lost("hang", f"gave no answer in {timeout:g} s")
+                    if not psutil.pid_exists(pid):  # a process of its own may hold the socket
+                        raise Lost("crash", "")
+                if not (chunk := channel.recv(min(size - len(data), 1 << 22))):
+                    raise Lost("crash", "")
+                data += chunk
+            return bytes(data)
+
+        magic, size = worker.HEADER.unpack(read(worker.HEADER.size))
+        if magic == worker.MAGIC and size < MOST_MESSAGE_BYTES:
+            data = read(size)
+            with suppress(Exception):
+                if isinstance(message := _PlainData(io.BytesIO(data)).load(), dict):
+                    return message
+        raise Lost("crash", "answered with garbage")
+
+    def _lost(self, error: Exception) -> Lost:
+        check, cause = (error.check, error.cause) if isinstance(error, Lost) else ("crash", "")
+        status = self.stop(grace=0 if cause else 2)
+        if status is None:
+            with suppress(subprocess.TimeoutExpired):
+                status = self._parent.wait(1)
+        if not cause:
+            named = status is not None and -status in signal.valid_signals()
+            cause = f"died of {signal.Signals(-(status or 0)).name}" if named else f"exited with status {status}"
+        time.sleep(0.02)  # its last words may still be in the pipe
+        return Lost(check, cause, self.diagnostics())
+
+    def diagnostics(self) -> str:
+        return f"{self._log.decode(errors='replace').strip()}\n\n{self._note}".strip()
+
+    def memory(self) -> int:
+        with suppress(psutil.Error):
+            return psutil.Process(self.pid).memory_info().rss if self.pid else 0
+        return 0
+
+    def stop(self, grace: float = 0) -> int | None:
+        """Ends the serving child, if there is one, and returns its exit status."""
+        pid, self.pid, status = self.pid, None, None
+        if pid is not None:
+            select.select([self._control], [], [], grace)
+            for kill in (os.killpg, os.kill):
+                with suppress(ProcessLookupError, PermissionError):
+                    kill(pid, signal.SIGKILL)
+            with suppress(Lost, OSError):
+                status = self._receive(self._control, self._parent.pid, 30).get("status")
+        if self._channel:
+            self._channel.close()
+            self._channel = None
+        return status
+
+    def close(self) -> None:
+        if self.pid is not None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+        self._parent.kill()
+        self._parent.wait()
+        for channel in (self._control, self._channel):
+            if channel:
+                channel.close()
+        self.pid = self._channel = None
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())[:400]
