@@ -27,8 +27,10 @@ class Claim:
     values: Array
     tolerance: Array | None = None  # infinite where any value will do
     layout: Layout | None = None
-    below: int | None = None  # for indices of empty windows: all must lie in range(below)
+    options: dict[int, list[float]] | None = None  # for some flat positions, every legal value
+    total: float | None = None  # if given, the tolerance of the sum, which no tie can change
     signed: bool = False  # whether the signs of zeros count
+    whole: bool = True  # if not, it is a storage: its shape is open, and it may be longer
 
 
 def _numbers(values: Array, dtype: str) -> str:
@@ -63,16 +65,21 @@ def _assertions(backend: Backend, claim: Claim, check: str, name: str) -> list[s
         return [f"assert ({strides}) == {wanted}, ({name}.stride(), {name}.storage_offset())"]
     if check == "dtype":
         return [f"assert {name}.dtype == {'torch' if is_torch else 'jnp'}.{claim.dtype}, {name}.dtype"]
-    lines = [f"assert {name}.shape == {shape}, {name}.shape"]
+    lines = [f"assert {name}.shape == {shape}, {name}.shape"] * claim.whole
     if not backend.has_values or check == "shape":
         return lines
     widen = (".double()" if is_torch else ".astype(np.float64)") if dtype.is_float else ""
     lines.append(f"got = {_TO_NUMPY[backend.framework].format(name, widen)}.ravel()")
-    if claim.below is not None:
-        return [*lines, f"assert ((0 <= got) & (got < {claim.below})).all(), got"]
+    lines[-1] += "" if claim.whole else f"[:{claim.values.size}]"
+    for place, legal in (claim.options or {}).items():
+        lines.append(f"assert got[{place}] in {_numbers(np.array(legal), 'float64')}, got")
     tolerance = np.zeros(1) if claim.tolerance is None else claim.tolerance.reshape(-1)
     lines.append(f"expected = np.array({_numbers(claim.values, 'float64')})")
-    if not (settled := np.isfinite(tolerance)).all():
+    if claim.total is not None:
+        lines.append(f"assert abs(got.sum() - expected.sum()) <= {claim.total:.3g}, got")
+    if not (settled := np.isfinite(tolerance)).any():
+        return lines
+    if not settled.all():
         lines.append(f"settled = {np.flatnonzero(settled).tolist()}  # the rest has several legal answers")
         lines.append("got, expected = got[settled], expected[settled]")
     if not (bounds := tolerance[settled]).any():
@@ -120,12 +127,12 @@ def script(
     heading: str,
     check: str,
     invalid: str | None = None,
-    unchanged: int | None = None,
+    watches_inputs: bool = False,
     repeats: int = 1,
     patience: float | None = None,
     as_test: bool = False,
 ) -> str:
-    """`unchanged` names an operand that must keep its values; `patience` limits a hang."""
+    """With `watches_inputs` they must keep their values. `patience` limits a hang."""
     made = program(backend, plan)
     imports, setup = opening(backend, device)
     names = [parameter.name for parameter in made.parameters]
@@ -133,12 +140,12 @@ def script(
     if patience:
         imports = "import faulthandler\n" + imports
         body.append(f"faulthandler.dump_traceback_later({patience:g}, exit=True)")
-    if unchanged is not None:
-        body.append(f"before = {names[unchanged]}.cpu().clone()")
+    if watches_inputs:
+        body.append(f"before = [t.cpu().clone() for t in [{', '.join(names)}]]")
     body += _checking(backend, plan, f"run({', '.join(names)})", claims, check, invalid)
-    if unchanged is not None:
-        same = "rtol=0, atol=0, equal_nan=True"
-        body.append(f"torch.testing.assert_close({names[unchanged]}.cpu(), before, {same})")
+    if watches_inputs:
+        body.append(f"after = [t.detach().cpu() for t in [{', '.join(names)}]]")
+        body.append("torch.testing.assert_close(after, before, rtol=0, atol=0, equal_nan=True)")
     body += ["faulthandler.cancel_dump_traceback_later()"] * bool(patience)
     main = "\n".join(body)
     if repeats > 1:

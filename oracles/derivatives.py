@@ -122,7 +122,7 @@ def _transformed(f: Function, transform: Transform) -> Function:
     return rules[transform.name]
 
 
-class Derivative:
+class Derivative(Value):
     """One input's expected result. Only a result that is not plainly right pays for bounds."""
 
     def __init__(
@@ -132,7 +132,7 @@ class Derivative:
         self.dtype = DTYPES[plan.case.input.dtype]
         self.inputs: dict[Path, Array] = {}
         self.links: dict[Path, list[Link]] = {}
-        self.data = self._run("first")
+        super().__init__(self._run("first"))
 
     def _run(
         self, policy: str, *, bounds: bool = False, extra: tuple[Path, int, int] | None = None
@@ -169,7 +169,7 @@ class Derivative:
         return self._run("possible", bounds=True)
 
     @cached_property
-    def error(self) -> Array:
+    def _error(self) -> Array:
         size, relative = self._size, 2 * self.dtype.roundoff
         finite = np.isfinite(size) & np.isfinite(self.data)
         if not finite.all():  # a kernel that multiplies by a mask spreads NaN over the window
@@ -186,12 +186,16 @@ class Derivative:
         relative += (self.plan.passes > 1) * tolerance.summation(len(chains), self.dtype)
         return np.where(finite, size * relative * self.plan.order, np.inf)
 
-    def value(self) -> Value:
-        return Value(self.data, None, self._legal)
+    @cached_property
+    def _untied(self) -> Array:
+        return np.asarray(self._size == self._run("decided", bounds=True))
 
-    def _legal(self, observed: Array) -> Array:
+    def bound(self) -> Array:
+        return np.where(self._untied, self._error, np.inf)
+
+    def accepts(self, observed: Array) -> Array:
         accepted = close(observed, self.data, 2 * self.dtype.roundoff * tolerance.magnitude(self.data))
-        if accepted.all() or (accepted := close(observed, self.data, self.error)).all():
+        if accepted.all() or (accepted := close(observed, self.data, self._error)).all():
             return accepted
         ties = [
             (path, link)
@@ -201,10 +205,8 @@ class Derivative:
         ]
         if not ties:
             return accepted
-        untouched = self._size == self._run("decided", bounds=True)
-        if not (accepted | ~untouched).all() or self._some_choice_gives(observed, ties):
-            return np.asarray(accepted | ~untouched)
-        return accepted
+        excused = np.asarray(accepted | ~self._untied)
+        return excused if not excused.all() or self._some_choice_gives(observed, ties) else accepted
 
     def _some_choice_gives(self, observed: Array, ties: list[tuple[Path, Choice]]) -> bool:
         """Whether each tied window can share its gradient among its maxima to give `observed`.
@@ -222,7 +224,7 @@ class Derivative:
             and len({path for path, _ in ties}) == len(ties)
             and not any(link.free.any() for _, link in ties)
         )
-        if not is_linear or len(options) > MOST_TIES_SOLVED or not np.isfinite(self.error).all():
+        if not is_linear or len(options) > MOST_TIES_SOLVED or not np.isfinite(self._error).all():
             return True
         if not np.isfinite(observed).all():
             return False
@@ -237,7 +239,7 @@ class Derivative:
         base = frozen._run("decided")
         scale = self._size.reshape(-1, 1)
         effects = np.stack([(frozen._run("decided", extra=o) - base).ravel() for o in options], 1)
-        target, slack = (observed - base).reshape(-1, 1) / scale, self.error.reshape(-1, 1) / scale
+        target, slack = (observed - base).reshape(-1, 1) / scale, self._error.reshape(-1, 1) / scale
         owners = sorted({option[:2] for option in options})
         solution = linprog(
             np.zeros(len(options)),

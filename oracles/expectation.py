@@ -105,7 +105,7 @@ class Oracle:
         arrays = [o.layout.window(s) for o, s in zip(plan.operands, made.storages)]
         if plan.order:
             operands = [arrays[0], *arrays[1 + len(plan.constants) :]]
-            made.results = [Derivative(plan, operands, run).value()]
+            made.results = [Derivative(plan, operands, run)]
             return
 
         def loop(x: Array, vmaps: Sequence[Transform]) -> Value:
@@ -115,7 +115,8 @@ class Oracle:
             entries = [loop(v, vmaps[1:]) for v in np.moveaxis(x, vmaps[0].in_dims[0], 0)]
             return Value(
                 np.stack([entry.data for entry in entries]),
-                legal=lambda observed: np.stack([e.accepts(v) for e, v in zip(entries, observed)]),
+                np.stack([entry.bound() for entry in entries]),
+                lambda observed: np.stack([e.accepts(v) for e, v in zip(entries, observed)]),
             )
 
         made.results = [loop(arrays[0], plan.case.transforms)]

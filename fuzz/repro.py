@@ -1,0 +1,102 @@
+"""Says what a reproducer must assert, from the reference."""
+
+import numpy as np
+
+from poolfuzz.backends import registry
+from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.reproducer import Claim, script
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.model import Case
+from poolfuzz.cases.plan import Plan
+from poolfuzz.findings.finding import Finding
+from poolfuzz.oracles.expectation import Expectation, Oracle
+from poolfuzz.oracles.tolerance import Value, magnitude
+
+MOST_OPTIONS = 256
+
+
+def _options(value: Value, pool: list[float]) -> dict[int, list[float]]:
+    """For the first few elements with several legal answers, those of `pool` that are."""
+    places = np.flatnonzero(np.isinf(value.bound()))[:4]
+    if value.legal is None or len(pool) > MOST_OPTIONS:
+        return {}
+    accepted = [value.accepts(np.full(value.data.shape, each)).reshape(-1) for each in pool]
+    found = {int(at): [each for each, ok in zip(pool, accepted) if ok[at]] for at in places}
+    return {at: legal for at, legal in found.items() if 0 < len(legal) < len(pool)}
+
+
+def _claims(oracle: Oracle, expected: Expectation, check: str) -> list[Claim]:
+    plan, claims = oracle.plan, []
+    several = len(expected.results) > 1 or expected.base is not None
+    several |= not plan.case.transforms and plan.case.steps[-1].op == "split"
+    inputs = expected.storages[0]
+    zeros = np.signbit(inputs[inputs == 0])
+    for position, (value, dtype) in enumerate(zip(expected.results, oracle.dtypes)):
+        is_float, bound = DTYPES[dtype].is_float, value.bound()
+        pool = np.unique(inputs).tolist() if is_float else list(range(-1, len(inputs) + 1))
+        # However tied maxima share a gradient, they share all of it.
+        shares = [t.name for t in plan.case.transforms] in (["backward"], ["vjp"], ["grad"])
+        shares &= all(s.operator.selects or s.aliases for s in plan.stages)
+        shares &= bool(np.isinf(bound).any()) and all(np.isfinite(s).all() for s in expected.storages)
+        total = 64 * DTYPES[dtype].roundoff * float(magnitude(value.data).sum())
+        claims.append(
+            Claim(
+                position if several else None,
+                dtype,
+                value.data,
+                bound,
+                oracle.layouts[position],
+                _options(value, pool),
+                total if shares else None,
+                oracle.only_copies and is_float and len(zeros) > 0 and bool(zeros.all()),
+            )
+        )
+    if check == "layout":
+        return [claim for claim in claims if claim.layout]
+    if expected.base is not None and check == "aliasing":
+        return [Claim(len(claims), plan.case.input.dtype, expected.base.data, expected.base.bound(), whole=False)]
+    return claims
+
+
+def reproducer(
+    backend: Backend,
+    case: Case,
+    *,
+    check: str,
+    heading: str,
+    device: str = "cpu",
+    failure_rate: float = 1.0,
+    as_test: bool = False,
+) -> str:
+    """`case` must be pinned. The script fails while the backend fails `check` on it."""
+    plan = Plan(backend.adapt(case))
+    oracle = Oracle(plan)
+    expected = oracle.expect()
+    with np.errstate(all="ignore"):
+        watches_inputs = check == "aliasing" and expected.base is None
+        return script(
+            backend,
+            plan,
+            expected.storages,
+            [] if expected.invalid or watches_inputs else _claims(oracle, expected, check),
+            device=device,
+            heading=heading,
+            check=check,
+            invalid=expected.invalid,
+            watches_inputs=watches_inputs,
+            repeats=1 if failure_rate == 1 else int(20 / failure_rate),
+            patience=60 if check == "hang" else None,
+            as_test=as_test,
+        )
+
+
+def reproducer_of(finding: Finding, *, as_test: bool = False) -> str:
+    return reproducer(
+        registry.backend(finding.backend),
+        finding.case,
+        check=finding.check,
+        heading=f"{finding.backend}: {finding.title}",
+        device=finding.device,
+        failure_rate=finding.failure_rate or 1.0,
+        as_test=as_test,
+    )
