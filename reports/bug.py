@@ -1,0 +1,70 @@
+"""One finding as a Markdown bug report, ready to paste in an upstream tracker."""
+
+from poolfuzz import __version__
+from poolfuzz.findings import text
+from poolfuzz.findings.finding import Finding
+from poolfuzz.reports.escaping import code, fenced, folded, linked, prose, table
+from poolfuzz.reports.excerpt import elements
+from poolfuzz.reports.wording import clipped, reliability
+
+MOST_ELEMENTS = 8
+MOST_DIAGNOSTICS = 30_000  # GitHub refuses an issue of more than 65,536 characters
+LONGEST_CASE = 10_000
+
+_EXPECTED = {
+    "rejects-valid": "The input is valid, so a result was expected. It raises",
+    "accepts-invalid": "The input is invalid",
+    "crash": "A result or an exception was expected. The process dies",
+    "hang": "A result or an exception was expected. Neither comes",
+}
+
+
+def bug_report(finding: Finding, script: str) -> str:
+    lead = _EXPECTED.get(finding.check, "The result differs from an independent NumPy reference")
+    case = finding.case.dumps()
+    parts = [
+        f"# {prose(f'{finding.backend}: {finding.title}')}",
+        "## Expected and observed",
+        f"{lead}:\n\n{fenced(clipped(finding.detail, 2000))}" if finding.detail else f"{lead}.",
+        _differences(finding),
+        "## To reproduce",
+        "This script fails while the fault is there, and passes once it is fixed.",
+        fenced(script, "python"),
+        "## Circumstances",
+        _circumstances(finding),
+        _others(finding),
+        finding.diagnostics.strip()
+        and folded("Diagnostics", fenced(clipped(finding.diagnostics, MOST_DIAGNOSTICS))),
+        folded("The case, for <code>poolfuzz replay</code>", fenced(case, "json"))
+        if len(case) <= LONGEST_CASE
+        else "",
+        f"Found by poolfuzz {__version__} as {code(finding.id)}.",
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _differences(finding: Finding) -> str:
+    wrong = [each for each in elements(finding.excerpt) if each.wrong][:MOST_ELEMENTS]
+    if len(wrong) < 2:  # the detail has named the first
+        return ""
+    body = [[", ".join(map(str, each.position)), each.expected, each.observed] for each in wrong]
+    return table(["Element", "Expected", "Observed"], body)
+
+
+def _circumstances(finding: Finding) -> str:
+    essential = ", ".join(map(code, finding.essential)) or "nothing; the plainest call fails"
+    facts = {
+        "Versions": prose(text.versions(finding.versions)),
+        "Device": prose(finding.device),
+        "Fails in": reliability(finding),
+        "Essential": essential if finding.minimized else "not known; the case is not minimized yet",
+        "Also seen in": ", ".join(code(op) for op in finding.ops if op != finding.op),
+        "Note": prose(finding.note),
+        "See": linked(finding.link),
+    }
+    return "\n".join(f"- {name}: {value}" for name, value in facts.items() if value)
+
+
+def _others(finding: Finding) -> str:
+    body = [list(pair) for pair in finding.others.items()]
+    return table(["Other backend", "On the same case"], body) if body else ""

@@ -1,0 +1,85 @@
+"""Discoveries over time, as the geometry of two small SVG charts."""
+
+from math import ceil, floor, log10
+from typing import NamedTuple
+
+import pandas as pd
+
+from poolfuzz.reports.night import Night
+from poolfuzz.reports.wording import counted, duration
+
+WIDTH, HEIGHT = 480, 140  # of the plot, without its labels
+MOST_DAYS = 60
+
+
+class Tick(NamedTuple):
+    at: float
+    label: str
+
+
+class Bar(NamedTuple):
+    x: float
+    width: float
+    height: float
+    label: str
+
+
+class Chart(NamedTuple):
+    caption: str
+    across: list[Tick]
+    up: list[Tick]
+    bars: tuple[Bar, ...] = ()
+    line: str = ""  # an SVG path
+
+
+def _scale(most: int) -> tuple[int, list[Tick]]:
+    """The top of an axis of counts, and its ticks at round numbers."""
+    unit = 10 ** floor(log10(max(most / 4, 1)))
+    step = next(unit * times for times in (1, 2, 5, 10) if unit * times * 4 >= most)
+    top = step * max(ceil(most / step), 1)
+    return top, [Tick(round(HEIGHT * (1 - n / top), 1), f"{n:,}") for n in range(0, top + 1, step)]
+
+
+def by_day(night: Night) -> Chart | None:
+    """A day with a run and no finding has a flat bar; a day without a run has none."""
+    found = night.findings["first_seen"].dropna().dt.floor("D").value_counts().to_dict()
+    days = {*found, *night.runs["started"].dropna().dt.floor("D")}
+    if not days:
+        return None
+    span = pd.date_range(
+        end=max(days), periods=min(max((max(days) - min(days)).days + 1, 7), MOST_DAYS)
+    )
+    counts = [int(found.get(day, 0)) for day in span]
+    (top, up), slot = _scale(max(counts)), WIDTH / len(span)
+    bars = tuple(
+        Bar(
+            round((n + 0.15) * slot, 1),
+            round(0.7 * slot, 1),
+            round(max(HEIGHT * count / top, 1.5), 1),
+            f"{day:%Y-%m-%d}: {counted(count, 'finding')}",
+        )
+        for n, (day, count) in enumerate(zip(span, counts))
+        if day in days
+    )
+    labelled = range(len(span) - 1, -1, -ceil(len(span) / 7))
+    across = [Tick(round((n + 0.5) * slot, 1), f"{span[n]:%b %d}") for n in labelled]
+    caption = f"{counted(sum(counts), 'finding')} first seen in {len(span)} days (UTC)."
+    return Chart(caption, across, up, bars)
+
+
+def within_campaign(night: Night) -> Chart | None:
+    """A curve that still climbs at the end says that a longer search would find more."""
+    if night.findings.empty or night.latest.empty:
+        return None
+    joined = night.findings.merge(night.latest[["place", "started"]], on="place")
+    times = sorted(joined[joined["first_seen"] >= joined["started"]]["found_after_seconds"])
+    if not times:
+        return None
+    end = max(times[-1], night.latest["run_seconds"].max(), night.latest["seconds"].max()) or 1.0
+    top, up = _scale(len(times))
+    # One step for each pixel at most, however many findings there are.
+    steps = {round(WIDTH * time / end): count for count, time in enumerate(times, 1)}
+    path = "".join(f"H{x}V{HEIGHT * (1 - count / top):.1f}" for x, count in steps.items())
+    across = [Tick(WIDTH * n / 4, duration(end * n / 4)) for n in range(5)]
+    caption = f"{counted(len(times), 'finding')}, the last after {duration(times[-1])} of search."
+    return Chart(caption, across, up, line=f"M0 {HEIGHT}{path}H{WIDTH}")

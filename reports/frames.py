@@ -1,0 +1,158 @@
+"""A store as pandas frames, for notebooks and the reports. docs/reports.md lists the columns."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from poolfuzz.cases.features import CATALOGUE
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.findings import text
+from poolfuzz.findings.finding import Finding, Run, Tally
+from poolfuzz.findings.store import Store
+from poolfuzz.reports.status import STATUSES, status, trouble
+
+__all__ = ["features_frame", "findings_frame", "operators_frame", "runs_frame"]
+
+VERDICTS = ("pass", "fail", "unsupported")
+_TIME = "time"
+_FINDING: dict[str, Any] = {
+    **dict.fromkeys(("id", "status", "state", "backend", "device", "op", "ops", "check"), str),
+    **dict.fromkeys(("title", "essential", "detail", "others", "note", "link", "versions"), str),
+    "minimized": bool,
+    **dict.fromkeys(("failures", "runs", "hits"), int),
+    **dict.fromkeys(("failure_rate", "found_after_seconds"), float),
+    **dict.fromkeys(("first_seen", "last_seen", "updated"), _TIME),
+    "case": str,
+}
+_KEY: dict[str, Any] = {"run": str, "started": _TIME, "backend": str, "device": str, "latest": bool}
+_COUNTS = {each.name: each.type for each in fields(Tally) if each.type in (int, float)}
+_RUN: dict[str, Any] = {
+    **_KEY,
+    "seed": object,  # it may not fit in 64 bits
+    "finished": bool,
+    **dict.fromkeys(("status", "trouble", "versions"), str),
+    **_COUNTS,
+    "run_seconds": float,
+    **dict.fromkeys(("exclusions", "problems"), object),
+}
+_OPERATOR: dict[str, Any] = {**_KEY, "family": str, "op": str, **dict.fromkeys(VERDICTS, int)}
+_FEATURE: dict[str, Any] = {**_KEY, "feature": str, "programs": int}
+_GROUPS = {"view": "views", "write": "in-place writes", "consumer": "consumers"}
+
+
+def findings_frame(store_dir: str | Path) -> pd.DataFrame:
+    """A row for each finding, the most pressing first."""
+    with Store(store_dir) as store:
+        return tabulate_findings(store.findings())
+
+
+def runs_frame(store_dir: str | Path) -> pd.DataFrame:
+    """A row for each run and backend, oldest first. `latest` marks the last night."""
+    with Store(store_dir) as store:
+        return tabulate_runs(store.runs())
+
+
+def operators_frame(store_dir: str | Path) -> pd.DataFrame:
+    """Programs that passed, failed and were unsupported, for each run, backend and operator."""
+    with Store(store_dir) as store:
+        return tabulate_operators(store.runs())
+
+
+def features_frame(store_dir: str | Path) -> pd.DataFrame:
+    """Programs compared, for each run, backend and feature of the catalogue."""
+    with Store(store_dir) as store:
+        return tabulate_features(store.runs())
+
+
+def family(op: str) -> str:
+    """The heading under which an operator is listed."""
+    operator = OPERATORS.get(op)
+    return _GROUPS.get(operator.role, operator.family) if operator else "other"
+
+
+def tabulate_findings(findings: Iterable[Finding]) -> pd.DataFrame:
+    order = {name: rank for rank, name in enumerate(STATUSES)}
+    rows = sorted(
+        map(_finding_row, findings),
+        key=lambda row: (order.get(row["status"], 0), row["backend"], row["title"], row["id"]),
+    )
+    return _frame(rows, _FINDING)
+
+
+def _finding_row(finding: Finding) -> dict[str, Any]:
+    written = {
+        "status": status(finding),
+        "ops": " ".join(finding.ops or [finding.op]),
+        "essential": ", ".join(finding.essential) if finding.minimized else "",
+        "others": text.others(finding),
+        "versions": text.versions(finding.versions),
+        "case": finding.case.dumps(),
+    }
+    return {name: written[name] if name in written else getattr(finding, name) for name in _FINDING}
+
+
+def tabulate_runs(runs: Sequence[Run]) -> pd.DataFrame:
+    rows = (
+        {
+            **key,
+            **{name: getattr(tally, name) for name in ("status", *_COUNTS)},
+            "seed": run.seed,
+            "finished": run.finished,
+            "trouble": trouble(run, tally),
+            "versions": text.versions(tally.versions),
+            "run_seconds": run.seconds,
+            "exclusions": [text.inert(line) for line in run.exclusions],
+            "problems": [text.inert(line) for line in run.problems],
+        }
+        for key, run, tally in _tallies(runs)
+    )
+    return _frame(rows, _RUN)
+
+
+def tabulate_operators(runs: Sequence[Run], *, only_latest: bool = False) -> pd.DataFrame:
+    rows = (
+        {**key, "family": family(op), "op": op}
+        | {verdict: tally.ops.get(op, {}).get(verdict, 0) for verdict in VERDICTS}
+        for key, _, tally in _tallies(runs)
+        if key["latest"] or not only_latest
+        for op in {**OPERATORS, **tally.ops}
+    )
+    return _frame(rows, _OPERATOR)
+
+
+def tabulate_features(runs: Sequence[Run], *, only_latest: bool = False) -> pd.DataFrame:
+    rows = (
+        {**key, "feature": feature, "programs": tally.features.get(feature, 0)}
+        for key, _, tally in _tallies(runs)
+        if key["latest"] or not only_latest
+        for feature in dict.fromkeys(CATALOGUE)
+    )
+    return _frame(rows, _FEATURE)
+
+
+def _tallies(runs: Sequence[Run]) -> Iterator[tuple[dict[str, Any], Run, Tally]]:
+    """`runs` are oldest first. Each shard of a night is a run, so each backend has its own last."""
+    latest = {(backend, run.device): run for run in runs for backend in run.backends}
+    # A run that died before it had a backend must still show, until another run follows it.
+    latest |= {("", run.device): run for run in runs}
+    for run in runs:
+        for backend, tally in (run.backends or {"": Tally(status="unavailable")}).items():
+            key = {"run": run.id, "started": run.started, "backend": backend, "device": run.device}
+            yield {**key, "latest": latest[backend, run.device] is run}, run, tally
+
+
+def _frame(rows: Iterable[dict[str, Any]], types: dict[str, Any]) -> pd.DataFrame:
+    """Typed even when empty. Text is made inert here, once, for every format."""
+    listed, columns = list(rows), {}
+    for name, kind in types.items():
+        values = [row[name] for row in listed]
+        if kind is _TIME:
+            written = pd.Series(values, dtype=object)
+            columns[name] = pd.to_datetime(written, utc=True, format="ISO8601", errors="coerce")
+        else:
+            cleaned = [text.inert(value) for value in values] if kind is str else values
+            columns[name] = pd.Series(cleaned, dtype=kind)
+    return pd.DataFrame(columns)

@@ -1,0 +1,324 @@
+import csv
+import io
+import re
+import subprocess
+import sys
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from poolfuzz.cases import BadInput, parse
+from poolfuzz.cases.features import CATALOGUE
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.findings.finding import Finding, Run, Tally
+from poolfuzz.findings.store import Store
+from poolfuzz.findings.text import inert
+from poolfuzz.reports import escaping, frames
+from poolfuzz.reports.bug import bug_report
+from poolfuzz.reports.excerpt import laid_out
+from poolfuzz.reports.render import FORMATS, render
+
+NIGHT, NIGHT_BEFORE = "2030-01-02T03:00:00.000+00:00", "2030-01-01T03:00:00.000+00:00"
+SCRIPT = 'import torch\n\nassert torch.ones(1) < 2, "a & b"\n'
+HOSTILE = (
+    '=1+1 </noscript></script></details><img src=x onerror="window.ran=1"> [a](javascript:ran=1)'
+    " | `` \\| \n```\n# heading\n<b>\x1b[31m\x00\x07\ud800\uffff\u202e @someone www.example.test"
+)
+MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+MARKDOWN.validateLink = lambda address: True  # the report must not lean on a renderer's caution
+
+
+def finding(key="aaaa", op="max_pool2d", **changed):
+    step = {"op": op, "args": {"kernel_size": 2}}
+    given = {
+        "backend": "xla",
+        "check": "values",
+        "case": parse({"format": 1, "input": {"shape": [1, 4, 4]}, "steps": [step]}),
+        "signature": ("dilation > 1",),
+        "detail": "at [0, 1, 0]: expected 3.0, got 7.5 (2 of 4 differ)",
+        "excerpt": {
+            "shape": [1, 2, 2],
+            "start": 0,
+            "expected": [1.0, 2.0, 3.0, "nan"],
+            "observed": [1.0, 2.0, 7.5, 4.0],
+            "wrong": [False, False, True, True],
+        },
+        "versions": {"torch_xla": "2.9.0"},
+        "others": {"torch": "pass", "jax": "fail: values"},
+        "failures": 10,
+        "runs": 10,
+        "found_after_seconds": 4.0,
+        "first_seen": NIGHT,
+        "last_seen": NIGHT,
+    }
+    return Finding(id=key, **given | changed)
+
+
+def run(backend="xla", started=NIGHT, *, tally=None, **changed):
+    counts = {
+        "programs": 15,
+        "comparisons": 240,
+        "seconds": 60.0,
+        "ops": {"max_pool2d": {"pass": 9, "fail": 2}, "MaxPool1d": {"pass": 3, "fail": 1}},
+        "features": {"ceil_mode": 5},
+    }
+    given = {"seed": 1, "seconds": 60.0, "finished": True} | changed
+    key = f"{backend} {started} {changed.get('device')}"
+    return Run(key, started, backends={backend: Tally(**counts | (tally or {}))}, **given)
+
+
+def fill(folder, *records):
+    with Store(folder, create=True) as store, store.transaction():
+        for record in records:
+            (store.put_run if isinstance(record, Run) else store.put)(record)
+    return folder
+
+
+def report(folder, format, *records, script=SCRIPT):
+    with Store(fill(folder, *records)) as store:
+        return render(store, format, lambda _: script)
+
+
+def every_state():
+    return (
+        finding("known", state="known", note="Reported.", link="https://example.test/1"),
+        finding("untriaged", state="known", backend="torch", check="crash", excerpt={}),
+        finding("fixed", state="fixed"),
+        finding("pending", minimized=False),
+        finding("new", op="avg_pool2d"),
+        finding("regressed", state="regressed"),
+    )
+
+
+def hostile_records():
+    words = dict.fromkeys(("detail", "diagnostics", "note", "backend", "device"), HOSTILE)
+    tables = {"versions": {HOSTILE: HOSTILE}, "others": {HOSTILE: f"fail: {HOSTILE}"}}
+    excerpt = {"shape": [2], "expected": [HOSTILE] * 2, "observed": [0, 1], "wrong": [True] * 2}
+    lists = {"signature": (HOSTILE,), "ops": [HOSTILE], "excerpt": excerpt}
+    tally = {"reason": HOSTILE, "versions": {HOSTILE: HOSTILE}, "ops": {HOSTILE: {"fail": 1}}}
+    broken = run(HOSTILE, tally=tally, problems=[HOSTILE], exclusions=[HOSTILE])
+    broken.id = "broken"
+    return (
+        finding('"><b>`', link="javascript:ran=1", **words, **tables, **lists),
+        finding("b", state="known", note=HOSTILE, link='https://example.test/"><b>)[a](x'),
+        broken,
+    )
+
+
+class Tags(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.found, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.found.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def names(self):
+        return [tag for tag, _ in self.found]
+
+    def values(self, name):
+        return [attrs[name] for _, attrs in self.found if name in attrs]
+
+
+def test_findings_come_most_pressing_first_and_known_without_a_note_is_untriaged(tmp_path):
+    frame = frames.findings_frame(fill(tmp_path, *every_state()))
+    order = ["regressed", "new", "pending", "fixed", "untriaged", "known"]
+    assert list(frame["id"]) == list(frame["status"]) == order
+    assert frame["first_seen"].dt.day.tolist() == [2] * 6
+
+
+def test_the_last_night_is_the_latest_run_of_each_backend_on_each_device(tmp_path):
+    runs = run("xla", NIGHT_BEFORE), run("jax", NIGHT_BEFORE), run("xla")
+    frame = frames.runs_frame(fill(tmp_path, *runs, run("xla", NIGHT_BEFORE, device="cuda")))
+    latest = frame[frame["latest"]]
+    assert len(frame) == 4
+    assert sorted(zip(latest["backend"], latest["device"], latest["started"].dt.day)) == [
+        ("jax", "cpu", 1),
+        ("xla", "cpu", 2),
+        ("xla", "cuda", 1),
+    ]
+
+
+def test_operators_and_features_that_were_never_tried_have_rows_of_zeros(tmp_path):
+    operators = frames.operators_frame(fill(tmp_path, run())).set_index("op")
+    features = frames.features_frame(tmp_path).set_index("feature")["programs"]
+    assert set(operators.index) == set(OPERATORS) and set(features.index) == set(CATALOGUE)
+    assert operators.groupby("family")["fail"].sum()["max_pool"] == 3
+    assert (features["ceil_mode"], features["NaN"]) == (5, 0)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_empty_store_renders_and_is_not_green(tmp_path, format):
+    text = report(tmp_path, format).lower()
+    assert text.startswith('"id","status"') if format == "csv" else "no campaign has run" in text
+
+
+def test_an_unknown_format_is_bad_input(tmp_path):
+    with pytest.raises(BadInput, match='did you mean "html"'):
+        report(tmp_path, "htm")
+
+
+def test_a_night_with_only_known_findings_is_green(tmp_path):
+    earlier = run(started=NIGHT_BEFORE, finished=False)
+    assert "✅ poolfuzz: Nothing new" in report(tmp_path, "md", earlier, run(), every_state()[0])
+    assert '<header class="good">' in report(tmp_path, "html")
+    root = ElementTree.fromstring(report(tmp_path, "junit"))
+    assert (root.get("failures"), root.get("errors")) == ("0", "0")
+
+
+@pytest.mark.parametrize(
+    ("untested", "reason"),
+    [
+        (run(tally={"status": "unavailable", "reason": "no module"}), "unavailable: no module"),
+        (run(tally={"comparisons": 0, "unsupported": 15}), "nothing was compared"),
+        (run(problems=["the worker never recovered"]), "the worker never recovered"),
+        (run(finished=False), "did not finish"),
+        (Run("early", NIGHT, 1, problems=["the disk is full"]), "the disk is full"),
+    ],
+)
+def test_a_backend_that_was_not_fully_tested_is_never_green(tmp_path, untested, reason):
+    markdown, html = report(tmp_path, "md", untested), report(tmp_path, "html")
+    assert reason in markdown and "✅" not in markdown
+    assert reason in html and not {"good", "pass"} & set(Tags(html).values("class"))
+    [error] = ElementTree.fromstring(report(tmp_path, "junit")).iter("error")
+    assert reason in error.get("message")
+
+
+def test_a_shard_that_did_not_report_is_said_to_be_from_an_earlier_night(tmp_path):
+    markdown = report(tmp_path, "md", run("xla"), run("jax", NIGHT_BEFORE))
+    assert "| jax | from an earlier night |" in markdown and "| xla | ✅" in markdown
+
+
+@pytest.mark.parametrize("format", ["html", "md", "junit"])
+def test_what_was_not_compared_is_shown(tmp_path, format):
+    counts = {"unsupported": 811, "fallback": 822, "excluded": 833, "unexplained": 844}
+    text = report(tmp_path, format, run(tally=counts, exclusions=["xla: float64 (too slow)"]))
+    assert all(str(count) in text for count in counts.values()) and "float64 (too slow)" in text
+
+
+def test_junit_fails_what_is_new_skips_what_is_known_and_passes_what_is_fixed(tmp_path):
+    root = ElementTree.fromstring(report(tmp_path, "junit", run(), *every_state()))
+    tests = root.iter("testcase")
+    assert {t.get("name").split()[-1].strip("[]"): [c.tag for c in t] for t in tests} == {
+        **{key: ["failure"] for key in ("new", "regressed", "pending")},
+        **{key: ["skipped"] for key in ("known", "untriaged")},
+        "fixed": [],
+        "campaign": [],
+    }
+    assert [root.get(total) for total in ("tests", "failures", "skipped")] == ["7", "3", "2"]
+    assert next(root.iter("failure")).text.endswith(SCRIPT)
+
+
+def test_the_page_marks_exactly_the_elements_that_differ(tmp_path):
+    html = report(tmp_path, "html", run(), finding())
+    assert re.findall("<mark>(.*?)</mark>", html) == ["3", "nan", "7.5", "4"]
+
+
+def test_an_excerpt_keeps_its_place_in_the_tensor_and_shows_a_small_difference():
+    observed = [1.0] * 90 + [1.0000001] + [1.0] * 5
+    wrong = [value != 1 for value in observed]
+    excerpt = {"expected": [1.0] * 96, "observed": observed, "wrong": wrong}
+    shown = laid_out({"shape": [2, 100, 2], "start": 200, **excerpt})
+    marked = [element for row in shown.rows for element in row if element.wrong]
+    assert marked == [([1, 45, 0], "1", "1.0000001", True)]
+    assert shown.caption == "shape [2, 100, 2], 24 of 400 elements"
+
+
+def test_the_campaign_chart_counts_only_what_the_last_night_discovered(tmp_path):
+    old = finding("old", state="known", first_seen=NIGHT_BEFORE, found_after_seconds=50.0)
+    html = report(tmp_path, "html", run(started=NIGHT_BEFORE), run(), old, finding())
+    assert "1 finding, the last after 4 s of search" in html
+    assert "2030-01-01: 1 finding" in html and "2030-01-02: 1 finding" in html
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_no_report_holds_a_control_character(tmp_path, format):
+    text = report(tmp_path, format, *hostile_records(), script=HOSTILE)
+    assert text == inert(text) and text.encode()
+
+
+def test_nothing_becomes_markup_in_the_page(tmp_path):
+    tags = Tags(report(tmp_path, "html", *hostile_records(), script=HOSTILE))
+    assert tags.names().count("script") == 1 and not tags.values("src")
+    assert [link for link in tags.values("href") if not link.startswith(("#", "data:,"))] == [
+        "https://example.test/%22%3E%3Cb%3E%29%5Ba%5D%28x"
+    ]
+    assert inert(HOSTILE) in tags.text
+
+
+def test_nothing_becomes_markup_in_the_summary_or_a_bug_report(tmp_path):
+    records = hostile_records()
+    texts = [bug_report(each, HOSTILE) for each in records[:2]]
+    for text in (*texts, report(tmp_path, "md", *records, script=HOSTILE)):
+        tags = Tags(html := MARKDOWN.render(text))
+        assert not {"img", "b", "script", "em"} & set(tags.names())
+        assert tags.names().count("h1") == 1
+        assert html.count("<details>") == html.count("</details>")
+        assert all(link.startswith("https://example.test/%22") for link in tags.values("href"))
+        assert text == inert(text)
+
+
+_PIECES = [*"\\`*_[]()<>|~&#!$@:.-+=1a \n", "www.", "http://", "&lt;", "```", "é"]
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from(_PIECES), max_size=12).map("".join))
+def test_escaped_markdown_shows_the_very_text_wherever_it_stands(text):
+    line = escaping.one_line(text)
+    for markdown in (escaping.prose(text), escaping.code(text), escaping.table([""], [[text]])):
+        tags = Tags(MARKDOWN.render(markdown))
+        assert set(tags.names()) <= {"p", "code", "table", "thead", "tbody", "tr", "th", "td"}
+        assert tags.text.strip() == line
+    [block] = MARKDOWN.parse(escaping.fenced(text))
+    assert block.content == text.strip("\n") + "\n"
+
+
+def test_a_note_mentions_nobody_and_links_nowhere_on_github():
+    assert escaping.prose("ask @all on #12 at www.x.test") == "ask `@all` on `#12` at `www.x.test`"
+    assert escaping.prose("max_pool2d when dilation > 1") == "max_pool2d when dilation > 1"
+
+
+@pytest.mark.parametrize("note", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "\r=1", "\x00=1"])
+def test_no_cell_of_the_csv_is_a_formula(tmp_path, note):
+    [row] = csv.DictReader(io.StringIO(report(tmp_path, "csv", finding(note=note))))
+    assert row["note"] == "'" + inert(note)
+    assert row["case"] == finding().case.dumps()
+
+
+def test_junit_stays_well_formed_whatever_a_backend_said(tmp_path):
+    root = ElementTree.fromstring(report(tmp_path, "junit", *hostile_records(), script=HOSTILE))
+    assert inert(HOSTILE) in next(root.iter("failure")).text
+
+
+def test_a_flood_of_findings_fits_a_job_summary_and_hides_no_section(tmp_path):
+    long = {"note": "語" * 400, "detail": "語" * 400}
+    states = ("new", "regressed", "fixed", "known")
+    flood = [finding(f"{state}{n}", state=state, **long) for state in states for n in range(300)]
+    markdown = report(tmp_path, "md", run(), *flood)
+    assert len(markdown.encode()) < 2**20
+    assert markdown.count("more did not fit") == 4 and "## Backends" in markdown
+    assert markdown.count("<details>") == markdown.count("</details>")
+
+
+def test_a_bug_report_has_what_a_maintainer_would_ask_for():
+    flaky = finding(failures=3, diagnostics="Segmentation fault\n" + "%0 = op\n" * 50_000 + "end")
+    text = bug_report(flaky, SCRIPT)
+    assert text.startswith("# xla: max_pool2d gives wrong values when dilation > 1\n")
+    facts = ("expected 3.0, got 7.5", "| 0, 1, 1 | nan | 4 |", f"```python\n{SCRIPT}```")
+    facts += ("torch_xla 2.9.0", "Device: cpu", "3 of 10 runs (flaky)", "Essential: `dilation > 1`")
+    facts += ("| jax | fail: values |", "Diagnostics</summary>\n\n```text\nSegm", "end\n```")
+    assert [fact for fact in facts if fact not in text] == []
+    assert len(text) < 65_536
+
+
+def test_a_bug_report_does_not_wait_for_pandas():
+    check = "import sys, poolfuzz.reports.bug; sys.exit('pandas' in sys.modules)"
+    subprocess.run([sys.executable, "-c", check], check=True)
