@@ -63,7 +63,9 @@ class Backend:
         if self.layouts != "strides" or not self.has_buffers:
             case = case.map_tensors(received)
         if self.framework == "jax":  # there is no autograd tape: reverse mode is jax.vjp
-            renamed = [replace(t, name="vjp") if t.name == "backward" else t for t in case.transforms]
+            renamed = [
+                replace(t, name="vjp") if t.name == "backward" else t for t in case.transforms
+            ]
             case = replace(case, transforms=tuple(renamed))
         return case if self.has_dynamic_shapes else replace(case, dynamic=None)
 

@@ -11,16 +11,23 @@ LINALG = Backend(
     prelude=prelude("mlir_linalg"),
     packages=("torch-mlir", "torch"),
     install="pip install '.[mlir]' in poolfuzz's folder",
-    lacks=r"failed to legalize|NotImplementedError|unimplemented|unsupported|not implemented",
+    lacks=r"failed to legalize|NotImplementedError|unimplemented|unsupported|not supported",
     ops=without_writes(),
     transforms=(),
     layouts="none",
     compiles=True,
-    preimports=("torch._dynamo", "torch.export._trace"),
+    preimports=(
+        *("torch._dynamo", "torch.export._trace", "torch._functorch.aot_autograd"),
+        *("torch._inductor.codecache", "networkx"),
+    ),
 )
 TOSA = replace(LINALG, name="mlir-tosa", prelude=prelude("mlir_tosa"))
 STABLEHLO = replace(
-    LINALG, name="mlir-stablehlo", prelude=prelude("mlir_stablehlo"), environment=jax_environment
+    LINALG,
+    name="mlir-stablehlo",
+    prelude=prelude("mlir_stablehlo"),
+    packages=("torch-mlir", "torch", "jax"),
+    environment=jax_environment,
 )
 SHAPES = replace(LINALG, name="mlir-shapes", prelude=prelude("mlir_shapes"), has_values=False)
 IREE = replace(

@@ -90,7 +90,11 @@ class _Composer:
             if self.is_nested:  # the gradient of a linear function no longer depends on x
                 options = "create_graph=True, allow_unused=True, materialize_grads=True"
                 grad = f"torch.autograd.grad(y, x, {added[0]}, {options})[0]"
-                body = [f"y = {result}", "if not y.requires_grad:", "    return torch.zeros_like(x)"]
+                body = [
+                    f"y = {result}",
+                    "if not y.requires_grad:",
+                    "    return torch.zeros_like(x)",
+                ]
                 body.append(f"return {grad}")
         elif name == "vjp":
             added = [self._fresh("cotangent")]
@@ -127,7 +131,9 @@ def _view_of(name: str, layout: Layout, backend: Backend) -> tuple[Shape, str]:
     text += f".view({room})"
     sizes = [shape[dim] for dim in dims]
     if list(room) != sizes:
-        text += f"[{', '.join(f':{n * s}:{s}' if s > 1 else f':{n}' for n, s in zip(sizes, steps))}]"
+        text += (
+            f"[{', '.join(f':{n * s}:{s}' if s > 1 else f':{n}' for n, s in zip(sizes, steps))}]"
+        )
     if dims != sorted(dims):
         text += f".permute({tuple(dims.index(dim) for dim in sorted(dims))})"
     if len(dims) < len(shape):

@@ -53,19 +53,23 @@ def _input(parameter: Parameter, storage: Array, framework: str) -> str:
     return f"{parameter.name} = {made}{shape}.to(device)"
 
 
-def _assertions(backend: Backend, claim: Claim, check: str, name: str) -> list[str]:
+def _assertions(backend: Backend, claim: Claim, check: str | None, name: str) -> list[str]:
     is_torch, dtype, shape = backend.framework == "torch", DTYPES[claim.dtype], claim.values.shape
+    where = "device" if is_torch else "devices()"
+    on_device = f"assert {name}.{where} == x.{where}, {name}.{where}"
     if check == "device":
-        where = "device" if is_torch else "devices()"
-        return [f"assert {name}.{where} == x.{where}, {name}.{where}"]
+        return [on_device]
     if check == "layout" and claim.layout:
         kept = [dim for dim, size in enumerate(shape) if size > 1]
         strides = f"[{name}.stride(dim) for dim in {kept}], {name}.storage_offset()"
         wanted = [claim.layout.strides[dim] for dim in kept], claim.layout.offset
         return [f"assert ({strides}) == {wanted}, ({name}.stride(), {name}.storage_offset())"]
     if check == "dtype":
-        return [f"assert {name}.dtype == {'torch' if is_torch else 'jnp'}.{claim.dtype}, {name}.dtype"]
+        return [
+            f"assert {name}.dtype == {'torch' if is_torch else 'jnp'}.{claim.dtype}, {name}.dtype"
+        ]
     lines = [f"assert {name}.shape == {shape}, {name}.shape"] * claim.whole
+    lines += [on_device] * (check is None and backend.has_values)  # no check is known to fail
     if not backend.has_values or check == "shape":
         return lines
     widen = (".double()" if is_torch else ".astype(np.float64)") if dtype.is_float else ""
@@ -80,7 +84,9 @@ def _assertions(backend: Backend, claim: Claim, check: str, name: str) -> list[s
     if not (settled := np.isfinite(tolerance)).any():
         return lines
     if not settled.all():
-        lines.append(f"settled = {np.flatnonzero(settled).tolist()}  # the rest has several legal answers")
+        lines.append(
+            f"settled = {np.flatnonzero(settled).tolist()}  # the rest has several legal answers"
+        )
         lines.append("got, expected = got[settled], expected[settled]")
     if not (bounds := tolerance[settled]).any():
         lines.append("np.testing.assert_array_equal(got, expected)")
@@ -93,7 +99,12 @@ def _assertions(backend: Backend, claim: Claim, check: str, name: str) -> list[s
 
 
 def _checking(
-    backend: Backend, plan: Plan, call: str, claims: Sequence[Claim], check: str, invalid: str | None
+    backend: Backend,
+    plan: Plan,
+    call: str,
+    claims: Sequence[Claim],
+    check: str | None,
+    invalid: str | None,
 ) -> list[str]:
     attempt = ["try:", f"    result = {call}", "except Exception:"]
     if invalid:
@@ -125,7 +136,7 @@ def script(
     *,
     device: str,
     heading: str,
-    check: str,
+    check: str | None,
     invalid: str | None = None,
     watches_inputs: bool = False,
     repeats: int = 1,

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import faulthandler
+import gc
 import importlib
 import importlib.metadata
 import os
@@ -20,6 +21,7 @@ import socket
 import struct
 import sys
 import sysconfig
+import tempfile
 import traceback
 from typing import Any
 
@@ -75,7 +77,13 @@ class TorchArrays:
         dtype = result.dtype and str(result.dtype).replace("torch.", "")
         if not isinstance(result, self.torch.Tensor):  # only a type was inferred
             return result.shape, dtype, None, None, 0
-        return tuple(result.shape), dtype, str(result.device), result.stride(), result.storage_offset()
+        return (
+            tuple(result.shape),
+            dtype,
+            str(result.device),
+            result.stride(),
+            result.storage_offset(),
+        )
 
     def download(self, result: Any) -> Any:
         if not self.has_values or not isinstance(result, self.torch.Tensor):
@@ -103,7 +111,9 @@ class JaxArrays:
 
 
 class Server:
-    def __init__(self, channel: socket.socket, settings: dict[str, Any], names: dict[str, Any]) -> None:
+    def __init__(
+        self, channel: socket.socket, settings: dict[str, Any], names: dict[str, Any]
+    ) -> None:
         self.numpy: Any = importlib.import_module("numpy")
         if settings["preload"]:
             sys.path.insert(0, os.path.dirname(settings["preload"]))
@@ -189,6 +199,11 @@ def import_framework(settings: dict[str, Any]) -> dict[str, Any]:
     for module in settings["preimports"]:
         with contextlib.suppress(Exception):  # only a head start
             importlib.import_module(module)
+    # Workers are killed, so what an import meant to remove at exit would pile up.
+    for made in gc.get_objects():
+        if type(made) is tempfile.TemporaryDirectory:
+            made.cleanup()
+    gc.freeze()  # children then share these pages, and collect faster
     return names
 
 

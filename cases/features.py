@@ -117,7 +117,11 @@ def _pool_arguments(step: Step) -> Iterator[str]:
 def _key(step: Step, shape: tuple[int, ...]) -> Iterator[str]:
     items = parse_key(step.args["key"])
     sized = [item for item in items if isinstance(item, int | slice)]
-    before = sum(isinstance(i, int | slice) for i in items[: items.index(...)]) if ... in items else len(sized)
+    before = (
+        sum(isinstance(i, int | slice) for i in items[: items.index(...)])
+        if ... in items
+        else len(sized)
+    )
     yield from _where({"ellipsis": ... in items, "None index": None in items})
     for item, size in zip(sized, shape[:before] + shape[len(shape) - len(sized) + before :]):
         if isinstance(item, int):
@@ -144,7 +148,7 @@ def layout_features(layout: Layout, rank: int = 0) -> Iterator[str]:
     yield "non-contiguous"
     moving = [stride for size, stride in zip(shape, strides) if size > 1 and stride]
     channel = len(shape) - rank - 1
-    is_last = rank and channel >= 0 and shape[channel] > 1 and 0 < strides[channel] < min(strides[-rank:])
+    is_last = rank and channel >= 0 and 0 < strides[channel] <= min(strides[-rank:])
     yield from _where(
         {
             "permuted": is_last or moving != sorted(moving, reverse=True),
@@ -173,7 +177,9 @@ def _stage(stage: Stage) -> Iterator[str]:
     for axis in stage.axes:
         yield from axis_features(axis)
     yield from layout_features(stage.source.layout, rank)
-    window = prod(-(-a.size // max(a.windows, 1)) if isinstance(a, Adaptive) else a.width for a in stage.axes)
+    window = prod(
+        -(-a.size // max(a.windows, 1)) if isinstance(a, Adaptive) else a.width for a in stage.axes
+    )
     yield from _where(
         {
             "unbatched": len(shape) == rank + 1,
@@ -211,6 +217,7 @@ def program_features(plan: Plan) -> Features:
     rank = max(OPERATORS[step.op].rank for step in case.steps)
     for step in case.steps:
         found.add(f"with {step.op}")
+        found.update(["derivative"] * (OPERATORS[step.op].role == "backward"))
         found.update(_pool_arguments(step) if OPERATORS[step.op].rank else ())
     for stage in plan.stages:
         found.update(_stage(stage))
@@ -230,7 +237,9 @@ def program_features(plan: Plan) -> Features:
 
 def value_features(values: Array, dtype: Dtype) -> Iterator[str]:
     sizes = np.abs(values[np.isfinite(values) & (values != 0)].astype(np.float64))
-    is_tiny = dtype.is_float and bool((sizes <= max(dtype.tiny, 2.0**-14 * (dtype.name == "float16"))).any())
+    is_tiny = dtype.is_float and bool(
+        (sizes <= max(dtype.tiny, 2.0**-14 * (dtype.name == "float16"))).any()
+    )
     return _where(
         {
             "NaN": np.isnan(values).any(),

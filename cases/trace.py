@@ -70,7 +70,9 @@ class Trace:
 
 
 def entering(tensor: Tensor, promised: bool = True) -> Flow:
-    return Flow(tensor.layout, tensor.dtype, tensor.layout.span, promised, not tensor.layout.is_plain)
+    return Flow(
+        tensor.layout, tensor.dtype, tensor.layout.span, promised, not tensor.layout.is_plain
+    )
 
 
 def trace(case: Case) -> Trace:

@@ -109,7 +109,8 @@ def innermost(case: Case, traced: Trace) -> Signature:
             raise Undefined("integers have no derivative")
         for stage in traced.stages:
             if stage.step.op == "as_strided" and not (
-                case.input.layout.is_plain and _stays_inside(stage.result.layout, stage.source.layout)
+                case.input.layout.is_plain
+                and _stays_inside(stage.result.layout, stage.source.layout)
             ):
                 raise Undefined("as_strided reads outside the elements that have a gradient")
     return Signature((Operand(case.input.layout),), result.shape)

@@ -47,6 +47,13 @@ class Finding:
         return self.failures / self.runs
 
     @property
+    def repeats(self) -> int:
+        """How often to try the case before taking it to pass."""
+        return (
+            1 if self.failures == self.runs else min(300, 20 * self.runs // max(self.failures, 1))
+        )
+
+    @property
     def essential(self) -> list[str]:
         return identity.essential(self.case, self.signature)
 
@@ -59,7 +66,7 @@ class Finding:
         return (
             self.minimized
             and features.issuperset(self.signature)
-            and identity.may_explain(self.check, check)
+            and identity.may_explain(self.check, check, "invalid" in features)
             and any(f"with {op}" in features for op in (self.op, *self.ops))
         )
 
@@ -90,7 +97,9 @@ class Tally:
     seconds: float = 0.0  # of wall time spent searching
     host_cpu_seconds: float = 0.0  # of the search, outside the worker
     framework_cpu_seconds: float = 0.0
-    ops: dict[str, dict[str, int]] = field(default_factory=dict)  # op: pass|fail|unsupported: programs
+    ops: dict[str, dict[str, int]] = field(
+        default_factory=dict
+    )  # op: pass|fail|unsupported: programs
     features: dict[str, int] = field(default_factory=dict)  # feature: programs compared
 
     def add(self, other: "Tally") -> None:

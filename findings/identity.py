@@ -59,19 +59,26 @@ _SYMPTOMS = {
 }
 
 
-def symptom(check: str) -> str:
-    """One slip in a window's geometry shows as a wrong shape here, and as wrong values there."""
+def symptom(check: str, invalid: bool = False) -> str:
+    """One slip in a window's geometry shows as a wrong shape here, and as wrong values there.
+
+    Likewise, whether a kernel survives the invalid input that it has accepted is a matter of luck.
+    """
+    if invalid and check == "crash":
+        return "accepts-invalid"
     return "wrong result" if check in _WRONG_RESULT else check
 
 
-def may_explain(cause: str, effect: str) -> bool:
+def may_explain(cause: str, effect: str, invalid: bool) -> bool:
     """Whether a fault found by one check can be behind a failure of another.
 
     What computes the wrong windows also raises, or fails to, in the wrong places. The converse is
     not allowed: a known error must never hide a silent wrong result.
     """
     is_error = effect in ("rejects-valid", "accepts-invalid")
-    return symptom(cause) == symptom(effect) or (cause in _WRONG_RESULT and is_error)
+    return symptom(cause, invalid) == symptom(effect, invalid) or (
+        cause in _WRONG_RESULT and is_error
+    )
 
 
 def main_op(case: Case) -> str:
@@ -96,7 +103,8 @@ def signature(case: Case, needed: Features) -> tuple[str, ...]:
 
 
 def finding_id(backend: str, device: str, op: str, check: str, features: Iterable[str]) -> str:
-    parts = (backend, device.partition(":")[0], op, symptom(check), *sorted(features))
+    needed = sorted(features)
+    parts = (backend, device.partition(":")[0], op, symptom(check, "invalid" in needed), *needed)
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:10]
 
 

@@ -39,7 +39,9 @@ class Scope:
         installed = {canonicalize_name(name): version for name, version in versions.items()}
         return (
             fnmatchcase(backend, self.backend)
-            and (not self.devices or not {device, device.partition(":")[0]}.isdisjoint(self.devices))
+            and (
+                not self.devices or not {device, device.partition(":")[0]}.isdisjoint(self.devices)
+            )
             and all(
                 _satisfies(installed.get(canonicalize_name(name)), wanted)
                 for name, wanted in self.versions.items()
@@ -83,7 +85,9 @@ class Known:
 
 
 def _strings(data: dict[str, Any], key: str, reader: Any = text) -> tuple[str, ...]:
-    return tuple(read(data, key, lambda v: items([v] if isinstance(v, str) else v, reader, _MOST), ()))
+    return tuple(
+        read(data, key, lambda v: items([v] if isinstance(v, str) else v, reader, _MOST), ())
+    )
 
 
 def version_range(value: Any) -> SpecifierSet:

@@ -85,7 +85,9 @@ class Store:
             try:
                 found.append(read(json.loads(data)))
             except (ValueError, TypeError, KeyError, AttributeError) as error:
-                raise StoreError(f"{self.folder}: record {quoted(key)} is damaged: {error}") from None
+                raise StoreError(
+                    f"{self.folder}: record {quoted(key)} is damaged: {error}"
+                ) from None
         return found
 
     def findings(self) -> list[Finding]:

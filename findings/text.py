@@ -24,4 +24,6 @@ def others(finding: Finding) -> str:
     for backend, verdict in finding.others.items():
         groups.setdefault(verdict.partition(":")[0], []).append(backend)
     phrases = {"pass": "right on", "fail": "also fails on", "unsupported": "unsupported on"}
-    return "; ".join(f"{say} {', '.join(groups[key])}" for key, say in phrases.items() if key in groups)
+    return "; ".join(
+        f"{say} {', '.join(groups[key])}" for key, say in phrases.items() if key in groups
+    )

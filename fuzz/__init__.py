@@ -1,0 +1,1 @@
+"""Campaigns, workers, minimization, bisection and the command line."""

@@ -43,7 +43,7 @@ class Launch:
 
 
 class NotInstalled(Unavailable):
-    pass
+    """The framework or the device is not there. That is a problem only for a named backend."""
 
 
 class Lost(Exception):
@@ -57,6 +57,10 @@ class Lost(Exception):
 class _PlainData(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError("a worker sends only plain data")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def memory_limit() -> float:
@@ -80,7 +84,10 @@ class _Clock:
                 with process.oneshot():
                     cpu += sum(process.cpu_times()[:4])
                     memory += process.memory_info().rss
-                    runnable |= process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+                    runnable |= process.status() in (
+                        psutil.STATUS_RUNNING,
+                        psutil.STATUS_DISK_SLEEP,
+                    )
         if memory > memory_limit():
             raise Lost("crash", f"ran out of memory at {memory / 2**30:.1f} GiB")
         now = time.monotonic()
@@ -93,7 +100,10 @@ class _Clock:
 class WorkerProcess:
     def __init__(self, backend: Backend, launch: Launch) -> None:
         """Starts the import. `start` waits for it."""
-        require_device(backend, launch.device)
+        try:
+            require_device(backend, launch.device)
+        except Unavailable as error:
+            raise NotInstalled(str(error)) from None
         self.backend, self.launch = backend, launch
         self.versions: dict[str, str] = {}
         self.device = ""
@@ -102,7 +112,12 @@ class WorkerProcess:
         self._log, self._note = b"", ""
         self._control, theirs = socket.socketpair()
         self._channel: socket.socket | None = None
-        environment = {**_ONE_CORE, **os.environ, **backend.environment(launch.device)}
+        environment = {
+            **_ONE_CORE,
+            **os.environ,
+            "PYTHONUNBUFFERED": "1",
+            **backend.environment(launch.device),
+        }
         command = [launch.python or sys.executable, worker.__file__, str(theirs.fileno())]
         with theirs:
             try:
@@ -148,7 +163,9 @@ class WorkerProcess:
             self._channel, theirs = socket.socketpair()
             with theirs:
                 socket.send_fds(self._control, [b"!"], [theirs.fileno()])
-            self.pid = pid = int(self._receive(self._control, self._parent.pid, START_SECONDS)["pid"])
+            self.pid = pid = int(
+                self._receive(self._control, self._parent.pid, START_SECONDS)["pid"]
+            )
             reply = self._receive(self._channel, pid, START_SECONDS)
         except (Lost, OSError) as error:
             lost = self._lost(error)
@@ -208,7 +225,11 @@ class WorkerProcess:
                 status = self._parent.wait(1)
         if not cause:
             named = status is not None and -status in signal.valid_signals()
-            cause = f"died of {signal.Signals(-(status or 0)).name}" if named else f"exited with status {status}"
+            cause = (
+                f"died of {signal.Signals(-(status or 0)).name}"
+                if named
+                else f"exited with status {status}"
+            )
         time.sleep(0.02)  # its last words may still be in the pipe
         return Lost(check, cause, self.diagnostics())
 
@@ -235,11 +256,15 @@ class WorkerProcess:
             self._channel = None
         return status
 
-    def close(self) -> None:
+    def kill(self) -> None:
+        """Safe from any thread."""
         if self.pid is not None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
         self._parent.kill()
+
+    def close(self) -> None:
+        self.kill()
         self._parent.wait()
         for channel in (self._control, self._channel):
             if channel:

@@ -25,7 +25,7 @@ def _options(value: Value, pool: list[float]) -> dict[int, list[float]]:
     return {at: legal for at, legal in found.items() if 0 < len(legal) < len(pool)}
 
 
-def _claims(oracle: Oracle, expected: Expectation, check: str) -> list[Claim]:
+def _claims(oracle: Oracle, expected: Expectation, check: str | None) -> list[Claim]:
     plan, claims = oracle.plan, []
     several = len(expected.results) > 1 or expected.base is not None
     several |= not plan.case.transforms and plan.case.steps[-1].op == "split"
@@ -37,7 +37,9 @@ def _claims(oracle: Oracle, expected: Expectation, check: str) -> list[Claim]:
         # However tied maxima share a gradient, they share all of it.
         shares = [t.name for t in plan.case.transforms] in (["backward"], ["vjp"], ["grad"])
         shares &= all(s.operator.selects or s.aliases for s in plan.stages)
-        shares &= bool(np.isinf(bound).any()) and all(np.isfinite(s).all() for s in expected.storages)
+        shares &= bool(np.isinf(bound).any()) and all(
+            np.isfinite(s).all() for s in expected.storages
+        )
         total = 64 * DTYPES[dtype].roundoff * float(magnitude(value.data).sum())
         claims.append(
             Claim(
@@ -54,7 +56,15 @@ def _claims(oracle: Oracle, expected: Expectation, check: str) -> list[Claim]:
     if check == "layout":
         return [claim for claim in claims if claim.layout]
     if expected.base is not None and check == "aliasing":
-        return [Claim(len(claims), plan.case.input.dtype, expected.base.data, expected.base.bound(), whole=False)]
+        return [
+            Claim(
+                len(claims),
+                plan.case.input.dtype,
+                expected.base.data,
+                expected.base.bound(),
+                whole=False,
+            )
+        ]
     return claims
 
 
@@ -62,10 +72,10 @@ def reproducer(
     backend: Backend,
     case: Case,
     *,
-    check: str,
+    check: str | None,
     heading: str,
     device: str = "cpu",
-    failure_rate: float = 1.0,
+    repeats: int = 1,
     as_test: bool = False,
 ) -> str:
     """`case` must be pinned. The script fails while the backend fails `check` on it."""
@@ -84,7 +94,7 @@ def reproducer(
             check=check,
             invalid=expected.invalid,
             watches_inputs=watches_inputs,
-            repeats=1 if failure_rate == 1 else int(20 / failure_rate),
+            repeats=repeats,
             patience=60 if check == "hang" else None,
             as_test=as_test,
         )
@@ -97,6 +107,6 @@ def reproducer_of(finding: Finding, *, as_test: bool = False) -> str:
         check=finding.check,
         heading=f"{finding.backend}: {finding.title}",
         device=finding.device,
-        failure_rate=finding.failure_rate or 1.0,
+        repeats=finding.repeats,
         as_test=as_test,
     )

@@ -39,6 +39,10 @@ class Verdict:
     def check(self) -> str | None:
         return self.mismatch.check if self.mismatch else None
 
+    @property
+    def brief(self) -> str:
+        return f"fail: {self.check}" if self.check else self.status
+
     def __str__(self) -> str:
         detail = self.mismatch or self.reason
         return f"{self.status}: {detail}" if detail else self.status
@@ -106,7 +110,9 @@ class Runner:
                     raise
                 continue
             if expected.invalid and not (plan.trace.invalid or self._checks_values()):
-                return [Verdict("unsupported", reason=f"{self.backend.name} does not check indices")]
+                return [
+                    Verdict("unsupported", reason=f"{self.backend.name} does not check indices")
+                ]
             if expected.searchable or not searching:
                 expectations.append(expected)
                 used.append(values)
@@ -128,7 +134,7 @@ class Runner:
     def _checks_values(self) -> bool:
         return self.backend.has_values and self.backend.knows_rules
 
-    def replay(self, case: Case, repeats: int = 1) -> Verdict:
+    def replay(self, case: Case, repeats: int = 1, timeout: float | None = None) -> Verdict:
         """Any case, in each of its variants: the first failure, or else pass if any variant ran."""
         case, verdicts = self.backend.adapt(case), []
         try:
@@ -140,7 +146,9 @@ class Runner:
         for option in dict.fromkeys(map(self.backend.adapt, options)):
             try:
                 plan = Plan(option)
-                found = self.run(plan, [[tensor.values for tensor in plan.tensors]] * repeats)
+                found = self.run(
+                    plan, [[tensor.values for tensor in plan.tensors]] * repeats, timeout=timeout
+                )
             except Undefined as error:
                 found = [Verdict("unsupported", reason=str(error))]
             if failure := first_failure(found):
@@ -174,14 +182,18 @@ class Runner:
             observations = self._observations(reply)
         except Lost as lost:
             # Which input it was is for triage to find out; mostly it is the program.
-            mismatch = Mismatch(lost.check, f"the worker {lost.cause}", diagnostics=lost.diagnostics)
+            mismatch = Mismatch(
+                lost.check, f"the worker {lost.cause}", diagnostics=lost.diagnostics
+            )
             self.worker.stop()
             return [Verdict("fail", mismatch, plan.case.with_values(given[0]))]
         self.usual_seconds = max(self.usual_seconds * 0.9, time.monotonic() - started)
         verdicts = []
         for expected, values, observed in zip(expectations, given, observations):
             found = judge(oracle, expected, observed, self.worker.device)
-            verdicts.append(Verdict("fail", found, plan.case.with_values(values)) if found else PASS)
+            verdicts.append(
+                Verdict("fail", found, plan.case.with_values(values)) if found else PASS
+            )
         return verdicts
 
     def _observations(self, reply: dict[str, Any]) -> list[Observation]:

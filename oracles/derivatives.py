@@ -178,7 +178,9 @@ class Derivative(Value):
         for link in chains[0]:
             if isinstance(link, Power):
                 sizes = np.concatenate([v.ravel() for v in (*self.operands, size)])
-                worst = np.max(tolerance.power(link.exponent, sizes[sizes != 0], self.dtype), initial=0)
+                worst = np.max(
+                    tolerance.power(link.exponent, sizes[sizes != 0], self.dtype), initial=0
+                )
                 relative = (relative + worst) * max(1, link.exponent)
             else:
                 summed = link if isinstance(link, Linear) else linear(link.sources, link.inside)
@@ -194,7 +196,9 @@ class Derivative(Value):
         return np.where(self._untied, self._error, np.inf)
 
     def accepts(self, observed: Array) -> Array:
-        accepted = close(observed, self.data, 2 * self.dtype.roundoff * tolerance.magnitude(self.data))
+        accepted = close(
+            observed, self.data, 2 * self.dtype.roundoff * tolerance.magnitude(self.data)
+        )
         if accepted.all() or (accepted := close(observed, self.data, self._error)).all():
             return accepted
         ties = [
@@ -260,6 +264,10 @@ class Derivative(Value):
                 y = y**link.exponent
             else:
                 linearized.append(link)
-                step = link if isinstance(link, Linear) else linear(link.sources, link.weights("first"))
+                step = (
+                    link
+                    if isinstance(link, Linear)
+                    else linear(link.sources, link.weights("first"))
+                )
                 y = _apply(y, step, None)
         return linearized

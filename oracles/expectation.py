@@ -73,7 +73,8 @@ class Oracle:
     def only_copies(self) -> bool:
         """Whether each result element is an input element, so that even a zero keeps its sign."""
         return not self.plan.case.transforms and all(
-            stage.operator.role == "view" or (stage.operator.selects and stage.operator.role == "pool")
+            stage.operator.role == "view"
+            or (stage.operator.selects and stage.operator.role == "pool")
             for stage in self.plan.stages
         )
 

@@ -38,7 +38,9 @@ def _total(taps: Value, dtype: Dtype, divisor: Array | int = 1) -> Value:
 def _raised(x: Value, exponent: float, dtype: Dtype) -> Value:
     data = x.data**exponent
     if not dtype.is_float:
-        return settled(data, np.where(magnitude(x.data) ** 2 < dtype.highest, x.bound(), np.inf), dtype)
+        return settled(
+            data, np.where(magnitude(x.data) ** 2 < dtype.highest, x.bound(), np.inf), dtype
+        )
     error = magnitude(data) * tolerance.power(exponent, data, dtype) + (x.data != 0) * dtype.tiny
     if x.error is not None:
         for edge in ((x.data - x.error) ** exponent, (x.data + x.error) ** exponent):
@@ -178,7 +180,10 @@ def backward(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     else:
         pool = _averaging(windows(stage), prod(stage.source.shape[:-rank]), divisors(stage))
         targets, shares = pool.columns, pool.weights * gradient[pool.rows]
-    terms, sizes = np.bincount(targets, minlength=size), np.bincount(targets, magnitude(shares), size)
+    terms, sizes = (
+        np.bincount(targets, minlength=size),
+        np.bincount(targets, magnitude(shares), size),
+    )
     error = sizes * tolerance.summation(int(terms.max(initial=0)), dtype) + terms * dtype.tiny
     if "indices" in tensors:
         error = error * (terms > 1)

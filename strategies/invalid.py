@@ -46,16 +46,26 @@ def _changed(dice: Dice, case: Case) -> Case:
     step = case.steps[-1]
     operator = OPERATORS[step.op]
     args = {**operator.defaults, **step.args}
-    names = [n for n, v in args.items() if isinstance(v, int | tuple | str | Tensor) and not isinstance(v, bool)]
+    names = [
+        n
+        for n, v in args.items()
+        if isinstance(v, int | tuple | str | Tensor) and not isinstance(v, bool)
+    ]
     if not names or dice.chance(0.2):
         return replace(case, input=_resized(dice, case.input))
     name = dice.pick(names)
     value, beyond = args[name], max((*case.input.shape, len(case.input.shape))) + 1
     if name == "padding":
         beyond = min(per_axis(args["kernel_size"], operator.rank)) // 2 + 1
-    if name in ("kernel_size", "stride", "padding", "dilation") and operator.rank and dice.chance(0.5):
+    if (
+        name in ("kernel_size", "stride", "padding", "dilation")
+        and operator.rank
+        and dice.chance(0.5)
+    ):
         value = per_axis(value, operator.rank)
-    return case.with_step(len(case.steps) - 1, step.with_args(**{name: _spoiled(dice, value, beyond)}))
+    return case.with_step(
+        len(case.steps) - 1, step.with_args(**{name: _spoiled(dice, value, beyond)})
+    )
 
 
 def broken(dice: Dice, case: Case) -> Case:

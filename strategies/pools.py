@@ -51,7 +51,9 @@ def sliding_axis(dice: Dice, operator: Operator, traits: dict[str, bool], reach:
 def spelled(dice: Dice, values: tuple[Any, ...], *, one_tuple: bool = True) -> Any:
     if len(set(values)) > 1 or values[0] is None:
         return values
-    return dice.weighted({values[0]: 5, values: 3, values[:1]: 2} if one_tuple else {values[0]: 1, values: 1})
+    return dice.weighted(
+        {values[0]: 5, values: 3, values[:1]: 2} if one_tuple else {values[0]: 1, values: 1}
+    )
 
 
 def _per_axis(dice: Dice, rank: int, scale: str, draw: Any) -> list[Any]:
@@ -74,7 +76,9 @@ def _sliding(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[st
     if scale == "model" and rank < 3:
         size, kernel, stride, padding, ceil_mode = dice.pick(_MODEL_LAYERS)
         padding *= "padding" in known
-        axes = [Sliding(size, kernel, stride, padding, 1, ceil_mode and "ceil_mode" in known)] * rank
+        axes = [
+            Sliding(size, kernel, stride, padding, 1, ceil_mode and "ceil_mode" in known)
+        ] * rank
     elif scale == "plane":
         side = _side(dice.pick(_PLANE_ELEMENTS), rank)
         axes = [axis._replace(size=axis.size + side) for axis in axes]
@@ -155,7 +159,9 @@ _GEOMETRY = {
 }
 
 
-def pool(dice: Dice, operator: Operator, dtype: str, given: Shape | None = None) -> tuple[Shape, Step]:
+def pool(
+    dice: Dice, operator: Operator, dtype: str, given: Shape | None = None
+) -> tuple[Shape, Step]:
     """A step and its input's shape. With a `given` shape, the step may turn out not to fit it."""
     scale = "tiny" if given else dice.weighted(_SCALES)
     sizes, args = _GEOMETRY.get(operator.family, _sliding)(dice, operator, scale)

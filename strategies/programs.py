@@ -49,6 +49,7 @@ class Space:
     dtypes: tuple[str, ...] = tuple(DTYPES)
     transforms: tuple[str, ...] = TRANSFORMS
     transformed: float = 0.48  # the share of programs with a transform
+    depth: int = 3
     invalid: float = 0.07
     chains: bool = True
     layouts: bool = True
@@ -65,7 +66,9 @@ class Space:
         for op in OPERATORS.values():
             totals[op.family] += share(op)  # type: ignore[assignment]
         usable = [OPERATORS[n] for n in self.ops if set(OPERATORS[n].dtypes) & set(self.dtypes)]
-        return {op.name: _FAMILIES.get(op.family, 1) * share(op) / totals[op.family] for op in usable}
+        return {
+            op.name: _FAMILIES.get(op.family, 1) * share(op) / totals[op.family] for op in usable
+        }
 
     def of_role(self, role: str) -> dict[str, float]:
         return self._by_role.get(role, {})
@@ -86,7 +89,8 @@ def programs(draw: st.DrawFn, space: Space) -> Case:
         plan = Plan(case)
     except (Invalid, Undefined, BadInput):
         reject()
-    if plan.work > MOST_WORK or (plan.trace.invalid and not space.invalid):
+    untransformed = space.transformed == 1 and not case.transforms
+    if plan.work > MOST_WORK or (plan.trace.invalid and not space.invalid) or untransformed:
         reject()
     return case
 
@@ -129,7 +133,9 @@ def _then(dice: Dice, case: Case, x: Flow, op: str) -> tuple[Case, Flow]:
     if OPERATORS[op].rank:
         return _extended(case, x, pool(dice, OPERATORS[op], x.dtype, x.shape)[1])
     step = views.step_on(dice, op, x)
-    return _extended(case, x, replace(step, take=1) if _has_two(step, x) and dice.chance(0.5) else step)
+    return _extended(
+        case, x, replace(step, take=1) if _has_two(step, x) and dice.chance(0.5) else step
+    )
 
 
 def _has_two(step: Step, x: Flow) -> bool:
@@ -180,7 +186,7 @@ def _transformed(dice: Dice, space: Space, case: Case) -> Case:
     x = trace(case).stages[-1].result
     small = max(case.input.layout.size, x.layout.size) <= transforms.JACOBIAN_ELEMENTS
     allowed = space.transforms if DTYPES[x.dtype].is_float else {"vmap"} & set(space.transforms)
-    chosen = transforms.names(dice, list(allowed), small=small)
+    chosen = transforms.names(dice, list(allowed), space.depth, small=small)
     # Without a nonlinear step, a second derivative is zero.
     if sum(name != "vmap" for name in chosen) > 1 and space.chains and dice.chance(0.7):
         case = _extended(case, x, Step("square"))[0]

@@ -12,9 +12,9 @@ _COMPOSED = {"vjp": 3, "vmap": 4, "jvp": 3, "grad": 2, "backward": 1.5, "jacrev"
 JACOBIAN_ELEMENTS = 24  # a Jacobian costs a pass for each of them
 
 
-def names(dice: Dice, allowed: Sequence[str], *, small: bool) -> list[str]:
+def names(dice: Dice, allowed: Sequence[str], deepest: int, *, small: bool) -> list[str]:
     """A composition, outermost first."""
-    depth = dice.weighted({1: 60, 2: 25, 3: 15})
+    depth = min(deepest, dice.weighted({1: 60, 2: 25, 3: 15}))
     weights = {n: w for n, w in (_ALONE if depth == 1 else _COMPOSED).items() if n in allowed}
     if depth > 2 or not small:
         weights = {name: weight for name, weight in weights.items() if not name.startswith("jac")}

@@ -92,7 +92,10 @@ def values(
     is_backward = "grad_output" in steps[0].args
     first = make("distinct" if is_backward else pattern, plan.case.input.layout.size)
     # Roots and odd powers of negative numbers are NaN, which a few inputs are enough to check.
-    if any(step.args.get("norm_type", 2) not in (1, 2, 4) for step in steps) and pattern != "random":
+    if (
+        any(step.args.get("norm_type", 2) not in (1, 2, 4) for step in steps)
+        and pattern != "random"
+    ):
         first = np.abs(first)
     found: list[Array | None] = [first]
     for slot, tensor in enumerate(plan.tensors[1:]):

@@ -23,8 +23,16 @@ def _dim(dice: Dice, rank: int) -> int:
 
 def _slice(dice: Dice, size: int, start: int, stop: int, step: int = 1) -> slice:
     """One of the spellings of a range. Bounds at either end may be left out or overshoot."""
-    first = _either_sign(dice, start, size) if start else dice.weighted({None: 6, 0: 2, -size: 1, -size - 2: 1})
-    last = _either_sign(dice, stop, size) if stop < size else dice.weighted({None: 3, size: 4, size + 3: 2})
+    first = (
+        _either_sign(dice, start, size)
+        if start
+        else dice.weighted({None: 6, 0: 2, -size: 1, -size - 2: 1})
+    )
+    last = (
+        _either_sign(dice, stop, size)
+        if stop < size
+        else dice.weighted({None: 3, size: 4, size + 3: 2})
+    )
     return slice(first, last, step if step > 1 or dice.chance(0.1) else None)
 
 
@@ -50,7 +58,9 @@ def _index(dice: Dice, x: Flow) -> Args:
         if not only_whole and dice.chance(0.1):
             items.append(None)
             whole.append(False)
-        kind = "whole" if only_whole or not size else dice.weighted({"whole": 4, "part": 4, "one": 2})
+        kind = (
+            "whole" if only_whole or not size else dice.weighted({"whole": 4, "part": 4, "one": 2})
+        )
         if kind == "one":
             items.append(_dim(dice, size))
         elif kind == "whole":

@@ -1,0 +1,244 @@
+"""One backend's search: chooses each next program, and runs it on many inputs."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import combinations
+from random import Random
+
+import numpy as np
+
+from poolfuzz.backends.backend import Backend
+from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.errors import BadInput, Undefined
+from poolfuzz.cases.features import (
+    NEUTRAL,
+    VALUE_FEATURES,
+    Features,
+    features,
+    program_features,
+    value_features,
+)
+from poolfuzz.cases.model import Case
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.plan import Plan
+from poolfuzz.findings.finding import Tally
+from poolfuzz.findings.identity import main_op
+from poolfuzz.findings.known import Exclusion
+from poolfuzz.fuzz.runner import Runner, Verdict
+from poolfuzz.fuzz.shrink.cure import cures
+from poolfuzz.fuzz.triage import Failure, Triage
+from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.layouts import laid_out
+from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.stream import stream
+from poolfuzz.strategies.values import patterns, values
+
+DRAW_SECONDS = 0.004
+CHOOSING_SHARE = 0.04  # of a compilation's time that may go into choosing the program
+WORK_PER_PROGRAM = 150_000  # elements: larger programs get fewer inputs
+
+
+def space_for(backend: Backend, wanted: Space, exclusions: Sequence[Exclusion] = ()) -> Space:
+    """The part of `wanted` that the backend can run and that is not excluded."""
+
+    def kept(name: str) -> tuple[str, ...]:
+        left_out = {each for exclusion in exclusions for each in getattr(exclusion, name)}
+        return tuple(
+            n for n in getattr(wanted, name) if n in getattr(backend, name) and n not in left_out
+        )
+
+    transforms = kept("transforms")
+    return replace(
+        wanted,
+        ops=kept("ops") if transforms or wanted.transformed < 1 else (),
+        dtypes=kept("dtypes"),
+        transforms=transforms,
+        depth=backend.transform_depth or wanted.depth,
+        invalid=wanted.invalid * backend.knows_rules,
+        layouts=backend.layouts != "none",
+        buffers=backend.has_buffers,
+        dynamic=backend.has_dynamic_shapes,
+    )
+
+
+class Search:
+    def __init__(
+        self,
+        runner: Runner,
+        triage: Triage,
+        space: Space,
+        seed: int,
+        exclusions: Sequence[Exclusion],
+        *,
+        adaptive: bool,
+    ) -> None:
+        """Unless it is `adaptive`, what it runs depends on the seed alone."""
+        self.runner, self.triage, self.seed, self.adaptive = runner, triage, seed, adaptive
+        self.backend, self.space = runner.backend, space
+        self.excluded = {feature for exclusion in exclusions for feature in exclusion.features}
+        self.tally = Tally()
+        self.position = -1
+        self._stream: Iterator[tuple[int, Case]] = iter(())
+        self._covered: Counter[tuple[str, ...]] = Counter()
+        self._unsupported: Counter[tuple[str, ...]] = Counter()
+        self._program_seconds = 0.0
+        self._used: set[str] = set()  # the value patterns of the current program
+
+    def seek(self, position: int) -> None:
+        if position != self.position:
+            self.position, self._stream = position, stream(self.space, self.seed, position)
+
+    def covers(self, case: Case) -> bool:
+        """Whether the case lies in the part of the space that this search may draw from."""
+        space = self.space
+        return (
+            main_op(case) in space.ops
+            and case.input.dtype in space.dtypes
+            and all(transform.name in space.transforms for transform in case.transforms)
+            and self.excluded.isdisjoint(features(Plan(case)))
+        )
+
+    def _draw(self) -> tuple[Plan, Features] | None:
+        position, case = next(self._stream)
+        self.position = position + 1
+        with suppress(Undefined):
+            plan = Plan(self.backend.adapt(case))
+            has = program_features(plan)
+            if not self.excluded.isdisjoint(has):
+                self.tally.excluded += 1
+                return None
+            return plan, has
+        return None
+
+    @staticmethod
+    def _kind(case: Case) -> tuple[str, ...]:
+        return (main_op(case), case.input.dtype, *sorted({t.name for t in case.transforms}))
+
+    @staticmethod
+    def _combinations(case: Case, has: Features) -> list[tuple[str, ...]]:
+        op = main_op(case)
+        telling = sorted(f for f in has if f not in NEUTRAL and not f.startswith("with "))
+        family = OPERATORS[op].family
+        return [
+            (op,),
+            *((op, f) for f in telling),
+            *((family, *p) for p in combinations(telling, 2)),
+        ]
+
+    def _promise(self, drawn: tuple[Plan, Features]) -> float:
+        """How much a program would cover that this backend has not been tried on."""
+        case = drawn[0].case
+        pairs = self._combinations(case, drawn[1])
+        novelty = sum(1 / (1 + self._covered[pair]) for pair in pairs) / len(pairs) ** 0.75
+        return float(novelty / (1 + 4 * self._unsupported[self._kind(case)]))
+
+    def _choose(self, chance: Random) -> tuple[Plan, Features] | None:
+        if not self.adaptive:
+            return self._draw()
+        count = 1 + min(15, int(self._program_seconds * CHOOSING_SHARE / DRAW_SECONDS))
+        options = [
+            drawn for _ in range(count if self.backend.compiles else 1) if (drawn := self._draw())
+        ]
+        if not options:
+            return None
+        plan, has = max(options, key=self._promise) if len(options) > 1 else options[0]
+        if chance.random() > 1 / (1 + self._unsupported[self._kind(plan.case)]):
+            return None
+        # Where a known fault leaves nothing to compare, mostly run the case without its cause.
+        for finding in self.triage.known.values():
+            is_costly = finding.check == "hang" or (
+                self.backend.compiles and chance.random() < 0.85
+            )
+            if is_costly and finding.fits(finding.check, has):
+                if not (cured := cures(self.backend, plan, has, finding)):
+                    return None
+                plan = chance.choice(cured)
+                has = program_features(plan)
+        if self.backend.compiles:
+            self._covered.update(self._combinations(plan.case, has))
+        return plan, has
+
+    def _inputs(self, plan: Plan, most: int, rng: np.random.Generator) -> list[list[Array | None]]:
+        names = patterns(DTYPES[plan.case.input.dtype], self.excluded)
+        if plan.trace.invalid or not self.backend.has_values:
+            most = 1
+        count = max(min(most, 3), min(most, WORK_PER_PROGRAM // (1 + plan.work * (1 + plan.order))))
+        rest = names[1:]
+        rng.shuffle(rest)
+        found: dict[tuple[bytes, ...], list[Array | None]] = {}  # a repeated input tells nothing
+        for pattern in ([names[0], *rest] * 3)[:count]:
+            arrays = values(plan, pattern, rng, self.excluded)
+            given = [array for array in arrays if array is not None]
+            dtype = DTYPES[plan.case.input.dtype]
+            if self.excluded and any(self.excluded & set(value_features(a, dtype)) for a in given):
+                continue
+            if found.setdefault(tuple(array.tobytes() for array in given), arrays) is arrays:
+                self._used.add(pattern)
+        return list(found.values())
+
+    def step(self, clock: float) -> None:
+        """Runs one drawn program. `clock` is the campaign's search time so far."""
+        chance = Random(f"{self.seed}:{self.position}:inputs")
+        if (chosen := self._choose(chance)) is None:
+            return
+        plan, has = chosen
+        rng = np.random.default_rng(chance.getrandbits(64))
+        self._used = set()
+        cheap, before = not self.backend.compiles, self.runner.framework_seconds
+        most = (6 if cheap else 12) if plan.case.transforms else 16
+        with np.errstate(all="ignore"):
+            verdicts = self.runner.run(plan, self._inputs(plan, most, rng), searching=True)
+            self.tally.fallback += self.runner.fell_back
+            if cheap and self.space.layouts and verdicts and verdicts[-1].status == "pass":
+                verdicts += self._other_layouts(plan, chance, rng)
+        self._program_seconds += (
+            self.runner.framework_seconds - before - self._program_seconds
+        ) / 8
+        self._count(plan.case, has, verdicts)
+        self._report(verdicts, clock)
+
+    def _other_layouts(self, plan: Plan, chance: Random, rng: np.random.Generator) -> list[Verdict]:
+        """Where nothing is compiled, a new layout is far cheaper than a new draw."""
+        verdicts: list[Verdict] = []
+        seen = {tuple(tensor.layout for tensor in plan.tensors)}
+        for _ in range(0 if plan.trace.invalid else 1 if plan.case.transforms else 3):
+            case = laid_out(Dice(chance.randrange), plan.case, 0.5 + 0.5 / len(plan.tensors))
+            if (layouts := tuple(tensor.layout for tensor in case.tensors())) in seen:
+                continue
+            seen.add(layouts)
+            with suppress(Undefined, BadInput):
+                other = Plan(case)
+                is_wanted = not (other.trace.invalid and case.transforms)
+                if is_wanted and not (self.excluded and self.excluded & program_features(other)):
+                    inputs = self._inputs(other, 2 if case.transforms else 6, rng)
+                    verdicts += self.runner.run(other, inputs, searching=True)
+        return verdicts
+
+    def _count(self, case: Case, has: Features, verdicts: list[Verdict]) -> None:
+        tally, statuses = self.tally, [verdict.status for verdict in verdicts]
+        tally.programs += 1
+        compared = len(statuses) - statuses.count("unsupported")
+        tally.comparisons += compared
+        if not statuses:
+            return
+        outcome = "fail" if "fail" in statuses else "pass" if compared else "unsupported"
+        counts = tally.ops.setdefault(main_op(case), {})
+        counts[outcome] = counts.get(outcome, 0) + 1
+        if outcome == "unsupported":
+            tally.unsupported += 1
+            self._unsupported[self._kind(case)] += 1
+            return
+        patterned = self._used & set(VALUE_FEATURES) if compared > 1 else set()
+        for feature in (*has, *patterned):
+            tally.features[feature] = tally.features.get(feature, 0) + 1
+
+    def _report(self, verdicts: list[Verdict], clock: float) -> None:
+        """Hands on the plainest failure, and one more for each that no earlier one could explain."""
+        reported: list[tuple[str | None, Features]] = []
+        failures = [(v, features(Plan(v.case))) for v in verdicts if v.case]
+        for verdict, has in sorted(failures, key=lambda each: len(each[1])):
+            if not any(check == verdict.check and earlier <= has for check, earlier in reported):
+                reported.append((verdict.check, has))
+                self.triage.add(Failure(verdict, clock))

@@ -1,0 +1,1 @@
+"""The minimizer, and the moves that it tries."""

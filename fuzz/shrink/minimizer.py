@@ -1,0 +1,196 @@
+"""Reduces a failing case until nothing more can go, without slipping to another fault.
+
+The guard against slipping is that no move may give the case a feature that it lacked: whatever
+the minimal case fails of, the original had all that it takes.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from math import ceil, log
+
+import numpy as np
+
+from poolfuzz.backends.backend import Backend
+from poolfuzz.cases.dtypes import Array
+from poolfuzz.cases.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.features import NEUTRAL, Features, features
+from poolfuzz.cases.model import Case
+from poolfuzz.cases.plan import Plan
+from poolfuzz.findings import identity
+from poolfuzz.fuzz.runner import FATAL, Runner, Verdict, first_failure
+from poolfuzz.fuzz.shrink.moves import MOVES, Move, opposites
+from poolfuzz.fuzz.shrink.refit import refit
+from poolfuzz.oracles.expectation import Oracle
+from poolfuzz.strategies.values import values
+
+RUNS = 10  # over which a failure rate is measured
+_HARMLESS = {*NEUTRAL, "stride given", "batch > 1", "channels > 1", "unbatched operand"}
+_HOSTILE_PATTERNS = ("NaN", "infinity", "extreme values", "negative zero", "ties", "past 2^24")
+
+
+def fitted(backend: Backend, candidate: Case, *, keep_operands: bool = False) -> Plan | None:
+    """The candidate made whole, if it can be and the backend can run it."""
+    with suppress(Undefined, BadInput, Invalid), np.errstate(all="ignore"):
+        plan = Plan(backend.adapt(refit(candidate, keep_operands=keep_operands)))
+        return None if backend.cannot_run(plan) else plan
+    return None
+
+
+def gains(before: Features, after: Features) -> bool:
+    return any(not new.startswith("with ") for new in after - before - _HARMLESS)
+
+
+def has_mismatched_operand(plan: Plan) -> bool:
+    return plan.trace.invalid == "operand's shape mismatched"
+
+
+def error_kind(detail: str) -> str:
+    """An error message without what varies from case to case."""
+    return " ".join(re.findall(r"[A-Za-z]{3,}", detail)[:8])
+
+
+def short_timeout(runner: Runner) -> float:
+    """Enough to tell that a case which is known to hang still does."""
+    return min(runner.launch.timeout, max(1.0, 10 * runner.usual_seconds))
+
+
+class Minimizer:
+    def __init__(
+        self, runner: Runner, failure: Verdict, *, rate: float = 1, strict: bool = False
+    ) -> None:
+        """With `strict`, the check and the kind of error stay the same for as long as they can."""
+        assert failure.case
+        self.runner, self.best, self.strict = runner, failure, strict
+        self.plan = Plan(failure.case)
+        self.features = features(self.plan)
+        # Enough runs to miss a flaky failure once in a thousand attempts.
+        self.repeats = 1 if rate == 1 else min(100, ceil(log(0.001) / log(1 - rate * 0.7)))
+        self.is_searchable = Oracle(self.plan).expect().searchable
+        self.needed: Features = frozenset()
+        self._tried = {self._key(failure.case)}
+
+    def run(self) -> Iterator[bool]:
+        """Yields after each attempt, whether it was an improvement."""
+        yield from self._descend()
+        if self.strict:
+            self.strict = False
+            self._tried = {self._key(self.plan.case)}
+            yield from self._descend(MOVES[:1])
+        passes: dict[str, bool] = {}
+        for feature, opposite in opposites(self.plan):
+            plan = fitted(
+                self.runner.backend, opposite, keep_operands=has_mismatched_operand(self.plan)
+            )
+            is_open = feature in self.features and passes.get(feature, True)
+            if is_open and plan and plan.trace.invalid == self.plan.trace.invalid:
+                passes[feature] = {verdict.status for verdict in self._run(plan)} == {"pass"}
+                yield False
+        self.needed = self.features - set(NEUTRAL) | {name for name, ok in passes.items() if ok}
+
+    def _descend(self, moves: tuple[Move, ...] = MOVES) -> Iterator[bool]:
+        improving = True
+        while improving:
+            improving = False
+            for move in moves:
+                position = 0
+                with np.errstate(all="ignore"):
+                    candidates = list(move(self.plan))
+                while position < len(candidates):
+                    improved = self._attempt(candidates[position])
+                    if improved is not None:
+                        yield improved
+                    if improved:  # go on from the same place: what came before has just failed
+                        improving = True
+                        with np.errstate(all="ignore"):
+                            candidates = list(move(self.plan))
+                    else:
+                        position += 1
+
+    @staticmethod
+    def _key(case: Case) -> int:
+        arrays = [None if t.values is None else t.values.tobytes() for t in case.tensors()]
+        return hash((case.with_values([None] * len(arrays)).dumps(), *arrays))
+
+    def _attempt(self, candidate: Case) -> bool | None:
+        """None if the candidate was not worth a run."""
+        plan = fitted(
+            self.runner.backend, candidate, keep_operands=has_mismatched_operand(self.plan)
+        )
+        if plan is None or (key := self._key(plan.case)) in self._tried:
+            return None
+        self._tried.add(key)
+        if gains(self.features, features(plan)):
+            return None
+        for verdict in self._run(plan):
+            if verdict.case and self._is_same_fault(verdict):
+                found = Plan(verdict.case)
+                if not gains(self.features, has := features(found)):
+                    self.best, self.plan, self.features = verdict, found, has
+                    self._tried.add(self._key(verdict.case))
+                    return True
+        return False
+
+    def _inputs(self, plan: Plan) -> list[list[Array | None]]:
+        inputs = [[tensor.values for tensor in plan.tensors]]
+        blank = [None] * len(plan.tensors)
+        is_new_program = plan.case.with_values(blank) != self.plan.case.with_values(
+            [None] * len(self.plan.tensors)
+        )
+        # Cropped values may miss what the fault needs, and other inputs cost no compilation.
+        if is_new_program and self.best.check not in FATAL and plan.work < 2**20:
+            rng = np.random.default_rng(0)
+            wanted = [name for name in _HOSTILE_PATTERNS if name in self.features] * 3
+            usual = [name for name in _HOSTILE_PATTERNS if name not in self.features]
+            with np.errstate(all="ignore"):
+                for pattern in (*wanted, "negative", "positive", "distinct", "random", "constant"):
+                    inputs.append(values(plan, pattern, rng, usual))
+            inputs.insert(0, list(blank))
+        return inputs * ceil(self.repeats / len(inputs))
+
+    def _run(self, plan: Plan) -> list[Verdict]:
+        timeout = short_timeout(self.runner) if self.best.check == "hang" else None
+        with suppress(Undefined):
+            return self.runner.run(
+                plan, self._inputs(plan), searching=self.is_searchable, timeout=timeout
+            )
+        return []
+
+    def _is_same_fault(self, verdict: Verdict) -> bool:
+        old, new = self.best.mismatch, verdict.mismatch
+        assert old and new
+        if self.strict:
+            same_error = new.check != "rejects-valid" or error_kind(old.detail) == error_kind(
+                new.detail
+            )
+            return new.check == old.check and same_error
+        invalid = "invalid" in self.features
+        return identity.symptom(old.check, invalid) == identity.symptom(new.check, invalid)
+
+    def result(self) -> Case:
+        """The minimal case, with the indices and samples that it implies written out."""
+        plan = self.plan
+        complete = Oracle(plan).expect().values
+        implied = {
+            slot for slot, (_, name) in enumerate(plan.constants, 1) if name != "grad_output"
+        }
+        given = [complete[s] if s in implied else t.values for s, t in enumerate(plan.tensors)]
+        return plan.case.with_values(given)
+
+
+def measure(runner: Runner, failure: Verdict, runs: int = RUNS) -> tuple[Verdict | None, int, int]:
+    """Runs a failing case again and again: a failure if there was one, their number, the runs."""
+    assert failure.case
+    plan, found, count = Plan(failure.case), list[Verdict](), 0
+    hangs = failure.check == "hang"
+    runs = min(runs, 3) if hangs else runs
+    given = [tensor.values for tensor in plan.tensors]
+    while count < runs:
+        batch = 1 if failure.check in FATAL or plan.work > 2**20 else runs - count
+        verdicts = runner.run(
+            plan, [given] * batch, timeout=3 * short_timeout(runner) if hangs else None
+        )
+        count += len(verdicts)
+        found += [verdict for verdict in verdicts if verdict.status == "fail"]
+    same = [verdict for verdict in found if verdict.check == failure.check]
+    return first_failure(same or found), len(found), count
