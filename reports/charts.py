@@ -10,6 +10,7 @@ from poolfuzz.reports.wording import counted, duration
 
 WIDTH, HEIGHT = 480, 140  # of the plot, without its labels
 MOST_DAYS = 60
+_ROUND_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800)
 
 
 class Tick(NamedTuple):
@@ -80,6 +81,7 @@ def within_campaign(night: Night) -> Chart | None:
     # One step for each pixel at most, however many findings there are.
     steps = {round(WIDTH * time / end): count for count, time in enumerate(times, 1)}
     path = "".join(f"H{x}V{HEIGHT * (1 - count / top):.1f}" for x, count in steps.items())
-    across = [Tick(WIDTH * n / 4, duration(end * n / 4)) for n in range(5)]
+    gap = next((each for each in _ROUND_SECONDS if each * 6 >= end), ceil(end / 21600) * 3600)
+    across = [Tick(round(WIDTH * at / end, 1), duration(at)) for at in range(0, int(end) + 1, gap)]
     caption = f"{counted(len(times), 'finding')}, the last after {duration(times[-1])} of search."
     return Chart(caption, across, up, line=f"M0 {HEIGHT}{path}H{WIDTH}")

@@ -40,6 +40,7 @@ _RUN: dict[str, Any] = {
 }
 _OPERATOR: dict[str, Any] = {**_KEY, "family": str, "op": str, **dict.fromkeys(VERDICTS, int)}
 _FEATURE: dict[str, Any] = {**_KEY, "feature": str, "programs": int}
+_RANKS = {name: rank for rank, name in enumerate(STATUSES)}
 _GROUPS = {"view": "views", "write": "in-place writes", "consumer": "consumers"}
 
 
@@ -74,12 +75,13 @@ def family(op: str) -> str:
 
 
 def tabulate_findings(findings: Iterable[Finding]) -> pd.DataFrame:
-    order = {name: rank for rank, name in enumerate(STATUSES)}
-    rows = sorted(
-        map(_finding_row, findings),
-        key=lambda row: (order.get(row["status"], 0), row["backend"], row["title"], row["id"]),
-    )
-    return _frame(rows, _FINDING)
+    return _frame(sorted(map(_finding_row, findings), key=_reading_order), _FINDING)
+
+
+def _reading_order(row: dict[str, Any]) -> tuple[Any, ...]:
+    # A wrong result or a crash matters more than an error raised, or not, in the wrong place.
+    is_mild = row["check"] in ("rejects-valid", "accepts-invalid")
+    return _RANKS.get(row["status"], 0), is_mild, row["backend"], row["title"], row["id"]
 
 
 def _finding_row(finding: Finding) -> dict[str, Any]:

@@ -56,6 +56,11 @@ class Night:
             for row in rows(self.latest)
         ]
 
+    def troubles(self) -> list[tuple[str, str]]:
+        """The backends that were not fully tested, gathered by the reason."""
+        groups = self.latest[self.latest["trouble"] != ""].groupby("trouble")["place"]
+        return sorted((", ".join(places), str(reason)) for reason, places in groups)
+
     def finding(self, row: Row) -> Finding:
         return self._by_id[row["id"]]
 

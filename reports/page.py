@@ -17,7 +17,7 @@ from poolfuzz.reports.escaping import web_link
 from poolfuzz.reports.excerpt import laid_out
 from poolfuzz.reports.frames import family
 from poolfuzz.reports.night import Night, Row, rows
-from poolfuzz.reports.status import STATUSES
+from poolfuzz.reports.status import PRESSING, STATUSES
 
 # How many findings are in view at first. The others wait as text, which costs a browser little.
 FEWEST_SHOWN, MOST_SHOWN = 15, 100
@@ -41,11 +41,13 @@ def _cards(night: Night) -> Iterator[Row]:
     """One at a time, so that only the finished page is ever held whole."""
     for row in rows(night.findings):
         finding, ops = night.finding(row), _ops(row)
+        note = "" if row["status"] in PRESSING else row["note"]
         yield {
             **row,
             "operators": "|".join(dict.fromkeys([*ops, *map(family, ops)])),
             "also_in": ", ".join(ops[1:]),
             "reliability": wording.reliability(finding),
+            "aside": note or wording.blame(finding),
             "verdicts": finding.others,
             "excerpt": laid_out(finding.excerpt),
             "diagnostics": wording.clipped(finding.diagnostics.strip(), MOST_DIAGNOSTICS),
@@ -67,11 +69,12 @@ def page(night: Night) -> str:
         count="{:,}".format,
         counted=wording.counted,
         duration=wording.duration,
+        gist=wording.gist,
         moment=wording.moment,
         clipped=wording.clipped,
     )
     script = _asset("page.js")
-    pressing = sum(night.counts[status] for status in ("regressed", "new", "pending"))
+    pressing = sum(night.counts[status] for status in PRESSING)
     parts = environment.get_template("page.html").generate(
         night=night,
         version=__version__,

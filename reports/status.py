@@ -11,6 +11,7 @@ STATUSES = {
     "untriaged": "found by an earlier run; nobody has given it a note or a link",
     "known": "has a note or a link",
 }
+PRESSING = ("regressed", "new", "pending")
 
 
 def status(finding: Finding) -> str:
@@ -23,17 +24,22 @@ def status(finding: Finding) -> str:
 
 def trouble(run: Run, tally: Tally) -> str:
     """Why a run says too little about a backend to be called green; empty if it says enough."""
-    reasons = [tally.reason, *run.problems]
+    reasons = [tally.reason]
     if tally.status != "ran":
-        reasons[0] = f"{tally.status}: {tally.reason}" if tally.reason else tally.status
+        reasons = [f"{tally.status}: {tally.reason}" if tally.reason else tally.status]
     elif not tally.comparisons:
         cause = f" ({tally.unsupported:,} programs unsupported)" if tally.unsupported else ""
         reasons.append(f"nothing was compared{cause}")
+    for problem in run.problems:
+        # One backend's breakdown is told once, under that backend.
+        owner, _, cause = problem.partition(": ")
+        if owner not in run.backends or not cause or cause != run.backends[owner].reason:
+            reasons.append(problem)
+        elif run.backends[owner] is not tally:
+            reasons.append(f"the run had a problem with {owner}")
     if not run.finished:
         reasons.append("the run did not finish")
-    # A run's problems tend to repeat the tally's reason.
-    said = [each for each in reasons[1:] if not (tally.reason and tally.reason in each)]
-    return "; ".join(filter(None, dict.fromkeys([reasons[0], *said])))
+    return "; ".join(filter(None, dict.fromkeys(reasons)))
 
 
 def place(backend: str, device: str) -> str:

@@ -4,23 +4,26 @@ from collections.abc import Iterator
 
 from poolfuzz.reports.escaping import code, fenced, folded, linked, prose, table
 from poolfuzz.reports.night import Night, Row, rows
-from poolfuzz.reports.status import STATUSES
-from poolfuzz.reports.wording import clipped, counted, duration, moment, reliability
+from poolfuzz.reports.status import PRESSING, STATUSES
+from poolfuzz.reports.wording import clipped, counted, duration, gist, moment, reliability
 
 # GitHub drops a summary of more than 1 MiB. Each part has its own share, so none crowds another.
 SHARE = 120_000  # bytes: for each of the six statuses, the backends, and the rest of the overview
 WITH_SCRIPT = 20  # findings of each pressing status
-PRESSING = ("regressed", "new", "pending")
 COUNTS = ("programs", "comparisons", "unsupported", "fallback", "excluded", "unexplained")
 _MARKS = {"good": "✅", "doubtful": "⚠️", "bad": "❌"}
 
 
 def summary(night: Night) -> str:
     counts = ", ".join(f"{count:,} {name}" for name, count in night.counts.items() if count)
+    troubles = [
+        f"- ⚠️ **{prose(_short(places))}** not fully tested: {code(gist(reason))}"
+        for places, reason in night.troubles()
+    ]
     parts = [
         f"# {_MARKS[night.mood]} poolfuzz: {night.headline}",
         night.effort + (f" Findings: {counts}." if counts else ""),
-        _within(SHARE // 2, map(_trouble, night.troubled), len(night.troubled)),
+        _within(SHARE // 2, iter(troubles), len(troubles)),
         *(_section(night, status) for status in PRESSING),
         _backends(night),
         _left_out(night),
@@ -43,10 +46,6 @@ def _within(room: int, items: Iterator[str], count: int) -> str:
 
 def _short(text: str) -> str:
     return clipped(text, 400)
-
-
-def _trouble(row: Row) -> str:
-    return f"- ⚠️ **{prose(row['place'])}** was not fully tested: {code(_short(row['trouble']))}"
 
 
 def _section(night: Night, status: str) -> str:

@@ -10,9 +10,13 @@ def counted(count: int, noun: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    if seconds < 120:
+    if seconds < 60:
         return f"{seconds:.3g} s"
-    return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:.3g} h"
+    minutes, rest = divmod(round(seconds), 60)
+    parts = (
+        {"min": minutes, "s": rest} if minutes < 60 else {"h": minutes // 60, "min": minutes % 60}
+    )
+    return " ".join(f"{count} {unit}" for unit, count in parts.items() if count)
 
 
 def moment(time: datetime) -> str:
@@ -22,6 +26,23 @@ def moment(time: datetime) -> str:
 def reliability(finding: Finding) -> str:
     flaky = " (flaky)" if 0 < finding.failures < finding.runs else ""
     return f"{finding.failures} of {counted(finding.runs, 'run')}{flaky}"
+
+
+def blame(finding: Finding) -> str:
+    """Whose fault it is, in a few words. Who shares it matters most, so that comes first."""
+    failing = [name for name, verdict in finding.others.items() if verdict.startswith("fail")]
+    right = [name for name, verdict in finding.others.items() if verdict == "pass"]
+    if not failing and not right:
+        return ""
+    said = f"also fails on {', '.join(failing)}" if failing else "only here"
+    named = ", ".join(right) if len(right) <= 3 else f"{len(right)} others"
+    return f"{said}; right on {named}" if right else said
+
+
+def gist(text: str) -> str:
+    """A message on one line. Of a traceback, the first and last lines say the most."""
+    lines = text.strip().splitlines()
+    return clipped(" ... ".join([*lines[:1], *lines[1:][-1:]]), 400)
 
 
 def clipped(text: str, most: int) -> str:

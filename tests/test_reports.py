@@ -21,6 +21,7 @@ from poolfuzz.reports import escaping, frames
 from poolfuzz.reports.bug import bug_report
 from poolfuzz.reports.excerpt import laid_out
 from poolfuzz.reports.render import FORMATS, render
+from poolfuzz.reports.wording import blame
 
 NIGHT, NIGHT_BEFORE = "2030-01-02T03:00:00.000+00:00", "2030-01-01T03:00:00.000+00:00"
 SCRIPT = 'import torch\n\nassert torch.ones(1) < 2, "a & b"\n'
@@ -192,6 +193,20 @@ def test_a_backend_that_was_not_fully_tested_is_never_green(tmp_path, untested, 
     assert reason in error.get("message")
 
 
+def test_one_backends_breakdown_is_told_once_and_still_taints_its_run(tmp_path):
+    reason = "it broke:\n  a frame\nAssertionError"
+    broken = run(tally={"reason": reason}, problems=[f"xla: {reason}"])
+    broken.backends |= run("jax").backends | run("torch").backends
+    markdown = report(tmp_path, "md", broken)
+    assert "**xla** not fully tested: `it broke: ... AssertionError`" in markdown
+    assert "**jax, torch** not fully tested: `the run had a problem with xla`" in markdown
+
+
+def test_a_wrong_result_comes_before_a_misplaced_error(tmp_path):
+    fill(tmp_path, finding("a", backend="jax", check="accepts-invalid"), finding("b"))
+    assert list(frames.findings_frame(tmp_path)["id"]) == ["b", "a"]
+
+
 def test_a_shard_that_did_not_report_is_said_to_be_from_an_earlier_night(tmp_path):
     markdown = report(tmp_path, "md", run("xla"), run("jax", NIGHT_BEFORE))
     assert "| jax | from an earlier night |" in markdown and "| xla | ✅" in markdown
@@ -220,6 +235,12 @@ def test_junit_fails_what_is_new_skips_what_is_known_and_passes_what_is_fixed(tm
 def test_the_page_marks_exactly_the_elements_that_differ(tmp_path):
     html = report(tmp_path, "html", run(), finding())
     assert re.findall("<mark>(.*?)</mark>", html) == ["3", "nan", "7.5", "4"]
+
+
+def test_a_finding_says_at_a_glance_who_shares_the_fault():
+    assert blame(finding()) == "also fails on jax; right on torch"
+    assert blame(finding(others=dict.fromkeys("abcd", "pass"))) == "only here; right on 4 others"
+    assert blame(finding(others={"jax": "unsupported"})) == ""
 
 
 def test_an_excerpt_keeps_its_place_in_the_tensor_and_shows_a_small_difference():
