@@ -28,4 +28,4 @@ lint: install
 	$(BIN)/mypy -p poolfuzz
 
 bench: install
-	$(BIN)/python -m poolfuzz.benchmarks.bench $(BENCH)
+	$(BIN)/python benchmarks/bench.py $(BENCH)

@@ -91,7 +91,12 @@ def _assertions(backend: Backend, claim: Claim, check: str | None, name: str) ->
     if not (bounds := tolerance[settled]).any():
         lines.append("np.testing.assert_array_equal(got, expected)")
     else:
-        close = f"np.isclose(got, expected, 0, {_numbers(np.array([float(f'{b:.3g}') for b in bounds]), 'float64')}, equal_nan=True)"
+        sizable = bounds[bounds > 1e-30]
+        if not len(sizable) or bounds.max() <= 4 * sizable.min():
+            limit = f"{bounds.max():.3g}"
+        else:
+            limit = _numbers(np.array([float(f"{bound:.3g}") for bound in bounds]), "float64")
+        close = f"np.isclose(got, expected, rtol=0, atol={limit}, equal_nan=True)"
         lines.append(f'assert {close}.all(), f"expected {{expected}}, got {{got}}"')
     if claim.signed:
         lines.append("assert (np.signbit(got) == np.signbit(expected))[expected == 0].all(), got")

@@ -45,6 +45,7 @@ CATALOGUE = (
     *("empty tensor", "non-contiguous", "permuted", "channels-last", "shared memory", "offset"),
     *("module buffer", "ellipsis", "None index", "integer index", "slice step", "whole slice"),
     *("negative bound", "over-long bound", "negative dimension", "storage_offset"),
+    *("zero stride", "overlapping view", "view with gaps", "diagonal offset"),
     *("several steps", "write", "invalid", "dynamic shapes", "16-bit float", "integer dtype"),
     *NEUTRAL,
     *VALUE_FEATURES,
@@ -164,19 +165,29 @@ def _stage(stage: Stage) -> Iterator[str]:
         yield "empty tensor"
     if stage.step.op == "index":
         yield from _key(stage.step, shape)
+    yield from layout_features(stage.source.layout, rank)
+    if stage.step.op in ("as_strided", "unfold"):
+        made = stage.result.layout
+        yield from _where(
+            {
+                "zero stride": stage.step.op == "as_strided" and 0 in made.strides,
+                "overlapping view": made.shares_memory and not stage.source.layout.shares_memory,
+                "view with gaps": made.span - made.offset > made.size,
+            }
+        )
     if not rank:
         dims = [v for name, v in stage.step.args.items() if "dim" in name and name != "keepdim"]
         yield from _where(
             {
                 "negative dimension": any(dim < 0 for value in dims for dim in _each(value)),
                 "storage_offset": stage.args.get("storage_offset") is not None,
+                "diagonal offset": stage.args.get("offset"),
                 "write": stage.operator.role == "write",
             }
         )
         return
     for axis in stage.axes:
         yield from axis_features(axis)
-    yield from layout_features(stage.source.layout, rank)
     window = prod(
         -(-a.size // max(a.windows, 1)) if isinstance(a, Adaptive) else a.width for a in stage.axes
     )

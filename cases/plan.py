@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.model import Case, Tensor
 from poolfuzz.cases.trace import trace
 from poolfuzz.cases.transforms import Operand, derivative_order, signature
@@ -31,6 +32,8 @@ class Plan:
         self.operands = [Operand(tensor.layout) for tensor in self.tensors]
         self.passes = 1
         if case.transforms:
+            if self.trace.invalid:
+                raise Undefined("an invalid case has no result to transform")
             self.signature = signature(case, self.trace)
             self.passes = self.signature.passes
             first, *added = self.signature.operands

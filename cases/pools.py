@@ -78,8 +78,10 @@ def lp_pool(shape: Shape, rank: int, args: Args) -> Pooling:
 def adaptive_pool(shape: Shape, rank: int, args: Args) -> Pooling:
     if len(shape) > rank + 2 or len(shape) == rank:
         raise Undefined("PyTorch's adaptive kernels disagree on which ranks they take")
-    sizes = _spatial(shape, rank)
     wanted = per_axis(args["output_size"], rank, repeat=False)
+    if set(wanted) == {1} and 0 in shape[-rank:]:
+        raise Undefined("a global pool may be taken as a mean, and the mean of nothing is NaN")
+    sizes = _spatial(shape, rank)
     if None in wanted and (rank == 1 or args["output_size"] is None):
         raise Undefined("None is documented only inside the tuple of a 2-d or 3-d pool")
     counts = [size if count is None else count for size, count in zip(sizes, wanted)]

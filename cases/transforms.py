@@ -43,7 +43,9 @@ class Operand:
         if self.layout.is_plain:  # as torch.stack would give it
             layout = contiguous(grown)
         else:
-            layout = Layout(grown, (*strides[:dim], self.layout.span, *strides[dim:]), offset)
+            outer = max((s for n, s in zip(shape, strides) if n > 1), default=1) or 1
+            apart = -(-self.layout.span // outer) * outer
+            layout = Layout(grown, (*strides[:dim], apart, *strides[dim:]), offset)
         return Operand(layout, (*self.batches, (dim, size)))
 
 

@@ -94,6 +94,8 @@ class Tally:
     fallback: int = 0  # programs that the backend handed to the CPU
     excluded: int = 0  # programs left out by the known-fault file
     unexplained: int = 0  # failures that their case did not reproduce in a fresh worker
+    harness_errors: int = 0  # cases dropped for a fault in poolfuzz itself
+    harness_error: str = ""  # the traceback of the last one
     seconds: float = 0.0  # of wall time spent searching
     host_cpu_seconds: float = 0.0  # of the search, outside the worker
     framework_cpu_seconds: float = 0.0
@@ -109,6 +111,7 @@ class Tally:
         for op, counts in other.ops.items():
             _add(self.ops.setdefault(op, {}), counts)
         _add(self.features, other.features)
+        self.harness_error = other.harness_error or self.harness_error
         self.versions = other.versions or self.versions
 
 

@@ -24,6 +24,7 @@ _PREREQUISITES = {
     "kernel wider than input": ("overhanging window",),
     "stride < kernel": ("stride given",),
     "stride > kernel": ("stride given",),
+    "over-long bound": ("whole slice",),
     "large window": ("large plane",),
     "many channels": ("channels > 1",),
     "non-contiguous": ("channels > 1", "batch > 1"),

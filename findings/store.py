@@ -47,6 +47,9 @@ class Store:
                 f"{folder}: store format {version} is newer than this poolfuzz reads ({FORMAT});"
                 " upgrade it"
             )
+        if not version:
+            with self._guarded():  # pending findings are large, and come and go
+                self._db.execute("PRAGMA auto_vacuum = FULL")
         if create or not version:  # writing now shows at once that a store is read-only
             with self.transaction():
                 for table in _TABLES:

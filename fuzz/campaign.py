@@ -20,6 +20,7 @@ from poolfuzz.strategies.programs import Space
 ORDER_SECONDS = 1.0
 SHARED_DEVICE_ORDER_SECONDS = 20.0  # each such order starts a runtime
 STOP_SECONDS = 2.0  # for orders under way, after an interruption
+MOST_HARNESS_ERRORS = 0.01  # of the programs
 LANE_SPACING = 2**40  # between the positions at which lanes start
 
 
@@ -272,6 +273,9 @@ class Campaign:
                     "every program was unsupported" if tally.unsupported else "it had no time"
                 )
                 run.problems.append(f"{name}: nothing was compared: {why}")
+        for name, tally in run.backends.items():
+            if tally.harness_errors > tally.programs * MOST_HARNESS_ERRORS:
+                run.problems.append(f"{name}: a fault in poolfuzz itself:\n{tally.harness_error}")
         if not run.comparisons and not run.problems:
             run.problems.append("nothing was compared on any backend")
         run.finished = not self.interrupted

@@ -10,7 +10,7 @@ from poolfuzz import __version__
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.findings.store import StoreError
-from poolfuzz.fuzz.commands import minimize, replay, run, triage
+from poolfuzz.fuzz.commands import bisect, minimize, replay, run, triage
 from poolfuzz.fuzz.commands.options import say
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for command in (
     minimize.minimize,
     minimize.repro,
     triage.report,
+    bisect.bisect,
     triage.merge,
     replay.doctor,
 ):

@@ -28,8 +28,13 @@ def needed_by(backend: Backend) -> set[str]:
     """The distributions that the backend's worker imports."""
     modules = re.findall(r"^(?:import|from) (\w+)", opening(backend, "cpu")[0], re.MULTILINE)
     providers = packages_distributions()
-    names = [*backend.packages, *(name for m in modules for name in providers.get(m, ()))]
-    return {"numpy", *map(canonicalize_name, names)}
+    needed = {"numpy", *map(canonicalize_name, backend.packages)}
+    for module in modules:
+        names = set(map(canonicalize_name, providers.get(module, ())))
+        # torch-xla's wheel holds a copy of torchax, which would overwrite the release under test.
+        if canonicalize_name(module) not in needed:
+            needed |= names
+    return needed
 
 
 def companions(

@@ -93,7 +93,7 @@ class Environments:
         try:
             self.pip = _pip()
             self.index = Index.configured(self.pip)
-            self.python_version, path = json.loads(output_of([self.python, "-I", "-c", _DESCRIBE]))
+            self.python_version, path = json.loads(output_of([self.python, "-c", _DESCRIBE]))
         except (ToolFailed, ValueError) as error:
             raise Unavailable(f"bisect needs a Python with pip and venv: {error}") from None
         self.sites = [entry for entry in path if entry.endswith(("site-packages", "dist-packages"))]

@@ -6,6 +6,8 @@ is needed to set the lane up, so one that was lost can be started anywhere.
 
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from poolfuzz.backends import registry
@@ -52,13 +54,25 @@ class Report:
     tally: Tally = field(default_factory=Tally)
     position: int = 0  # of the next program
     conclusions: Conclusions = field(default_factory=Conclusions)
-    pending: list[Finding] = field(default_factory=list)
+    pending: dict[str, Finding | None] = field(default_factory=dict)
     backlog: int = 0
     stored: dict[str, Verdict] = field(default_factory=dict)
     foreign: dict[str, str] = field(default_factory=dict)
     problem: str = ""  # the lane cannot go on
     is_missing: bool = False  # the problem is that the backend is not installed
     has_nothing_to_draw: bool = False
+
+
+@contextmanager
+def _contained(report: Report) -> Iterator[None]:
+    """A fault of ours on one case is reported as ours, and does not cost the rest of the night."""
+    try:
+        yield
+    except (Unavailable, BadInput):
+        raise
+    except Exception:
+        report.tally.harness_errors += 1
+        report.tally.harness_error = traceback.format_exc()
 
 
 class Lane:
@@ -89,7 +103,7 @@ class Lane:
         report.has_nothing_to_draw = not search.space.weights
         for finding in order.stored:
             report.stored[finding.id] = self._replay_stored(finding)
-        search.seek(order.positions.start)
+        search.position = order.positions.start
         foreign, started = list(order.foreign.items()), time.monotonic()
         while (elapsed := time.monotonic() - started) < order.seconds:
             may_search = search.position in order.positions and not report.has_nothing_to_draw
@@ -98,17 +112,16 @@ class Lane:
             )
             if (triage.backlog or foreign) and (is_due or not may_search):
                 # A finding of another backend is a minimal case for free, if it fails here too.
-                if (
-                    foreign
-                    and not triage.is_urgent
-                    and not (triage.is_minimizing and self.runner.backend.compiles)
-                ):
-                    self._replay_foreign(*foreign.pop(0), order.clock + elapsed, report)
-                else:
-                    triage.step()
+                is_busy = triage.is_urgent or (triage.is_minimizing and self.runner.backend.compiles)
+                with _contained(report):
+                    if foreign and not is_busy:
+                        self._replay_foreign(*foreign.pop(0), order.clock + elapsed, report)
+                    else:
+                        triage.step()
                 self._triaging += time.monotonic() - started - elapsed
             elif may_search:
-                self._search_once(order.clock + elapsed, report.tally)
+                with _contained(report):
+                    self._search_once(order.clock + elapsed, report.tally)
             else:
                 break
         if self.setup.shares_device:
@@ -133,6 +146,7 @@ class Lane:
         return verdict
 
     def _replay_foreign(self, key: str, case: Case, clock: float, report: Report) -> None:
+        report.foreign[key] = "unavailable"  # so that it is not tried again if this raises
         verdict = self.runner.replay(case)
         report.foreign[key] = verdict.brief
         if verdict.case and self.search.covers(verdict.case):

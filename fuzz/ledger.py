@@ -155,14 +155,13 @@ class Ledger:
         before = self._pending.get(lane, set()) | {
             k for k in report.stored if k in self.findings and not self.findings[k].minimized
         }
-        self._pending[lane] = {finding.id for finding in report.pending}
-        for finding in report.pending:
+        self._pending[lane] = set(report.pending)
+        for finding in filter(None, report.pending.values()):
             old = self.findings.get(finding.id)
-            if old is None or old.case != finding.case:
-                finding.first_seen = old.first_seen if old else now()
-                finding.last_seen = finding.updated = now()
-                finding.state = old.state if old else "new"
-                self._save(finding)
+            finding.first_seen = old.first_seen if old else now()
+            finding.last_seen = finding.updated = now()
+            finding.state = old.state if old else "new"
+            self._save(finding)
         for key in before - set().union(*self._pending.values()):
             if key in self.findings:
                 self._retire(key, self._current(self._became.get(key, "")))

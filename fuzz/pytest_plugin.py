@@ -1,1 +1,89 @@
-"""Collects case files as tests."""
+"""A pytest plug-in that collects case files as tests, one for each backend.
+
+pytest loads it in every project, so it imports the rest of poolfuzz only when it is asked to work.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+_RUNNERS = pytest.StashKey[dict[str, Any]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("poolfuzz")
+    group.addoption(
+        "--poolfuzz-backend",
+        action="append",
+        metavar="NAME",
+        help="collect *.json case files, and run each on this backend (repeatable)",
+    )
+    group.addoption("--poolfuzz-device", default="cpu", metavar="NAME")
+    group.addoption("--poolfuzz-preload", type=Path, metavar="FILE")
+    group.addoption("--poolfuzz-python", metavar="PATH")
+    parser.addini("poolfuzz_backends", "the default for --poolfuzz-backend", type="args")
+    parser.addini("poolfuzz_cases", "the folders of case files; default: anywhere", type="paths")
+
+
+def _backends(config: pytest.Config) -> list[str]:
+    return list(config.getoption("poolfuzz_backend") or config.getini("poolfuzz_backends"))
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.File | None:
+    if file_path.suffix != ".json" or not _backends(parent.config):
+        return None
+    folders = parent.config.getini("poolfuzz_cases")
+    if folders and not any(file_path.is_relative_to(folder) for folder in folders):
+        return None
+    return CaseFile.from_parent(parent, path=file_path)
+
+
+def pytest_unconfigure(config: pytest.Config) -> None:
+    for runner in config.stash.get(_RUNNERS, {}).values():
+        runner.worker.close()
+
+
+class CaseFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        from poolfuzz.backends import registry
+        from poolfuzz.cases import BadInput, load
+
+        try:
+            case, backends = load(self.path), registry.chosen(_backends(self.config))
+        except BadInput as error:
+            raise self.CollectError(str(error)) from None
+        for backend in backends:
+            yield CaseOnBackend.from_parent(self, name=backend, case=case)
+
+
+class CaseOnBackend(pytest.Item):
+    def __init__(self, *, case: Any, **options: Any) -> None:
+        super().__init__(**options)
+        self.case = case
+
+    def runtest(self) -> None:
+        from poolfuzz.backends import registry
+        from poolfuzz.findings.text import inert
+        from poolfuzz.fuzz.commands.options import launch
+        from poolfuzz.fuzz.runner import Runner
+
+        runners = self.config.stash.setdefault(_RUNNERS, {})
+        if self.name not in runners:
+            python, device, preload = (
+                self.config.getoption(f"poolfuzz_{name}") for name in ("python", "device", "preload")
+            )
+            how = launch(python, device, preload, "60s")
+            runners[self.name] = Runner(registry.backend(self.name), how)
+        for name, runner in runners.items():
+            if name != self.name and runner.launch.device != "cpu":
+                runner.worker.stop()  # an accelerator has one owner at a time
+        verdict = runners[self.name].replay(self.case)
+        if verdict.status == "unsupported":
+            pytest.skip(inert(str(verdict)))
+        if verdict.mismatch:
+            pytest.fail(inert(str(verdict.mismatch)), pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"{self.path.name} on {self.name}"

@@ -1,7 +1,7 @@
 """One backend's search: chooses each next program, and runs it on many inputs."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
@@ -36,8 +36,12 @@ from poolfuzz.strategies.stream import stream
 from poolfuzz.strategies.values import patterns, values
 
 DRAW_SECONDS = 0.004
-CHOOSING_SHARE = 0.04  # of a compilation's time that may go into choosing the program
+CHOOSING_SHARE = 0.02  # of a compilation's time that may go into choosing the program
+MOST_SPARES = 12
 WORK_PER_PROGRAM = 150_000  # elements: larger programs get fewer inputs
+
+
+Drawn = tuple[Plan, Features]
 
 
 def space_for(backend: Backend, wanted: Space, exclusions: Sequence[Exclusion] = ()) -> Space:
@@ -79,16 +83,13 @@ class Search:
         self.backend, self.space = runner.backend, space
         self.excluded = {feature for exclusion in exclusions for feature in exclusion.features}
         self.tally = Tally()
-        self.position = -1
-        self._stream: Iterator[tuple[int, Case]] = iter(())
+        self.position = 0
+        self._program_at = stream(space, seed)
         self._covered: Counter[tuple[str, ...]] = Counter()
         self._unsupported: Counter[tuple[str, ...]] = Counter()
+        self._spares: dict[str, list[Drawn]] = {}
         self._program_seconds = 0.0
         self._used: set[str] = set()  # the value patterns of the current program
-
-    def seek(self, position: int) -> None:
-        if position != self.position:
-            self.position, self._stream = position, stream(self.space, self.seed, position)
 
     def covers(self, case: Case) -> bool:
         """Whether the case lies in the part of the space that this search may draw from."""
@@ -100,9 +101,9 @@ class Search:
             and self.excluded.isdisjoint(features(Plan(case)))
         )
 
-    def _draw(self) -> tuple[Plan, Features] | None:
-        position, case = next(self._stream)
-        self.position = position + 1
+    def _draw(self) -> Drawn | None:
+        self.position += 1
+        case = self._program_at(self.position - 1)
         with suppress(Undefined):
             plan = Plan(self.backend.adapt(case))
             has = program_features(plan)
@@ -127,23 +128,31 @@ class Search:
             *((family, *p) for p in combinations(telling, 2)),
         ]
 
-    def _promise(self, drawn: tuple[Plan, Features]) -> float:
+    def _promise(self, drawn: Drawn) -> float:
         """How much a program would cover that this backend has not been tried on."""
         case = drawn[0].case
         pairs = self._combinations(case, drawn[1])
-        novelty = sum(1 / (1 + self._covered[pair]) for pair in pairs) / len(pairs) ** 0.75
+        novelty = sum(1 / (1 + self._covered[pair]) for pair in pairs) / len(pairs) ** 0.5
         return float(novelty / (1 + 4 * self._unsupported[self._kind(case)]))
 
-    def _choose(self, chance: Random) -> tuple[Plan, Features] | None:
+    def _most_promising(self) -> Drawn | None:
+        """The best spare program of the family that comes up, so that families keep their shares."""
+        count = 2 + min(14, int(self._program_seconds * CHOOSING_SHARE / DRAW_SECONDS))
+        spares: list[Drawn] = []
+        for drawn in filter(None, (self._draw() for _ in range(count))):
+            spares = self._spares.setdefault(OPERATORS[main_op(drawn[0].case)].family, [])
+            spares.append(drawn)
+            del spares[:-MOST_SPARES]
+        if not spares:
+            return None
+        return spares.pop(max(range(len(spares)), key=lambda at: self._promise(spares[at])))
+
+    def _choose(self, chance: Random) -> Drawn | None:
         if not self.adaptive:
             return self._draw()
-        count = 1 + min(15, int(self._program_seconds * CHOOSING_SHARE / DRAW_SECONDS))
-        options = [
-            drawn for _ in range(count if self.backend.compiles else 1) if (drawn := self._draw())
-        ]
-        if not options:
+        if (drawn := self._most_promising() if self.backend.compiles else self._draw()) is None:
             return None
-        plan, has = max(options, key=self._promise) if len(options) > 1 else options[0]
+        plan, has = drawn
         if chance.random() > 1 / (1 + self._unsupported[self._kind(plan.case)]):
             return None
         # Where a known fault leaves nothing to compare, mostly run the case without its cause.
@@ -210,8 +219,7 @@ class Search:
             seen.add(layouts)
             with suppress(Undefined, BadInput):
                 other = Plan(case)
-                is_wanted = not (other.trace.invalid and case.transforms)
-                if is_wanted and not (self.excluded and self.excluded & program_features(other)):
+                if not (self.excluded and self.excluded & program_features(other)):
                     inputs = self._inputs(other, 2 if case.transforms else 6, rng)
                     verdicts += self.runner.run(other, inputs, searching=True)
         return verdicts

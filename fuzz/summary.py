@@ -134,6 +134,9 @@ def print_summary(campaign: Campaign, *, stderr: bool = False) -> None:
     for name, tally in run.backends.items():
         if tally.reason and not any(problem.startswith(f"{name}:") for problem in run.problems):
             lines.append(f"{name} did not run: {tally.reason}")
+        if tally.harness_errors:
+            cause = tally.harness_error.strip().rpartition("\n")[2]
+            lines.append(f"{name}: poolfuzz itself failed on {tally.harness_errors} cases: {cause}")
         if tally.unexplained:
             lines.append(
                 f"{name}: {tally.unexplained} failures did not recur with their case alone"

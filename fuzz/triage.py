@@ -88,6 +88,7 @@ class Triage:
         self._served: dict[str, int] = {}
         self._current: Failure | None = None
         self._work: Iterator[object] | None = None
+        self._reported: dict[str, Failure] = {}
         self._turn = 0
 
     @property
@@ -137,19 +138,22 @@ class Triage:
         group.sort(key=lambda each: (len(each.features), each.size))
         del group[MOST_ALIKE:]
 
-    def pending(self) -> list[Finding]:
-        """A stand-in for each group of failures that no known fault fits."""
+    def pending(self) -> dict[str, Finding | None]:
+        """A stand-in for each group of failures that no known fault fits; None if it is as before."""
         groups = [[self._current] if self._current else [], *self._waiting.values()]
-        found: dict[str, Finding] = {}
+        chosen: dict[str, Failure] = {}
         for failure in (failure for group in groups for failure in group):
-            if failure.key not in found and not self.fitting(
-                failure.verdict.check or "", failure.features
-            ):
-                made = finding_from(self.runner, failure.verdict)
-                found[failure.key] = replace(
-                    made, id=failure.key, minimized=False, found_after_seconds=failure.found_after
-                )
-        return list(found.values())
+            if not self.fitting(failure.verdict.check or "", failure.features):
+                chosen.setdefault(failure.key, failure)
+        before, self._reported = self._reported, chosen
+        return {
+            key: None if before.get(key) is failure else self._stand_in(failure)
+            for key, failure in chosen.items()
+        }
+
+    def _stand_in(self, failure: Failure) -> Finding:
+        made = finding_from(self.runner, failure.verdict)
+        return replace(made, id=failure.key, minimized=False, found_after_seconds=failure.found_after)
 
     def step(self) -> None:
         """Does about one run's worth of the most useful work."""

@@ -115,8 +115,7 @@ def _program(dice: Dice, space: Space) -> Case:
 def _if_still_valid(case: Case, changed: Case) -> Case:
     """A layout can make a view impossible, which is worth trying, or leave the case open."""
     with suppress(Undefined, BadInput):
-        if not (Plan(changed).trace.invalid and changed.transforms):
-            return changed
+        return Plan(changed).case
     return case
 
 

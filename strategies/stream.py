@@ -1,7 +1,6 @@
 """A campaign's programs: the one at each position depends on the seed and on nothing else."""
 
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Callable
 from random import Random
 
 from hypothesis import HealthCheck, given, settings
@@ -13,8 +12,8 @@ from poolfuzz.strategies.programs import Space, programs
 MOST_REJECTIONS = 2000
 
 
-def stream(space: Space, seed: int, start: int = 0) -> Iterator[tuple[int, Case]]:
-    """Positions from `start` on, each with its program.
+def stream(space: Space, seed: int) -> Callable[[int], Case]:
+    """A function from a position to the program there.
 
     Hypothesis is fed seeded bytes through `fuzz_one_input`. Its own generator would follow each
     case with near-copies, each of which wastes a compilation, and what it draws depends on the
@@ -28,12 +27,13 @@ def stream(space: Space, seed: int, start: int = 0) -> Iterator[tuple[int, Case]
         drawn.append(case)
 
     feed = keep.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
-    for position in count(start):
+
+    def program_at(position: int) -> Case:
         source = Random(f"{seed}:{position}")
         for _ in range(MOST_REJECTIONS):
             feed(source.randbytes(1024))
             if drawn:
-                break
-        else:
-            raise BadInput("the chosen operators, dtypes and transforms leave no case to draw")
-        yield position, drawn.pop()
+                return drawn.pop()
+        raise BadInput("the chosen operators, dtypes and transforms leave no case to draw")
+
+    return program_at

@@ -104,6 +104,8 @@ def arguments(plan: Plan) -> Iterator[Case]:
                 steps.append(step.with_args(**{name: value[0]}))
                 if len(value) == 1 < operator.rank:
                     steps.append(step.with_args(**{name: value * operator.rank}))
+        if "output_ratio" in step.args:
+            steps.append(step.without("output_ratio").with_args(output_size=1))
         plain = {"norm_type": 2, "divisor_override": 2}
         steps += [
             step.with_args(**{n: v})
@@ -302,7 +304,7 @@ def opposites(plan: Plan) -> Iterator[tuple[str, Case]]:
         full = {
             n: v for n, v in spelled.items() if isinstance(v, tuple) and len(v) == operator.rank
         }
-        if ints := {n: v[0] for n, v in full.items() if len(set(v)) == 1 and v[0] is not None}:
+        if ints := {n: v[0] for n, v in full.items() if len(set(v)) == 1 and isinstance(v[0], int)}:
             yield "tuple spelling", case.with_step(position, step.with_args(**ints))
         if position < len(plan.stages) and any(len(set(v)) > 1 for v in full.values()):
             stage = plan.stages[position]

@@ -89,7 +89,9 @@ def _numbers(value: Any, name: str, rank: int) -> Iterator[Any]:
     elif isinstance(value, int) and not isinstance(value, bool):
         if value < 0:
             yield from [value + rank] if "dim" in name else [-n for n in smaller(-value, 0)]
-        yield from smaller(value, 0) or [1] * (value == 0 and "size" in name)
+        # An invalid pool breaks one rule, and a new zero would break a second.
+        least = int(name in ("kernel_size", "dilation", "output_size", "divisor_override", "sizes"))
+        yield from smaller(value, least) or [1] * (value == 0 and name in ("size", "stride"))
 
 
 def arguments(plan: Plan) -> Iterator[Case]:
@@ -109,14 +111,15 @@ def arguments(plan: Plan) -> Iterator[Case]:
                 continue
             if operator.defaults[name] is not REQUIRED:
                 steps.append(step.without(name))
+            kind = "sizes" if operator.rank and name == "stride" else name
             if name == "dims" and isinstance(value, tuple) and shape:
                 steps.append(step.with_args(dims=tuple(dim % len(shape) for dim in value)))
             if isinstance(value, Tensor):
                 steps += [
                     step.with_args(**{name: resized(value, s)})
-                    for s in _numbers(value.shape, "", 0)
+                    for s in _numbers(value.shape, "sizes", 0)
                 ]
-            steps += [step.with_args(**{name: n}) for n in _numbers(value, name, len(shape))]
+            steps += [step.with_args(**{name: n}) for n in _numbers(value, kind, len(shape))]
         if (
             step.op == "as_strided"
             and isinstance(size := step.args["size"], tuple)

@@ -1,0 +1,111 @@
+"""What poolfuzz is measured against: a plain in-process `@given` test, one input for each case.
+
+It uses the project's own strategies, reference and checks, and searches on past failures.
+"""
+
+import os
+import runpy
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import strategies as st
+
+from poolfuzz.backends import registry, worker
+from poolfuzz.backends.prelude import opening
+from poolfuzz.backends.program import program
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.errors import Undefined
+from poolfuzz.cases.model import Case
+from poolfuzz.cases.plan import Plan
+from poolfuzz.fuzz.search import space_for
+from poolfuzz.oracles.checks import Observation, Output, judge
+from poolfuzz.oracles.expectation import Oracle
+from poolfuzz.strategies.programs import Space, programs
+from poolfuzz.strategies.values import patterns, values
+
+
+class _Done(BaseException):
+    pass
+
+
+class Baseline:
+    def __init__(self, name: str, preload: str | None) -> None:
+        self.backend = registry.backend(name)
+        os.environ.update(self.backend.environment("cpu"), OMP_NUM_THREADS="1")
+        imports, setup = opening(self.backend, "cpu")
+        self.names = worker.import_framework({"imports": imports, "preimports": self.backend.preimports})
+        self.preloaded = preload and runpy.run_path(preload)
+        exec(setup, self.names)
+        kind = worker.JaxArrays if self.backend.framework == "jax" else worker.TorchArrays
+        self.arrays = kind(self.names["device"])
+        self.programs: set[str] = set()
+        self.inputs: set[int] = set()
+        self.seconds = self.framework_seconds = 0.0
+
+    def _observe(self, plan: Plan, storages: list[Any]) -> Observation:
+        made, names = program(self.backend, plan), dict(self.names)
+        arrays = [p.array(s).reshape(p.shape) for p, s in zip(made.parameters, storages)]
+        self.programs.add(made.source + str(made.parameters))
+        self.inputs.add(hash((made.source, *(array.tobytes() for array in arrays))))
+        started = time.perf_counter()
+        try:
+            exec(made.source, names)
+            tensors = [self.arrays.upload(a, p.dtype) for p, a in zip(made.parameters, arrays)]
+            results = names["run"](*tensors)
+            outputs = []
+            for result in results if isinstance(results, tuple | list) else [results]:
+                shape, dtype, device, strides, offset = self.arrays.describe(result)
+                strides = strides if self.backend.layouts == "strides" else None
+                outputs.append(Output(shape, dtype, self.arrays.download(result), device, strides, offset))
+            after = self.arrays.download(tensors[0])
+            kept = plan.trace.writes or after is None or np.array_equal(after, arrays[0], equal_nan=True)
+            return Observation(outputs, None, None if kept else 0)
+        except Exception as error:
+            return Observation(error=str(error))
+        finally:
+            self.framework_seconds += time.perf_counter() - started
+
+    def check(self, case: Case, pattern: int, values_seed: int) -> Case | None:
+        """The case with its values, if it fails."""
+        plan = Plan(self.backend.adapt(case))
+        # In one process, the first unchecked operand that corrupts memory would end the test.
+        is_risky = plan.constants and (plan.trace.invalid or not all(t.layout.is_plain for t in plan.tensors[1:] if t.dtype == "int64"))
+        if self.backend.cannot_run(plan) or (is_risky and "max_pool2d_with" not in case.steps[0].op):
+            return None
+        names = patterns(DTYPES[case.input.dtype])
+        drawn = values(plan, names[pattern % len(names)], np.random.default_rng(values_seed))
+        oracle = Oracle(plan)
+        expected = oracle.expect(drawn)
+        if expected.searchable and judge(oracle, expected, self._observe(plan, expected.storages)):
+            return plan.case.with_values(drawn)
+        return None
+
+    def search(self, number: int, limit: float, is_enough: Callable[[Case, float], bool]) -> None:
+        """`is_enough` hears of each failure, off the clock."""
+        started = time.perf_counter()
+
+        @seed(number)
+        @settings(
+            max_examples=10**9,
+            database=None,
+            deadline=None,
+            phases=[Phase.generate],
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(programs(space_for(self.backend, Space())), st.integers(0, 10), st.integers(0, 2**32))
+        def test(case: Case, pattern: int, values_seed: int) -> None:
+            nonlocal started
+            failed = None
+            with suppress(Undefined), np.errstate(all="ignore"):
+                failed = self.check(case, pattern, values_seed)
+            self.seconds = time.perf_counter() - started
+            if self.seconds > limit or (failed and is_enough(failed, self.seconds)):
+                raise _Done
+            started = time.perf_counter() - self.seconds
+
+        with suppress(_Done):
+            test()

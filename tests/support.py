@@ -1,0 +1,56 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from poolfuzz.cases import parse
+
+ROOT = Path(__file__).parent.parent
+FAULTS = ROOT / "tests" / "faults"
+PLANTS = ROOT / "tests" / "plants.py"
+
+
+def case(shape, *steps, transforms=(), **tensor):
+    """Each step is (op, args)."""
+    return parse(
+        {
+            "input": {"shape": shape, **tensor},
+            "steps": [{"op": op, "args": args} for op, args in steps],
+            "transforms": list(transforms),
+        }
+    )
+
+
+def start(*arguments, plant=None, **options):
+    command = [sys.executable, "-m", "poolfuzz", *map(str, arguments)]
+    environment = {**os.environ, **options.pop("env", {})}
+    if plant:
+        command += ["--preload", str(PLANTS)]
+        environment["PLANT"] = plant
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=environment, **pipes, **options)
+
+
+def poolfuzz(*arguments, **options):
+    """Runs the command line; the result has .json if --json was given."""
+    with start(*arguments, **options) as process:
+        try:
+            out, err = process.communicate(timeout=600)
+        finally:
+            process.kill()
+    done = subprocess.CompletedProcess(arguments, process.returncode, out, err)
+    assert "Traceback" not in err, err
+    done.json = json.loads(out) if "--json" in arguments and out else None
+    return done
+
+
+def run_script(source, folder, plant=None):
+    script = folder / "script.py"
+    script.write_text(source)
+    command = [sys.executable, str(script)]
+    if plant:
+        both = "import runpy, sys; _ = runpy.run_path(sys.argv[1]); runpy.run_path(sys.argv[2])"
+        command = [sys.executable, "-c", both, str(PLANTS), str(script)]
+    environment = {**os.environ, "PLANT": plant or ""}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
