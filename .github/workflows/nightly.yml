@@ -1,0 +1,108 @@
+name: nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+    inputs:
+      time:
+        description: Search time for each backend
+        default: 30m
+      seed:
+        description: Seed (a new one if empty)
+
+permissions:
+  contents: read
+
+# Each night starts from the store that the night before saved.
+concurrency: nightly
+
+env:
+  NIGHTLY_DIR: nightly
+  NIGHTLY_TIME: ${{ inputs.time || '30m' }}
+  NIGHTLY_SEED: ${{ inputs.seed || github.run_id }}
+  # The pinned frameworks install together on this version.
+  PYTHON_VERSION: "3.11"
+
+jobs:
+  plan:
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    outputs:
+      backends: ${{ steps.list.outputs.backends }}
+    steps:
+      - uses: actions/checkout@v5
+      - id: list
+        run: echo "backends=$(ci/nightly.sh backends | jq -Rnc '[inputs]')" >> "$GITHUB_OUTPUT"
+
+  shard:
+    needs: plan
+    runs-on: ubuntu-latest
+    timeout-minutes: 300
+    strategy:
+      fail-fast: false
+      matrix:
+        backend: ${{ fromJSON(needs.plan.outputs.backends) }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ env.PYTHON_VERSION }}
+      - run: make install
+      - uses: actions/cache/restore@v4
+        with:
+          path: nightly/store
+          key: poolfuzz-store-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: poolfuzz-store-
+      - run: ci/nightly.sh shard "$BACKEND"
+        timeout-minutes: 270 # before the job's own limit, so that the store is still uploaded
+        env:
+          BACKEND: ${{ matrix.backend }}
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: shard-${{ matrix.backend }}
+          # The wildcard keeps the backend's folder in the artifact.
+          path: nightly/shards/*
+          overwrite: true
+          retention-days: 7
+
+  report:
+    needs: shard
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ env.PYTHON_VERSION }}
+      - run: make install
+      - uses: actions/cache/restore@v4
+        with:
+          path: nightly/store
+          key: poolfuzz-store-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: poolfuzz-store-
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: shard-*
+          path: nightly/shards
+          merge-multiple: true
+      - run: ci/nightly.sh merge
+        timeout-minutes: 90
+      - uses: actions/cache/save@v4
+        if: ${{ always() && hashFiles('nightly/store/**') != '' }}
+        with:
+          path: nightly/store
+          key: poolfuzz-store-${{ github.run_id }}-${{ github.run_attempt }}
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: poolfuzz-nightly
+          path: |
+            nightly/report
+            nightly/store
+          overwrite: true
+      # GitHub drops a summary of more than 1 MiB altogether.
+      - run: head -c 1000000 nightly/report/summary.md >> "$GITHUB_STEP_SUMMARY"
+        if: ${{ always() && hashFiles('nightly/report/summary.md') != '' }}
