@@ -44,6 +44,7 @@ class Backend:
     framework: Literal["torch", "jax"] = "torch"  # of the arrays and the transforms
     write_steps: Callable[[Plan], list[str]] = field(default=torch_steps, repr=False)
     refuses: Callable[[Plan], str | None] = field(default=lambda plan: None, repr=False)
+    own_limits: str = ""  # matches the errors that come from the adapter's route, not the backend
     before_results: str = ""  # a statement that ends each run
     fell_back: str = ""  # source of `fell_back()`: whether the last program left the device
     preimports: tuple[str, ...] = ()  # modules that would otherwise load again after each restart

@@ -5,13 +5,30 @@ from dataclasses import replace
 from poolfuzz.backends.backend import Backend, without_writes
 from poolfuzz.backends.on_jax import jax_environment
 from poolfuzz.backends.prelude import prelude
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.plan import Plan
 
-LINALG = Backend(
-    name="mlir-linalg",
-    prelude=prelude("mlir_linalg"),
+
+def _jit_refuses(plan: Plan) -> str | None:
+    if any(s.step.op == "as_strided" and not s.result.layout.size for s in plan.stages):
+        return (
+            "MLIR's execution engine, which is no part of torch-mlir, dies on an empty as_strided"
+        )
+    return None
+
+
+def _tosa_refuses(plan: Plan) -> str | None:
+    if not all(flow.layout.size for s in plan.stages for flow in (s.source, *s.results)):
+        return "TOSA has no empty tensors"
+    return None
+
+
+_EXPORTED = Backend(
+    name="",
     packages=("torch-mlir", "torch"),
     install="pip install '.[mlir]' in poolfuzz's folder",
     lacks=r"failed to legalize|NotImplementedError|unimplemented|unsupported|not supported",
+    own_limits=r"the JIT lacks a helper|for want of a shape function|after torch-mlir's part",
     ops=without_writes(),
     transforms=(),
     layouts="none",
@@ -21,17 +38,26 @@ LINALG = Backend(
         *("torch._inductor.codecache", "networkx"),
     ),
 )
-TOSA = replace(LINALG, name="mlir-tosa", prelude=prelude("mlir_tosa"))
+LINALG = replace(
+    _EXPORTED, name="mlir-linalg", prelude=prelude("mlir_linalg"), refuses=_jit_refuses
+)
+TOSA = replace(
+    _EXPORTED,
+    name="mlir-tosa",
+    prelude=prelude("mlir_tosa"),
+    dtypes=tuple(name for name in DTYPES if name != "float64"),
+    refuses=_tosa_refuses,
+)
 STABLEHLO = replace(
-    LINALG,
+    _EXPORTED,
     name="mlir-stablehlo",
     prelude=prelude("mlir_stablehlo"),
     packages=("torch-mlir", "torch", "jax"),
     environment=jax_environment,
 )
-SHAPES = replace(LINALG, name="mlir-shapes", prelude=prelude("mlir_shapes"), has_values=False)
+SHAPES = replace(_EXPORTED, name="mlir-shapes", prelude=prelude("mlir_shapes"), has_values=False)
 IREE = replace(
-    LINALG,
+    _EXPORTED,
     name="iree",
     prelude=prelude("iree_cpu"),
     packages=("iree-base-compiler", "iree-base-runtime", "torch-mlir", "torch"),

@@ -44,7 +44,12 @@ def call(step: Step, position: int = 0) -> str:
     }
     if operator.role == "backward":  # aten takes every argument, in order
         rank = operator.rank
-        defaults = {**operator.defaults, "stride": (), "padding": (0,) * rank, "dilation": (1,) * rank}
+        defaults = {
+            **operator.defaults,
+            "stride": (),
+            "padding": (0,) * rank,
+            "dilation": (1,) * rank,
+        }
         given = {n: v for n, v in given.items() if (n, v) != ("stride", "None")}
         gradient, *rest = (given.get(n) or literal(defaults[n]) for n in operator.defaults)
         return f"torch.ops.aten.{step.op}({', '.join([gradient, 'x', *rest])})"

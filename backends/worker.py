@@ -171,16 +171,23 @@ class Server:
         return bool(self.numpy.array_equal(before, array.ravel(), equal_nan=True))
 
 
+def version_of(package: str) -> str:
+    """The imported code's own word wins: torch-xla's wheel overwrites torchax with an older one."""
+    imported = str(getattr(sys.modules.get(package.replace("-", "_")), "__version__", ""))
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        installed = importlib.metadata.version(package)
+        if not imported or imported.startswith(installed):
+            return installed
+    return imported
+
+
 def serve(channel: socket.socket, settings: dict[str, Any], names: dict[str, Any]) -> None:
     try:
         server = Server(channel, settings, names)
     except BaseException as error:
         send(channel, {"failed": described(error)})
         return
-    versions = {}
-    for package in settings["packages"]:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
+    versions = {name: found for name in settings["packages"] if (found := version_of(name))}
     send(channel, {"device": server.arrays.device, "versions": versions})
     while (request := receive(channel)) is not None:
         send(channel, server.answer(request))

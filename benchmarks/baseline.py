@@ -37,7 +37,9 @@ class Baseline:
         self.backend = registry.backend(name)
         os.environ.update(self.backend.environment("cpu"), OMP_NUM_THREADS="1")
         imports, setup = opening(self.backend, "cpu")
-        self.names = worker.import_framework({"imports": imports, "preimports": self.backend.preimports})
+        self.names = worker.import_framework(
+            {"imports": imports, "preimports": self.backend.preimports}
+        )
         self.preloaded = preload and runpy.run_path(preload)
         exec(setup, self.names)
         kind = worker.JaxArrays if self.backend.framework == "jax" else worker.TorchArrays
@@ -60,9 +62,15 @@ class Baseline:
             for result in results if isinstance(results, tuple | list) else [results]:
                 shape, dtype, device, strides, offset = self.arrays.describe(result)
                 strides = strides if self.backend.layouts == "strides" else None
-                outputs.append(Output(shape, dtype, self.arrays.download(result), device, strides, offset))
+                outputs.append(
+                    Output(shape, dtype, self.arrays.download(result), device, strides, offset)
+                )
             after = self.arrays.download(tensors[0])
-            kept = plan.trace.writes or after is None or np.array_equal(after, arrays[0], equal_nan=True)
+            kept = (
+                plan.trace.writes
+                or after is None
+                or np.array_equal(after, arrays[0], equal_nan=True)
+            )
             return Observation(outputs, None, None if kept else 0)
         except Exception as error:
             return Observation(error=str(error))
@@ -73,8 +81,13 @@ class Baseline:
         """The case with its values, if it fails."""
         plan = Plan(self.backend.adapt(case))
         # In one process, the first unchecked operand that corrupts memory would end the test.
-        is_risky = plan.constants and (plan.trace.invalid or not all(t.layout.is_plain for t in plan.tensors[1:] if t.dtype == "int64"))
-        if self.backend.cannot_run(plan) or (is_risky and "max_pool2d_with" not in case.steps[0].op):
+        is_risky = plan.constants and (
+            plan.trace.invalid
+            or not all(t.layout.is_plain for t in plan.tensors[1:] if t.dtype == "int64")
+        )
+        if self.backend.cannot_run(plan) or (
+            is_risky and "max_pool2d_with" not in case.steps[0].op
+        ):
             return None
         names = patterns(DTYPES[case.input.dtype])
         drawn = values(plan, names[pattern % len(names)], np.random.default_rng(values_seed))
@@ -96,7 +109,9 @@ class Baseline:
             phases=[Phase.generate],
             suppress_health_check=list(HealthCheck),
         )
-        @given(programs(space_for(self.backend, Space())), st.integers(0, 10), st.integers(0, 2**32))
+        @given(
+            programs(space_for(self.backend, Space())), st.integers(0, 10), st.integers(0, 2**32)
+        )
         def test(case: Case, pattern: int, values_seed: int) -> None:
             nonlocal started
             failed = None

@@ -19,7 +19,17 @@ TOOLS = ("poolfuzz", "baseline")
 PARTS = ("faults", "speed", "scaling")
 
 
-def trial(tool: str, backend: str, cores: list[int], seconds: float, seed: int = 1, *, planted: Path | None = None, fault: str = "", scheduler: str | None = None) -> Any:
+def trial(
+    tool: str,
+    backend: str,
+    cores: list[int],
+    seconds: float,
+    seed: int = 1,
+    *,
+    planted: Path | None = None,
+    fault: str = "",
+    scheduler: str | None = None,
+) -> Any:
     request = {
         "tool": tool,
         "backends": [backend],
@@ -38,7 +48,9 @@ def trial(tool: str, backend: str, cores: list[int], seconds: float, seed: int =
         errors="replace",
     )
     if done.returncode:
-        print(f"  ({tool} on {backend}, seed {seed}: status {done.returncode} {done.stderr[-200:]!r})")
+        print(
+            f"  ({tool} on {backend}, seed {seed}: status {done.returncode} {done.stderr[-200:]!r})"
+        )
         return None
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -47,7 +59,9 @@ def side_by_side(backend: str, seconds: float, seed: int = 1, **options: Any) ->
     """Each tool on one core of its own, at the same time, so that both meet the same noise."""
     with ThreadPoolExecutor(min(2, len(CORES))) as pool:
         cores = [[CORES[(i + seed) % min(2, len(CORES))]] for i in range(2)]
-        return list(pool.map(lambda t, c: trial(t, backend, c, seconds, seed, **options), TOOLS, cores))
+        return list(
+            pool.map(lambda t, c: trial(t, backend, c, seconds, seed, **options), TOOLS, cores)
+        )
 
 
 def _times(found: list[float], limit: float) -> str:
@@ -55,12 +69,24 @@ def _times(found: list[float], limit: float) -> str:
 
 
 def planted_faults(planted: Path, seeds: int, limit: float) -> None:
-    names = [name for name, fault in runpy.run_path(str(planted))["FAULTS"].items() if fault[1] == "result"]
-    print(f"Seconds to each planted fault, for poolfuzz | the baseline. A miss counts as {limit:g}.")
+    names = [
+        name
+        for name, fault in runpy.run_path(str(planted))["FAULTS"].items()
+        if fault[1] == "result"
+    ]
+    print(
+        f"Seconds to each planted fault, for poolfuzz | the baseline. A miss counts as {limit:g}."
+    )
     totals: list[list[float]] = [[], []]
     for name in names:
-        pairs = [side_by_side("torch", limit, seed, planted=planted, fault=name) for seed in range(1, seeds + 1)]
-        rows = [[max(0.01, min(limit, r["times"].get("planted", limit))) for r in row] for row in zip(*filter(all, pairs))]
+        pairs = [
+            side_by_side("torch", limit, seed, planted=planted, fault=name)
+            for seed in range(1, seeds + 1)
+        ]
+        rows = [
+            [max(0.01, min(limit, r["times"].get("planted", limit))) for r in row]
+            for row in zip(*filter(all, pairs))
+        ]
         for total, row in zip(totals, rows):
             total += row
         print(f"  {name:22}", " | ".join(_times(row, limit) for row in rows), flush=True)
@@ -74,9 +100,16 @@ def speed(backends: list[str], seconds: float) -> None:
         results = side_by_side(backend, seconds)
         for tool, r in zip(TOOLS, results):
             if r:
-                figures = f"{r['programs']:7.1f} {r['comparisons']:8.1f} {r['framework_share']:5.0%}"
+                figures = (
+                    f"{r['programs']:7.1f} {r['comparisons']:8.1f} {r['framework_share']:5.0%}"
+                )
                 print(f"  {backend:15}{tool:9}{figures} {r['peak_bytes'] / 1e9:5.2f}", flush=True)
-                print("".join(f"{'':28}{name} after {t:.1f} s\n" for name, t in sorted(r["times"].items())), end="")
+                print(
+                    "".join(
+                        f"{'':28}{name} after {t:.1f} s\n" for name, t in sorted(r["times"].items())
+                    ),
+                    end="",
+                )
         if all(results):
             ratios = (results[0][key] / results[1][key] for key in ("programs", "comparisons"))
             print(f"  {backend:15}{'ratio':9}" + "{:7.2f} {:8.2f}".format(*ratios))
@@ -88,16 +121,24 @@ def scaling(seconds: float) -> None:
 
     one, two = (trial("poolfuzz", "torch", CORES[:n], seconds)["comparisons"] for n in (1, 2))
     os.sched_setaffinity(0, CORES[:2])
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False}}
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
+    }
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
-        dask = trial("poolfuzz", "torch", CORES[:2], seconds, scheduler=cluster.scheduler_address)["comparisons"]
+        dask = trial("poolfuzz", "torch", CORES[:2], seconds, scheduler=cluster.scheduler_address)[
+            "comparisons"
+        ]
     print(f"Comparisons/s on torch: one core {one:.0f}; two {two:.0f}, {two / one:.2f} times that;")
     print(f"two Dask workers {dask:.0f}, {dask / two:.2f} times two cores.")
 
 
 def main(
     parts: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(PARTS)}.")] = None,
-    planted: Annotated[Path, typer.Option(help="A file of planted faults.")] = Path("../shared/planted.py"),
+    planted: Annotated[Path, typer.Option(help="A file of planted faults.")] = Path(
+        "../shared/planted.py"
+    ),
     seeds: int = 5,
     limit: Annotated[float, typer.Option(help="Seconds for each planted fault.")] = 30,
     seconds: Annotated[float, typer.Option(help="Seconds for each rate.")] = 60,

@@ -77,7 +77,15 @@ def _xla_blame(case: Case) -> list[str]:
     return fits if len(fits) == 1 and not has & {"torch.func", "invalid"} else []
 
 
-def trial(tool: str, backends: list[str], seed: int, seconds: float, planted: str | None, jobs: int, scheduler: str | None) -> dict[str, Any]:
+def trial(
+    tool: str,
+    backends: list[str],
+    seed: int,
+    seconds: float,
+    planted: str | None,
+    jobs: int,
+    scheduler: str | None,
+) -> dict[str, Any]:
     if planted:
         clean = Runner(registry.backend("torch"), Launch())
         clean.restart()
@@ -91,7 +99,16 @@ def trial(tool: str, backends: list[str], seed: int, seconds: float, planted: st
         share, peak = baseline.framework_seconds / baseline.seconds, memory(psutil.Process())
     else:
         with tempfile.TemporaryDirectory() as store:
-            options = Options(tuple(backends), Path(store), seed, launch=Launch(preload=planted), seconds=seconds, minimize_seconds=0, jobs=jobs, scheduler=scheduler)
+            options = Options(
+                tuple(backends),
+                Path(store),
+                seed,
+                launch=Launch(preload=planted),
+                seconds=seconds,
+                minimize_seconds=0,
+                jobs=jobs,
+                scheduler=scheduler,
+            )
             campaign = Campaign(options, watch)
             campaign.execute()
         if campaign.run.problems and not campaign.interrupted:
@@ -99,7 +116,11 @@ def trial(tool: str, backends: list[str], seed: int, seconds: float, planted: st
         tallies = campaign.run.backends.values()
         inside = sum(tally.framework_cpu_seconds for tally in tallies)
         share = inside / max(inside + sum(tally.host_cpu_seconds for tally in tallies), 1e-9)
-        counts = (sum(tally.programs for tally in tallies), campaign.run.comparisons, campaign.run.seconds)
+        counts = (
+            sum(tally.programs for tally in tallies),
+            campaign.run.comparisons,
+            campaign.run.seconds,
+        )
         peak = watch.peak
     programs, comparisons, spent = counts
     rates = {"programs": programs / spent, "comparisons": comparisons / spent}

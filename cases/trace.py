@@ -156,7 +156,8 @@ def _backward(step: Step, operator: Operator, args: Mapping[str, Any], source: F
     if "indices" in args:
         pools.check_operand(args["indices"], pooling.shape, "int64")
     results = (_fresh(source.shape, source.dtype, False),)
-    return Stage(step, operator, args, source, results, pooling.axes, False, pooling.may_raise)
+    may_raise = pooling.may_raise or 0 in pooling.shape[-rank:]  # the kernels check for this
+    return Stage(step, operator, args, source, results, pooling.axes, False, may_raise)
 
 
 def _view(step: Step, operator: Operator, args: Mapping[str, Any], source: Flow) -> Stage:

@@ -181,7 +181,7 @@ def mark_known(
     """Adds or updates the finding's entry. The rest of the file, comments too, stays as it is."""
     if path.exists():
         load_known(path)
-    document = tomlkit.parse(read_text(path) if path.exists() else f"format = {FORMAT}\n")
+    document = tomlkit.parse(read_text(path) if path.exists() else f"format = {FORMAT}\n\n")
     faults = document.setdefault("fault", tomlkit.aot())
     entry = next((each for each in faults if each["id"] == finding.id), None)
     limits = tomlkit.inline_table()

@@ -112,7 +112,9 @@ class Lane:
             )
             if (triage.backlog or foreign) and (is_due or not may_search):
                 # A finding of another backend is a minimal case for free, if it fails here too.
-                is_busy = triage.is_urgent or (triage.is_minimizing and self.runner.backend.compiles)
+                is_busy = triage.is_urgent or (
+                    triage.is_minimizing and self.runner.backend.compiles
+                )
                 with _contained(report):
                     if foreign and not is_busy:
                         self._replay_foreign(*foreign.pop(0), order.clock + elapsed, report)

@@ -72,7 +72,8 @@ class CaseOnBackend(pytest.Item):
         runners = self.config.stash.setdefault(_RUNNERS, {})
         if self.name not in runners:
             python, device, preload = (
-                self.config.getoption(f"poolfuzz_{name}") for name in ("python", "device", "preload")
+                self.config.getoption(f"poolfuzz_{name}")
+                for name in ("python", "device", "preload")
             )
             how = launch(python, device, preload, "60s")
             runners[self.name] = Runner(registry.backend(self.name), how)

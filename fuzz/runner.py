@@ -1,5 +1,6 @@
 """Runs cases on one backend and gives verdicts."""
 
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -219,6 +220,8 @@ class Runner:
 
     def _is_unsupported(self, plan: Plan, mismatch: Mismatch) -> bool:
         """Whether the backend says that it lacks something, and of the plainest form too."""
+        if self.backend.own_limits and re.search(self.backend.own_limits, mismatch.diagnostics):
+            return True
         if not self.backend.says_it_lacks(mismatch.diagnostics):
             return False
         names = tuple(transform.name for transform in plan.case.transforms)

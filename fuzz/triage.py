@@ -153,7 +153,9 @@ class Triage:
 
     def _stand_in(self, failure: Failure) -> Finding:
         made = finding_from(self.runner, failure.verdict)
-        return replace(made, id=failure.key, minimized=False, found_after_seconds=failure.found_after)
+        return replace(
+            made, id=failure.key, minimized=False, found_after_seconds=failure.found_after
+        )
 
     def step(self) -> None:
         """Does about one run's worth of the most useful work."""

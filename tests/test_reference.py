@@ -28,7 +28,9 @@ def test_ceil_mode_drops_a_window_that_would_start_in_the_padding():
 
 def test_an_integer_average_rounds_towards_zero_and_is_exact_past_2_to_the_53():
     big = 2**60 + 1
-    pooled = case([2, 2], ("avg_pool1d", {"kernel_size": 2}), dtype="int64", values=[-3, -4, big, big])
+    pooled = case(
+        [2, 2], ("avg_pool1d", {"kernel_size": 2}), dtype="int64", values=[-3, -4, big, big]
+    )
     assert reference(pooled)[0].ravel().tolist() == [-3, big]
 
 
@@ -39,7 +41,11 @@ def test_gaps_hold_a_value_that_shows_and_the_last_of_shared_values_stands():
 
 
 def test_it_agrees_with_eager_torch_apart_from_the_known_faults(runner):
-    known = [f.finding for f in load_known(ROOT / "ci" / "known.toml").faults if f.finding.backend == "torch"]
+    known = [
+        f.finding
+        for f in load_known(ROOT / "ci" / "known.toml").faults
+        if f.finding.backend == "torch"
+    ]
     eager, rng, passed = runner("torch"), np.random.default_rng(0), 0
     for drawn in map(stream(Space(dtypes=("float32", "float64")), seed=7), range(1200)):
         plan = Plan(drawn)
@@ -62,7 +68,11 @@ def test_each_order_of_derivative_agrees_with_finite_differences_of_the_one_belo
         if Plan(drawn).work > 5000 or Plan(drawn).trace.may_raise or not drawn.input.layout.size:
             continue
         below = variants(replace(squared, transforms=tuple(map(Transform, inner))))[-1]
-        x = rng.permutation(size := drawn.input.layout.size) / size + 0.5 + rng.random(size) / size / 4
+        x = (
+            rng.permutation(size := drawn.input.layout.size) / size
+            + 0.5
+            + rng.random(size) / size / 4
+        )
         direction = rng.standard_normal(size)
 
         def at(point, below=below):
@@ -75,7 +85,9 @@ def test_each_order_of_derivative_agrees_with_finite_differences_of_the_one_belo
         above = replace(below, transforms=(Transform("vjp", (cotangent,)), *below.transforms))
         gradient = at(x, above).ravel()
         scale = np.abs(slope * weights).sum() + np.abs(at(x)).sum()
-        assert gradient @ direction == pytest.approx((slope * weights).sum(), abs=1e-5 * scale), above
+        assert gradient @ direction == pytest.approx((slope * weights).sum(), abs=1e-5 * scale), (
+            above
+        )
         nonzero += bool(gradient.any())
     assert nonzero > 40
 

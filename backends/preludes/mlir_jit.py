@@ -31,13 +31,16 @@ def memref(x: Any) -> Any:
     return ctypes.pointer(ctypes.pointer((ctypes.c_int64 * len(fields))(*fields)))
 
 
-def jit(module: Any, *to_linalg: str) -> Any:
+def jit(module: Any, lowering: str, to_linalg: str = "canonicalize") -> Any:
     # Integers lose their sign in lowering: only the torch dialect tells uint8 from int8.
     signs = ["u" if "ui8" in str(t) else "" for t in module.body.operations[0].type.results]
-    run_passes(module, "torchdynamo-export-to-torch-backend-pipeline", *to_linalg)
+    run_passes(module, "torchdynamo-export-to-torch-backend-pipeline", lowering)
     types = module.body.operations[0].type.results
     results = [(t.shape, DTYPES[f"{sign}{t.element_type}"]) for sign, t in zip(signs, types)]
-    run_passes(module, LINALG_TO_LLVM)
+    try:
+        run_passes(module, to_linalg, LINALG_TO_LLVM)
+    except Exception as error:
+        raise NotImplementedError(f"not supported after torch-mlir's part: {error}") from None
     engine = ExecutionEngine(module)
     if not engine.raw_lookup("main"):  # some bfloat16 code still calls __truncsfbf2
         raise NotImplementedError("not supported: the JIT lacks a helper that this program calls")

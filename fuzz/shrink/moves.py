@@ -163,7 +163,7 @@ def _plainer_values(tensor: Tensor) -> Iterator[Array | None]:
     if not values.ndim or not size:
         return
     values = values.reshape(-1)
-    yield from (np.array(fill, dtype.wide) for fill in (1, -1))
+    yield from (np.array(fill, dtype.wide) for fill in (1, -1, 2) if fill >= dtype.lowest)
     if (values == values[0]).all():
         yield np.array(values[0])
     usual = default_values(size, dtype)

@@ -1,0 +1,162 @@
+"""Every legal answer is accepted, and nothing else."""
+
+import numpy as np
+import pytest
+from support import case
+
+from poolfuzz.cases import Undefined
+from poolfuzz.cases.plan import Plan
+from poolfuzz.oracles import compare, reference
+from poolfuzz.oracles.checks import Observation, Output, judge
+from poolfuzz.oracles.expectation import Oracle
+
+MAX = ("max_pool1d", {"kernel_size": 2})
+INDEXED = ("max_pool1d", {"kernel_size": 3, "return_indices": True})
+AVERAGE = ("avg_pool1d", {"kernel_size": 2})
+NAN, INF = float("nan"), float("inf")
+
+
+def check(made, *results, dtype="float32"):
+    arrays = [np.array([r], dtype if not i else "int64") for i, r in enumerate(results)]
+    mismatch = compare(made, arrays)
+    return mismatch and mismatch.check
+
+
+def observe(made, *outputs, **others):
+    oracle = Oracle(Plan(made))
+    mismatch = judge(oracle, oracle.expect(), Observation(outputs, **others), "xla:0")
+    return mismatch and mismatch.check
+
+
+@pytest.mark.parametrize(
+    ("index", "verdict"), [(0, None), (2, None), (1, "indices"), (3, "indices")]
+)
+def test_any_tied_maximum_may_win(index, verdict):
+    assert check(case([1, 3], INDEXED, values=[5, 1, 5]), [5], [index]) == verdict
+
+
+def test_nan_wins_and_the_index_must_point_at_one():
+    made = case([1, 3], INDEXED, values=["nan", 9, "nan"])
+    assert [check(made, [NAN], [i]) for i in range(3)] == [None, "indices", None]
+    assert check(made, [9], [1]) == "values"
+
+
+@pytest.mark.parametrize(
+    ("gradient", "is_legal"),
+    [
+        ([1, 0, 0, 1], True),
+        ([0, 1, 0, 1], True),
+        ([0.5, 0.5, 0, 1], True),
+        ([1, 1, 0, 1], False),  # given to both
+        ([0, 0, 0, 1], False),  # lost
+        ([2, -1, 0, 1], False),  # the right total, but no share is negative
+        ([1, 0, 1, 0], False),  # the window without a tie has no choice
+    ],
+)
+def test_tied_maxima_may_share_a_gradient_but_not_change_its_total(gradient, is_legal):
+    made = case([1, 4], MAX, values=[3, 3, 1, 2], transforms=["vjp"])
+    assert check(made, gradient) == (None if is_legal else "gradient")
+
+
+def test_a_tie_is_still_checked_behind_a_square():
+    made = case([1, 2], MAX, ("square", {}), values=[3, 3], transforms=["grad"])
+    assert [check(made, g) for g in ([0, 6], [3, 3], [6, 6])] == [None, None, "gradient"]
+
+
+def test_the_gradient_at_nan_is_open_only_in_its_own_window():
+    made = case([1, 4], MAX, values=["nan", 3, 1, 2], transforms=["vjp"])
+    assert check(made, [0, 0, 0, 1]) is None
+    assert check(made, [1, 0, 1, 0]) == "gradient"
+
+
+def test_averages_that_only_rounding_tells_apart_are_tied():
+    steps = (AVERAGE, ("max_pool1d", {"kernel_size": 2, "return_indices": True}))
+    near = case([1, 4], *steps, values=[1, 2, 1, 2 + 2**-22])
+    assert check(near, [1.5], [0]) is None
+    assert check(case([1, 4], *steps, values=[1, 2, 1, 2.001]), [1.5005], [0]) == "indices"
+
+
+def test_any_one_writer_of_a_duplicate_unpool_index_may_win_but_not_their_sum():
+    indices = {"shape": [1, 2], "values": [1, 1]}
+    made = case(
+        [1, 2], ("max_unpool1d", {"indices": indices, "kernel_size": 2, "stride": 1}), values=[2, 5]
+    )
+    assert [check(made, [0, v, 0]) for v in (2, 5, 7, 3)] == [None, None, "values", "values"]
+
+
+def test_argmax_must_give_the_first_of_equal_maxima():
+    made = case([1, 2], ("argmax", {"dim": 1, "keepdim": True}), values=4)
+    assert [check(made, [i], dtype="int64") for i in (0, 1)] == [None, "values"]
+
+
+def test_a_maximum_has_no_tolerance_and_keeps_the_sign_of_zero():
+    assert check(case([1, 2], MAX, values=[1, 0]), [1 + 2**-23]) == "values"
+    assert check(case([1, 2], MAX, values=[-0.0, -1]), [0.0]) == "values"
+    assert check(case([1, 2], MAX, values=[-0.0, 0.0]), [-0.0]) is None
+
+
+def test_an_average_has_the_tolerance_of_its_dtype():
+    made = case([1, 2], AVERAGE, values=[1, 2])
+    assert [check(made, [1.5 * (1 + e)]) for e in (2e-7, 2e-6)] == [None, "values"]
+    double = case([1, 2], AVERAGE, values=[0.1, 0.2], dtype="float64")
+    assert check(double, [float(np.float32(0.15))], dtype="float64") == "values"
+
+
+def test_a_sum_may_overflow_only_where_a_float32_accumulator_would():
+    assert check(case([1, 2], AVERAGE, values=3e38), [INF]) is None
+    assert (
+        check(case([1, 2], AVERAGE, values=60000, dtype="float16"), [INF], dtype="float16")
+        == "values"
+    )
+
+
+def test_dtype_shape_device_and_layout_are_told_apart():
+    made = case([2, 2], ("transpose", {"dim0": 0, "dim1": 1}))
+    right = Output((2, 2), "float32", reference(made)[0], "xla:0", (1, 2))
+    assert observe(made, right) is None
+    for wrong, verdict in [
+        ({"dtype": "float64"}, "dtype"),
+        ({"shape": (4,)}, "shape"),
+        ({"device": "lazy:0"}, "device"),
+        ({"strides": (2, 1)}, "layout"),
+        ({"offset": 1}, "layout"),
+    ]:
+        assert observe(made, right._replace(**wrong)) == verdict
+    assert observe(made, right, overwritten=0) == "aliasing"
+    assert observe(made) == "shape"
+
+
+def test_a_write_must_reach_the_base():
+    made = case([2], ("index", {"key": "1:"}), ("mul_", {"other": 2}), values=[1, 2])
+    view = Output((1,), "float32", np.array([4.0]))
+    bases = [Output((2,), "float32", np.array(base)) for base in ([1.0, 4.0], [1.0, 2.0])]
+    assert [observe(made, view, base) for base in bases] == [None, "aliasing"]
+
+
+def test_an_error_is_right_for_an_invalid_case_and_wrong_for_a_valid_one():
+    invalid = case([1, 4], ("max_pool1d", {"kernel_size": 2, "padding": 2}))
+    assert observe(invalid, error="anything") is None
+    assert observe(invalid, Output((1, 4), "float32")) == "accepts-invalid"
+    assert observe(case([1, 4], MAX), error="anything") == "rejects-valid"
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        # Elements that share memory cannot be perturbed one by one.
+        case([1, 2], MAX, strides=[0, 0], transforms=["jvp"]),
+        # Autograd knows only the elements of as_strided's own input.
+        case(
+            [4],
+            ("index", {"key": ":1"}),
+            ("as_strided", {"size": [3], "stride": [1]}),
+            transforms=["vjp"],
+        ),
+        # PyTorch computes a global pool as a mean, which is NaN for an empty plane.
+        case([1, 1, 1, 0], ("adaptive_avg_pool2d", {"output_size": 1})),
+        case([3], ("unfold", {"dimension": 0, "size": 2, "step": 1}), ("mul_", {"other": 2})),
+    ],
+)
+def test_no_answer_is_demanded_where_pytorch_promises_none(made):
+    with pytest.raises(Undefined):
+        reference(made)

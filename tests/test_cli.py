@@ -1,0 +1,133 @@
+"""The commands, their exit status, and their errors."""
+
+import resource
+import subprocess
+import sys
+
+import pytest
+from support import FAULTS, poolfuzz
+
+from poolfuzz.backends.devices import has_tpu
+from poolfuzz.cases import BadInput, parse
+from poolfuzz.fuzz.commands.options import duration
+
+NORM = FAULTS / "infinite-norm.json"
+
+
+def test_help_imports_neither_pandas_nor_a_framework():
+    command = [sys.executable, "-X", "importtime", "-m", "poolfuzz", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    imported = {
+        line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()
+    }
+    assert "typer" in imported
+    assert imported.isdisjoint({"pandas", "torch", "jax", "hypothesis", "distributed"})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "--backend", "xal"], 'unknown backend "xal"; did you mean "xla"?'),
+        (["run", "--op", "maxpool*"], '--op: "maxpool*" matches no operator'),
+        (["run", "--time", "soon"], '--time: "soon" is not a length of time'),
+        (["run", "--dtype", "complex64"], '--dtype: unknown dtype "complex64"'),
+        (["run", "--op", "lp_pool*", "--dtype", "int8"], "PyTorch defines none"),
+        (["run", "--known", "absent.toml"], "absent.toml: cannot be read"),
+        (["run", "--python", "absent"], "--python: absent is not an interpreter"),
+        (["replay", "absent.json"], "absent.json: there is no such file"),
+        (["minimize", NORM], "--backend is needed"),
+        (["report"], "there is no store here"),
+    ],
+)
+def test_bad_usage_gets_one_line_and_status_2(tmp_path, arguments, message):
+    done = poolfuzz(*arguments, cwd=tmp_path)
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+    assert message in done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_lengths_of_time():
+    assert [duration(text, "") for text in ("90", "90s", "5m", "1.5h", "1h30m")] == [
+        90,
+        90,
+        300,
+        5400,
+        5400,
+    ]
+    for text in ("", "0", "-5s", "5x", "nan", "1e9", "1.2.3"):
+        with pytest.raises(BadInput):
+            duration(text, "")
+
+
+def test_replay_gives_a_result_for_each_case_and_backend():
+    plain = FAULTS / "kernel-wider-than-input.json"
+    done = poolfuzz("replay", NORM, plain, "--backend", "torch", "--backend", "jax", "--json")
+    assert done.returncode == 1
+    assert [(r["case"], r["backend"], r["verdict"], r["check"]) for r in done.json["results"]] == [
+        (str(NORM), "torch", "fail", "values"),
+        (str(plain), "torch", "pass", None),
+        (str(NORM), "jax", "pass", None),
+        (str(plain), "jax", "pass", None),
+    ]
+
+
+def test_minimize_prints_a_case_that_can_be_marked_known(tmp_path):
+    done = poolfuzz("minimize", NORM, "--backend", "torch", "--keep", "--json", cwd=tmp_path)
+    assert (done.returncode, done.json["essential"]) == (0, ["norm_type=inf"])
+    assert parse(done.json["case"]).input.layout.size == 1
+    assert (
+        poolfuzz("triage", "mark", done.json["id"], "--known", "k.toml", cwd=tmp_path).returncode
+        == 0
+    )
+    assert (
+        "right on jax"
+        in poolfuzz("triage", "compare", done.json["id"], "--backend", "jax", cwd=tmp_path).stdout
+    )
+    assert "lp_pool2d" in poolfuzz("report", "--format", "md", cwd=tmp_path).stdout
+
+
+def test_doctor_says_what_to_install(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
+    done = poolfuzz("doctor", "--backend", "xla", "--python", tmp_path)
+    assert done.returncode == 3
+    assert "No module named 'torch'; pip install '.[xla]'" in done.stdout
+
+
+def test_a_device_that_torch_lacks_is_refused_and_never_replaced_by_the_cpu():
+    done = poolfuzz("replay", NORM, "--backend", "torch", "--device", "npu", "--json")
+    assert (done.returncode, done.json["results"][0]["verdict"]) == (3, "unavailable")
+
+
+def test_an_absent_tpu_is_refused_before_any_worker_starts(monkeypatch):
+    from poolfuzz.backends import devices, registry
+    from poolfuzz.fuzz import process
+
+    monkeypatch.setattr(devices, "has_tpu", lambda: False)
+    monkeypatch.setattr(process.subprocess, "Popen", lambda *a, **k: pytest.fail("it was started"))
+    for name in ("xla", "jax", "torchax", "torch"):
+        with pytest.raises(registry.Unavailable, match="tpu"):
+            process.WorkerProcess(registry.backend(name), process.Launch(device="tpu"))
+
+
+def test_a_cloud_machines_network_card_is_no_tpu(tmp_path):
+    (slot := tmp_path / "0000:00:04.0").mkdir()
+    (slot / "vendor").write_text("0x1ae0\n")
+    (slot / "device").write_text("0x0042\n")
+    assert not has_tpu(tmp_path)
+    (slot / "device").write_text("0x005e\n")
+    assert has_tpu(tmp_path)
+
+
+def test_a_store_that_cannot_be_written_gives_one_line_and_status_3(tmp_path):
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1024, 1024))
+
+    (tmp_path / "file").touch()
+    for done in (
+        poolfuzz(
+            "run", "--backend", "torch", "--store", tmp_path / "full", preexec_fn=fill_the_disk
+        ),
+        poolfuzz("run", "--backend", "torch", "--store", tmp_path / "file" / "store"),
+    ):
+        assert (done.returncode, len(done.stderr.splitlines())) == (3, 1)
+        assert "the store cannot be used" in done.stderr

@@ -1,0 +1,64 @@
+"""What real faults shrink to."""
+
+import pytest
+from support import FAULTS, case
+
+from poolfuzz.cases import load
+from poolfuzz.fuzz.shrink.minimizer import Minimizer
+from poolfuzz.fuzz.triage import Failure, Triage, conclude
+
+
+def minimal(runner, made):
+    minimizer = Minimizer(runner, runner.replay(made), strict=True)
+    list(minimizer.run())
+    return conclude(minimizer)
+
+
+def test_a_layer_of_a_real_model_shrinks_to_its_dilation(runner):
+    layer = ("max_pool2d", {"kernel_size": 3, "stride": 2, "padding": 1, "dilation": 2})
+    finding = minimal(runner("xla"), case([2, 64, 56, 56], layer, transforms=["backward"]))
+    assert finding.case.input.layout.size <= 16
+    assert finding.essential == ["dilation > 1", "backward"]
+    assert finding.title == "max_pool2d gradient is wrong when dilation > 1"
+
+
+def test_siblings_with_one_cause_have_one_id(runner):
+    wide = {"kernel_size": 4, "ceil_mode": True}
+    siblings = [
+        case([2, 3], ("avg_pool1d", wide)),
+        case([2, 2, 3, 9], ("AvgPool2d", wide), ("square", {}), dtype="float64"),
+        case([1, 2, 5, 2], ("lp_pool2d", {"norm_type": 2, **wide})),
+    ]
+    assert len({minimal(runner("xla"), made).id for made in siblings}) == 1
+
+
+def test_a_case_with_two_faults_keeps_the_one_that_it_showed(runner):
+    layer = ("max_pool2d", {"kernel_size": 2, "dilation": 2})
+    both = case([1, 2, 3, 3], layer, values=["nan", *range(17)], transforms=["backward"])
+    assert minimal(runner("xla"), both).essential == ["dilation > 1", "backward"]
+
+
+@pytest.mark.parametrize(
+    ("name", "essential"),
+    [
+        ("infinite-norm", ["norm_type=inf"]),
+        ("bfloat16-large-window", ["bfloat16", "large window"]),
+        ("window-misses-input", ["return_indices", "window misses the input"]),
+    ],
+)
+def test_only_what_matters_is_called_essential(runner, name, essential):
+    assert minimal(runner("torch"), load(FAULTS / f"{name}.json")).essential == essential
+
+
+def test_a_known_fault_does_not_hide_another_in_the_same_case(runner):
+    xla = runner("xla")
+    known = minimal(xla, load(FAULTS / "divisor-under-ceil-mode.json"))
+    triage = Triage(xla)
+    triage.known = {known.id: known}
+    args = {"kernel_size": [3, 4], "ceil_mode": True, "divisor_override": 4}
+    triage.add(Failure(xla.replay(case([1, 1, 4, 3], ("avg_pool2d", args))), 0))
+    while triage.backlog:
+        triage.step()
+    assert [f.essential for f in triage.conclusions.findings] == [
+        ["ceil_mode", "kernel wider than input"]
+    ]

@@ -1,0 +1,117 @@
+"""The store and the known-fault file, and the samples that every later version must open."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+from support import ROOT, case
+
+from poolfuzz.cases import BadInput
+from poolfuzz.findings.finding import Finding, Run
+from poolfuzz.findings.known import load_known, mark_known, version_range
+from poolfuzz.findings.store import FILE_NAME, Store, StoreError
+
+SAMPLES = ROOT / "tests" / "samples" / "format-1"
+FINDING = Finding(
+    "0123456789",
+    "xla",
+    "values",
+    case([1, 2], ("max_pool1d", {"kernel_size": 2}), values=["nan", 1]),
+    ("NaN",),
+    ops=["max_pool1d"],
+    updated="2030-01-01",
+)
+
+
+def test_the_sample_store_opens_whole(tmp_path):
+    shutil.copy(SAMPLES / FILE_NAME, tmp_path)
+    with Store(tmp_path, create=True) as store:
+        (finding,), (run,) = store.findings(), store.runs()
+    assert finding.title == "lp_pool2d gives wrong values when norm_type=inf"
+    assert (finding.state, finding.note, finding.others) == ("known", "A sample.", {"jax": "pass"})
+    assert (run.seed, run.backends["torch"].programs) == (1, 60)
+
+
+def test_the_sample_known_fault_file_opens_whole():
+    known = load_known(SAMPLES / "known.toml")
+    assert known.faults[0].finding.signature == ("norm_type other than 2", "norm_type=inf")
+    assert known.faults[0].scope.covers("torch", "cpu", {"torch": "2.9.0+cpu"})
+    assert known.exclusions[0].describe("xla") == "xla: float64, NaN (by design)"
+
+
+def test_a_newer_store_is_refused_and_left_alone(tmp_path):
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as db:
+        db.execute("PRAGMA user_version = 2")
+    before = (tmp_path / FILE_NAME).read_bytes()
+    with pytest.raises(BadInput, match="store format 2 is newer"):
+        Store(tmp_path, create=True)
+    assert (tmp_path / FILE_NAME).read_bytes() == before
+
+
+def test_a_file_that_is_no_store_is_named(tmp_path):
+    (tmp_path / FILE_NAME).write_text("not a database, but long enough to be taken for one" * 9)
+    with pytest.raises(StoreError, match="file is not a database"):
+        Store(tmp_path)
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_in_a_merge_the_later_account_stands_whatever_the_order(tmp_path, order):
+    with Store(tmp_path / "0", create=True) as idle, Store(tmp_path / "1", create=True) as active:
+        for store in (idle, active):
+            store.put(FINDING)
+            store.put(replace(FINDING, id="pending", minimized=False))
+        active.put(replace(FINDING, state="fixed", updated="2030-01-02"))
+        active.retire("pending", FINDING.id)
+        active.put_run(Run("a", "2030-01-02", 1))
+        with Store(tmp_path / "all", create=True) as merged:
+            for position in order * 2:
+                merged.merge((idle, active)[position])
+            assert [(f.id, f.state) for f in merged.findings()] == [(FINDING.id, "fixed")]
+            assert (merged.get("pending").id, len(merged.runs())) == (FINDING.id, 1)
+
+
+def test_marking_keeps_comments_and_limits_an_entry(tmp_path):
+    path = tmp_path / "known.toml"
+    path.write_text("# Reviewed weekly.\nformat = 1\n")
+    mark_known(
+        path,
+        replace(FINDING, note='It\'s "odd"\n[x]'),
+        ["cuda"],
+        {"torch_xla": version_range("<2.10")},
+    )
+    mark_known(path, replace(FINDING, link="https://example.org/1"), [], {})
+    (fault,) = load_known(path).faults
+    assert path.read_text().startswith("# Reviewed weekly.")
+    assert (fault.finding.note, fault.finding.link) == ('It\'s "odd"\n[x]', "https://example.org/1")
+    assert fault.finding.case == FINDING.case
+    assert fault.scope.covers("xla", "cuda:1", {"torch-xla": "2.9.0"})
+    assert not fault.scope.covers("xla", "cpu", {"torch-xla": "2.9.0"})
+    assert not fault.scope.covers("xla", "cuda", {"torch-xla": "2.10.0"})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_known_fault_file_as_windows_saves_it_is_the_same(tmp_path, encoding):
+    text = (SAMPLES / "known.toml").read_text().replace('"float64"', '"torch.float64"')
+    (tmp_path / "known.toml").write_text(text, encoding, newline="\r\n")
+    assert load_known(tmp_path / "known.toml") == load_known(SAMPLES / "known.toml")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("format = 2", "format 2 is newer"),
+        ("[[fault]\n", "not TOML: .*line 1"),
+        ("[[faults]]\n", 'did you mean "fault"'),
+        (
+            '[[exclusion]]\nbackend = "xla"\ndtypes = ["float65"]',
+            r"exclusion\[0\].dtypes\[0\]: unknown dtype",
+        ),
+        ('[[exclusion]]\nbackend = "xla"', "an exclusion needs one of"),
+    ],
+)
+def test_a_bad_known_fault_file_names_the_place(tmp_path, text, message):
+    (tmp_path / "known.toml").write_text(text)
+    with pytest.raises(BadInput, match=f"known.toml: .*{message}"):
+        load_known(tmp_path / "known.toml")

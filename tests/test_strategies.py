@@ -1,0 +1,105 @@
+"""What the strategies can reach, and what the public ones shrink to."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch.nn.functional as F
+from hypothesis import find, given, settings
+from torch import tensor
+
+from poolfuzz.cases import parse
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.features import CATALOGUE, features
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.plan import Plan
+from poolfuzz.oracles import assert_matches, compare
+from poolfuzz.strategies import cases
+from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.stream import stream
+from poolfuzz.strategies.values import patterns, values
+
+
+@pytest.fixture(scope="module")
+def drawn():
+    return list(map(stream(Space(dynamic=True), seed=0), range(4000)))
+
+
+@pytest.fixture(scope="module")
+def reached(drawn):
+    rng, found = np.random.default_rng(0), []
+    for position, made in enumerate(drawn):
+        names = patterns(DTYPES[made.input.dtype])
+        with np.errstate(all="ignore"):
+            given = values(Plan(made), names[position % len(names)], rng)
+        found.append(features(Plan(made.with_values(given))))
+    return found
+
+
+def test_every_feature_and_operator_is_reached(reached):
+    wanted = {*CATALOGUE, *(f"with {op}" for op in OPERATORS)}
+    assert wanted - set().union(*reached) == set()
+
+
+@pytest.mark.parametrize(
+    "together",
+    [
+        {"with index", "whole slice", "ellipsis", "module buffer"},
+        {"with index", "with max_pool2d"},
+        {"with avg_pool2d", "channels-last", "many channels"},
+        {"vmap", "forward mode", "second derivative", "unbatched operand", "inner batch dimension"},
+        {"with square", "second derivative"},
+        {"write", "with unfold"},
+        {"16-bit float", "large window"},
+        {"invalid: padding over half the kernel"},
+        {"invalid: wrong rank"},
+        {"invalid: operand's shape mismatched"},
+    ],
+    ids=str,
+)
+def test_features_are_reached_together(reached, together):
+    assert any(together <= has for has in reached)
+
+
+def test_every_pair_of_transforms_is_composed():
+    space = Space(("avg_pool1d",), ("float32",), transformed=1, invalid=0, layouts=False)
+    found = {tuple(t.name for t in made.transforms) for made in map(stream(space, 0), range(5000))}
+    names = ("vmap", "jvp", "vjp", "grad", "jacrev", "jacfwd")
+    assert {(a, b) for a in names for b in names} | {("backward", "backward")} <= found
+    assert len([chain for chain in found if len(chain) == 3 and "backward" not in chain]) > 58
+
+
+def test_most_programs_are_small_valid_and_distinct(drawn):
+    assert len(set(map(type(drawn[0]).dumps, drawn))) > 0.98 * len(drawn)
+    assert Counter(bool(Plan(made).trace.invalid) for made in drawn)[False] > 0.9 * len(drawn)
+    assert np.median([made.input.layout.size for made in drawn]) < 150
+
+
+def test_a_program_depends_only_on_the_seed_and_its_position(drawn):
+    assert stream(Space(dynamic=True), seed=0)(1234) == drawn[1234]
+    assert stream(Space(dynamic=True), seed=1)(1234) != drawn[1234]
+
+
+def test_every_program_survives_the_round_trip_through_json(drawn):
+    assert all(parse(made.to_json()) == made for made in drawn)
+
+
+@settings(max_examples=200)
+@given(cases(ops="max_pool*"))
+def test_one_assertion_checks_a_function_of_the_users(made):
+    (step,) = made.steps
+    x = tensor(made.input.array().astype("float32"))
+    assert_matches(made, getattr(F, step.op)(x, **step.args))
+
+
+def test_a_fault_in_a_users_function_shrinks():
+    def ignores_ceil_mode(made):
+        x = tensor(made.input.array().astype("float32"))
+        try:
+            return compare(made, F.avg_pool1d(x, **{**made.steps[0].args, "ceil_mode": False}))
+        except RuntimeError:
+            return True
+
+    smallest = find(cases(ops="avg_pool1d"), ignores_ceil_mode)
+    assert smallest.input.layout.size <= 4
+    assert smallest.input.strides is None
