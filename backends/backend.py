@@ -10,6 +10,7 @@ from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.model import Case, Tensor
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.trace import NOT_VIEWABLE
 from poolfuzz.cases.transforms import TRANSFORMS
 
 
@@ -83,6 +84,8 @@ class Backend:
             return f"{self.name} does not nest transforms"
         if plan.trace.invalid and not self.knows_rules:
             return f"PyTorch's rules do not bind {self.name}"
+        if plan.trace.invalid == NOT_VIEWABLE and self.layouts != "strides":
+            return f"{self.name} has no strides that could forbid a view"
         return self.refuses(plan)
 
     def says_it_lacks(self, error: str) -> bool:

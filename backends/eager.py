@@ -3,7 +3,8 @@
 from poolfuzz.backends.backend import Backend
 
 LACKS = (
-    r"not implemented for|with arguments from the '\w+' backend|not (currently )?(implemented|supported)"
+    r"not implemented for|with arguments from the '\w+' backend"
+    r"|not (currently )?(implemented|supported)"
     r"|there was no fake impl or Meta kernel"
     r"|Trying to use forward AD with \w+ that does not support it"
 )

@@ -131,8 +131,20 @@ class Server:
             runs.append(self.attempt(request, operands))
             if "overwritten" not in runs[-1]:
                 break  # it would fail again, and perhaps compile again first
-        fell_back = "fell_back" in self.names and bool(self.names["fell_back"]())
-        return {"runs": runs, "fell_back": fell_back, "cpu": cpu_seconds() - started}
+        return {
+            "runs": runs,
+            "fell_back": "fell_back" in self.names and bool(self.names["fell_back"]()),
+            "spoiled": "error" in runs[-1] and not self.device_works(),
+            "cpu": cpu_seconds() - started,
+        }
+
+    def device_works(self) -> bool:
+        """After a failed assertion or a bad access, a GPU refuses everything."""
+        try:
+            self.arrays.download(self.arrays.upload(self.numpy.ones(1, "float32"), "float32"))
+        except Exception:
+            return False
+        return True
 
     def attempt(self, request: dict[str, Any], operands: list[bytes]) -> dict[str, Any]:
         facts: list[tuple[Any, ...]] = []

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from baseline import Baseline
+from baseline import Baseline  # type: ignore[import-not-found]
 
 from poolfuzz.backends import registry
 from poolfuzz.cases.features import features

@@ -41,7 +41,7 @@ class Dtype:
     def round(self, values: Array) -> Array:
         """The nearest values that this dtype holds. Integers wrap, as they do in PyTorch."""
         if self.name == "bfloat16":
-            bits = values.astype(np.float32).reshape(-1).view(np.uint32)
+            bits: Array = values.astype(np.float32).reshape(-1).view(np.uint32)
             bits = (bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000
             return bits.view(np.float32).astype(np.float64).reshape(values.shape)
         if not self.is_float:

@@ -30,7 +30,12 @@ TRANSFORM_FEATURES = (
 )
 SITUATIONS = (
     *("padding > 0", "dilation > 1", "ceil_mode", "stride < kernel", "stride > kernel"),
-    *("overhanging window", "last window dropped", "kernel wider than input"),
+    *(
+        "overlapping windows",
+        "overhanging window",
+        "last window dropped",
+        "kernel wider than input",
+    ),
     *("window misses the input", "uneven windows", "output larger than input"),
 )
 # Every case has these or their opposites, so one is essential only if its opposite passes.
@@ -74,6 +79,10 @@ def axis_features(axis: Axis) -> Iterator[str]:
                 "ceil_mode": axis.ceil_mode,
                 "stride < kernel": axis.stride < axis.kernel,
                 "stride > kernel": axis.stride > axis.kernel,
+                "overlapping windows": any(
+                    apart * axis.stride in range(0, axis.extent, axis.dilation)
+                    for apart in range(1, min(axis.windows, axis.dilation + 1))
+                ),
                 "overhanging window": axis.overhang > 0,
                 "last window dropped": axis.ceil_mode and axis.windows <= -(-room // axis.stride),
                 "kernel wider than input": room < 0,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -264,9 +265,9 @@ def _step(data: Any, dtype: str) -> Step:
 
 
 def _arguments(operator: Operator, given: Mapping[str, Any], dtype: str) -> dict[str, Any]:
-    defaults, spelled = operator.defaults, {}
+    defaults, spelled = operator.defaults, dict[str, Any]()
     for key, value in given.items():
-        name = key if key in defaults else _ARGUMENT_ALIASES.get(key)
+        name = key if key in defaults else _ARGUMENT_ALIASES.get(key, "")
         if name not in defaults or name in spelled:
             hint = suggestion(key, defaults)
             raise BadInput(f"unknown argument {quoted(key)} for {operator.name}; {hint}")
@@ -285,7 +286,7 @@ def _arguments(operator: Operator, given: Mapping[str, Any], dtype: str) -> dict
 
 def _transforms(data: Any, dtype: str) -> tuple[Transform, ...]:
     found = items(data, lambda item: _transform(item, dtype), limits.TRANSFORM_DEPTH)
-    for outer, inner in zip(found[:-1], found[1:]):
+    for outer, inner in pairwise(found):
         if inner.name == "backward" and outer.name != "backward":
             raise BadInput(f'autograd cannot run inside {outer.name}; use "vjp" for "backward"')
     return found

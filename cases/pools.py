@@ -97,9 +97,10 @@ def fractional_max_pool(shape: Shape, rank: int, args: Args) -> Pooling:
         counts = per_axis(args["output_size"], rank, repeat=False)
     else:
         require(args.get("output_ratio") is not None, "no output size")
-        ratios = per_axis(args["output_ratio"], rank, repeat=False)
-        if not all(0 < ratio < 1 for ratio in ratios):
-            raise Undefined("output_ratio is documented between 0 and 1")
+        ratios = args["output_ratio"]
+        ratios = ratios if isinstance(ratios, tuple) else (ratios,) * rank
+        if len(ratios) != rank or not all(0 < ratio < 1 for ratio in ratios):
+            raise Undefined("output_ratio is documented as one number in (0, 1) for each axis")
         counts = tuple(int(size * ratio) for size, ratio in zip(sizes, ratios))
     if None in counts or 0 in counts:
         raise Undefined("an empty fractional pool is not documented")

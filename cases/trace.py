@@ -13,6 +13,8 @@ from poolfuzz.cases.model import Case, Step, Tensor
 from poolfuzz.cases.operators import OPERATORS, Operator
 from poolfuzz.cases.windows import Axis, Sliding
 
+NOT_VIEWABLE = "strides do not allow the view"
+
 
 class Flow(NamedTuple):
     """A tensor between two steps."""
@@ -165,7 +167,7 @@ def _view(step: Step, operator: Operator, args: Mapping[str, Any], source: Flow)
     made = operator.rule(source.layout, **args)
     needs_strides = operator.rule is views.view
     if isinstance(made, views.Copy):
-        require(not (needs_strides and source.promised), "strides do not allow the view")
+        require(not (needs_strides and source.promised), NOT_VIEWABLE)
         copy = _fresh(made.shape, source.dtype, source.promised)
         return Stage(step, operator, args, source, (copy,), may_raise=needs_strides)
     if operator.rule is views.as_strided:

@@ -1,4 +1,4 @@
-"""What makes two failures the same fault: backend, operator, kind of symptom, essential features."""
+"""What makes two failures one fault: backend, operator, kind of symptom, essential features."""
 
 import hashlib
 from collections.abc import Iterable
@@ -22,9 +22,12 @@ _PREREQUISITES = {
         *("kernel wider than input", "stride > kernel", "stride < kernel", "last window dropped"),
     ),
     "kernel wider than input": ("overhanging window",),
+    "overlapping windows": ("stride < kernel", "dilation > 1", "stride given"),
     "stride < kernel": ("stride given",),
     "stride > kernel": ("stride given",),
     "over-long bound": ("whole slice",),
+    "invalid: padding over half the kernel": ("padding > 0",),
+    "Jacobian": ("unbatched operand",),
     "large window": ("large plane",),
     "many channels": ("channels > 1",),
     "non-contiguous": ("channels > 1", "batch > 1"),
@@ -110,7 +113,8 @@ def finding_id(backend: str, device: str, op: str, check: str, features: Iterabl
 
 
 def _conditions(features: Iterable[str]) -> list[str]:
-    return sorted(_without(features, _UNSAID) - {*TRANSFORM_FEATURES, "invalid"})
+    named = {*TRANSFORM_FEATURES, "invalid"} - {"unbatched operand", "inner batch dimension"}
+    return sorted(_without(features, _UNSAID) - named)
 
 
 def essential(case: Case, features: Iterable[str]) -> list[str]:

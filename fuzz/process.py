@@ -139,7 +139,10 @@ class WorkerProcess:
             "imports": imports,
             "setup": setup + backend.fell_back,
             "preload": launch.preload,
-            **{name: getattr(backend, name) for name in ("framework", "packages", "preimports")},
+            "framework": backend.framework,
+            "packages": backend.packages,
+            # Some of these touch a GPU as they load, which no process may do before it forks.
+            "preimports": backend.preimports if launch.device == "cpu" else (),
         }
         with suppress(OSError):
             worker.send(self._control, settings)

@@ -201,6 +201,8 @@ class Runner:
         try:
             self.fell_back = bool(reply["fell_back"])
             self.framework_seconds += reply["cpu"]
+            if reply["spoiled"]:
+                self.worker.stop()
             if "crash" in (last := reply["runs"][-1]):
                 diagnostics = f"{last['crash']}\n\n{self.worker.diagnostics()}"
                 raise Lost("crash", "saw its compiler die", diagnostics)

@@ -38,7 +38,10 @@ from poolfuzz.strategies.values import patterns, values
 DRAW_SECONDS = 0.004
 CHOOSING_SHARE = 0.02  # of a compilation's time that may go into choosing the program
 MOST_SPARES = 12
-WORK_PER_PROGRAM = 150_000  # elements: larger programs get fewer inputs
+# Inputs for each program, without and with transforms. Where a new program costs little more than
+# a new input, most faults come sooner from more programs.
+CHEAP_INPUTS, COMPILED_INPUTS = (8, 2), (18, 12)
+WORK_PER_PROGRAM = 60_000  # elements: larger programs get fewer inputs
 
 
 Drawn = tuple[Plan, Features]
@@ -121,7 +124,8 @@ class Search:
     def _combinations(case: Case, has: Features) -> list[tuple[str, ...]]:
         op = main_op(case)
         telling = sorted(f for f in has if f not in NEUTRAL and not f.startswith("with "))
-        family = OPERATORS[op].family
+        # Forward and backward are different kernels, and so is each rank.
+        family = f"{OPERATORS[op].forward.name} {'derivative' in has}"
         return [
             (op,),
             *((op, f) for f in telling),
@@ -136,7 +140,7 @@ class Search:
         return float(novelty / (1 + 4 * self._unsupported[self._kind(case)]))
 
     def _most_promising(self) -> Drawn | None:
-        """The best spare program of the family that comes up, so that families keep their shares."""
+        """The best spare program of the family that comes up, so families keep their shares."""
         count = 2 + min(14, int(self._program_seconds * CHOOSING_SHARE / DRAW_SECONDS))
         spares: list[Drawn] = []
         for drawn in filter(None, (self._draw() for _ in range(count))):
@@ -173,7 +177,10 @@ class Search:
         names = patterns(DTYPES[plan.case.input.dtype], self.excluded)
         if plan.trace.invalid or not self.backend.has_values:
             most = 1
-        count = max(min(most, 3), min(most, WORK_PER_PROGRAM // (1 + plan.work * (1 + plan.order))))
+        affordable = (
+            WORK_PER_PROGRAM * (1 + 4 * self.backend.compiles) // (1 + plan.work * (1 + plan.order))
+        )
+        count = min(most, max(2, affordable))
         rest = names[1:]
         rng.shuffle(rest)
         found: dict[tuple[bytes, ...], list[Array | None]] = {}  # a repeated input tells nothing
@@ -196,7 +203,7 @@ class Search:
         rng = np.random.default_rng(chance.getrandbits(64))
         self._used = set()
         cheap, before = not self.backend.compiles, self.runner.framework_seconds
-        most = (6 if cheap else 12) if plan.case.transforms else 16
+        most = (CHEAP_INPUTS if cheap else COMPILED_INPUTS)[bool(plan.case.transforms)]
         with np.errstate(all="ignore"):
             verdicts = self.runner.run(plan, self._inputs(plan, most, rng), searching=True)
             self.tally.fallback += self.runner.fell_back
@@ -212,7 +219,7 @@ class Search:
         """Where nothing is compiled, a new layout is far cheaper than a new draw."""
         verdicts: list[Verdict] = []
         seen = {tuple(tensor.layout for tensor in plan.tensors)}
-        for _ in range(0 if plan.trace.invalid else 1 if plan.case.transforms else 3):
+        for _ in range(0 if plan.trace.invalid else 1 if plan.case.transforms else 2):
             case = laid_out(Dice(chance.randrange), plan.case, 0.5 + 0.5 / len(plan.tensors))
             if (layouts := tuple(tensor.layout for tensor in case.tensors())) in seen:
                 continue
@@ -220,7 +227,7 @@ class Search:
             with suppress(Undefined, BadInput):
                 other = Plan(case)
                 if not (self.excluded and self.excluded & program_features(other)):
-                    inputs = self._inputs(other, 2 if case.transforms else 6, rng)
+                    inputs = self._inputs(other, 1 if case.transforms else 3, rng)
                     verdicts += self.runner.run(other, inputs, searching=True)
         return verdicts
 
@@ -243,7 +250,7 @@ class Search:
             tally.features[feature] = tally.features.get(feature, 0) + 1
 
     def _report(self, verdicts: list[Verdict], clock: float) -> None:
-        """Hands on the plainest failure, and one more for each that no earlier one could explain."""
+        """Hands on the plainest failure, and each other that no earlier one could explain."""
         reported: list[tuple[str | None, Features]] = []
         failures = [(v, features(Plan(v.case))) for v in verdicts if v.case]
         for verdict, has in sorted(failures, key=lambda each: len(each[1])):

@@ -41,12 +41,12 @@ def describe(finding: Finding) -> str:
     runs = (
         f"{finding.failures} of {finding.runs} runs" if finding.minimized else "not yet minimized"
     )
-    siblings = [op for op in finding.ops if op != finding.op]
+    siblings = ", ".join(op for op in finding.ops if op != finding.op)
     lines = [
         f"{finding.backend}: {finding.title}",
         f"  {case_line(finding.case)}",
         f"  {finding.detail}",
-        f"  {'; '.join(filter(None, (text.others(finding), siblings and 'also ' + ', '.join(siblings))))}",
+        f"  {'; '.join(filter(None, (text.others(finding), siblings and f'also {siblings}')))}",
         f"  {', '.join(filter(None, (f'{finding.state} {finding.id}', version, runs)))}",
     ]
     return text.inert("\n".join(line for line in lines if line.strip()))

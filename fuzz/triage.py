@@ -139,7 +139,7 @@ class Triage:
         del group[MOST_ALIKE:]
 
     def pending(self) -> dict[str, Finding | None]:
-        """A stand-in for each group of failures that no known fault fits; None if it is as before."""
+        """A stand-in for each group of failures that no known fault fits; None if unchanged."""
         groups = [[self._current] if self._current else [], *self._waiting.values()]
         chosen: dict[str, Failure] = {}
         for failure in (failure for group in groups for failure in group):
@@ -224,6 +224,7 @@ class Triage:
         yield True
         if verdict is None:
             self.conclusions.unexplained += 1
+            runner.worker.stop()  # whatever it was may still be there
             return
         minimizer = Minimizer(runner, verdict, rate=rate)
         for improved in minimizer.run():

@@ -47,7 +47,7 @@ def _apply(x: Array, link: Linear, bounding: Dtype | None) -> Array:
 def _power(x: Array, exponent: float, link: Power, bounding: Dtype | None) -> Array:
     if bounding is None:
         return np.asarray(x**exponent)
-    size = _saturated(x**exponent, bounding)
+    size = np.where(x < np.inf, _saturated(x**exponent, bounding), np.inf)
     if link.regular is None:
         return size
     # Terms that cancel under a root make its derivative ill-posed.
@@ -161,7 +161,11 @@ class Derivative(Value):
         for transform in reversed(self.plan.case.transforms):
             function = _transformed(function, transform)
         with warnings.catch_warnings(action="ignore"):  # autograd remarks on a derivative of zero
-            result = np.asarray(function((), *(np.abs(v) if bounds else v for v in self.operands)))
+            result = np.asarray(
+                function(
+                    (), *(_saturated(np.abs(v), self.dtype) if bounds else v for v in self.operands)
+                )
+            )
         return _saturated(result, self.dtype) if bounds else result
 
     @cached_property

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from poolfuzz.cases.errors import BadInput, Undefined
-from poolfuzz.cases.keys import format_key, parse_key
+from poolfuzz.cases.keys import Item, format_key, parse_key
 from poolfuzz.cases.model import Case, Tensor
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.pools import per_axis
@@ -31,8 +31,8 @@ def _spoiled(dice: Dice, value: Any, beyond: int) -> Any:
     if isinstance(value, Tensor):
         return _resized(dice, value)
     if isinstance(value, str):
-        extra = dice.pick(((beyond,), (-beyond - 1,), (slice(None, None, -1),), (0,) * 7))
-        return format_key((*extra, *parse_key(value)[1:]))
+        starts: list[list[Item]] = [[beyond], [-beyond - 1], [slice(None, None, -1)], [0] * 7]
+        return format_key((*dice.pick(starts), *parse_key(value)[1:]))
     bad = dice.pick((beyond, 0, -1, beyond, -beyond - 1))
     if not isinstance(value, tuple) or not value:
         return bad

@@ -11,6 +11,7 @@ from poolfuzz.strategies.dice import Dice
 
 # Kernels switch path, and sums lose precision, only past some size: most cases stay below it.
 _SCALES = {"tiny": 72, "channels": 11, "window": 7, "plane": 5, "empty": 2, "model": 3}
+_OPTIONS = ("stride", "padding", "dilation", "ceil_mode", "count_include_pad", "divisor_override")
 _CHANNELS = (4, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 130)
 _WINDOW_ELEMENTS = (16, 32, 64, 150, 300, 600, 1200, 2500, 4200)
 _PLANE_ELEMENTS = (130, 260, 520, 1030, 2050, 4100)
@@ -42,8 +43,10 @@ def sliding_axis(dice: Dice, operator: Operator, traits: dict[str, bool], reach:
     # ceil_mode only matters when the last window overhangs, so draw the remainder, not the size.
     extent = dilation * (kernel - 1) + 1
     strides = dice.between(0, 2 if operator.rank < 3 and reach <= 4 else 1)
-    size = extent - 2 * padding + strides * stride + dice.between(0, stride - 1)
-    if traits["ceil_mode"] and dice.chance(0.12):
+    overhangs = traits["ceil_mode"] and dice.chance(0.6)
+    remainder = dice.between(min(overhangs, stride - 1), stride - 1)
+    size = extent - 2 * padding + strides * stride + remainder
+    if traits["ceil_mode"] and dice.chance(0.08):
         size = extent - 2 * padding - dice.between(0, stride - 1)  # even the first one overhangs
     return Sliding(max(size, 1), kernel, stride, padding, dilation, traits["ceil_mode"])
 
@@ -69,8 +72,9 @@ def _side(elements: int, rank: int) -> int:
 
 def _sliding(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[str, Any]]:
     rank, known = operator.rank, operator.defaults
-    odds = {"stride": 0.65, "padding": 0.4, "dilation": 0.4, "ceil_mode": 0.45}
-    traits = {name: name in known and dice.chance(p) for name, p in odds.items()}
+    # Faults hide where options meet, so some cases have few options and others nearly all.
+    density = dice.pick((0.25, 0.75))
+    traits = {name: name in known and dice.chance(density) for name in _OPTIONS}
     reach = _side(dice.pick(_WINDOW_ELEMENTS), rank) if scale == "window" else 4
     axes = _per_axis(dice, rank, scale, lambda: sliding_axis(dice, operator, traits, reach))
     if scale == "model" and rank < 3:
@@ -102,9 +106,9 @@ def _sliding(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[st
         args["norm_type"] = dice.weighted({2: 4, 1: 2, 3: 2, 4: 1, 1.5: 1, 0.5: 1, float("inf"): 1})
     if axes[0].ceil_mode:
         args["ceil_mode"] = True
-    if "count_include_pad" in known and dice.chance(0.35):
+    if traits["count_include_pad"] and dice.chance(0.6):  # either value is a path of its own
         args["count_include_pad"] = False
-    if "divisor_override" in known and dice.chance(0.35):
+    if traits["divisor_override"]:
         args["divisor_override"] = dice.pick((2, 1, 3, 5, 7, -2))
     if operator.family != "max_unpool":
         return tuple(axis.size for axis in axes), args
@@ -116,8 +120,8 @@ def _sliding(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[st
 def _adaptive(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[str, Any]]:
     rank = operator.rank
     if scale == "model" and rank < 3:
-        size, count = dice.pick(_MODEL_ADAPTIVE)
-        return (size,) * rank, {"output_size": spelled(dice, (count,) * rank, one_tuple=False)}
+        size, side = dice.pick(_MODEL_ADAPTIVE)
+        return (size,) * rank, {"output_size": spelled(dice, (side,) * rank, one_tuple=False)}
     elements = {"window": _WINDOW_ELEMENTS, "plane": _PLANE_ELEMENTS}.get(scale)
     most = _side(dice.pick(elements), rank) if elements else 7 if rank < 3 else 5
 

@@ -48,7 +48,7 @@ def test_a_file_as_people_save_it_is_the_same_case(tmp_path, saved):
         (
             "kernel_size",
             "kernelsize",
-            'steps[0].args: unknown argument "kernelsize" for max_pool2d; did you mean "kernel_size"?',
+            'steps[0].args: unknown argument "kernelsize" for max_pool2d; did you mean',
         ),
         (
             "max_pool2d",

@@ -77,9 +77,7 @@ def minimize(
     if as_json:
         emit(finding.to_json())
     else:
-        say(
-            f"{describe(finding)}\n  essential: {', '.join(finding.essential) or 'only the operator'}"
-        )
+        say(f"{describe(finding)}\n  essential: {', '.join(finding.essential) or 'the operator'}")
         show(json.dumps(finding.case.to_json()))
 
 

@@ -36,7 +36,7 @@ def replay(
     timeout: Timeout = "60s",
     as_json: Json = False,
 ) -> None:
-    """Run cases, and say for each backend whether it is right. A finding runs on its own backend."""
+    """Run cases, and say whether each backend is right. A finding runs on its own backend."""
     from poolfuzz.backends import registry
     from poolfuzz.fuzz.replaying import replay_all
 

@@ -68,9 +68,8 @@ def list_(
     if as_json:
         return emit({"findings": [finding.to_json() for finding in findings]})
     for f in findings:
-        show(
-            f"{f.id}  {f.state:9}  {f.backend}: {f.title}{'' if f.minimized else ' (not yet minimized)'}"
-        )
+        pending = "" if f.minimized else " (not yet minimized)"
+        show(f"{f.id}  {f.state:9}  {f.backend}: {f.title}{pending}")
 
 
 @triage.command("show")
@@ -84,7 +83,7 @@ def show_(
         finding = _finding(opened, key)
     if as_json:
         return emit(finding.to_json())
-    seen = f"  first seen {finding.first_seen[:10]}, last {finding.last_seen[:10]}, {finding.hits} hits"
+    seen = f"  seen {finding.first_seen[:10]} to {finding.last_seen[:10]}, {finding.hits} times"
     parts = (
         f"{describe(finding)}\n{seen}",
         finding.note,

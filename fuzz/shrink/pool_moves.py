@@ -164,7 +164,7 @@ def _weight(axis: Axis) -> tuple[int, int]:
 def _examples() -> dict[frozenset[str], Sliding]:
     """For each set of features, a small axis that has just those, and room to go wrong in."""
     ranges = (range(1, 12), range(1, 5), range(1, 6), range(3), range(1, 3), (False, True))
-    axes = [axis for values in product(*ranges) if _is_sound(axis := Sliding(*values))]  # type: ignore[arg-type]
+    axes = [axis for values in product(*ranges) if _is_sound(axis := Sliding(*values))]
     axes.sort(key=lambda axis: (axis.kernel < 2, axis.windows < 2, sum(axis)), reverse=True)
     return {frozenset(axis_features(axis)): axis for axis in axes}
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from poolfuzz.cases.build import with_operands
 from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.errors import Invalid
+from poolfuzz.cases.errors import Invalid, Undefined
 from poolfuzz.cases.layout import Layout, Shape, dense_strides
 from poolfuzz.cases.model import Case, Step, Tensor, Transform
-from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.operators import OPERATORS, REQUIRED
 from poolfuzz.cases.pools import adaptive_pool
 from poolfuzz.cases.trace import apply, entering
 from poolfuzz.cases.transforms import Signature, pinned
@@ -79,7 +79,7 @@ def retyped(tensor: Tensor, dtype: str) -> Tensor:
     if values is not None:
         wide = values.astype(np.float64)
         # An extreme of one dtype becomes the extreme of the other.
-        wide = np.where(np.isfinite(wide) & (np.abs(wide) >= old.highest), wide * np.inf, wide)
+        wide = np.where(np.abs(wide) >= old.highest, np.copysign(np.inf, wide), wide)
         wide = np.where(np.isfinite(values), np.clip(wide, new.lowest, new.highest), wide)
         values = new.round(wide if new.is_float else np.nan_to_num(wide, posinf=1, neginf=0))
     return replace(tensor, dtype=dtype, values=values)
@@ -109,16 +109,26 @@ def _refit_step(step: Step, shape: Shape, dtype: str) -> Step:
     return replace(step, args=args)
 
 
+def _complete(step: Step) -> Step:
+    """The step with just the arguments that its operator takes, after a change of operator."""
+    defaults = OPERATORS[step.op].defaults
+    if any(default is REQUIRED and name not in step.args for name, default in defaults.items()):
+        raise Undefined("an argument is missing")
+    return replace(step, args={name: step.args[name] for name in defaults if name in step.args})
+
+
 def refit(case: Case, *, keep_operands: bool = False) -> Case:
     """Raises Undefined or BadInput if nothing fits. A step that is invalid is left as it is."""
     flow, steps, dtype = entering(case.input), list(case.steps), case.input.dtype
     for position, step in enumerate(steps):
         try:
             steps[position] = step if keep_operands else _refit_step(step, flow.shape, flow.dtype)
+            steps[position] = _complete(steps[position])
             flow = apply(steps[position], flow).result
         except Invalid:
-            stale = [name for name in step.args if name not in OPERATORS[step.op].defaults]
-            return replace(case, steps=(*steps[:position], step.without(*stale)), transforms=())
+            return replace(
+                case, steps=(*steps[:position], _complete(steps[position])), transforms=()
+            )
 
     def choose(transform: Transform, inner: Signature) -> list[Transform]:
         count = len(inner.operands)

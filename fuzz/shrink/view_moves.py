@@ -36,7 +36,7 @@ def _general_form(stage: Stage) -> Step | None:
         return Step("permute", {"dims": tuple(order)})
     if op in ("squeeze", "unsqueeze", "flatten", "view"):
         return Step("reshape", {"shape": stage.result.shape})
-    if stage.operator.role == "write" and dict(args) != {"other": 2} or op in ("add_", "sub_"):
+    if (stage.operator.role == "write" and dict(args) != {"other": 2}) or op in ("add_", "sub_"):
         return Step("mul_", {"other": 2})
     return None
 
