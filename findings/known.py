@@ -83,6 +83,10 @@ class Known:
     faults: tuple[KnownFault, ...] = ()
     exclusions: tuple[Exclusion, ...] = ()
 
+    @property
+    def entries(self) -> tuple[KnownFault | Exclusion, ...]:
+        return (*self.faults, *self.exclusions)
+
 
 def _strings(data: dict[str, Any], key: str, reader: Any = text) -> tuple[str, ...]:
     return tuple(

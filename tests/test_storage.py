@@ -1,5 +1,6 @@
 """The store and the known-fault file, and the samples that every later version must open."""
 
+import runpy
 import shutil
 import sqlite3
 from contextlib import closing
@@ -115,3 +116,9 @@ def test_a_bad_known_fault_file_names_the_place(tmp_path, text, message):
     (tmp_path / "known.toml").write_text(text)
     with pytest.raises(BadInput, match=f"known.toml: .*{message}"):
         load_known(tmp_path / "known.toml")
+
+
+def test_the_page_of_known_faults_is_made_from_the_shipped_list():
+    made = runpy.run_path(str(ROOT / "ci" / "known_faults_page.py"))["page"]()
+    assert made == (ROOT / "docs" / "known-faults.md").read_text()
+    assert "max_pool2d gradient is wrong when dilation > 1" in made

@@ -44,7 +44,7 @@ def replay(
     labels, cases, owners = list[str](), list[tuple[Case, int]](), list[str | None]()
     for argument in arguments:
         if Path(argument).is_dir():
-            if not (files := sorted(Path(argument).rglob("*.json"))):
+            if not (files := sorted(Path(argument).rglob("*.[jJ][sS][oO][nN]"))):
                 raise BadInput(f"{argument}: there is no .json file in this folder")
             found = [(str(file), load(file), None) for file in files]
         else:

@@ -1,5 +1,6 @@
 """`poolfuzz run`"""
 
+import fnmatch
 import secrets
 import signal
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from poolfuzz.cases.errors import BadInput
+from poolfuzz.cases.errors import BadInput, quoted
 from poolfuzz.findings.finding import ALARMING
 from poolfuzz.fuzz.commands.options import (
     DEFAULT_STORE,
@@ -82,6 +83,9 @@ def run(
         jobs=jobs,
         scheduler=scheduler,
     )
+    for name in {entry.scope.backend for entry in options.known.entries}:
+        if not fnmatch.filter(registry.names(), name):  # it may be a plug-in of another machine's
+            say(f"poolfuzz: {known}: no backend here is called {quoted(name)}")
     progress = Progress()
     campaign = Campaign(options, progress)
     for number in (signal.SIGINT, signal.SIGTERM):
