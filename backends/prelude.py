@@ -1,6 +1,7 @@
 """Turns the files in preludes/ into standalone source."""
 
 import ast
+import sys
 from pathlib import Path
 
 from poolfuzz.backends.backend import Backend
@@ -46,4 +47,5 @@ def opening(backend: Backend, device: str) -> tuple[str, str]:
             imports.append(text)
         else:
             rest.append(f"\n{text}" if isinstance(node, ast.FunctionDef) else text)
+    imports.sort(key=lambda text: text.split()[1].partition(".")[0] not in sys.stdlib_module_names)
     return "\n".join(dict.fromkeys(imports)) + "\n", "\n".join(rest) + "\n"

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from textwrap import fill, indent
 
 import numpy as np
@@ -27,26 +28,40 @@ class Claim:
     values: Array
     tolerance: Array | None = None  # infinite where any value will do
     layout: Layout | None = None
-    options: dict[int, list[float]] | None = None  # for some flat positions, every legal value
-    total: float | None = None  # if given, the tolerance of the sum, which no tie can change
+    options: dict[int, list[int]] | None = None  # for some flat positions, every legal value
+    refuted: dict[int, float] | None = None  # an answer that is none of the many legal ones
     signed: bool = False  # whether the signs of zeros count
     whole: bool = True  # if not, it is a storage: its shape is open, and it may be longer
 
 
-def _numbers(values: Array, dtype: str) -> str:
-    flat = values.reshape(-1)
-    if len(flat) > 8 and len({repr(v) for v in flat.tolist()}) == 1:
-        return f"{_numbers(flat[:1], dtype)} * {len(flat)}"
+def _spelled(values: Array, dtype: str) -> str:
     if dtype in ("float32", "float16", "bfloat16"):  # no more digits than float32 needs
-        flat = np.array([float(str(v)) for v in flat.astype(np.float32)])
-    text = re.sub(r"\.0\b(?<!-0\.0)", "", repr(flat.tolist()))
-    text = re.sub(r"\b(nan|inf)\b", r"np.\1", text)
+        shortest = [float(str(value)) for value in values.astype(np.float32).reshape(-1)]
+        values = np.reshape(shortest, values.shape)
+    text = re.sub(r"\.0\b(?<!-0\.0)", "", repr(values.tolist()))
+    return re.sub(r"\b(nan|inf)\b", r"np.\1", text)
+
+
+def _numbers(values: Array, dtype: str) -> str:
+    """A flat list, with long runs of one value written as a product."""
+    parts, loose = [], list[str]()
+    items = _spelled(values.reshape(-1), dtype)[1:-1].split(", ")
+    for item, count in ((item, len(list(run))) for item, run in groupby(items)):
+        if count <= 8:
+            loose += [item] * count
+        else:
+            parts += [f"[{', '.join(loose)}]"] * bool(loose) + [f"[{item}] * {count}"]
+            loose = []
+    text = " + ".join(parts + [f"[{', '.join(loose)}]"] * bool(loose))
     return fill(text, 96, subsequent_indent="    ", break_on_hyphens=False)
 
 
 def _input(parameter: Parameter, storage: Array, framework: str) -> str:
-    numbers = _numbers(parameter.array(storage), parameter.dtype)
-    shape = f".reshape({parameter.shape})" if len(parameter.shape) != 1 else ""
+    array, shape = parameter.array(storage), ""
+    if 0 < array.size <= 12:
+        numbers = _spelled(array.reshape(parameter.shape), parameter.dtype)
+    else:
+        numbers, shape = _numbers(array, parameter.dtype), f".reshape({parameter.shape})"
     if framework == "jax":
         return f"{parameter.name} = jnp.array({numbers}, jnp.{parameter.dtype}){shape}"
     made = f"torch.tensor({numbers}, dtype=torch.{parameter.dtype})"
@@ -79,8 +94,10 @@ def _assertions(backend: Backend, claim: Claim, check: str | None, name: str) ->
         lines.append(f"assert got[{place}] in {_numbers(np.array(legal), 'float64')}, got")
     tolerance = np.zeros(1) if claim.tolerance is None else claim.tolerance.reshape(-1)
     lines.append(f"expected = np.array({_numbers(claim.values, 'float64')})")
-    if claim.total is not None:
-        lines.append(f"assert abs(got.sum() - expected.sum()) <= {claim.total:.3g}, got")
+    if claim.refuted:
+        seen = _numbers(np.array(list(claim.refuted.values())), "float64")
+        lines.append(f"wrong = np.array_equal(got[{list(claim.refuted)}], {seen}, equal_nan=True)")
+        lines.append('assert not wrong, f"no choice among tied elements gives {got}"')
     if not (settled := np.isfinite(tolerance)).any():
         return lines
     if not settled.all():
@@ -146,6 +163,7 @@ def script(
     watches_inputs: bool = False,
     repeats: int = 1,
     patience: float | None = None,
+    preload: str = "",
     as_test: bool = False,
 ) -> str:
     """With `watches_inputs` they must keep their values. `patience` limits a hang."""
@@ -170,8 +188,19 @@ def script(
         main = f"\ndef test_{plan.case.steps[-1].op.lower().strip('_')}():\n{indent(main, '    ')}"
     if "np." in main and "import numpy as np" not in imports:
         imports = "import numpy as np\n" + imports
+    rest = setup.partition("\n")[2]
+    if backend.framework == "jax" or re.match(r"\s*device = (?!.*\bdevice\b)", rest):
+        setup = rest  # nothing reads the device's name
     settings = backend.environment(device).items()
     environment = "".join(f"os.environ[{json.dumps(k)}] = {json.dumps(v)}\n" for k, v in settings)
-    comment = re.sub(r"[^ -~]|coding[:=]", " ", heading)  # one inert line, whatever it held
     head = f"import os\n{environment}" if environment else ""
-    return f"# {comment}\n{head}{imports}\n{setup}\n{made.source}\n{main}\n"
+    if preload and device.partition(":")[0] not in ("cpu", "cuda", "tpu"):  # it brings the device
+        imports += f"import runpy\npreloaded = runpy.run_path({preload!a})\n"
+    elif preload:
+        head = _comment(f"Found with --preload {preload}") + head
+    return f"{_comment(heading)}{head}{imports}\n{setup}\n{made.source}\n{main}\n"
+
+
+def _comment(text: str) -> str:
+    """One inert line, whatever the text held."""
+    return f"# {re.sub('[^ -~]|coding[:=]', ' ', text)}\n"

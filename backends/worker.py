@@ -22,6 +22,7 @@ import struct
 import sys
 import sysconfig
 import tempfile
+import time
 import traceback
 from typing import Any
 
@@ -126,8 +127,11 @@ class Server:
         self.source, self.program = "", names
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
-        started, runs = cpu_seconds(), []
+        started, runs, reported = cpu_seconds(), [], time.monotonic()
         for operands in request["inputs"]:
+            if time.monotonic() - reported > 0.05:  # the timeout is for each input
+                self.names["note"]("")
+                reported = time.monotonic()
             runs.append(self.attempt(request, operands))
             if "overwritten" not in runs[-1]:
                 break  # it would fail again, and perhaps compile again first
@@ -239,7 +243,9 @@ def main() -> None:
     try:
         names = import_framework(settings)
     except Exception as error:
-        send(control, {"failed": described(error), "missing": isinstance(error, ImportError)})
+        send(
+            control, {"failed": described(error), "missing": isinstance(error, ModuleNotFoundError)}
+        )
         return
     send(control, {"imported": True})
     while descriptors := socket.recv_fds(control, 1, 1)[1]:

@@ -8,8 +8,8 @@ from poolfuzz.findings.known import load_known
 INTRODUCTION = """\
 # Known faults
 
-These stand on the CPU in the versions of `constraints.txt`. `ci/known.toml` holds each one's minimal
-case, and `python ci/known_faults_page.py > docs/known-faults.md` writes this page from it. After a
+These stand on the CPU in the versions of `constraints.txt`. `ci/known.toml` holds the minimal
+cases, and `python ci/known_faults_page.py > docs/known-faults.md` writes this page from it. After a
 `poolfuzz run --known ci/known.toml`, `poolfuzz repro ID` prints a script for any of them.
 """
 

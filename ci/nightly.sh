@@ -41,6 +41,8 @@ shard() {
     "$poolfuzz" run --backend "$backend" --store "$here/store" --seed "$seed" \
         --time "${NIGHTLY_TIME:-10m}" --known "$known" "$@" 2>&1 | tee "$here/log"
     echo "${PIPESTATUS[0]}" >"$here/status"
+    # A shard that was stopped early has not tested what it was meant to.
+    if grep -qs '^Interrupted after' "$here/log"; then echo 143 >"$here/status"; fi
 }
 
 # Runs a step of the merge. If it fails, the night is red, and the other steps still run.

@@ -21,6 +21,7 @@ class Finding:
     signature: tuple[str, ...]  # the essential features
     ops: list[str] = field(default_factory=list)  # the operators that have shown this fault
     device: str = "cpu"
+    preload: str = ""  # the --preload file with which it was found
     state: State = "new"
     minimized: bool = True  # if not, the id is provisional and the next run finishes the job
     detail: str = ""  # one line: what was expected, and what came
@@ -94,6 +95,8 @@ class Tally:
     fallback: int = 0  # programs that the backend handed to the CPU
     excluded: int = 0  # programs left out by the known-fault file
     unexplained: int = 0  # failures that their case did not reproduce in a fresh worker
+    unexplained_losses: int = 0  # the crashes and hangs among them
+    last_unexplained: str = ""
     harness_errors: int = 0  # cases dropped for a fault in poolfuzz itself
     harness_error: str = ""  # the traceback of the last one
     seconds: float = 0.0  # of wall time spent searching
@@ -111,6 +114,7 @@ class Tally:
         for op, counts in other.ops.items():
             _add(self.ops.setdefault(op, {}), counts)
         _add(self.features, other.features)
+        self.last_unexplained = other.last_unexplained or self.last_unexplained
         self.harness_error = other.harness_error or self.harness_error
         self.versions = other.versions or self.versions
 

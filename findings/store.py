@@ -130,9 +130,10 @@ class Store:
             return
         with self.transaction():
             self._db.execute("DELETE FROM findings WHERE id = ?", (key,))
-            if successor is not None:
-                self._db.execute("UPDATE aliases SET target = ? WHERE target = ?", (successor, key))
-                self._db.execute("INSERT OR REPLACE INTO aliases VALUES (?, ?)", (key, successor))
+            # With no successor the empty target tells a later merge that the finding is gone.
+            target = successor or ""
+            self._db.execute("UPDATE aliases SET target = ? WHERE target = ?", (target, key))
+            self._db.execute("INSERT OR REPLACE INTO aliases VALUES (?, ?)", (key, target))
 
     def merge(self, other: "Store") -> None:
         """Adds another store's records. Of two accounts of one finding, the later one stands."""
@@ -145,7 +146,7 @@ class Store:
                 if finding.id not in retired:
                     self.put(_combined(mine.get(finding.id, finding), finding))
             for key, successor in other.aliases().items():
-                if self.get(successor):
+                if not successor or self.get(successor):
                     self.retire(key, retired.get(successor, successor))
 
 

@@ -21,10 +21,13 @@ def versions(found: dict[str, str]) -> str:
 
 def others(finding: Finding) -> str:
     """What the other backends do with the minimal case."""
-    groups: dict[str, list[str]] = {}
+    phrases = {
+        "pass": "right on",
+        f"fail: {finding.check}": "also fails on",
+        "fail": "fails in another way on",
+        "unsupported": "unsupported on",
+    }
+    groups: dict[str, list[str]] = {key: [] for key in phrases}
     for backend, verdict in finding.others.items():
-        groups.setdefault(verdict.partition(":")[0], []).append(backend)
-    phrases = {"pass": "right on", "fail": "also fails on", "unsupported": "unsupported on"}
-    return "; ".join(
-        f"{say} {', '.join(groups[key])}" for key, say in phrases.items() if key in groups
-    )
+        groups.get(verdict if verdict in phrases else verdict.partition(":")[0], []).append(backend)
+    return "; ".join(f"{phrases[key]} {', '.join(names)}" for key, names in groups.items() if names)

@@ -21,6 +21,7 @@ ORDER_SECONDS = 1.0
 SHARED_DEVICE_ORDER_SECONDS = 20.0  # each such order starts a runtime
 STOP_SECONDS = 2.0  # for orders under way, after an interruption
 MOST_HARNESS_ERRORS = 0.01  # of the programs
+FEWEST_PROGRAMS = 10
 LANE_SPACING = 2**40  # between the positions at which lanes start
 
 
@@ -132,7 +133,9 @@ class Campaign:
         while True:
             lanes = sorted((lane for lane in self._lanes.values() if lane.alive), key=self._served)
             busy = sum(lane.busy_since is not None for lane in lanes)
-            for lane in lanes if self.elapsed < seconds and not self.interrupted else ():
+            if self.elapsed >= seconds:
+                lanes = [lane for lane in lanes if self._is_owed_a_turn(lane)]
+            for lane in () if self.interrupted else lanes:
                 if (
                     busy < self._host.slots
                     and lane.busy_since is None
@@ -150,6 +153,12 @@ class Campaign:
                 return self._wind_down()
             self._receive(0.2)
             self.watcher.update(self)
+
+    def _is_owed_a_turn(self, lane: _Lane) -> bool:
+        """However short the time, each backend gets a few programs in which to compare one."""
+        tally = self.run.backends[lane.setup.backend]
+        tried = tally.programs + tally.excluded + tally.harness_errors
+        return self.phase == "searching" and not tally.comparisons and tried < FEWEST_PROGRAMS
 
     def _wind_down(self) -> None:
         deadline = time.monotonic() + STOP_SECONDS
@@ -188,15 +197,22 @@ class Campaign:
             finding.id: finding.case
             for finding in self.ledger.findings.values()
             if finding.id in self.ledger.changed
+            and finding.minimized
             and finding.state != "fixed"
             and backend not in (finding.backend, *finding.others)
             and finding.id not in taken
         }
         longest = SHARED_DEVICE_ORDER_SECONDS if lane.setup.shares_device else ORDER_SECONDS
-        seconds = min(longest, self.phase_seconds - self.elapsed)
+        seconds = max(0.01, min(longest, self.phase_seconds - self.elapsed))
         clock = self.elapsed if self.phase == "searching" else self.run.seconds
         return Order(
-            lane.setup, seconds, clock, positions, self.ledger.standing(backend), foreign=foreign
+            lane.setup,
+            seconds,
+            clock,
+            positions,
+            self.ledger.standing(backend),
+            lane.stored,
+            foreign,
         )
 
     def _searching_order(self, lane: _Lane) -> Order | None:
@@ -204,7 +220,7 @@ class Campaign:
 
     def _minimizing_order(self, lane: _Lane) -> Order | None:
         order = self._order(lane, lane.positions[:0])
-        return order if lane.backlog or order.foreign else None
+        return order if lane.backlog or order.foreign or order.stored else None
 
     def _receive(self, timeout: float) -> None:
         for key, report in self._host.collect(timeout):
@@ -216,8 +232,9 @@ class Campaign:
             lane.positions = range(max(report.position, lane.positions.start), lane.positions.stop)
             lane.stored = [finding for finding in lane.stored if finding.id not in report.stored]
             self.run.backends[backend].add(report.tally)
+            if report.is_first:
+                lane.stored += self.ledger.orphans(key)
             self.ledger.record(key, backend, report)
-            self.run.backends[backend].unexplained += report.conclusions.unexplained
             if report.problem:
                 self._lose(lane, report)
             elif not lane.started:
@@ -260,7 +277,7 @@ class Campaign:
     def _conclude(self) -> None:
         run = self.run
         searched = self.phase != "starting"
-        for name, tally in run.backends.items() if searched and not self.interrupted else ():
+        for name, tally in run.backends.items() if searched else ():
             is_excused = tally.status == "unavailable" or (
                 tally.reason and not self.options.required
             )
@@ -270,12 +287,17 @@ class Campaign:
                 and not any(p.startswith(f"{name}:") for p in run.problems)
             ):
                 why = tally.reason or (
-                    "every program was unsupported" if tally.unsupported else "it had no time"
+                    "every program was unsupported" if tally.unsupported else "no program was run"
                 )
                 run.problems.append(f"{name}: nothing was compared: {why}")
         for name, tally in run.backends.items():
             if tally.harness_errors > tally.programs * MOST_HARNESS_ERRORS:
                 run.problems.append(f"{name}: a fault in poolfuzz itself:\n{tally.harness_error}")
+            if tally.unexplained_losses > tally.programs * MOST_HARNESS_ERRORS:
+                cause = f"{tally.unexplained_losses} workers were lost, and no single case does it"
+                run.problems.append(
+                    f"{name}: {cause}; the last at {tally.last_unexplained.strip()}"
+                )
         if not run.comparisons and not run.problems:
             run.problems.append("nothing was compared on any backend")
         run.finished = not self.interrupted

@@ -8,6 +8,8 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Protocol
 
+import psutil
+
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.backends.worker import die_with_parent
 from poolfuzz.fuzz.lane import Order, Report, close_lanes, perform
@@ -67,7 +69,11 @@ class LocalHost:
 
     def close(self) -> None:
         for process, channel in self._lanes.values():
-            process.kill()  # each worker dies with its parent
+            with suppress(psutil.Error):  # a worker dies with its parent, but its compiler does not
+                for descendant in reversed(psutil.Process(process.pid).children(recursive=True)):
+                    with suppress(psutil.Error):
+                        descendant.kill()
+            process.kill()
             channel.close()
         for process, _ in self._lanes.values():
             process.join()

@@ -15,9 +15,10 @@ from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.cases.model import Case
 from poolfuzz.findings.finding import Finding, Tally
+from poolfuzz.findings.identity import may_explain
 from poolfuzz.findings.known import Exclusion
 from poolfuzz.fuzz.process import Launch, NotInstalled
-from poolfuzz.fuzz.runner import Runner, Verdict
+from poolfuzz.fuzz.runner import FATAL, Runner, Verdict
 from poolfuzz.fuzz.search import Search, space_for
 from poolfuzz.fuzz.shrink.minimizer import RUNS, short_timeout
 from poolfuzz.fuzz.triage import Conclusions, Failure, Triage
@@ -58,6 +59,7 @@ class Report:
     backlog: int = 0
     stored: dict[str, Verdict] = field(default_factory=dict)
     foreign: dict[str, str] = field(default_factory=dict)
+    is_first: bool = False  # of this lane in this process: it knows of no earlier failure
     problem: str = ""  # the lane cannot go on
     is_missing: bool = False  # the problem is that the backend is not installed
     has_nothing_to_draw: bool = False
@@ -88,7 +90,7 @@ class Lane:
         exclusions = [
             e for e in setup.exclusions if e.scope.covers(setup.backend, device, versions)
         ]
-        self.triage = Triage(self.runner)
+        self.triage = Triage(self.runner, setup.key.partition("/")[0])
         space = space_for(self.runner.backend, setup.space, exclusions)
         self.search = Search(
             self.runner, self.triage, space, setup.seed, exclusions, adaptive=setup.adaptive
@@ -140,11 +142,15 @@ class Lane:
     def _replay_stored(self, finding: Finding) -> Verdict:
         runner = self.runner
         # An entry of the known-fault file does not say whether it is flaky.
-        repeats = max(finding.repeats, 3 * RUNS if finding.minimized else 1)
+        repeats = max(finding.repeats, 3 * RUNS if finding.case.input.layout.size < 2**14 else 3)
         timeout = 5 * short_timeout(runner) if finding.check == "hang" else None
         verdict = runner.replay(finding.case, repeats, timeout)
         if not finding.minimized and verdict.case:
             self.triage.add(Failure(verdict, 0.0, finding.id), resumed=True)
+        elif verdict.check and not may_explain(
+            finding.check, verdict.check, "invalid" in finding.signature
+        ):
+            self.triage.add(Failure(verdict, 0.0))  # it fails in a new way
         return verdict
 
     def _replay_foreign(self, key: str, case: Case, clock: float, report: Report) -> None:
@@ -155,6 +161,14 @@ class Lane:
             self.triage.add(Failure(verdict, clock))
 
 
+def _count_unexplained(verdict: Verdict, tally: Tally) -> None:
+    assert verdict.case and verdict.mismatch
+    tally.unexplained += 1
+    tally.unexplained_losses += verdict.check in FATAL
+    ops = ", ".join(step.op for step in verdict.case.steps)
+    tally.last_unexplained = f"{ops}: {verdict.mismatch}\n{verdict.mismatch.diagnostics[-2000:]}"
+
+
 _LANES: dict[str, Lane] = {}
 
 
@@ -163,7 +177,7 @@ def perform(order: Order) -> Report:
     report, key = Report(position=order.positions.start), order.setup.key
     try:
         if key not in _LANES:
-            _LANES[key] = Lane(order.setup)
+            _LANES[key], report.is_first = Lane(order.setup), True
         _LANES[key].work(order, report)
     except (Unavailable, BadInput) as error:
         report.problem, report.is_missing = str(error), isinstance(error, NotInstalled)
@@ -172,6 +186,8 @@ def perform(order: Order) -> Report:
     if lane := _LANES.get(key):
         report.position = max(report.position, lane.search.position)
         report.conclusions, lane.triage.conclusions = lane.triage.conclusions, Conclusions()
+        while report.conclusions.unexplained:
+            _count_unexplained(report.conclusions.unexplained.pop(), report.tally)
         report.pending, report.backlog = lane.triage.pending(), lane.triage.backlog
     return report
 

@@ -46,6 +46,10 @@ class Ledger:
             if f.backend == backend and f.minimized and f.state != "fixed"
         ]
 
+    def orphans(self, lane: str) -> list[Finding]:
+        """The pending findings of a lane that was lost, for its successor to take up."""
+        return [self.findings[key] for key in self._pending.pop(lane, ()) if key in self.findings]
+
     def record(self, lane: str, backend: str, report: Report) -> None:
         news: list[Finding] = []
         with self.store.transaction():
@@ -98,7 +102,8 @@ class Ledger:
     ) -> list[Finding]:
         before = finding.state
         if verdict.mismatch:
-            finding.state = "regressed" if before == "fixed" else "known"
+            if finding.id not in self.changed:
+                finding.state = "regressed" if before == "fixed" else "known"
             finding.last_seen, finding.versions = now(), versions
             if verdict.check == finding.check:
                 found = verdict.mismatch
@@ -161,6 +166,7 @@ class Ledger:
             finding.first_seen = old.first_seen if old else now()
             finding.last_seen = finding.updated = now()
             finding.state = old.state if old else "new"
+            self.changed.add(finding.id)
             self._save(finding)
         for key in before - set().union(*self._pending.values()):
             if key in self.findings:

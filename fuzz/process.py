@@ -21,6 +21,7 @@ from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.devices import require_device
 from poolfuzz.backends.prelude import opening
 from poolfuzz.backends.registry import Unavailable
+from poolfuzz.cases.errors import BadInput
 
 START_SECONDS = 300.0
 POLL_SECONDS = 0.1
@@ -65,7 +66,10 @@ def cores() -> int:
 
 def memory_limit() -> float:
     """Past this many bytes a worker is ended, before the system ends something else instead."""
-    return float(os.environ.get("POOLFUZZ_WORKER_MEMORY", psutil.virtual_memory().total / 2))
+    try:
+        return float(os.environ.get("POOLFUZZ_WORKER_MEMORY", psutil.virtual_memory().total / 2))
+    except ValueError:
+        raise BadInput("POOLFUZZ_WORKER_MEMORY must be a number of bytes, such as 8e9") from None
 
 
 class _Clock:
@@ -188,7 +192,7 @@ class WorkerProcess:
             self._channel.settimeout(max(timeout, 10))  # only a stopped worker does not read
             worker.send(self._channel, request)
             while "note" in (reply := self._receive(self._channel, self.pid, timeout)):
-                self._note = str(reply["note"])
+                self._note = str(reply["note"]) or self._note
         except (Lost, OSError) as error:
             raise self._lost(error) from None
         return reply

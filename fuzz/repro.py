@@ -1,5 +1,8 @@
 """Says what a reproducer must assert, from the reference."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from poolfuzz.backends import registry
@@ -10,13 +13,13 @@ from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.finding import Finding
 from poolfuzz.oracles.expectation import Expectation, Oracle
-from poolfuzz.oracles.tolerance import Value, magnitude
+from poolfuzz.oracles.tolerance import Value
 
 MOST_OPTIONS = 256
 
 
-def _options(value: Value, pool: list[float]) -> dict[int, list[float]]:
-    """For the first few elements with several legal answers, those of `pool` that are."""
+def _options(value: Value, pool: range) -> dict[int, list[int]]:
+    """For the first few indices with several legal answers, those of `pool` that are."""
     places = np.flatnonzero(np.isinf(value.bound()))[:4]
     if value.legal is None or len(pool) > MOST_OPTIONS:
         return {}
@@ -25,7 +28,18 @@ def _options(value: Value, pool: list[float]) -> dict[int, list[float]]:
     return {at: legal for at, legal in found.items() if 0 < len(legal) < len(pool)}
 
 
-def _claims(oracle: Oracle, expected: Expectation, check: str | None) -> list[Claim]:
+def _refuted(excerpt: Mapping[str, Any], position: int, covered: set[int]) -> dict[int, float]:
+    """The wrong values that were seen, if no other assertion would notice them."""
+    if excerpt.get("output") != position:
+        return {}
+    seen = enumerate(zip(excerpt["observed"], excerpt["wrong"]), int(excerpt["start"]))
+    wrong = {at: float(value) for at, (value, is_wrong) in seen if is_wrong}
+    return wrong if covered.isdisjoint(wrong) else {}
+
+
+def _claims(
+    oracle: Oracle, expected: Expectation, check: str | None, excerpt: Mapping[str, Any]
+) -> list[Claim]:
     plan, claims = oracle.plan, []
     several = len(expected.results) > 1 or expected.base is not None
     several |= not plan.case.transforms and plan.case.steps[-1].op == "split"
@@ -33,14 +47,8 @@ def _claims(oracle: Oracle, expected: Expectation, check: str | None) -> list[Cl
     zeros = np.signbit(inputs[inputs == 0])
     for position, (value, dtype) in enumerate(zip(expected.results, oracle.dtypes)):
         is_float, bound = DTYPES[dtype].is_float, value.bound()
-        pool = np.unique(inputs).tolist() if is_float else list(range(-1, len(inputs) + 1))
-        # However tied maxima share a gradient, they share all of it.
-        shares = [t.name for t in plan.case.transforms] in (["backward"], ["vjp"], ["grad"])
-        shares &= all(s.operator.selects or s.aliases for s in plan.stages)
-        shares &= bool(np.isinf(bound).any()) and all(
-            np.isfinite(s).all() for s in expected.storages
-        )
-        total = 64 * DTYPES[dtype].roundoff * float(magnitude(value.data).sum())
+        options = {} if is_float else _options(value, range(-1, len(inputs) + 1))
+        covered = {*options, *np.flatnonzero(np.isfinite(bound)).tolist()}
         claims.append(
             Claim(
                 position if several else None,
@@ -48,23 +56,15 @@ def _claims(oracle: Oracle, expected: Expectation, check: str | None) -> list[Cl
                 value.data,
                 bound,
                 oracle.layouts[position],
-                _options(value, pool),
-                total if shares else None,
+                options,
+                _refuted(excerpt, position, covered),
                 oracle.only_copies and is_float and len(zeros) > 0 and bool(zeros.all()),
             )
         )
     if check == "layout":
         return [claim for claim in claims if claim.layout]
-    if expected.base is not None and check == "aliasing":
-        return [
-            Claim(
-                len(claims),
-                plan.case.input.dtype,
-                expected.base.data,
-                expected.base.bound(),
-                whole=False,
-            )
-        ]
+    if (base := expected.base) is not None and check == "aliasing":
+        return [Claim(len(claims), plan.case.input.dtype, base.data, base.bound(), whole=False)]
     return claims
 
 
@@ -76,6 +76,8 @@ def reproducer(
     heading: str,
     device: str = "cpu",
     repeats: int = 1,
+    excerpt: Mapping[str, Any] | None = None,
+    preload: str = "",
     as_test: bool = False,
 ) -> str:
     """`case` must be pinned. The script fails while the backend fails `check` on it."""
@@ -88,13 +90,16 @@ def reproducer(
             backend,
             plan,
             expected.storages,
-            [] if expected.invalid or watches_inputs else _claims(oracle, expected, check),
+            []
+            if expected.invalid or watches_inputs
+            else _claims(oracle, expected, check, excerpt or {}),
             device=device,
             heading=heading,
             check=check,
             invalid=expected.invalid,
             watches_inputs=watches_inputs,
             repeats=repeats,
+            preload=preload,
             patience=60 if check == "hang" else None,
             as_test=as_test,
         )
@@ -108,5 +113,7 @@ def reproducer_of(finding: Finding, *, as_test: bool = False) -> str:
         heading=f"{finding.backend}: {finding.title}",
         device=finding.device,
         repeats=finding.repeats,
+        excerpt=finding.excerpt,
+        preload=finding.preload,
         as_test=as_test,
     )

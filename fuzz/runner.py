@@ -18,7 +18,7 @@ from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.transforms import variants
-from poolfuzz.fuzz.process import Launch, Lost, WorkerProcess
+from poolfuzz.fuzz.process import Launch, Lost, NotInstalled, WorkerProcess
 from poolfuzz.oracles.checks import Mismatch, Observation, Output, judge
 from poolfuzz.oracles.expectation import Expectation, Oracle
 
@@ -84,6 +84,8 @@ class Runner:
             if verdict.status == "pass":
                 return
             problems.append(f"{op}: {verdict.mismatch}")
+        if re.search("InvalidCxxCompiler|ModuleNotFoundError", problems[0]):
+            raise NotInstalled(f"{problems[0]}; {self.backend.install}")
         raise Unavailable(f"no plain case passes ({problems[0]})")
 
     def ensure_started(self) -> None:
@@ -122,9 +124,9 @@ class Runner:
         self.ensure_started()
         verdicts = self._exchange(oracle, expectations, used, timeout or self.launch.timeout)
         fell_back, last = self.fell_back, verdicts[-1].mismatch
-        # A kernel that was given bad operands, and went on, may have written out of bounds.
+        # A kernel that misreads its indices, or takes bad ones, may have written out of bounds.
         was_risky = not all(expected.searchable for expected in expectations)
-        if was_risky or (last and last.check == "accepts-invalid" and plan.constants):
+        if was_risky or (plan.constants and last and last.check != "rejects-valid"):
             self.worker.stop()
         self._recycle_if_grown()
         if last and last.check == "rejects-valid" and self._is_unsupported(plan, last):

@@ -6,7 +6,7 @@ from math import inf
 
 from rich.console import Console
 from rich.live import Live
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from poolfuzz.backends.torch_source import call
@@ -73,7 +73,9 @@ def _rows(campaign: Campaign) -> Iterable[tuple[str, ...]]:
 
 
 def _table(campaign: Campaign, title: str | None = None) -> Table:
-    table = Table("backend", title=title, box=None, title_justify="left", pad_edge=False)
+    table = Table(
+        Column("backend", min_width=14), title=title, box=None, title_justify="left", pad_edge=False
+    )
     for column in ("programs", "comparisons", "unsupported", "fallback", "new", "known", "pending"):
         table.add_column(column, justify="right")
     for row in _rows(campaign):
@@ -138,8 +140,9 @@ def print_summary(campaign: Campaign, *, stderr: bool = False) -> None:
             cause = tally.harness_error.strip().rpartition("\n")[2]
             lines.append(f"{name}: poolfuzz itself failed on {tally.harness_errors} cases: {cause}")
         if tally.unexplained:
+            last = tally.last_unexplained.partition("\n")[0]
             lines.append(
-                f"{name}: {tally.unexplained} failures did not recur with their case alone"
+                f"{name}: {tally.unexplained} failures did not recur alone, such as {last}"
             )
     ended = "Interrupted after" if campaign.interrupted else "Searched for"
     lines.append(

@@ -35,7 +35,7 @@ class Conclusions:
     findings: list[Finding] = field(default_factory=list)
     hits: list[tuple[str, str]] = field(default_factory=list)  # a finding's id, and an operator
     became: dict[str, str] = field(default_factory=dict)  # provisional id: finding's id
-    unexplained: int = 0
+    unexplained: list[Verdict] = field(default_factory=list)  # failures that did not recur
 
 
 def finding_from(runner: Runner, verdict: Verdict, signature: tuple[str, ...] = ()) -> Finding:
@@ -50,6 +50,7 @@ def finding_from(runner: Runner, verdict: Verdict, signature: tuple[str, ...] = 
         signature,
         ops=[op],
         device=device,
+        preload=runner.launch.preload or "",
         detail=mismatch.detail,
         excerpt=mismatch.excerpt,
         diagnostics=mismatch.diagnostics,
@@ -79,8 +80,8 @@ def confirm(runner: Runner, failure: Verdict) -> tuple[Verdict | None, float]:
 
 
 class Triage:
-    def __init__(self, runner: Runner) -> None:
-        self.runner = runner
+    def __init__(self, runner: Runner, campaign: str = "") -> None:
+        self.runner, self.campaign = runner, campaign
         self.known: dict[str, Finding] = {}
         self.conclusions = Conclusions()
         self._waiting: dict[str, list[Failure]] = {}
@@ -89,6 +90,7 @@ class Triage:
         self._current: Failure | None = None
         self._work: Iterator[object] | None = None
         self._reported: dict[str, Failure] = {}
+        self._stuck: list[Failure] = []  # those on which poolfuzz itself failed
         self._turn = 0
 
     @property
@@ -119,7 +121,8 @@ class Triage:
         plan = Plan(case)
         operator = OPERATORS[identity.main_op(case)]
         kind = error_kind(mismatch.detail) if mismatch.check.endswith("valid") else ""
-        looks = ["pending", kind, operator.role, *{t.name for t in case.transforms[-1:]}]
+        # Look-alikes of another night may have another cause, so they get another id.
+        looks = [self.campaign, kind, operator.role, *{t.name for t in case.transforms[-1:]}]
         runner = self.runner
         key = identity.finding_id(
             runner.backend.name, runner.launch.device, operator.family, mismatch.check, looks
@@ -140,7 +143,7 @@ class Triage:
 
     def pending(self) -> dict[str, Finding | None]:
         """A stand-in for each group of failures that no known fault fits; None if unchanged."""
-        groups = [[self._current] if self._current else [], *self._waiting.values()]
+        groups = [[self._current] if self._current else [], *self._waiting.values(), self._stuck]
         chosen: dict[str, Failure] = {}
         for failure in (failure for group in groups for failure in group):
             if not self.fitting(failure.verdict.check or "", failure.features):
@@ -162,8 +165,15 @@ class Triage:
         if self._work is None:
             self._current = self._next()
             self._work = self._examine(self._current)
-        if next(self._work, None) is None:
+        try:
+            if next(self._work, None) is None:
+                self._work = self._current = None
+        except Exception:
+            self._stuck += (
+                [self._current] if self._current and len(self._stuck) < MOST_TO_RECHECK else []
+            )
             self._work = self._current = None
+            raise
 
     def _next(self) -> Failure:
         if not self._waiting:
@@ -223,7 +233,7 @@ class Triage:
         verdict, rate = confirm(runner, failure.verdict)
         yield True
         if verdict is None:
-            self.conclusions.unexplained += 1
+            self.conclusions.unexplained.append(failure.verdict)
             runner.worker.stop()  # whatever it was may still be there
             return
         minimizer = Minimizer(runner, verdict, rate=rate)
@@ -240,7 +250,7 @@ class Triage:
             if verdict.check not in FATAL:
                 runner.restart()  # what an earlier case left behind must not be blamed on this one
             if (finding := conclude(minimizer)) is None:
-                self.conclusions.unexplained += 1
+                self.conclusions.unexplained.append(failure.verdict)
                 return
             finding.found_after_seconds, finding.hits = failure.found_after, 0
             self.known.setdefault(finding.id, finding)

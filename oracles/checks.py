@@ -137,6 +137,7 @@ def _check_values(
     )
     excerpt = {
         "shape": list(shape),
+        "output": position,
         "start": start,
         "expected": jsonable(wanted[kept]),
         "observed": jsonable(got[kept]),

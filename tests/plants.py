@@ -39,6 +39,8 @@ def avg_pool2d(x, *args, **options):
     if "chatty" in PLANTED:
         for descriptor in (1, 2):
             os.write(descriptor, b"\xff\x1b[2J noise\n" * 20000)
+    if "slow" in PLANTED:
+        time.sleep(0.2)
     if "poison" in PLANTED:
         if hoard:
             os.abort()

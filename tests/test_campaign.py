@@ -119,7 +119,8 @@ def test_a_worker_is_ended_before_it_takes_the_machines_memory(ceiling):
 def test_a_crash_that_needs_an_earlier_case_is_not_blamed_on_a_later_one(tmp_path):
     done = run(tmp_path, plant="poison")
     assert all("ceil_mode" in finding["essential"] for finding in done.json["findings"])
-    assert done.json["backends"]["torch"]["unexplained"] > 0
+    assert done.returncode == 3
+    assert "workers were lost, and no single case does it" in done.stderr
 
 
 def test_a_backends_message_is_neither_code_nor_a_control_sequence(tmp_path):
@@ -261,3 +262,30 @@ def test_a_lost_dask_worker_loses_no_finding_and_does_not_end_the_campaign(tmp_p
     result = json.loads(out)
     assert [finding["id"] for finding in result["findings"]] == [key]
     assert result["backends"]["torch"]["programs"] == 600
+
+
+def test_the_timeout_is_for_one_input_and_not_for_all_of_a_programs(tmp_path):
+    done = run(tmp_path, "--timeout", "0.8s", cases=2, plant="slow")
+    assert (done.returncode, done.json["findings"]) == (0, [])
+    assert done.json["comparisons"] >= 8
+
+
+def test_a_known_case_that_starts_to_crash_is_a_new_finding(tmp_path):
+    run(tmp_path, cases=12, plant="ceil")
+    done = poolfuzz(
+        "run",
+        "--backend",
+        "torch",
+        "--op",
+        "square",
+        "--cases",
+        1,
+        "--store",
+        tmp_path,
+        "--json",
+        plant="abort",
+    )
+    assert [(f["check"], f["state"]) for f in done.json["findings"]] == [
+        ("values", "known"),
+        ("crash", "new"),
+    ]

@@ -27,4 +27,8 @@ def charged_share(*programs):
 
 
 def test_waiting_for_a_busy_core_is_not_hanging_but_sleeping_is():
-    assert charged_share(*["while True: pass"] * 4) < 0.5 < charged_share("import time; time.sleep(99)")
+    assert (
+        charged_share(*["while True: pass"] * 4)
+        < 0.5
+        < charged_share("import time; time.sleep(99)")
+    )

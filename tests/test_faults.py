@@ -1,12 +1,14 @@
 """Real faults of the pinned versions, and the backends that get the same cases right."""
 
+import numpy as np
 import pytest
 from support import FAULTS, case, run_script
 
 from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.cases import load
+from poolfuzz.cases.transforms import variants
 from poolfuzz.fuzz.repro import reproducer
-from poolfuzz.oracles import reference
+from poolfuzz.oracles import compare, reference
 
 VERDICTS = [
     ("grad-of-max-pool", "torchax", "rejects-valid"),
@@ -123,3 +125,14 @@ def test_a_reproducer_fails_only_where_the_fault_is(runner, tmp_path, name, fail
     assert "AssertionError" in run_script(scripts[0], tmp_path).stderr
     passed = run_script(scripts[1], tmp_path)
     assert passed.returncode == 0, passed.stderr
+
+
+def test_a_reproducer_can_fail_where_a_tie_leaves_every_element_open(tmp_path):
+    tied = variants(case([1, 2], ("max_pool1d", {"kernel_size": 2}), values=3, transforms=["vjp"]))[
+        0
+    ]
+    excerpt = compare(tied, np.ones((1, 2), "float32")).excerpt
+    script = reproducer(BUILT_IN["torch"], tied, check="gradient", heading="tie", excerpt=excerpt)
+    assert run_script(script, tmp_path).returncode == 0
+    to_both = script.replace("F.max_pool1d(x, 2)", "x.sum(1, keepdim=True)")
+    assert "no choice among tied elements" in run_script(to_both, tmp_path).stderr

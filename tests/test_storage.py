@@ -122,3 +122,15 @@ def test_the_page_of_known_faults_is_made_from_the_shipped_list():
     made = runpy.run_path(str(ROOT / "ci" / "known_faults_page.py"))["page"]()
     assert made == (ROOT / "docs" / "known-faults.md").read_text()
     assert "max_pool2d gradient is wrong when dilation > 1" in made
+
+
+def test_a_pending_finding_that_a_shard_dropped_is_gone_after_the_merge(tmp_path):
+    with (
+        Store(tmp_path / "all", create=True) as merged,
+        Store(tmp_path / "0", create=True) as shard,
+    ):
+        merged.put(replace(FINDING, minimized=False))
+        shard.merge(merged)
+        shard.retire(FINDING.id, None)
+        merged.merge(shard)
+        assert merged.findings() == []

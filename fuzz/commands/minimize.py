@@ -10,7 +10,7 @@ from poolfuzz.cases import BadInput, Undefined
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.commands.options import (
     DEFAULT_STORE,
-    Device,
+    CaseDevice,
     Json,
     Preload,
     Python,
@@ -35,7 +35,7 @@ def minimize(
     keep: Annotated[bool, typer.Option("--keep", help="Add the finding to the store.")] = False,
     store: StoreDir = DEFAULT_STORE,
     python: Python = None,
-    device: Device = "cpu",
+    device: CaseDevice = None,
     preload: Preload = None,
     timeout: Timeout = "60s",
     as_json: Json = False,
@@ -51,6 +51,7 @@ def minimize(
     case, stored = case_or_finding(argument, store)
     if not (name := backend or (stored and stored.backend)):
         raise BadInput("--backend is needed for a case file")
+    device = device or (stored.device if stored else "cpu")
     seconds = duration(minimize_time, "--minimize-time")
     with Runner(
         registry.backend(*registry.chosen([name])), launch(python, device, preload, timeout)
@@ -88,7 +89,7 @@ def repro(
     markdown: Annotated[bool, typer.Option("--markdown", help="As a bug report.")] = False,
     store: StoreDir = DEFAULT_STORE,
     python: Python = None,
-    device: Device = "cpu",
+    device: CaseDevice = None,
     preload: Preload = None,
     timeout: Timeout = "60s",
 ) -> None:
@@ -102,6 +103,7 @@ def repro(
     from poolfuzz.reports.bug import bug_report
 
     case, finding = case_or_finding(argument, store)
+    device = device or (finding.device if finding else "cpu")
     if finding is None or backend not in (None, finding.backend):
         # The case is run, to learn which of its variants fails and by which check.
         chosen, finding = registry.backend(*registry.chosen([backend or "torch"])), None

@@ -33,6 +33,9 @@ Python = Annotated[
 Device = Annotated[
     str, typer.Option("--device", metavar="NAME", help="cpu, cuda, tpu, or a vendor's.")
 ]
+CaseDevice = Annotated[
+    str | None, typer.Option("--device", metavar="NAME", help="Default: a finding's own, or cpu.")
+]
 Preload = Annotated[
     Path | None,
     typer.Option("--preload", metavar="FILE", help="Python to import in each worker first."),
@@ -61,8 +64,9 @@ def duration(text: str, option: str, *, may_be_zero: bool = False) -> float:
 
 def launch(python: str | None, device: str, preload: Path | None, timeout: str) -> "Launch":
     from poolfuzz.backends.devices import device_name
-    from poolfuzz.fuzz.process import Launch
+    from poolfuzz.fuzz.process import Launch, memory_limit
 
+    memory_limit()  # refuses a bad setting now, and not in the middle of the night
     if python is not None:
         inside = Path(python, "bin", "python")
         # Not resolved: a virtual environment's interpreter is a link out of it.

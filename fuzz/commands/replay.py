@@ -1,5 +1,6 @@
 """`poolfuzz replay` and `poolfuzz doctor`"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -7,9 +8,11 @@ import typer
 
 from poolfuzz.cases import BadInput, Case, load
 from poolfuzz.findings import text
+from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.commands.options import (
     DEFAULT_STORE,
     Backends,
+    CaseDevice,
     Device,
     Json,
     Preload,
@@ -24,6 +27,14 @@ from poolfuzz.fuzz.commands.options import (
 )
 
 
+def _cases(argument: str, store: Path) -> list[tuple[str, Case, Finding | None]]:
+    if not Path(argument).is_dir():
+        return [(argument, *case_or_finding(argument, store))]
+    if not (files := sorted(Path(argument).rglob("*.[jJ][sS][oO][nN]"))):
+        raise BadInput(f"{argument}: there is no .json file in this folder")
+    return [(str(file), load(file), None) for file in files]
+
+
 def replay(
     arguments: Annotated[
         list[str], typer.Argument(metavar="CASE...", help="Files, folders or ids.")
@@ -31,7 +42,7 @@ def replay(
     backend: Backends = None,
     store: StoreDir = DEFAULT_STORE,
     python: Python = None,
-    device: Device = "cpu",
+    device: CaseDevice = None,
     preload: Preload = None,
     timeout: Timeout = "60s",
     as_json: Json = False,
@@ -40,39 +51,29 @@ def replay(
     from poolfuzz.backends import registry
     from poolfuzz.fuzz.replaying import replay_all
 
-    how, chosen = launch(python, device, preload, timeout), registry.chosen(backend or [])
-    labels, cases, owners = list[str](), list[tuple[Case, int]](), list[str | None]()
-    for argument in arguments:
-        if Path(argument).is_dir():
-            if not (files := sorted(Path(argument).rglob("*.[jJ][sS][oO][nN]"))):
-                raise BadInput(f"{argument}: there is no .json file in this folder")
-            found = [(str(file), load(file), None) for file in files]
-        else:
-            found = [(argument, *case_or_finding(argument, store))]  # type: ignore[list-item]
-        for label, case, finding in found:
-            labels.append(label)
-            cases.append((case, finding.repeats if finding else 1))
-            owners.append(finding.backend if finding else None)
-    required = bool(backend) or None not in owners
-    if not backend and required:
-        chosen = registry.chosen([owner for owner in owners if owner])
+    how, chosen = launch(python, device or "cpu", preload, timeout), registry.chosen(backend or [])
+    # What runs on the same backends and device runs in the same workers.
+    groups: dict[tuple[str | None, str], list[tuple[str, Case, int]]] = {}
+    for label, case, finding in (
+        each for argument in arguments for each in _cases(argument, store)
+    ):
+        owner = finding.backend if finding and not backend else None
+        where = finding.device if finding and not device else how.device
+        groups.setdefault((owner, where), []).append(
+            (label, case, finding.repeats if finding else 1)
+        )
     results, problems = [], []
-    for done in replay_all(chosen, cases, how):
-        if done.problem and (required or not done.is_missing):
-            problems.append(f"{done.backend}: {done.problem}")
-        for label, verdict in zip(labels, done.verdicts):
-            detail = verdict.mismatch.detail if verdict.mismatch else verdict.reason
-            results.append(
-                {
-                    "case": label,
-                    "backend": done.backend,
-                    "verdict": verdict.status,
-                    "check": verdict.check,
-                    "detail": detail,
-                }
-            )
-            if not as_json:
-                show(f"{label}  {done.backend}  {verdict}")
+    for (owner, where), group in groups.items():
+        names = registry.chosen([owner]) if owner else chosen
+        for done in replay_all(names, [each[1:] for each in group], replace(how, device=where)):
+            if done.problem and (backend or owner or not done.is_missing):
+                problems.append(f"{done.backend}: {done.problem}")
+            for (label, _, _), verdict in zip(group, done.verdicts):
+                detail = verdict.mismatch.detail if verdict.mismatch else verdict.reason
+                facts = {"verdict": verdict.status, "check": verdict.check, "detail": detail}
+                results.append({"case": label, "backend": done.backend, **facts})
+                if not as_json:
+                    show(f"{label}  {done.backend}  {verdict}")
     if as_json:
         emit({"results": results})
     verdicts = {result["verdict"] for result in results}

@@ -108,6 +108,7 @@ def run(
 
 
 def _space(ops: list[str], dtypes: list[str], transforms: list[str]) -> "Space":
+    from poolfuzz.cases.dtypes import FLOATS
     from poolfuzz.cases.operators import matching
     from poolfuzz.cases.parse import at, dtype_name, named
     from poolfuzz.cases.transforms import TRANSFORMS
@@ -123,6 +124,8 @@ def _space(ops: list[str], dtypes: list[str], transforms: list[str]) -> "Space":
     if names:
         space = replace(space, transforms=tuple(name for name in TRANSFORMS if name in names))
         space = space if "none" in names else replace(space, transformed=1, invalid=0)
+    if space.transformed == 1 and "vmap" not in names and not set(space.dtypes) & set(FLOATS):
+        raise BadInput("integers have no derivative: choose a float dtype, or --transform vmap")
     if not space.weights:
         raise BadInput("PyTorch defines none of the chosen operators for the chosen dtypes")
     return space

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from poolfuzz.backends import registry
 from poolfuzz.cases.errors import BadInput, quoted
 from poolfuzz.findings.finding import ALARMING, Finding
 from poolfuzz.findings.store import Store, StoreError
@@ -63,7 +64,9 @@ def list_(
 ) -> None:
     """List the findings, new ones first. This is the default."""
     with _store(context, store) as opened:
-        findings = [f for f in opened.findings() if not backend or f.backend in backend]
+        findings = opened.findings()
+    registry.chosen([name for name in backend or [] if all(f.backend != name for f in findings)])
+    findings = [f for f in findings if not backend or f.backend in backend]
     findings.sort(key=lambda f: (_ORDER.index(f.state), f.backend, f.op))
     if as_json:
         return emit({"findings": [finding.to_json() for finding in findings]})
@@ -144,7 +147,6 @@ def compare(
     timeout: Timeout = "60s",
 ) -> None:
     """Record what the other backends do with findings' minimal cases."""
-    from poolfuzz.backends import registry
     from poolfuzz.findings import text
     from poolfuzz.fuzz.replaying import replay_all
 
@@ -153,6 +155,8 @@ def compare(
         findings = [_finding(opened, key) for key in keys or []]
         findings = findings or [f for f in opened.findings() if f.state in ALARMING and f.minimized]
         for done in replay_all(chosen if findings else [], [(f.case, 1) for f in findings], how):
+            if done.problem and (backend or not done.is_missing):
+                raise registry.Unavailable(f"{done.backend}: {done.problem}")
             with opened.transaction():
                 for finding, verdict in zip(findings, done.verdicts):
                     if verdict.status != "unavailable" and done.backend != finding.backend:
@@ -198,7 +202,6 @@ def report(
     store: StoreDir = DEFAULT_STORE,
 ) -> None:
     """Write a report of the store."""
-    from poolfuzz.backends.registry import Unavailable
     from poolfuzz.cases.errors import Undefined
     from poolfuzz.fuzz.repro import reproducer_of
     from poolfuzz.reports.render import render
@@ -206,7 +209,7 @@ def report(
     def script(finding: Finding) -> str:
         try:
             return reproducer_of(finding)
-        except (BadInput, Unavailable, Undefined):
+        except (BadInput, registry.Unavailable, Undefined):
             return "# No script: this finding's backend is not installed here.\n"
 
     by_suffix = {".md": Format.md, ".csv": Format.csv, ".xml": Format.junit}
