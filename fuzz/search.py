@@ -28,6 +28,7 @@ from poolfuzz.findings.identity import main_op
 from poolfuzz.findings.known import Exclusion
 from poolfuzz.fuzz.runner import Runner, Verdict
 from poolfuzz.fuzz.shrink.cure import cures
+from poolfuzz.fuzz.shrink.refit import in_dtype
 from poolfuzz.fuzz.triage import Failure, Triage
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.layouts import laid_out
@@ -216,12 +217,14 @@ class Search:
         self._report(verdicts, clock)
 
     def _other_layouts(self, plan: Plan, chance: Random, rng: np.random.Generator) -> list[Verdict]:
-        """Where nothing is compiled, a new layout is far cheaper than a new draw."""
+        """Where nothing is compiled, a new layout or dtype is far cheaper than a new draw."""
         verdicts: list[Verdict] = []
-        seen = {tuple(tensor.layout for tensor in plan.tensors)}
+        seen = {tuple((t.layout, t.dtype) for t in plan.tensors)}
         for _ in range(0 if plan.trace.invalid else 1 if plan.case.transforms else 2):
             case = laid_out(Dice(chance.randrange), plan.case, 0.5 + 0.5 / len(plan.tensors))
-            if (layouts := tuple(tensor.layout for tensor in case.tensors())) in seen:
+            if chance.random() < 0.3:
+                case = in_dtype(case, chance.choice(self.space.dtypes))
+            if (layouts := tuple((t.layout, t.dtype) for t in case.tensors())) in seen:
                 continue
             seen.add(layouts)
             with suppress(Undefined, BadInput):

@@ -179,6 +179,12 @@ class Derivative(Value):
         if not finite.all():  # a kernel that multiplies by a mask spreads NaN over the window
             finite &= np.isfinite(self._run("whole", bounds=True))
         chains = list(self.links.values())
+        if self.plan.order > 1 and (powers := [p for p in chains[0] if isinstance(p, Power)]):
+            # Under a root, a term's large factors may overflow before its small ones are applied.
+            degree = self.plan.order + 1 + max(power.exponent for power in powers)
+            largest = max(np.abs(operand).max(initial=0) for operand in self.operands)
+            has_root = any(power.regular is not None for power in powers)
+            finite &= not has_root or bool(largest**degree < self.dtype.highest)
         for link in chains[0]:
             if isinstance(link, Power):
                 sizes = np.concatenate([v.ravel() for v in (*self.operands, size)])

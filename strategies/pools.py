@@ -3,6 +3,7 @@
 from typing import Any
 
 from poolfuzz.cases.build import with_operands
+from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.layout import Shape
 from poolfuzz.cases.model import Step
 from poolfuzz.cases.operators import Operator
@@ -11,6 +12,8 @@ from poolfuzz.strategies.dice import Dice
 
 # Kernels switch path, and sums lose precision, only past some size: most cases stay below it.
 _SCALES = {"tiny": 72, "channels": 11, "window": 7, "plane": 5, "empty": 2, "model": 3}
+# A narrow dtype runs out of digits, for a sum or for an index, at sizes that are cheap to try.
+_NARROW_SCALES = {**_SCALES, "window": 30, "plane": 12}
 _OPTIONS = ("stride", "padding", "dilation", "ceil_mode", "count_include_pad", "divisor_override")
 _CHANNELS = (4, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 130)
 _WINDOW_ELEMENTS = (16, 32, 64, 150, 300, 600, 1200, 2500, 4200)
@@ -167,7 +170,8 @@ def pool(
     dice: Dice, operator: Operator, dtype: str, given: Shape | None = None
 ) -> tuple[Shape, Step]:
     """A step and its input's shape. With a `given` shape, the step may turn out not to fit it."""
-    scale = "tiny" if given else dice.weighted(_SCALES)
+    is_narrow = DTYPES[dtype].is_half or DTYPES[dtype].highest < 2**16
+    scale = "tiny" if given else dice.weighted(_NARROW_SCALES if is_narrow else _SCALES)
     sizes, args = _GEOMETRY.get(operator.family, _sliding)(dice, operator, scale)
     channels = dice.pick(_CHANNELS) if scale == "channels" else dice.between(1, 3)
     if scale == "empty":

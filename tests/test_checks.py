@@ -160,3 +160,31 @@ def test_an_error_is_right_for_an_invalid_case_and_wrong_for_a_valid_one():
 def test_no_answer_is_demanded_where_pytorch_promises_none(made):
     with pytest.raises(Undefined):
         reference(made)
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        # 2 * cotangent overflows, though its product with the tangent of x would not.
+        case(
+            [1],
+            ("square", {}),
+            values=1,
+            transforms=[
+                {"name": "jvp", "tangents": [{"shape": [1], "values": 0}] * 2},
+                {"name": "vjp", "cotangent": {"shape": [1], "values": 3e38}},
+            ],
+        ),
+        # The constant second derivative of a square may be computed as 2 * x ** 0.
+        case([1], ("square", {}), values="inf", transforms=["jvp", "grad"]),
+        case(
+            [1, 1],
+            ("lp_pool1d", {"norm_type": 2, "kernel_size": 1}),
+            values=36,
+            dtype="float16",
+            transforms=["vjp", "vjp"],
+        ),
+    ],
+)
+def test_a_derivative_is_open_where_a_factor_of_it_is_not_finite(made):
+    assert compare(made, np.full(made.input.shape, NAN, made.input.dtype)) is None

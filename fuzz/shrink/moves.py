@@ -16,7 +16,7 @@ from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.values import default_values
 from poolfuzz.fuzz.shrink import pool_moves, view_moves
-from poolfuzz.fuzz.shrink.refit import retyped
+from poolfuzz.fuzz.shrink.refit import in_dtype
 from poolfuzz.oracles.expectation import Oracle
 
 Move = Callable[[Plan], Iterator[Case]]
@@ -34,11 +34,6 @@ def _plain(tensor: Tensor) -> Tensor:
     return replace(tensor, strides=None, offset=0, buffer=False)
 
 
-def _in_dtype(case: Case, dtype: str) -> Case:
-    indices = [step.args.get("indices") for step in case.steps]
-    return case.map_tensors(lambda t: t if any(t is i for i in indices) else retyped(t, dtype))
-
-
 def leaps(plan: Plan) -> Iterator[Case]:
     """Several simplifications at once: when one holds, it saves many compilations."""
     case = plan.case
@@ -48,7 +43,7 @@ def leaps(plan: Plan) -> Iterator[Case]:
     ):
         with suppress(Undefined):
             yield replace(plainest(case.steps[0].op, transforms=names), dynamic=case.dynamic)
-    usual = _in_dtype(case, "float32").map_tensors(_plain)
+    usual = in_dtype(case, "float32").map_tensors(_plain)
     yield usual.map_tensors(lambda tensor: replace(tensor, values=None))
     yield usual
 
@@ -114,7 +109,7 @@ def _alternatives(dtype: str) -> list[str]:
 
 def settings(plan: Plan) -> Iterator[Case]:
     case = plan.case
-    yield from (_in_dtype(case, dtype) for dtype in _alternatives(case.input.dtype))
+    yield from (in_dtype(case, dtype) for dtype in _alternatives(case.input.dtype))
     yield replace(case, input=replace(case.input, buffer=False))
     yield replace(case, dynamic=case.dynamic and False)
 
@@ -220,5 +215,5 @@ def opposites(plan: Plan) -> Iterator[tuple[str, Case]]:
         "bfloat16": "float16",
         "float16": "bfloat16",
     }
-    yield dtype, _in_dtype(plan.case, other.get(dtype, "int32" if dtype == "int64" else "int64"))
+    yield dtype, in_dtype(plan.case, other.get(dtype, "int32" if dtype == "int64" else "int64"))
     yield from pool_moves.opposites(plan)

@@ -85,6 +85,11 @@ def retyped(tensor: Tensor, dtype: str) -> Tensor:
     return replace(tensor, dtype=dtype, values=values)
 
 
+def in_dtype(case: Case, dtype: str) -> Case:
+    indices = [step.args.get("indices") for step in case.steps]
+    return case.map_tensors(lambda t: t if any(t is i for i in indices) else retyped(t, dtype))
+
+
 def full_arguments(step: Step) -> dict[str, Any]:
     """With the output size that an adaptive backward call leaves to grad_output's shape."""
     operator, args = OPERATORS[step.op], dict(step.args)
