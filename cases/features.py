@@ -23,7 +23,8 @@ from poolfuzz.cases.windows import Adaptive, Axis, Sliding
 Features = frozenset[str]
 WINDOW_ARGUMENTS = ("kernel_size", "stride", "padding", "dilation")
 
-VALUE_FEATURES = ("NaN", "infinity", "extreme values", "past 2^24", "negative zero", "ties")
+SPECIAL_VALUES = ("NaN", "infinity", "extreme values")
+VALUE_FEATURES = (*SPECIAL_VALUES, "special values", "past 2^24", "negative zero", "ties")
 TRANSFORM_FEATURES = (
     *("derivative", "second derivative", "third derivative", "torch.func", "forward mode"),
     *("grad", "Jacobian", "vmap", "unbatched operand", "inner batch dimension"),
@@ -50,7 +51,14 @@ CATALOGUE = (
     *("empty tensor", "non-contiguous", "permuted", "channels-last", "shared memory", "offset"),
     *("module buffer", "ellipsis", "None index", "integer index", "slice step", "whole slice"),
     *("negative bound", "over-long bound", "negative dimension", "storage_offset"),
-    *("zero stride", "overlapping view", "view with gaps", "diagonal offset"),
+    *(
+        "zero stride",
+        "overlapping view",
+        "view with gaps",
+        "diagonal offset",
+        "rank > 1",
+        "rank > 2",
+    ),
     *("several steps", "write", "invalid", "dynamic shapes", "16-bit float", "integer dtype"),
     *NEUTRAL,
     *VALUE_FEATURES,
@@ -190,6 +198,8 @@ def _stage(stage: Stage) -> Iterator[str]:
             {
                 "negative dimension": any(dim < 0 for value in dims for dim in _each(value)),
                 "storage_offset": stage.args.get("storage_offset") is not None,
+                "rank > 1": stage.operator.role == "view" and len(shape) > 1,
+                "rank > 2": stage.operator.role == "view" and len(shape) > 2,
                 "diagonal offset": stage.args.get("offset"),
                 "write": stage.operator.role == "write",
             }
@@ -260,11 +270,13 @@ def value_features(values: Array, dtype: Dtype) -> Iterator[str]:
     is_tiny = dtype.is_float and bool(
         (sizes <= max(dtype.tiny, 2.0**-14 * (dtype.name == "float16"))).any()
     )
+    is_extreme = is_tiny or (sizes >= dtype.highest).any()
     return _where(
         {
+            "special values": is_extreme or not np.isfinite(values).all(),
             "NaN": np.isnan(values).any(),
             "infinity": np.isinf(values).any(),
-            "extreme values": is_tiny or (sizes >= dtype.highest).any(),
+            "extreme values": is_extreme,
             "past 2^24": (sizes >= 2**24).any(),
             "negative zero": np.signbit(values[values == 0]).any(),
         }

@@ -91,6 +91,10 @@ def trace(case: Case) -> Trace:
             raise BadInput(f"steps[{position}]: {error}") from None
         if stage.operator.role == "write" and not all(s.result.promised for s in stages):
             raise Undefined("a write goes through a view whose layout is not promised")
+        if stage.operator.role == "write" and any(
+            s.operator.role == "view" and not s.aliases for s in stages
+        ):
+            raise Undefined("a write follows a reshape, which is free to copy or not")
         stages.append(stage)
         flow = stage.result
     limits.within(sum(stage.work for stage in stages), limits.WINDOW_WORK, "steps: the window work")

@@ -67,7 +67,7 @@ class Finding:
         return (
             self.minimized
             and features.issuperset(self.signature)
-            and identity.may_explain(self.check, check, "invalid" in features)
+            and identity.may_explain(self.check, check, features)
             and any(f"with {op}" in features for op in (self.op, *self.ops))
         )
 

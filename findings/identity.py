@@ -1,9 +1,9 @@
 """What makes two failures one fault: backend, operator, kind of symptom, essential features."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from poolfuzz.cases.features import TRANSFORM_FEATURES, Features
+from poolfuzz.cases.features import SPECIAL_VALUES, TRANSFORM_FEATURES, Features
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.operators import OPERATORS
 
@@ -31,15 +31,17 @@ _PREREQUISITES = {
     "large window": ("large plane",),
     "many channels": ("channels > 1",),
     "non-contiguous": ("channels > 1", "batch > 1"),
-    "extreme values": ("past 2^24", "ties"),
-    "infinity": ("ties",),
-    "NaN": ("ties",),
+    "special values": ("past 2^24", "ties"),
+    "invalid: stride not positive": ("stride given",),
+    "permuted": ("rank > 1",),
 }
 # What goes without saying once the feature on the left is named.
 _UNSAID = {
     "channels-last": ("permuted", "non-contiguous"),
     "permuted": ("non-contiguous",),
     "shared memory": ("non-contiguous",),
+    "rank > 2": ("rank > 1",),
+    **dict.fromkeys(SPECIAL_VALUES, ("special values",)),
     "norm_type=inf": ("norm_type other than 2",),
     "negative divisor": ("divisor_override",),
     **dict.fromkeys(("1-tuple stride", "1-tuple padding", "1-tuple dilation"), ("1-tuple",)),
@@ -63,24 +65,26 @@ _SYMPTOMS = {
 }
 
 
-def symptom(check: str, invalid: bool = False) -> str:
+def symptom(check: str, features: Collection[str]) -> str:
     """One slip in a window's geometry shows as a wrong shape here, and as wrong values there.
 
-    Likewise, whether a kernel survives the invalid input that it has accepted is a matter of luck.
+    Likewise, a write goes wrong in its result or in its base, and whether a kernel survives the
+    invalid input that it has accepted is a matter of luck.
     """
-    if invalid and check == "crash":
+    if check == "crash" and "invalid" in features:
         return "accepts-invalid"
-    return "wrong result" if check in _WRONG_RESULT else check
+    is_wrong = check in _WRONG_RESULT or (check == "aliasing" and "write" in features)
+    return "wrong result" if is_wrong else check
 
 
-def may_explain(cause: str, effect: str, invalid: bool) -> bool:
+def may_explain(cause: str, effect: str, features: Collection[str]) -> bool:
     """Whether a fault found by one check can be behind a failure of another.
 
     What computes the wrong windows also raises, or fails to, in the wrong places. The converse is
     not allowed: a known error must never hide a silent wrong result.
     """
     is_error = effect in ("rejects-valid", "accepts-invalid")
-    return symptom(cause, invalid) == symptom(effect, invalid) or (
+    return symptom(cause, features) == symptom(effect, features) or (
         cause in _WRONG_RESULT and is_error
     )
 
@@ -108,7 +112,7 @@ def signature(case: Case, needed: Features) -> tuple[str, ...]:
 
 def finding_id(backend: str, device: str, op: str, check: str, features: Iterable[str]) -> str:
     needed = sorted(features)
-    parts = (backend, device.partition(":")[0], op, symptom(check, "invalid" in needed), *needed)
+    parts = (backend, device.partition(":")[0], op, symptom(check, needed), *needed)
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:10]
 
 

@@ -145,11 +145,12 @@ class Lane:
         repeats = max(finding.repeats, 3 * RUNS if finding.case.input.layout.size < 2**14 else 3)
         timeout = 5 * short_timeout(runner) if finding.check == "hang" else None
         verdict = runner.replay(finding.case, repeats, timeout)
+        if verdict.check != (None if finding.state == "fixed" else finding.check):
+            runner.worker.stop()  # a change of state must not be the doing of an earlier case
+            verdict = runner.replay(finding.case, repeats, timeout)
         if not finding.minimized and verdict.case:
             self.triage.add(Failure(verdict, 0.0, finding.id), resumed=True)
-        elif verdict.check and not may_explain(
-            finding.check, verdict.check, "invalid" in finding.signature
-        ):
+        elif verdict.check and not may_explain(finding.check, verdict.check, finding.signature):
             self.triage.add(Failure(verdict, 0.0))  # it fails in a new way
         return verdict
 

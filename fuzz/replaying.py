@@ -32,7 +32,8 @@ def _replay(
             done.device, done.versions = runner.worker.device, runner.worker.versions
             for position, (case, repeats) in enumerate(cases):
                 verdict = runner.replay(case, repeats)
-                if position and verdict.check == "crash":  # an earlier case may have done the harm
+                if position and verdict.mismatch and verdict.check != "hang":
+                    runner.worker.stop()  # an earlier case may have done the harm
                     verdict = runner.replay(case, repeats)
                 done.verdicts.append(verdict)
     except Unavailable as error:

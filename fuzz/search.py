@@ -14,6 +14,7 @@ from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import BadInput, Undefined
 from poolfuzz.cases.features import (
     NEUTRAL,
+    SPECIAL_VALUES,
     VALUE_FEATURES,
     Features,
     features,
@@ -249,6 +250,7 @@ class Search:
             self._unsupported[self._kind(case)] += 1
             return
         patterned = self._used & set(VALUE_FEATURES) if compared > 1 else set()
+        patterned |= {"special values"} if patterned & set(SPECIAL_VALUES) else set()
         for feature in (*has, *patterned):
             tally.features[feature] = tally.features.get(feature, 0) + 1
 

@@ -1,7 +1,7 @@
 """Turns one backend's failures into findings: explains each by a known fault, or minimizes it."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +11,7 @@ from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
 from poolfuzz.findings import identity
 from poolfuzz.findings.finding import Finding
-from poolfuzz.fuzz.runner import FATAL, Runner, Verdict, first_failure
+from poolfuzz.fuzz.runner import Runner, Verdict, first_failure
 from poolfuzz.fuzz.shrink.cure import cures
 from poolfuzz.fuzz.shrink.minimizer import RUNS, Minimizer, error_kind, measure, short_timeout
 
@@ -61,6 +61,7 @@ def finding_from(runner: Runner, verdict: Verdict, signature: tuple[str, ...] = 
 def conclude(minimizer: Minimizer) -> Finding | None:
     """The finding for a finished minimization, unless its case has stopped failing."""
     runner, case = minimizer.runner, minimizer.result()
+    runner.worker.stop()
     verdict, failures, runs = measure(runner, replace(minimizer.best, case=case))
     if minimizer.repeats > 1 and failures in (0, runs):  # ten runs say little of a flaky failure
         verdict, more, extra = measure(runner, replace(minimizer.best, case=case), 4 * RUNS)
@@ -72,7 +73,7 @@ def conclude(minimizer: Minimizer) -> Finding | None:
 
 
 def confirm(runner: Runner, failure: Verdict) -> tuple[Verdict | None, float]:
-    """The failure again, if it comes again, and how often. A crash gets a fresh worker anyway."""
+    """The failure again, if it comes again, and how often."""
     verdict, failures, runs = measure(runner, failure, 1 if failure.check == "hang" else 2)
     if failures < runs or (not runner.backend.compiles and failure.check != "hang"):
         verdict, failures, runs = measure(runner, failure, 3 * RUNS if failures < runs else RUNS)
@@ -224,19 +225,9 @@ class Triage:
                     self.add(Failure(other, failure.found_after))
             yield True
 
-    def _examine(self, failure: Failure) -> Iterator[bool]:
-        runner = self.runner
-        if finding := self.fitting(failure.verdict.check or "", failure.features):
-            self.conclusions.became[failure.key] = finding.id
-            yield from self._recheck(failure, finding)
-            return
-        verdict, rate = confirm(runner, failure.verdict)
-        yield True
-        if verdict is None:
-            self.conclusions.unexplained.append(failure.verdict)
-            runner.worker.stop()  # whatever it was may still be there
-            return
-        minimizer = Minimizer(runner, verdict, rate=rate)
+    def _minimize(
+        self, failure: Failure, minimizer: Minimizer
+    ) -> Generator[bool, None, Finding | None]:
         for improved in minimizer.run():
             if improved:
                 self._current = replace(
@@ -244,17 +235,34 @@ class Triage:
                 )
                 if finding := self.fitting(minimizer.best.check or "", minimizer.features):
                     yield from self._recheck(self._current, finding)
-                    break
+                    return finding
             yield True
-        else:
-            if verdict.check not in FATAL:
-                runner.restart()  # what an earlier case left behind must not be blamed on this one
-            if (finding := conclude(minimizer)) is None:
-                self.conclusions.unexplained.append(failure.verdict)
-                return
+        if minimizer.silent:
+            self.add(Failure(minimizer.silent, failure.found_after))
+        if finding := conclude(minimizer):
             finding.found_after_seconds, finding.hits = failure.found_after, 0
             self.known.setdefault(finding.id, finding)
             self.conclusions.findings.append(finding)
+        return finding
+
+    def _examine(self, failure: Failure) -> Iterator[bool]:
+        runner = self.runner
+        if finding := self.fitting(failure.verdict.check or "", failure.features):
+            self.conclusions.became[failure.key] = finding.id
+            yield from self._recheck(failure, finding)
+            return
+        runner.worker.stop()  # what an earlier case left behind must not be blamed on this one
+        verdict, rate = confirm(runner, failure.verdict)
+        yield True
+        # A compiler's cache can make one attempt answer for another. Then none may share a worker.
+        for isolated in (False, True) if verdict else ():
+            assert verdict
+            minimizer = Minimizer(runner, verdict, rate=rate, isolated=isolated)
+            if finding := (yield from self._minimize(failure, minimizer)):
+                break
+        if finding is None:
+            self.conclusions.unexplained.append(failure.verdict)
+            return
         self._hit(finding, failure)
         if finding.fits(failure.verdict.check or "", failure.features):
             self._to_recheck.append(failure)

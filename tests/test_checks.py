@@ -154,6 +154,8 @@ def test_an_error_is_right_for_an_invalid_case_and_wrong_for_a_valid_one():
         ),
         # PyTorch computes a global pool as a mean, which is NaN for an empty plane.
         case([1, 1, 1, 0], ("adaptive_avg_pool2d", {"output_size": 1})),
+        # reshape is free to copy or not, and a backend without strides need not.
+        case([2, 2], ("reshape", {"shape": [4]}), ("mul_", {"other": 2}), strides=[1, 2]),
         case([3], ("unfold", {"dimension": 0, "size": 2, "step": 1}), ("mul_", {"other": 2})),
     ],
 )

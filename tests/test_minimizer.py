@@ -8,6 +8,15 @@ from poolfuzz.fuzz.shrink.minimizer import Minimizer
 from poolfuzz.fuzz.triage import Failure, Triage, conclude
 
 
+def triaged(runner, made, *known):
+    triage = Triage(runner)
+    triage.known = {finding.id: finding for finding in known}
+    triage.add(Failure(runner.replay(made), 0))
+    while triage.backlog:
+        triage.step()
+    return triage.conclusions.findings
+
+
 def minimal(runner, made):
     minimizer = Minimizer(runner, runner.replay(made), strict=True)
     list(minimizer.run())
@@ -19,7 +28,6 @@ def test_a_layer_of_a_real_model_shrinks_to_its_dilation(runner):
     finding = minimal(runner("xla"), case([2, 64, 56, 56], layer, transforms=["backward"]))
     assert finding.case.input.layout.size <= 16
     assert finding.essential == ["dilation > 1", "backward"]
-    assert finding.title == "max_pool2d gradient is wrong when dilation > 1"
 
 
 def test_siblings_with_one_cause_have_one_id(runner):
@@ -35,7 +43,7 @@ def test_siblings_with_one_cause_have_one_id(runner):
 def test_a_case_with_two_faults_keeps_the_one_that_it_showed(runner):
     layer = ("max_pool2d", {"kernel_size": 2, "dilation": 2})
     both = case([1, 2, 3, 3], layer, values=["nan", *range(17)], transforms=["backward"])
-    assert minimal(runner("xla"), both).essential == ["dilation > 1", "backward"]
+    assert minimal(runner("xla"), both).title == "max_pool2d gradient is wrong when dilation > 1"
 
 
 @pytest.mark.parametrize(
@@ -51,14 +59,28 @@ def test_only_what_matters_is_called_essential(runner, name, essential):
 
 
 def test_a_known_fault_does_not_hide_another_in_the_same_case(runner):
-    xla = runner("xla")
-    known = minimal(xla, load(FAULTS / "divisor-under-ceil-mode.json"))
-    triage = Triage(xla)
-    triage.known = {known.id: known}
+    # torch_xla's cache key leaves out the divisor, so the first attempt at this one goes astray.
+    (known,) = triaged(runner("xla"), load(FAULTS / "divisor-under-ceil-mode.json"))
+    assert known.essential == ["ceil_mode", "divisor_override", "overhanging window"]
     args = {"kernel_size": [3, 4], "ceil_mode": True, "divisor_override": 4}
-    triage.add(Failure(xla.replay(case([1, 1, 4, 3], ("avg_pool2d", args))), 0))
-    while triage.backlog:
-        triage.step()
-    assert [f.essential for f in triage.conclusions.findings] == [
-        ["ceil_mode", "kernel wider than input"]
+    (other,) = triaged(runner("xla"), case([1, 1, 4, 3], ("avg_pool2d", args)), known)
+    assert other.essential == ["ceil_mode", "kernel wider than input"]
+
+
+def test_a_silent_wrong_result_behind_an_error_is_found_too(runner):
+    raising = case(
+        [1, 1, 4, 4], ("max_pool2d", {"kernel_size": 2, "dilation": 2}), transforms=["backward"]
+    )
+    assert [finding.check for finding in triaged(runner("xla"), raising)] == [
+        "rejects-valid",
+        "gradient",
     ]
+
+
+def test_one_fault_that_any_special_value_sets_off_is_one_finding(runner):
+    step = ("max_unpool1d", {"indices": {"shape": [1, 1, 2]}, "kernel_size": 1})
+    found = [
+        minimal(runner("xla"), case([1, 1, 2], step, values=[1, value]))
+        for value in ("nan", "-inf")
+    ]
+    assert found[0].id == found[1].id

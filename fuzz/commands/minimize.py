@@ -62,13 +62,13 @@ def minimize(
         failure, rate = confirm(runner, first) if first.case else (None, 0)
         if failure is None:
             raise BadInput(f"{argument}: there is nothing to minimize on {name} ({first})")
-        minimizer, deadline = (
-            Minimizer(runner, failure, rate=rate, strict=True),
-            time.monotonic() + seconds,
-        )
-        if any(time.monotonic() > deadline for _ in minimizer.run()):
-            say("Out of time: the case may shrink further, and need less than is listed.")
-        finding = conclude(minimizer)
+        deadline = time.monotonic() + seconds
+        for isolated in (False, True):  # a compiler's cache can make one attempt answer for another
+            minimizer = Minimizer(runner, failure, rate=rate, strict=True, isolated=isolated)
+            if any(time.monotonic() > deadline for _ in minimizer.run()):
+                say("Out of time: the case may shrink further, and need less than is listed.")
+            if finding := conclude(minimizer):
+                break
     if finding is None:
         raise registry.Unavailable("the failure stopped recurring; it may need an earlier case")
     if keep:

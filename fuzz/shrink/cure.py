@@ -22,6 +22,7 @@ _GENTLE = (
     moves.fewer_steps,
     pool_moves.planes,
     view_moves.arguments,
+    view_moves.input_shape,
 )
 MOST_CANDIDATES = 60
 

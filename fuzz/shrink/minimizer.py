@@ -14,7 +14,7 @@ import numpy as np
 from poolfuzz.backends.backend import Backend
 from poolfuzz.cases.dtypes import Array
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
-from poolfuzz.cases.features import NEUTRAL, Features, features
+from poolfuzz.cases.features import NEUTRAL, SPECIAL_VALUES, VALUE_FEATURES, Features, features
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.findings import identity
@@ -57,17 +57,28 @@ def short_timeout(runner: Runner) -> float:
 
 class Minimizer:
     def __init__(
-        self, runner: Runner, failure: Verdict, *, rate: float = 1, strict: bool = False
+        self,
+        runner: Runner,
+        failure: Verdict,
+        *,
+        rate: float = 1,
+        strict: bool = False,
+        isolated: bool = False,
     ) -> None:
-        """With `strict`, the check and the kind of error stay the same for as long as they can."""
+        """With `strict`, the check and the kind of error stay the same for as long as they can.
+
+        With `isolated`, each attempt has a fresh worker.
+        """
         assert failure.case
         self.runner, self.best, self.strict = runner, failure, strict
+        self.isolated = isolated
+        self.silent: Verdict | None = None  # a wrong result met on the way from an error
         self.plan = Plan(failure.case)
         self.features = features(self.plan)
         # Enough runs to miss a flaky failure once in a thousand attempts.
         self.repeats = 1 if rate == 1 else min(100, ceil(log(0.001) / log(1 - rate * 0.7)))
         self.is_searchable = Oracle(self.plan).expect().searchable
-        self.needed: Features = frozenset()
+        self.neutral: set[str] = set()  # the neutral features that have proved essential
         self._tried = {self._key(failure.case)}
 
     def run(self) -> Iterator[bool]:
@@ -84,9 +95,14 @@ class Minimizer:
             )
             is_open = feature in self.features and passes.get(feature, True)
             if is_open and plan and plan.trace.invalid == self.plan.trace.invalid:
-                passes[feature] = {verdict.status for verdict in self._run(plan)} == {"pass"}
+                verdicts = self._run(plan, only_given=feature in SPECIAL_VALUES)
+                passes[feature] = {verdict.status for verdict in verdicts} == {"pass"}
                 yield False
-        self.needed = self.features - set(NEUTRAL) | {name for name, ok in passes.items() if ok}
+        self.neutral = {name for name, is_cured in passes.items() if is_cured}
+
+    @property
+    def needed(self) -> Features:
+        return self.features - {*NEUTRAL, *SPECIAL_VALUES} | self.neutral
 
     def _descend(self, moves: tuple[Move, ...] = MOVES) -> Iterator[bool]:
         improving = True
@@ -120,15 +136,21 @@ class Minimizer:
         if plan is None or (key := self._key(plan.case)) in self._tried:
             return None
         self._tried.add(key)
-        if gains(self.features, features(plan)):
+        # The values that a dropped step made were there all along.
+        allowed = self.features | set(
+            VALUE_FEATURES if len(plan.stages) < len(self.plan.stages) else ()
+        )
+        if gains(allowed, features(plan)):
             return None
         for verdict in self._run(plan):
-            if verdict.case and self._is_same_fault(verdict):
-                found = Plan(verdict.case)
-                if not gains(self.features, has := features(found)):
-                    self.best, self.plan, self.features = verdict, found, has
-                    self._tried.add(self._key(verdict.case))
-                    return True
+            if verdict.case is None or gains(allowed, has := features(found := Plan(verdict.case))):
+                continue
+            if self._is_same_fault(verdict):
+                self.best, self.plan, self.features = verdict, found, has
+                self._tried.add(self._key(verdict.case))
+                return True
+            if identity.may_explain(verdict.check or "", self.best.check or "", has):
+                self.silent = verdict
         return False
 
     def _inputs(self, plan: Plan) -> list[list[Array | None]]:
@@ -148,12 +170,14 @@ class Minimizer:
             inputs.insert(0, list(blank))
         return inputs * ceil(self.repeats / len(inputs))
 
-    def _run(self, plan: Plan) -> list[Verdict]:
+    def _run(self, plan: Plan, *, only_given: bool = False) -> list[Verdict]:
         timeout = short_timeout(self.runner) if self.best.check == "hang" else None
+        given = [[tensor.values for tensor in plan.tensors]] * self.repeats
+        inputs = given if only_given else self._inputs(plan)
+        if self.isolated:
+            self.runner.worker.stop()
         with suppress(Undefined):
-            return self.runner.run(
-                plan, self._inputs(plan), searching=self.is_searchable, timeout=timeout
-            )
+            return self.runner.run(plan, inputs, searching=self.is_searchable, timeout=timeout)
         return []
 
     def _is_same_fault(self, verdict: Verdict) -> bool:
@@ -164,8 +188,9 @@ class Minimizer:
                 new.detail
             )
             return new.check == old.check and same_error
-        invalid = "invalid" in self.features
-        return identity.symptom(old.check, invalid) == identity.symptom(new.check, invalid)
+        return identity.symptom(old.check, self.features) == identity.symptom(
+            new.check, self.features
+        )
 
     def result(self) -> Case:
         """The minimal case, with the indices and samples that it implies written out."""

@@ -217,3 +217,19 @@ def opposites(plan: Plan) -> Iterator[tuple[str, Case]]:
     }
     yield dtype, in_dtype(plan.case, other.get(dtype, "int32" if dtype == "int64" else "int64"))
     yield from pool_moves.opposites(plan)
+    # A fault that any special value sets off is one fault.
+    highest = DTYPES[dtype].highest
+    for feature, picks, other_value in (
+        ("NaN", np.isnan, np.inf),
+        ("NaN", np.isnan, -np.inf),
+        ("infinity", np.isinf, np.nan),
+        ("extreme values", lambda array: np.abs(array) == highest, np.nan),
+    ):
+        given = [tensor.values for tensor in plan.tensors]
+        swapped = [
+            np.where(picks(array), other_value, array)
+            if array is not None and array.dtype.kind == "f"
+            else array
+            for array in given
+        ]
+        yield feature, plan.case.with_values(swapped)

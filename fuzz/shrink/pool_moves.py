@@ -308,5 +308,11 @@ def opposites(plan: Plan) -> Iterator[tuple[str, Case]]:
             yield "tuple spelling", case.with_step(position, step.with_args(**ints))
         if position < len(plan.stages) and any(len(set(v)) > 1 for v in full.values()):
             stage = plan.stages[position]
-            for axis in stage.axes:
-                yield "non-square window", _with_axes(case, position, stage, [axis] * operator.rank)
+            squares: list[list[Axis]] = [[axis] * operator.rank for axis in stage.axes]
+            if isinstance(stage.axes[0], Adaptive):  # the same windows, and as many along each axis
+                most = max(axis.windows for axis in stage.axes)
+                squares.append(
+                    [Adaptive(a.size * most // max(a.windows, 1), most) for a in stage.axes]
+                )
+            for square in squares:
+                yield "non-square window", _with_axes(case, position, stage, square)
