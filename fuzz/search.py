@@ -1,7 +1,7 @@
 """One backend's search: chooses each next program, and runs it on many inputs."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
@@ -32,6 +32,7 @@ from poolfuzz.fuzz.shrink.cure import cures
 from poolfuzz.fuzz.shrink.refit import in_dtype
 from poolfuzz.fuzz.triage import Failure, Triage
 from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.invalid import broken
 from poolfuzz.strategies.layouts import laid_out
 from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.stream import stream
@@ -209,30 +210,36 @@ class Search:
         with np.errstate(all="ignore"):
             verdicts = self.runner.run(plan, self._inputs(plan, most, rng), searching=True)
             self.tally.fallback += self.runner.fell_back
-            if cheap and self.space.layouts and verdicts and verdicts[-1].status == "pass":
-                verdicts += self._other_layouts(plan, chance, rng)
+            if cheap and verdicts and verdicts[-1].status == "pass" and not plan.trace.invalid:
+                verdicts += self._run_relatives(plan, chance, rng)
         self._program_seconds += (
             self.runner.framework_seconds - before - self._program_seconds
         ) / 8
         self._count(plan.case, has, verdicts)
         self._report(verdicts, clock)
 
-    def _other_layouts(self, plan: Plan, chance: Random, rng: np.random.Generator) -> list[Verdict]:
-        """Where nothing is compiled, a new layout or dtype is far cheaper than a new draw."""
+    def _relatives(self, case: Case, dice: Dice) -> Iterator[tuple[Case, int]]:
+        """Where nothing is compiled, these are far cheaper than new draws. Each has its inputs."""
+        for _ in range((1 if case.transforms else 2) * self.space.layouts):
+            other = laid_out(dice, case, 0.5 + 0.5 / len(list(case.tensors())))
+            other = in_dtype(other, dice.pick(self.space.dtypes)) if dice.chance(0.3) else other
+            yield other, 1 if case.transforms else 3
+        if self.space.invalid and dice.chance(0.5):
+            yield broken(dice, replace(case, transforms=())), 1
+
+    def _run_relatives(self, plan: Plan, chance: Random, rng: np.random.Generator) -> list[Verdict]:
         verdicts: list[Verdict] = []
-        seen = {tuple((t.layout, t.dtype) for t in plan.tensors)}
-        for _ in range(0 if plan.trace.invalid else 1 if plan.case.transforms else 2):
-            case = laid_out(Dice(chance.randrange), plan.case, 0.5 + 0.5 / len(plan.tensors))
-            if chance.random() < 0.3:
-                case = in_dtype(case, chance.choice(self.space.dtypes))
-            if (layouts := tuple((t.layout, t.dtype) for t in case.tensors())) in seen:
-                continue
-            seen.add(layouts)
+        seen = [plan.case]
+        for case, count in self._relatives(plan.case, Dice(chance.randrange)):
             with suppress(Undefined, BadInput):
                 other = Plan(case)
-                if not (self.excluded and self.excluded & program_features(other)):
-                    inputs = self._inputs(other, 1 if case.transforms else 3, rng)
-                    verdicts += self.runner.run(other, inputs, searching=True)
+                if case not in seen and not (
+                    self.excluded and self.excluded & program_features(other)
+                ):
+                    seen.append(case)
+                    verdicts += self.runner.run(
+                        other, self._inputs(other, count, rng), searching=True
+                    )
         return verdicts
 
     def _count(self, case: Case, has: Features, verdicts: list[Verdict]) -> None:

@@ -48,6 +48,8 @@ def _power(x: Array, exponent: float, link: Power, bounding: Dtype | None) -> Ar
     if bounding is None:
         return np.asarray(x**exponent)
     size = np.where(x < np.inf, _saturated(x**exponent, bounding), np.inf)
+    if exponent < 0:  # here the allowance for underflow would lower the bound, not raise it
+        size = np.where(x > 100 * bounding.tiny / bounding.roundoff, size, np.inf)
     if link.regular is None:
         return size
     # Terms that cancel under a root make its derivative ill-posed.

@@ -177,6 +177,12 @@ def test_no_answer_is_demanded_where_pytorch_promises_none(made):
                 {"name": "vjp", "cotangent": {"shape": [1], "values": 3e38}},
             ],
         ),
+        case(
+            [1, 2],
+            ("lp_pool1d", {"norm_type": 0.5, "kernel_size": 2}),
+            values=2.0**-126,
+            transforms=["vjp"],
+        ),
         # The constant second derivative of a square may be computed as 2 * x ** 0.
         case([1], ("square", {}), values="inf", transforms=["jvp", "grad"]),
         case(

@@ -79,8 +79,6 @@ def test_a_silent_wrong_result_behind_an_error_is_found_too(runner):
 
 def test_one_fault_that_any_special_value_sets_off_is_one_finding(runner):
     step = ("max_unpool1d", {"indices": {"shape": [1, 1, 2]}, "kernel_size": 1})
-    found = [
-        minimal(runner("xla"), case([1, 1, 2], step, values=[1, value]))
-        for value in ("nan", "-inf")
-    ]
-    assert found[0].id == found[1].id
+    (known,) = triaged(runner("xla"), case([1, 1, 2], step, values=[1, "nan"]))
+    assert known.essential == ["special values"]
+    assert triaged(runner("xla"), case([1, 1, 2], step, values=[1, "-inf"]), known) == []
