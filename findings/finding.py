@@ -91,6 +91,7 @@ class Tally:
     versions: dict[str, str] = field(default_factory=dict)
     programs: int = 0
     comparisons: int = 0
+    valid_programs: int = 0  # those compared that were valid: raising is always right for the rest
     unsupported: int = 0  # programs
     fallback: int = 0  # programs that the backend handed to the CPU
     excluded: int = 0  # programs left out by the known-fault file

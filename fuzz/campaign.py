@@ -158,7 +158,7 @@ class Campaign:
         """However short the time, each backend gets a few programs in which to compare one."""
         tally = self.run.backends[lane.setup.backend]
         tried = tally.programs + tally.excluded + tally.harness_errors
-        return self.phase == "searching" and not tally.comparisons and tried < FEWEST_PROGRAMS
+        return self.phase == "searching" and not tally.valid_programs and tried < FEWEST_PROGRAMS
 
     def _wind_down(self) -> None:
         deadline = time.monotonic() + STOP_SECONDS
@@ -282,12 +282,14 @@ class Campaign:
                 tally.reason and not self.options.required
             )
             if (
-                not tally.comparisons
+                not tally.valid_programs
                 and not is_excused
                 and not any(p.startswith(f"{name}:") for p in run.problems)
             ):
                 why = tally.reason or (
-                    "every program was unsupported" if tally.unsupported else "no program was run"
+                    "every valid program was unsupported"
+                    if tally.unsupported
+                    else "no program was run"
                 )
                 run.problems.append(f"{name}: nothing was compared: {why}")
         for name, tally in run.backends.items():

@@ -256,6 +256,7 @@ class Search:
             tally.unsupported += 1
             self._unsupported[self._kind(case)] += 1
             return
+        tally.valid_programs += "invalid" not in has
         patterned = self._used & set(VALUE_FEATURES) if compared > 1 else set()
         patterned |= {"special values"} if patterned & set(SPECIAL_VALUES) else set()
         for feature in (*has, *patterned):

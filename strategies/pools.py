@@ -58,7 +58,7 @@ def spelled(dice: Dice, values: tuple[Any, ...], *, one_tuple: bool = True) -> A
     if len(set(values)) > 1 or values[0] is None:
         return values
     return dice.weighted(
-        {values[0]: 5, values: 3, values[:1]: 2} if one_tuple else {values[0]: 1, values: 1}
+        {values[0]: 4, values: 3, values[:1]: 3} if one_tuple else {values[0]: 1, values: 1}
     )
 
 
@@ -117,7 +117,7 @@ def _sliding(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[st
         return tuple(axis.size for axis in axes), args
     if dice.chance(0.5):
         args["output_size"] = tuple(axis.size for axis in axes)
-    return tuple(axis.windows for axis in axes), args
+    return tuple(max(axis.windows, 1) for axis in axes), args
 
 
 def _adaptive(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[str, Any]]:

@@ -42,7 +42,7 @@ def avg_pool2d(x, *args, **options):
     if "slow" in PLANTED:
         time.sleep(0.2)
     if "poison" in PLANTED:
-        if hoard:
+        if hoard and not ceil_mode:
             os.abort()
         hoard.extend([True] * bool(ceil_mode))
     if not ceil_mode:

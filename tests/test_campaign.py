@@ -118,7 +118,7 @@ def test_a_worker_is_ended_before_it_takes_the_machines_memory(ceiling):
 
 def test_a_crash_that_needs_an_earlier_case_is_not_blamed_on_a_later_one(tmp_path):
     done = run(tmp_path, plant="poison")
-    assert all("ceil_mode" in finding["essential"] for finding in done.json["findings"])
+    assert done.json["findings"] == []
     assert done.returncode == 3
     assert "workers were lost, and no single case does it" in done.stderr
 
@@ -134,7 +134,7 @@ def test_a_backends_message_is_neither_code_nor_a_control_sequence(tmp_path):
     ("plant", "message"),
     [
         ("import", "died of SIGABRT as it started"),
-        ("lacking", "nothing was compared: every program was unsupported"),
+        ("lacking", "nothing was compared: every valid program was unsupported"),
         ("abort,once", "no plain case passes"),
     ],
 )

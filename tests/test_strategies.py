@@ -72,6 +72,7 @@ def test_every_pair_of_transforms_is_composed():
 def test_most_programs_are_small_valid_and_distinct(drawn):
     assert len(set(map(type(drawn[0]).dumps, drawn))) > 0.98 * len(drawn)
     assert Counter(bool(Plan(made).trace.invalid) for made in drawn)[False] > 0.9 * len(drawn)
+    assert min(size for made in drawn for size in made.input.shape) == 0
     assert np.median([made.input.layout.size for made in drawn]) < 150
 
 
