@@ -126,7 +126,7 @@ def print_summary(campaign: Campaign, *, stderr: bool = False) -> None:
         title, _, rest = describe(finding).partition("\n")
         console.print(Text.assemble("\n", (title, "bold"), "\n", rest))
     console.print()
-    console.print(_table(campaign), soft_wrap=False, width=100)
+    Console(stderr=stderr, width=100).print(_table(campaign))  # a log has no width to fit
     lines = [
         f"fixed {f.id} {f.backend}: {f.title}"
         for f in findings
