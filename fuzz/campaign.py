@@ -54,6 +54,7 @@ class _Lane:
     busy_since: float | None = None
     seconds: float = 0.0
     backlog: int = 0
+    compiles: bool = False
     started: bool = False
     alive: bool = True
     stored: list[Finding] = field(default_factory=list)  # yet to be replayed
@@ -143,7 +144,7 @@ class Campaign:
                 ):
                     lane.busy_since, lane.foreign, busy = (
                         time.monotonic(),
-                        tuple(order.foreign),
+                        tuple(finding.id for finding in order.foreign),
                         busy + 1,
                     )
                     self._host.submit(order)
@@ -168,12 +169,15 @@ class Campaign:
             lane.alive, lane.busy_since = False, None
 
     def _served(self, lane: _Lane) -> float:
-        """Time had, against time deserved: up to three shares for a backend that keeps yielding."""
+        """Time had, against time deserved.
+
+        A backend that keeps yielding gets up to four shares, and one that compiles twice as many.
+        """
         found = sum(
             finding.backend == lane.setup.backend and finding.state == "new"
             for finding in self.ledger.findings.values()
         )
-        return lane.seconds / (1 + 2 * found / (found + 1 + lane.seconds / 10))
+        return lane.seconds / (1 + lane.compiles) / (1 + 3 * found / (found + 1 + lane.seconds / 5))
 
     def _starting_order(self, lane: _Lane) -> Order | None:
         if lane.started and not lane.stored:
@@ -193,15 +197,15 @@ class Campaign:
             if other.setup.backend == backend
             for key in other.foreign
         }
-        foreign = {
-            finding.id: finding.case
+        foreign = [
+            finding
             for finding in self.ledger.findings.values()
             if finding.id in self.ledger.changed
             and finding.minimized
             and finding.state != "fixed"
             and backend not in (finding.backend, *finding.others)
             and finding.id not in taken
-        }
+        ]
         longest = SHARED_DEVICE_ORDER_SECONDS if lane.setup.shares_device else ORDER_SECONDS
         seconds = max(0.01, min(longest, self.phase_seconds - self.elapsed))
         clock = self.elapsed if self.phase == "searching" else self.run.seconds
@@ -247,7 +251,7 @@ class Campaign:
             self._store.put_run(running)
 
     def _welcome(self, lane: _Lane, report: Report) -> None:
-        lane.started = True
+        lane.started, lane.compiles = True, report.compiles
         backend, versions = lane.setup.backend, report.tally.versions
         if report.has_nothing_to_draw:
             lane.positions = range(0)

@@ -13,9 +13,8 @@ from dataclasses import dataclass, field
 from poolfuzz.backends import registry
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
-from poolfuzz.cases.model import Case
 from poolfuzz.findings.finding import Finding, Tally
-from poolfuzz.findings.identity import may_explain
+from poolfuzz.findings.identity import may_explain, symptom
 from poolfuzz.findings.known import Exclusion
 from poolfuzz.fuzz.process import Launch, NotInstalled
 from poolfuzz.fuzz.runner import FATAL, Runner, Verdict
@@ -24,7 +23,7 @@ from poolfuzz.fuzz.shrink.minimizer import RUNS, short_timeout
 from poolfuzz.fuzz.triage import Conclusions, Failure, Triage
 from poolfuzz.strategies.programs import Space
 
-TRIAGE_SHARE = 0.25  # of the search's time; the rest of the backlog waits for the end
+TRIAGE_SHARE = 0.15  # of the search's time; the rest of the backlog waits for the end
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Order:
     positions: range = range(0)  # of the programs to search
     known: list[Finding] = field(default_factory=list)
     stored: list[Finding] = field(default_factory=list)  # to replay, however long that takes
-    foreign: dict[str, Case] = field(default_factory=dict)  # other backends' findings, by id
+    foreign: list[Finding] = field(default_factory=list)  # other backends' findings
 
 
 @dataclass
@@ -59,6 +58,7 @@ class Report:
     backlog: int = 0
     stored: dict[str, Verdict] = field(default_factory=dict)
     foreign: dict[str, str] = field(default_factory=dict)
+    compiles: bool = False
     is_first: bool = False  # of this lane in this process: it knows of no earlier failure
     problem: str = ""  # the lane cannot go on
     is_missing: bool = False  # the problem is that the backend is not installed
@@ -75,6 +75,11 @@ def _contained(report: Report) -> Iterator[None]:
     except Exception:
         report.tally.harness_errors += 1
         report.tally.harness_error = traceback.format_exc()
+
+
+def _is_loud(finding: Finding) -> bool:
+    """A silent wrong result does the most harm, so it is looked for elsewhere first."""
+    return symptom(finding.check, finding.signature) != "wrong result"
 
 
 class Lane:
@@ -102,11 +107,12 @@ class Lane:
         triage.known = {finding.id: finding for finding in order.known}
         search.tally = report.tally
         report.tally.versions = self.runner.worker.versions
+        report.compiles = self.runner.backend.compiles
         report.has_nothing_to_draw = not search.space.weights
         for finding in order.stored:
             report.stored[finding.id] = self._replay_stored(finding)
         search.position = order.positions.start
-        foreign, started = list(order.foreign.items()), time.monotonic()
+        foreign, started = sorted(order.foreign, key=_is_loud), time.monotonic()
         while (elapsed := time.monotonic() - started) < order.seconds:
             may_search = search.position in order.positions and not report.has_nothing_to_draw
             is_due = triage.is_urgent or self._triaging < TRIAGE_SHARE * (
@@ -114,12 +120,11 @@ class Lane:
             )
             if (triage.backlog or foreign) and (is_due or not may_search):
                 # A finding of another backend is a minimal case for free, if it fails here too.
-                is_busy = triage.is_urgent or (
-                    triage.is_minimizing and self.runner.backend.compiles
-                )
+                can_wait = triage.is_minimizing and self.runner.backend.compiles
+                is_busy = triage.is_urgent or (can_wait and all(map(_is_loud, foreign[:1])))
                 with _contained(report):
                     if foreign and not is_busy:
-                        self._replay_foreign(*foreign.pop(0), order.clock + elapsed, report)
+                        self._replay_foreign(foreign.pop(0), order.clock + elapsed, report)
                     else:
                         triage.step()
                 self._triaging += time.monotonic() - started - elapsed
@@ -154,7 +159,8 @@ class Lane:
             self.triage.add(Failure(verdict, 0.0))  # it fails in a new way
         return verdict
 
-    def _replay_foreign(self, key: str, case: Case, clock: float, report: Report) -> None:
+    def _replay_foreign(self, finding: Finding, clock: float, report: Report) -> None:
+        key, case = finding.id, finding.case
         report.foreign[key] = "unavailable"  # so that it is not tried again if this raises
         verdict = self.runner.replay(case)
         report.foreign[key] = verdict.brief

@@ -180,10 +180,10 @@ class Triage:
         if not self._waiting:
             return self._to_recheck.pop()
 
-        def priority(key: str) -> tuple[bool, int, bool]:
+        def priority(key: str) -> tuple[bool, float]:
             # Silent wrong results matter most, and they may explain errors too.
             check = self._waiting[key][0].verdict.check or ""
-            return check != "hang", self._served.get(key, 0), check.endswith("valid")
+            return check != "hang", self._served.get(key, 0) + 2.5 * check.endswith("valid")
 
         key = min(self._waiting, key=priority)
         failure = self._waiting[key].pop(0)
