@@ -11,6 +11,8 @@ from poolfuzz.cases.trace import Stage, reduced_dims
 from poolfuzz.cases.views import wrap
 from poolfuzz.cases.windows import Adaptive, Sliding
 
+MOST_SLICES = 32
+
 
 def _sliding(stage: Stage) -> list[Sliding]:
     leading = [Sliding(size, 1, 1) for size in stage.source.shape[: -len(stage.axes)]]
@@ -157,6 +159,8 @@ def lax_refuses(plan: Plan) -> str | None:
         is_adaptive = any(isinstance(axis, Adaptive) for axis in stage.axes)
         if is_adaptive and (len(stage.results) > 1 or not all(a.windows for a in stage.axes)):
             return "an adaptive pool written with slices has no indices and no empty axis"
+        if is_adaptive and max(axis.windows for axis in stage.axes) > MOST_SLICES:
+            return "an adaptive pool written with this many slices takes minutes to compile"
     return None
 
 

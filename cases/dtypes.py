@@ -43,7 +43,7 @@ class Dtype:
         if self.name == "bfloat16":
             bits: Array = values.astype(np.float32).reshape(-1).view(np.uint32)
             bits = (bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000
-            return bits.view(np.float32).astype(np.float64).reshape(values.shape)
+            return np.asarray(bits.view(np.float32), np.float64).reshape(values.shape)
         if not self.is_float:
             values = values.astype(np.int64, copy=False)
         return values.astype(self.name, copy=False).astype(self.wide, copy=False)

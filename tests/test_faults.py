@@ -136,3 +136,8 @@ def test_a_reproducer_can_fail_where_a_tie_leaves_every_element_open(tmp_path):
     assert run_script(script, tmp_path).returncode == 0
     to_both = script.replace("F.max_pool1d(x, 2)", "x.sum(1, keepdim=True)")
     assert "no choice among tied elements" in run_script(to_both, tmp_path).stderr
+
+
+def test_the_jax_adapter_does_not_write_programs_that_only_it_makes_slow(runner):
+    sliced = case([1, 1, 900], ("adaptive_avg_pool1d", {"output_size": 877}))
+    assert runner("jax").replay(sliced).status == "unsupported"

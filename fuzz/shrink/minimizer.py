@@ -136,6 +136,8 @@ class Minimizer:
         if plan is None or (key := self._key(plan.case)) in self._tried:
             return None
         self._tried.add(key)
+        if plan.work > 4 * self.plan.work + 2**12:  # a square of one long axis is no simpler
+            return None
         # The values that a dropped step made were there all along.
         allowed = self.features | set(
             VALUE_FEATURES if len(plan.stages) < len(self.plan.stages) else ()
@@ -209,12 +211,13 @@ def measure(runner: Runner, failure: Verdict, runs: int = RUNS) -> tuple[Verdict
     plan, found, count = Plan(failure.case), list[Verdict](), 0
     hangs = failure.check == "hang"
     runs = min(runs, 3) if hangs else runs
+    timeout = 3 * short_timeout(runner) if hangs else None
+    if hangs and runner.backend.compiles:  # only the whole timeout tells it from a slow compilation
+        runs, timeout = 1, None
     given = [tensor.values for tensor in plan.tensors]
     while count < runs:
         batch = 1 if failure.check in FATAL or plan.work > 2**20 else runs - count
-        verdicts = runner.run(
-            plan, [given] * batch, timeout=3 * short_timeout(runner) if hangs else None
-        )
+        verdicts = runner.run(plan, [given] * batch, timeout=timeout)
         count += len(verdicts)
         found += [verdict for verdict in verdicts if verdict.status == "fail"]
     same = [verdict for verdict in found if verdict.check == failure.check]
