@@ -115,6 +115,8 @@ class Lane:
         foreign, started = sorted(order.foreign, key=_is_loud), time.monotonic()
         while (elapsed := time.monotonic() - started) < order.seconds:
             may_search = search.position in order.positions and not report.has_nothing_to_draw
+            if order.positions and not may_search:
+                break  # what is left belongs to --minimize-time
             is_due = triage.is_urgent or self._triaging < TRIAGE_SHARE * (
                 self._searching + self._triaging
             )

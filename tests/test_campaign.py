@@ -193,7 +193,7 @@ def test_an_ended_campaign_keeps_its_findings_and_leaves_no_process(tmp_path, nu
 
 
 def test_the_next_run_finishes_a_pending_minimization(tmp_path):
-    (pending,) = run(tmp_path, "--minimize-time", 0, "--jobs", 1, cases=3, plant="ceil").json[
+    (pending,) = run(tmp_path, "--minimize-time", 0, "--jobs", 1, cases=1, plant="ceil").json[
         "findings"
     ]
     assert not pending["minimized"]
