@@ -148,7 +148,8 @@ def max_unpool(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     assert targets is not None
     given, writers = x.map(np.ravel), np.bincount(targets, minlength=size)
     data, error = np.zeros(size), np.zeros(size)
-    data[targets], error[targets] = given.data, given.bound()
+    data[targets[::-1]] = given.data[::-1]  # the first writer wins, as it does in the derivative
+    error[targets] = given.bound()
     disputed = targets[writers[targets] > 1]
     error[disputed] = np.inf
 

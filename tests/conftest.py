@@ -1,4 +1,5 @@
 import pytest
+import setuptools  # noqa: F401  OpInfo needs it, and it fails to load once pip has been imported
 from hypothesis import HealthCheck, settings
 
 from poolfuzz.backends import registry
