@@ -29,7 +29,7 @@ def _spatial(shape: Shape, rank: int) -> Shape:
     require(len(shape) in (rank + 1, rank + 2), "wrong rank")
     require(all(shape[-rank:]), "empty dimension")
     if not shape[-rank - 1]:
-        raise Undefined("PyTorch's kernels disagree on an input without channels")
+        raise Undefined("this operator's kernels disagree on an input without channels")
     return shape[-rank:]
 
 
@@ -38,6 +38,7 @@ def _pooling(shape: Shape, axes: tuple[Axis, ...], may_raise: bool = False) -> P
 
 
 def _sliding_axes(shape: Shape, rank: int, args: Args) -> tuple[Sliding, ...]:
+    require(all(shape[-rank - 1 :]), "empty dimension")
     sizes = _spatial(shape, rank)
     kernel = per_axis(args["kernel_size"], rank)
     stride = kernel if args["stride"] in (None, ()) else per_axis(args["stride"], rank)
@@ -76,11 +77,11 @@ def lp_pool(shape: Shape, rank: int, args: Args) -> Pooling:
 
 
 def adaptive_pool(shape: Shape, rank: int, args: Args) -> Pooling:
-    if len(shape) > rank + 2 or len(shape) == rank:
+    if len(shape) > rank + 2:
         raise Undefined("PyTorch's adaptive kernels disagree on which ranks they take")
     wanted = per_axis(args["output_size"], rank, repeat=False)
-    if set(wanted) == {1} and 0 in shape[-rank:]:
-        raise Undefined("a global pool may be taken as a mean, and the mean of nothing is NaN")
+    if set(wanted) == {1} and (0 in shape[-rank:] or len(shape) == rank):
+        raise Undefined("a global pool may be taken as a mean, which checks neither rank nor size")
     sizes = _spatial(shape, rank)
     if None in wanted and (rank == 1 or args["output_size"] is None):
         raise Undefined("None is documented only inside the tuple of a 2-d or 3-d pool")
