@@ -19,16 +19,16 @@ _CHANNELS = (4, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 130)
 _WINDOW_ELEMENTS = (16, 32, 64, 150, 300, 600, 1200, 2500, 4200)
 _PLANE_ELEMENTS = (130, 260, 520, 1030, 2050, 4100)
 
-# The pooling layers of well-known vision models: size, kernel, stride, padding, ceil_mode.
+# The pooling layers of well-known vision models: size, kernel, stride, padding.
 _MODEL_LAYERS = (
-    (112, 3, 2, 1, False),  # ResNet's stem
-    (55, 3, 2, 0, False),  # AlexNet
-    (56, 2, 2, 0, False),  # VGG, and DenseNet's transitions
-    (54, 3, 2, 0, True),  # SqueezeNet
-    (28, 3, 1, 1, True),  # GoogLeNet
-    (17, 5, 3, 0, False),  # Inception's auxiliary head
-    (7, 7, 1, 0, False),  # ResNet's head
-    (20, 5, 1, 2, False),  # YOLO's spatial pyramid
+    (112, 3, 2, 1),  # ResNet's stem
+    (55, 3, 2, 0),  # AlexNet
+    (56, 2, 2, 0),  # VGG, and DenseNet's transitions
+    (54, 3, 2, 0),  # SqueezeNet
+    (28, 3, 1, 1),  # GoogLeNet
+    (17, 5, 3, 0),  # Inception's auxiliary head
+    (7, 7, 1, 0),  # ResNet's head
+    (20, 5, 1, 2),  # YOLO's spatial pyramid
 )
 _MODEL_ADAPTIVE = ((7, 1), (13, 6), (14, 7), (14, 4), (60, 6), (60, 3))
 
@@ -81,11 +81,9 @@ def _sliding(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[st
     reach = _side(dice.pick(_WINDOW_ELEMENTS), rank) if scale == "window" else 4
     axes = _per_axis(dice, rank, scale, lambda: sliding_axis(dice, operator, traits, reach))
     if scale == "model" and rank < 3:
-        size, kernel, stride, padding, ceil_mode = dice.pick(_MODEL_LAYERS)
+        size, kernel, stride, padding = dice.pick(_MODEL_LAYERS)
         padding *= "padding" in known
-        axes = [
-            Sliding(size, kernel, stride, padding, 1, ceil_mode and "ceil_mode" in known)
-        ] * rank
+        axes = [Sliding(size, kernel, stride, padding, 1, traits["ceil_mode"])] * rank
     elif scale == "plane":
         side = _side(dice.pick(_PLANE_ELEMENTS), rank)
         axes = [axis._replace(size=axis.size + side) for axis in axes]
