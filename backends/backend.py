@@ -1,5 +1,6 @@
 """The description of a backend. It imports no framework: it only says what a worker must run."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -47,7 +48,9 @@ class Backend:
     refuses: Callable[[Plan], str | None] = field(default=lambda plan: None, repr=False)
     own_limits: str = ""  # matches the errors that come from the adapter's route, not the backend
     before_results: str = ""  # a statement that ends each run
-    fell_back: str = ""  # source of `fell_back()`: whether the last program left the device
+    # Source that workers run after the prelude, and reproducers leave out. It may define
+    # `fell_back()`: whether the last program left the device.
+    fell_back: str = ""
     preimports: tuple[str, ...] = ()  # modules that would otherwise load again after each restart
 
     def adapt(self, case: Case) -> Case:
@@ -90,6 +93,11 @@ class Backend:
 
     def says_it_lacks(self, error: str) -> bool:
         return re.search(self.lacks, error, re.IGNORECASE) is not None
+
+
+def overriding(harmless: Mapping[str, str]) -> dict[str, str]:
+    """Those of these settings that the user has set otherwise. Reproducers print no others."""
+    return {name: value for name, value in harmless.items() if os.getenv(name, value) != value}
 
 
 def without_writes() -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """torch.compile, with AOTAutograd alone and with Inductor."""
 
-from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.backend import Backend, overriding
 from poolfuzz.backends.eager import LACKS
 
 # With fullgraph, Dynamo raises where it would otherwise fall back to eager: at a graph break, and
@@ -10,19 +10,50 @@ def compiled(f, dynamic):
     torch.compiler.reset()
     return torch.compile(f, backend="{}", fullgraph=True, dynamic=dynamic)
 """
+# Not even fullgraph objects to these two, which need no environment variable.
+_REALLY_COMPILES = """
+def refuse_eager():
+    import torch._dynamo
+
+    if torch._dynamo.config.disable:
+        raise RuntimeError("torch._dynamo.config.disable is set, so nothing would be compiled")
+    try:
+        from torch._inductor.compiler_bisector import CompilerBisector as bisector
+    except ImportError:
+        return
+    if bisector.get_backend():
+        raise RuntimeError(f"a compiler bisection would replace the backend: {bisector.get_dir()}")
+
+refuse_eager()
+"""
+_HARMLESS = {
+    "TORCHDYNAMO_DISABLE": "0",
+    "TORCH_COMPILE_DISABLE": "0",
+    "TORCHDYNAMO_SUPPRESS_ERRORS": "",  # "0" turns it on
+    "TORCH_BISECT_BACKEND": "",
+    "TORCH_CACHING_PRECOMPILE": "0",
+    "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0",
+    "TORCHINDUCTOR_NAN_ASSERTS": "0",
+}
+# Its key covers torch's Python files, but not libtorch or a lowering that is registered from
+# outside. AOTAutograd's cache goes with it. Kernels are still cached, by their generated source.
+_NO_GRAPH_CACHE = {"TORCHINDUCTOR_FX_GRAPH_CACHE": "0"}
 
 
 def _backend(name: str, compiler: str, install: str, *preimports: str) -> Backend:
+    always = _NO_GRAPH_CACHE if compiler == "inductor" else {}  # aot_eager is never cached
     return Backend(
         name=name,
         prelude=_PRELUDE.format(compiler),
         install=install,
         devices=None,
+        environment=lambda device: {**always, **overriding(_HARMLESS)},
         lacks=LACKS,
         transforms=("backward",),
         transform_depth=1,  # AOTAutograd documents that it has no double backward
         compiles=True,
         has_dynamic_shapes=True,
+        fell_back=_REALLY_COMPILES,
         preimports=("torch._dynamo", "torch._functorch.aot_autograd", *preimports),
     )
 

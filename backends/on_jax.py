@@ -1,14 +1,25 @@
 """JAX itself, and torchax on top of it."""
 
-from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.backend import Backend, overriding
 from poolfuzz.backends.lax_source import LAX_OPS, lax_refuses, lax_steps
 from poolfuzz.backends.prelude import TORCH_IMPORTS, prelude
+
+_HARMLESS = {
+    "JAX_DISABLE_JIT": "0",
+    "JAX_PLATFORM_NAME": "",  # an older way to choose the device
+    # These make errors of valid cases.
+    "JAX_DEBUG_NANS": "0",
+    "JAX_DEBUG_INFS": "0",
+    "JAX_NUMPY_DTYPE_PROMOTION": "standard",
+    "JAX_NUMPY_RANK_PROMOTION": "allow",
+    "JAX_TRANSFER_GUARD": "allow",
+}
 
 
 def jax_environment(device: str) -> dict[str, str]:
     # By default JAX takes most of a GPU's memory as it starts.
     sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if device == "cuda" else {}
-    return {"JAX_PLATFORMS": device, **sharing}
+    return {"JAX_PLATFORMS": device, **sharing, **overriding(_HARMLESS)}
 
 
 JAX = Backend(

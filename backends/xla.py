@@ -1,6 +1,6 @@
 """torch_xla, with and without functionalization."""
 
-from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.backend import Backend, overriding
 from poolfuzz.backends.eager import LACKS, LAZY_MODULES
 from poolfuzz.backends.prelude import prelude
 
@@ -13,6 +13,16 @@ def fell_back():
     metrics.clear_counters()
     return any(name.startswith("aten::") for name in names)
 """
+_HARMLESS = {
+    # These narrow a tensor on the device, while its dtype still says otherwise.
+    "XLA_USE_BF16": "0",
+    "XLA_DOWNCAST_BF16": "0",
+    "XLA_USE_FP16": "0",
+    "XLA_DOWNCAST_FP16": "0",
+    "XLA_USE_32BIT_LONG": "0",
+    "XLA_USE_EAGER_DEBUG_MODE": "0",  # one compilation for each operator, so nothing is fused
+    "XLA_PERSISTENT_CACHE_PATH": "",  # a hit skips the lowering, which is what is under test
+}
 
 
 def _backend(name: str, disable_functionalization: str) -> Backend:
@@ -25,6 +35,7 @@ def _backend(name: str, disable_functionalization: str) -> Backend:
         environment=lambda device: {
             "PJRT_DEVICE": device.upper(),
             "XLA_DISABLE_FUNCTIONALIZATION": disable_functionalization,
+            **overriding(_HARMLESS),
         },
         lacks=LACKS,
         layouts="views",  # .to(device) loses a layout, and as_strided is itself under test
