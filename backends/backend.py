@@ -50,7 +50,12 @@ class Backend:
     before_results: str = ""  # a statement that ends each run
     # Source that workers run after the prelude, and reproducers leave out. It may define
     # `fell_back()`: whether the last program left the device.
-    fell_back: str = ""
+    worker_setup: str = ""
+    # Source that workers run once, before they fork, so it must start no thread. It may define
+    # `warm_up()`, and the context `shortcut()`, which speeds up the search and no final verdict.
+    head_start: str = ""
+    # A shorter prelude for the reproducer of an error or a crash, given its diagnostics, or None.
+    brief_prelude: Callable[[str], str | None] = field(default=lambda said: None, repr=False)
     preimports: tuple[str, ...] = ()  # modules that would otherwise load again after each restart
 
     def adapt(self, case: Case) -> Case:

@@ -53,7 +53,7 @@ def _backend(name: str, compiler: str, install: str, *preimports: str) -> Backen
         transform_depth=1,  # AOTAutograd documents that it has no double backward
         compiles=True,
         has_dynamic_shapes=True,
-        fell_back=_REALLY_COMPILES,
+        worker_setup=_REALLY_COMPILES,
         preimports=("torch._dynamo", "torch._functorch.aot_autograd", *preimports),
     )
 

@@ -16,7 +16,7 @@ TORCH = Backend(
     devices=None,
     lacks=LACKS,
     has_buffers=True,
-    preimports=LAZY_MODULES,
+    preimports=(*LAZY_MODULES, "torch._decomp.decompositions_for_jvp"),
 )
 
 META = Backend(

@@ -1,5 +1,7 @@
 """torch-mlir's three lowerings and its shape refinement, and IREE."""
 
+import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from poolfuzz.backends.backend import Backend, without_writes
@@ -7,6 +9,28 @@ from poolfuzz.backends.on_jax import jax_environment
 from poolfuzz.backends.prelude import prelude
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.plan import Plan
+
+_ONLY_LOWERS = """from torch_mlir import fx
+
+def compiled(f):
+    model = torch.nn.Module()
+    model.forward = f
+    return lambda *inputs: fx.export_and_import(model, *inputs, output_type="{}")
+"""
+# An exception, or a crash: its diagnostics end with the IR, which names the last pipeline that was started.
+_WHILE_LOWERING = r"\A\w*(Error|Exception): |^// input of torch"
+_WHILE_RUNNING = r"\A(Jax|Xla)RuntimeError"
+
+
+def _only_lowering(output_type: str) -> Callable[[str], str | None]:
+    """What fails before anything is run needs nothing but torch-mlir's documented call."""
+
+    def brief(diagnostics: str) -> str | None:
+        is_early = re.search(_WHILE_LOWERING, diagnostics, re.MULTILINE)
+        is_late = re.search(_WHILE_RUNNING, diagnostics)
+        return _ONLY_LOWERS.format(output_type) if is_early and not is_late else None
+
+    return brief
 
 
 def _jit_refuses(plan: Plan) -> str | None:
@@ -33,18 +57,24 @@ _EXPORTED = Backend(
     transforms=(),
     layouts="none",
     compiles=True,
+    head_start=prelude("mlir_shortcut"),
     preimports=(
         *("torch._dynamo", "torch.export._trace", "torch._functorch.aot_autograd"),
         *("torch._inductor.codecache", "networkx"),
     ),
 )
 LINALG = replace(
-    _EXPORTED, name="mlir-linalg", prelude=prelude("mlir_linalg"), refuses=_jit_refuses
+    _EXPORTED,
+    name="mlir-linalg",
+    prelude=prelude("mlir_linalg"),
+    brief_prelude=_only_lowering("linalg-on-tensors"),
+    refuses=_jit_refuses,
 )
 TOSA = replace(
     _EXPORTED,
     name="mlir-tosa",
     prelude=prelude("mlir_tosa"),
+    brief_prelude=_only_lowering("tosa"),
     dtypes=tuple(name for name in DTYPES if name != "float64"),
     refuses=_tosa_refuses,
 )
@@ -52,6 +82,7 @@ STABLEHLO = replace(
     _EXPORTED,
     name="mlir-stablehlo",
     prelude=prelude("mlir_stablehlo"),
+    brief_prelude=_only_lowering("stablehlo"),
     packages=("torch-mlir", "torch", "jax"),
     environment=jax_environment,
 )

@@ -128,11 +128,13 @@ class Server:
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         started, runs, reported = cpu_seconds(), [], time.monotonic()
+        shortcut = (request["may_hurry"] and self.names.get("shortcut")) or contextlib.nullcontext
         for operands in request["inputs"]:
             if time.monotonic() - reported > 0.05:  # the timeout is for each input
                 self.names["note"]("")
                 reported = time.monotonic()
-            runs.append(self.attempt(request, operands))
+            with contextlib.nullcontext() if runs else shortcut():
+                runs.append(self.attempt(request, operands))
             if "overwritten" not in runs[-1]:
                 break  # it would fail again, and perhaps compile again first
         return {
@@ -222,6 +224,9 @@ def import_framework(settings: dict[str, Any]) -> dict[str, Any]:
     for module in settings["preimports"]:
         with contextlib.suppress(Exception):  # only a head start
             importlib.import_module(module)
+    with contextlib.suppress(Exception):
+        exec(settings["head_start"], names)
+        names["warm_up"]()
     # Workers are killed, so what an import meant to remove at exit would pile up.
     for made in gc.get_objects():
         if type(made) is tempfile.TemporaryDirectory:

@@ -42,7 +42,7 @@ def _backend(name: str, disable_functionalization: str) -> Backend:
         compiles=True,
         has_buffers=True,
         before_results="sync()",  # one compilation for all the results
-        fell_back=_FELL_BACK,
+        worker_setup=_FELL_BACK,
         preimports=LAZY_MODULES,
     )
 

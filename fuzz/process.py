@@ -141,12 +141,13 @@ class WorkerProcess:
         imports, setup = opening(backend, launch.device)
         settings = {
             "imports": imports,
-            "setup": setup + backend.fell_back,
+            "setup": setup + backend.worker_setup,
             "preload": launch.preload,
             "framework": backend.framework,
             "packages": backend.packages,
             # Some of these touch a GPU as they load, which no process may do before it forks.
             "preimports": backend.preimports if launch.device == "cpu" else (),
+            "head_start": backend.head_start if launch.device == "cpu" else "",
         }
         with suppress(OSError):
             worker.send(self._control, settings)

@@ -1,6 +1,7 @@
 """Says what a reproducer must assert, from the reference."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,7 @@ def reproducer(
     device: str = "cpu",
     repeats: int = 1,
     excerpt: Mapping[str, Any] | None = None,
+    diagnostics: str = "",
     preload: str = "",
     as_test: bool = False,
 ) -> str:
@@ -84,15 +86,17 @@ def reproducer(
     plan = Plan(backend.adapt(case))
     oracle = Oracle(plan)
     expected = oracle.expect()
+    watches_inputs = check == "aliasing" and expected.base is None
+    claims_nothing = bool(expected.invalid or watches_inputs)
+    if check in ("rejects-valid", "crash") and (brief := backend.brief_prelude(diagnostics)):
+        backend = replace(backend, prelude=brief, environment=lambda device: {})
+        claims_nothing = True
     with np.errstate(all="ignore"):
-        watches_inputs = check == "aliasing" and expected.base is None
         return script(
             backend,
             plan,
             expected.storages,
-            []
-            if expected.invalid or watches_inputs
-            else _claims(oracle, expected, check, excerpt or {}),
+            [] if claims_nothing else _claims(oracle, expected, check, excerpt or {}),
             device=device,
             heading=heading,
             check=check,
@@ -114,6 +118,7 @@ def reproducer_of(finding: Finding, *, as_test: bool = False) -> str:
         device=finding.device,
         repeats=finding.repeats,
         excerpt=finding.excerpt,
+        diagnostics=finding.diagnostics,
         preload=finding.preload,
         as_test=as_test,
     )

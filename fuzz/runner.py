@@ -80,7 +80,7 @@ class Runner:
                 self.worker.start()
             oracle = Oracle(Plan(plainest(op, dtype)))
             timeout = max(self.launch.timeout, 120.0 if self.backend.compiles else 10.0)
-            verdict = self._exchange(oracle, [oracle.expect()], [[None]], timeout)[0]
+            verdict = self._exchange(oracle, [oracle.expect()], [[None]], timeout, True)[0]
             if verdict.status == "pass":
                 return
             problems.append(f"{op}: {verdict.mismatch}")
@@ -122,7 +122,8 @@ class Runner:
         if not expectations:
             return []
         self.ensure_started()
-        verdicts = self._exchange(oracle, expectations, used, timeout or self.launch.timeout)
+        timeout = timeout or self.launch.timeout
+        verdicts = self._exchange(oracle, expectations, used, timeout, searching)
         fell_back, last = self.fell_back, verdicts[-1].mismatch
         # A kernel that misreads its indices, or takes bad ones, may have written out of bounds.
         was_risky = not all(expected.searchable for expected in expectations)
@@ -165,6 +166,7 @@ class Runner:
         expectations: list[Expectation],
         given: Sequence[Sequence[Array | None]],
         timeout: float,
+        may_hurry: bool,
     ) -> list[Verdict]:
         plan = oracle.plan
         made = program(self.backend, plan)
@@ -178,6 +180,7 @@ class Runner:
             "parameters": [(p.dtype, p.carrier, p.shape) for p in made.parameters],
             "inputs": inputs,
             "writes": int(plan.trace.writes),
+            "may_hurry": may_hurry,
         }
         started = time.monotonic()
         try:
@@ -241,7 +244,8 @@ class Runner:
                 expected = oracle.expect()
                 self.ensure_started()
                 values = [[None] * len(oracle.plan.tensors)]
-                found = self._exchange(oracle, [expected], values, self.launch.timeout)[0].mismatch
+                verdict = self._exchange(oracle, [expected], values, self.launch.timeout, True)[0]
+                found = verdict.mismatch
                 if found and found.check == "rejects-valid":
                     self._lacking[key] = self.backend.says_it_lacks(found.diagnostics)
         return self._lacking[key]

@@ -80,6 +80,17 @@ def confirm(runner: Runner, failure: Verdict) -> tuple[Verdict | None, float]:
     return verdict, failures / runs
 
 
+def minimizers(
+    runner: Runner, failure: Verdict, rate: float, *, strict: bool = False
+) -> Iterator[Minimizer]:
+    """To try in turn, until one's result fails in a fresh worker too.
+
+    A compiler's cache can make one attempt answer for another. In the second, none shares a worker.
+    """
+    for isolated in (False, True):
+        yield Minimizer(runner, failure, rate=rate, strict=strict, isolated=isolated)
+
+
 class Triage:
     def __init__(self, runner: Runner, campaign: str = "") -> None:
         self.runner, self.campaign = runner, campaign
@@ -254,10 +265,7 @@ class Triage:
         runner.worker.stop()  # what an earlier case left behind must not be blamed on this one
         verdict, rate = confirm(runner, failure.verdict)
         yield True
-        # A compiler's cache can make one attempt answer for another. Then none may share a worker.
-        for isolated in (False, True) if verdict else ():
-            assert verdict
-            minimizer = Minimizer(runner, verdict, rate=rate, isolated=isolated)
+        for minimizer in minimizers(runner, verdict, rate) if verdict else ():
             if finding := (yield from self._minimize(failure, minimizer)):
                 break
         if finding is None:

@@ -44,9 +44,8 @@ def minimize(
     from poolfuzz.backends import registry
     from poolfuzz.findings.store import Store, now
     from poolfuzz.fuzz.runner import Runner
-    from poolfuzz.fuzz.shrink.minimizer import Minimizer
     from poolfuzz.fuzz.summary import describe
-    from poolfuzz.fuzz.triage import conclude, confirm
+    from poolfuzz.fuzz.triage import conclude, confirm, minimizers
 
     case, stored = case_or_finding(argument, store)
     if not (name := backend or (stored and stored.backend)):
@@ -63,8 +62,7 @@ def minimize(
         if failure is None:
             raise BadInput(f"{argument}: there is nothing to minimize on {name} ({first})")
         deadline = time.monotonic() + seconds
-        for isolated in (False, True):  # a compiler's cache can make one attempt answer for another
-            minimizer = Minimizer(runner, failure, rate=rate, strict=True, isolated=isolated)
+        for minimizer in minimizers(runner, failure, rate, strict=True):
             if any(time.monotonic() > deadline for _ in minimizer.run()):
                 say("Out of time: the case may shrink further, and need less than is listed.")
             if finding := conclude(minimizer):
