@@ -17,7 +17,7 @@ def compiled(f):
     model.forward = f
     return lambda *inputs: fx.export_and_import(model, *inputs, output_type="{}")
 """
-# An exception, or a crash: its diagnostics end with the IR, which names the last pipeline that was started.
+# An exception; or a crash, whose diagnostics name the last pipeline that was started.
 _WHILE_LOWERING = r"\A\w*(Error|Exception): |^// input of torch"
 _WHILE_RUNNING = r"\A(Jax|Xla)RuntimeError"
 

@@ -1,22 +1,28 @@
 """What poolfuzz is measured against: a plain in-process `@given` test, one input for each case.
 
-It uses the project's own strategies, reference and checks, and searches on past failures.
+It uses the project's own strategies, reference and checks, and searches on past failures. If the
+framework kills it, it starts again with another seed. Only the time inside the test is counted.
 """
 
+import multiprocessing
 import os
 import runpy
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
+import psutil
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
+from memory import memory  # type: ignore[import-not-found]
 
 from poolfuzz.backends import registry, worker
 from poolfuzz.backends.prelude import opening
 from poolfuzz.backends.program import program
+from poolfuzz.cases.build import plainest
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.model import Case
@@ -28,31 +34,25 @@ from poolfuzz.strategies.programs import Space, programs
 from poolfuzz.strategies.values import patterns, values
 
 
-class _Done(BaseException):
-    pass
-
-
 class Baseline:
     def __init__(self, name: str, preload: str | None) -> None:
         self.backend = registry.backend(name)
         os.environ.update(self.backend.environment("cpu"), OMP_NUM_THREADS="1")
         imports, setup = opening(self.backend, "cpu")
         self.names = worker.import_framework(
-            {"imports": imports, "preimports": self.backend.preimports}
+            {"imports": imports, "preimports": self.backend.preimports, "head_start": ""}
         )
-        self.preloaded = preload and runpy.run_path(preload)
-        exec(setup, self.names)
-        kind = worker.JaxArrays if self.backend.framework == "jax" else worker.TorchArrays
-        self.arrays = kind(self.names["device"])
-        self.programs: set[str] = set()
+        self.setup, self.preload = setup, preload
+        self.programs: set[int] = set()
         self.inputs: set[int] = set()
         self.seconds = self.framework_seconds = 0.0
+        self.peak_bytes = 0
 
     def _observe(self, plan: Plan, storages: list[Any]) -> Observation:
         made, names = program(self.backend, plan), dict(self.names)
         arrays = [p.array(s).reshape(p.shape) for p, s in zip(made.parameters, storages)]
-        self.programs.add(made.source + str(made.parameters))
-        self.inputs.add(hash((made.source, *(array.tobytes() for array in arrays))))
+        self.programs.add(text := hash(made.source + str(made.parameters)))
+        self.inputs.add(hash((text, *(array.tobytes() for array in arrays))))
         started = time.perf_counter()
         try:
             exec(made.source, names)
@@ -99,7 +99,33 @@ class Baseline:
 
     def search(self, number: int, limit: float, is_enough: Callable[[Case, float], bool]) -> None:
         """`is_enough` hears of each failure, off the clock."""
-        started = time.perf_counter()
+        context, is_done = multiprocessing.get_context("fork"), False
+        while not is_done:
+            ours, theirs = context.Pipe()
+            child = context.Process(target=self._test, args=[number, theirs], daemon=True)
+            child.start()
+            theirs.close()
+            before = self.seconds
+            with suppress(EOFError, OSError):
+                while not is_done:
+                    programs, inputs, self.seconds, self.framework_seconds, failed = ours.recv()
+                    self.programs |= programs
+                    self.inputs |= inputs
+                    is_done = self.seconds > limit or (failed and is_enough(failed, self.seconds))
+                    ours.send(None)
+            self.peak_bytes = max(self.peak_bytes, memory(psutil.Process()))
+            child.kill()
+            if self.seconds == before:
+                raise SystemExit("the baseline dies at once")
+            number += 1000
+
+    def _test(self, number: int, channel: Connection) -> None:
+        self.preloaded = self.preload and runpy.run_path(self.preload)
+        exec(self.setup, self.names)
+        kind = worker.JaxArrays if self.backend.framework == "jax" else worker.TorchArrays
+        self.arrays = kind(self.names["device"])
+        self.check(plainest("square"), 0, 0)  # poolfuzz's clock also starts after a plain case
+        started = 0.0
 
         @seed(number)
         @settings(
@@ -114,13 +140,13 @@ class Baseline:
         )
         def test(case: Case, pattern: int, values_seed: int) -> None:
             nonlocal started
-            failed = None
+            started = started or time.perf_counter()  # Hypothesis, too, has things to set up
+            self.programs, self.inputs, failed = set(), set(), None
             with suppress(Undefined), np.errstate(all="ignore"):
                 failed = self.check(case, pattern, values_seed)
-            self.seconds = time.perf_counter() - started
-            if self.seconds > limit or (failed and is_enough(failed, self.seconds)):
-                raise _Done
-            started = time.perf_counter() - self.seconds
+            self.seconds += time.perf_counter() - started
+            channel.send((self.programs, self.inputs, self.seconds, self.framework_seconds, failed))
+            channel.recv()
+            started = time.perf_counter()
 
-        with suppress(_Done):
-            test()
+        test()

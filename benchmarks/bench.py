@@ -1,22 +1,57 @@
 """`make bench`: poolfuzz beside the baseline. docs/performance.md holds the figures."""
 
-import json
 import os
+import re
 import runpy
 import subprocess
 import sys
+import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from multiprocessing import Pipe
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Annotated, Any
 
 import typer
 
-from poolfuzz.backends.registry import BUILT_IN
+from poolfuzz.backends import registry
+from poolfuzz.cases.features import features
+from poolfuzz.cases.model import Case
+from poolfuzz.cases.plan import Plan
+from poolfuzz.fuzz.process import Launch
+from poolfuzz.fuzz.runner import Runner
 
 CORES = sorted(os.sched_getaffinity(0))
 TOOLS = ("poolfuzz", "baseline")
 PARTS = ("faults", "speed", "scaling")
+_ONE_AT_A_TIME = threading.Lock()
+# For each live fault of torch_xla: the operator family, and what a failure must have to be it.
+XLA_FAULTS = {
+    "dilated-max-gradient": ("max_?pool", {"dilation > 1", "derivative"}),
+    "divisor-under-ceil-mode": ("avg_?pool", {"divisor_override", "ceil_mode"}),
+    "nan-in-window": ("max_?pool", {"NaN"}),
+    "kernel-wider-than-input": ("pool", {"kernel wider than input"}),
+    "as-strided-after-offset": ("as_strided", set()),
+}
+
+
+def _xla_blame(case: Case) -> list[str]:
+    """Only a failure that fits exactly one of the faults counts for it."""
+    has, ops = features(Plan(case)), " ".join(step.op.lower() for step in case.steps)
+    fits = [name for name, (op, needs) in XLA_FAULTS.items() if re.search(op, ops) and needs <= has]
+    return fits if len(fits) == 1 and not has & {"torch.func", "invalid"} else []
+
+
+def _planted_blame(case: Case) -> list[str]:
+    with _ONE_AT_A_TIME:
+        return ["planted"] * (_clean_torch().replay(case).status == "pass")
+
+
+@cache
+def _clean_torch() -> Runner:
+    return Runner(registry.backend("torch"), Launch())
 
 
 def trial(
@@ -40,19 +75,28 @@ def trial(
         "planted": planted and str(planted.absolute()),
         "scheduler": scheduler,
     }
-    done = subprocess.run(
-        [sys.executable, Path(__file__).with_name("trial.py"), json.dumps(request)],
-        env=os.environ | ({"PLANTED": fault} if fault else {}),
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if done.returncode:
-        print(
-            f"  ({tool} on {backend}, seed {seed}: status {done.returncode} {done.stderr[-200:]!r})"
-        )
-        return None
-    return json.loads(done.stdout.splitlines()[-1])
+    blame = _planted_blame if planted else _xla_blame if backend == "xla" else lambda case: []
+    ours, theirs = Pipe()
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            [sys.executable, Path(__file__).with_name("trial.py"), str(theirs.fileno())],
+            env=os.environ | ({"PLANTED": fault} if fault else {}),
+            pass_fds=[theirs.fileno()],
+            stdout=log,
+            stderr=log,
+        ),
+    ):
+        theirs.close()
+        ours.send(request)
+        try:
+            while isinstance(message := ours.recv(), Case):
+                ours.send(blame(message))
+        except EOFError:
+            log.seek(0)
+            print(f"  ({tool} on {backend}, seed {seed}, failed: {log.read()[-400:]!r})")
+            return None
+    return message
 
 
 def side_by_side(backend: str, seconds: float, seed: int = 1, **options: Any) -> list[Any]:
@@ -65,7 +109,7 @@ def side_by_side(backend: str, seconds: float, seed: int = 1, **options: Any) ->
 
 
 def _times(found: list[float], limit: float) -> str:
-    return " ".join(f"{'>' * (t >= limit)}{t:.1f}".rjust(5) for t in found)
+    return " ".join(f"{'>' * (t >= limit)}{t:.2f}".rjust(6) for t in found)
 
 
 def planted_faults(planted: Path, seeds: int, limit: float) -> None:
@@ -75,8 +119,10 @@ def planted_faults(planted: Path, seeds: int, limit: float) -> None:
         if fault[1] == "result"
     ]
     print(
-        f"Seconds to each planted fault, for poolfuzz | the baseline. A miss counts as {limit:g}."
+        "Seconds to each planted fault: poolfuzz | the baseline | poolfuzz on two cores."
+        f" A miss counts as {limit:g}."
     )
+    _clean_torch().restart()  # in this thread: a worker dies with the one that started it
     totals: list[list[float]] = [[], []]
     for name in names:
         pairs = [
@@ -89,6 +135,8 @@ def planted_faults(planted: Path, seeds: int, limit: float) -> None:
         ]
         for total, row in zip(totals, rows):
             total += row
+        both = trial("poolfuzz", "torch", CORES[:2], limit, planted=planted, fault=name)
+        rows.append([both["times"].get("planted", limit)])
         print(f"  {name:22}", " | ".join(_times(row, limit) for row in rows), flush=True)
     ours, theirs = map(geometric_mean, totals)
     print(f"  geometric mean: {ours:.2f} | {theirs:.2f}, a ratio of {theirs / ours:.1f}\n")
@@ -150,7 +198,7 @@ def main(
     elif "faults" in parts:
         print(f"There is no {planted}; --planted names a file of planted faults.\n")
     if "speed" in parts:
-        speed(backend or list(BUILT_IN), seconds)
+        speed(backend or list(registry.BUILT_IN), seconds)
     if "scaling" in parts:
         scaling(seconds)
 

@@ -1,46 +1,22 @@
-"""One measurement, in a process of its own. It prints one JSON object."""
+"""One measurement, in a process of its own. It asks bench.py whose fault each failure is."""
 
-import json
 import os
-import re
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import psutil
 from baseline import Baseline  # type: ignore[import-not-found]
+from memory import memory  # type: ignore[import-not-found]
 
-from poolfuzz.backends import registry
-from poolfuzz.cases.features import features
 from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.campaign import Campaign, Options
 from poolfuzz.fuzz.process import Launch
-from poolfuzz.fuzz.runner import Runner
-
-# For each live fault of torch_xla: the operator family, and what a failure must have to be it.
-XLA_FAULTS = {
-    "dilated-max-gradient": ("max_?pool", {"dilation > 1", "derivative"}),
-    "divisor-under-ceil-mode": ("avg_?pool", {"divisor_override", "ceil_mode"}),
-    "nan-in-window": ("max_?pool", {"NaN"}),
-    "kernel-wider-than-input": ("pool", {"kernel wider than input"}),
-    "as-strided-after-offset": ("as_strided", set()),
-}
-
-
-def memory(root: psutil.Process) -> int:
-    """Proportional set size, which counts the pages that processes share only once."""
-    total = 0
-    for process in (root, *root.children(recursive=True)):
-        try:
-            total += process.memory_full_info().pss
-        except psutil.Error:
-            continue
-    return total
 
 
 class Stopwatch:
@@ -70,14 +46,8 @@ class Stopwatch:
                 campaign.interrupted |= self.is_enough(finding.case, finding.found_after_seconds)
 
 
-def _xla_blame(case: Case) -> list[str]:
-    """Only a failure that fits exactly one of the faults counts for it."""
-    has, ops = features(Plan(case)), " ".join(step.op.lower() for step in case.steps)
-    fits = [name for name, (op, needs) in XLA_FAULTS.items() if re.search(op, ops) and needs <= has]
-    return fits if len(fits) == 1 and not has & {"torch.func", "invalid"} else []
-
-
 def trial(
+    channel: Connection,
     tool: str,
     backends: list[str],
     seed: int,
@@ -86,17 +56,16 @@ def trial(
     jobs: int,
     scheduler: str | None,
 ) -> dict[str, Any]:
-    if planted:
-        clean = Runner(registry.backend("torch"), Launch())
-        clean.restart()
-        watch = Stopwatch(lambda case: ["planted"] * (clean.replay(case).status == "pass"), 1)
-    else:
-        watch = Stopwatch(_xla_blame if backends == ["xla"] else lambda case: [], 0)
+    def blame(case: Case) -> list[str]:
+        channel.send(case)
+        return list(channel.recv())
+
+    watch = Stopwatch(blame, int(bool(planted)))
     if tool == "baseline":
         baseline = Baseline(backends[0], planted)
         baseline.search(seed, seconds, watch.is_enough)
         counts = (len(baseline.programs), len(baseline.inputs), baseline.seconds)
-        share, peak = baseline.framework_seconds / baseline.seconds, memory(psutil.Process())
+        share, peak = baseline.framework_seconds / baseline.seconds, baseline.peak_bytes
     else:
         with tempfile.TemporaryDirectory() as store:
             options = Options(
@@ -128,7 +97,8 @@ def trial(
 
 
 if __name__ == "__main__":
-    request = json.loads(sys.argv[1])
+    parent = Connection(int(sys.argv[1]))
+    request = parent.recv()
     os.sched_setaffinity(0, request.pop("cores"))
-    print("\n" + json.dumps(trial(**request)), flush=True)
+    parent.send(trial(parent, **request))
     os._exit(0)

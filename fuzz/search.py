@@ -1,7 +1,7 @@
 """One backend's search: chooses each next program, and runs it on many inputs."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
@@ -27,14 +27,12 @@ from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.finding import Tally
 from poolfuzz.findings.identity import main_op
 from poolfuzz.findings.known import Exclusion
-from poolfuzz.fuzz.runner import Runner, Verdict
+from poolfuzz.fuzz.runner import FATAL, Runner, Verdict
 from poolfuzz.fuzz.shrink.cure import cures
-from poolfuzz.fuzz.shrink.refit import in_dtype
 from poolfuzz.fuzz.triage import Failure, Triage
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.invalid import broken
-from poolfuzz.strategies.layouts import laid_out
 from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.relatives import relatives
 from poolfuzz.strategies.stream import stream
 from poolfuzz.strategies.values import patterns, values
 
@@ -43,7 +41,7 @@ CHOOSING_SHARE = 0.02  # of a compilation's time that may go into choosing the p
 MOST_SPARES = 12
 # Inputs for each program, without and with transforms. Where a new program costs little more than
 # a new input, most faults come sooner from more programs.
-CHEAP_INPUTS, COMPILED_INPUTS = (8, 2), (18, 12)
+CHEAP_INPUTS, RELATIVE_INPUTS, COMPILED_INPUTS = (6, 2), (3, 1), (18, 12)
 WORK_PER_PROGRAM = 60_000  # elements: larger programs get fewer inputs
 
 
@@ -210,36 +208,34 @@ class Search:
         with np.errstate(all="ignore"):
             verdicts = self.runner.run(plan, self._inputs(plan, most, rng), searching=True)
             self.tally.fallback += self.runner.fell_back
-            if cheap and verdicts and verdicts[-1].status == "pass" and not plan.trace.invalid:
-                verdicts += self._run_relatives(plan, chance, rng)
+            self._count(plan.case, has, verdicts)
+            if cheap and verdicts and verdicts[-1].check not in FATAL and not plan.trace.invalid:
+                more = self._run_relatives(plan, chance, rng)
+                self.tally.comparisons += sum(verdict.status != "unsupported" for verdict in more)
+                verdicts += more
         self._program_seconds += (
             self.runner.framework_seconds - before - self._program_seconds
         ) / 8
-        self._count(plan.case, has, verdicts)
         self._report(verdicts, clock)
-
-    def _relatives(self, case: Case, dice: Dice) -> Iterator[tuple[Case, int]]:
-        """Where nothing is compiled, these are far cheaper than new draws. Each has its inputs."""
-        for _ in range((1 if case.transforms else 2) * self.space.layouts):
-            other = laid_out(dice, case, 0.5 + 0.5 / len(list(case.tensors())))
-            other = in_dtype(other, dice.pick(self.space.dtypes)) if dice.chance(0.3) else other
-            yield other, 1 if case.transforms else 3
-        if self.space.invalid and dice.chance(0.5):
-            yield broken(dice, replace(case, transforms=())), 1
 
     def _run_relatives(self, plan: Plan, chance: Random, rng: np.random.Generator) -> list[Verdict]:
         verdicts: list[Verdict] = []
-        seen = [plan.case]
-        for case, count in self._relatives(plan.case, Dice(chance.randrange)):
+        seen = {plan.case}
+        hangs = [f for f in self.triage.known.values() if f.check == "hang" and self.adaptive]
+        for case in relatives(Dice(chance.randrange), self.space, plan):
             with suppress(Undefined, BadInput):
-                other = Plan(case)
-                if case not in seen and not (
-                    self.excluded and self.excluded & program_features(other)
-                ):
-                    seen.append(case)
-                    verdicts += self.runner.run(
-                        other, self._inputs(other, count, rng), searching=True
-                    )
+                other = Plan(self.backend.adapt(case))
+                has = program_features(other) if hangs or self.excluded else frozenset()
+                is_allowed = self.excluded.isdisjoint(has) and (
+                    self.space.invalid or not other.trace.invalid
+                )
+                if other.case in seen or not is_allowed or any(f.fits("hang", has) for f in hangs):
+                    continue
+                seen.add(other.case)
+                inputs = self._inputs(other, RELATIVE_INPUTS[bool(case.transforms)], rng)
+                verdicts += self.runner.run(other, inputs, searching=True)
+            if verdicts and verdicts[-1].check in FATAL:  # the next may well be too
+                break
         return verdicts
 
     def _count(self, case: Case, has: Features, verdicts: list[Verdict]) -> None:

@@ -7,13 +7,16 @@ from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.layout import Shape
 from poolfuzz.cases.model import Step
 from poolfuzz.cases.operators import Operator
-from poolfuzz.cases.windows import Sliding
+from poolfuzz.cases.windows import Adaptive, Axis, Sliding
 from poolfuzz.strategies.dice import Dice
+
+Geometry = tuple[Shape, dict[str, Any]]  # the sizes of the pooled dimensions, and the arguments
 
 # Kernels switch path, and sums lose precision, only past some size: most cases stay below it.
 _SCALES = {"tiny": 72, "channels": 11, "window": 7, "plane": 5, "empty": 2, "model": 3}
 # A narrow dtype runs out of digits, for a sum or for an index, at sizes that are cheap to try.
 _NARROW_SCALES = {**_SCALES, "window": 30, "plane": 12}
+_SMALL_SCALES = {name: _SCALES[name] for name in ("tiny", "channels", "empty")}
 _OPTIONS = ("stride", "padding", "dilation", "ceil_mode", "count_include_pad", "divisor_override")
 _CHANNELS = (4, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 130)
 _WINDOW_ELEMENTS = (16, 32, 64, 150, 300, 600, 1200, 2500, 4200)
@@ -73,13 +76,34 @@ def _side(elements: int, rank: int) -> int:
     return max(5, round(float(elements ** (1 / rank))))
 
 
-def _sliding(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[str, Any]]:
+def _within(operator: Operator, axis: Sliding) -> Sliding:
+    """The axis without the arguments that the operator lacks, and with as many windows."""
+    known = operator.defaults
+    new = axis._replace(
+        padding=axis.padding * ("padding" in known),
+        dilation=axis.dilation if "dilation" in known else 1,
+        ceil_mode=axis.ceil_mode and "ceil_mode" in known,
+    )
+    grown = new.extent - axis.extent + 2 * (axis.padding - new.padding)
+    return new._replace(size=max(1, axis.size + grown))
+
+
+def _sliding(dice: Dice, operator: Operator, scale: str, shared: Axis | None) -> Geometry:
     rank, known = operator.rank, operator.defaults
     # Faults hide where options meet, so some cases have few options and others nearly all.
     density = dice.pick((0.25, 0.75))
     traits = {name: name in known and dice.chance(density) for name in _OPTIONS}
-    reach = _side(dice.pick(_WINDOW_ELEMENTS), rank) if scale == "window" else 4
-    axes = _per_axis(dice, rank, scale, lambda: sliding_axis(dice, operator, traits, reach))
+    wide = _side(dice.pick(_WINDOW_ELEMENTS), rank)  # always drawn, so that the scale can shrink
+    reach = wide if scale == "window" else 4
+    kept = [_within(operator, shared)] if isinstance(shared, Sliding) else []
+    traits["ceil_mode"] = kept[0].ceil_mode if kept else traits["ceil_mode"]
+    axes = _per_axis(
+        dice,
+        rank,
+        scale,
+        lambda: kept.pop() if kept else sliding_axis(dice, operator, traits, reach),
+    )
+    axes = dice.shuffled(axes) if shared else axes
     if scale == "model" and rank < 3:
         size, kernel, stride, padding = dice.pick(_MODEL_LAYERS)
         padding *= "padding" in known
@@ -118,7 +142,7 @@ def _sliding(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[st
     return tuple(max(axis.windows, 1) for axis in axes), args
 
 
-def _adaptive(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[str, Any]]:
+def _adaptive(dice: Dice, operator: Operator, scale: str, shared: Axis | None) -> Geometry:
     rank = operator.rank
     if scale == "model" and rank < 3:
         size, side = dice.pick(_MODEL_ADAPTIVE)
@@ -141,10 +165,14 @@ def _adaptive(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[s
         sizes = [n * max(1, size // n) if n else size for size, n in zip(sizes, counts)]
     if scale == "window":
         sizes = [size * (n or 1) for size, n in zip(sizes, counts)]
+    if isinstance(shared, Adaptive):
+        at = dice.below(rank)
+        sizes[at] = shared.size
+        counts = tuple(shared.windows if n == counts[at] else n for n in counts)
     return tuple(sizes), {"output_size": spelled(dice, counts, one_tuple=False)}
 
 
-def _fractional(dice: Dice, operator: Operator, scale: str) -> tuple[Shape, dict[str, Any]]:
+def _fractional(dice: Dice, operator: Operator, scale: str, shared: Axis | None) -> Geometry:
     rank = operator.rank
     most = _side(dice.pick(_PLANE_ELEMENTS), rank) if scale == "plane" else 3
     kernel = tuple(_per_axis(dice, rank, scale, lambda: dice.between(1, 3)))
@@ -165,12 +193,20 @@ _GEOMETRY = {
 
 
 def pool(
-    dice: Dice, operator: Operator, dtype: str, given: Shape | None = None
+    dice: Dice,
+    operator: Operator,
+    dtype: str,
+    given: Shape | None = None,
+    shared: Axis | None = None,
 ) -> tuple[Shape, Step]:
-    """A step and its input's shape. With a `given` shape, the step may turn out not to fit it."""
+    """A step and its input's shape. With a `given` shape, the step may turn out not to fit it.
+
+    The windows along one of its axes are those of `shared`, as far as the operator can have them.
+    """
     is_narrow = DTYPES[dtype].is_half or DTYPES[dtype].highest < 2**16
-    scale = "tiny" if given else dice.weighted(_NARROW_SCALES if is_narrow else _SCALES)
-    sizes, args = _GEOMETRY.get(operator.family, _sliding)(dice, operator, scale)
+    scales = _SMALL_SCALES if shared else _NARROW_SCALES if is_narrow else _SCALES
+    scale = "tiny" if given else dice.weighted(scales)
+    sizes, args = _GEOMETRY.get(operator.family, _sliding)(dice, operator, scale, shared)
     channels = dice.pick(_CHANNELS) if scale == "channels" else dice.between(1, 3)
     if scale == "empty":
         batch: Shape = (0,)

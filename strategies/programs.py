@@ -70,6 +70,18 @@ class Space:
             op.name: _FAMILIES.get(op.family, 1) * share(op) / totals[op.family] for op in usable
         }
 
+    def of_kind(self, is_adaptive: bool) -> dict[str, float]:
+        """The pools and backward calls whose windows are adaptive, or else slide."""
+        return self._by_kind[is_adaptive]
+
+    @cached_property
+    def _by_kind(self) -> list[dict[str, float]]:
+        kinds: list[dict[str, float]] = [{}, {}]
+        for name, weight in self.weights.items():
+            if OPERATORS[name].rank and OPERATORS[name].family != "fractional_max_pool":
+                kinds[OPERATORS[name].family.startswith("adaptive")][name] = weight
+        return kinds
+
     def of_role(self, role: str) -> dict[str, float]:
         return self._by_role.get(role, {})
 
@@ -95,9 +107,13 @@ def programs(draw: st.DrawFn, space: Space) -> Case:
     return case
 
 
+def dtype_for(dice: Dice, space: Space, operator: Operator) -> str:
+    return dice.weighted({d: _DTYPES.get(d, 2.5) for d in space.dtypes if d in operator.dtypes})
+
+
 def _program(dice: Dice, space: Space) -> Case:
     operator = OPERATORS[dice.weighted(space.weights)]
-    dtype = dice.weighted({d: _DTYPES.get(d, 2.5) for d in space.dtypes if d in operator.dtypes})
+    dtype = dtype_for(dice, space, operator)
     case = (_around_pool if operator.rank else _around_view)(dice, space, operator, dtype)
     case = replace(case, dynamic=dice.chance(0.3) if space.dynamic else None)
     if dice.chance(space.invalid):
@@ -128,7 +144,7 @@ def _extended(case: Case, x: Flow, step: Step) -> tuple[Case, Flow]:
     return replace(case, steps=(*case.steps, step)), stage.result
 
 
-def _then(dice: Dice, case: Case, x: Flow, op: str) -> tuple[Case, Flow]:
+def then(dice: Dice, case: Case, x: Flow, op: str) -> tuple[Case, Flow]:
     if OPERATORS[op].rank:
         return _extended(case, x, pool(dice, OPERATORS[op], x.dtype, x.shape)[1])
     step = views.step_on(dice, op, x)
@@ -161,7 +177,7 @@ def _around_pool(dice: Dice, space: Space, operator: Operator, dtype: str) -> Ca
     options = space.of_role(role)
     if role == "pool":
         options = {op: w for op, w in options.items() if 0 < len(x.shape) - OPERATORS[op].rank < 3}
-    return _then(dice, case, x, dice.weighted(options))[0] if options else case
+    return then(dice, case, x, dice.weighted(options))[0] if options else case
 
 
 def _around_view(dice: Dice, space: Space, operator: Operator, dtype: str) -> Case:
@@ -175,7 +191,7 @@ def _around_view(dice: Dice, space: Space, operator: Operator, dtype: str) -> Ca
     if operator.role == "view" and (writes := space.of_role("write")) and dice.chance(0.35):
         chain.append(dice.weighted(writes))
     for op in chain:
-        case, x = _then(dice, case, x, op)
+        case, x = then(dice, case, x, op)
     if not case.steps:
         raise Invalid("no step fits")
     return case

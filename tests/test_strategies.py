@@ -102,7 +102,8 @@ def test_a_fault_in_a_users_function_shrinks():
         except RuntimeError:
             return True
 
-    # A case that was drawn with a large window can stop at the smallest such window.
     strategy = cases(ops="avg_pool1d")
     found = (find(strategy, ignores_ceil_mode, random=Random(seed)) for seed in range(4))
-    assert any(made.input.layout.size <= 4 and made.input.strides is None for made in found)
+    assert [(made.input.layout.size <= 4, made.input.strides) for made in found] == [
+        (True, None)
+    ] * 4

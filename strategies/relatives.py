@@ -1,0 +1,76 @@
+"""Varies a drawn program. Where nothing is compiled, that costs far less than another draw."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from poolfuzz.cases.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.model import Case, Tensor
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.windows import Adaptive, Fractional
+from poolfuzz.strategies import transforms
+from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.invalid import broken
+from poolfuzz.strategies.layouts import laid_out
+from poolfuzz.strategies.pools import pool
+from poolfuzz.strategies.programs import Space, dtype_for, then
+
+POOLS_FOR_EACH_DRAW = 10
+VIEWS_FOR_EACH_DRAW = 3
+LONGEST_SHARED_AXIS = 24  # it may be squared or cubed
+INVALID_SHARE = 0.3  # of the plain relatives, each of which is also run unbroken
+
+
+def relatives(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
+    """The program in other layouts; its windows in other pools; its views taken further."""
+    case = plan.case
+    if space.layouts:
+        yield laid_out(dice, case, 0.5 + 0.5 / len(plan.tensors))
+    is_pool = any(stage.axes for stage in plan.stages)
+    varied: Callable[[Dice, Space, Plan], Case] = _other_pool if is_pool else _one_step_more
+    count = POOLS_FOR_EACH_DRAW if is_pool else VIEWS_FOR_EACH_DRAW
+    # A transform costs as much as all the plain ones together.
+    for is_transformed in [False] * count * (space.transformed < 1) + [True] * bool(
+        case.transforms
+    ):
+        with suppress(Invalid, Undefined, BadInput):
+            other = varied(dice, space, plan)
+            other = _transformed_like(dice, other, case) if is_transformed else other
+            yield laid_out(dice, other, 0.45) if space.layouts else other
+            if space.invalid and not is_transformed and dice.chance(INVALID_SHARE):
+                yield broken(dice, other)
+
+
+def _other_pool(dice: Dice, space: Space, plan: Plan) -> Case:
+    """One axis of the program's windows, in any pool that can have it."""
+    axis = dice.pick([axis for stage in plan.stages for axis in stage.axes])
+    options = space.of_kind(isinstance(axis, Adaptive))
+    if isinstance(axis, Fractional) or axis.size > LONGEST_SHARED_AXIS or not options:
+        raise Undefined("there is no such pool")
+    operator = OPERATORS[dice.weighted(options)]
+    dtype = dtype_for(dice, space, operator)
+    shape, step = pool(dice, operator, dtype, shared=axis)
+    return Case(Tensor(shape, dtype), (step,))
+
+
+def _one_step_more(dice: Dice, space: Space, plan: Plan) -> Case:
+    options = space.of_role("write" if dice.chance(0.3) else "view")
+    if not options or plan.trace.writes:
+        raise Undefined("no step may follow")
+    case = replace(plan.case, transforms=())
+    return then(dice, case, plan.stages[-1].result, dice.weighted(options))[0]
+
+
+def _transformed_like(dice: Dice, case: Case, model: Case) -> Case:
+    names = [transform.name for transform in model.transforms]
+    is_large = case.input.layout.size > transforms.JACOBIAN_ELEMENTS
+    if OPERATORS[case.steps[0].op].role == "backward":
+        raise Undefined("a backward call is not transformed")
+    if model.steps[-1].op == "square":
+        case = replace(case, steps=(*case.steps, model.steps[-1]))
+    if any(name.startswith("jac") for name in names) and (
+        is_large or Plan(case).stages[-1].result.layout.size > transforms.JACOBIAN_ELEMENTS
+    ):
+        raise Undefined("a Jacobian would take too long")
+    return transforms.pin(dice, case, names)
