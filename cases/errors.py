@@ -1,7 +1,9 @@
 """The three ways in which a case can be other than plainly valid."""
 
-import difflib
+import json
 from collections.abc import Iterable
+from difflib import SequenceMatcher
+from itertools import islice
 
 
 class BadInput(ValueError):
@@ -23,14 +25,22 @@ def require(condition: object, rule: str) -> None:
 
 def quoted(value: object) -> str:
     """User text made short and inert, for an error message."""
-    text = f'"{ascii(value)[1:-1]}"' if isinstance(value, str) else ascii(value)
+    if isinstance(value, str):
+        text = f'"{ascii(value[:60])[1:-1]}"'
+    else:  # spelled as in the file, and piece by piece, since it may be huge
+        encoder = json.JSONEncoder(skipkeys=True, check_circular=False, default=repr)
+        text = "".join(islice(encoder.iterencode(value), 61))
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def suggestion(name: object, choices: Iterable[str]) -> str:
-    options = list(choices)
-    if close := difflib.get_close_matches(str(name)[:100], options, n=1):
-        return f'did you mean "{close[0]}"?'
+def suggestion(name: object, choices: Iterable[str], listed_in: str = "docs/case-format.md") -> str:
+    options, typed = list(choices), str(name)[:100]
+    likeness = {option: SequenceMatcher(None, option, typed).ratio() for option in options}
+    if not typed.islower():
+        likeness |= {option: 1.0 for option in options if option.lower() == typed.lower()}
+    if (best := max(likeness.values(), default=0)) > 0.65:
+        close = [f'"{option}"' for option in options if likeness[option] == best]
+        return f"did you mean {' or '.join(close[:3])}?"
     if len(options) > 16:
-        return "docs/case-format.md lists the choices"
+        return f"{listed_in} lists the choices"
     return f"choose from {', '.join(options)}" if options else "it takes none"

@@ -3,22 +3,35 @@
 import codecs
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from poolfuzz.cases import limits
 from poolfuzz.cases.errors import BadInput, quoted
 from poolfuzz.cases.model import Case
-from poolfuzz.cases.parse import parse
+from poolfuzz.cases.parse import at, parse
+
+# Python's habits and editors' tricks, by the text at which the JSON breaks off.
+_SLIPS = {
+    r"\Z": "the text ends too early",
+    "['\u2018\u2019\u201c\u201d]": 'strings take plain double quotes, "like this"',
+    r"\(": "write a tuple as a list, such as [3, 3]",
+    r"True|False|None": "write true, false and null",
+    r"-?(nan|inf)|float\(": 'write "nan", "inf" and "-inf" in quotes',
+    r"//|/\*|#": "comments are not allowed",
+    "[\u00a0\u200b]": "this is a no-break or zero-width space",
+}
 
 
 def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            raw = file.read(limits.FILE_BYTES + 1)
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe, so the read is bounded too
+            raw = b"" if size > limits.FILE_BYTES else file.read(limits.FILE_BYTES + 1)
     except OSError as error:
         raise BadInput(f"cannot be read: {error.strerror}") from None
-    if len(raw) > limits.FILE_BYTES:
+    if max(size, len(raw)) > limits.FILE_BYTES:
         raise BadInput(f"the file is past the limit of {limits.FILE_BYTES:,} bytes")
     try:
         # JSON's rule for telling UTF-8, 16 and 32 apart suits any text that starts with ASCII.
@@ -27,21 +40,41 @@ def read_text(path: Path) -> str:
         raise BadInput(f"byte {error.start} is not UTF-8 or UTF-16; save it as UTF-8") from None
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise BadInput(f"the key {quoted(key)} is given twice")
-        found[key] = value
-    return found
+def _objects(data: Any) -> Any:
+    """Turns tuples of pairs into dicts, from the outside in, so that a repeated key has a place."""
+    if isinstance(data, tuple):
+        found: dict[str, Any] = {}
+        for key, value in data:
+            if key in found:
+                raise BadInput(f"the key {quoted(key)} is given twice")
+            with at(key):
+                found[key] = _objects(value)
+        return found
+    if isinstance(data, list) and tuple in map(type, data):
+        for position, item in enumerate(data):
+            if isinstance(item, tuple):
+                with at(position):
+                    data[position] = _objects(item)
+    return data
+
+
+def _slip(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 8]
+    if not before and not after:
+        return "it is empty"
+    if before.endswith(",") and after.startswith(("]", "}")):
+        return "a comma may not follow the last item"
+    if error.msg == "Extra data" and after.startswith(("{", ",")):
+        return "a file holds one case; put several in a folder"
+    return next((hint for start, hint in _SLIPS.items() if re.match(start, after)), error.msg)
 
 
 def loads(text: str) -> Case:
     try:
-        return parse(json.loads(text, object_pairs_hook=_unique))
+        return parse(_objects(json.loads(text, object_pairs_hook=tuple)))
     except json.JSONDecodeError as error:
         raise BadInput(
-            f"line {error.lineno}, column {error.colno}: not JSON: {error.msg}"
+            f"line {error.lineno}, column {error.colno}: not JSON: {_slip(error)}"
         ) from None
     except RecursionError:
         raise BadInput("the JSON is nested too deeply") from None

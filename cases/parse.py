@@ -1,7 +1,8 @@
 """Reads a case from JSON data. Every refusal names the place and the cause."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import Any
@@ -24,6 +25,8 @@ _DTYPE_ALIASES = {
     "half": "float16",
     "long": "int64",
     "int": "int32",
+    "bf16": "bfloat16",
+    **{f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)},
 }
 _ARGUMENT_ALIASES = {
     "split_size_or_sections": "split_size",
@@ -32,7 +35,23 @@ _ARGUMENT_ALIASES = {
     "sizes": "size",
     "shape": "size",
     "size": "shape",
+    "axis": "dim",
+    "keepdims": "keepdim",
 }
+# What people bring along from a PyTorch script, and where it belongs in a case.
+_TENSOR_HINTS = {
+    "size": 'did you mean "shape"?',
+    "storage_offset": 'did you mean "offset"?',
+    "requires_grad": 'for a gradient, give the case "transforms": ["backward"]',
+    "memory_format": 'give "strides", which for channels-last are [H*W*C, 1, W*C, C]',
+    "device": "--device chooses it",
+}
+_TENSOR_SHAPES = {
+    "indices": "the pooled one",
+    "grad_output": "the pooled one",
+    "_random_samples": "[batch, channels, 2 or 3]",
+}
+_ATEN = re.compile(r"(?:^|\.)aten(?:\.|::)([^.]+)(?:\.\w+)?$")
 
 
 class _Placed(BadInput):
@@ -44,7 +63,7 @@ class _Placed(BadInput):
 @contextmanager
 def at(key: str | int) -> Iterator[None]:
     """Adds `key` to the place that an error names."""
-    place = f"[{key}]" if isinstance(key, int) else f".{key}"
+    place = f"[{key}]" if isinstance(key, int) else f".{key if key.isprintable() else quoted(key)}"
     try:
         yield
     except _Placed as error:
@@ -53,13 +72,21 @@ def at(key: str | int) -> Iterator[None]:
         raise _Placed(place, str(error)) from None
 
 
-def fields(data: Any, required: tuple[str, ...], optional: tuple[str, ...]) -> dict[str, Any]:
-    """An object's fields, without those that are null."""
+def fields(
+    data: Any,
+    required: tuple[str, ...],
+    optional: tuple[str, ...],
+    hints: Mapping[str, str] | None = None,
+) -> dict[str, Any]:
+    """An object's fields, without those that are null. `hints` answer particular unknown keys."""
     if not isinstance(data, Mapping):
-        raise BadInput(f"expected an object, got {quoted(data)}")
-    for key in data:
-        if key not in required + optional:
-            raise BadInput(f"unknown key {quoted(key)}; {suggestion(key, required + optional)}")
+        keys = " and ".join(map(quoted, required))
+        raise BadInput(f"expected an object{keys and ' with '}{keys}, got {quoted(data)}")
+    hints = hints or {}
+    if unknown := [key for key in data if key not in required + optional]:
+        key = next((key for key in unknown if key in hints), unknown[0])
+        hint = hints.get(key) or suggestion(key, required + optional)
+        raise BadInput(f"unknown key {quoted(key)}; {hint}")
     for key in required:
         if data.get(key) is None:
             raise BadInput(f'"{key}" is missing')
@@ -96,7 +123,8 @@ def check_format(data: Any, newest: int) -> None:
 def parse(data: Any) -> Case:
     """The case that `data`, as `json.load` gives it, describes."""
     check_format(data, FORMAT)
-    data = fields(data, ("input", "steps"), ("format", "transforms", "dynamic"))
+    hints = {"case": "this looks like --json output; save only that key's value"}
+    data = fields(data, ("input", "steps"), ("format", "transforms", "dynamic"), hints)
     first = field(data, "input", lambda value: _tensor(value, "float32", ("buffer",)))
     steps = field(data, "steps", lambda v: items(v, lambda s: _step(s, first.dtype), limits.STEPS))
     if not steps:
@@ -153,19 +181,20 @@ def text(value: Any) -> str:
     return str(value)
 
 
-def _bare(name: Any) -> str:
-    """`F.max_pool2d`, `torch.ops.aten.view.default` and `torch.float32` without qualifiers."""
-    return text(name).strip().removesuffix(".default").rpartition(".")[2]
+def bare(value: Any) -> str:
+    """`F.max_pool2d`, `torch.ops.aten.select.int` and `torch.float32` without qualifiers."""
+    aten = _ATEN.search(name := text(value).strip())
+    return aten[1] if aten else name.removesuffix(".default").rpartition(".")[2]
 
 
 def named(value: Any, what: str, choices: Any) -> str:
-    if (name := _bare(value)) not in choices:
+    if (name := bare(value)) not in choices:
         raise BadInput(f"unknown {what} {quoted(value)}; {suggestion(name, choices)}")
     return name
 
 
 def dtype_name(value: Any) -> str:
-    name = _bare(value).lower()
+    name = bare(value).lower()
     return named(_DTYPE_ALIASES.get(name, name), "dtype", DTYPES)
 
 
@@ -174,7 +203,7 @@ def _sizes(value: Any) -> Shape:
 
 
 def _tensor(data: Any, dtype: str, extra: tuple[str, ...] = ()) -> Tensor:
-    data = fields(data, ("shape",), ("dtype", "strides", "offset", "values", *extra))
+    data = fields(data, ("shape",), ("dtype", "strides", "offset", "values", *extra), _TENSOR_HINTS)
     shape, strides = field(data, "shape", _sizes), field(data, "strides", _sizes)
     if strides is not None and len(strides) != len(shape):
         raise BadInput(f"strides has {len(strides)} entries, but shape has {len(shape)}")
@@ -205,27 +234,46 @@ def _values(data: Any, shape: Shape, dtype: Dtype) -> Array:
             data = [item for row in data for item in row]
     if len(data) != math.prod(shape):
         raise BadInput(f"{len(data)} values, but shape {list(shape)} has {math.prod(shape)}")
-    try:
-        numbers: Any = [element(item) for item in data]
-    except BadInput:
-        numbers = items(data, element, len(data))  # slower, but names the place
-    return dtype.round(np.array(numbers, dtype.wide)).reshape(shape or (1,))
+    if (numbers := _plain_numbers(data, dtype)) is None:
+        try:
+            numbers = np.array([element(item) for item in data], dtype.wide)
+        except BadInput:
+            numbers = np.array(items(data, element, len(data)))  # slower, but names the place
+    return dtype.round(numbers).reshape(shape or (1,))
+
+
+def _plain_numbers(data: Sequence[Any], dtype: Dtype) -> Array | None:
+    """A long list at NumPy's speed, if no item in it needs a closer look."""
+    if len(data) > 256 and set(map(type, data)) <= ({int, float} if dtype.is_float else {int}):
+        with suppress(OverflowError):
+            numbers = np.array(data, dtype.wide)
+            if dtype.lowest <= numbers.min() and numbers.max() <= dtype.highest:
+                return numbers
+    return None
 
 
 def _one_or_many(read: Callable[[Any], Any], *, holes: bool = False) -> Callable[[Any], Any]:
     def item(value: Any) -> Any:
         return None if holes and value is None else read(value)
 
-    return lambda v: items(v, item, 64) if isinstance(v, list | tuple) else read(v)
+    def either(value: Any) -> Any:
+        if isinstance(value, str) and value.startswith(("(", "[")):
+            raise BadInput(f"write a tuple as a list such as [3, 3], not as {quoted(value)}")
+        return items(value, item, 64) if isinstance(value, list | tuple) else read(value)
+
+    return either
 
 
 def _key(value: Any) -> str:
-    limits.within(len(key := text(value)), 1000, "the length")
+    key = str(_integer(value)) if type(value) is int else value
+    if not isinstance(key, str) or re.match(r"\w+\[", key):
+        raise BadInput(f'expected what stands in x[...], such as ":, 0", got {quoted(value)}')
+    limits.within(len(key), 1000, "the length")
     return format_key(parse_key(key))
 
 
 def _reader(operator: Operator, name: str, dtype: str) -> Callable[[Any], Any]:
-    if name in ("indices", "grad_output", "_random_samples"):
+    if name in _TENSOR_SHAPES:
         return lambda value: _tensor(value, "int64" if name == "indices" else dtype)
     if isinstance(operator.defaults[name], bool):
         return _flag
@@ -246,20 +294,32 @@ def _reader(operator: Operator, name: str, dtype: str) -> Callable[[Any], Any]:
     return _one_or_many(_integer) if many else _integer
 
 
-def _step(data: Any, dtype: str) -> Step:
-    data = fields(data, ("op",), ("args", "take"))
-    name, implied = field(data, "op", _bare), {}
+_STEP_HINTS = {
+    name: 'arguments go inside "args"' for op in OPERATORS.values() for name in op.defaults
+}
+
+
+def _operator(value: Any) -> tuple[Operator, dict[str, Any]]:
+    """The operator, and the arguments that its name implies."""
+    if "(" in text(value):
+        raise BadInput(f'give only the name, and the arguments in "args"; got {quoted(value)}')
+    name, implied = bare(value), {}
     if name.endswith("d_with_indices"):
         name, implied = name.removesuffix("_with_indices"), {"return_indices": True}
-    spellings = (name, f"_{name}", name.replace("_backward", "_with_indices_backward"))
-    with at("op"):
-        operator = OPERATORS[
-            named(next((s for s in spellings if s in OPERATORS), name), "operator", OPERATORS)
-        ]
+    for spelling in (name, f"_{name}", name.replace("_backward", "_with_indices_backward")):
+        if spelling in OPERATORS:
+            return OPERATORS[spelling], implied
+    raise BadInput(f"unknown operator {quoted(value)}; {suggestion(name, OPERATORS)}")
+
+
+def _step(data: Any, dtype: str) -> Step:
+    data = fields(data, ("op",), ("args", "take"), _STEP_HINTS)
+    operator, implied = field(data, "op", _operator)
     with at("args"):
         given = data.get("args", {})
         if not isinstance(given, Mapping):
-            raise BadInput(f"expected an object, got {quoted(given)}")
+            names = ", ".join(operator.defaults) or "none"
+            raise BadInput(f"expected an object of named arguments ({names}), got {quoted(given)}")
         args = _arguments(operator, {**implied, **given}, dtype)
     return Step(operator.name, args, field(data, "take", _size, 0))
 
@@ -268,7 +328,9 @@ def _arguments(operator: Operator, given: Mapping[str, Any], dtype: str) -> dict
     defaults, spelled = operator.defaults, dict[str, Any]()
     for key, value in given.items():
         name = key if key in defaults else _ARGUMENT_ALIASES.get(key, "")
-        if name not in defaults or name in spelled:
+        if name in spelled:
+            raise BadInput(f'"{name}" is given twice, under two names')
+        if name not in defaults:
             hint = suggestion(key, defaults)
             raise BadInput(f"unknown argument {quoted(key)} for {operator.name}; {hint}")
         spelled[name] = value
@@ -276,7 +338,9 @@ def _arguments(operator: Operator, given: Mapping[str, Any], dtype: str) -> dict
     for name, default in defaults.items():
         if name not in spelled:
             if default is REQUIRED:
-                raise BadInput(f'{operator.name} needs "{name}"')
+                shape = _TENSOR_SHAPES.get(name)
+                hint = f', a tensor whose "shape" is {shape}' if shape else ""
+                raise BadInput(f'{operator.name} needs "{name}"{hint}')
         elif spelled[name] is None and default is None:
             args[name] = None
         else:

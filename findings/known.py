@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tomllib
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -12,12 +13,13 @@ import tomlkit
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
+from tomlkit.items import Array
 
 from poolfuzz.cases.errors import BadInput, Undefined, quoted, suggestion
 from poolfuzz.cases.features import CATALOGUE
 from poolfuzz.cases.files import loads, read_text
 from poolfuzz.cases.operators import OPERATORS, matching
-from poolfuzz.cases.parse import check_format, dtype_name, fields, items, named, text
+from poolfuzz.cases.parse import bare, check_format, dtype_name, fields, items, named, text
 from poolfuzz.cases.parse import field as read
 from poolfuzz.cases.transforms import TRANSFORMS, variants
 from poolfuzz.findings.finding import Finding
@@ -95,6 +97,8 @@ def _strings(data: dict[str, Any], key: str, reader: Any = text) -> tuple[str, .
 
 
 def version_range(value: Any) -> SpecifierSet:
+    if isinstance(value, float):  # 2.10 has become 2.1 by now
+        raise BadInput('a version needs quotes, as in "2.10"')
     wanted = text(value).strip()
     try:
         return SpecifierSet(f"=={wanted}" if wanted[:1].isdigit() else wanted)
@@ -115,10 +119,13 @@ def _scope(data: dict[str, Any]) -> Scope:
 
 def _feature(value: Any) -> str:
     spellings = {name.lower(): name for name in CATALOGUE} | {"inf": "infinity"}
-    if text(value).startswith(("with ", "invalid: ")):
+    if text(value).startswith("invalid: "):
         return str(value)
+    if value.startswith("with "):
+        return f"with {named(value.removeprefix('with '), 'operator', OPERATORS)}"
     if value.lower() not in spellings:
-        raise BadInput(f"unknown feature {quoted(value)}; {suggestion(value, CATALOGUE)}")
+        hint = suggestion(value, CATALOGUE, "the report's feature table")
+        raise BadInput(f"unknown feature {quoted(value)}; {hint}")
     return spellings[value.lower()]
 
 
@@ -152,7 +159,7 @@ def _exclusion(data: Any) -> Exclusion:
     data = fields(data, ("backend",), ("reason", "devices", "versions", *what))
     if not any(data.get(key) for key in what):
         raise BadInput(f"an exclusion needs one of {', '.join(what)}")
-    globbed = _strings(data, "ops", lambda value: matching(text(value).rpartition(".")[2]))
+    globbed = _strings(data, "ops", lambda value: matching(bare(value)))
     return Exclusion(
         _scope(data),
         read(data, "reason", text, ""),
@@ -165,12 +172,16 @@ def _exclusion(data: Any) -> Exclusion:
 
 def load_known(path: str | Path) -> Known:
     try:
+        source = read_text(Path(path))
         try:
-            data = tomllib.loads(read_text(Path(path)))
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            data = tomllib.loads(source)
+        except (ValueError, RecursionError) as error:
             raise BadInput(f"not TOML: {error}") from None
         check_format(data, FORMAT)
         data = fields(data, (), ("format", "fault", "exclusion"))
+        for key in ("fault", "exclusion"):
+            if isinstance(data.get(key), dict):
+                raise BadInput(f"[{key}] needs double brackets: [[{key}]]")
         return Known(
             read(data, "fault", lambda value: items(value, _fault, _MOST), ()),
             read(data, "exclusion", lambda value: items(value, _exclusion, _MOST), ()),
@@ -200,13 +211,17 @@ def mark_known(
         "when": list(finding.signature),
         "case": tomlkit.string(case, literal=True),
     }
-    table = tomlkit.table() if entry is None else entry
+    fresh = tomlkit.inline_table() if isinstance(faults, Array) else tomlkit.table()
+    table = fresh if entry is None else entry
     table.update({key: value for key, value in values.items() if value or key == "when"})
     if entry is None:
         faults.append(table)
+    path = path.resolve()  # a link stays a link
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         draft.write_text(tomlkit.dumps(document), encoding="utf-8", newline="")
+        if path.exists():
+            shutil.copymode(path, draft)
         draft.replace(path)  # so that a full disk cannot leave half a file
     finally:
         draft.unlink(missing_ok=True)

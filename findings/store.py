@@ -18,6 +18,14 @@ _TABLES = (
     "runs (id TEXT PRIMARY KEY, data TEXT NOT NULL)",
     "aliases (id TEXT PRIMARY KEY, target TEXT NOT NULL)",  # ids that became another finding
 )
+# SQLite's own words for these do not say what to do.
+_CAUSES = {
+    "SQLITE_READONLY": "it is read-only",
+    "SQLITE_READONLY_DIRECTORY": "its folder is read-only",
+    "SQLITE_CANTOPEN": f"{FILE_NAME} cannot be opened; check its permissions and the folder's",
+    "SQLITE_FULL": "the disk is full",
+    "SQLITE_IOERR_WRITE": "a write failed; the disk may be full, or a quota reached",
+}
 T = TypeVar("T")
 
 
@@ -33,9 +41,11 @@ class Store:
     def __init__(self, folder: str | Path, *, create: bool = False) -> None:
         self.folder = Path(folder)
         path = self.folder / FILE_NAME
-        if not create and not path.is_file():
-            raise BadInput(f"{folder}: there is no store here; `poolfuzz run` makes one")
         with self._guarded():
+            if self.folder.name == FILE_NAME and self.folder.is_file():
+                raise BadInput(f"{folder}: a store is named by its folder, {self.folder.parent}")
+            if not create and not path.is_file():
+                raise BadInput(f"{folder}: there is no store here; `poolfuzz run` makes one")
             if create:
                 self.folder.mkdir(parents=True, exist_ok=True)
             self._db = sqlite3.connect(path, timeout=60, isolation_level=None)
@@ -67,7 +77,10 @@ class Store:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
+            if isinstance(error, OSError):
+                cause = "not a folder" if isinstance(error, FileExistsError) else error.strerror
+            else:
+                cause = _CAUSES.get(getattr(error, "sqlite_errorname", ""), str(error))
             raise StoreError(f"{self.folder}: the store cannot be used: {cause}") from None
 
     @contextmanager
@@ -89,7 +102,7 @@ class Store:
                 found.append(read(json.loads(data)))
             except (ValueError, TypeError, KeyError, AttributeError) as error:
                 raise StoreError(
-                    f"{self.folder}: record {quoted(key)} is damaged: {error}"
+                    f"{self.folder}: record {quoted(key)} cannot be read: {error}"
                 ) from None
         return found
 

@@ -1,8 +1,11 @@
 """The command line, and the exit status for each kind of trouble."""
 
+import errno
+import os
 import sys
 import traceback
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -51,12 +54,32 @@ def _poolfuzz(
     """
 
 
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+
+
+def _leave(status: int, message: str) -> NoReturn:
+    """The status must hold even if the log is on the disk that is full."""
+    with suppress(OSError):
+        say(f"poolfuzz: {message}")
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and make the status 120
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)
+
+
 def main() -> None:
     try:
-        app(prog_name="poolfuzz")
+        try:
+            app(prog_name="poolfuzz")
+        except SystemExit:
+            with suppress(BrokenPipeError):
+                print(end="", flush=True)  # a buffered write fails only now
+            raise
     except (BadInput, StoreError, Unavailable) as error:
-        say(f"poolfuzz: {error}")
-        sys.exit(2 if isinstance(error, BadInput) else 3)
-    except Exception:  # Python's own status for this is 1, which would read as a finding
-        say(f"poolfuzz: a fault in poolfuzz itself:\n{traceback.format_exc()}")
-        sys.exit(3)
+        _leave(2 if isinstance(error, BadInput) else 3, str(error))
+    except Exception as error:  # Python's own status for this is 1, which would read as a finding
+        if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
+            _leave(3, f"{error.filename or 'the output'} cannot be written: {error.strerror}")
+        _leave(3, f"a fault in poolfuzz itself:\n{traceback.format_exc()}")

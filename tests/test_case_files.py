@@ -34,8 +34,11 @@ CLEAN = (FAULTS / "nan-in-window.json").read_text()
         CLEAN.replace("2]", "2.0]").replace(": 2}", ": 2.0}").replace(": 1,", ": 1.0,").encode(),
         CLEAN.replace('"nan"', "NaN").encode(),
         CLEAN.replace('["nan", 1, 2, 3]', '[[[["NaN", 1], [2, 3]]]]').encode(),
+        CLEAN.replace("float32", "fp32").encode(),
+        CLEAN.replace("max_pool2d", "aten::max_pool2d").encode(),
+        CLEAN.replace("max_pool2d", "torch.ops.aten.max_pool2d.default").encode(),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_file_as_people_save_it_is_the_same_case(tmp_path, saved):
     (tmp_path / "case.json").write_bytes(saved)
@@ -56,7 +59,7 @@ def test_a_file_as_people_save_it_is_the_same_case(tmp_path, saved):
             'steps[0].op: unknown operator "maxpool2d"; did you mean "max_pool2d"?',
         ),
         (": 2}", ": 2.5}", "steps[0].args.kernel_size: expected an integer, got 2.5"),
-        (": 2}", ": true}", "expected an integer, got True"),
+        (": 2}", ": true}", "expected an integer, got true"),
         ('"kernel_size": 2', "", 'max_pool2d needs "kernel_size"'),
         ("1, 2, 3]", "1, 2]", "input.values: 3 values, but shape [1, 1, 2, 2] has 4"),
         ("1, 2, 3]", "1, 2, 1e60]", "input.values[3]: 1e+60 does not fit float32"),
@@ -71,6 +74,20 @@ def test_a_file_as_people_save_it_is_the_same_case(tmp_path, saved):
             "transforms[0]: in_dims needs 1",
         ),
         ('"op"', '"take": 1, "op"', '"take" is 1'),
+        (": 2}", ': 2, "kernel_size": 3}', 'steps[0].args: the key "kernel_size" is given twice'),
+        (": 2}", ": 2,}", "a comma may not follow the last item"),
+        (": 2}", ": (2, 2)}", "write a tuple as a list"),
+        (": 2}", ': "(2, 2)"}', "kernel_size: write a tuple as a list"),
+        (": 2}", ': 2, "stride": None}', "write true, false and null"),
+        ('"op"', "'op'", "plain double quotes"),
+        ('"op"', '"stride": 1, "op"', 'arguments go inside "args"'),
+        ('{"kernel_size": 2}', "[2, 2]", "named arguments (kernel_size, stride,"),
+        ('"shape"', '"requires_grad": true, "shape"', '"transforms": ["backward"]'),
+        ("max_pool2d", "MaxPool2d(2)", "give only the name"),
+        ("max_pool2d", "Maxpool2d", 'did you mean "MaxPool2d"?'),
+        ("max_pool2d", "mean", '"mean"; docs/case-format.md lists'),
+        ("max_pool2d", "aten.slice.Tensor", 'unknown operator "aten.slice.Tensor"'),
+        ("max_pool2d", "FractionalMaxPool2d", '"_random_samples", a tensor whose "shape" is'),
     ],
 )
 def test_an_error_names_the_file_the_place_and_the_cause(tmp_path, old, new, message):
@@ -78,6 +95,31 @@ def test_an_error_names_the_file_the_place_and_the_cause(tmp_path, old, new, mes
     with pytest.raises(BadInput, match=r"case\.json: ") as raised:
         load(tmp_path / "case.json")
     assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        (("aten.select.int", {"dim": 0, "index": 1}), ("select", {"dim": 0, "index": 1})),
+        (("Tensor.sum", {"axis": 0, "keepdims": True}), ("sum", {"dim": 0, "keepdim": True})),
+        (("index", {"key": -1}), ("index", {"key": "-1"})),
+    ],
+)
+def test_a_step_as_pytorch_also_spells_it_is_the_same(typed, clean):
+    assert case([2, 3], typed) == case([2, 3], clean)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("last", [7, 2.0, 0.1, 200, -1e39, 2**63 - 1, 2**63, 2**1024, True, "nan"])
+def test_a_long_list_of_values_is_read_as_a_short_one_is(dtype, last):
+    def read(count):
+        try:
+            made = case([count + 1], ("square", {}), dtype=dtype, values=[1] * count + [last])
+        except BadInput as error:
+            return str(error).removeprefix(f"input.values[{count}]")
+        return repr(made.input.values[-1])
+
+    assert read(300) == read(1)
 
 
 @pytest.mark.parametrize(
@@ -109,20 +151,23 @@ POOL = ("max_pool2d", {"kernel_size": 3})
     ],
 )
 def test_past_a_limit_nothing_large_is_allocated(make):
+    assert _peak_of_refusal(make) < 2**24
+
+
+def _peak_of_refusal(make):
     tracemalloc.start()
     try:
         with pytest.raises(BadInput, match=r"limit|too deeply"):
             make()
-        assert tracemalloc.get_traced_memory()[1] < 2**24
+        return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
 
 
-def test_a_file_past_the_limit_is_refused(tmp_path):
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.json").open("wb") as file:
         file.truncate(limits.FILE_BYTES + 1)
-    with pytest.raises(BadInput, match="past the limit"):
-        load(tmp_path / "huge.json")
+    assert _peak_of_refusal(lambda: load(tmp_path / "huge.json")) < 2**24
 
 
 def test_the_stem_of_a_real_model_is_within_the_limits():

@@ -1,17 +1,22 @@
 """The commands, their exit status, and their errors."""
 
 import resource
+import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
-from support import FAULTS, poolfuzz
+from support import FAULTS, ROOT, case, poolfuzz
 
 from poolfuzz.backends.devices import has_tpu
 from poolfuzz.cases import BadInput, parse
 from poolfuzz.fuzz.commands.options import duration
+from poolfuzz.fuzz.commands.replay import _cases, _invalidity
 
 NORM = FAULTS / "infinite-norm.json"
+SAMPLES = ROOT / "tests" / "samples" / "format-1"
 
 
 def test_help_imports_neither_pandas_nor_a_framework():
@@ -131,3 +136,69 @@ def test_a_store_that_cannot_be_written_gives_one_line_and_status_3(tmp_path):
     ):
         assert (done.returncode, len(done.stderr.splitlines())) == (3, 1)
         assert "the store cannot be used" in done.stderr
+
+
+# Permissions do not bind root. Imports come first, since nobody else may be able to read them.
+AS_NOBODY = """
+import os, sys
+import poolfuzz.fuzz.campaign, poolfuzz.fuzz.replaying, poolfuzz.fuzz.summary
+from poolfuzz.fuzz.cli import main
+if not os.getuid():
+    os.setuid(65534)
+for line in sys.argv[1:]:
+    sys.argv[1:] = [*line.split(), "--backend", "torch"]
+    try:
+        main()
+    except SystemExit as done:
+        print("status", done.code, file=sys.stderr)
+"""
+
+
+def test_what_permissions_forbid_gets_one_line():
+    expected = {
+        "run --store read-only": (3, "read-only: the store cannot be used: it is read-only"),
+        "run --store closed": (3, "closed: the store cannot be used"),
+        "triage --store closed": (3, "closed: the store cannot be used: Permission denied"),
+        "triage --store read-only": (0, ""),
+        "replay closed": (2, "closed: cannot be read: Permission denied"),
+        "replay closed/a.json": (2, "closed/a.json: cannot be read: Permission denied"),
+        "run --preload closed/a.py": (2, "--preload: closed/a.py is not a file"),
+        "run --python closed/env": (2, "--python: closed/env is not an interpreter"),
+    }
+    with tempfile.TemporaryDirectory() as folder:  # only its owner can reach tmp_path
+        Path(folder).chmod(0o755)
+        Path(folder, "closed").mkdir(0)
+        shutil.copytree(SAMPLES, Path(folder, "read-only"))
+        Path(folder, "read-only", "store.sqlite").chmod(0o444)
+        command = [sys.executable, "-c", AS_NOBODY, *expected]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    lines = iter(done.stderr.splitlines())
+    for status, message in expected.values():
+        assert not message or next(lines).startswith(f"poolfuzz: {message}"), done.stderr
+        assert next(lines) == f"status {status}", done.stderr
+
+
+@pytest.mark.parametrize("log_too", [False, True])
+def test_output_to_a_full_disk_gives_status_3(monkeypatch, log_too):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "poolfuzz", "--version"]
+        done = subprocess.run(command, stdout=full, stderr=full if log_too else subprocess.PIPE)
+    assert done.returncode == 3
+    assert log_too or done.stderr.count(b"\n") == done.stderr.count(b"cannot be written") == 1
+
+
+def test_a_folders_hidden_files_are_not_cases(tmp_path):
+    for name in ("a.JSON", "._a.json", "more.json/b.json", ".ipynb_checkpoints/a.json"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        shutil.copy(NORM, tmp_path / name)
+    found = [label for label, _, _ in _cases(str(tmp_path), tmp_path)]
+    assert found == [str(tmp_path / "a.JSON"), str(tmp_path / "more.json" / "b.json")]
+
+
+def test_replay_explains_the_pass_of_an_invalid_case():
+    def pool(kernel):
+        return case([1, 2], ("square", {}), ("max_pool1d", {"kernel_size": kernel}))
+
+    assert _invalidity(pool(3)).startswith("steps[1] is invalid (no window fits)")
+    assert not _invalidity(pool(2))

@@ -51,6 +51,16 @@ def test_a_newer_store_is_refused_and_left_alone(tmp_path):
     assert (tmp_path / FILE_NAME).read_bytes() == before
 
 
+def test_a_disk_that_fills_up_is_named_and_loses_nothing_stored(tmp_path):
+    with Store(tmp_path, create=True) as store:
+        store.put(FINDING)
+        store._db.execute("PRAGMA max_page_count = 1")  # SQLite rounds up to the present size
+        with pytest.raises(StoreError, match="the disk is full"):
+            store.put(replace(FINDING, id="large", diagnostics="x" * 10**5))
+    with Store(tmp_path) as store:
+        assert [finding.id for finding in store.findings()] == [FINDING.id]
+
+
 def test_a_file_that_is_no_store_is_named(tmp_path):
     (tmp_path / FILE_NAME).write_text("not a database, but long enough to be taken for one" * 9)
     with pytest.raises(StoreError, match="file is not a database"):
@@ -92,6 +102,17 @@ def test_marking_keeps_comments_and_limits_an_entry(tmp_path):
     assert not fault.scope.covers("xla", "cuda", {"torch-xla": "2.10.0"})
 
 
+@pytest.mark.parametrize("text", ["format = 1\r\n", "fault = []\n", "# no line break"])
+def test_marking_writes_through_a_link_and_keeps_the_mode(tmp_path, text):
+    real, link = tmp_path / "real.toml", tmp_path / "link.toml"
+    real.write_text(text, newline="")
+    real.chmod(0o664)
+    link.symlink_to(real)
+    mark_known(link, FINDING, [], {"torch": version_range("<2.10")})
+    assert [fault.finding.id for fault in load_known(real).faults] == [FINDING.id]
+    assert real.stat().st_mode & 0o777 == 0o664
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_known_fault_file_as_windows_saves_it_is_the_same(tmp_path, encoding):
     text = (SAMPLES / "known.toml").read_text().replace('"float64"', '"torch.float64"')
@@ -110,6 +131,10 @@ def test_a_known_fault_file_as_windows_saves_it_is_the_same(tmp_path, encoding):
             r"exclusion\[0\].dtypes\[0\]: unknown dtype",
         ),
         ('[[exclusion]]\nbackend = "xla"', "an exclusion needs one of"),
+        ('[exclusion]\nbackend = "xla"', "needs double brackets"),
+        ('[[exclusion]]\nbackend = "xla"\nfeatures = "with veiw"', 'did you mean "view"'),
+        ('[[exclusion]]\nbackend = "xla"\nops = "*"\nversions.torch = 2.10', "needs quotes"),
+        pytest.param("format = " + "9" * 5000, "not TOML", id="digits"),
     ],
 )
 def test_a_bad_known_fault_file_names_the_place(tmp_path, text, message):

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 DEFAULT_STORE = Path(".poolfuzz")
 
-StoreDir = Annotated[Path, typer.Option("--store", metavar="DIR", help="Where findings are kept.")]
+# readable=False leaves permissions to the store: they are no fault of usage, and get status 3.
+StoreDir = Annotated[
+    Path, typer.Option("--store", metavar="DIR", readable=False, help="Where findings are kept.")
+]
 Backends = Annotated[
     list[str] | None,
     typer.Option("--backend", metavar="NAME", help="Repeatable. Default: every installed one."),
@@ -70,24 +73,33 @@ def launch(python: str | None, device: str, preload: Path | None, timeout: str) 
     if python is not None:
         inside = Path(python, "bin", "python")
         # Not resolved: a virtual environment's interpreter is a link out of it.
-        if (found := shutil.which(inside if inside.is_file() else python)) is None:
+        if (found := shutil.which(inside if os.path.isfile(inside) else python)) is None:
             raise BadInput(f"--python: {python} is not an interpreter or a virtual environment")
         python = os.path.abspath(found)
-    if preload is not None and not preload.is_file():
-        raise BadInput(f"--preload: {preload} is not a file")
+    if preload is not None and not os.path.isfile(preload):
+        raise BadInput(f"--preload: {preload} is not a file that can be read")
     file = str(preload.absolute()) if preload else None
     return Launch(python, device_name(device), file, duration(timeout, "--timeout"))
 
 
+def _is_absent(path: str | Path) -> bool:
+    """False also if there is no telling, so that opening it gives the cause."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
+
+
 def stored_finding(key: str, store: Path) -> Finding | None:
-    if not (store / FILE_NAME).is_file():
+    if _is_absent(store / FILE_NAME):
         return None
     with Store(store) as opened:
         return opened.get(key)
 
 
 def case_or_finding(argument: str, store: Path) -> tuple[Case, Finding | None]:
-    if os.path.exists(argument):
+    if not _is_absent(argument):
         return load(argument), None
     if finding := stored_finding(argument, store):
         return finding.case, finding

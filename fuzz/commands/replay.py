@@ -1,12 +1,15 @@
 """`poolfuzz replay` and `poolfuzz doctor`"""
 
+import os
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from poolfuzz.cases import BadInput, Case, load
+from poolfuzz.cases import BadInput, Case, Undefined, load
+from poolfuzz.cases.trace import trace
 from poolfuzz.findings import text
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.commands.options import (
@@ -27,10 +30,33 @@ from poolfuzz.fuzz.commands.options import (
 )
 
 
+def _files(folder: str) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:  # to skip it would pass cases that never ran
+        raise BadInput(f"{error.filename}: cannot be read: {error.strerror}")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        # Hidden ones are not the user's: macOS's ._case.json, Jupyter's checkpoints.
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for name in names:
+            if name.lower().endswith(".json") and not name.startswith("."):
+                yield Path(parent, name)
+
+
+def _invalidity(case: Case) -> str:
+    """A slip in a typed case can make it invalid, and a bare "pass" would hide that."""
+    try:
+        traced = trace(case)
+    except Undefined:
+        return ""
+    if not traced.invalid:
+        return ""
+    return f"steps[{len(traced.stages)}] is invalid ({traced.invalid}), so an error is right"
+
+
 def _cases(argument: str, store: Path) -> list[tuple[str, Case, Finding | None]]:
-    if not Path(argument).is_dir():
+    if not os.path.isdir(argument):
         return [(argument, *case_or_finding(argument, store))]
-    if not (files := sorted(Path(argument).rglob("*.[jJ][sS][oO][nN]"))):
+    if not (files := sorted(_files(argument))):
         raise BadInput(f"{argument}: there is no .json file in this folder")
     return [(str(file), load(file), None) for file in files]
 
@@ -68,7 +94,9 @@ def replay(
         for done in replay_all(names, [each[1:] for each in group], replace(how, device=where)):
             if done.problem and (backend or owner or not done.is_missing):
                 problems.append(f"{done.backend}: {done.problem}")
-            for (label, _, _), verdict in zip(group, done.verdicts):
+            for (label, case, _), verdict in zip(group, done.verdicts):
+                if verdict.status == "pass":
+                    verdict = replace(verdict, reason=_invalidity(case))
                 detail = verdict.mismatch.detail if verdict.mismatch else verdict.reason
                 facts = {"verdict": verdict.status, "check": verdict.check, "detail": detail}
                 results.append({"case": label, "backend": done.backend, **facts})
