@@ -128,12 +128,12 @@ class Server:
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         started, runs, reported = cpu_seconds(), [], time.monotonic()
-        shortcut = (request["may_hurry"] and self.names.get("shortcut")) or contextlib.nullcontext
+        shortcut = self.names.get("shortcut") if request["may_hurry"] else None
         for operands in request["inputs"]:
             if time.monotonic() - reported > 0.05:  # the timeout is for each input
                 self.names["note"]("")
                 reported = time.monotonic()
-            with contextlib.nullcontext() if runs else shortcut():
+            with shortcut() if shortcut and not runs else contextlib.nullcontext():
                 runs.append(self.attempt(request, operands))
             if "overwritten" not in runs[-1]:
                 break  # it would fail again, and perhaps compile again first

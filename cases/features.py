@@ -182,7 +182,10 @@ def _stage(stage: Stage) -> Iterator[str]:
         yield "empty tensor"
     if stage.step.op == "index":
         yield from _key(stage.step, shape)
-    yield from layout_features(stage.source.layout, rank)
+    if not (stage.operator.role == "write" and stage.source.layout.is_contiguous):
+        yield from layout_features(stage.source.layout, rank)
+    elif stage.source.layout.offset:  # to a write, the strides of unit dimensions mean nothing
+        yield "offset"
     if stage.step.op in ("as_strided", "unfold"):
         made = stage.result.layout
         yield from _where(
@@ -270,7 +273,7 @@ def value_features(values: Array, dtype: Dtype) -> Iterator[str]:
     is_tiny = dtype.is_float and bool(
         (sizes <= max(dtype.tiny, 2.0**-14 * (dtype.name == "float16"))).any()
     )
-    is_extreme = is_tiny or (sizes >= dtype.highest).any()
+    is_extreme = is_tiny or (sizes >= dtype.highest).any() or (values == dtype.lowest).any()
     return _where(
         {
             "special values": is_extreme or not np.isfinite(values).all(),

@@ -1,9 +1,10 @@
-"""Reads the files that people save, in whatever encoding their editor chose."""
+"""Reads the files that people save, in whatever encoding their editor chose, and writes files."""
 
 import codecs
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -90,3 +91,19 @@ def load(path: str | os.PathLike[str]) -> Case:
         return loads(read_text(Path(path)))
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A full disk leaves the old file, and never half of the new one. Raises OSError."""
+    if path.exists() and not path.is_file():  # a pipe or a terminal
+        path.write_text(text, encoding="utf-8", newline="")
+        return
+    path = path.resolve()  # a link stays a link
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text(text, encoding="utf-8", newline="")
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

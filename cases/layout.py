@@ -63,7 +63,8 @@ class Layout(NamedTuple):
             if size > 1 and stride <= reach:
                 if self.size > self.span - self.offset:
                     return True
-                return len(np.unique(self.positions())) < self.size
+                positions = np.sort(self.positions(), axis=None)  # np.unique is 60 times slower
+                return bool((positions[1:] == positions[:-1]).any())
             reach += (size - 1) * stride
         return False
 

@@ -1,5 +1,7 @@
 """The values that a case leaves unsaid: the default pattern, gaps and further batch entries."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from poolfuzz.cases.dtypes import Array, Dtype
@@ -13,9 +15,14 @@ def spread(count: int) -> Array:
     return np.arange(1, count + 1) * _GOLDEN % 1
 
 
+@lru_cache(maxsize=2)  # an input and its cotangent; at a real model's size this takes seconds
+def _shuffle(count: int) -> Array:
+    return np.argsort(spread(count), kind="stable")
+
+
 def default_values(count: int, dtype: Dtype) -> Array:
     """-1, 2, -3, 4 and so on, shuffled; they repeat only when the dtype has no more to give."""
-    order = np.argsort(spread(count), kind="stable")
+    order = _shuffle(count)
     if dtype.lowest == 0:
         return np.asarray((order + 1) % 256)
     exact = int(1 / dtype.roundoff) if dtype.is_float else int(min(dtype.highest, 2**53))

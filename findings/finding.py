@@ -1,7 +1,7 @@
 """A finding, and the record of a campaign."""
 
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from poolfuzz.cases.features import Features
 from poolfuzz.cases.model import Case
@@ -79,6 +79,8 @@ class Finding:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         given = {each.name: data[each.name] for each in fields(cls) if each.name in data}
+        if given.get("state", "new") not in get_args(State):
+            raise ValueError("its state is none that a finding can have")
         return cls(**{**given, "case": parse(data["case"]), "signature": tuple(data["signature"])})
 
 

@@ -104,7 +104,7 @@ def signature(case: Case, needed: Features) -> tuple[str, ...]:
     """The features that identify a fault, from those that its minimal case needs."""
     kept = _without(needed, _PREREQUISITES) - {f"with {main_op(case)}"}
     if "write" in kept:  # which write it is seldom matters, and the minimizer has tried the others
-        kept -= {"with mul_"}
+        kept -= {"with fill_", "with mul_"}
     if any(feature.startswith("with ") for feature in kept) or "write" in kept:
         kept.discard("several steps")
     return tuple(sorted(kept))

@@ -1,8 +1,6 @@
 """The known-fault file: faults that people have reviewed, and what a backend lacks by design."""
 
 import json
-import os
-import shutil
 import tomllib
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -17,7 +15,7 @@ from tomlkit.items import Array
 
 from poolfuzz.cases.errors import BadInput, Undefined, quoted, suggestion
 from poolfuzz.cases.features import CATALOGUE
-from poolfuzz.cases.files import loads, read_text
+from poolfuzz.cases.files import loads, read_text, write_whole
 from poolfuzz.cases.operators import OPERATORS, matching
 from poolfuzz.cases.parse import bare, check_format, dtype_name, fields, items, named, text
 from poolfuzz.cases.parse import field as read
@@ -216,12 +214,4 @@ def mark_known(
     table.update({key: value for key, value in values.items() if value or key == "when"})
     if entry is None:
         faults.append(table)
-    path = path.resolve()  # a link stays a link
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(tomlkit.dumps(document), encoding="utf-8", newline="")
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)  # so that a full disk cannot leave half a file
-    finally:
-        draft.unlink(missing_ok=True)
+    write_whole(path, tomlkit.dumps(document))

@@ -82,3 +82,23 @@ def test_one_fault_that_any_special_value_sets_off_is_one_finding(runner):
     (known,) = triaged(runner("xla"), case([1, 1, 2], step, values=[1, "nan"]))
     assert known.essential == ["special values"]
     assert triaged(runner("xla"), case([1, 1, 2], step, values=[1, "-inf"]), known) == []
+
+
+def test_one_fault_that_several_writes_show_is_one_finding(runner):
+    shown = [
+        case([2, 1], ("expand", {"size": [1, 2, 1]}), ("mul_", {"other": 3}), values=[1, "inf"]),
+        case([2], ("expand", {"size": [2]}), ("zero_", {}), values=["nan", 1]),
+    ]
+    assert [minimal(runner("xla"), made).essential for made in shown] == [
+        ["special values", "write"]
+    ] * 2
+
+
+def test_zero_is_the_lowest_value_of_uint8_as_it_is_minus_128_of_int8(runner):
+    step = ("max_pool3d", {"kernel_size": 1, "return_indices": True})
+    channels_last = {"strides": [8, 1, 4, 2, 2]}
+    shown = [
+        case([1, 2, 2, 2, 1], step, dtype=dtype, values=lowest, **channels_last)
+        for dtype, lowest in (("uint8", 0), ("int8", -128))
+    ]
+    assert len({minimal(runner("torch"), made).id for made in shown}) == 1

@@ -16,7 +16,9 @@ from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
 from poolfuzz.oracles import assert_matches, compare
 from poolfuzz.strategies import cases
+from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.relatives import relatives
 from poolfuzz.strategies.stream import stream
 from poolfuzz.strategies.values import patterns, values
 
@@ -107,3 +109,23 @@ def test_a_fault_in_a_users_function_shrinks():
     assert [(made.input.layout.size <= 4, made.input.strides) for made in found] == [
         (True, None)
     ] * 4
+
+
+def related(space, count):
+    dice = Dice(Random(0).randrange)
+    plans = [plan for plan in map(Plan, map(stream(space, 0), range(count))) if plan.stages]
+    return [other for plan in plans for other in relatives(dice, space, plan)]
+
+
+def test_relatives_reach_every_pool_whose_windows_can_be_shared():
+    pools = {name for name, op in OPERATORS.items() if op.rank and "fractional" not in op.family}
+    assert pools <= {other.steps[0].op for other in related(Space(), 600)}
+
+
+def test_relatives_stay_within_the_chosen_space():
+    space = Space(("avg_pool1d", "max_pool2d"), ("float64",), ("vjp",), 1, 1, 0, layouts=False)
+    found = related(space, 100)
+    assert {step.op for other in found for step in other.steps} == set(space.ops)
+    assert {(o.input.dtype, o.input.strides, o.transforms[0].name) for o in found} == {
+        ("float64", None, "vjp")
+    }

@@ -8,6 +8,7 @@ import typer
 
 from poolfuzz.backends import registry
 from poolfuzz.cases.errors import BadInput, quoted
+from poolfuzz.cases.files import write_whole
 from poolfuzz.findings.finding import ALARMING, Finding
 from poolfuzz.findings.store import Store, StoreError
 from poolfuzz.fuzz.commands.options import (
@@ -125,11 +126,11 @@ def mark(
             raise BadInput(f"{key} is not minimized yet; the next `poolfuzz run` finishes it")
         finding.note, finding.link = note or finding.note, link or finding.link
         finding.state = "known" if finding.state in ALARMING else finding.state
+        opened.put(finding)  # first: it fails on a read-only store, and is undone if the file does
         try:
             mark_known(known, finding, device or [], versions)
         except OSError as error:
             raise StoreError(f"{known}: cannot be written: {error.strerror}") from None
-        opened.put(finding)
     say(f"{known}: {finding.id} is known")
 
 
@@ -221,7 +222,7 @@ def report(
         return print(text, end="")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(text, encoding="utf-8", newline="")
+        write_whole(out, text)
     except OSError as error:
         raise StoreError(f"{out}: cannot be written: {error.strerror}") from None
     show(str(out))

@@ -142,6 +142,8 @@ class Minimizer:
         allowed = self.features | set(
             VALUE_FEATURES if len(plan.stages) < len(self.plan.stages) else ()
         )
+        if self.plan.order and "with max_pool1d" in self.features:  # its gradient needs them
+            allowed |= {"return_indices"}
         if gains(allowed, features(plan)):
             return None
         for verdict in self._run(plan):

@@ -66,6 +66,9 @@ def siblings(plan: Plan) -> Iterator[Case]:
         ):
             with suppress(Invalid):
                 yield from _in_two_dimensions(case, _as(flat, step), operator.rank)
+                if step.op == "max_pool1d" and plan.order:  # the call that PyTorch then makes
+                    indexed = _as(flat, step.with_args(return_indices=True))
+                    yield from _in_two_dimensions(case, indexed, 1)
 
 
 def _in_two_dimensions(case: Case, step: Step, rank: int) -> Iterator[Case]:

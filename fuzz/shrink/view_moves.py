@@ -36,15 +36,23 @@ def _general_form(stage: Stage) -> Step | None:
         return Step("permute", {"dims": tuple(order)})
     if op in ("squeeze", "unsqueeze", "flatten", "view"):
         return Step("reshape", {"shape": stage.result.shape})
-    if (stage.operator.role == "write" and dict(args) != {"other": 2}) or op in ("add_", "sub_"):
-        return Step("mul_", {"other": 2})
     return None
+
+
+def _plainer_writes(step: Step) -> Iterator[Step]:
+    """One that ignores the old values, so that they can be plain; or else one that reads them."""
+    for plain in (Step("fill_", {"value": 2}), Step("mul_", {"other": 2})):
+        if (step.op, step.args) == (plain.op, plain.args):
+            return
+        yield plain
 
 
 def general_forms(plan: Plan) -> Iterator[Case]:
     for position, stage in enumerate(plan.stages):
         if step := _general_form(stage):
             yield plan.case.with_step(position, step)
+        if stage.operator.role == "write":
+            yield from (plan.case.with_step(position, s) for s in _plainer_writes(stage.step))
 
 
 def _keys(items: list[Item], shape: tuple[int, ...]) -> Iterator[list[Item]]:
