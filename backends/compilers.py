@@ -26,6 +26,19 @@ def refuse_eager():
 
 refuse_eager()
 """
+# Dynamo builds the guards of dynamic shapes with g++, which takes ten times as long as the rest.
+_SHORTCUT = """
+def shortcut():
+    config, name = torch._dynamo.config, "enable_cpp_symbolic_shape_guards"
+    return config.patch({name: False} if hasattr(config, name) else {})
+"""
+# Each new worker would otherwise probe the CPU again, with a Python of its own for each extension.
+_WARM_UP = """
+def warm_up():
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+    pick_vec_isa()
+"""
 _HARMLESS = {
     "TORCHDYNAMO_DISABLE": "0",
     "TORCH_COMPILE_DISABLE": "0",
@@ -54,6 +67,7 @@ def _backend(name: str, compiler: str, install: str, *preimports: str) -> Backen
         compiles=True,
         has_dynamic_shapes=True,
         worker_setup=_REALLY_COMPILES,
+        head_start=_SHORTCUT + _WARM_UP * (compiler == "inductor"),
         preimports=("torch._dynamo", "torch._functorch.aot_autograd", *preimports),
     )
 

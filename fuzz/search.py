@@ -39,6 +39,7 @@ from poolfuzz.strategies.values import patterns, values
 DRAW_SECONDS = 0.004
 CHOOSING_SHARE = 0.02  # of a compilation's time that may go into choosing the program
 MOST_SPARES = 12
+DYNAMIC_SHARE = 0.4  # of the time, at most: symbolic sizes compile many times slower
 # Inputs for each program, without and with transforms. Where a new program costs little more than
 # a new input, most faults come sooner from more programs.
 CHEAP_INPUTS, RELATIVE_INPUTS, COMPILED_INPUTS = (6, 2), (3, 1), (18, 12)
@@ -93,6 +94,7 @@ class Search:
         self._unsupported: Counter[tuple[str, ...]] = Counter()
         self._spares: dict[str, list[Drawn]] = {}
         self._program_seconds = 0.0
+        self._seconds = {False: 0.0, True: 0.0}  # by whether shapes were dynamic
         self._used: set[str] = set()  # the value patterns of the current program
 
     def covers(self, case: Case) -> bool:
@@ -160,6 +162,8 @@ class Search:
         plan, has = drawn
         if chance.random() > 1 / (1 + self._unsupported[self._kind(plan.case)]):
             return None
+        if plan.case.dynamic and self._seconds[True] > DYNAMIC_SHARE * sum(self._seconds.values()):
+            plan, has = Plan(replace(plan.case, dynamic=False)), has - {"dynamic shapes"}
         # Where a known fault leaves nothing to compare, mostly run the case without its cause.
         for finding in self.triage.known.values():
             is_costly = finding.check == "hang" or (
@@ -213,9 +217,9 @@ class Search:
                 more = self._run_relatives(plan, chance, rng)
                 self.tally.comparisons += sum(verdict.status != "unsupported" for verdict in more)
                 verdicts += more
-        self._program_seconds += (
-            self.runner.framework_seconds - before - self._program_seconds
-        ) / 8
+        spent = self.runner.framework_seconds - before
+        self._program_seconds += (spent - self._program_seconds) / 8
+        self._seconds[bool(plan.case.dynamic)] += spent
         self._report(verdicts, clock)
 
     def _run_relatives(self, plan: Plan, chance: Random, rng: np.random.Generator) -> list[Verdict]:

@@ -70,12 +70,16 @@ def windows(stage: Stage, samples: Array | None = None) -> Windows:
 
 def divisors(stage: Stage) -> Array:
     """What an average pool divides each window's sum by."""
+    counts = _counts(stage.axes, bool(stage.args.get("count_include_pad")))
+    override = stage.args.get("divisor_override")
+    return np.full(counts.size, override) if override else counts
+
+
+@lru_cache(maxsize=4)
+def _counts(axes: tuple[Sliding | Adaptive, ...], with_padding: bool) -> Array:
     counts = np.ones((), np.int64)
-    for axis in stage.axes:
-        assert not isinstance(axis, Fractional)
-        counted = isinstance(axis, Sliding) and stage.args.get("count_include_pad")
-        margin = axis.padding if isinstance(axis, Sliding) and counted else 0
+    for axis in axes:
+        margin = axis.padding if isinstance(axis, Sliding) and with_padding else 0
         taps = axis.taps()
         counts = np.multiply.outer(counts, ((taps >= -margin) & (taps < axis.size + margin)).sum(1))
-    override = stage.args.get("divisor_override")
-    return np.full(counts.size, override) if override else counts.reshape(-1)
+    return counts.reshape(-1)
