@@ -25,12 +25,13 @@ class Computed(NamedTuple):
 def _total(taps: Value, dtype: Dtype, divisor: Array | int = 1) -> Value:
     """The sum along the last dimension, divided. Integers are divided towards zero."""
     sums, size = taps.data.sum(-1), magnitude(taps.data).sum(-1)
-    error = np.where(size < dtype.accumulator.highest, 0.0, np.inf)
+    terms, accumulator = taps.data.shape[-1], dtype.accumulator
+    rounded_up = size * (1 + terms * accumulator.roundoff * 2)
+    error = np.where(rounded_up < accumulator.highest, 0.0, np.inf)
     if taps.error is not None:
         error = error + taps.error.sum(-1)
     if not dtype.is_float:
         return Value(np.sign(sums) * np.sign(divisor) * (np.abs(sums) // np.abs(divisor)), error)
-    terms = taps.data.shape[-1]
     error = (error + size * tolerance.summation(terms, dtype)) / np.abs(divisor)
     return settled(sums / divisor, error + (size > 0) * (terms * dtype.tiny), dtype)
 
@@ -188,7 +189,7 @@ def backward(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     error = sizes * tolerance.summation(int(terms.max(initial=0)), dtype) + terms * dtype.tiny
     if "indices" in tensors:
         error = error * (terms > 1)
-    error = np.where(sizes < dtype.highest, error, np.inf)
+    error = np.where(sizes + error < dtype.highest, error, np.inf)
     nothing = np.zeros(0, np.intp)
     result = Value(np.bincount(targets, shares, size).astype(np.float64), error)
     return Computed([result], lambda: [Linear(nothing, nothing, np.zeros(0), size)])

@@ -196,3 +196,13 @@ def test_no_answer_is_demanded_where_pytorch_promises_none(made):
 )
 def test_a_derivative_is_open_where_a_factor_of_it_is_not_finite(made):
     assert compare(made, np.full(made.input.shape, NAN, made.input.dtype)) is None
+
+
+def test_a_sum_that_rounding_can_carry_past_the_largest_float_may_overflow():
+    largest = float(np.finfo("float64").max)
+    gradient = {"shape": [1, 1, 1, 3], "dtype": "float64", "values": [largest] * 3}
+    args = {"kernel_size": [1, 3], "stride": 1, "divisor_override": 3, "grad_output": gradient}
+    made = case([1, 1, 1, 5], ("avg_pool2d_backward", args), dtype="float64")
+    (right,) = reference(made)
+    assert compare(made, np.where([0, 0, 1, 0, 0], INF, right)) is None
+    assert compare(made, np.where([0, 1, 0, 0, 0], INF, right)).check == "values"
