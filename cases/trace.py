@@ -110,7 +110,7 @@ def apply(step: Step, source: Flow) -> Stage:
         raise BadInput(f'"take" is {step.take}, but the last result is {len(stage.results) - 1}')
     for result in stage.results:
         limits.within(result.layout.size, limits.ELEMENTS, "the number of result elements")
-        limits.within(len(result.shape), 2 * limits.RANK, "the result's rank")
+        limits.within(len(result.shape), limits.RANK, "the result's rank")
     limits.within(stage.work, limits.WINDOW_WORK, "the window work")
     return stage
 

@@ -129,6 +129,8 @@ def signature(case: Case, traced: Trace) -> Signature:
 def _checked(inner: Signature, transform: Transform, position: int, traced: Trace) -> Signature:
     try:
         made = inner.after(transform)
+        for tensor in transform.operands or ():
+            limits.within(len(tensor.shape), limits.RANK, "an operand's rank")
         limits.within(made.passes, limits.JACOBIAN_PASSES, "the number of rows and batch entries")
         work = made.passes * sum(s.work + s.source.layout.size for s in traced.stages)
         limits.within(work, limits.WINDOW_WORK, "the window work")

@@ -226,3 +226,8 @@ def test_a_damaged_case_is_refused_or_else_makes_a_program(made, transforms, dat
     except (BadInput, Undefined):
         return
     assert compile(program(BUILT_IN["torch"], plan).source, "program", "exec")
+
+
+def test_the_cotangent_of_any_result_can_be_written_down():
+    widest = case([1] * (limits.RANK - 1), ("unsqueeze", {"dim": 0}), transforms=["vjp"])
+    assert all(parse(pinned.to_json()) == pinned for pinned in variants(widest))

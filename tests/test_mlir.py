@@ -36,4 +36,4 @@ def test_an_error_in_lowering_is_reproduced_by_the_documented_call_alone(runner,
     assert 'output_type="linalg-on-tensors"' in script
     assert len(script.splitlines()) <= 30
     assert "TorchMlirCompilerError" in run_script(script, tmp_path).stderr
-    assert run_script(script.replace("(2,)", "(2, 2)"), tmp_path).returncode == 0
+    assert run_script(script.replace("(x, [2])", "(x, [2, 2])"), tmp_path).returncode == 0

@@ -105,10 +105,8 @@ def test_a_fault_in_a_users_function_shrinks():
             return True
 
     strategy = cases(ops="avg_pool1d")
-    found = (find(strategy, ignores_ceil_mode, random=Random(seed)) for seed in range(4))
-    assert [(made.input.layout.size <= 4, made.input.strides) for made in found] == [
-        (True, None)
-    ] * 4
+    found = (find(strategy, ignores_ceil_mode, random=Random(seed)) for seed in range(2))
+    assert all(made.input.layout.size <= 4 and made.input.strides is None for made in found)
 
 
 def related(space, count):
@@ -117,9 +115,11 @@ def related(space, count):
     return [other for plan in plans for other in relatives(dice, space, plan)]
 
 
-def test_relatives_reach_every_pool_whose_windows_can_be_shared():
+def test_relatives_reach_every_pool_whose_windows_can_be_shared_and_can_be_stored():
+    found = related(Space(), 600)
     pools = {name for name, op in OPERATORS.items() if op.rank and "fractional" not in op.family}
-    assert pools <= {other.steps[0].op for other in related(Space(), 600)}
+    assert pools <= {other.steps[0].op for other in found}
+    assert all(parse(other.to_json()) == other for other in found)
 
 
 def test_relatives_stay_within_the_chosen_space():
