@@ -213,7 +213,7 @@ class Triage:
                 op
                 for op in own
                 if (OPERATORS[op].rank > 0) == role and OPERATORS[op].role != "write"
-            ]
+            ] or own
             op = alike[0] if len(alike) == 1 else finding.op
             finding.ops = sorted({*finding.ops, op})
         self.conclusions.hits.append((finding.id, op))

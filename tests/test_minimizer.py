@@ -102,3 +102,25 @@ def test_zero_is_the_lowest_value_of_uint8_as_it_is_minus_128_of_int8(runner):
         for dtype, lowest in (("uint8", 0), ("int8", -128))
     ]
     assert len({minimal(runner("torch"), made).id for made in shown}) == 1
+
+
+def test_a_transforms_own_fault_is_one_finding_for_every_operator(runner):
+    transforms = [{"name": "vmap", "in_dims": [None, -1]}, "jvp"]
+    steps = [("avg_pool2d", {"kernel_size": 2}), ("unfold", {"dimension": 2, "size": 1, "step": 1})]
+    found = [triaged(runner("xla"), case([1, 2, 2], s, transforms=transforms)) for s in steps]
+    assert [finding.op for (finding,) in found] == ["index", "index"]
+    assert found[0][0].id == found[1][0].id
+
+
+def test_what_comes_of_a_wrong_shape_is_blamed_on_the_step_that_gave_it(runner):
+    wide = ("avg_pool2d", {"kernel_size": 2, "ceil_mode": True})
+    crashing = case([1, 1, 2, 1], wide, ("as_strided", {"size": [1, 1, 1], "stride": [1, 1, 1]}))
+    assert runner("xla").replay(crashing).check == "crash"
+    (finding,) = triaged(runner("xla"), crashing)
+    assert (finding.check, len(finding.case.steps)) == ("shape", 1)
+
+
+def test_a_fault_of_the_view_that_made_the_input_is_blamed_on_that_view(runner):
+    steps = ("index", {"key": "1:"}), ("fill_", {"value": 1})
+    (finding,) = triaged(runner("xla"), case([2], *steps, strides=[0], values="inf"))
+    assert finding.title == "expand gives wrong values when special values, write"

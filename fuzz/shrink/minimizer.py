@@ -7,6 +7,7 @@ the minimal case fails of, the original had all that it takes.
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from math import ceil, log
 
 import numpy as np
@@ -187,11 +188,18 @@ class Minimizer:
     def _is_same_fault(self, verdict: Verdict) -> bool:
         old, new = self.best.mismatch, verdict.mismatch
         assert old and new
-        if self.strict:
+        assert verdict.case
+        steps, had = verdict.case.steps, self.plan.case.steps
+        ops = {step.op for step in steps}
+        lost_its_operator = ops == {"index"} and all(step.op != "index" for step in had)
+        if self.strict or (lost_its_operator and verdict.case.transforms):
             same_error = new.check != "rejects-valid" or error_kind(old.detail) == error_kind(
                 new.detail
             )
             return new.check == old.check and same_error
+        is_prefix = verdict.case == replace(verdict.case, steps=had[: len(steps)])
+        if new.check == "shape" and len(steps) < len(had) and is_prefix:
+            return True  # anything can come of handing the next step a wrong shape
         return identity.symptom(old.check, self.features) == identity.symptom(
             new.check, self.features
         )

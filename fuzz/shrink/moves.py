@@ -48,6 +48,18 @@ def leaps(plan: Plan) -> Iterator[Case]:
     yield usual
 
 
+def other_culprits(plan: Plan) -> Iterator[Case]:
+    """The steps may only be the occasion: for a transform's fault, or that of the input's view."""
+    case = plan.case
+    if case.transforms and [step.op for step in case.steps] != ["index"]:
+        vector = Tensor((2,), case.input.dtype)
+        yield replace(case, input=vector, steps=(Step("index", {"key": ":"}),))
+    if plan.trace.writes and case.input.layout.is_expanded:
+        write = next(stage.step for stage in plan.stages if stage.operator.role == "write")
+        one = Tensor((1,), case.input.dtype)
+        yield replace(case, input=one, steps=(Step("expand", {"size": (1,)}), write))
+
+
 def fewer_steps(plan: Plan) -> Iterator[Case]:
     case = plan.case
     if case.transforms:
@@ -192,6 +204,7 @@ MOVES: tuple[Move, ...] = (
     leaps,
     pool_moves.siblings,
     transforms,
+    other_culprits,
     settings,
     layouts,
     pool_moves.planes,
