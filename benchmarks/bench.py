@@ -9,8 +9,10 @@ import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import product
 from multiprocessing import Pipe
 from pathlib import Path
+from queue import SimpleQueue
 from statistics import geometric_mean
 from typing import Annotated, Any
 
@@ -25,7 +27,7 @@ from poolfuzz.fuzz.runner import Runner
 
 CORES = sorted(os.sched_getaffinity(0))
 TOOLS = ("poolfuzz", "baseline")
-PARTS = ("faults", "speed", "scaling")
+PARTS = ("faults", "two-cores", "speed", "scaling")
 _ONE_AT_A_TIME = threading.Lock()
 # For each live fault of torch_xla: the operator family, and what a failure must have to be it.
 XLA_FAULTS = {
@@ -99,53 +101,61 @@ def trial(
     return message
 
 
-def side_by_side(backend: str, seconds: float, seed: int = 1, **options: Any) -> list[Any]:
-    """Each tool on one core of its own, at the same time, so that both meet the same noise."""
-    with ThreadPoolExecutor(min(2, len(CORES))) as pool:
-        cores = [[CORES[(i + seed) % min(2, len(CORES))]] for i in range(2)]
-        return list(
-            pool.map(lambda t, c: trial(t, backend, c, seconds, seed, **options), TOOLS, cores)
-        )
+def side_by_side(backend: str, seconds: float, seeds: int = 1, **options: Any) -> list[list[Any]]:
+    """Each tool's trials. They take turns on each core, so that both tools meet the same noise."""
+    free: SimpleQueue[int] = SimpleQueue()
+    for core in CORES[:2]:
+        free.put(core)
+
+    def on_a_free_core(job: tuple[int, str]) -> Any:
+        core = free.get()
+        try:
+            return trial(job[1], backend, [core], seconds, job[0], **options)
+        finally:
+            free.put(core)
+
+    with ThreadPoolExecutor(len(CORES[:2])) as pool:
+        done = list(pool.map(on_a_free_core, product(range(1, seeds + 1), TOOLS)))
+    return [done[0::2], done[1::2]]
 
 
 def _times(found: list[float], limit: float) -> str:
     return " ".join(f"{'>' * (t >= limit)}{t:.2f}".rjust(6) for t in found)
 
 
-def planted_faults(planted: Path, seeds: int, limit: float) -> None:
-    names = [
-        name
-        for name, fault in runpy.run_path(str(planted))["FAULTS"].items()
-        if fault[1] == "result"
-    ]
-    print(
-        "Seconds to each planted fault: poolfuzz | the baseline | poolfuzz on two cores."
-        f" A miss counts as {limit:g}."
-    )
+def _result_faults(planted: Path) -> list[str]:
     _clean_torch().restart()  # in this thread: a worker dies with the one that started it
+    faults = runpy.run_path(str(planted))["FAULTS"]
+    return [name for name, fault in faults.items() if fault[1] == "result"]
+
+
+def planted_faults(planted: Path, seeds: int, limit: float) -> None:
+    print(f"Seconds to each planted fault: poolfuzz | the baseline. A miss counts as {limit:g}.")
     totals: list[list[float]] = [[], []]
-    for name in names:
-        pairs = [
-            side_by_side("torch", limit, seed, planted=planted, fault=name)
-            for seed in range(1, seeds + 1)
-        ]
+    for name in _result_faults(planted):
         rows = [
-            [max(0.01, min(limit, r["times"].get("planted", limit))) for r in row]
-            for row in zip(*filter(all, pairs))
+            [min(limit, r["times"].get("planted", limit)) for r in row if r]
+            for row in side_by_side("torch", limit, seeds, planted=planted, fault=name)
         ]
         for total, row in zip(totals, rows):
             total += row
-        both = trial("poolfuzz", "torch", CORES[:2], limit, planted=planted, fault=name)
-        rows.append([both["times"].get("planted", limit)])
         print(f"  {name:22}", " | ".join(_times(row, limit) for row in rows), flush=True)
     ours, theirs = map(geometric_mean, totals)
     print(f"  geometric mean: {ours:.2f} | {theirs:.2f}, a ratio of {theirs / ours:.1f}\n")
 
 
+def on_two_cores(planted: Path, limit: float) -> None:
+    print("Seconds to each planted fault, for poolfuzz on two cores.")
+    for name in _result_faults(planted):
+        times = trial("poolfuzz", "torch", CORES[:2], limit, planted=planted, fault=name)["times"]
+        print(f"  {name:22}", _times([times.get("planted", limit)], limit), flush=True)
+    print()
+
+
 def speed(backends: list[str], seconds: float) -> None:
     print("Programs/s, comparisons/s, share of CPU time in the framework, peak GB.")
     for backend in backends:
-        results = side_by_side(backend, seconds)
+        results = [row[0] for row in side_by_side(backend, seconds)]
         for tool, r in zip(TOOLS, results):
             if r:
                 figures = (
@@ -193,10 +203,13 @@ def main(
     backend: Annotated[list[str] | None, typer.Option(help="Default: all.")] = None,
 ) -> None:
     parts = parts or list(PARTS)
-    if "faults" in parts and planted.is_file():
-        planted_faults(planted, seeds, limit)
-    elif "faults" in parts:
+    if {"faults", "two-cores"} & set(parts) and not planted.is_file():
         print(f"There is no {planted}; --planted names a file of planted faults.\n")
+        parts = [part for part in parts if part not in ("faults", "two-cores")]
+    if "faults" in parts:
+        planted_faults(planted, seeds, limit)
+    if "two-cores" in parts:
+        on_two_cores(planted, limit)
     if "speed" in parts:
         speed(backend or list(registry.BUILT_IN), seconds)
     if "scaling" in parts:

@@ -1,5 +1,6 @@
 """One measurement, in a process of its own. It asks bench.py whose fault each failure is."""
 
+import json
 import os
 import sys
 import tempfile
@@ -14,9 +15,11 @@ from baseline import Baseline  # type: ignore[import-not-found]
 from memory import memory  # type: ignore[import-not-found]
 
 from poolfuzz.cases.model import Case
+from poolfuzz.cases.parse import parse
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.campaign import Campaign, Options
 from poolfuzz.fuzz.process import Launch
+from poolfuzz.fuzz.triage import Failure, Triage
 
 
 class Stopwatch:
@@ -26,7 +29,7 @@ class Stopwatch:
         self.blame, self.wanted = blame, wanted
         self.times: dict[str, float] = {}
         self.peak = 0
-        self._seen: set[tuple[str, bool]] = set()
+        self._log = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
         self._sampled = 0.0
 
     def is_enough(self, case: Case, seconds: float) -> bool:
@@ -40,10 +43,21 @@ class Stopwatch:
     def update(self, campaign: Campaign) -> None:
         if not self.wanted and time.monotonic() - self._sampled > 5:
             self._sampled, self.peak = time.monotonic(), max(self.peak, memory(psutil.Process()))
-        for finding in list(campaign.ledger.findings.values()):
-            if (key := (finding.id, finding.minimized)) not in self._seen:
-                self._seen.add(key)
-                campaign.interrupted |= self.is_enough(finding.case, finding.found_after_seconds)
+        for line in self._log.readlines():
+            data, seconds = json.loads(line)
+            campaign.interrupted |= self.is_enough(parse(data), seconds)
+
+    def overhear_triage(self) -> None:
+        """A fault counts when a case first fails of it, as it does for the baseline."""
+        add, name = Triage.add, self._log.name
+
+        def logged(triage: Triage, failure: Failure, **options: bool) -> None:
+            if (case := failure.verdict.case) and sys._getframe(1).f_code.co_name == "_report":
+                with open(name, "ab", buffering=0) as log:
+                    log.write(json.dumps([case.to_json(), failure.found_after]).encode() + b"\n")
+            add(triage, failure, **options)
+
+        Triage.add = logged  # type: ignore[assignment, method-assign]
 
 
 def trial(
@@ -78,6 +92,8 @@ def trial(
                 jobs=jobs,
                 scheduler=scheduler,
             )
+            if planted or backends == ["xla"]:
+                watch.overhear_triage()
             campaign = Campaign(options, watch)
             campaign.execute()
         if campaign.run.problems and not campaign.interrupted:

@@ -24,6 +24,7 @@ from poolfuzz.fuzz.triage import Conclusions, Failure, Triage
 from poolfuzz.strategies.programs import Space
 
 TRIAGE_SHARE = 0.15  # of the search's time; the rest of the backlog waits for the end
+FIRST_SEARCH_SECONDS = 2.0  # so that triage has a choice of failures, and can take the smallest
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ class Lane:
             if order.positions and not may_search:
                 break  # what is left belongs to --minimize-time
             is_due = triage.is_urgent or self._triaging < TRIAGE_SHARE * (
-                self._searching + self._triaging
+                self._searching + self._triaging - FIRST_SEARCH_SECONDS
             )
             if (triage.backlog or foreign) and (is_due or not may_search):
                 # A finding of another backend is a minimal case for free, if it fails here too.

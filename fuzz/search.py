@@ -1,5 +1,6 @@
 """One backend's search: chooses each next program, and runs it on many inputs."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -96,6 +97,10 @@ class Search:
         self._program_seconds = 0.0
         self._seconds = {False: 0.0, True: 0.0}  # by whether shapes were dynamic
         self._used: set[str] = set()  # the value patterns of the current program
+        self._failures: list[Failure] = []  # of the current program and its relatives
+        self._epoch = 0.0  # when the campaign's search time was zero
+        if space.weights:
+            self._program_at(-1)  # Hypothesis sets itself up, before the clock starts
 
     def covers(self, case: Case) -> bool:
         """Whether the case lies in the part of the space that this search may draw from."""
@@ -201,6 +206,7 @@ class Search:
 
     def step(self, clock: float) -> None:
         """Runs one drawn program. `clock` is the campaign's search time so far."""
+        self._epoch, self._failures = time.monotonic() - clock, []
         chance = Random(f"{self.seed}:{self.position}:inputs")
         if (chosen := self._choose(chance)) is None:
             return
@@ -210,17 +216,21 @@ class Search:
         cheap, before = not self.backend.compiles, self.runner.framework_seconds
         most = (CHEAP_INPUTS if cheap else COMPILED_INPUTS)[bool(plan.case.transforms)]
         with np.errstate(all="ignore"):
-            verdicts = self.runner.run(plan, self._inputs(plan, most, rng), searching=True)
+            verdicts = self._run(plan, most, rng)
             self.tally.fallback += self.runner.fell_back
             self._count(plan.case, has, verdicts)
             if cheap and verdicts and verdicts[-1].check not in FATAL and not plan.trace.invalid:
                 more = self._run_relatives(plan, chance, rng)
                 self.tally.comparisons += sum(verdict.status != "unsupported" for verdict in more)
-                verdicts += more
         spent = self.runner.framework_seconds - before
         self._program_seconds += (spent - self._program_seconds) / 8
         self._seconds[bool(plan.case.dynamic)] += spent
-        self._report(verdicts, clock)
+        self._report()
+
+    def _run(self, plan: Plan, most_inputs: int, rng: np.random.Generator) -> list[Verdict]:
+        verdicts = self.runner.run(plan, self._inputs(plan, most_inputs, rng), searching=True)
+        self._failures += [Failure(v, time.monotonic() - self._epoch) for v in verdicts if v.case]
+        return verdicts
 
     def _run_relatives(self, plan: Plan, chance: Random, rng: np.random.Generator) -> list[Verdict]:
         verdicts: list[Verdict] = []
@@ -236,8 +246,7 @@ class Search:
                 if other.case in seen or not is_allowed or any(f.fits("hang", has) for f in hangs):
                     continue
                 seen.add(other.case)
-                inputs = self._inputs(other, RELATIVE_INPUTS[bool(case.transforms)], rng)
-                verdicts += self.runner.run(other, inputs, searching=True)
+                verdicts += self._run(other, RELATIVE_INPUTS[bool(case.transforms)], rng)
             if verdicts and verdicts[-1].check in FATAL:  # the next may well be too
                 break
         return verdicts
@@ -262,11 +271,12 @@ class Search:
         for feature in (*has, *patterned):
             tally.features[feature] = tally.features.get(feature, 0) + 1
 
-    def _report(self, verdicts: list[Verdict], clock: float) -> None:
+    def _report(self) -> None:
         """Hands on the plainest failure, and each other that no earlier one could explain."""
         reported: list[tuple[str | None, Features]] = []
-        failures = [(v, features(Plan(v.case))) for v in verdicts if v.case]
-        for verdict, has in sorted(failures, key=lambda each: len(each[1])):
-            if not any(check == verdict.check and earlier <= has for check, earlier in reported):
-                reported.append((verdict.check, has))
-                self.triage.add(Failure(verdict, clock))
+        failures = [(f, features(Plan(f.verdict.case))) for f in self._failures if f.verdict.case]
+        for failure, has in sorted(failures, key=lambda each: len(each[1])):
+            check = failure.verdict.check
+            if not any(earlier == check and needs <= has for earlier, needs in reported):
+                reported.append((check, has))
+                self.triage.add(failure)
