@@ -18,6 +18,7 @@ from poolfuzz.fuzz.process import Launch, cores
 from poolfuzz.strategies.programs import Space
 
 ORDER_SECONDS = 1.0
+CLUSTER_ORDER_SECONDS = 1.8  # each costs several round trips; one ends within STOP_SECONDS
 SHARED_DEVICE_ORDER_SECONDS = 20.0  # each such order starts a runtime
 STOP_SECONDS = 2.0  # for orders under way, after an interruption
 MOST_HARNESS_ERRORS = 0.01  # of the programs
@@ -206,7 +207,8 @@ class Campaign:
             and backend not in (finding.backend, *finding.others)
             and finding.id not in taken
         ]
-        longest = SHARED_DEVICE_ORDER_SECONDS if lane.setup.shares_device else ORDER_SECONDS
+        longest = CLUSTER_ORDER_SECONDS if self.options.scheduler else ORDER_SECONDS
+        longest = SHARED_DEVICE_ORDER_SECONDS if lane.setup.shares_device else longest
         seconds = max(0.01, min(longest, self.phase_seconds - self.elapsed))
         clock = self.elapsed if self.phase == "searching" else self.run.seconds
         return Order(

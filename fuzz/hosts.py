@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import threading
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
@@ -102,19 +103,20 @@ class DaskHost:
         self._homes: dict[str, str] = {}
         self._busy: dict[Any, Order] = {}
         self._staffed_at = time.monotonic()
+        self._has_news = threading.Event()
 
     def submit(self, order: Order) -> None:
         key, workers = order.setup.key, list(self._client.nthreads())
         if self._homes.get(key) not in workers and workers:
             self._homes[key] = min(workers, key=list(self._homes.values()).count)
         home = [self._homes[key]] if key in self._homes else None
-        self._busy[self._client.submit(perform, order, workers=home, pure=False)] = order
+        future = self._client.submit(perform, order, workers=home, pure=False)
+        future.add_done_callback(lambda _: self._has_news.set())
+        self._busy[future] = order
 
     def collect(self, timeout: float) -> list[tuple[str, Report]]:
-        from distributed import wait as wait_for
-
-        with suppress(Exception):  # a timeout; a future's own trouble is read below
-            wait_for(list(self._busy), timeout, "FIRST_COMPLETED")
+        self._has_news.wait(timeout)  # distributed.wait works only with a default client
+        self._has_news.clear()
         try:
             workers = self._client.nthreads()
         except Exception:

@@ -9,6 +9,7 @@ import pytest
 from support import case, poolfuzz, run_script, start
 
 from poolfuzz.findings.store import Store
+from poolfuzz.fuzz.hosts import DaskHost
 
 NARROW = ("--backend", "torch", "--op", "avg_pool2d", "--dtype", "float32", "--transform", "none")
 
@@ -289,3 +290,16 @@ def test_a_known_case_that_starts_to_crash_is_a_new_finding(tmp_path):
         ("values", "known"),
         ("crash", "new"),
     ]
+
+
+def test_a_campaign_sleeps_while_its_cluster_has_no_news():
+    from distributed import LocalCluster
+
+    quiet = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": quiet}
+    with LocalCluster(n_workers=1, processes=False, protocol="tcp", **local) as cluster:
+        host, polls, until = DaskHost(cluster.scheduler_address, "", None), 0, time.monotonic() + 1
+        while time.monotonic() < until:
+            polls += not host.collect(0.25)
+        host.close()
+    assert 1 <= polls <= 5  # a slow machine only makes them fewer
