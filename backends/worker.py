@@ -127,7 +127,8 @@ class Server:
         self.source, self.program = "", names
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
-        started, runs, reported = cpu_seconds(), [], time.monotonic()
+        started, reported = cpu_seconds(), time.monotonic()
+        runs: list[dict[str, Any]] = []
         shortcut = self.names.get("shortcut") if request["may_hurry"] else None
         for operands in request["inputs"]:
             if time.monotonic() - reported > 0.05:  # the timeout is for each input

@@ -124,3 +124,19 @@ def test_a_fault_of_the_view_that_made_the_input_is_blamed_on_that_view(runner):
     steps = ("index", {"key": "1:"}), ("fill_", {"value": 1})
     (finding,) = triaged(runner("xla"), case([2], *steps, strides=[0], values="inf"))
     assert finding.title == "expand gives wrong values when special values, write"
+
+
+@pytest.mark.parametrize(
+    ("shape", "gradient", "args"),
+    [
+        ([1, 3, 10, 10], [2, 3, 4, 4], {"kernel_size": 3, "padding": 1}),
+        ([1, 1, 7, 5], [2, 1, 3, 3], {"kernel_size": [3, 2], "ceil_mode": True}),
+        ([1, 1, 7, 7], [0, 1, 3, 3], {"kernel_size": 1, "stride": 3}),
+    ],
+)
+def test_an_unchecked_operand_needs_none_of_the_arguments_that_shaped_it(
+    runner, shape, gradient, args
+):
+    made = case(shape, ("avg_pool2d_backward", {"grad_output": {"shape": gradient}, **args}))
+    essential = minimal(runner("torch-meta"), made).essential
+    assert essential == ["invalid: operand's shape mismatched"]

@@ -10,7 +10,7 @@ from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.shrink import moves, pool_moves, view_moves
-from poolfuzz.fuzz.shrink.minimizer import fitted, gains, has_mismatched_operand
+from poolfuzz.fuzz.shrink.minimizer import fitted, gains
 
 # The moves that leave the sizes alone, as far as they can: another fault may need those.
 _GENTLE = (
@@ -40,7 +40,7 @@ def cures(backend: Backend, plan: Plan, has: Features, finding: Finding) -> list
     needs = {*finding.signature, *(f"with {op}" for op in (finding.op, *finding.ops))} & has
     with np.errstate(all="ignore"):
         for candidate, _ in zip(_candidates(plan), range(MOST_CANDIDATES)):
-            cured = fitted(backend, candidate, keep_operands=has_mismatched_operand(plan))
+            cured = fitted(backend, candidate, keep_operands=moves.has_mismatched_operand(plan))
             if (
                 cured is None
                 or gains(has, kept := features(cured))

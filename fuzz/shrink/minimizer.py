@@ -20,7 +20,7 @@ from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.findings import identity
 from poolfuzz.fuzz.runner import FATAL, Runner, Verdict, first_failure
-from poolfuzz.fuzz.shrink.moves import MOVES, Move, opposites
+from poolfuzz.fuzz.shrink.moves import MOVES, Move, has_mismatched_operand, opposites
 from poolfuzz.fuzz.shrink.refit import refit
 from poolfuzz.oracles.expectation import Oracle
 from poolfuzz.strategies.values import values
@@ -40,10 +40,6 @@ def fitted(backend: Backend, candidate: Case, *, keep_operands: bool = False) ->
 
 def gains(before: Features, after: Features) -> bool:
     return any(not new.startswith("with ") for new in after - before - _HARMLESS)
-
-
-def has_mismatched_operand(plan: Plan) -> bool:
-    return plan.trace.invalid == "operand's shape mismatched"
 
 
 def error_kind(detail: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from poolfuzz.cases.build import plainest
 from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.features import layout_features
+from poolfuzz.cases.features import NEUTRAL, layout_features, program_features
 from poolfuzz.cases.layout import Layout, channels_last_order, contiguous, dense_strides
 from poolfuzz.cases.model import Case, Step, Tensor, Transform
 from poolfuzz.cases.operators import OPERATORS
@@ -28,6 +28,11 @@ _PLAINER_TRANSFORMS = {
     "grad": [["vjp"]],
     "vjp": [["backward"]],
 }
+_MISMATCHED = ("invalid", "invalid: operand's shape mismatched")
+
+
+def has_mismatched_operand(plan: Plan) -> bool:
+    return plan.trace.invalid == "operand's shape mismatched"
 
 
 def _plain(tensor: Tensor) -> Tensor:
@@ -46,6 +51,24 @@ def leaps(plan: Plan) -> Iterator[Case]:
     usual = in_dtype(case, "float32").map_tensors(_plain)
     yield usual.map_tensors(lambda tensor: replace(tensor, values=None))
     yield usual
+
+
+def plainer_mismatches(plan: Plan) -> Iterator[Case]:
+    """The plainest call with one operand of the wrong shape. No gradual way leads there."""
+    case = plan.case
+    if not has_mismatched_operand(plan):
+        return
+    plain = replace(plainest(case.steps[len(plan.stages)].op), dynamic=case.dynamic)
+    if program_features(plan) <= {*program_features(Plan(plain)), *NEUTRAL, *_MISMATCHED} and (
+        case.input.layout.size <= plain.input.layout.size
+    ):
+        return
+    step = plain.steps[0]
+    for name, tensor in step.args.items():
+        for dim, size in enumerate(tensor.shape) if isinstance(tensor, Tensor) else ():
+            for new in (size + 1, size - 1):
+                shape = (*tensor.shape[:dim], new, *tensor.shape[dim + 1 :])
+                yield plain.with_step(0, step.with_args(**{name: replace(tensor, shape=shape)}))
 
 
 def other_culprits(plan: Plan) -> Iterator[Case]:
@@ -202,6 +225,7 @@ def values(plan: Plan) -> Iterator[Case]:
 MOVES: tuple[Move, ...] = (
     fewer_steps,
     leaps,
+    plainer_mismatches,
     pool_moves.siblings,
     transforms,
     other_culprits,
