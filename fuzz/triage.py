@@ -17,6 +17,7 @@ from poolfuzz.fuzz.shrink.minimizer import RUNS, Minimizer, error_kind, measure,
 
 MOST_ALIKE = 4  # failures that wait for minimization and look the same
 MOST_TO_RECHECK = 40  # failures that fit a known fault and wait to be tried without it
+MOST_SIGHTINGS = 2000
 
 
 @dataclass
@@ -104,6 +105,8 @@ class Triage:
         self._reported: dict[str, Failure] = {}
         self._stuck: list[Failure] = []  # those on which poolfuzz itself failed
         self._turn = 0
+        # When each kind of failure first came: the one that is minimized is the smallest instead.
+        self._sightings: dict[tuple[str, Features], float] = {}
 
     @property
     def backlog(self) -> int:
@@ -148,6 +151,9 @@ class Triage:
             self._hit(finding, failure)
             self._to_recheck.append(failure)
             return
+        if not resumed and len(self._sightings) < MOST_SIGHTINGS:
+            kind = (failure.verdict.check or "", failure.features)
+            self._sightings.setdefault(kind, failure.found_after)
         group = self._waiting.setdefault(failure.key, [])
         group.append(failure)
         group.sort(key=lambda each: (len(each.features), each.size))
@@ -251,7 +257,8 @@ class Triage:
         if minimizer.silent:
             self.add(Failure(minimizer.silent, failure.found_after))
         if finding := conclude(minimizer):
-            finding.found_after_seconds, finding.hits = failure.found_after, 0
+            earlier = [when for kind, when in self._sightings.items() if finding.fits(*kind)]
+            finding.found_after_seconds, finding.hits = min([failure.found_after, *earlier]), 0
             self.known.setdefault(finding.id, finding)
             self.conclusions.findings.append(finding)
         return finding

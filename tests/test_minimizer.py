@@ -140,3 +140,13 @@ def test_an_unchecked_operand_needs_none_of_the_arguments_that_shaped_it(
     made = case(shape, ("avg_pool2d_backward", {"grad_output": {"shape": gradient}, **args}))
     essential = minimal(runner("torch-meta"), made).essential
     assert essential == ["invalid: operand's shape mismatched"]
+
+
+def test_a_fault_counts_as_found_at_its_first_failure_and_not_at_its_smallest(runner):
+    triage = Triage(runner("torch"))
+    for seconds, shape in ((3, [2, 2, 6, 6]), (8, [1, 1, 2, 2])):
+        made = case(shape, ("lp_pool2d", {"norm_type": "inf", "kernel_size": 2}))
+        triage.add(Failure(triage.runner.replay(made), seconds))
+    while triage.backlog:
+        triage.step()
+    assert [finding.found_after_seconds for finding in triage.conclusions.findings] == [3]
