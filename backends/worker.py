@@ -16,6 +16,7 @@ import os
 import pickle
 import resource
 import runpy
+import select
 import signal
 import socket
 import struct
@@ -244,7 +245,9 @@ def main() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     control = socket.socket(fileno=int(sys.argv[1]))
     control.set_inheritable(False)
-    if (settings := receive(control)) is None:
+    hung_up = select.poll()  # the parent may have died before it could take this process along
+    hung_up.register(control, select.POLLHUP)
+    if (settings := receive(control)) is None or hung_up.poll(0):
         return
     try:
         names = import_framework(settings)

@@ -151,7 +151,7 @@ class Lane:
         runner = self.runner
         # An entry of the known-fault file does not say whether it is flaky.
         repeats = max(finding.repeats, 3 * RUNS if finding.case.input.layout.size < 2**14 else 3)
-        timeout = 5 * short_timeout(runner) if finding.check == "hang" else None
+        timeout = short_timeout(runner, 5) if finding.check == "hang" else None
         verdict = runner.replay(finding.case, repeats, timeout)
         if verdict.check != (None if finding.state == "fixed" else finding.check):
             runner.worker.stop()  # a change of state must not be the doing of an earlier case

@@ -118,7 +118,12 @@ class Triage:
 
     @property
     def is_urgent(self) -> bool:
-        """Until a hang is understood, every case like it costs a whole timeout."""
+        """Until a hang is understood, every case like it costs a whole timeout.
+
+        On a compiler so does each step towards understanding it, which would starve the search.
+        """
+        if self.runner.backend.compiles:
+            return False
         failures = [self._current, *(group[0] for group in self._waiting.values())]
         return any(failure and failure.verdict.check == "hang" for failure in failures)
 
@@ -200,7 +205,8 @@ class Triage:
         def priority(key: str) -> tuple[bool, float]:
             # Silent wrong results matter most, and they may explain errors too.
             check = self._waiting[key][0].verdict.check or ""
-            return check != "hang", self._served.get(key, 0) + 2.5 * check.endswith("valid")
+            can_wait = (check == "hang") == self.runner.backend.compiles
+            return can_wait, self._served.get(key, 0) + 2.5 * check.endswith("valid")
 
         key = min(self._waiting, key=priority)
         failure = self._waiting[key].pop(0)
@@ -232,7 +238,7 @@ class Triage:
         if self.runner.backend.compiles and options:  # one compilation, for each cause in turn
             self._turn += 1
             options = [options[self._turn % len(options)]]
-        timeout = 3 * short_timeout(self.runner) if finding.check == "hang" else None
+        timeout = short_timeout(self.runner, 3) if finding.check == "hang" else None
         for cured in options:
             with suppress(Undefined):
                 given = [[tensor.values for tensor in cured.tensors]]

@@ -4,8 +4,10 @@ import pytest
 from support import FAULTS, case
 
 from poolfuzz.cases import load
-from poolfuzz.fuzz.shrink.minimizer import Minimizer
+from poolfuzz.fuzz.runner import Verdict
+from poolfuzz.fuzz.shrink.minimizer import Minimizer, short_timeout
 from poolfuzz.fuzz.triage import Failure, Triage, conclude
+from poolfuzz.oracles.checks import Mismatch
 
 
 def triaged(runner, made, *known):
@@ -150,3 +152,14 @@ def test_a_fault_counts_as_found_at_its_first_failure_and_not_at_its_smallest(ru
     while triage.backlog:
         triage.step()
     assert [finding.found_after_seconds for finding in triage.conclusions.findings] == [3]
+
+
+def test_a_compilers_hang_neither_starves_the_search_nor_shrinks_to_a_slow_compilation(runner):
+    hang = Verdict("fail", Mismatch("hang", ""), case([2], ("square", {})))
+    urgent = {}
+    for name in ("torch", "xla"):
+        triage = Triage(runner(name))
+        triage.add(Failure(hang, 0))
+        urgent[name] = triage.is_urgent
+    assert urgent == {"torch": True, "xla": False}
+    assert short_timeout(runner("xla")) == runner("xla").launch.timeout

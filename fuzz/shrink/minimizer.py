@@ -47,9 +47,11 @@ def error_kind(detail: str) -> str:
     return " ".join(re.findall(r"[A-Za-z]{3,}", detail)[:8])
 
 
-def short_timeout(runner: Runner) -> float:
+def short_timeout(runner: Runner, margin: float = 1) -> float:
     """Enough to tell that a case which is known to hang still does."""
-    return min(runner.launch.timeout, max(1.0, 10 * runner.usual_seconds))
+    if runner.backend.compiles:  # only the whole timeout tells a hang from a slow compilation
+        return runner.launch.timeout
+    return margin * min(runner.launch.timeout, max(1.0, 10 * runner.usual_seconds))
 
 
 class Minimizer:
@@ -216,10 +218,8 @@ def measure(runner: Runner, failure: Verdict, runs: int = RUNS) -> tuple[Verdict
     assert failure.case
     plan, found, count = Plan(failure.case), list[Verdict](), 0
     hangs = failure.check == "hang"
-    runs = min(runs, 3) if hangs else runs
-    timeout = 3 * short_timeout(runner) if hangs else None
-    if hangs and runner.backend.compiles:  # only the whole timeout tells it from a slow compilation
-        runs, timeout = 1, None
+    runs = min(runs, 1 if runner.backend.compiles else 3) if hangs else runs
+    timeout = short_timeout(runner, 3) if hangs else None
     given = [tensor.values for tensor in plan.tensors]
     while count < runs:
         batch = 1 if failure.check in FATAL or plan.work > 2**20 else runs - count
