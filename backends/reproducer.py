@@ -85,6 +85,9 @@ def _assertions(backend: Backend, claim: Claim, check: str | None, name: str) ->
         ]
     lines = [f"assert {name}.shape == {shape}, {name}.shape"] * claim.whole
     lines += [on_device] * (check is None and backend.has_values)  # no check is known to fail
+    if check == "shape" and backend.has_values and is_torch and claim.whole:
+        # A lazy tensor can report one shape, and deliver another.
+        lines.append(f"assert {name}.cpu().shape == {shape}, {name}.cpu().shape")
     if not backend.has_values or check == "shape":
         return lines
     widen = (".double()" if is_torch else ".astype(np.float64)") if dtype.is_float else ""

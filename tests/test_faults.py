@@ -141,3 +141,10 @@ def test_a_reproducer_can_fail_where_a_tie_leaves_every_element_open(tmp_path):
 def test_the_jax_adapter_does_not_write_programs_that_only_it_makes_slow(runner):
     sliced = case([1, 1, 900], ("adaptive_avg_pool1d", {"output_size": 877}))
     assert runner("jax").replay(sliced).status == "unsupported"
+
+
+def test_a_reproducer_sees_a_shape_that_changes_on_the_way_to_the_host(runner, tmp_path):
+    verdict = runner("xla").replay(case([1, 2, 1], ("diagonal", {"offset": 1})))
+    assert verdict.check == "shape"
+    script = reproducer(BUILT_IN["xla"], verdict.case, check="shape", heading="diagonal")
+    assert "AssertionError: torch.Size([1, 0])" in run_script(script, tmp_path).stderr
