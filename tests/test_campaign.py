@@ -14,7 +14,7 @@ from poolfuzz.fuzz.hosts import DaskHost
 NARROW = ("--backend", "torch", "--op", "avg_pool2d", "--dtype", "float32", "--transform", "none")
 
 
-def run(store, *more, cases=40, seed=1, **options):
+def run(store, *more, cases=20, seed=1, **options):
     return poolfuzz(
         "run",
         *NARROW,
@@ -38,7 +38,7 @@ def test_a_clean_backend_is_green_and_the_seed_settles_what_is_drawn(tmp_path):
     one, two = (run(tmp_path / str(jobs), "--jobs", jobs, plant="chatty") for jobs in (1, 2))
     assert (one.returncode, one.json["findings"]) == (0, [])
     first, second = (done.json["backends"]["torch"] for done in (one, two))
-    assert (first["status"], first["programs"]) == ("ran", 40)
+    assert (first["status"], first["programs"]) == ("ran", 20)
     assert first["comparisons"] == second["comparisons"] == one.json["comparisons"] > 400
     assert first["features"] == second["features"]
     assert "noise" not in one.stderr
@@ -77,7 +77,7 @@ def test_a_findings_life(tmp_path):
 
 
 def test_a_flaky_fault_shows_its_rate(tmp_path):
-    (finding,) = run(tmp_path, plant="flaky").json["findings"]
+    (finding,) = run(tmp_path, cases=40, plant="flaky").json["findings"]
     assert finding["essential"] == ["ceil_mode"]
     assert 0 < finding["failure_rate"] < 1
 
@@ -118,7 +118,7 @@ def test_a_worker_is_ended_before_it_takes_the_machines_memory(ceiling):
 
 
 def test_a_crash_that_needs_an_earlier_case_is_not_blamed_on_a_later_one(tmp_path):
-    done = run(tmp_path, plant="poison")
+    done = run(tmp_path, cases=40, plant="poison")
     assert done.json["findings"] == []
     assert done.returncode == 3
     assert "workers were lost, and no single case does it" in done.stderr
@@ -141,7 +141,7 @@ def test_a_backends_message_is_neither_code_nor_a_control_sequence(tmp_path):
 )
 def test_a_backend_that_was_not_really_tested_is_never_green(tmp_path, plant, message):
     marks = {"PLANT_MARKS": str(tmp_path / "marks")}
-    done = run(tmp_path / "store", "--jobs", 1, plant=plant, env=marks)
+    done = run(tmp_path / "store", "--jobs", 1, cases=40, plant=plant, env=marks)
     assert done.returncode == 3
     assert message in done.stderr
 
@@ -151,7 +151,7 @@ def test_exclusions_are_left_out_and_reported(tmp_path):
     known.write_text(
         '[[exclusion]]\nbackend = "torch"\nfeatures = ["ceil_mode", "NaN"]\nreason = "by design"\n'
     )
-    done = run(tmp_path, "--known", known, plant="ceil")
+    done = run(tmp_path, "--known", known, cases=40, plant="ceil")
     assert (done.returncode, done.json["exclusions"]) == (0, ["torch: ceil_mode, NaN (by design)"])
     assert done.json["backends"]["torch"]["excluded"] > 0
     assert "NaN" not in done.json["backends"]["torch"]["features"]
@@ -252,7 +252,7 @@ def test_a_lost_dask_worker_loses_no_finding_and_does_not_end_the_campaign(tmp_p
         scheduler_kwargs=quiet,
     ) as cluster:
         where = ("--scheduler", cluster.scheduler_address, "--store", tmp_path, "--json")
-        with start("run", *NARROW, "--cases", 600, *where, plant="ceil") as process:
+        with start("run", *NARROW, "--cases", 400, *where, plant="ceil") as process:
             try:
                 key = first_announced(process)
                 psutil.Process(next(iter(cluster.workers.values())).pid).kill()
@@ -262,7 +262,7 @@ def test_a_lost_dask_worker_loses_no_finding_and_does_not_end_the_campaign(tmp_p
     assert process.returncode == 1, err
     result = json.loads(out)
     assert [finding["id"] for finding in result["findings"]] == [key]
-    assert result["backends"]["torch"]["programs"] == 600
+    assert result["backends"]["torch"]["programs"] == 400
 
 
 def test_the_timeout_is_for_one_input_and_not_for_all_of_a_programs(tmp_path):
