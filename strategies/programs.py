@@ -199,7 +199,7 @@ def _around_view(dice: Dice, space: Space, operator: Operator, dtype: str) -> Ca
 
 def _transformed(dice: Dice, space: Space, case: Case) -> Case:
     x = trace(case).stages[-1].result
-    small = max(case.input.layout.size, x.layout.size) <= transforms.JACOBIAN_ELEMENTS
+    small = transforms.is_small(case)
     allowed = space.transforms if DTYPES[x.dtype].is_float else {"vmap"} & set(space.transforms)
     chosen = transforms.names(dice, list(allowed), space.depth, small=small)
     # Without a nonlinear step, a second derivative is zero.

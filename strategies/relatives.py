@@ -31,9 +31,8 @@ def relatives(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
     varied: Callable[[Dice, Space, Plan], Case] = _other_pool if is_pool else _one_step_more
     count = POOLS_FOR_EACH_DRAW if is_pool else VIEWS_FOR_EACH_DRAW
     # A transform costs as much as all the plain ones together.
-    for is_transformed in [False] * count * (space.transformed < 1) + [True] * bool(
-        case.transforms
-    ):
+    plain = [False] * count if space.transformed < 1 else []
+    for is_transformed in [*plain, True] if case.transforms else plain:
         with suppress(Invalid, Undefined, BadInput):
             other = varied(dice, space, plan)
             other = _transformed_like(dice, other, case) if is_transformed else other
@@ -64,13 +63,10 @@ def _one_step_more(dice: Dice, space: Space, plan: Plan) -> Case:
 
 def _transformed_like(dice: Dice, case: Case, model: Case) -> Case:
     names = [transform.name for transform in model.transforms]
-    is_large = case.input.layout.size > transforms.JACOBIAN_ELEMENTS
     if OPERATORS[case.steps[0].op].role == "backward":
         raise Undefined("a backward call is not transformed")
     if model.steps[-1].op == "square":
         case = replace(case, steps=(*case.steps, model.steps[-1]))
-    if any(name.startswith("jac") for name in names) and (
-        is_large or Plan(case).stages[-1].result.layout.size > transforms.JACOBIAN_ELEMENTS
-    ):
+    if any(name.startswith("jac") for name in names) and not transforms.is_small(case):
         raise Undefined("a Jacobian would take too long")
     return transforms.pin(dice, case, names)

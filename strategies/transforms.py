@@ -4,12 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from poolfuzz.cases.model import Case, Tensor, Transform
+from poolfuzz.cases.trace import trace
 from poolfuzz.cases.transforms import Signature, pinned
 from poolfuzz.strategies.dice import Dice
 
 _ALONE = {"backward": 9, "vjp": 3, "grad": 2, "jvp": 3, "vmap": 3, "jacrev": 1, "jacfwd": 1}
 _COMPOSED = {"vjp": 3, "vmap": 4, "jvp": 3, "grad": 2, "backward": 1.5, "jacrev": 1, "jacfwd": 1}
 JACOBIAN_ELEMENTS = 24  # a Jacobian costs a pass for each of them
+
+
+def is_small(case: Case) -> bool:
+    """Whether its Jacobian is affordable. An invalid case may have no result."""
+    results = [stage.result.layout.size for stage in trace(case).stages[-1:]]
+    return max([case.input.layout.size, *results]) <= JACOBIAN_ELEMENTS
 
 
 def names(dice: Dice, allowed: Sequence[str], deepest: int, *, small: bool) -> list[str]:

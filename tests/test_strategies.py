@@ -20,6 +20,7 @@ from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.relatives import relatives
 from poolfuzz.strategies.stream import stream
+from poolfuzz.strategies.transforms import is_small
 from poolfuzz.strategies.values import patterns, values
 
 
@@ -129,3 +130,12 @@ def test_relatives_stay_within_the_chosen_space():
     assert {(o.input.dtype, o.input.strides, o.transforms[0].name) for o in found} == {
         ("float64", None, "vjp")
     }
+
+
+def test_a_relative_that_turns_out_invalid_has_no_result_to_size_a_jacobian_by():
+    no_window_fits = {
+        "input": {"shape": [1, 1]},
+        "steps": [{"op": "max_pool1d", "args": {"kernel_size": 2}}],
+    }
+    assert is_small(parse(no_window_fits))
+    assert not is_small(parse({**no_window_fits, "input": {"shape": [25, 1]}}))
