@@ -7,7 +7,6 @@ the minimal case fails of, the original had all that it takes.
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from math import ceil, log
 
 import numpy as np
@@ -16,7 +15,7 @@ from poolfuzz.backends.backend import Backend
 from poolfuzz.cases.dtypes import Array
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.features import NEUTRAL, SPECIAL_VALUES, VALUE_FEATURES, Features, features
-from poolfuzz.cases.model import Case
+from poolfuzz.cases.model import Case, Step
 from poolfuzz.cases.plan import Plan
 from poolfuzz.findings import identity
 from poolfuzz.fuzz.runner import FATAL, Runner, Verdict, first_failure
@@ -40,6 +39,10 @@ def fitted(backend: Backend, candidate: Case, *, keep_operands: bool = False) ->
 
 def gains(before: Features, after: Features) -> bool:
     return any(not new.startswith("with ") for new in after - before - _HARMLESS)
+
+
+def _starts_with(steps: tuple[Step, ...], first: tuple[Step, ...]) -> bool:
+    return all(a.to_json() == b.to_json() for a, b in zip(steps, first))
 
 
 def error_kind(detail: str) -> str:
@@ -195,8 +198,7 @@ class Minimizer:
                 new.detail
             )
             return new.check == old.check and same_error
-        is_prefix = verdict.case == replace(verdict.case, steps=had[: len(steps)])
-        if new.check == "shape" and len(steps) < len(had) and is_prefix:
+        if new.check == "shape" and len(steps) < len(had) and _starts_with(had, steps):
             return True  # anything can come of handing the next step a wrong shape
         return identity.symptom(old.check, self.features) == identity.symptom(
             new.check, self.features
