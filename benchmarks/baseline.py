@@ -27,7 +27,7 @@ from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
-from poolfuzz.fuzz.search import space_for
+from poolfuzz.fuzz.search.search import space_for
 from poolfuzz.oracles.checks import Observation, Output, judge
 from poolfuzz.oracles.expectation import Oracle
 from poolfuzz.strategies.programs import Space, programs

@@ -22,8 +22,8 @@ from poolfuzz.backends import registry
 from poolfuzz.cases.features import features
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
-from poolfuzz.fuzz.process import Launch
-from poolfuzz.fuzz.runner import Runner
+from poolfuzz.fuzz.runtime.process import Launch
+from poolfuzz.fuzz.runtime.runner import Runner
 
 CORES = sorted(os.sched_getaffinity(0))
 TOOLS = ("poolfuzz", "baseline")

@@ -17,9 +17,9 @@ from memory import memory  # type: ignore[import-not-found]
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.parse import parse
 from poolfuzz.findings.finding import Finding
-from poolfuzz.fuzz.campaign import Campaign, Options
-from poolfuzz.fuzz.process import Launch
-from poolfuzz.fuzz.triage import Failure, Triage
+from poolfuzz.fuzz.runtime.process import Launch
+from poolfuzz.fuzz.search.campaign import Campaign, Options
+from poolfuzz.fuzz.triage.triage import Failure, Triage
 
 
 class Stopwatch:

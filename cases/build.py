@@ -8,6 +8,8 @@ from poolfuzz.cases.model import Case, Step, Tensor, Transform
 from poolfuzz.cases.operators import OPERATORS, REQUIRED, Operator
 from poolfuzz.cases.transforms import variants
 
+# Any one of these will do as a sign of health, since each may itself be what is at fault.
+HEALTH_CHECKS = ("square", "transpose", "max_pool2d", "avg_pool2d")
 _PLAIN_VIEW_ARGUMENTS: dict[str, Any] = {
     **dict.fromkeys(("dim", "dim0", "start", "index", "dimension"), 0),
     **dict.fromkeys(("dim1", "length", "step", "split_size"), 1),

@@ -39,6 +39,11 @@ class Plan:
             first, *added = self.signature.operands
             self.operands = [first, *self.operands[1 : 1 + len(self.constants)], *added]
 
+    @property
+    def implied(self) -> set[int]:
+        """The positions of the tensors whose values, if not given, follow from the others."""
+        return {slot for slot, (_, name) in enumerate(self.constants, 1) if name != "grad_output"}
+
     @cached_property
     def work(self) -> int:
         """A rough count of the elements that one run touches."""

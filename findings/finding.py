@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, get_args
 from poolfuzz.cases.features import Features
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.parse import parse
+from poolfuzz.cases.signature import essential, main_op
 from poolfuzz.findings import identity
 
 State = Literal["new", "known", "fixed", "regressed"]
@@ -41,7 +42,7 @@ class Finding:
 
     @property
     def op(self) -> str:
-        return identity.main_op(self.case)
+        return main_op(self.case)
 
     @property
     def failure_rate(self) -> float:
@@ -56,7 +57,7 @@ class Finding:
 
     @property
     def essential(self) -> list[str]:
-        return identity.essential(self.case, self.signature)
+        return essential(self.case, self.signature)
 
     @property
     def title(self) -> str:

@@ -3,51 +3,14 @@
 import hashlib
 from collections.abc import Collection, Iterable
 
-from poolfuzz.cases.features import SPECIAL_VALUES, TRANSFORM_FEATURES, Features
 from poolfuzz.cases.model import Case
-from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.signature import conditions, main_op
 
 CHECKS = (
     *("shape", "dtype", "device", "values", "indices", "gradient", "layout", "aliasing"),
     *("rejects-valid", "accepts-invalid", "crash", "hang"),
 )
 _WRONG_RESULT = ("shape", "values", "indices", "gradient")
-
-# What a minimal case needs only in order to have the feature on the left. There are often several
-# ways to get there, and which one a search happens to take must not change a fault's identity.
-_PREREQUISITES = {
-    "last window dropped": ("padding > 0", "stride > kernel", "stride given"),
-    "window misses the input": (
-        *("padding > 0", "dilation > 1", "ceil_mode", "overhanging window", "stride given"),
-        *("kernel wider than input", "stride > kernel", "stride < kernel", "last window dropped"),
-    ),
-    "kernel wider than input": ("overhanging window",),
-    "overlapping windows": ("stride < kernel", "dilation > 1", "stride given"),
-    "stride < kernel": ("stride given",),
-    "stride > kernel": ("stride given",),
-    "over-long bound": ("whole slice",),
-    "invalid: padding over half the kernel": ("padding > 0",),
-    "Jacobian": ("unbatched operand",),
-    "large window": ("large plane",),
-    "many channels": ("channels > 1",),
-    "non-contiguous": ("channels > 1", "batch > 1"),
-    "special values": ("past 2^24", "ties"),
-    "invalid: stride not positive": ("stride given",),
-    "permuted": ("rank > 1",),
-}
-# What goes without saying once the feature on the left is named.
-_UNSAID = {
-    "channels-last": ("permuted", "non-contiguous"),
-    "permuted": ("non-contiguous",),
-    "shared memory": ("non-contiguous",),
-    "rank > 2": ("rank > 1",),
-    **dict.fromkeys(SPECIAL_VALUES, ("special values",)),
-    "norm_type=inf": ("norm_type other than 2",),
-    "negative divisor": ("divisor_override",),
-    **dict.fromkeys(("1-tuple stride", "1-tuple padding", "1-tuple dilation"), ("1-tuple",)),
-    **dict.fromkeys(("float16", "bfloat16"), ("16-bit float",)),
-    **dict.fromkeys(("int64", "int32", "int8", "uint8"), ("integer dtype",)),
-}
 
 _SYMPTOMS = {
     "values": "gives wrong values",
@@ -89,47 +52,16 @@ def may_explain(cause: str, effect: str, features: Collection[str]) -> bool:
     )
 
 
-def main_op(case: Case) -> str:
-    """The operator to name: the last pool, or else the last view."""
-    order = {"pool": 2, "backward": 2, "view": 1}
-    return max(reversed(case.steps), key=lambda step: order.get(OPERATORS[step.op].role, 0)).op
-
-
-def _without(found: Iterable[str], table: dict[str, tuple[str, ...]]) -> set[str]:
-    found = set(found)
-    return found - {implied for feature in found for implied in table.get(feature, ())}
-
-
-def signature(case: Case, needed: Features) -> tuple[str, ...]:
-    """The features that identify a fault, from those that its minimal case needs."""
-    kept = _without(needed, _PREREQUISITES) - {f"with {main_op(case)}"}
-    if "write" in kept:  # which write it is seldom matters, and the minimizer has tried the others
-        kept -= {"with fill_", "with mul_"}
-    if any(feature.startswith("with ") for feature in kept) or "write" in kept:
-        kept.discard("several steps")
-    return tuple(sorted(kept))
-
-
 def finding_id(backend: str, device: str, op: str, check: str, features: Iterable[str]) -> str:
     needed = sorted(features)
     parts = (backend, device.partition(":")[0], op, symptom(check, needed), *needed)
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:10]
 
 
-def _conditions(features: Iterable[str]) -> list[str]:
-    named = {*TRANSFORM_FEATURES, "invalid"} - {"unbatched operand", "inner batch dimension"}
-    return sorted(_without(features, _UNSAID) - named)
-
-
-def essential(case: Case, features: Iterable[str]) -> list[str]:
-    """A signature as it is shown: the transforms by their names."""
-    return [*_conditions(features), *(transform.name for transform in case.transforms)]
-
-
 def title(case: Case, check: str, features: Iterable[str]) -> str:
-    conditions = _conditions(features)
-    others = [c.removeprefix("with ") for c in conditions if c.startswith("with ")]
-    plain = [c.removeprefix("invalid: ") for c in conditions if not c.startswith("with ")]
+    said = conditions(features)
+    others = [c.removeprefix("with ") for c in said if c.startswith("with ")]
+    plain = [c.removeprefix("invalid: ") for c in said if not c.startswith("with ")]
     names = [transform.name for transform in case.transforms]
     text = main_op(case) + "".join(f" with {op}" for op in others) + f" {_SYMPTOMS[check]}"
     if names and (check, names) != ("gradient", ["backward"]):

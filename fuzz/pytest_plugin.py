@@ -66,8 +66,8 @@ class CaseOnBackend(pytest.Item):
     def runtest(self) -> None:
         from poolfuzz.backends import registry
         from poolfuzz.findings.text import inert
-        from poolfuzz.fuzz.commands.options import launch
-        from poolfuzz.fuzz.runner import Runner
+        from poolfuzz.fuzz.cli.options import launch
+        from poolfuzz.fuzz.runtime.runner import Runner
 
         runners = self.config.stash.setdefault(_RUNNERS, {})
         if self.name not in runners:

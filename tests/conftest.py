@@ -3,8 +3,8 @@ import setuptools  # noqa: F401  OpInfo needs it, and it fails to load once pip 
 from hypothesis import HealthCheck, settings
 
 from poolfuzz.backends import registry
-from poolfuzz.fuzz.process import Launch
-from poolfuzz.fuzz.runner import Runner
+from poolfuzz.fuzz.runtime.process import Launch
+from poolfuzz.fuzz.runtime.runner import Runner
 
 settings.register_profile(
     "seeded",

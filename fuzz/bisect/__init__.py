@@ -1,0 +1,1 @@
+"""Finds the release that brought or fixed a fault."""

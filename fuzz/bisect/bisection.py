@@ -1,0 +1,142 @@
+"""Finds the release of a package in which a case began to pass, or to fail."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from packaging.version import Version
+
+from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.registry import Unavailable
+from poolfuzz.cases.errors import BadInput, Undefined
+from poolfuzz.cases.model import Case
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.transforms import variants
+from poolfuzz.fuzz.runtime.process import Launch
+from poolfuzz.fuzz.runtime.runner import Runner
+
+REPEATS = 10  # one lucky pass of a flaky case would send the search into the wrong half
+
+
+@dataclass(frozen=True)
+class Trial:
+    version: Version
+    verdict: Literal["pass", "fail", "skip"]
+    detail: str = ""  # the symptom, or why the release was skipped
+    check: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)  # as the worker saw them
+
+    def __str__(self) -> str:
+        return "  ".join(filter(None, (self.verdict, self.check, self.detail)))
+
+
+@dataclass(frozen=True)
+class Bisection:
+    trials: list[Trial]  # oldest first
+
+    @property
+    def tried(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.verdict != "skip"]
+
+    @property
+    def skipped(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.verdict == "skip"]
+
+    @property
+    def boundary(self) -> tuple[Trial, Trial] | None:
+        pairs = zip(self.tried, self.tried[1:])
+        return next(((old, new) for old, new in pairs if old.verdict != new.verdict), None)
+
+    def conclusion(self, package: str) -> str:
+        if len(self.tried) < 2:
+            return f"Fewer than two releases of {package} could run the case."
+        if self.boundary is None:
+            old, new = self.tried
+            does = "passes" if old.verdict == "pass" else "fails"
+            return (
+                f"Both ends agree: the case {does} in {package} {old.version} and in "
+                f"{new.version}, so there is no boundary to search for. Try another range."
+            )
+        old, new = self.boundary
+        change, did = ("Fixed", "failing") if old.verdict == "fail" else ("Broken", "passing")
+        hidden = [str(t.version) for t in self.skipped if old.version < t.version < new.version]
+        doubt = f", or in a skipped release before it ({', '.join(hidden)})" if hidden else ""
+        return f"{change} in {package} {new.version}{doubt}. The last {did} one is {old.version}."
+
+    def to_json(self) -> dict[str, Any]:
+        found = {}
+        if self.boundary:
+            for end, trial in zip(("last", "first"), self.boundary):
+                found[f"{end}_{trial.verdict}ing"] = str(trial.version)
+        tried = [
+            {
+                "version": str(trial.version),
+                "verdict": trial.verdict,
+                "check": trial.check,
+                "symptom": trial.detail or None,
+                "versions": trial.versions,
+            }
+            for trial in self.tried
+        ]
+        skipped = [{"version": str(t.version), "reason": t.detail} for t in self.skipped]
+        return {**found, "tried": tried, "skipped": skipped}
+
+
+def search(releases: Sequence[Version], attempt: Callable[[Version], Trial]) -> Bisection:
+    """Tries both ends, and then halves the range for as long as they differ."""
+    trials: list[Trial] = []
+    left = sorted(releases)  # those that are untried, and may still hold the boundary
+
+    def take(position: int) -> Trial:
+        trials.append(attempt(left.pop(position)))
+        return trials[-1]
+
+    def end(position: int) -> str | None:
+        while left:
+            if (verdict := take(position).verdict) != "skip":
+                return verdict
+        return None
+
+    oldest, newest = end(0), end(-1)
+    while left and oldest != newest:
+        middle = len(left) // 2
+        verdict = take(middle).verdict
+        if verdict == oldest:
+            del left[:middle]
+        elif verdict == newest:
+            del left[middle:]
+    return Bisection(sorted(trials, key=lambda trial: trial.version))
+
+
+def require_runnable(backend: Backend, case: Case) -> None:
+    """Refuses, before anything is downloaded, a case that every release would skip."""
+    try:
+        options = variants(backend.adapt(case))
+        reasons = [backend.cannot_run(Plan(backend.adapt(option))) for option in options]
+    except Undefined as error:
+        reasons = [str(error)]
+    if all(reasons):
+        raise BadInput(f"no release can be judged by this case: {reasons[0]}")
+
+
+def replay_in(
+    launch: Launch, backend: Backend, case: Case, package: str, version: Version
+) -> Trial:
+    """What the case does under `launch.python`, which should have that release."""
+    backend = replace(backend, packages=(package, *backend.packages), install="")
+    try:
+        with Runner(backend, launch) as runner:
+            runner.ensure_started()
+            versions = runner.worker.versions
+            seen = versions.get(package)
+            if seen is None or Version(seen).public != version.public:
+                return Trial(version, "skip", f"the worker sees {seen} instead; check PYTHONPATH")
+            verdict = runner.replay(case, REPEATS)
+    except Unavailable as error:
+        return Trial(version, "skip", f"does not start: {error}")
+    if verdict.mismatch:
+        symptom = verdict.mismatch.detail.partition(" *** Begin stack trace")[0]  # XLA's errors
+        return Trial(version, "fail", symptom, verdict.check, versions)
+    if verdict.status == "pass":
+        return Trial(version, "pass", versions=versions)
+    return Trial(version, "skip", str(verdict))

@@ -1,0 +1,139 @@
+"""`poolfuzz minimize` and `poolfuzz repro`"""
+
+import json
+import time
+from typing import Annotated
+
+import typer
+
+from poolfuzz.cases import BadInput, Undefined
+from poolfuzz.findings.finding import Finding
+from poolfuzz.fuzz.cli.options import (
+    DEFAULT_STORE,
+    CaseDevice,
+    Json,
+    Preload,
+    Python,
+    StoreDir,
+    Timeout,
+    case_or_finding,
+    duration,
+    emit,
+    launch,
+    say,
+    show,
+)
+
+CaseArgument = Annotated[str, typer.Argument(metavar="CASE", help="A file or a finding's id.")]
+OneBackend = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the finding's.")]
+
+
+def minimize(
+    argument: CaseArgument,
+    backend: OneBackend = None,
+    minimize_time: Annotated[str, typer.Option(metavar="T", help="Stop after this long.")] = "10m",
+    keep: Annotated[bool, typer.Option("--keep", help="Add the finding to the store.")] = False,
+    store: StoreDir = DEFAULT_STORE,
+    python: Python = None,
+    device: CaseDevice = None,
+    preload: Preload = None,
+    timeout: Timeout = "60s",
+    as_json: Json = False,
+) -> None:
+    """Print the smallest case that fails in the same way, and what is essential in it."""
+    from poolfuzz.backends import registry
+    from poolfuzz.findings.store import Store, now
+    from poolfuzz.fuzz.cli.summary import describe
+    from poolfuzz.fuzz.runtime.runner import Runner
+    from poolfuzz.fuzz.triage.triage import conclude, confirm, minimizers
+
+    case, stored = case_or_finding(argument, store)
+    if not (name := backend or (stored and stored.backend)):
+        raise BadInput("--backend is needed for a case file")
+    device = device or (stored.device if stored else "cpu")
+    seconds = duration(minimize_time, "--minimize-time")
+    with Runner(
+        registry.backend(*registry.chosen([name])), launch(python, device, preload, timeout)
+    ) as runner:
+        first = runner.replay(case)
+        if first.status == "pass" and case.input.layout.size < 2**16:
+            first = runner.replay(case, 50)  # it may fail only now and then
+        failure, rate = confirm(runner, first) if first.case else (None, 0)
+        if failure is None:
+            raise BadInput(f"{argument}: there is nothing to minimize on {name} ({first})")
+        deadline = time.monotonic() + seconds
+        for minimizer in minimizers(runner, failure, rate, strict=True):
+            if any(time.monotonic() > deadline for _ in minimizer.run()):
+                say("Out of time: the case may shrink further, and need less than is listed.")
+            if finding := conclude(minimizer):
+                break
+    if finding is None:
+        raise registry.Unavailable("the failure stopped recurring; it may need an earlier case")
+    if keep:
+        finding.first_seen = finding.last_seen = finding.updated = now()
+        with Store(store, create=True) as opened:
+            opened.put(opened.get(finding.id) or finding)
+    if as_json:
+        emit(finding.to_json())
+    else:
+        say(f"{describe(finding)}\n  essential: {', '.join(finding.essential) or 'the operator'}")
+        show(json.dumps(finding.case.to_json()))
+
+
+def repro(
+    argument: CaseArgument,
+    backend: OneBackend = None,
+    pytest: Annotated[bool, typer.Option("--pytest", help="As a test.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="As a bug report.")] = False,
+    store: StoreDir = DEFAULT_STORE,
+    python: Python = None,
+    device: CaseDevice = None,
+    preload: Preload = None,
+    timeout: Timeout = "60s",
+) -> None:
+    """Print a standalone script that fails while the fault is there."""
+    from poolfuzz.backends import registry
+    from poolfuzz.cases.plan import Plan
+    from poolfuzz.cases.transforms import variants
+    from poolfuzz.fuzz.runtime.runner import Runner, Verdict
+    from poolfuzz.fuzz.triage.repro import reproducer, reproducer_of
+    from poolfuzz.fuzz.triage.triage import finding_from
+    from poolfuzz.reports.bug import bug_report
+
+    case, finding = case_or_finding(argument, store)
+    device = device or (finding.device if finding else "cpu")
+    if finding is None or backend not in (None, finding.backend):
+        # The case is run, to learn which of its variants fails and by which check.
+        chosen, finding = registry.backend(*registry.chosen([backend or "torch"])), None
+        how = launch(python, device, preload, timeout)
+        try:
+            with Runner(chosen, how) as runner:
+                verdict = runner.replay(case)
+                finding = _unminimized(finding_from(runner, verdict)) if verdict.case else None
+        except registry.Unavailable as error:
+            verdict = Verdict("unavailable", reason=str(error))
+        if finding is None:
+            if markdown:
+                raise BadInput(
+                    f"{argument}: there is no fault to report on {chosen.name} ({verdict})"
+                )
+            try:
+                case = variants(chosen.adapt(case))[0]
+                if reason := chosen.cannot_run(Plan(case)):
+                    raise Undefined(reason)
+                heading = f"{chosen.name}: checks {case.steps[-1].op}"
+                show(
+                    reproducer(
+                        chosen, case, check=None, heading=heading, device=how.device, as_test=pytest
+                    )
+                )
+            except Undefined as error:
+                raise BadInput(f"{argument}: no script can check this case: {error}") from None
+            return say(f"The case does not fail here on {chosen.name} ({verdict}).")
+    script = reproducer_of(finding, as_test=pytest)
+    show(bug_report(finding, script) if markdown else script.rstrip())
+
+
+def _unminimized(finding: Finding) -> Finding:
+    finding.minimized = False
+    return finding

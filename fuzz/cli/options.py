@@ -1,0 +1,123 @@
+"""The options that commands share, and how they read cases and print."""
+
+import json
+import math
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from poolfuzz.cases import BadInput, Case, load
+from poolfuzz.cases.errors import quoted
+from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.store import FILE_NAME, Store
+from poolfuzz.findings.text import inert
+
+if TYPE_CHECKING:
+    from poolfuzz.fuzz.runtime.process import Launch
+
+DEFAULT_STORE = Path(".poolfuzz")
+
+# readable=False leaves permissions to the store: they are no fault of usage, and get status 3.
+StoreDir = Annotated[
+    Path, typer.Option("--store", metavar="DIR", readable=False, help="Where findings are kept.")
+]
+Backends = Annotated[
+    list[str] | None,
+    typer.Option("--backend", metavar="NAME", help="Repeatable. Default: every installed one."),
+]
+Python = Annotated[
+    str | None, typer.Option("--python", metavar="PATH", help="The workers' interpreter.")
+]
+Device = Annotated[
+    str, typer.Option("--device", metavar="NAME", help="cpu, cuda, tpu, or a vendor's.")
+]
+CaseDevice = Annotated[
+    str | None, typer.Option("--device", metavar="NAME", help="Default: a finding's own, or cpu.")
+]
+Preload = Annotated[
+    Path | None,
+    typer.Option("--preload", metavar="FILE", help="Python to import in each worker first."),
+]
+Timeout = Annotated[
+    str, typer.Option("--timeout", metavar="T", help="For one case; past it is a hang.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+
+_UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def duration(text: str, option: str, *, may_be_zero: bool = False) -> float:
+    """Seconds, from 90, 90s, 5m, 1.5h or 1h30m."""
+    spelled = text.strip().lower()
+    part = r"(\d+\.?\d*|\.\d+) ?(ms|sec|min|[smhd]|$) ?"
+    seconds = sum(float(number) * _UNITS.get(unit, 1) for number, unit in re.findall(part, spelled))
+    if (
+        not re.fullmatch(f"({part})+", spelled)
+        or not math.isfinite(seconds)
+        or not (seconds or may_be_zero)
+    ):
+        raise BadInput(f"{option}: {quoted(text)} is not a length of time such as 90s, 5m or 2h")
+    return seconds
+
+
+def launch(python: str | None, device: str, preload: Path | None, timeout: str) -> "Launch":
+    from poolfuzz.backends.devices import device_name
+    from poolfuzz.fuzz.runtime.process import Launch, memory_limit
+
+    memory_limit()  # refuses a bad setting now, and not in the middle of the night
+    if python is not None:
+        inside = Path(python, "bin", "python")
+        # Not resolved: a virtual environment's interpreter is a link out of it.
+        if (found := shutil.which(inside if os.path.isfile(inside) else python)) is None:
+            raise BadInput(f"--python: {python} is not an interpreter or a virtual environment")
+        python = os.path.abspath(found)
+    if preload is not None and not os.path.isfile(preload):
+        raise BadInput(f"--preload: {preload} is not a file that can be read")
+    file = str(preload.absolute()) if preload else None
+    return Launch(python, device_name(device), file, duration(timeout, "--timeout"))
+
+
+def _is_absent(path: str | Path) -> bool:
+    """False also if there is no telling, so that opening it gives the cause."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
+
+
+def stored_finding(key: str, store: Path) -> Finding | None:
+    if _is_absent(store / FILE_NAME):
+        return None
+    with Store(store) as opened:
+        return opened.get(key)
+
+
+def case_or_finding(argument: str, store: Path) -> tuple[Case, Finding | None]:
+    if not _is_absent(argument):
+        return load(argument), None
+    if finding := stored_finding(argument, store):
+        return finding.case, finding
+    raise BadInput(f"{argument}: there is no such file, and no finding with this id in {store}")
+
+
+def one_case(argument: str, store: Path) -> Case:
+    return case_or_finding(argument, store)[0]
+
+
+def say(message: str) -> None:
+    """For a person, on standard error."""
+    print(inert(message), file=sys.stderr, flush=True)
+
+
+def show(message: str) -> None:
+    print(inert(message), flush=True)
+
+
+def emit(data: Any) -> None:
+    print(json.dumps(data, allow_nan=False), flush=True)

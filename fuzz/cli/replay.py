@@ -1,0 +1,141 @@
+"""`poolfuzz replay` and `poolfuzz doctor`"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from poolfuzz.cases import BadInput, Case, Undefined, load
+from poolfuzz.cases.trace import trace
+from poolfuzz.findings import text
+from poolfuzz.findings.finding import Finding
+from poolfuzz.fuzz.cli.options import (
+    DEFAULT_STORE,
+    Backends,
+    CaseDevice,
+    Device,
+    Json,
+    Preload,
+    Python,
+    StoreDir,
+    Timeout,
+    case_or_finding,
+    emit,
+    launch,
+    say,
+    show,
+)
+
+
+def _files(folder: str) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:  # to skip it would pass cases that never ran
+        raise BadInput(f"{error.filename}: cannot be read: {error.strerror}")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        # Hidden ones are not the user's: macOS's ._case.json, Jupyter's checkpoints.
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for name in names:
+            if name.lower().endswith(".json") and not name.startswith("."):
+                yield Path(parent, name)
+
+
+def _invalidity(case: Case) -> str:
+    """A slip in a typed case can make it invalid, and a bare "pass" would hide that."""
+    try:
+        traced = trace(case)
+    except Undefined:
+        return ""
+    if not traced.invalid:
+        return ""
+    return f"steps[{len(traced.stages)}] is invalid ({traced.invalid}), so an error is right"
+
+
+def _cases(argument: str, store: Path) -> list[tuple[str, Case, Finding | None]]:
+    if not os.path.isdir(argument):
+        return [(argument, *case_or_finding(argument, store))]
+    if not (files := sorted(_files(argument))):
+        raise BadInput(f"{argument}: there is no .json file in this folder")
+    return [(str(file), load(file), None) for file in files]
+
+
+def replay(
+    arguments: Annotated[
+        list[str], typer.Argument(metavar="CASE...", help="Files, folders or ids.")
+    ],
+    backend: Backends = None,
+    store: StoreDir = DEFAULT_STORE,
+    python: Python = None,
+    device: CaseDevice = None,
+    preload: Preload = None,
+    timeout: Timeout = "60s",
+    as_json: Json = False,
+) -> None:
+    """Run cases, and say whether each backend is right. A finding runs on its own backend."""
+    from poolfuzz.backends import registry
+    from poolfuzz.fuzz.runtime.replaying import replay_all
+
+    how, chosen = launch(python, device or "cpu", preload, timeout), registry.chosen(backend or [])
+    # What runs on the same backends and device runs in the same workers.
+    groups: dict[tuple[str | None, str], list[tuple[str, Case, int]]] = {}
+    for label, case, finding in (
+        each for argument in arguments for each in _cases(argument, store)
+    ):
+        owner = finding.backend if finding and not backend else None
+        where = finding.device if finding and not device else how.device
+        groups.setdefault((owner, where), []).append(
+            (label, case, finding.repeats if finding else 1)
+        )
+    results, problems = [], []
+    for (owner, where), group in groups.items():
+        names = registry.chosen([owner]) if owner else chosen
+        for done in replay_all(names, [each[1:] for each in group], replace(how, device=where)):
+            if done.problem and (backend or owner or not done.is_missing):
+                problems.append(f"{done.backend}: {done.problem}")
+            for (label, case, _), verdict in zip(group, done.verdicts):
+                if verdict.status == "pass":
+                    verdict = replace(verdict, reason=_invalidity(case))
+                detail = verdict.mismatch.detail if verdict.mismatch else verdict.reason
+                facts = {"verdict": verdict.status, "check": verdict.check, "detail": detail}
+                results.append({"case": label, "backend": done.backend, **facts})
+                if not as_json:
+                    show(f"{label}  {done.backend}  {verdict}")
+    if as_json:
+        emit({"results": results})
+    verdicts = {result["verdict"] for result in results}
+    for problem in problems or ["no backend is available"] * (verdicts == {"unavailable"}):
+        say(f"poolfuzz: {problem}")
+    raise typer.Exit(3 if problems or verdicts == {"unavailable"} else int("fail" in verdicts))
+
+
+def doctor(
+    backend: Backends = None,
+    python: Python = None,
+    device: Device = "cpu",
+    preload: Preload = None,
+    as_json: Json = False,
+) -> None:
+    """Show each backend's version and device, or why it does not start and what to install."""
+    from poolfuzz.backends import registry
+    from poolfuzz.fuzz.runtime.replaying import replay_all
+
+    found = {}
+    for done in replay_all(
+        registry.chosen(backend or []), [], launch(python, device, preload, "60s")
+    ):
+        status = "unavailable" if done.problem else "ok"
+        found[done.backend] = {
+            "status": status,
+            "device": done.device,
+            "versions": done.versions,
+            "reason": done.problem,
+        }
+        if not as_json:
+            facts = done.problem or f"{done.device:8}  {text.versions(done.versions)}"
+            show(f"{done.backend:15} {status:11}  {facts}")
+    if as_json:
+        emit({"backends": found})
+    working = [each["status"] == "ok" for each in found.values()]
+    raise typer.Exit(0 if (all if backend else any)(working) else 3)

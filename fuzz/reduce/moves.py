@@ -1,0 +1,284 @@
+"""Every way in which a case can be made simpler, boldest first."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from poolfuzz.cases.build import plainest
+from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.errors import Undefined
+from poolfuzz.cases.features import NEUTRAL, layout_features, program_features
+from poolfuzz.cases.layout import Layout, channels_last_order, contiguous, dense_strides
+from poolfuzz.cases.model import Case, Step, Tensor, Transform
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.values import default_values
+from poolfuzz.fuzz.reduce import pool_moves, view_moves
+from poolfuzz.fuzz.reduce.move import Leap, Move
+from poolfuzz.fuzz.reduce.refit import in_dtype
+from poolfuzz.oracles.expectation import Oracle
+
+_PLAINER_TRANSFORMS = {
+    "jacrev": [["vjp"], ["vmap", "vjp"], ["vmap"]],
+    "jacfwd": [["jvp"], ["vmap", "jvp"], ["vmap"]],
+    "jvp": [["vjp"]],
+    "grad": [["vjp"]],
+    "vjp": [["backward"]],
+}
+_MISMATCHED = ("invalid", "invalid: operand's shape mismatched")
+
+
+def has_mismatched_operand(plan: Plan) -> bool:
+    return plan.trace.invalid == "operand's shape mismatched"
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    return replace(tensor, strides=None, offset=0, buffer=False)
+
+
+def leaps(plan: Plan) -> Iterator[Case]:
+    """Several simplifications at once: when one holds, it saves many compilations."""
+    case = plan.case
+    names = tuple(transform.name for transform in case.transforms)
+    if len(case.steps) == 1 and case.input.layout.size > 2 * 4 ** max(
+        OPERATORS[case.steps[0].op].rank, 1
+    ):
+        with suppress(Undefined):
+            yield replace(plainest(case.steps[0].op, transforms=names), dynamic=case.dynamic)
+    usual = in_dtype(case, "float32").map_tensors(_plain)
+    yield usual.map_tensors(lambda tensor: replace(tensor, values=None))
+    yield usual
+
+
+def plainer_mismatches(plan: Plan) -> Iterator[Case]:
+    """The plainest call with one operand of the wrong shape. No gradual way leads there."""
+    case = plan.case
+    if not has_mismatched_operand(plan):
+        return
+    plain = replace(plainest(case.steps[len(plan.stages)].op), dynamic=case.dynamic)
+    if program_features(plan) <= {*program_features(Plan(plain)), *NEUTRAL, *_MISMATCHED} and (
+        case.input.layout.size <= plain.input.layout.size
+    ):
+        return
+    step = plain.steps[0]
+    for name, tensor in step.args.items():
+        for dim, size in enumerate(tensor.shape) if isinstance(tensor, Tensor) else ():
+            for new in (size + 1, size - 1):
+                shape = (*tensor.shape[:dim], new, *tensor.shape[dim + 1 :])
+                yield plain.with_step(0, step.with_args(**{name: replace(tensor, shape=shape)}))
+
+
+def other_culprits(plan: Plan) -> Iterator[Case | Leap]:
+    """The steps may only be the occasion: for a transform's fault, or that of the input's view."""
+    case = plan.case
+    if case.transforms and [step.op for step in case.steps] != ["index"]:
+        vector = Tensor((2,), case.input.dtype)
+        whole = replace(case, input=vector, steps=(Step("index", {"key": ":"}),))
+        yield Leap(whole, same_check=True)
+    if plan.trace.writes and case.input.layout.is_expanded:
+        write = next(stage.step for stage in plan.stages if stage.operator.role == "write")
+        one = Tensor((1,), case.input.dtype)
+        yield replace(case, input=one, steps=(Step("expand", {"size": (1,)}), write))
+
+
+def fewer_steps(plan: Plan) -> Iterator[Case]:
+    case = plan.case
+    if case.transforms:
+        yield replace(case, transforms=())
+    for count in range(1, len(case.steps)):
+        yield replace(case, steps=case.steps[:count])
+    # What the first steps make becomes the input, in the layout that they give it.
+    for count in reversed(range(1, min(len(case.steps), len(plan.stages) + 1))):
+        flow = plan.stages[count - 1].result
+        with suppress(Undefined):
+            head = Oracle(Plan(Case(case.input, case.steps[:count]))).expect()
+            if not head.invalid:
+                values = DTYPES[flow.dtype].round(
+                    np.array(head.results[case.steps[count - 1].take].data)
+                )
+                made = Tensor(flow.shape, flow.dtype, values=values.reshape(-1))
+                for layout in (contiguous(flow.shape), flow.layout):
+                    yield replace(case, input=made.laid_out(layout), steps=case.steps[count:])
+    for position, step in enumerate(case.steps):
+        if len(case.steps) > 1:
+            yield case.with_step(position)
+        if position and case.transforms and OPERATORS[step.op].family == "lp_pool":
+            yield case.with_step(position, Step("square"))
+
+
+def transforms(plan: Plan) -> Iterator[Case]:
+    chain = plan.case.transforms
+
+    def swapped(position: int, *new: Transform) -> Case:
+        return replace(plan.case, transforms=(*chain[:position], *new, *chain[position + 1 :]))
+
+    yield from map(swapped, range(len(chain)))
+    for position, transform in enumerate(chain):
+        for names in _PLAINER_TRANSFORMS.get(transform.name, []):
+            if names == ["backward"] and any(t.name != "backward" for t in chain[:position]):
+                continue
+            new = [Transform(n, transform.operands if n == "backward" else None) for n in names]
+            if len(new) == 2:  # a Jacobian batches the cotangent or tangent, and not the input
+                new[0] = replace(new[0], in_dims=(None,))
+            yield swapped(position, *new)
+        if dims := transform.in_dims:
+            options = [(0,) * len(dims), tuple(d and 0 for d in dims)]
+            options += [(*dims[:at], 0, *dims[at + 1 :]) for at in range(len(dims))]
+            yield from (swapped(position, replace(transform, in_dims=o)) for o in options)
+            yield swapped(position, replace(transform, size=2))
+
+
+def _alternatives(dtype: str) -> list[str]:
+    """The plainer dtypes, plainest first."""
+    ladder = (
+        ["float32", "bfloat16"] if DTYPES[dtype].is_half else ["float32", "int64", "int32", "int8"]
+    )
+    return (
+        ladder[: ladder.index(dtype)]
+        if dtype in ladder
+        else ladder[: 1 if dtype == "float64" else None]
+    )
+
+
+def settings(plan: Plan) -> Iterator[Case]:
+    case = plan.case
+    yield from (in_dtype(case, dtype) for dtype in _alternatives(case.input.dtype))
+    yield replace(case, input=replace(case.input, buffer=False))
+    yield replace(case, dynamic=case.dynamic and False)
+
+
+def _plainer_layouts(layout: Layout, rank: int) -> Iterator[Layout]:
+    shape, strides, offset = layout
+    dense, dims = dense_strides(shape), list(range(len(shape)))
+    has = set(layout_features(layout, rank))
+    yield contiguous(shape)
+    yield from (Layout(shape, strides, n) for n in (0, 1) if n < offset)
+    yield Layout(shape, dense, offset)
+    if "non-contiguous" in has:
+        yield Layout(shape, tuple(2 * stride for stride in dense))
+    if "permuted" in has:
+        moving = [dim for dim in dims if shape[dim] > 1]
+        for a, b in zip(moving[-2::-1], moving[::-1]):
+            swap = [{a: b, b: a}.get(dim, dim) for dim in dims]
+            if "channels-last" not in layout_features(
+                Layout(shape, dense_strides(shape, swap)), rank
+            ):
+                yield Layout(shape, dense_strides(shape, swap))
+                break
+        order = (
+            channels_last_order(len(shape), len(shape) - rank - 1)
+            if "channels-last" in has
+            else layout.order()
+        )
+        yield Layout(shape, dense_strides(shape, order))
+
+
+def layouts(plan: Plan) -> Iterator[Case]:
+    case, rank = plan.case, max(OPERATORS[step.op].rank for step in plan.case.steps)
+    yield case.map_tensors(_plain)
+    for slot, tensor in enumerate(plan.tensors):
+        for layout in _plainer_layouts(tensor.layout, rank) if not tensor.layout.is_plain else ():
+            yield case.with_tensors(
+                [*plan.tensors[:slot], tensor.laid_out(layout), *plan.tensors[slot + 1 :]]
+            )
+
+
+def _plainer_values(tensor: Tensor) -> Iterator[Array | None]:
+    dtype, size = DTYPES[tensor.dtype], tensor.layout.size
+    if (values := tensor.values) is None:
+        return
+    yield None
+    if not values.ndim or not size:
+        return
+    values = values.reshape(-1)
+    yield from (np.array(fill, dtype.wide) for fill in (1, -1, 2) if fill >= dtype.lowest)
+    if (values == values[0]).all():
+        yield np.array(values[0])
+    usual = default_values(size, dtype)
+    counting = dtype.round(np.arange(1, size + 1))
+    for plain in (counting, -counting)[: 1 + (dtype.lowest < 0)]:
+        if (plain == values).all():
+            return
+        yield plain
+    # Keeps fewer and fewer of the unusual values: halves first, then single ones.
+    unusual = np.flatnonzero((values != usual) | np.signbit(values) & (values == 0))
+    for parts in (2, 4, 8):
+        for part in np.array_split(unusual, parts) if len(unusual) >= parts / 2 else ():
+            yield np.where(np.isin(np.arange(size), part), usual, values)
+    if dtype.is_float:
+        yield np.round(values)
+
+
+def values(plan: Plan) -> Iterator[Case]:
+    case, given = plan.case, [tensor.values for tensor in plan.tensors]
+    yield case.with_values([None] * len(given))
+    for slot, tensor in enumerate(plan.tensors):
+        is_derived = (
+            0 < slot <= len(plan.constants) and plan.constants[slot - 1][1] != "grad_output"
+        )
+        for option in [None] if is_derived else _plainer_values(tensor):
+            yield case.with_values([*given[:slot], option, *given[slot + 1 :]])
+
+
+MOVES: tuple[Move, ...] = (
+    fewer_steps,
+    leaps,
+    plainer_mismatches,
+    pool_moves.siblings,
+    transforms,
+    other_culprits,
+    settings,
+    layouts,
+    pool_moves.planes,
+    pool_moves.arguments,
+    pool_moves.single_axis,
+    pool_moves.plainer_windows,
+    pool_moves.smaller_windows,
+    view_moves.general_forms,
+    view_moves.input_shape,
+    view_moves.arguments,
+    values,
+)
+# The moves that leave the sizes alone, as far as they can: another fault may need those.
+GENTLE: tuple[Callable[[Plan], Iterator[Case]], ...] = (
+    pool_moves.arguments,
+    pool_moves.plainer_windows,
+    transforms,
+    settings,
+    layouts,
+    fewer_steps,
+    pool_moves.planes,
+    view_moves.arguments,
+    view_moves.input_shape,
+)
+
+
+def opposites(plan: Plan) -> Iterator[tuple[str, Case]]:
+    """Each neutral feature, with a case that has its opposite. If that passes, it is essential."""
+    dtype = plan.case.input.dtype
+    other = {
+        "float32": "float64",
+        "float64": "float32",
+        "bfloat16": "float16",
+        "float16": "bfloat16",
+    }
+    yield dtype, in_dtype(plan.case, other.get(dtype, "int32" if dtype == "int64" else "int64"))
+    yield from pool_moves.opposites(plan)
+    # A fault that any special value sets off is one fault.
+    highest = DTYPES[dtype].highest
+    for feature, picks, other_value in (
+        ("NaN", np.isnan, np.inf),
+        ("NaN", np.isnan, -np.inf),
+        ("infinity", np.isinf, np.nan),
+        ("extreme values", lambda array: np.abs(array) == highest, np.nan),
+    ):
+        given = [tensor.values for tensor in plan.tensors]
+        swapped = [
+            np.where(picks(array), other_value, array)
+            if array is not None and array.dtype.kind == "f"
+            else array
+            for array in given
+        ]
+        yield feature, plan.case.with_values(swapped)

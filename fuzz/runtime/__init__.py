@@ -1,0 +1,1 @@
+"""Workers, the hosts that they run on, and their environments."""

@@ -1,0 +1,151 @@
+"""Where lanes run: in local processes, or on the workers of a Dask cluster."""
+
+import multiprocessing
+import signal
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any, Protocol
+
+import psutil
+
+from poolfuzz.backends.registry import Unavailable
+from poolfuzz.backends.worker import die_with_parent
+from poolfuzz.fuzz.search.lane import Order, Report, close_lanes, perform
+
+
+class Host(Protocol):
+    slots: int  # how many orders may be under way at once
+
+    def submit(self, order: Order) -> None: ...
+
+    def collect(self, timeout: float) -> list[tuple[str, Report]]:
+        """The reports that arrive within `timeout`, each with its lane's key."""
+
+    def close(self) -> None: ...
+
+
+def _serve(channel: Connection) -> None:
+    die_with_parent()
+    for number in (signal.SIGINT, signal.SIGTERM):  # the campaign decides when a lane ends
+        signal.signal(number, lambda *_: None)
+    with suppress(EOFError, OSError):
+        while True:
+            channel.send(perform(channel.recv()))
+
+
+class LocalHost:
+    """A process for each lane, since drawing and the reference take as long as an eager kernel."""
+
+    def __init__(self, slots: int, keys: list[str]) -> None:
+        self.slots = slots
+        self._lanes: dict[str, tuple[BaseProcess, Connection]] = {}
+        self._busy: dict[Any, str] = {}
+        context = multiprocessing.get_context("fork")  # before any thread or store exists
+        for key in keys:
+            ours, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=[theirs], daemon=True)
+            process.start()
+            theirs.close()
+            self._lanes[key] = process, ours
+
+    def submit(self, order: Order) -> None:
+        channel = self._lanes[order.setup.key][1]
+        self._busy[channel] = order.setup.key
+        with suppress(OSError):  # collect() will say that it is gone
+            channel.send(order)
+
+    def collect(self, timeout: float) -> list[tuple[str, Report]]:
+        found = []
+        for channel in wait(list(self._busy), timeout):
+            assert isinstance(channel, Connection)
+            try:
+                report = channel.recv()
+            except (EOFError, OSError):
+                report = Report(problem="its search process was killed")
+            found.append((self._busy.pop(channel), report))
+        return found
+
+    def close(self) -> None:
+        for process, channel in self._lanes.values():
+            with suppress(psutil.Error):  # a worker dies with its parent, but its compiler does not
+                for descendant in reversed(psutil.Process(process.pid).children(recursive=True)):
+                    with suppress(psutil.Error):
+                        descendant.kill()
+            process.kill()
+            channel.close()
+        for process, _ in self._lanes.values():
+            process.join()
+
+
+class DaskHost:
+    """Each lane stays on one Dask worker. If that is lost, the lane starts again on another."""
+
+    PATIENCE_SECONDS = 120.0  # for a cluster without workers
+
+    def __init__(self, address: str, campaign: str, slots: int | None) -> None:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise Unavailable("--scheduler needs Dask: pip install 'dask[distributed]'") from None
+        try:
+            self._client = Client(address, timeout=10, set_as_default=False)
+            self._client.wait_for_workers(1, timeout=self.PATIENCE_SECONDS)
+        except (OSError, ValueError, TimeoutError) as error:
+            raise Unavailable(
+                f"no Dask cluster with workers answers at {address}: {error}"
+            ) from None
+        self._campaign = campaign
+        # A Dask worker's threads share one interpreter lock, so each worker is one slot.
+        self.slots = slots or len(self._client.nthreads())
+        self._homes: dict[str, str] = {}
+        self._busy: dict[Any, Order] = {}
+        self._staffed_at = time.monotonic()
+        self._has_news = threading.Event()
+
+    def submit(self, order: Order) -> None:
+        key, workers = order.setup.key, list(self._client.nthreads())
+        if self._homes.get(key) not in workers and workers:
+            self._homes[key] = min(workers, key=list(self._homes.values()).count)
+        home = [self._homes[key]] if key in self._homes else None
+        future = self._client.submit(perform, order, workers=home, pure=False)
+        future.add_done_callback(lambda _: self._has_news.set())
+        self._busy[future] = order
+
+    def collect(self, timeout: float) -> list[tuple[str, Report]]:
+        self._has_news.wait(timeout)  # distributed.wait works only with a default client
+        self._has_news.clear()
+        try:
+            workers = self._client.nthreads()
+        except Exception:
+            workers = {}
+        if workers:
+            self._staffed_at = time.monotonic()
+        is_dead = (
+            time.monotonic() - self._staffed_at > self.PATIENCE_SECONDS
+            or self._client.status == "closed"
+        )
+        found = []
+        for future, order in list(self._busy.items()):
+            key, report = order.setup.key, None
+            if future.status == "finished":
+                with suppress(Exception):
+                    report = future.result(timeout=10)
+            elif is_dead or (future.status == "error" and self._homes.get(key) in workers):
+                cause = "no Dask worker is left" if is_dead else repr(future.exception())
+                report = Report(problem=f"the cluster failed: {cause}")
+            if report is not None:
+                del self._busy[future]
+                found.append((key, report))
+            elif workers and (self._homes.get(key) not in workers or future.cancelled()):
+                del self._busy[future]
+                future.cancel()
+                self.submit(order)
+        return found
+
+    def close(self) -> None:
+        with suppress(Exception):
+            self._client.run(close_lanes, self._campaign, on_error="ignore", callback_timeout=2)
+        self._client.close(timeout=1)

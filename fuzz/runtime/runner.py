@@ -1,0 +1,262 @@
+"""Runs cases on one backend and gives verdicts."""
+
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.program import program
+from poolfuzz.backends.registry import Unavailable
+from poolfuzz.cases.build import HEALTH_CHECKS, plainest
+from poolfuzz.cases.dtypes import Array
+from poolfuzz.cases.errors import Undefined
+from poolfuzz.cases.model import Case
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.transforms import variants
+from poolfuzz.fuzz.runtime.process import Launch, Lost, NotInstalled, WorkerProcess
+from poolfuzz.oracles.checks import Mismatch, Observation, Output, judge
+from poolfuzz.oracles.expectation import Expectation, Oracle
+
+Status = Literal["pass", "fail", "unsupported", "unavailable"]
+FATAL = ("crash", "hang")
+MOST_GROWTH_BYTES = 150 * 2**20
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    mismatch: Mismatch | None = None
+    case: Case | None = None  # of a failure: pinned, with the values that failed
+    reason: str = ""
+
+    @property
+    def check(self) -> str | None:
+        return self.mismatch.check if self.mismatch else None
+
+    @property
+    def brief(self) -> str:
+        return f"fail: {self.check}" if self.check else self.status
+
+    def __str__(self) -> str:
+        detail = self.mismatch or self.reason
+        return f"{self.status}: {detail}" if detail else self.status
+
+
+PASS = Verdict("pass")
+
+
+class Runner:
+    def __init__(self, backend: Backend, launch: Launch) -> None:
+        self.backend, self.launch = backend, launch
+        self.worker = WorkerProcess(backend, launch)
+        self.fell_back = False  # on the last program
+        self.framework_seconds = 0.0
+        self.usual_seconds = 0.0  # about the longest that a recent program took
+        self._lacking: dict[tuple[Any, ...], bool] = {}
+        self._served = self._settled_memory = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.worker.close()
+
+    def restart(self) -> None:
+        """Starts a fresh worker, which must pass a plain case. Raises Unavailable."""
+        self._served = self._settled_memory = 0
+        problems = []
+        self.worker.start()
+        ops = [op for op in HEALTH_CHECKS if op in self.backend.ops] or self.backend.ops[:4]
+        dtype = "float32" if "float32" in self.backend.dtypes else self.backend.dtypes[0]
+        for op in ops:
+            if self.worker.pid is None:
+                self.worker.start()
+            oracle = Oracle(Plan(plainest(op, dtype)))
+            timeout = max(self.launch.timeout, 120.0 if self.backend.compiles else 10.0)
+            verdict = self._exchange(oracle, [oracle.expect()], [[None]], timeout, True)[0]
+            if verdict.status == "pass":
+                return
+            problems.append(f"{op}: {verdict.mismatch}")
+        if re.search("InvalidCxxCompiler|ModuleNotFoundError", problems[0]):
+            raise NotInstalled(f"{problems[0]}; {self.backend.install}")
+        raise Unavailable(f"no plain case passes ({problems[0]})")
+
+    def ensure_started(self) -> None:
+        if self.worker.pid is None:
+            self.restart()
+
+    def run(
+        self,
+        plan: Plan,
+        inputs: Sequence[Sequence[Array | None]] | None = None,
+        *,
+        searching: bool = False,
+        timeout: float | None = None,
+    ) -> list[Verdict]:
+        """A verdict for each input that was run. After an error, no further one is."""
+        self.fell_back = False
+        if reason := self.backend.cannot_run(plan):
+            return [Verdict("unsupported", reason=reason)]
+        oracle, expectations, used = Oracle(plan), [], []
+        for values in inputs or [[tensor.values for tensor in plan.tensors]]:
+            try:
+                expected = oracle.expect(values)
+            except Undefined:
+                if not searching:
+                    raise
+                continue
+            if expected.invalid and not (plan.trace.invalid or self._checks_values()):
+                return [
+                    Verdict("unsupported", reason=f"{self.backend.name} does not check indices")
+                ]
+            if expected.searchable or not searching:
+                expectations.append(expected)
+                used.append(values)
+        if not expectations:
+            return []
+        self.ensure_started()
+        timeout = timeout or self.launch.timeout
+        verdicts = self._exchange(oracle, expectations, used, timeout, searching)
+        fell_back, last = self.fell_back, verdicts[-1].mismatch
+        # A kernel that misreads its indices, or takes bad ones, may have written out of bounds.
+        was_risky = not all(expected.searchable for expected in expectations)
+        if was_risky or (plan.constants and last and last.check != "rejects-valid"):
+            self.worker.stop()
+        self._recycle_if_grown()
+        if last and last.check == "rejects-valid" and self._is_unsupported(plan, last):
+            verdicts = [Verdict("unsupported", reason=last.detail)]
+        self.fell_back = fell_back
+        return verdicts
+
+    def _checks_values(self) -> bool:
+        return self.backend.has_values and self.backend.knows_rules
+
+    def replay(self, case: Case, repeats: int = 1, timeout: float | None = None) -> Verdict:
+        """Any case, in each of its variants: the first failure, or else pass if any variant ran."""
+        case, verdicts = self.backend.adapt(case), []
+        try:
+            options = variants(case)
+        except Undefined as error:
+            return Verdict("unsupported", reason=str(error))
+        if self.backend.has_dynamic_shapes and case.dynamic is None:
+            options = [replace(option, dynamic=d) for d in (False, True) for option in options]
+        for option in dict.fromkeys(map(self.backend.adapt, options)):
+            try:
+                plan = Plan(option)
+                found = self.run(
+                    plan, [[tensor.values for tensor in plan.tensors]] * repeats, timeout=timeout
+                )
+            except Undefined as error:
+                found = [Verdict("unsupported", reason=str(error))]
+            if failure := first_failure(found):
+                return failure
+            verdicts.append(found[0])
+        return PASS if PASS in verdicts else verdicts[0]
+
+    def _exchange(
+        self,
+        oracle: Oracle,
+        expectations: list[Expectation],
+        given: Sequence[Sequence[Array | None]],
+        timeout: float,
+        may_hurry: bool,
+    ) -> list[Verdict]:
+        plan = oracle.plan
+        made = program(self.backend, plan)
+        with np.errstate(all="ignore"):
+            inputs = [
+                [p.array(storage).tobytes() for p, storage in zip(made.parameters, e.storages)]
+                for e in expectations
+            ]
+        request = {
+            "source": made.source,
+            "parameters": [(p.dtype, p.carrier, p.shape) for p in made.parameters],
+            "inputs": inputs,
+            "writes": int(plan.trace.writes),
+            "may_hurry": may_hurry,
+        }
+        started = time.monotonic()
+        try:
+            reply = self.worker.ask(request, timeout)
+            observations = self._observations(reply)
+        except Lost as lost:
+            # Which input it was is for triage to find out; mostly it is the program.
+            mismatch = Mismatch(
+                lost.check, f"the worker {lost.cause}", diagnostics=lost.diagnostics
+            )
+            self.worker.stop()
+            return [Verdict("fail", mismatch, plan.case.with_values(given[0]))]
+        self.usual_seconds = max(self.usual_seconds * 0.9, time.monotonic() - started)
+        verdicts = []
+        for expected, values, observed in zip(expectations, given, observations):
+            found = judge(oracle, expected, observed, self.worker.device)
+            verdicts.append(
+                Verdict("fail", found, plan.case.with_values(values)) if found else PASS
+            )
+        return verdicts
+
+    def _observations(self, reply: dict[str, Any]) -> list[Observation]:
+        try:
+            self.fell_back = bool(reply["fell_back"])
+            self.framework_seconds += reply["cpu"]
+            if reply["spoiled"]:
+                self.worker.stop()
+            if "crash" in (last := reply["runs"][-1]):
+                diagnostics = f"{last['crash']}\n\n{self.worker.diagnostics()}"
+                raise Lost("crash", "saw its compiler die", diagnostics)
+            return [self._observation(run) for run in reply["runs"]]
+        except (KeyError, IndexError, TypeError, ValueError):
+            raise Lost("crash", "answered with garbage") from None
+
+    def _observation(self, run: dict[str, Any]) -> Observation:
+        outputs = []
+        for (shape, dtype, device, strides, offset), packed in run["outputs"]:
+            values = packed and np.frombuffer(packed[2], packed[0]).reshape(packed[1])
+            if values is not None and values.shape != shape:
+                shape = values.shape  # it reported one shape, and delivered another
+            strides = strides if self.backend.layouts == "strides" else None
+            outputs.append(Output(shape, dtype, values, device, strides, offset))
+        return Observation(outputs, run.get("error"), next(iter(run.get("overwritten", ())), None))
+
+    def _is_unsupported(self, plan: Plan, mismatch: Mismatch) -> bool:
+        """Whether the backend says that it lacks something, and of the plainest form too."""
+        if self.backend.own_limits and re.search(self.backend.own_limits, mismatch.diagnostics):
+            return True
+        if not self.backend.says_it_lacks(mismatch.diagnostics):
+            return False
+        names = tuple(transform.name for transform in plan.case.transforms)
+        return any(self._lacks(stage.step.op, stage.source.dtype, names) for stage in plan.stages)
+
+    def _lacks(self, op: str, dtype: str, transforms: tuple[str, ...]) -> bool:
+        if len(transforms) > 1 and any(self._lacks(op, dtype, (name,)) for name in transforms):
+            return True
+        if (key := (op, dtype, transforms)) not in self._lacking:
+            self._lacking[key] = False
+            with suppress(Undefined):
+                oracle = Oracle(Plan(self.backend.adapt(plainest(*key))))
+                expected = oracle.expect()
+                self.ensure_started()
+                values = [[None] * len(oracle.plan.tensors)]
+                verdict = self._exchange(oracle, [expected], values, self.launch.timeout, True)[0]
+                found = verdict.mismatch
+                if found and found.check == "rejects-valid":
+                    self._lacking[key] = self.backend.says_it_lacks(found.diagnostics)
+        return self._lacking[key]
+
+    def _recycle_if_grown(self) -> None:
+        """Compilation caches grow with every program."""
+        self._served += 1
+        if self._served % (8 if self.backend.compiles else 64) == 0:
+            memory = self.worker.memory()
+            self._settled_memory = self._settled_memory or memory
+            if memory > self._settled_memory + MOST_GROWTH_BYTES:
+                self.worker.stop()
+
+
+def first_failure(verdicts: Sequence[Verdict]) -> Verdict | None:
+    return next((verdict for verdict in verdicts if verdict.status == "fail"), None)

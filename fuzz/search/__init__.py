@@ -1,0 +1,1 @@
+"""Campaigns: the lanes that share the time, and what each one draws."""

@@ -1,0 +1,312 @@
+"""A campaign: gets the lanes ready, shares out the search time, then finishes the minimization."""
+
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from math import ceil, inf
+from pathlib import Path
+from typing import Protocol
+
+from poolfuzz.findings.finding import Finding, Run, Tally
+from poolfuzz.findings.known import Known
+from poolfuzz.findings.store import Store, now
+from poolfuzz.fuzz.runtime.hosts import DaskHost, Host, LocalHost
+from poolfuzz.fuzz.runtime.process import Launch, cores
+from poolfuzz.fuzz.search.lane import Order, Report, Setup
+from poolfuzz.fuzz.triage.ledger import Ledger
+from poolfuzz.strategies.programs import Space
+
+ORDER_SECONDS = 1.0
+CLUSTER_ORDER_SECONDS = 1.8  # each costs several round trips; one ends within STOP_SECONDS
+SHARED_DEVICE_ORDER_SECONDS = 20.0  # each such order starts a runtime
+STOP_SECONDS = 2.0  # for orders under way, after an interruption
+MOST_HARNESS_ERRORS = 0.01  # of the programs
+FEWEST_PROGRAMS = 10
+LANE_SPACING = 2**40  # between the positions at which lanes start
+
+
+@dataclass(frozen=True)
+class Options:
+    backends: tuple[str, ...]
+    store: Path
+    seed: int
+    required: bool = True  # whether a backend that is not installed is a problem
+    launch: Launch = field(default_factory=Launch)
+    space: Space = field(default_factory=Space)
+    known: Known = field(default_factory=Known)
+    seconds: float | None = None
+    cases: int | None = None
+    minimize_seconds: float | None = None
+    jobs: int | None = None
+    scheduler: str | None = None
+
+
+class Watcher(Protocol):
+    def announce(self, finding: Finding) -> None: ...
+
+    def update(self, campaign: "Campaign") -> None: ...
+
+
+@dataclass
+class _Lane:
+    setup: Setup
+    positions: range
+    busy_since: float | None = None
+    seconds: float = 0.0
+    backlog: int = 0
+    compiles: bool = False
+    started: bool = False
+    alive: bool = True
+    stored: list[Finding] = field(default_factory=list)  # yet to be replayed
+    foreign: tuple[str, ...] = ()  # the ids in the order under way
+
+
+class Campaign:
+    def __init__(self, options: Options, watcher: Watcher) -> None:
+        self.options, self.watcher = options, watcher
+        self.run = Run(uuid.uuid4().hex, now(), options.seed, options.launch.device)
+        self.run.backends = {name: Tally() for name in options.backends}
+        self.phase, self.phase_started, self.phase_seconds = "starting", time.monotonic(), inf
+        self.interrupted = False
+        self._lanes: dict[str, _Lane] = {}
+        self._opened: set[str] = set()
+        self._saved_at = 0.0
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.phase_started
+
+    def execute(self) -> None:
+        options = self.options
+        with Store(options.store, create=True):  # fails before anything is started
+            pass
+        self._host = self._make_host()
+        try:
+            with Store(options.store) as self._store:
+                self.ledger = Ledger(
+                    self._store, options.known, options.launch.device, self.watcher.announce
+                )
+                self._phase("starting", inf, self._starting_order)
+                if not (options.required and self.run.problems):
+                    self._search()
+                self._conclude()
+        finally:
+            self._host.close()
+
+    def _make_host(self) -> Host:
+        options, count = self.options, len(self.options.backends)
+        cluster = options.scheduler and DaskHost(options.scheduler, self.run.id, options.jobs)
+        on_accelerator = options.launch.device != "cpu"  # which has one owner at a time
+        slots = cluster.slots if cluster else 1 if on_accelerator else options.jobs or cores()
+        copies = ceil(slots / count)
+        for name in options.backends:
+            for copy in range(copies):
+                if options.cases is None:
+                    start = len(self._lanes) * LANE_SPACING
+                    positions = range(start, start + LANE_SPACING)
+                else:
+                    positions = range(
+                        options.cases * copy // copies, options.cases * (copy + 1) // copies
+                    )
+                setup = Setup(
+                    f"{self.run.id}/{name}/{copy}",
+                    name,
+                    options.launch,
+                    options.space,
+                    options.seed,
+                    options.known.exclusions,
+                    adaptive=options.cases is None,
+                    shares_device=on_accelerator and count > 1,
+                )
+                self._lanes[setup.key] = _Lane(setup, positions)
+        return cluster or LocalHost(slots, list(self._lanes))
+
+    def _search(self) -> None:
+        options = self.options
+        self._phase("searching", options.seconds or inf, self._searching_order)
+        self.run.seconds = round(self.elapsed, 3)
+        again = options.seconds or max(60.0, self.run.seconds)
+        limit = again if options.minimize_seconds is None else options.minimize_seconds
+        self._phase("minimizing", limit, self._minimizing_order)
+
+    def _phase(self, name: str, seconds: float, order_for: Callable[[_Lane], Order | None]) -> None:
+        self.phase, self.phase_started, self.phase_seconds = name, time.monotonic(), seconds
+        while True:
+            lanes = sorted((lane for lane in self._lanes.values() if lane.alive), key=self._served)
+            busy = sum(lane.busy_since is not None for lane in lanes)
+            if self.elapsed >= seconds:
+                lanes = [lane for lane in lanes if self._is_owed_a_turn(lane)]
+            for lane in () if self.interrupted else lanes:
+                if (
+                    busy < self._host.slots
+                    and lane.busy_since is None
+                    and (order := order_for(lane))
+                ):
+                    lane.busy_since, lane.foreign, busy = (
+                        time.monotonic(),
+                        tuple(finding.id for finding in order.foreign),
+                        busy + 1,
+                    )
+                    self._host.submit(order)
+            if not busy:
+                return
+            if self.interrupted:
+                return self._wind_down()
+            self._receive(0.2)
+            self.watcher.update(self)
+
+    def _is_owed_a_turn(self, lane: _Lane) -> bool:
+        """However short the time, each backend gets a few programs in which to compare one."""
+        tally = self.run.backends[lane.setup.backend]
+        tried = tally.programs + tally.excluded + tally.harness_errors
+        return self.phase == "searching" and not tally.valid_programs and tried < FEWEST_PROGRAMS
+
+    def _wind_down(self) -> None:
+        deadline = time.monotonic() + STOP_SECONDS
+        while any(lane.busy_since for lane in self._lanes.values()) and time.monotonic() < deadline:
+            self._receive(0.1)
+        for lane in self._lanes.values():
+            lane.alive, lane.busy_since = False, None
+
+    def _served(self, lane: _Lane) -> float:
+        """Time had, against time deserved.
+
+        A backend that keeps yielding gets up to four shares, and one that compiles twice as many.
+        """
+        found = sum(
+            finding.backend == lane.setup.backend and finding.state == "new"
+            for finding in self.ledger.findings.values()
+        )
+        return lane.seconds / (1 + lane.compiles) / (1 + 3 * found / (found + 1 + lane.seconds / 5))
+
+    def _starting_order(self, lane: _Lane) -> Order | None:
+        if lane.started and not lane.stored:
+            return None
+        return Order(
+            lane.setup,
+            positions=lane.positions,
+            stored=lane.stored[:20],
+            known=self.ledger.standing(lane.setup.backend),
+        )
+
+    def _order(self, lane: _Lane, positions: range) -> Order:
+        backend = lane.setup.backend
+        taken = {
+            key
+            for other in self._lanes.values()
+            if other.setup.backend == backend
+            for key in other.foreign
+        }
+        foreign = [
+            finding
+            for finding in self.ledger.findings.values()
+            if finding.id in self.ledger.changed
+            and finding.minimized
+            and finding.state != "fixed"
+            and backend not in (finding.backend, *finding.others)
+            and finding.id not in taken
+        ]
+        longest = CLUSTER_ORDER_SECONDS if self.options.scheduler else ORDER_SECONDS
+        longest = SHARED_DEVICE_ORDER_SECONDS if lane.setup.shares_device else longest
+        seconds = max(0.01, min(longest, self.phase_seconds - self.elapsed))
+        clock = self.elapsed if self.phase == "searching" else self.run.seconds
+        return Order(
+            lane.setup,
+            seconds,
+            clock,
+            positions,
+            self.ledger.standing(backend),
+            lane.stored,
+            foreign,
+        )
+
+    def _searching_order(self, lane: _Lane) -> Order | None:
+        return self._order(lane, lane.positions) if lane.positions else None
+
+    def _minimizing_order(self, lane: _Lane) -> Order | None:
+        order = self._order(lane, lane.positions[:0])
+        return order if lane.backlog or order.foreign or order.stored else None
+
+    def _receive(self, timeout: float) -> None:
+        for key, report in self._host.collect(timeout):
+            lane = self._lanes[key]
+            backend = lane.setup.backend
+            if self.phase != "starting":
+                lane.seconds += time.monotonic() - (lane.busy_since or 0)
+            lane.busy_since, lane.foreign, lane.backlog = None, (), report.backlog
+            lane.positions = range(max(report.position, lane.positions.start), lane.positions.stop)
+            lane.stored = [finding for finding in lane.stored if finding.id not in report.stored]
+            self.run.backends[backend].add(report.tally)
+            if report.is_first:
+                lane.stored += self.ledger.orphans(key)
+            self.ledger.record(key, backend, report)
+            if report.problem:
+                self._lose(lane, report)
+            elif not lane.started:
+                self._welcome(lane, report)
+        if time.monotonic() - self._saved_at > 2:
+            self._saved_at = time.monotonic()
+            running = (
+                replace(self.run, seconds=self.elapsed) if self.phase == "searching" else self.run
+            )
+            self._store.put_run(running)
+
+    def _welcome(self, lane: _Lane, report: Report) -> None:
+        lane.started, lane.compiles = True, report.compiles
+        backend, versions = lane.setup.backend, report.tally.versions
+        if report.has_nothing_to_draw:
+            lane.positions = range(0)
+            self.run.backends[
+                backend
+            ].reason = "it has none of the chosen operators, dtypes and transforms"
+        if backend not in self._opened:
+            self._opened.add(backend)
+            lane.stored = self.ledger.open(backend, versions)
+            self.run.exclusions += [
+                exclusion.describe(backend)
+                for exclusion in self.options.known.exclusions
+                if exclusion.scope.covers(backend, self.run.device, versions)
+            ]
+
+    def _lose(self, lane: _Lane, report: Report) -> None:
+        lane.alive = False
+        name = lane.setup.backend
+        tally = self.run.backends[name]
+        tally.reason = report.problem
+        if not lane.started:
+            tally.status = "unavailable"
+        is_excused = not lane.started and report.is_missing and not self.options.required
+        if not is_excused and (problem := f"{name}: {report.problem}") not in self.run.problems:
+            self.run.problems.append(problem)
+
+    def _conclude(self) -> None:
+        run = self.run
+        searched = self.phase != "starting"
+        for name, tally in run.backends.items() if searched else ():
+            is_excused = tally.status == "unavailable" or (
+                tally.reason and not self.options.required
+            )
+            if (
+                not tally.valid_programs
+                and not is_excused
+                and not any(p.startswith(f"{name}:") for p in run.problems)
+            ):
+                why = tally.reason or (
+                    "every valid program was unsupported"
+                    if tally.unsupported
+                    else "no program was run"
+                )
+                run.problems.append(f"{name}: nothing was compared: {why}")
+        for name, tally in run.backends.items():
+            if tally.harness_errors > tally.programs * MOST_HARNESS_ERRORS:
+                run.problems.append(f"{name}: a fault in poolfuzz itself:\n{tally.harness_error}")
+            if tally.unexplained_losses > tally.programs * MOST_HARNESS_ERRORS:
+                cause = f"{tally.unexplained_losses} workers were lost, and no single case does it"
+                run.problems.append(
+                    f"{name}: {cause}; the last at {tally.last_unexplained.strip()}"
+                )
+        if not run.comparisons and not run.problems:
+            run.problems.append("nothing was compared on any backend")
+        run.finished = not self.interrupted
+        self._store.put_run(run)

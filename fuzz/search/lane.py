@@ -1,0 +1,207 @@
+"""A lane: one backend's search and triage, with a worker of its own. It keeps one core busy.
+
+The campaign gives a lane short orders, and the lane reports after each. An order holds all that
+is needed to set the lane up, so one that was lost can be started anywhere.
+"""
+
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from poolfuzz.backends import registry
+from poolfuzz.backends.registry import Unavailable
+from poolfuzz.cases.errors import BadInput
+from poolfuzz.findings.finding import Finding, Tally
+from poolfuzz.findings.identity import may_explain, symptom
+from poolfuzz.findings.known import Exclusion
+from poolfuzz.fuzz.reduce.minimizer import RUNS, short_timeout
+from poolfuzz.fuzz.runtime.process import Launch, NotInstalled
+from poolfuzz.fuzz.runtime.runner import FATAL, Runner, Verdict
+from poolfuzz.fuzz.search.search import Search, space_for
+from poolfuzz.fuzz.triage.triage import Conclusions, Failure, Triage
+from poolfuzz.strategies.programs import Space
+
+TRIAGE_SHARE = 0.15  # of the search's time; the rest of the backlog waits for the end
+FIRST_SEARCH_SECONDS = 2.0  # so that triage has a choice of failures, and can take the smallest
+
+
+@dataclass(frozen=True)
+class Setup:
+    key: str  # unique to the campaign and the lane
+    backend: str
+    launch: Launch
+    space: Space
+    seed: int
+    exclusions: tuple[Exclusion, ...]
+    adaptive: bool
+    shares_device: bool  # then the worker lives only as long as an order
+
+
+@dataclass
+class Order:
+    setup: Setup
+    seconds: float = 0.0
+    clock: float = 0.0  # the search time so far
+    positions: range = range(0)  # of the programs to search
+    known: list[Finding] = field(default_factory=list)
+    stored: list[Finding] = field(default_factory=list)  # to replay, however long that takes
+    foreign: list[Finding] = field(default_factory=list)  # other backends' findings
+
+
+@dataclass
+class Report:
+    tally: Tally = field(default_factory=Tally)
+    position: int = 0  # of the next program
+    conclusions: Conclusions = field(default_factory=Conclusions)
+    pending: dict[str, Finding | None] = field(default_factory=dict)
+    backlog: int = 0
+    stored: dict[str, Verdict] = field(default_factory=dict)
+    foreign: dict[str, str] = field(default_factory=dict)
+    compiles: bool = False
+    is_first: bool = False  # of this lane in this process: it knows of no earlier failure
+    problem: str = ""  # the lane cannot go on
+    is_missing: bool = False  # the problem is that the backend is not installed
+    has_nothing_to_draw: bool = False
+
+
+@contextmanager
+def _contained(report: Report) -> Iterator[None]:
+    """A fault of ours on one case is reported as ours, and does not cost the rest of the night."""
+    try:
+        yield
+    except (Unavailable, BadInput):
+        raise
+    except Exception:
+        report.tally.harness_errors += 1
+        report.tally.harness_error = traceback.format_exc()
+
+
+def _is_loud(finding: Finding) -> bool:
+    """A silent wrong result does the most harm, so it is looked for elsewhere first."""
+    return symptom(finding.check, finding.signature) != "wrong result"
+
+
+class Lane:
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.runner = Runner(registry.backend(setup.backend), setup.launch)
+        try:
+            self.runner.restart()
+        except Unavailable:
+            self.runner.worker.close()
+            raise
+        device, versions = setup.launch.device, self.runner.worker.versions
+        exclusions = [
+            e for e in setup.exclusions if e.scope.covers(setup.backend, device, versions)
+        ]
+        self.triage = Triage(self.runner, setup.key.partition("/")[0])
+        space = space_for(self.runner.backend, setup.space, exclusions)
+        self.search = Search(
+            self.runner, self.triage, space, setup.seed, exclusions, adaptive=setup.adaptive
+        )
+        self._searching = self._triaging = 0.0
+
+    def work(self, order: Order, report: Report) -> None:
+        triage, search = self.triage, self.search
+        triage.known = {finding.id: finding for finding in order.known}
+        search.tally = report.tally
+        report.tally.versions = self.runner.worker.versions
+        report.compiles = self.runner.backend.compiles
+        report.has_nothing_to_draw = not search.space.weights
+        for finding in order.stored:
+            report.stored[finding.id] = self._replay_stored(finding)
+        search.position = order.positions.start
+        foreign, started = sorted(order.foreign, key=_is_loud), time.monotonic()
+        while (elapsed := time.monotonic() - started) < order.seconds:
+            may_search = search.position in order.positions and not report.has_nothing_to_draw
+            if order.positions and not may_search:
+                break  # what is left belongs to --minimize-time
+            is_due = triage.is_urgent or self._triaging < TRIAGE_SHARE * (
+                self._searching + self._triaging - FIRST_SEARCH_SECONDS
+            )
+            if (triage.backlog or foreign) and (is_due or not may_search):
+                # A finding of another backend is a minimal case for free, if it fails here too.
+                can_wait = triage.is_minimizing and self.runner.backend.compiles
+                is_busy = triage.is_urgent or (can_wait and all(map(_is_loud, foreign[:1])))
+                with _contained(report):
+                    if foreign and not is_busy:
+                        self._replay_foreign(foreign.pop(0), order.clock + elapsed, report)
+                    else:
+                        triage.step()
+                self._triaging += time.monotonic() - started - elapsed
+            elif may_search:
+                with _contained(report):
+                    self._search_once(order.clock + elapsed, report.tally)
+            else:
+                break
+        if self.setup.shares_device:
+            self.runner.worker.stop()
+
+    def _search_once(self, clock: float, tally: Tally) -> None:
+        wall, host, framework = time.monotonic(), time.thread_time(), self.runner.framework_seconds
+        self.search.step(clock)
+        tally.seconds += (spent := time.monotonic() - wall)
+        tally.host_cpu_seconds += time.thread_time() - host
+        tally.framework_cpu_seconds += self.runner.framework_seconds - framework
+        self._searching += spent
+
+    def _replay_stored(self, finding: Finding) -> Verdict:
+        runner = self.runner
+        # An entry of the known-fault file does not say whether it is flaky.
+        repeats = max(finding.repeats, 3 * RUNS if finding.case.input.layout.size < 2**14 else 3)
+        timeout = short_timeout(runner, 5) if finding.check == "hang" else None
+        verdict = runner.replay(finding.case, repeats, timeout)
+        if verdict.check != (None if finding.state == "fixed" else finding.check):
+            runner.worker.stop()  # a change of state must not be the doing of an earlier case
+            verdict = runner.replay(finding.case, repeats, timeout)
+        if not finding.minimized and verdict.case:
+            self.triage.add(Failure(verdict, 0.0, finding.id), resumed=True)
+        elif verdict.check and not may_explain(finding.check, verdict.check, finding.signature):
+            self.triage.add(Failure(verdict, 0.0))  # it fails in a new way
+        return verdict
+
+    def _replay_foreign(self, finding: Finding, clock: float, report: Report) -> None:
+        key, case = finding.id, finding.case
+        report.foreign[key] = "unavailable"  # so that it is not tried again if this raises
+        verdict = self.runner.replay(case)
+        report.foreign[key] = verdict.brief
+        if verdict.case and self.search.covers(verdict.case):
+            self.triage.add(Failure(verdict, clock))
+
+
+def _count_unexplained(verdict: Verdict, tally: Tally) -> None:
+    assert verdict.case and verdict.mismatch
+    tally.unexplained += 1
+    tally.unexplained_losses += verdict.check in FATAL
+    ops = ", ".join(step.op for step in verdict.case.steps)
+    tally.last_unexplained = f"{ops}: {verdict.mismatch}\n{verdict.mismatch.diagnostics[-2000:]}"
+
+
+_LANES: dict[str, Lane] = {}
+
+
+def perform(order: Order) -> Report:
+    """Carries out an order in this process. Nothing is raised: trouble is part of the report."""
+    report, key = Report(position=order.positions.start), order.setup.key
+    try:
+        if key not in _LANES:
+            _LANES[key], report.is_first = Lane(order.setup), True
+        _LANES[key].work(order, report)
+    except (Unavailable, BadInput) as error:
+        report.problem, report.is_missing = str(error), isinstance(error, NotInstalled)
+    except Exception:
+        report.problem = f"a fault in poolfuzz itself:\n{traceback.format_exc()}"
+    if lane := _LANES.get(key):
+        report.position = max(report.position, lane.search.position)
+        report.conclusions, lane.triage.conclusions = lane.triage.conclusions, Conclusions()
+        while report.conclusions.unexplained:
+            _count_unexplained(report.conclusions.unexplained.pop(), report.tally)
+        report.pending, report.backlog = lane.triage.pending(), lane.triage.backlog
+    return report
+
+
+def close_lanes(prefix: str) -> None:
+    for key in [key for key in _LANES if key.startswith(prefix)]:
+        _LANES.pop(key).runner.worker.close()

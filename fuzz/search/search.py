@@ -1,0 +1,282 @@
+"""One backend's search: chooses each next program, and runs it on many inputs."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import combinations
+from random import Random
+
+import numpy as np
+
+from poolfuzz.backends.backend import Backend
+from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.errors import BadInput, Undefined
+from poolfuzz.cases.features import (
+    NEUTRAL,
+    SPECIAL_VALUES,
+    VALUE_FEATURES,
+    Features,
+    features,
+    program_features,
+    value_features,
+)
+from poolfuzz.cases.model import Case
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.signature import main_op
+from poolfuzz.findings.finding import Tally
+from poolfuzz.findings.known import Exclusion
+from poolfuzz.fuzz.reduce.cure import cures
+from poolfuzz.fuzz.runtime.runner import FATAL, Runner, Verdict
+from poolfuzz.fuzz.triage.triage import Failure, Triage
+from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.relatives import relatives
+from poolfuzz.strategies.stream import stream
+from poolfuzz.strategies.values import patterns, values
+
+DRAW_SECONDS = 0.004
+CHOOSING_SHARE = 0.02  # of a compilation's time that may go into choosing the program
+MOST_SPARES = 12
+DYNAMIC_SHARE = 0.4  # of the time, at most: symbolic sizes compile many times slower
+# Inputs for each program, without and with transforms. Where a new program costs little more than
+# a new input, most faults come sooner from more programs.
+CHEAP_INPUTS, RELATIVE_INPUTS, COMPILED_INPUTS = (6, 2), (3, 1), (18, 12)
+WORK_PER_PROGRAM = 60_000  # elements: larger programs get fewer inputs
+
+
+Drawn = tuple[Plan, Features]
+
+
+def space_for(backend: Backend, wanted: Space, exclusions: Sequence[Exclusion] = ()) -> Space:
+    """The part of `wanted` that the backend can run and that is not excluded."""
+
+    def kept(name: str) -> tuple[str, ...]:
+        left_out = {each for exclusion in exclusions for each in getattr(exclusion, name)}
+        return tuple(
+            n for n in getattr(wanted, name) if n in getattr(backend, name) and n not in left_out
+        )
+
+    transforms = kept("transforms")
+    return replace(
+        wanted,
+        ops=kept("ops") if transforms or wanted.transformed < 1 else (),
+        dtypes=kept("dtypes"),
+        transforms=transforms,
+        depth=backend.transform_depth or wanted.depth,
+        invalid=wanted.invalid * backend.knows_rules,
+        layouts=backend.layouts != "none",
+        buffers=backend.has_buffers,
+        dynamic=backend.has_dynamic_shapes,
+    )
+
+
+class Search:
+    def __init__(
+        self,
+        runner: Runner,
+        triage: Triage,
+        space: Space,
+        seed: int,
+        exclusions: Sequence[Exclusion],
+        *,
+        adaptive: bool,
+    ) -> None:
+        """Unless it is `adaptive`, what it runs depends on the seed alone."""
+        self.runner, self.triage, self.seed, self.adaptive = runner, triage, seed, adaptive
+        self.backend, self.space = runner.backend, space
+        self.excluded = {feature for exclusion in exclusions for feature in exclusion.features}
+        self.tally = Tally()
+        self.position = 0
+        self._program_at = stream(space, seed)
+        self._covered: Counter[tuple[str, ...]] = Counter()
+        self._unsupported: Counter[tuple[str, ...]] = Counter()
+        self._spares: dict[str, list[Drawn]] = {}
+        self._program_seconds = 0.0
+        self._seconds = {False: 0.0, True: 0.0}  # by whether shapes were dynamic
+        self._used: set[str] = set()  # the value patterns of the current program
+        self._failures: list[Failure] = []  # of the current program and its relatives
+        self._epoch = 0.0  # when the campaign's search time was zero
+        if space.weights:
+            self._program_at(-1)  # Hypothesis sets itself up, before the clock starts
+
+    def covers(self, case: Case) -> bool:
+        """Whether the case lies in the part of the space that this search may draw from."""
+        space = self.space
+        return (
+            main_op(case) in space.ops
+            and case.input.dtype in space.dtypes
+            and all(transform.name in space.transforms for transform in case.transforms)
+            and self.excluded.isdisjoint(features(Plan(case)))
+        )
+
+    def _draw(self) -> Drawn | None:
+        self.position += 1
+        case = self._program_at(self.position - 1)
+        with suppress(Undefined):
+            plan = Plan(self.backend.adapt(case))
+            has = program_features(plan)
+            if not self.excluded.isdisjoint(has):
+                self.tally.excluded += 1
+                return None
+            return plan, has
+        return None
+
+    @staticmethod
+    def _kind(case: Case) -> tuple[str, ...]:
+        return (main_op(case), case.input.dtype, *sorted({t.name for t in case.transforms}))
+
+    @staticmethod
+    def _combinations(case: Case, has: Features) -> list[tuple[str, ...]]:
+        op = main_op(case)
+        telling = sorted(f for f in has if f not in NEUTRAL and not f.startswith("with "))
+        # Forward and backward are different kernels, and so is each rank.
+        family = f"{OPERATORS[op].forward.name} {'derivative' in has}"
+        return [
+            (op,),
+            *((op, f) for f in telling),
+            *((family, *p) for p in combinations(telling, 2)),
+        ]
+
+    def _promise(self, drawn: Drawn) -> float:
+        """How much a program would cover that this backend has not been tried on."""
+        case = drawn[0].case
+        pairs = self._combinations(case, drawn[1])
+        novelty = sum(1 / (1 + self._covered[pair]) for pair in pairs) / len(pairs) ** 0.5
+        return float(novelty / (1 + 4 * self._unsupported[self._kind(case)]))
+
+    def _most_promising(self) -> Drawn | None:
+        """The best spare program of the family that comes up, so families keep their shares."""
+        count = 2 + min(14, int(self._program_seconds * CHOOSING_SHARE / DRAW_SECONDS))
+        spares: list[Drawn] = []
+        for drawn in filter(None, (self._draw() for _ in range(count))):
+            spares = self._spares.setdefault(OPERATORS[main_op(drawn[0].case)].family, [])
+            spares.append(drawn)
+            del spares[:-MOST_SPARES]
+        if not spares:
+            return None
+        return spares.pop(max(range(len(spares)), key=lambda at: self._promise(spares[at])))
+
+    def _choose(self, chance: Random) -> Drawn | None:
+        if not self.adaptive:
+            return self._draw()
+        if (drawn := self._most_promising() if self.backend.compiles else self._draw()) is None:
+            return None
+        plan, has = drawn
+        if chance.random() > 1 / (1 + self._unsupported[self._kind(plan.case)]):
+            return None
+        if plan.case.dynamic and self._seconds[True] > DYNAMIC_SHARE * sum(self._seconds.values()):
+            plan, has = Plan(replace(plan.case, dynamic=False)), has - {"dynamic shapes"}
+        # Where a known fault leaves nothing to compare, mostly run the case without its cause.
+        for finding in self.triage.known.values():
+            is_costly = finding.check == "hang" or (
+                self.backend.compiles and chance.random() < 0.85
+            )
+            if is_costly and finding.fits(finding.check, has):
+                if not (cured := cures(self.backend, plan, has, finding)):
+                    return None
+                plan = chance.choice(cured)
+                has = program_features(plan)
+        if self.backend.compiles:
+            self._covered.update(self._combinations(plan.case, has))
+        return plan, has
+
+    def _inputs(self, plan: Plan, most: int, rng: np.random.Generator) -> list[list[Array | None]]:
+        names = patterns(DTYPES[plan.case.input.dtype], self.excluded)
+        if plan.trace.invalid or not self.backend.has_values:
+            most = 1
+        affordable = (
+            WORK_PER_PROGRAM * (1 + 4 * self.backend.compiles) // (1 + plan.work * (1 + plan.order))
+        )
+        count = min(most, max(2, affordable))
+        rest = names[1:]
+        rng.shuffle(rest)
+        found: dict[tuple[bytes, ...], list[Array | None]] = {}  # a repeated input tells nothing
+        for pattern in ([names[0], *rest] * 3)[:count]:
+            arrays = values(plan, pattern, rng, self.excluded)
+            given = [array for array in arrays if array is not None]
+            dtype = DTYPES[plan.case.input.dtype]
+            if self.excluded and any(self.excluded & set(value_features(a, dtype)) for a in given):
+                continue
+            if found.setdefault(tuple(array.tobytes() for array in given), arrays) is arrays:
+                self._used.add(pattern)
+        return list(found.values())
+
+    def step(self, clock: float) -> None:
+        """Runs one drawn program. `clock` is the campaign's search time so far."""
+        self._epoch, self._failures = time.monotonic() - clock, []
+        chance = Random(f"{self.seed}:{self.position}:inputs")
+        if (chosen := self._choose(chance)) is None:
+            return
+        plan, has = chosen
+        rng = np.random.default_rng(chance.getrandbits(64))
+        self._used = set()
+        cheap, before = not self.backend.compiles, self.runner.framework_seconds
+        most = (CHEAP_INPUTS if cheap else COMPILED_INPUTS)[bool(plan.case.transforms)]
+        with np.errstate(all="ignore"):
+            verdicts = self._run(plan, most, rng)
+            self.tally.fallback += self.runner.fell_back
+            self._count(plan.case, has, verdicts)
+            if cheap and verdicts and verdicts[-1].check not in FATAL and not plan.trace.invalid:
+                more = self._run_relatives(plan, chance, rng)
+                self.tally.comparisons += sum(verdict.status != "unsupported" for verdict in more)
+        spent = self.runner.framework_seconds - before
+        self._program_seconds += (spent - self._program_seconds) / 8
+        self._seconds[bool(plan.case.dynamic)] += spent
+        self._report()
+
+    def _run(self, plan: Plan, most_inputs: int, rng: np.random.Generator) -> list[Verdict]:
+        verdicts = self.runner.run(plan, self._inputs(plan, most_inputs, rng), searching=True)
+        self._failures += [Failure(v, time.monotonic() - self._epoch) for v in verdicts if v.case]
+        return verdicts
+
+    def _run_relatives(self, plan: Plan, chance: Random, rng: np.random.Generator) -> list[Verdict]:
+        verdicts: list[Verdict] = []
+        seen = {plan.case}
+        hangs = [f for f in self.triage.known.values() if f.check == "hang" and self.adaptive]
+        for case in relatives(Dice(chance.randrange), self.space, plan):
+            with suppress(Undefined, BadInput):
+                other = Plan(self.backend.adapt(case))
+                has = program_features(other) if hangs or self.excluded else frozenset()
+                is_allowed = self.excluded.isdisjoint(has) and (
+                    self.space.invalid or not other.trace.invalid
+                )
+                if other.case in seen or not is_allowed or any(f.fits("hang", has) for f in hangs):
+                    continue
+                seen.add(other.case)
+                verdicts += self._run(other, RELATIVE_INPUTS[bool(case.transforms)], rng)
+            if verdicts and verdicts[-1].check in FATAL:  # the next may well be too
+                break
+        return verdicts
+
+    def _count(self, case: Case, has: Features, verdicts: list[Verdict]) -> None:
+        tally, statuses = self.tally, [verdict.status for verdict in verdicts]
+        tally.programs += 1
+        compared = len(statuses) - statuses.count("unsupported")
+        tally.comparisons += compared
+        if not statuses:
+            return
+        outcome = "fail" if "fail" in statuses else "pass" if compared else "unsupported"
+        counts = tally.ops.setdefault(main_op(case), {})
+        counts[outcome] = counts.get(outcome, 0) + 1
+        if outcome == "unsupported":
+            tally.unsupported += 1
+            self._unsupported[self._kind(case)] += 1
+            return
+        tally.valid_programs += "invalid" not in has
+        patterned = self._used & set(VALUE_FEATURES) if compared > 1 else set()
+        patterned |= {"special values"} if patterned & set(SPECIAL_VALUES) else set()
+        for feature in (*has, *patterned):
+            tally.features[feature] = tally.features.get(feature, 0) + 1
+
+    def _report(self) -> None:
+        """Hands on the plainest failure, and each other that no earlier one could explain."""
+        reported: list[tuple[str | None, Features]] = []
+        failures = [(f, features(Plan(f.verdict.case))) for f in self._failures if f.verdict.case]
+        for failure, has in sorted(failures, key=lambda each: len(each[1])):
+            check = failure.verdict.check
+            if not any(earlier == check and needs <= has for earlier, needs in reported):
+                reported.append((check, has))
+                self.triage.add(failure)

@@ -1,0 +1,1 @@
+"""From failures to findings: what explains each, its life in the store, and its script."""

@@ -1,0 +1,125 @@
+"""Says what a reproducer must assert, from the reference."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from poolfuzz.backends import registry
+from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.reproducer import Claim, script
+from poolfuzz.backends.torch_source import has_several_results
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.model import Case
+from poolfuzz.cases.plan import Plan
+from poolfuzz.findings.finding import Finding
+from poolfuzz.oracles.expectation import Expectation, Oracle
+from poolfuzz.oracles.tolerance import Value
+
+MOST_OPTIONS = 256
+
+
+def _options(value: Value, pool: range) -> dict[int, list[int]]:
+    """For the first few indices with several legal answers, those of `pool` that are."""
+    places = np.flatnonzero(np.isinf(value.bound()))[:4]
+    if value.legal is None or len(pool) > MOST_OPTIONS:
+        return {}
+    accepted = [value.accepts(np.full(value.data.shape, each)).reshape(-1) for each in pool]
+    found = {int(at): [each for each, ok in zip(pool, accepted) if ok[at]] for at in places}
+    return {at: legal for at, legal in found.items() if 0 < len(legal) < len(pool)}
+
+
+def _refuted(excerpt: Mapping[str, Any], position: int, covered: set[int]) -> dict[int, float]:
+    """The wrong values that were seen, if no other assertion would notice them."""
+    if excerpt.get("output") != position:
+        return {}
+    seen = enumerate(zip(excerpt["observed"], excerpt["wrong"]), int(excerpt["start"]))
+    wrong = {at: float(value) for at, (value, is_wrong) in seen if is_wrong}
+    return wrong if covered.isdisjoint(wrong) else {}
+
+
+def _claims(
+    oracle: Oracle, expected: Expectation, check: str | None, excerpt: Mapping[str, Any]
+) -> list[Claim]:
+    plan, claims = oracle.plan, []
+    several = len(expected.results) > 1 or expected.base is not None
+    several |= not plan.case.transforms and has_several_results(plan.case.steps[-1])
+    inputs = expected.storages[0]
+    zeros = np.signbit(inputs[inputs == 0])
+    for position, (value, dtype) in enumerate(zip(expected.results, oracle.dtypes)):
+        is_float, bound = DTYPES[dtype].is_float, value.bound()
+        options = {} if is_float else _options(value, range(-1, len(inputs) + 1))
+        covered = {*options, *np.flatnonzero(np.isfinite(bound)).tolist()}
+        claims.append(
+            Claim(
+                position if several else None,
+                dtype,
+                value.data,
+                bound,
+                oracle.layouts[position],
+                options,
+                _refuted(excerpt, position, covered),
+                oracle.only_copies and is_float and len(zeros) > 0 and bool(zeros.all()),
+            )
+        )
+    if check == "layout":
+        return [claim for claim in claims if claim.layout]
+    if (base := expected.base) is not None and check == "aliasing":
+        return [Claim(len(claims), plan.case.input.dtype, base.data, base.bound(), whole=False)]
+    return claims
+
+
+def reproducer(
+    backend: Backend,
+    case: Case,
+    *,
+    check: str | None,
+    heading: str,
+    device: str = "cpu",
+    repeats: int = 1,
+    excerpt: Mapping[str, Any] | None = None,
+    diagnostics: str = "",
+    preload: str = "",
+    as_test: bool = False,
+) -> str:
+    """`case` must be pinned. The script fails while the backend fails `check` on it."""
+    plan = Plan(backend.adapt(case))
+    oracle = Oracle(plan)
+    expected = oracle.expect()
+    watches_inputs = check == "aliasing" and expected.base is None
+    claims_nothing = bool(expected.invalid or watches_inputs)
+    if check in ("rejects-valid", "crash") and (brief := backend.brief_prelude(diagnostics)):
+        backend = replace(backend, prelude=brief, environment=lambda device: {})
+        claims_nothing = True
+    with np.errstate(all="ignore"):
+        return script(
+            backend,
+            plan,
+            expected.storages,
+            [] if claims_nothing else _claims(oracle, expected, check, excerpt or {}),
+            device=device,
+            heading=heading,
+            check=check,
+            invalid=expected.invalid,
+            watches_inputs=watches_inputs,
+            repeats=repeats,
+            preload=preload,
+            patience=60 if check == "hang" else None,
+            as_test=as_test,
+        )
+
+
+def reproducer_of(finding: Finding, *, as_test: bool = False) -> str:
+    return reproducer(
+        registry.backend(finding.backend),
+        finding.case,
+        check=finding.check,
+        heading=f"{finding.backend}: {finding.title}",
+        device=finding.device,
+        repeats=finding.repeats,
+        excerpt=finding.excerpt,
+        diagnostics=finding.diagnostics,
+        preload=finding.preload,
+        as_test=as_test,
+    )

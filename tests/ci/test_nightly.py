@@ -1,0 +1,116 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from poolfuzz.findings.store import Store
+
+SCRIPT = Path(__file__).parents[2] / "ci" / "nightly.sh"
+PLANT = """
+import torch
+
+real = torch.Tensor.narrow
+torch.narrow = torch.Tensor.narrow = lambda x, *a, **k: real(x, *a, **k) + 1
+"""
+# Stands in for poolfuzz. A shard exits with the status that ends its backend's name.
+STUB = """#!/bin/sh
+echo "$*" >> calls
+test "$1" = "$FAILING" && exit 1
+case $1 in
+run) mkdir -p "$5"; test "$3" = killed && kill -9 $$; exit "${3#exits-}" ;;
+merge) mkdir -p night/store ;;
+report) echo report > "$5" ;;
+esac
+"""
+
+
+@pytest.fixture
+def nightly(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stub = tmp_path / "stub"
+    stub.write_text(STUB)
+    stub.chmod(0o755)
+
+    def run(*arguments, backends, **settings):
+        ours = {"POOLFUZZ": str(stub), "NIGHTLY_DIR": "night", "NIGHTLY_BACKENDS": backends}
+        environment = {**os.environ, **ours, **settings}
+        return subprocess.run(
+            [SCRIPT, *arguments], env=environment, capture_output=True, text=True, timeout=600
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("backends", "status"),
+    [
+        ("exits-0", 0),
+        ("exits-1 exits-0", 1),
+        ("exits-2 exits-1", 3),
+        ("exits-1 exits-3", 3),
+        ("killed exits-0", 3),
+    ],
+)
+def test_the_worst_shard_decides_and_reports_are_written_anyway(nightly, backends, status):
+    assert nightly(backends=backends).returncode == status
+    assert Path("night/report/report.html").exists()
+
+
+@pytest.mark.parametrize("step", ["merge", "triage", "report"])
+def test_a_step_that_fails_after_the_shards_is_a_broken_harness(nightly, step):
+    assert nightly(backends="exits-0", FAILING=step).returncode == 3
+    assert f"`poolfuzz {step}` failed" in Path("night/report/summary.md").read_text()
+
+
+def test_last_nights_shard_does_not_stand_in_for_a_missing_one(nightly):
+    assert nightly(backends="exits-0").returncode == 0
+    done = nightly("merge", backends="exits-0")
+    assert done.returncode == 3
+    assert "missing" in done.stdout
+
+
+def test_a_shard_leaves_the_judging_to_the_merge(nightly):
+    assert nightly("shard", "exits-1", backends="exits-1").returncode == 0
+    assert nightly("merge", backends="exits-1").returncode == 1
+
+
+def test_a_path_is_not_taken_for_a_backend(nightly):
+    Path("night/store").mkdir(parents=True)
+    assert nightly("shard", "../store", backends="exits-0").returncode == 2
+    assert Path("night/store").exists()
+
+
+def test_a_fault_turns_one_night_red_and_is_known_on_the_next(nightly):
+    Path("known.toml").write_text("")
+    Path("plant.py").write_text(PLANT)
+
+    def night(seed, *options):
+        done = nightly(
+            *("--op", "narrow", "--dtype", "float32", "--minimize-time", "30s", *options),
+            backends="torch",
+            POOLFUZZ=str(Path(sys.executable).with_name("poolfuzz")),
+            NIGHTLY_TIME="1s",
+            NIGHTLY_SEED=str(seed),
+            NIGHTLY_KNOWN="known.toml",
+            NIGHTLY_COMPARE="torch-meta",
+        )
+        with Store("night/store") as store:
+            assert len(store.runs()) == seed, done.stdout + done.stderr
+            return done.returncode, store.findings()
+
+    assert night(1) == (0, [])
+
+    status, findings = night(2, "--preload", "plant.py")
+    assert status == 1
+    assert {finding.state for finding in findings} == {"new"}
+    assert "torch-meta" in findings[0].others
+    for name in ("report.html", "report.csv", "summary.md"):
+        assert findings[0].id in Path("night/report", name).read_text()
+    assert ElementTree.parse("night/report/report.xml").find(".//failure") is not None
+
+    status, findings = night(3, "--preload", "plant.py")
+    assert status == 0
+    assert {finding.state for finding in findings} == {"known"}

@@ -1,0 +1,165 @@
+"""What real faults shrink to."""
+
+import pytest
+from support import FAULTS, case
+
+from poolfuzz.cases import load
+from poolfuzz.fuzz.reduce.minimizer import Minimizer, short_timeout
+from poolfuzz.fuzz.runtime.runner import Verdict
+from poolfuzz.fuzz.triage.triage import Failure, Triage, conclude
+from poolfuzz.oracles.checks import Mismatch
+
+
+def triaged(runner, made, *known):
+    triage = Triage(runner)
+    triage.known = {finding.id: finding for finding in known}
+    triage.add(Failure(runner.replay(made), 0))
+    while triage.backlog:
+        triage.step()
+    return triage.conclusions.findings
+
+
+def minimal(runner, made):
+    minimizer = Minimizer(runner, runner.replay(made), strict=True)
+    list(minimizer.run())
+    return conclude(minimizer)
+
+
+def test_a_layer_of_a_real_model_shrinks_to_its_dilation(runner):
+    layer = ("max_pool2d", {"kernel_size": 3, "stride": 2, "padding": 1, "dilation": 2})
+    finding = minimal(runner("xla"), case([2, 64, 56, 56], layer, transforms=["backward"]))
+    assert finding.case.input.layout.size <= 16
+    assert finding.essential == ["dilation > 1", "backward"]
+
+
+def test_siblings_with_one_cause_have_one_id(runner):
+    wide = {"kernel_size": 4, "ceil_mode": True}
+    siblings = [
+        case([2, 3], ("avg_pool1d", wide)),
+        case([2, 2, 3, 9], ("AvgPool2d", wide), ("square", {}), dtype="float64"),
+        case([1, 2, 5, 2], ("lp_pool2d", {"norm_type": 2, **wide})),
+    ]
+    assert len({minimal(runner("xla"), made).id for made in siblings}) == 1
+
+
+def test_a_case_with_two_faults_keeps_the_one_that_it_showed(runner):
+    layer = ("max_pool2d", {"kernel_size": 2, "dilation": 2})
+    both = case([1, 2, 3, 3], layer, values=["nan", *range(17)], transforms=["backward"])
+    assert minimal(runner("xla"), both).title == "max_pool2d gradient is wrong when dilation > 1"
+
+
+@pytest.mark.parametrize(
+    ("name", "essential"),
+    [
+        ("infinite-norm", ["norm_type=inf"]),
+        ("bfloat16-large-window", ["bfloat16", "large window"]),
+        ("window-misses-input", ["return_indices", "window misses the input"]),
+    ],
+)
+def test_only_what_matters_is_called_essential(runner, name, essential):
+    assert minimal(runner("torch"), load(FAULTS / f"{name}.json")).essential == essential
+
+
+def test_a_known_fault_does_not_hide_another_in_the_same_case(runner):
+    # torch_xla's cache key leaves out the divisor, so the first attempt at this one goes astray.
+    (known,) = triaged(runner("xla"), load(FAULTS / "divisor-under-ceil-mode.json"))
+    assert known.essential == ["ceil_mode", "divisor_override", "overhanging window"]
+    args = {"kernel_size": [3, 4], "ceil_mode": True, "divisor_override": 4}
+    (other,) = triaged(runner("xla"), case([1, 1, 4, 3], ("avg_pool2d", args)), known)
+    assert other.essential == ["ceil_mode", "kernel wider than input"]
+
+
+def test_a_silent_wrong_result_behind_an_error_is_found_too(runner):
+    raising = case(
+        [1, 1, 4, 4], ("max_pool2d", {"kernel_size": 2, "dilation": 2}), transforms=["backward"]
+    )
+    assert [finding.check for finding in triaged(runner("xla"), raising)] == [
+        "rejects-valid",
+        "gradient",
+    ]
+
+
+def test_one_fault_that_any_special_value_sets_off_is_one_finding(runner):
+    step = ("max_unpool1d", {"indices": {"shape": [1, 1, 2]}, "kernel_size": 1})
+    (known,) = triaged(runner("xla"), case([1, 1, 2], step, values=[1, "nan"]))
+    assert known.essential == ["special values"]
+    assert triaged(runner("xla"), case([1, 1, 2], step, values=[1, "-inf"]), known) == []
+
+
+def test_one_fault_that_several_writes_show_is_one_finding(runner):
+    shown = [
+        case([2, 1], ("expand", {"size": [1, 2, 1]}), ("mul_", {"other": 3}), values=[1, "inf"]),
+        case([2], ("expand", {"size": [2]}), ("zero_", {}), values=["nan", 1]),
+    ]
+    assert [minimal(runner("xla"), made).essential for made in shown] == [
+        ["special values", "write"]
+    ] * 2
+
+
+def test_zero_is_the_lowest_value_of_uint8_as_it_is_minus_128_of_int8(runner):
+    step = ("max_pool3d", {"kernel_size": 1, "return_indices": True})
+    channels_last = {"strides": [8, 1, 4, 2, 2]}
+    shown = [
+        case([1, 2, 2, 2, 1], step, dtype=dtype, values=lowest, **channels_last)
+        for dtype, lowest in (("uint8", 0), ("int8", -128))
+    ]
+    assert len({minimal(runner("torch"), made).id for made in shown}) == 1
+
+
+def test_a_transforms_own_fault_is_one_finding_for_every_operator(runner):
+    transforms = [{"name": "vmap", "in_dims": [None, -1]}, "jvp"]
+    steps = [("avg_pool2d", {"kernel_size": 2}), ("unfold", {"dimension": 2, "size": 1, "step": 1})]
+    found = [triaged(runner("xla"), case([1, 2, 2], s, transforms=transforms)) for s in steps]
+    assert [finding.op for (finding,) in found] == ["index", "index"]
+    assert found[0][0].id == found[1][0].id
+
+
+def test_what_comes_of_a_wrong_shape_is_blamed_on_the_step_that_gave_it(runner):
+    wide = ("avg_pool2d", {"kernel_size": 2, "ceil_mode": True})
+    crashing = case([1, 1, 2, 1], wide, ("as_strided", {"size": [1, 1, 1], "stride": [1, 1, 1]}))
+    assert runner("xla").replay(crashing).check == "crash"
+    (finding,) = triaged(runner("xla"), crashing)
+    assert (finding.check, len(finding.case.steps)) == ("shape", 1)
+
+
+def test_a_fault_of_the_view_that_made_the_input_is_blamed_on_that_view(runner):
+    steps = ("index", {"key": "1:"}), ("fill_", {"value": 1})
+    (finding,) = triaged(runner("xla"), case([2], *steps, strides=[0], values="inf"))
+    assert finding.title == "expand gives wrong values when special values, write"
+
+
+@pytest.mark.parametrize(
+    ("shape", "gradient", "args"),
+    [
+        ([1, 3, 10, 10], [2, 3, 4, 4], {"kernel_size": 3, "padding": 1}),
+        ([1, 1, 7, 5], [2, 1, 3, 3], {"kernel_size": [3, 2], "ceil_mode": True}),
+        ([1, 1, 7, 7], [0, 1, 3, 3], {"kernel_size": 1, "stride": 3}),
+    ],
+)
+def test_an_unchecked_operand_needs_none_of_the_arguments_that_shaped_it(
+    runner, shape, gradient, args
+):
+    made = case(shape, ("avg_pool2d_backward", {"grad_output": {"shape": gradient}, **args}))
+    essential = minimal(runner("torch-meta"), made).essential
+    assert essential == ["invalid: operand's shape mismatched"]
+
+
+def test_a_fault_counts_as_found_at_its_first_failure_and_not_at_its_smallest(runner):
+    triage = Triage(runner("torch"))
+    for seconds, shape in ((3, [2, 2, 6, 6]), (8, [1, 1, 2, 2])):
+        made = case(shape, ("lp_pool2d", {"norm_type": "inf", "kernel_size": 2}))
+        triage.add(Failure(triage.runner.replay(made), seconds))
+    while triage.backlog:
+        triage.step()
+    assert [finding.found_after_seconds for finding in triage.conclusions.findings] == [3]
+
+
+def test_a_compilers_hang_neither_starves_the_search_nor_shrinks_to_a_slow_compilation(runner):
+    hang = Verdict("fail", Mismatch("hang", ""), case([2], ("square", {})))
+    urgent = {}
+    for name in ("torch", "xla"):
+        triage = Triage(runner(name))
+        triage.add(Failure(hang, 0))
+        urgent[name] = triage.is_urgent
+    assert urgent == {"torch": True, "xla": False}
+    assert short_timeout(runner("xla")) == runner("xla").launch.timeout
