@@ -20,8 +20,9 @@ from autograd.tracer import getval
 from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.model import Transform
 from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.transforms import FORWARD_MODE
 from poolfuzz.oracles import tolerance
-from poolfuzz.oracles.links import Choice, Linear, Link, Power, linear
+from poolfuzz.oracles.links import Choice, Either, Linear, Piece, Power, linear
 from poolfuzz.oracles.steps import Evaluation
 from poolfuzz.oracles.tolerance import Value, close
 
@@ -45,6 +46,13 @@ def _apply(x: Array, link: Linear, bounding: Dtype | None) -> Array:
 
 
 def _power(x: Array, exponent: float, link: Power, bounding: Dtype | None) -> Array:
+    raised = _plain_power(x, exponent, link, bounding)
+    if link.flat is None or exponent == link.exponent:  # the value, and not a derivative of it
+        return raised
+    return np.where(link.flat, 0 if bounding is None else bounding.tiny, raised)
+
+
+def _plain_power(x: Array, exponent: float, link: Power, bounding: Dtype | None) -> Array:
     if bounding is None:
         return np.asarray(x**exponent)
     size = np.where(x < np.inf, _saturated(x**exponent, bounding), np.inf)
@@ -128,13 +136,34 @@ class Derivative(Value):
     """One input's expected result. Only a result that is not plainly right pays for bounds."""
 
     def __init__(
-        self, plan: Plan, operands: Sequence[Array], evaluate: Callable[[Array], Evaluation]
+        self,
+        plan: Plan,
+        operands: Sequence[Array],
+        evaluate: Callable[[Array], Evaluation],
+        reading: int = 0,
     ) -> None:
+        self.reading, self.has_readings = reading, False
         self.plan, self.operands, self.evaluate = plan, operands, evaluate
         self.dtype = DTYPES[plan.case.input.dtype]
         self.inputs: dict[Path, Array] = {}
-        self.links: dict[Path, list[Link]] = {}
+        self.links: dict[Path, list[Piece]] = {}
         super().__init__(self._run("first"))
+
+    def _pieces(self, x: Array) -> list[Piece]:
+        pieces: list[Piece] = []
+        for link in self.evaluate(x).links():
+            self.has_readings |= isinstance(link, Either)
+            pieces += link.readings[self.reading] if isinstance(link, Either) else [link]
+        is_forward = any(transform.name in FORWARD_MODE for transform in self.plan.case.transforms)
+        if is_forward or self.plan.order > 1:  # only a gradient is documented as flat
+            return [p._replace(flat=None) if isinstance(p, Power) else p for p in pieces]
+        return pieces
+
+    @cached_property
+    def _other_reading(self) -> "Derivative | None":
+        if self.reading or not self.has_readings:
+            return None
+        return Derivative(self.plan, self.operands, self.evaluate, reading=1)
 
     def _run(
         self, policy: str, *, bounds: bool = False, extra: tuple[Path, int, int] | None = None
@@ -145,7 +174,7 @@ class Derivative(Value):
         def steps(path: Path, x: Any) -> Any:
             if path not in self.links:  # the first run is on true values, and fixes the choices
                 self.inputs[path] = np.asarray(getval(x))
-                self.links[path] = self.evaluate(self.inputs[path]).links()
+                self.links[path] = self._pieces(self.inputs[path])
             y = anp.reshape(x, -1)
             for link in self.links[path]:
                 if isinstance(link, Choice):
@@ -205,9 +234,19 @@ class Derivative(Value):
         return np.asarray(self._size == self._run("decided", bounds=True))
 
     def bound(self) -> Array:
-        return np.where(self._untied, self._error, np.inf)
+        bound = np.where(self._untied, self._error, np.inf)
+        if other := self._other_reading:
+            agree = close(other.data, self.data, None)
+            return np.where(agree, np.maximum(bound, other.bound()), np.inf)
+        return bound
 
     def accepts(self, observed: Array) -> Array:
+        accepted = self._accepts(observed)
+        if accepted.all() or self._other_reading is None:
+            return accepted
+        return max(accepted, self._other_reading.accepts(observed), key=np.count_nonzero)
+
+    def _accepts(self, observed: Array) -> Array:
         accepted = close(
             observed, self.data, 2 * self.dtype.roundoff * tolerance.magnitude(self.data)
         )
@@ -266,13 +305,12 @@ class Derivative(Value):
         )
         return bool(solution.status != 2)  # 2: infeasible
 
-    def _linearized(self, path: Path, links: list[Link]) -> list[Link]:
-        y, linearized = self.inputs[path].reshape(-1), list[Link]()
+    def _linearized(self, path: Path, links: list[Piece]) -> list[Piece]:
+        y, linearized = self.inputs[path].reshape(-1), list[Piece]()
         for link in links:
             if isinstance(link, Power):
                 each = np.arange(len(y))
-                slopes = link.exponent * y ** (link.exponent - 1)
-                linearized.append(Linear(each, each, slopes, len(y)))
+                linearized.append(Linear(each, each, link.slopes(y), len(y)))
                 y = y**link.exponent
             else:
                 linearized.append(link)

@@ -10,7 +10,7 @@ from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.errors import Undefined, require
 from poolfuzz.cases.trace import Stage, reduced_dims
 from poolfuzz.oracles import tolerance
-from poolfuzz.oracles.links import Choice, Linear, Link, Power, linear
+from poolfuzz.oracles.links import Choice, Either, Linear, Link, Piece, Power, linear
 from poolfuzz.oracles.tolerance import Value, close, magnitude, settled
 from poolfuzz.oracles.windows import Windows, divisors, windows
 
@@ -106,21 +106,48 @@ def avg_pool(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     return Computed([mean], lambda: [_averaging(frame, len(mean.data), divisor)])
 
 
+def _with_negatives(x: Value, frame: Windows) -> tuple[Value, Windows, Linear]:
+    """Each plane followed by its negative, so that a maximum is the largest magnitude."""
+    sources = np.tile(np.arange(x.data.size).reshape(-1, frame.plane), 2)
+    signs = np.repeat([1, -1], frame.plane)
+    twice = x.map(lambda a: a.reshape(-1)[sources])
+    positions = np.concatenate([frame.positions, frame.positions + frame.plane], -1)
+    wider = Windows(positions, np.tile(frame.inside, 2), 2 * frame.plane)
+    mirror = linear(sources[..., None], signs[:, None])
+    return Value(twice.data * signs, twice.error), wider, mirror
+
+
+def _infinite_norm(x: Value, frame: Windows, dtype: Dtype) -> Computed:
+    """PyTorch documents the maximum, and from 2.13 the largest magnitude. Both are taken."""
+    best, candidates = _maxima(x, frame, dtype)
+    mirrored, wider, mirror = _with_negatives(x, frame)
+    largest, extremes = _maxima(mirrored, wider, dtype)
+
+    def legal(observed: Array) -> Array:
+        verdicts = [value.accepts(observed.reshape(best.data.shape)) for value in (best, largest)]
+        return max(verdicts, key=np.count_nonzero).reshape(observed.shape)
+
+    def links() -> list[Link]:
+        of_magnitudes: list[Piece] = [mirror, _choice(wider, largest, extremes)]
+        return [Either(([_choice(frame, best, candidates)], of_magnitudes))]
+
+    error = np.where(close(largest.data, best.data, None), best.bound(), np.inf)
+    return Computed([Value(best.data, error, legal)], links)
+
+
+def _sums_to_zero(x: Value, frame: Windows, p: float, dtype: Dtype) -> Array:
+    """The windows whose powers sum to exactly zero, however a backend raises and adds them."""
+    taps = frame.gather(x.data, 0)
+    is_exact = (frame.gather(x.bound(), 0) == 0) & (taps == np.rint(taps))
+    is_exact &= (p == 1) | (np.abs(taps) <= 1)
+    adds_exactly = np.abs(taps).sum(-1) * dtype.roundoff <= 1
+    return np.asarray(is_exact.all(-1) & adds_exactly & ((taps**p).sum(-1) == 0)).ravel()
+
+
 def lp_pool(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     frame, dtype, p = windows(stage), DTYPES[stage.source.dtype], stage.args["norm_type"]
     if p == np.inf:
-        # Documented as max pooling; the formula tends to the largest magnitude. Both are taken.
-        best, candidates = _maxima(x, frame, dtype)
-        largest = np.abs(frame.gather(x.data, 0)).max(-1)
-        error = np.where(close(largest, best.data, None), best.bound(), np.inf)
-
-        def legal(observed: Array) -> Array:
-            given = observed.reshape(largest.shape)
-            either = best.accepts(given) | close(given, largest, frame.gather(x.bound(), 0).max(-1))
-            return np.asarray(either).reshape(observed.shape)
-
-        value = Value(best.data, error, legal)
-        return Computed([value], lambda: [_choice(frame, value, candidates)])
+        return _infinite_norm(x, frame, dtype)
     # PyTorch scales the average by the kernel's size, also where a window overhangs the input.
     divisor, size = divisors(stage), prod(axis.width for axis in stage.axes)
     total = _total(_raised(x, p, dtype).map(lambda a: frame.gather(a, 0)), dtype, divisor / size)
@@ -129,7 +156,12 @@ def lp_pool(stage: Stage, x: Value, tensors: Tensors) -> Computed:
         regular = np.where(np.abs(total.data) > 8 * total.bound(), total.data, np.nan)
         scaling = linear(np.arange(regular.size)[:, None], np.array(size))
         mean = _averaging(frame, len(regular), divisor)
-        return [Power(p), mean, scaling, Power(1 / p, regular.ravel())]
+        flat = _sums_to_zero(x, frame, p, dtype)
+        # Below p = 1 the slope at zero is infinite, which must not spoil a window's zero gradient.
+        only_in_flat = np.zeros(x.data.size, bool)
+        only_in_flat[mean.columns] = True
+        only_in_flat[mean.columns[~flat[mean.rows]]] = False
+        return [Power(p, flat=only_in_flat), mean, scaling, Power(1 / p, regular.ravel(), flat)]
 
     return Computed([_raised(total, 1 / p, dtype)], links)
 

@@ -33,6 +33,11 @@ def linear(sources: Array, weights: Array) -> Linear:
 class Power(NamedTuple):
     exponent: float
     regular: Array | None = None  # for a root, its argument where the derivative is well defined
+    flat: Array | None = None  # where PyTorch sets the gradient to zero, whatever the slope
+
+    def slopes(self, x: Array) -> Array:
+        slopes = self.exponent * x ** (self.exponent - 1)
+        return np.asarray(slopes if self.flat is None else np.where(self.flat, 0, slopes))
 
 
 class Choice(NamedTuple):
@@ -58,4 +63,13 @@ class Choice(NamedTuple):
         return self.inside
 
 
-Link = Linear | Power | Choice
+Piece = Linear | Power | Choice
+
+
+class Either(NamedTuple):
+    """A step with two legal readings. A backend follows one of them throughout."""
+
+    readings: tuple[list[Piece], list[Piece]]
+
+
+Link = Piece | Either

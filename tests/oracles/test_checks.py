@@ -206,3 +206,68 @@ def test_a_sum_that_rounding_can_carry_past_the_largest_float_may_overflow():
     (right,) = reference(made)
     assert compare(made, np.where([0, 0, 1, 0, 0], INF, right)) is None
     assert compare(made, np.where([0, 1, 0, 0, 0], INF, right)).check == "values"
+
+
+def lp_pool(p, kernel=2, **args):
+    return ("lp_pool1d", {"norm_type": p, "kernel_size": kernel, **args})
+
+
+def test_an_infinite_norm_is_the_maximum_or_the_largest_magnitude_throughout():
+    made = case([1, 4], lp_pool("inf"), values=[-5, 1, -7, 2])
+    assert [check(made, y) for y in ([1, 2], [5, 7], [1, 7])] == [None, None, "values"]
+
+
+@pytest.mark.parametrize(
+    ("values", "legal", "illegal"),
+    [
+        ([-3, 3], [[0, 1], [-1, 0], [-0.5, 0.5]], [[1, 0], [0, 0], [-1, 1], [NAN, NAN]]),
+        ([-5, 1], [[0, 1], [-1, 0]], [[1, 0], [-0.5, 0.5], [0, -1]]),
+        ([-5, -1], [[0, 1], [-1, 0]], [[0, -1], [0, 0]]),
+        ([0, 0], [[0, 0], [1, 0]], [[1, 1], [NAN, 0]]),
+        ([-5, 1, -7, 2], [[0, 1, 0, 1], [-1, 0, -1, 0]], [[0, 1, -1, 0]]),
+    ],
+)
+def test_the_gradient_of_an_infinite_norm_belongs_to_one_legal_answer(values, legal, illegal):
+    made = case([1, len(values)], lp_pool("inf"), values=values, transforms=["backward"])
+    assert {check(made, gradient) for gradient in legal} == {None}
+    assert {check(made, gradient) for gradient in illegal} == {"gradient"}
+
+
+def test_later_steps_follow_the_same_reading_of_an_infinite_norm():
+    made = case([1, 2], lp_pool("inf"), ("square", {}), values=[-5, 1], transforms=["grad"])
+    assert [check(made, g) for g in ([0, 2], [-10, 0], [-2, 0])] == [None, None, "gradient"]
+
+
+@pytest.mark.parametrize(
+    ("p", "window"), [(2, [0, 0]), (1.5, [0, 0]), (0.5, [0, 0]), (1, [-3, 3]), (3, [-1, 1])]
+)
+def test_a_window_that_sums_to_zero_has_a_zero_gradient(p, window):
+    made = case([1, 2], lp_pool(p), values=window, transforms=["backward"])
+    assert reference(made)[0].tolist() == [[0, 0]]
+    assert [check(made, [g, g]) for g in (0, NAN, INF, 1)] == [None, *["gradient"] * 3]
+
+
+def test_a_zero_window_adds_nothing_to_the_gradient_of_one_that_overlaps_it():
+    made = case([1, 3], lp_pool(2, stride=1), values=[0, 0, 2], transforms=["grad"])
+    assert [check(made, [0, g, 1]) for g in (0, NAN)] == [None, "gradient"]
+
+
+@pytest.mark.parametrize(
+    ("values", "transforms"),
+    [([0, 0, 0], ["jacfwd"]), ([0, 0, 0], ["grad", "grad"]), ([-3, -4, 91 ** (1 / 3)], ["grad"])],
+)
+def test_a_zero_is_not_demanded_beyond_the_gradient_of_an_exact_zero(values, transforms):
+    made = case([1, 3], lp_pool(3, 3), values=values, transforms=transforms)
+    assert compare(made, np.full(reference(made)[0].shape, NAN, "float32")) is None
+
+
+def test_the_backward_pass_may_refuse_an_output_size_of_zero_but_not_an_empty_batch():
+    def refused(shape, size, *transforms):
+        step = ("adaptive_avg_pool2d", {"output_size": size})
+        return observe(case(shape, step, transforms=transforms), error="anything")
+
+    call = ("_adaptive_avg_pool2d_backward", {"grad_output": {"shape": [1, 1, 0, 0]}})
+    assert observe(case([1, 1, 3, 3], call), error="anything") is None
+    assert refused([1, 1, 3, 3], 0, "grad") is None
+    assert refused([1, 1, 3, 3], 0) == "rejects-valid"
+    assert refused([0, 1, 3, 3], 2, "grad") == "rejects-valid"
