@@ -71,8 +71,11 @@ def _lp_pool(stage: Stage, position: int) -> list[str]:
     norm, size = stage.args["norm_type"], prod(axis.width for axis in stage.axes)
     if norm == float("inf"):
         return _max_pool(stage, position)
-    root = f"x = (x * {size}) ** {literal(1 / norm)}"
-    return _widened(stage, [f"x = x ** {literal(norm)}", *_averaging(stage), root])
+    # PyTorch documents a zero gradient for a window that sums to zero.
+    flat_at_zero = "x = jnp.where(x == 0, 0, jnp.where(x == 0, 1, x) ** {})".format
+    power = flat_at_zero(literal(norm)) if norm < 1 else f"x = x ** {literal(norm)}"
+    root = [f"x = x * {size}", flat_at_zero(literal(1 / norm))]
+    return _widened(stage, [power, *_averaging(stage), *root])
 
 
 def _adaptive(reduction: str) -> Callable[[Stage, int], list[str]]:
