@@ -12,6 +12,7 @@ from poolfuzz.cases.layout import Layout, channels_last_order, contiguous, dense
 from poolfuzz.cases.model import Transform
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.trace import Flow, Stage, apply, keeps_channels_last
+from poolfuzz.cases.transforms import FORWARD_MODE
 from poolfuzz.cases.values import default_values, stored
 from poolfuzz.oracles.derivatives import Derivative
 from poolfuzz.oracles.steps import Evaluation, evaluate, natural_indices, natural_samples, winners
@@ -44,7 +45,10 @@ class Oracle:
             take = case.steps[-1].take
             self.dtypes = [self.dtypes[take]]
             self.checks = ["gradient" if plan.order else self.checks[take]]
-        self.may_raise = plan.trace.may_raise
+        # Backward kernels refuse a gradient without windows, however they are reached.
+        goes_backward = any(t.name not in ("vmap", *FORWARD_MODE) for t in case.transforms)
+        has_no_windows = any(not axis.windows for stage in plan.stages for axis in stage.axes)
+        self.may_raise = plan.trace.may_raise or (goes_backward and has_no_windows)
         # An empty window's index may lie outside the plane, and backward writes through it.
         self._is_safe = not any(
             stage.misses_input and (plan.order or stage.operator.role == "backward")
