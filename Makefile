@@ -26,6 +26,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	mkdir -p build/types && ln -sfn ../.. build/types/poolfuzz
 	$(BIN)/mypy -p poolfuzz
+	PYTHONPATH=build/types $(BIN)/lint-imports --no-cache
 
 bench: install
 	$(BIN)/python benchmarks/bench.py $(BENCH)

@@ -38,6 +38,8 @@ class Backend:
     layouts: Literal["strides", "views", "none"] = "strides"
     compiles: bool = False  # whether a new program costs far more than a new input
 
+    builds_on: str = ""  # the backend whose faults it inherits
+
     transform_depth: int | None = None
     has_values: bool = True
     has_buffers: bool = False
@@ -57,6 +59,11 @@ class Backend:
     # A shorter prelude for the reproducer of an error or a crash, given its diagnostics, or None.
     brief_prelude: Callable[[str], str | None] = field(default=lambda said: None, repr=False)
     preimports: tuple[str, ...] = ()  # modules that would otherwise load again after each restart
+
+    @property
+    def owner(self) -> str:
+        """The distribution whose tracker should get its faults."""
+        return self.packages[0] if self.packages else self.name
 
     def adapt(self, case: Case) -> Case:
         """The case without what would not reach this backend anyway."""

@@ -57,12 +57,15 @@ _EXPORTED = Backend(
     transforms=(),
     layouts="none",
     compiles=True,
+    builds_on="mlir-import",
     head_start=prelude("mlir_shortcut"),
     preimports=(
         *("torch._dynamo", "torch.export._trace", "torch._functorch.aot_autograd"),
         *("torch._inductor.codecache", "networkx"),
     ),
 )
+# What all of them share. It is no backend of its own, and only runs what fails on them.
+IMPORT = replace(_EXPORTED, name="mlir-import", prelude=prelude("mlir_import"), builds_on="torch")
 LINALG = replace(
     _EXPORTED,
     name="mlir-linalg",

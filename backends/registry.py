@@ -8,6 +8,7 @@ from poolfuzz.backends import compilers, eager, mlir, on_jax, xla
 from poolfuzz.backends.backend import Backend
 from poolfuzz.cases.errors import BadInput, quoted, suggestion
 
+DEFAULT = eager.TORCH.name
 ENTRY_POINT = "poolfuzz.backends"
 BUILT_IN = {
     backend.name: backend
@@ -38,8 +39,8 @@ def chosen(wanted: Sequence[str]) -> tuple[str, ...]:
 
 @cache
 def backend(name: str) -> Backend:
-    if name in BUILT_IN:
-        return BUILT_IN[name]
+    if built_in := {**BUILT_IN, mlir.IMPORT.name: mlir.IMPORT}.get(name):
+        return built_in
     chosen([name])
     try:
         found = entry_points(group=ENTRY_POINT)[name].load()

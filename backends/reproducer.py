@@ -162,6 +162,7 @@ def script(
     device: str,
     heading: str,
     check: str | None,
+    earlier: Sequence[tuple[Plan, Sequence[Array]]] = (),
     invalid: str | None = None,
     watches_inputs: bool = False,
     repeats: int = 1,
@@ -189,7 +190,8 @@ def script(
         main = f"for _ in range({repeats}):  # it does not fail every time\n{indent(main, '    ')}"
     if as_test:
         main = f"\ndef test_{plan.case.steps[-1].op.lower().strip('_')}():\n{indent(main, '    ')}"
-    if "np." in main and "import numpy as np" not in imports:
+    first = "".join(_earlier_call(backend, *call) for call in earlier)
+    if "np." in first + main and "import numpy as np" not in imports:
         imports = "import numpy as np\n" + imports
     rest = setup.partition("\n")[2]
     if backend.framework == "jax" or re.match(r"\s*device = (?!.*\bdevice\b)", rest):
@@ -201,7 +203,14 @@ def script(
         imports += f"import runpy\npreloaded = runpy.run_path({preload!a})\n"
     elif preload:
         head = _comment(f"Found with --preload {preload}") + head
-    return f"{_comment(heading)}{head}{imports}\n{setup}\n{made.source}\n{main}\n"
+    return f"{_comment(heading)}{head}{imports}\n{setup}\n{first}{made.source}\n{main}\n"
+
+
+def _earlier_call(backend: Backend, plan: Plan, storages: Sequence[Array]) -> str:
+    made = program(backend, plan)
+    inputs = [_input(p, s, backend.framework) for p, s in zip(made.parameters, storages)]
+    call = f"print(run({', '.join(p.name for p in made.parameters)}))  # the fault needs this first"
+    return "\n".join([made.source, *inputs, call]) + "\n\n"
 
 
 def _comment(text: str) -> str:

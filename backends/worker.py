@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import dis
 import faulthandler
 import gc
 import importlib
@@ -29,6 +30,7 @@ from typing import Any
 
 HEADER = struct.Struct("<4sQ")
 MAGIC = b"pool"
+WRAPPERS = ("torch._dynamo", "torch._inductor")  # their exceptions only pass another on
 
 
 def send(channel: socket.socket, message: Any) -> None:
@@ -63,6 +65,22 @@ def cpu_seconds() -> float:
 def described(error: BaseException) -> str:
     text = f"{type(error).__name__}: {error}"
     return text if len(text) < 6000 else f"{text[:4000]}\n...\n{text[-2000:]}"
+
+
+def origin(error: Any, owner: str) -> tuple[str, str, str]:
+    """The type and message of the error, and its innermost frame in the owner's Python code."""
+    while type(error).__module__.startswith(WRAPPERS) and (error.__cause__ or error.__context__):
+        error = error.__cause__ or error.__context__
+    frame, entry = "", error.__traceback__
+    while entry:
+        module, code = entry.tb_frame.f_globals.get("__name__") or "", entry.tb_frame.f_code
+        if module.partition(".")[0] == owner:
+            frame = f"{module}.{code.co_name}"
+        # Many callers lead to one native error, so none of them tells it from another.
+        if not entry.tb_next and module.partition(".")[0] in (owner, "__main__"):
+            frame = "" if "CALL" in dis.opname[code.co_code[entry.tb_lasti]] else frame
+        entry = entry.tb_next
+    return type(error).__name__, str(error)[:4000], frame
 
 
 class TorchArrays:
@@ -120,7 +138,7 @@ class Server:
         if settings["preload"]:
             sys.path.insert(0, os.path.dirname(settings["preload"]))
             self.preloaded = runpy.run_path(settings["preload"], run_name="preload")
-        self.names = names
+        self.names, self.owner = names, settings["owner"]
         names["note"] = lambda text: send(channel, {"note": text[-20000:]})
         exec(settings["setup"], names)
         kind = JaxArrays if settings["framework"] == "jax" else TorchArrays
@@ -175,7 +193,8 @@ class Server:
             return {"crash": described(error)}
         except Exception as error:
             self.source = ""
-            return {"error": described(error), "outputs": [(fact, None) for fact in facts]}
+            outputs, where = [(fact, None) for fact in facts], origin(error, self.owner)
+            return {"error": described(error), "origin": where, "outputs": outputs}
         overwritten = [
             position
             for position, (data, array) in enumerate(zip(operands[request["writes"] :], after))

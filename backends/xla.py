@@ -25,7 +25,7 @@ _HARMLESS = {
 }
 
 
-def _backend(name: str, disable_functionalization: str) -> Backend:
+def _backend(name: str, builds_on: str, disable_functionalization: str) -> Backend:
     return Backend(
         name=name,
         prelude=prelude("xla_device"),
@@ -40,6 +40,7 @@ def _backend(name: str, disable_functionalization: str) -> Backend:
         lacks=LACKS,
         layouts="views",  # .to(device) loses a layout, and as_strided is itself under test
         compiles=True,
+        builds_on=builds_on,
         has_buffers=True,
         before_results="sync()",  # one compilation for all the results
         worker_setup=_FELL_BACK,
@@ -47,5 +48,5 @@ def _backend(name: str, disable_functionalization: str) -> Backend:
     )
 
 
-XLA = _backend("xla", "0")
-XLA_NOFUNC = _backend("xla-nofunc", "1")
+XLA = _backend("xla", "torch", "0")
+XLA_NOFUNC = _backend("xla-nofunc", "xla", "1")

@@ -22,8 +22,8 @@ from poolfuzz.backends import registry
 from poolfuzz.cases.features import features
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
-from poolfuzz.fuzz.runtime.process import Launch
 from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.target import Target
 
 CORES = sorted(os.sched_getaffinity(0))
 TOOLS = ("poolfuzz", "baseline")
@@ -53,7 +53,7 @@ def _planted_blame(case: Case) -> list[str]:
 
 @cache
 def _clean_torch() -> Runner:
-    return Runner(registry.backend("torch"), Launch())
+    return Runner(Target())
 
 
 def trial(

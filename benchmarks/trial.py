@@ -17,9 +17,10 @@ from memory import memory  # type: ignore[import-not-found]
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.parse import parse
 from poolfuzz.findings.finding import Finding
-from poolfuzz.fuzz.runtime.process import Launch
+from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.campaign import Campaign, Options
-from poolfuzz.fuzz.triage.triage import Failure, Triage
+from poolfuzz.fuzz.triage.failure import Failure
+from poolfuzz.fuzz.triage.triage import Triage
 
 
 class Stopwatch:
@@ -51,11 +52,11 @@ class Stopwatch:
         """A fault counts when a case first fails of it, as it does for the baseline."""
         add, name = Triage.add, self._log.name
 
-        def logged(triage: Triage, failure: Failure, **options: bool) -> None:
+        def logged(triage: Triage, failure: Failure) -> None:
             if (case := failure.verdict.case) and sys._getframe(1).f_code.co_name == "_report":
                 with open(name, "ab", buffering=0) as log:
                     log.write(json.dumps([case.to_json(), failure.found_after]).encode() + b"\n")
-            add(triage, failure, **options)
+            add(triage, failure)
 
         Triage.add = logged  # type: ignore[assignment, method-assign]
 
@@ -83,10 +84,9 @@ def trial(
     else:
         with tempfile.TemporaryDirectory() as store:
             options = Options(
-                tuple(backends),
+                tuple(Target(name, preload=planted) for name in backends),
                 Path(store),
                 seed,
-                launch=Launch(preload=planted),
                 seconds=seconds,
                 minimize_seconds=0,
                 jobs=jobs,

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self, get_args
 
 from poolfuzz.cases.features import Features
 from poolfuzz.cases.model import Case
+from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.parse import parse
 from poolfuzz.cases.signature import essential, main_op
 from poolfuzz.findings import identity
@@ -28,6 +29,8 @@ class Finding:
     detail: str = ""  # one line: what was expected, and what came
     excerpt: dict[str, Any] = field(default_factory=dict)  # see Mismatch.excerpt
     diagnostics: str = ""  # the whole error, or a crash's output and the IR that went in
+    error: str = ""  # what tells its error or crash from others
+    earlier: tuple[Case, ...] = ()  # the calls that must come first, in the same process
     versions: dict[str, str] = field(default_factory=dict)
     failures: int = 1
     runs: int = 1
@@ -61,12 +64,19 @@ class Finding:
 
     @property
     def title(self) -> str:
-        return identity.title(self.case, self.check, self.signature if self.minimized else ())
+        said = identity.title(self.case, self.check, self.signature if self.minimized else ())
+        return f"{said} after an earlier call" if self.earlier else said
+
+    def family_id(self, *kind: str) -> str:
+        """An id for all failures of this kind in the operator's family, whatever their features."""
+        family = OPERATORS[self.op].family
+        return identity.finding_id(self.backend, self.device, family, self.check, kind)
 
     def fits(self, check: str, features: Features) -> bool:
         """Whether a failure has all that this fault needs. It may still have another cause."""
         return (
             self.minimized
+            and not self.earlier
             and features.issuperset(self.signature)
             and identity.may_explain(self.check, check, features)
             and any(f"with {op}" in features for op in (self.op, *self.ops))
@@ -75,14 +85,16 @@ class Finding:
     def to_json(self) -> dict[str, Any]:
         data = {each.name: getattr(self, each.name) for each in fields(self)}
         derived = {n: getattr(self, n) for n in ("op", "title", "essential", "failure_rate")}
-        return {**data, **derived, "signature": list(self.signature), "case": self.case.to_json()}
+        cases = {"case": self.case.to_json(), "earlier": [call.to_json() for call in self.earlier]}
+        return {**data, **derived, **cases, "signature": list(self.signature)}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         given = {each.name: data[each.name] for each in fields(cls) if each.name in data}
         if given.get("state", "new") not in get_args(State):
             raise ValueError("its state is none that a finding can have")
-        return cls(**{**given, "case": parse(data["case"]), "signature": tuple(data["signature"])})
+        cases = {"case": parse(data["case"]), "earlier": tuple(map(parse, data.get("earlier", ())))}
+        return cls(**{**given, **cases, "signature": tuple(data["signature"])})
 
 
 @dataclass

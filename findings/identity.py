@@ -10,7 +10,8 @@ CHECKS = (
     *("shape", "dtype", "device", "values", "indices", "gradient", "layout", "aliasing"),
     *("rejects-valid", "accepts-invalid", "crash", "hang"),
 )
-_WRONG_RESULT = ("shape", "values", "indices", "gradient")
+ERRORS = ("rejects-valid", "accepts-invalid")
+WRONG_RESULT = ("shape", "values", "indices", "gradient")
 
 _SYMPTOMS = {
     "values": "gives wrong values",
@@ -36,7 +37,7 @@ def symptom(check: str, features: Collection[str]) -> str:
     """
     if check == "crash" and "invalid" in features:
         return "accepts-invalid"
-    is_wrong = check in _WRONG_RESULT or (check == "aliasing" and "write" in features)
+    is_wrong = check in WRONG_RESULT or (check == "aliasing" and "write" in features)
     return "wrong result" if is_wrong else check
 
 
@@ -46,15 +47,23 @@ def may_explain(cause: str, effect: str, features: Collection[str]) -> bool:
     What computes the wrong windows also raises, or fails to, in the wrong places. The converse is
     not allowed: a known error must never hide a silent wrong result.
     """
-    is_error = effect in ("rejects-valid", "accepts-invalid")
     return symptom(cause, features) == symptom(effect, features) or (
-        cause in _WRONG_RESULT and is_error
+        cause in WRONG_RESULT and effect in ERRORS
     )
 
 
-def finding_id(backend: str, device: str, op: str, check: str, features: Iterable[str]) -> str:
+def finding_id(
+    backend: str, device: str, op: str, check: str, features: Iterable[str], error: str = ""
+) -> str:
     needed = sorted(features)
-    parts = (backend, device.partition(":")[0], op, symptom(check, needed), *needed)
+    parts = (
+        backend,
+        device.partition(":")[0],
+        op,
+        symptom(check, needed),
+        *needed,
+        *[error] * bool(error),
+    )
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:10]
 
 

@@ -64,9 +64,8 @@ class CaseOnBackend(pytest.Item):
         self.case = case
 
     def runtest(self) -> None:
-        from poolfuzz.backends import registry
         from poolfuzz.findings.text import inert
-        from poolfuzz.fuzz.cli.options import launch
+        from poolfuzz.fuzz.cli.options import target
         from poolfuzz.fuzz.runtime.runner import Runner
 
         runners = self.config.stash.setdefault(_RUNNERS, {})
@@ -75,10 +74,9 @@ class CaseOnBackend(pytest.Item):
                 self.config.getoption(f"poolfuzz_{name}")
                 for name in ("python", "device", "preload")
             )
-            how = launch(python, device, preload, "60s")
-            runners[self.name] = Runner(registry.backend(self.name), how)
+            runners[self.name] = Runner(target(python, device, preload, "60s").on(self.name))
         for name, runner in runners.items():
-            if name != self.name and runner.launch.device != "cpu":
+            if name != self.name and runner.target.device != "cpu":
                 runner.worker.stop()  # an accelerator has one owner at a time
         verdict = runners[self.name].replay(self.case)
         if verdict.status == "unsupported":

@@ -2,9 +2,8 @@ import pytest
 import setuptools  # noqa: F401  OpInfo needs it, and it fails to load once pip has been imported
 from hypothesis import HealthCheck, settings
 
-from poolfuzz.backends import registry
-from poolfuzz.fuzz.runtime.process import Launch
 from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.target import Target
 
 settings.register_profile(
     "seeded",
@@ -23,7 +22,7 @@ def runner():
 
     def get(name):
         if name not in runners:
-            runners[name] = Runner(registry.backend(name), Launch())
+            runners[name] = Runner(Target(name))
         return runners[name]
 
     yield get

@@ -12,14 +12,15 @@ from poolfuzz.cases.errors import BadInput, Undefined
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.transforms import variants
-from poolfuzz.fuzz.runtime.process import Launch
 from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.target import Target
+from poolfuzz.fuzz.runtime.verdict import Trial
 
 REPEATS = 10  # one lucky pass of a flaky case would send the search into the wrong half
 
 
 @dataclass(frozen=True)
-class Trial:
+class Tried:
     version: Version
     verdict: Literal["pass", "fail", "skip"]
     detail: str = ""  # the symptom, or why the release was skipped
@@ -32,18 +33,18 @@ class Trial:
 
 @dataclass(frozen=True)
 class Bisection:
-    trials: list[Trial]  # oldest first
+    trials: list[Tried]  # oldest first
 
     @property
-    def tried(self) -> list[Trial]:
+    def tried(self) -> list[Tried]:
         return [trial for trial in self.trials if trial.verdict != "skip"]
 
     @property
-    def skipped(self) -> list[Trial]:
+    def skipped(self) -> list[Tried]:
         return [trial for trial in self.trials if trial.verdict == "skip"]
 
     @property
-    def boundary(self) -> tuple[Trial, Trial] | None:
+    def boundary(self) -> tuple[Tried, Tried] | None:
         pairs = zip(self.tried, self.tried[1:])
         return next(((old, new) for old, new in pairs if old.verdict != new.verdict), None)
 
@@ -82,12 +83,12 @@ class Bisection:
         return {**found, "tried": tried, "skipped": skipped}
 
 
-def search(releases: Sequence[Version], attempt: Callable[[Version], Trial]) -> Bisection:
+def search(releases: Sequence[Version], attempt: Callable[[Version], Tried]) -> Bisection:
     """Tries both ends, and then halves the range for as long as they differ."""
-    trials: list[Trial] = []
+    trials: list[Tried] = []
     left = sorted(releases)  # those that are untried, and may still hold the boundary
 
-    def take(position: int) -> Trial:
+    def take(position: int) -> Tried:
         trials.append(attempt(left.pop(position)))
         return trials[-1]
 
@@ -119,24 +120,22 @@ def require_runnable(backend: Backend, case: Case) -> None:
         raise BadInput(f"no release can be judged by this case: {reasons[0]}")
 
 
-def replay_in(
-    launch: Launch, backend: Backend, case: Case, package: str, version: Version
-) -> Trial:
-    """What the case does under `launch.python`, which should have that release."""
-    backend = replace(backend, packages=(package, *backend.packages), install="")
+def replay_in(target: Target, trial: Trial, package: str, version: Version) -> Tried:
+    """What the trial does under `target.python`, which should have that release."""
     try:
-        with Runner(backend, launch) as runner:
+        with Runner(replace(target, watched=(package,))) as runner:
             runner.ensure_started()
             versions = runner.worker.versions
             seen = versions.get(package)
             if seen is None or Version(seen).public != version.public:
-                return Trial(version, "skip", f"the worker sees {seen} instead; check PYTHONPATH")
-            verdict = runner.replay(case, REPEATS)
+                return Tried(version, "skip", f"the worker sees {seen} instead; check PYTHONPATH")
+            verdict = runner.replay(replace(trial, repeats=REPEATS))
     except Unavailable as error:
-        return Trial(version, "skip", f"does not start: {error}")
+        cause = str(error).removesuffix(f"; {target.backend.install}")
+        return Tried(version, "skip", f"does not start: {cause}")
     if verdict.mismatch:
         symptom = verdict.mismatch.detail.partition(" *** Begin stack trace")[0]  # XLA's errors
-        return Trial(version, "fail", symptom, verdict.check, versions)
+        return Tried(version, "fail", symptom, verdict.check, versions)
     if verdict.status == "pass":
-        return Trial(version, "pass", versions=versions)
-    return Trial(version, "skip", str(verdict))
+        return Tried(version, "pass", versions=versions)
+    return Tried(version, "skip", str(verdict))

@@ -51,7 +51,7 @@ def bisect(
 
     from poolfuzz.backends import registry
     from poolfuzz.backends.devices import require_device
-    from poolfuzz.fuzz.bisect.bisection import Trial, replay_in, require_runnable, search
+    from poolfuzz.fuzz.bisect.bisection import Tried, replay_in, require_runnable, search
     from poolfuzz.fuzz.runtime.environments import Environments, cache_folder, remove_cache
     from poolfuzz.fuzz.runtime.releases import ToolFailed, between
 
@@ -72,11 +72,11 @@ def bisect(
         raise BadInput(f"bisect needs {missing}; see `poolfuzz bisect --help`")
 
     name, extra = _package_name(package), [_requirement(text) for text in beside or ()]
-    loaded, described = options.one_case(case, store), registry.backend(backend)
-    launch = options.launch(python, device, preload, timeout)
-    require_device(described, launch.device)
-    require_runnable(described, loaded)
-    environments = Environments(name, described, launch.python, extra, say)
+    wanted = options.trial_of(*options.case_or_finding(case, store))
+    target = options.target(python, device, preload, timeout).on(*registry.chosen([backend]))
+    require_device(target.backend, target.device)
+    require_runnable(target.backend, wanted.case)
+    environments = Environments(name, target.backend, target.python, extra, say)
     releases = between(environments.releases(), first, last)
     say(
         f"{name} has {len(releases)} releases from {first} to {last}; about "
@@ -85,13 +85,13 @@ def bisect(
         f"They are kept in {cache_folder()}; `poolfuzz bisect --clean` removes them."
     )
 
-    def attempt(version: Version) -> Trial:
+    def attempt(version: Version) -> Tried:
         try:
-            there = replace(launch, python=str(environments.python_with(version)))
+            there = replace(target, python=str(environments.python_with(version)))
         except ToolFailed as error:
-            trial = Trial(version, "skip", f"does not install: {error}")
+            trial = Tried(version, "skip", f"does not install: {error}")
         else:
-            trial = replay_in(there, described, loaded, name, version)
+            trial = replay_in(there, wanted, name, version)
         say(f"{name} {version}: {trial.verdict}")
         return trial
 

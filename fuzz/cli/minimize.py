@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -19,9 +20,10 @@ from poolfuzz.fuzz.cli.options import (
     case_or_finding,
     duration,
     emit,
-    launch,
     say,
     show,
+    target,
+    trial_of,
 )
 
 CaseArgument = Annotated[str, typer.Argument(metavar="CASE", help="A file or a finding's id.")]
@@ -44,31 +46,29 @@ def minimize(
     from poolfuzz.backends import registry
     from poolfuzz.findings.store import Store, now
     from poolfuzz.fuzz.cli.summary import describe
+    from poolfuzz.fuzz.reduce.fault import Fault
     from poolfuzz.fuzz.runtime.runner import Runner
-    from poolfuzz.fuzz.triage.triage import conclude, confirm, minimizers
+    from poolfuzz.fuzz.triage.failure import minimal_finding
 
     case, stored = case_or_finding(argument, store)
     if not (name := backend or (stored and stored.backend)):
         raise BadInput("--backend is needed for a case file")
     device = device or (stored.device if stored else "cpu")
     seconds = duration(minimize_time, "--minimize-time")
-    with Runner(
-        registry.backend(*registry.chosen([name])), launch(python, device, preload, timeout)
-    ) as runner:
-        first = runner.replay(case)
+    with Runner(target(python, device, preload, timeout).on(*registry.chosen([name]))) as runner:
+        first = runner.replay(wanted := trial_of(case, stored))
         if first.status == "pass" and case.input.layout.size < 2**16:
-            first = runner.replay(case, 50)  # it may fail only now and then
-        failure, rate = confirm(runner, first) if first.case else (None, 0)
-        if failure is None:
+            first = runner.replay(replace(wanted, repeats=50))  # it may fail only now and then
+        fault = Fault(runner, first, wanted.earlier) if first.case else None
+        if fault is None or (trial := fault.confirm()) is None:
             raise BadInput(f"{argument}: there is nothing to minimize on {name} ({first})")
         deadline = time.monotonic() + seconds
-        for minimizer in minimizers(runner, failure, rate, strict=True):
-            if any(time.monotonic() > deadline for _ in minimizer.run()):
-                say("Out of time: the case may shrink further, and need less than is listed.")
-            if finding := conclude(minimizer):
-                break
-    if finding is None:
+        if any(time.monotonic() > deadline for _ in fault.minimize(trial)):
+            say("Out of time: the case may shrink further, and need less than is listed.")
+            fault.conclude(trial)
+    if fault.minimal is None:
         raise registry.Unavailable("the failure stopped recurring; it may need an earlier case")
+    finding = minimal_finding(runner, fault.minimal)
     if keep:
         finding.first_seen = finding.last_seen = finding.updated = now()
         with Store(store, create=True) as opened:
@@ -95,19 +95,20 @@ def repro(
     from poolfuzz.backends import registry
     from poolfuzz.cases.plan import Plan
     from poolfuzz.cases.transforms import variants
-    from poolfuzz.fuzz.runtime.runner import Runner, Verdict
+    from poolfuzz.fuzz.runtime.runner import Runner
+    from poolfuzz.fuzz.runtime.verdict import Verdict
+    from poolfuzz.fuzz.triage.failure import finding_from
     from poolfuzz.fuzz.triage.repro import reproducer, reproducer_of
-    from poolfuzz.fuzz.triage.triage import finding_from
     from poolfuzz.reports.bug import bug_report
 
     case, finding = case_or_finding(argument, store)
     device = device or (finding.device if finding else "cpu")
     if finding is None or backend not in (None, finding.backend):
         # The case is run, to learn which of its variants fails and by which check.
-        chosen, finding = registry.backend(*registry.chosen([backend or "torch"])), None
-        how = launch(python, device, preload, timeout)
+        chosen, finding = registry.backend(*registry.chosen([backend or registry.DEFAULT])), None
+        how = target(python, device, preload, timeout)
         try:
-            with Runner(chosen, how) as runner:
+            with Runner(how.on(chosen.name)) as runner:
                 verdict = runner.replay(case)
                 finding = _unminimized(finding_from(runner, verdict)) if verdict.case else None
         except registry.Unavailable as error:

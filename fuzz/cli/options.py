@@ -18,7 +18,8 @@ from poolfuzz.findings.store import FILE_NAME, Store
 from poolfuzz.findings.text import inert
 
 if TYPE_CHECKING:
-    from poolfuzz.fuzz.runtime.process import Launch
+    from poolfuzz.fuzz.runtime.target import Target
+    from poolfuzz.fuzz.runtime.verdict import Trial
 
 DEFAULT_STORE = Path(".poolfuzz")
 
@@ -65,9 +66,10 @@ def duration(text: str, option: str, *, may_be_zero: bool = False) -> float:
     return seconds
 
 
-def launch(python: str | None, device: str, preload: Path | None, timeout: str) -> "Launch":
+def target(python: str | None, device: str, preload: Path | None, timeout: str) -> "Target":
     from poolfuzz.backends.devices import device_name
-    from poolfuzz.fuzz.runtime.process import Launch, memory_limit
+    from poolfuzz.fuzz.runtime.process import memory_limit
+    from poolfuzz.fuzz.runtime.target import Target
 
     memory_limit()  # refuses a bad setting now, and not in the middle of the night
     if python is not None:
@@ -79,7 +81,8 @@ def launch(python: str | None, device: str, preload: Path | None, timeout: str) 
     if preload is not None and not os.path.isfile(preload):
         raise BadInput(f"--preload: {preload} is not a file that can be read")
     file = str(preload.absolute()) if preload else None
-    return Launch(python, device_name(device), file, duration(timeout, "--timeout"))
+    seconds = duration(timeout, "--timeout")
+    return Target(python=python, device=device_name(device), preload=file, timeout=seconds)
 
 
 def _is_absent(path: str | Path) -> bool:
@@ -106,8 +109,10 @@ def case_or_finding(argument: str, store: Path) -> tuple[Case, Finding | None]:
     raise BadInput(f"{argument}: there is no such file, and no finding with this id in {store}")
 
 
-def one_case(argument: str, store: Path) -> Case:
-    return case_or_finding(argument, store)[0]
+def trial_of(case: Case, finding: Finding | None) -> "Trial":
+    from poolfuzz.fuzz.runtime.verdict import Trial
+
+    return Trial(case, finding.earlier, repeats=finding.repeats) if finding else Trial(case)
 
 
 def say(message: str) -> None:

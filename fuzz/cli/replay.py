@@ -24,9 +24,10 @@ from poolfuzz.fuzz.cli.options import (
     Timeout,
     case_or_finding,
     emit,
-    launch,
     say,
     show,
+    target,
+    trial_of,
 )
 
 
@@ -76,27 +77,27 @@ def replay(
     """Run cases, and say whether each backend is right. A finding runs on its own backend."""
     from poolfuzz.backends import registry
     from poolfuzz.fuzz.runtime.replaying import replay_all
+    from poolfuzz.fuzz.runtime.verdict import Trial
 
-    how, chosen = launch(python, device or "cpu", preload, timeout), registry.chosen(backend or [])
+    how, chosen = target(python, device or "cpu", preload, timeout), registry.chosen(backend or [])
     # What runs on the same backends and device runs in the same workers.
-    groups: dict[tuple[str | None, str], list[tuple[str, Case, int]]] = {}
+    groups: dict[tuple[str | None, str], list[tuple[str, Trial]]] = {}
     for label, case, finding in (
         each for argument in arguments for each in _cases(argument, store)
     ):
         owner = finding.backend if finding and not backend else None
         where = finding.device if finding and not device else how.device
-        groups.setdefault((owner, where), []).append(
-            (label, case, finding.repeats if finding else 1)
-        )
+        groups.setdefault((owner, where), []).append((label, trial_of(case, finding)))
     results, problems = [], []
     for (owner, where), group in groups.items():
         names = registry.chosen([owner]) if owner else chosen
-        for done in replay_all(names, [each[1:] for each in group], replace(how, device=where)):
+        targets = [replace(how, name=name, device=where) for name in names]
+        for done in replay_all(targets, [trial for _, trial in group]):
             if done.problem and (backend or owner or not done.is_missing):
                 problems.append(f"{done.backend}: {done.problem}")
-            for (label, case, _), verdict in zip(group, done.verdicts):
+            for (label, trial), verdict in zip(group, done.verdicts):
                 if verdict.status == "pass":
-                    verdict = replace(verdict, reason=_invalidity(case))
+                    verdict = replace(verdict, reason=_invalidity(trial.case))
                 detail = verdict.mismatch.detail if verdict.mismatch else verdict.reason
                 facts = {"verdict": verdict.status, "check": verdict.check, "detail": detail}
                 results.append({"case": label, "backend": done.backend, **facts})
@@ -121,10 +122,8 @@ def doctor(
     from poolfuzz.backends import registry
     from poolfuzz.fuzz.runtime.replaying import replay_all
 
-    found = {}
-    for done in replay_all(
-        registry.chosen(backend or []), [], launch(python, device, preload, "60s")
-    ):
+    found, how = {}, target(python, device, preload, "60s")
+    for done in replay_all([how.on(name) for name in registry.chosen(backend or [])], []):
         status = "unavailable" if done.problem else "ok"
         found[done.backend] = {
             "status": status,

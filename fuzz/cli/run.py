@@ -22,8 +22,8 @@ from poolfuzz.fuzz.cli.options import (
     Timeout,
     duration,
     emit,
-    launch,
     say,
+    target,
 )
 
 if TYPE_CHECKING:
@@ -68,11 +68,12 @@ def run(
     from poolfuzz.fuzz.search.campaign import Campaign, Options
 
     options = Options(
-        backends=registry.chosen(backend or []),
+        targets=tuple(
+            map(target(python, device, preload, timeout).on, registry.chosen(backend or []))
+        ),
         required=bool(backend),
         store=store,
         seed=secrets.randbelow(10**9) if seed is None else seed,
-        launch=launch(python, device, preload, timeout),
         space=_space(op or [], dtype or [], transform or []),
         known=load_known(known) if known else Known(),
         seconds=duration(time, "--time") if time is not None else None if cases else 60.0,

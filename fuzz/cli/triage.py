@@ -21,9 +21,10 @@ from poolfuzz.fuzz.cli.options import (
     StoreDir,
     Timeout,
     emit,
-    launch,
     say,
     show,
+    target,
+    trial_of,
 )
 
 triage = typer.Typer(help="List and show findings, and mark them known.")
@@ -151,11 +152,12 @@ def compare(
     from poolfuzz.findings import text
     from poolfuzz.fuzz.runtime.replaying import replay_all
 
-    how, chosen = launch(python, device, preload, timeout), registry.chosen(backend or [])
+    how, chosen = target(python, device, preload, timeout), registry.chosen(backend or [])
     with _store(context, store) as opened:
         findings = [_finding(opened, key) for key in keys or []]
         findings = findings or [f for f in opened.findings() if f.state in ALARMING and f.minimized]
-        for done in replay_all(chosen if findings else [], [(f.case, 1) for f in findings], how):
+        targets = [how.on(name) for name in chosen if findings]
+        for done in replay_all(targets, [trial_of(f.case, f) for f in findings]):
             if done.problem and (backend or not done.is_missing):
                 raise registry.Unavailable(f"{done.backend}: {done.problem}")
             with opened.transaction():

@@ -10,7 +10,7 @@ from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.reduce import moves
-from poolfuzz.fuzz.reduce.minimizer import fitted, gains
+from poolfuzz.fuzz.reduce.reducer import fitted, gains
 
 MOST_CANDIDATES = 60
 
@@ -28,7 +28,7 @@ def cures(backend: Backend, plan: Plan, has: Features, finding: Finding) -> list
     needs = {*finding.signature, *(f"with {op}" for op in (finding.op, *finding.ops))} & has
     with np.errstate(all="ignore"):
         for candidate, _ in zip(_candidates(plan), range(MOST_CANDIDATES)):
-            cured = fitted(backend, candidate, keep_operands=moves.has_mismatched_operand(plan))
+            cured = fitted(backend, candidate, plan)
             if (
                 cured is None
                 or gains(has, kept := features(cured))

@@ -4,6 +4,7 @@ import multiprocessing
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -13,21 +14,23 @@ import psutil
 
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.backends.worker import die_with_parent
-from poolfuzz.fuzz.search.lane import Order, Report, close_lanes, perform
+
+Perform = Callable[[Any], Any]  # carries out an order, and gives the report
+Reports = list[tuple[str, Any]]  # by lane; a string in place of a report says why the lane is lost
 
 
 class Host(Protocol):
     slots: int  # how many orders may be under way at once
 
-    def submit(self, order: Order) -> None: ...
+    def submit(self, key: str, order: Any) -> None: ...
 
-    def collect(self, timeout: float) -> list[tuple[str, Report]]:
+    def collect(self, timeout: float) -> Reports:
         """The reports that arrive within `timeout`, each with its lane's key."""
 
     def close(self) -> None: ...
 
 
-def _serve(channel: Connection) -> None:
+def _serve(channel: Connection, perform: Perform) -> None:
     die_with_parent()
     for number in (signal.SIGINT, signal.SIGTERM):  # the campaign decides when a lane ends
         signal.signal(number, lambda *_: None)
@@ -39,32 +42,32 @@ def _serve(channel: Connection) -> None:
 class LocalHost:
     """A process for each lane, since drawing and the reference take as long as an eager kernel."""
 
-    def __init__(self, slots: int, keys: list[str]) -> None:
+    def __init__(self, slots: int, keys: list[str], perform: Perform) -> None:
         self.slots = slots
         self._lanes: dict[str, tuple[BaseProcess, Connection]] = {}
         self._busy: dict[Any, str] = {}
         context = multiprocessing.get_context("fork")  # before any thread or store exists
         for key in keys:
             ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=[theirs], daemon=True)
+            process = context.Process(target=_serve, args=[theirs, perform], daemon=True)
             process.start()
             theirs.close()
             self._lanes[key] = process, ours
 
-    def submit(self, order: Order) -> None:
-        channel = self._lanes[order.setup.key][1]
-        self._busy[channel] = order.setup.key
+    def submit(self, key: str, order: Any) -> None:
+        channel = self._lanes[key][1]
+        self._busy[channel] = key
         with suppress(OSError):  # collect() will say that it is gone
             channel.send(order)
 
-    def collect(self, timeout: float) -> list[tuple[str, Report]]:
+    def collect(self, timeout: float) -> Reports:
         found = []
         for channel in wait(list(self._busy), timeout):
             assert isinstance(channel, Connection)
             try:
                 report = channel.recv()
             except (EOFError, OSError):
-                report = Report(problem="its search process was killed")
+                report = "its search process was killed"
             found.append((self._busy.pop(channel), report))
         return found
 
@@ -85,7 +88,9 @@ class DaskHost:
 
     PATIENCE_SECONDS = 120.0  # for a cluster without workers
 
-    def __init__(self, address: str, campaign: str, slots: int | None) -> None:
+    def __init__(
+        self, address: str, slots: int | None, perform: Perform, clean_up: Callable[[], None]
+    ) -> None:
         try:
             from distributed import Client
         except ImportError:
@@ -97,24 +102,24 @@ class DaskHost:
             raise Unavailable(
                 f"no Dask cluster with workers answers at {address}: {error}"
             ) from None
-        self._campaign = campaign
+        self._perform, self._clean_up = perform, clean_up
         # A Dask worker's threads share one interpreter lock, so each worker is one slot.
         self.slots = slots or len(self._client.nthreads())
         self._homes: dict[str, str] = {}
-        self._busy: dict[Any, Order] = {}
+        self._busy: dict[Any, tuple[str, Any]] = {}
         self._staffed_at = time.monotonic()
         self._has_news = threading.Event()
 
-    def submit(self, order: Order) -> None:
-        key, workers = order.setup.key, list(self._client.nthreads())
+    def submit(self, key: str, order: Any) -> None:
+        workers = list(self._client.nthreads())
         if self._homes.get(key) not in workers and workers:
             self._homes[key] = min(workers, key=list(self._homes.values()).count)
         home = [self._homes[key]] if key in self._homes else None
-        future = self._client.submit(perform, order, workers=home, pure=False)
+        future = self._client.submit(self._perform, order, workers=home, pure=False)
         future.add_done_callback(lambda _: self._has_news.set())
-        self._busy[future] = order
+        self._busy[future] = key, order
 
-    def collect(self, timeout: float) -> list[tuple[str, Report]]:
+    def collect(self, timeout: float) -> Reports:
         self._has_news.wait(timeout)  # distributed.wait works only with a default client
         self._has_news.clear()
         try:
@@ -128,24 +133,24 @@ class DaskHost:
             or self._client.status == "closed"
         )
         found = []
-        for future, order in list(self._busy.items()):
-            key, report = order.setup.key, None
+        for future, (key, order) in list(self._busy.items()):
+            report = None
             if future.status == "finished":
                 with suppress(Exception):
                     report = future.result(timeout=10)
             elif is_dead or (future.status == "error" and self._homes.get(key) in workers):
                 cause = "no Dask worker is left" if is_dead else repr(future.exception())
-                report = Report(problem=f"the cluster failed: {cause}")
+                report = f"the cluster failed: {cause}"
             if report is not None:
                 del self._busy[future]
                 found.append((key, report))
             elif workers and (self._homes.get(key) not in workers or future.cancelled()):
                 del self._busy[future]
                 future.cancel()
-                self.submit(order)
+                self.submit(key, order)
         return found
 
     def close(self) -> None:
         with suppress(Exception):
-            self._client.run(close_lanes, self._campaign, on_error="ignore", callback_timeout=2)
+            self._client.run(self._clean_up, on_error="ignore", callback_timeout=2)
         self._client.close(timeout=1)

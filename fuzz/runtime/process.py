@@ -11,17 +11,16 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import IO, Any, NoReturn
 
 import psutil
 
 from poolfuzz.backends import worker
-from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.devices import require_device
 from poolfuzz.backends.prelude import opening
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
+from poolfuzz.fuzz.runtime.target import Target
 
 START_SECONDS = 300.0
 POLL_SECONDS = 0.1
@@ -31,16 +30,6 @@ MOST_MESSAGE_BYTES = 2**33
 _ONE_CORE = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"), "1"
 )
-
-
-@dataclass(frozen=True)
-class Launch:
-    """How workers are started."""
-
-    python: str | None = None
-    device: str = "cpu"
-    preload: str | None = None
-    timeout: float = 60.0
 
 
 class NotInstalled(Unavailable):
@@ -102,13 +91,13 @@ class _Clock:
 
 
 class WorkerProcess:
-    def __init__(self, backend: Backend, launch: Launch) -> None:
+    def __init__(self, target: Target) -> None:
         """Starts the import. `start` waits for it."""
+        self.backend = backend = target.backend
         try:
-            require_device(backend, launch.device)
+            require_device(backend, target.device)
         except Unavailable as error:
             raise NotInstalled(str(error)) from None
-        self.backend, self.launch = backend, launch
         self.versions: dict[str, str] = {}
         self.device = ""
         self.pid: int | None = None
@@ -120,9 +109,9 @@ class WorkerProcess:
             **_ONE_CORE,
             **os.environ,
             "PYTHONUNBUFFERED": "1",
-            **backend.environment(launch.device),
+            **backend.environment(target.device),
         }
-        command = [launch.python or sys.executable, worker.__file__, str(theirs.fileno())]
+        command = [target.python or sys.executable, worker.__file__, str(theirs.fileno())]
         with theirs:
             try:
                 self._parent = subprocess.Popen(
@@ -138,16 +127,17 @@ class WorkerProcess:
                 self._control.close()
                 raise Unavailable(f"{command[0]} does not run: {error.strerror}") from None
         threading.Thread(target=self._drain, args=[self._parent.stdout], daemon=True).start()
-        imports, setup = opening(backend, launch.device)
+        imports, setup = opening(backend, target.device)
         settings = {
             "imports": imports,
             "setup": setup + backend.worker_setup,
-            "preload": launch.preload,
+            "preload": target.preload,
             "framework": backend.framework,
-            "packages": backend.packages,
+            "packages": (*target.watched, *backend.packages),
+            "owner": backend.owner.replace("-", "_"),
             # Some of these touch a GPU as they load, which no process may do before it forks.
-            "preimports": backend.preimports if launch.device == "cpu" else (),
-            "head_start": backend.head_start if launch.device == "cpu" else "",
+            "preimports": backend.preimports if target.device == "cpu" else (),
+            "head_start": backend.head_start if target.device == "cpu" else "",
         }
         with suppress(OSError):
             worker.send(self._control, settings)

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from poolfuzz.backends import registry
 from poolfuzz.backends.registry import Unavailable
-from poolfuzz.cases.model import Case
-from poolfuzz.fuzz.runtime.process import Launch, NotInstalled, cores
-from poolfuzz.fuzz.runtime.runner import Runner, Verdict
+from poolfuzz.fuzz.runtime.process import NotInstalled, cores
+from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.target import Target
+from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
 
 
 @dataclass
@@ -21,37 +21,33 @@ class Replayed:
     is_missing: bool = False
 
 
-def _replay(
-    name: str, cases: Sequence[tuple[Case, int]], launch: Launch, live: list[Runner]
-) -> Replayed:
-    done = Replayed(name)
+def _replay(target: Target, trials: Sequence[Trial], live: list[Runner]) -> Replayed:
+    done = Replayed(target.name)
     try:
-        with Runner(registry.backend(name), launch) as runner:
+        with Runner(target) as runner:
             live.append(runner)
             runner.restart()
             done.device, done.versions = runner.worker.device, runner.worker.versions
-            for position, (case, repeats) in enumerate(cases):
-                verdict = runner.replay(case, repeats)
+            for position, trial in enumerate(trials):
+                verdict = runner.replay(trial)
                 if position and verdict.mismatch and verdict.check != "hang":
                     runner.worker.stop()  # an earlier case may have done the harm
-                    verdict = runner.replay(case, repeats)
+                    verdict = runner.replay(trial)
                 done.verdicts.append(verdict)
     except Unavailable as error:
         done.problem, done.is_missing = str(error), isinstance(error, NotInstalled)
         done.verdicts += [Verdict("unavailable", reason=done.problem)] * (
-            len(cases) - len(done.verdicts)
+            len(trials) - len(done.verdicts)
         )
     return done
 
 
-def replay_all(
-    backends: Sequence[str], cases: Sequence[tuple[Case, int]], launch: Launch
-) -> Iterator[Replayed]:
-    """Each case comes with the number of times to try it. The results come in order."""
+def replay_all(targets: Sequence[Target], trials: Sequence[Trial]) -> Iterator[Replayed]:
+    """The results come in the order of the targets."""
     live: list[Runner] = []
-    pool = ThreadPoolExecutor(cores() if launch.device == "cpu" else 1)
+    pool = ThreadPoolExecutor(cores() if all(each.device == "cpu" for each in targets) else 1)
     try:
-        yield from pool.map(lambda name: _replay(name, cases, launch, live), backends)
+        yield from pool.map(lambda target: _replay(target, trials, live), targets)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         for runner in live:  # after Ctrl-C, this is what ends the threads

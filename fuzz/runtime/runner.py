@@ -2,14 +2,15 @@
 
 import re
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from dataclasses import replace
+from math import ceil
+from typing import Any, Self
 
 import numpy as np
 
-from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.program import program
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.build import HEALTH_CHECKS, plainest
@@ -18,42 +19,23 @@ from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.transforms import variants
-from poolfuzz.fuzz.runtime.process import Launch, Lost, NotInstalled, WorkerProcess
+from poolfuzz.fuzz.runtime.errors import crash_key, error_key
+from poolfuzz.fuzz.runtime.process import Lost, NotInstalled, WorkerProcess
+from poolfuzz.fuzz.runtime.target import Target
+from poolfuzz.fuzz.runtime.verdict import PASS, Trial, Verdict, first_failure
 from poolfuzz.oracles.checks import Mismatch, Observation, Output, judge
 from poolfuzz.oracles.expectation import Expectation, Oracle
 
-Status = Literal["pass", "fail", "unsupported", "unavailable"]
-FATAL = ("crash", "hang")
 MOST_GROWTH_BYTES = 150 * 2**20
-
-
-@dataclass(frozen=True)
-class Verdict:
-    status: Status
-    mismatch: Mismatch | None = None
-    case: Case | None = None  # of a failure: pinned, with the values that failed
-    reason: str = ""
-
-    @property
-    def check(self) -> str | None:
-        return self.mismatch.check if self.mismatch else None
-
-    @property
-    def brief(self) -> str:
-        return f"fail: {self.check}" if self.check else self.status
-
-    def __str__(self) -> str:
-        detail = self.mismatch or self.reason
-        return f"{self.status}: {detail}" if detail else self.status
-
-
-PASS = Verdict("pass")
+REMEMBERED_CALLS = 8
 
 
 class Runner:
-    def __init__(self, backend: Backend, launch: Launch) -> None:
-        self.backend, self.launch = backend, launch
-        self.worker = WorkerProcess(backend, launch)
+    def __init__(self, target: Target) -> None:
+        self.target, self.backend = target, target.backend
+        self.worker = WorkerProcess(target)
+        self.earlier: tuple[Case, ...] = ()  # the calls in this worker before the last program
+        self._calls: deque[Case] = deque(maxlen=REMEMBERED_CALLS)
         self.fell_back = False  # on the last program
         self.framework_seconds = 0.0
         self.usual_seconds = 0.0  # about the longest that a recent program took
@@ -69,6 +51,7 @@ class Runner:
     def restart(self) -> None:
         """Starts a fresh worker, which must pass a plain case. Raises Unavailable."""
         self._served = self._settled_memory = 0
+        self._calls.clear()
         problems = []
         self.worker.start()
         ops = [op for op in HEALTH_CHECKS if op in self.backend.ops] or self.backend.ops[:4]
@@ -77,7 +60,7 @@ class Runner:
             if self.worker.pid is None:
                 self.worker.start()
             oracle = Oracle(Plan(plainest(op, dtype)))
-            timeout = max(self.launch.timeout, 120.0 if self.backend.compiles else 10.0)
+            timeout = max(self.target.timeout, self.target.pace.least_start_seconds)
             verdict = self._exchange(oracle, [oracle.expect()], [[None]], timeout, True)[0]
             if verdict.status == "pass":
                 return
@@ -120,7 +103,9 @@ class Runner:
         if not expectations:
             return []
         self.ensure_started()
-        timeout = timeout or self.launch.timeout
+        self.earlier = tuple(self._calls)
+        self._calls.append(plan.case)
+        timeout = timeout or self.target.timeout
         verdicts = self._exchange(oracle, expectations, used, timeout, searching)
         fell_back, last = self.fell_back, verdicts[-1].mismatch
         # A kernel that misreads its indices, or takes bad ones, may have written out of bounds.
@@ -133,12 +118,34 @@ class Runner:
         self.fell_back = fell_back
         return verdicts
 
+    def attempt(
+        self, trial: Trial, inputs: Sequence[Sequence[Array | None]] | None = None
+    ) -> list[Verdict]:
+        """Verdicts on a pinned trial's last call, with its own values or else with `inputs`."""
+        if trial.fresh or trial.earlier:
+            self.worker.stop()
+        for call in trial.earlier:
+            with suppress(Undefined):
+                self.run(Plan(call))
+        plan = Plan(trial.case)
+        given = list(inputs or [[tensor.values for tensor in plan.tensors]])
+        repeated = given * ceil(trial.repeats / len(given))
+        return self.run(plan, repeated, searching=trial.searching, timeout=trial.timeout)
+
+    def short_timeout(self, margin: float = 1) -> float:
+        """Enough to tell that a case which is known to hang still does."""
+        if not self.target.pace.tells_hangs_early:
+            return self.target.timeout
+        return margin * min(self.target.timeout, max(1.0, 10 * self.usual_seconds))
+
     def _checks_values(self) -> bool:
         return self.backend.has_values and self.backend.knows_rules
 
-    def replay(self, case: Case, repeats: int = 1, timeout: float | None = None) -> Verdict:
+    def replay(self, wanted: Trial | Case) -> Verdict:
         """Any case, in each of its variants: the first failure, or else pass if any variant ran."""
-        case, verdicts = self.backend.adapt(case), []
+        trial = wanted if isinstance(wanted, Trial) else Trial(wanted)
+        trial = replace(trial, earlier=tuple(map(self.backend.adapt, trial.earlier)))
+        case, verdicts = self.backend.adapt(trial.case), []
         try:
             options = variants(case)
         except Undefined as error:
@@ -147,10 +154,7 @@ class Runner:
             options = [replace(option, dynamic=d) for d in (False, True) for option in options]
         for option in dict.fromkeys(map(self.backend.adapt, options)):
             try:
-                plan = Plan(option)
-                found = self.run(
-                    plan, [[tensor.values for tensor in plan.tensors]] * repeats, timeout=timeout
-                )
+                found = self.attempt(replace(trial, case=option))
             except Undefined as error:
                 found = [Verdict("unsupported", reason=str(error))]
             if failure := first_failure(found):
@@ -190,13 +194,16 @@ class Runner:
                 lost.check, f"the worker {lost.cause}", diagnostics=lost.diagnostics
             )
             self.worker.stop()
-            return [Verdict("fail", mismatch, plan.case.with_values(given[0]))]
+            key = crash_key(lost.cause, lost.diagnostics) if lost.check == "crash" else ""
+            return [Verdict("fail", mismatch, plan.case.with_values(given[0]), error=key)]
         self.usual_seconds = max(self.usual_seconds * 0.9, time.monotonic() - started)
         verdicts = []
         for expected, values, observed in zip(expectations, given, observations):
             found = judge(oracle, expected, observed, self.worker.device)
+            raised = found and found.check == "rejects-valid"
+            key = error_key(*reply["runs"][-1]["origin"]) if raised else ""
             verdicts.append(
-                Verdict("fail", found, plan.case.with_values(values)) if found else PASS
+                Verdict("fail", found, plan.case.with_values(values), error=key) if found else PASS
             )
         return verdicts
 
@@ -242,7 +249,7 @@ class Runner:
                 expected = oracle.expect()
                 self.ensure_started()
                 values = [[None] * len(oracle.plan.tensors)]
-                verdict = self._exchange(oracle, [expected], values, self.launch.timeout, True)[0]
+                verdict = self._exchange(oracle, [expected], values, self.target.timeout, True)[0]
                 found = verdict.mismatch
                 if found and found.check == "rejects-valid":
                     self._lacking[key] = self.backend.says_it_lacks(found.diagnostics)
@@ -251,12 +258,8 @@ class Runner:
     def _recycle_if_grown(self) -> None:
         """Compilation caches grow with every program."""
         self._served += 1
-        if self._served % (8 if self.backend.compiles else 64) == 0:
+        if self._served % self.target.pace.programs_per_memory_check == 0:
             memory = self.worker.memory()
             self._settled_memory = self._settled_memory or memory
             if memory > self._settled_memory + MOST_GROWTH_BYTES:
                 self.worker.stop()
-
-
-def first_failure(verdicts: Sequence[Verdict]) -> Verdict | None:
-    return next((verdict for verdict in verdicts if verdict.status == "fail"), None)

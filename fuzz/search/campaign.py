@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import ceil, inf
 from pathlib import Path
 from typing import Protocol
@@ -12,9 +13,11 @@ from poolfuzz.findings.finding import Finding, Run, Tally
 from poolfuzz.findings.known import Known
 from poolfuzz.findings.store import Store, now
 from poolfuzz.fuzz.runtime.hosts import DaskHost, Host, LocalHost
-from poolfuzz.fuzz.runtime.process import Launch, cores
-from poolfuzz.fuzz.search.lane import Order, Report, Setup
+from poolfuzz.fuzz.runtime.process import cores
+from poolfuzz.fuzz.runtime.target import Target
+from poolfuzz.fuzz.search.lane import Order, Setup, close_lanes, perform
 from poolfuzz.fuzz.triage.ledger import Ledger
+from poolfuzz.fuzz.triage.report import Report
 from poolfuzz.strategies.programs import Space
 
 ORDER_SECONDS = 1.0
@@ -28,11 +31,10 @@ LANE_SPACING = 2**40  # between the positions at which lanes start
 
 @dataclass(frozen=True)
 class Options:
-    backends: tuple[str, ...]
+    targets: tuple[Target, ...]  # all on one device
     store: Path
     seed: int
     required: bool = True  # whether a backend that is not installed is a problem
-    launch: Launch = field(default_factory=Launch)
     space: Space = field(default_factory=Space)
     known: Known = field(default_factory=Known)
     seconds: float | None = None
@@ -55,7 +57,7 @@ class _Lane:
     busy_since: float | None = None
     seconds: float = 0.0
     backlog: int = 0
-    compiles: bool = False
+    shares: int = 1
     started: bool = False
     alive: bool = True
     stored: list[Finding] = field(default_factory=list)  # yet to be replayed
@@ -65,8 +67,8 @@ class _Lane:
 class Campaign:
     def __init__(self, options: Options, watcher: Watcher) -> None:
         self.options, self.watcher = options, watcher
-        self.run = Run(uuid.uuid4().hex, now(), options.seed, options.launch.device)
-        self.run.backends = {name: Tally() for name in options.backends}
+        self.run = Run(uuid.uuid4().hex, now(), options.seed, options.targets[0].device)
+        self.run.backends = {target.name: Tally() for target in options.targets}
         self.phase, self.phase_started, self.phase_seconds = "starting", time.monotonic(), inf
         self.interrupted = False
         self._lanes: dict[str, _Lane] = {}
@@ -85,7 +87,7 @@ class Campaign:
         try:
             with Store(options.store) as self._store:
                 self.ledger = Ledger(
-                    self._store, options.known, options.launch.device, self.watcher.announce
+                    self._store, options.known, options.targets[0].device, self.watcher.announce
                 )
                 self._phase("starting", inf, self._starting_order)
                 if not (options.required and self.run.problems):
@@ -95,12 +97,13 @@ class Campaign:
             self._host.close()
 
     def _make_host(self) -> Host:
-        options, count = self.options, len(self.options.backends)
-        cluster = options.scheduler and DaskHost(options.scheduler, self.run.id, options.jobs)
-        on_accelerator = options.launch.device != "cpu"  # which has one owner at a time
+        options, count = self.options, len(self.options.targets)
+        clean_up = partial(close_lanes, self.run.id)
+        cluster = options.scheduler and DaskHost(options.scheduler, options.jobs, perform, clean_up)
+        on_accelerator = options.targets[0].device != "cpu"  # which has one owner at a time
         slots = cluster.slots if cluster else 1 if on_accelerator else options.jobs or cores()
         copies = ceil(slots / count)
-        for name in options.backends:
+        for target in options.targets:
             for copy in range(copies):
                 if options.cases is None:
                     start = len(self._lanes) * LANE_SPACING
@@ -110,9 +113,8 @@ class Campaign:
                         options.cases * copy // copies, options.cases * (copy + 1) // copies
                     )
                 setup = Setup(
-                    f"{self.run.id}/{name}/{copy}",
-                    name,
-                    options.launch,
+                    f"{self.run.id}/{target.name}/{copy}",
+                    target,
                     options.space,
                     options.seed,
                     options.known.exclusions,
@@ -120,7 +122,7 @@ class Campaign:
                     shares_device=on_accelerator and count > 1,
                 )
                 self._lanes[setup.key] = _Lane(setup, positions)
-        return cluster or LocalHost(slots, list(self._lanes))
+        return cluster or LocalHost(slots, list(self._lanes), perform)
 
     def _search(self) -> None:
         options = self.options
@@ -148,7 +150,7 @@ class Campaign:
                         tuple(finding.id for finding in order.foreign),
                         busy + 1,
                     )
-                    self._host.submit(order)
+                    self._host.submit(lane.setup.key, order)
             if not busy:
                 return
             if self.interrupted:
@@ -158,7 +160,7 @@ class Campaign:
 
     def _is_owed_a_turn(self, lane: _Lane) -> bool:
         """However short the time, each backend gets a few programs in which to compare one."""
-        tally = self.run.backends[lane.setup.backend]
+        tally = self.run.backends[lane.setup.target.name]
         tried = tally.programs + tally.excluded + tally.harness_errors
         return self.phase == "searching" and not tally.valid_programs and tried < FEWEST_PROGRAMS
 
@@ -170,15 +172,13 @@ class Campaign:
             lane.alive, lane.busy_since = False, None
 
     def _served(self, lane: _Lane) -> float:
-        """Time had, against time deserved.
-
-        A backend that keeps yielding gets up to four shares, and one that compiles twice as many.
-        """
+        """Time had, against time deserved. A fruitful backend deserves up to four times more."""
         found = sum(
-            finding.backend == lane.setup.backend and finding.state == "new"
+            finding.backend == lane.setup.target.name and finding.state == "new"
             for finding in self.ledger.findings.values()
         )
-        return lane.seconds / (1 + lane.compiles) / (1 + 3 * found / (found + 1 + lane.seconds / 5))
+        fruitfulness = found / (found + 1 + lane.seconds / 5)  # from 0 to 1; it fades with time
+        return lane.seconds / (lane.shares * (1 + 3 * fruitfulness))
 
     def _starting_order(self, lane: _Lane) -> Order | None:
         if lane.started and not lane.stored:
@@ -187,15 +187,15 @@ class Campaign:
             lane.setup,
             positions=lane.positions,
             stored=lane.stored[:20],
-            known=self.ledger.standing(lane.setup.backend),
+            known=self.ledger.standing(lane.setup.target.name),
         )
 
     def _order(self, lane: _Lane, positions: range) -> Order:
-        backend = lane.setup.backend
+        backend = lane.setup.target.name
         taken = {
             key
             for other in self._lanes.values()
-            if other.setup.backend == backend
+            if other.setup.target.name == backend
             for key in other.foreign
         }
         foreign = [
@@ -229,9 +229,10 @@ class Campaign:
         return order if lane.backlog or order.foreign or order.stored else None
 
     def _receive(self, timeout: float) -> None:
-        for key, report in self._host.collect(timeout):
+        for key, answer in self._host.collect(timeout):
+            report = answer if isinstance(answer, Report) else Report(problem=answer)
             lane = self._lanes[key]
-            backend = lane.setup.backend
+            backend = lane.setup.target.name
             if self.phase != "starting":
                 lane.seconds += time.monotonic() - (lane.busy_since or 0)
             lane.busy_since, lane.foreign, lane.backlog = None, (), report.backlog
@@ -253,8 +254,8 @@ class Campaign:
             self._store.put_run(running)
 
     def _welcome(self, lane: _Lane, report: Report) -> None:
-        lane.started, lane.compiles = True, report.compiles
-        backend, versions = lane.setup.backend, report.tally.versions
+        lane.started, lane.shares = True, report.shares
+        backend, versions = lane.setup.target.name, report.tally.versions
         if report.has_nothing_to_draw:
             lane.positions = range(0)
             self.run.backends[
@@ -271,7 +272,7 @@ class Campaign:
 
     def _lose(self, lane: _Lane, report: Report) -> None:
         lane.alive = False
-        name = lane.setup.backend
+        name = lane.setup.target.name
         tally = self.run.backends[name]
         tally.reason = report.problem
         if not lane.started:

@@ -10,17 +10,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from poolfuzz.backends import registry
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.findings.finding import Finding, Tally
 from poolfuzz.findings.identity import may_explain, symptom
 from poolfuzz.findings.known import Exclusion
-from poolfuzz.fuzz.reduce.minimizer import RUNS, short_timeout
-from poolfuzz.fuzz.runtime.process import Launch, NotInstalled
-from poolfuzz.fuzz.runtime.runner import FATAL, Runner, Verdict
+from poolfuzz.fuzz.reduce.fault import RUNS
+from poolfuzz.fuzz.runtime.process import NotInstalled
+from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.target import Target
+from poolfuzz.fuzz.runtime.verdict import FATAL, Trial, Verdict
 from poolfuzz.fuzz.search.search import Search, space_for
-from poolfuzz.fuzz.triage.triage import Conclusions, Failure, Triage
+from poolfuzz.fuzz.triage.failure import Failure
+from poolfuzz.fuzz.triage.report import Report
+from poolfuzz.fuzz.triage.triage import Conclusions, Triage
 from poolfuzz.strategies.programs import Space
 
 TRIAGE_SHARE = 0.15  # of the search's time; the rest of the backlog waits for the end
@@ -30,8 +33,7 @@ FIRST_SEARCH_SECONDS = 2.0  # so that triage has a choice of failures, and can t
 @dataclass(frozen=True)
 class Setup:
     key: str  # unique to the campaign and the lane
-    backend: str
-    launch: Launch
+    target: Target
     space: Space
     seed: int
     exclusions: tuple[Exclusion, ...]
@@ -48,22 +50,6 @@ class Order:
     known: list[Finding] = field(default_factory=list)
     stored: list[Finding] = field(default_factory=list)  # to replay, however long that takes
     foreign: list[Finding] = field(default_factory=list)  # other backends' findings
-
-
-@dataclass
-class Report:
-    tally: Tally = field(default_factory=Tally)
-    position: int = 0  # of the next program
-    conclusions: Conclusions = field(default_factory=Conclusions)
-    pending: dict[str, Finding | None] = field(default_factory=dict)
-    backlog: int = 0
-    stored: dict[str, Verdict] = field(default_factory=dict)
-    foreign: dict[str, str] = field(default_factory=dict)
-    compiles: bool = False
-    is_first: bool = False  # of this lane in this process: it knows of no earlier failure
-    problem: str = ""  # the lane cannot go on
-    is_missing: bool = False  # the problem is that the backend is not installed
-    has_nothing_to_draw: bool = False
 
 
 @contextmanager
@@ -86,15 +72,15 @@ def _is_loud(finding: Finding) -> bool:
 class Lane:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.runner = Runner(registry.backend(setup.backend), setup.launch)
+        self.runner = Runner(setup.target)
         try:
             self.runner.restart()
         except Unavailable:
             self.runner.worker.close()
             raise
-        device, versions = setup.launch.device, self.runner.worker.versions
+        device, versions = setup.target.device, self.runner.worker.versions
         exclusions = [
-            e for e in setup.exclusions if e.scope.covers(setup.backend, device, versions)
+            e for e in setup.exclusions if e.scope.covers(setup.target.name, device, versions)
         ]
         self.triage = Triage(self.runner, setup.key.partition("/")[0])
         space = space_for(self.runner.backend, setup.space, exclusions)
@@ -108,7 +94,7 @@ class Lane:
         triage.known = {finding.id: finding for finding in order.known}
         search.tally = report.tally
         report.tally.versions = self.runner.worker.versions
-        report.compiles = self.runner.backend.compiles
+        report.shares = self.setup.target.pace.shares
         report.has_nothing_to_draw = not search.space.weights
         for finding in order.stored:
             report.stored[finding.id] = self._replay_stored(finding)
@@ -123,7 +109,7 @@ class Lane:
             )
             if (triage.backlog or foreign) and (is_due or not may_search):
                 # A finding of another backend is a minimal case for free, if it fails here too.
-                can_wait = triage.is_minimizing and self.runner.backend.compiles
+                can_wait = triage.is_minimizing and self.setup.target.pace.picks_programs
                 is_busy = triage.is_urgent or (can_wait and all(map(_is_loud, foreign[:1])))
                 with _contained(report):
                     if foreign and not is_busy:
@@ -151,13 +137,14 @@ class Lane:
         runner = self.runner
         # An entry of the known-fault file does not say whether it is flaky.
         repeats = max(finding.repeats, 3 * RUNS if finding.case.input.layout.size < 2**14 else 3)
-        timeout = short_timeout(runner, 5) if finding.check == "hang" else None
-        verdict = runner.replay(finding.case, repeats, timeout)
+        timeout = runner.short_timeout(5) if finding.check == "hang" else None
+        trial = Trial(finding.case, finding.earlier, repeats=repeats, timeout=timeout)
+        verdict = runner.replay(trial)
         if verdict.check != (None if finding.state == "fixed" else finding.check):
             runner.worker.stop()  # a change of state must not be the doing of an earlier case
-            verdict = runner.replay(finding.case, repeats, timeout)
+            verdict = runner.replay(trial)
         if not finding.minimized and verdict.case:
-            self.triage.add(Failure(verdict, 0.0, finding.id), resumed=True)
+            self.triage.add(Failure(verdict, 0.0, finding.id))
         elif verdict.check and not may_explain(finding.check, verdict.check, finding.signature):
             self.triage.add(Failure(verdict, 0.0))  # it fails in a new way
         return verdict
@@ -165,10 +152,10 @@ class Lane:
     def _replay_foreign(self, finding: Finding, clock: float, report: Report) -> None:
         key, case = finding.id, finding.case
         report.foreign[key] = "unavailable"  # so that it is not tried again if this raises
-        verdict = self.runner.replay(case)
+        verdict = self.runner.replay(Trial(case, finding.earlier))
         report.foreign[key] = verdict.brief
         if verdict.case and self.search.covers(verdict.case):
-            self.triage.add(Failure(verdict, clock))
+            self.triage.add(Failure(verdict, clock, earlier=self.runner.earlier))
 
 
 def _count_unexplained(verdict: Verdict, tally: Tally) -> None:

@@ -29,8 +29,10 @@ from poolfuzz.cases.signature import main_op
 from poolfuzz.findings.finding import Tally
 from poolfuzz.findings.known import Exclusion
 from poolfuzz.fuzz.reduce.cure import cures
-from poolfuzz.fuzz.runtime.runner import FATAL, Runner, Verdict
-from poolfuzz.fuzz.triage.triage import Failure, Triage
+from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict
+from poolfuzz.fuzz.triage.failure import Failure
+from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.relatives import relatives
@@ -41,10 +43,7 @@ DRAW_SECONDS = 0.004
 CHOOSING_SHARE = 0.02  # of a compilation's time that may go into choosing the program
 MOST_SPARES = 12
 DYNAMIC_SHARE = 0.4  # of the time, at most: symbolic sizes compile many times slower
-# Inputs for each program, without and with transforms. Where a new program costs little more than
-# a new input, most faults come sooner from more programs.
-CHEAP_INPUTS, RELATIVE_INPUTS, COMPILED_INPUTS = (6, 2), (3, 1), (18, 12)
-WORK_PER_PROGRAM = 60_000  # elements: larger programs get fewer inputs
+RELATIVE_INPUTS = (3, 1)  # without and with transforms
 
 
 Drawn = tuple[Plan, Features]
@@ -86,7 +85,7 @@ class Search:
     ) -> None:
         """Unless it is `adaptive`, what it runs depends on the seed alone."""
         self.runner, self.triage, self.seed, self.adaptive = runner, triage, seed, adaptive
-        self.backend, self.space = runner.backend, space
+        self.backend, self.pace, self.space = runner.backend, runner.target.pace, space
         self.excluded = {feature for exclusion in exclusions for feature in exclusion.features}
         self.tally = Tally()
         self.position = 0
@@ -162,7 +161,7 @@ class Search:
     def _choose(self, chance: Random) -> Drawn | None:
         if not self.adaptive:
             return self._draw()
-        if (drawn := self._most_promising() if self.backend.compiles else self._draw()) is None:
+        if (drawn := self._most_promising() if self.pace.picks_programs else self._draw()) is None:
             return None
         plan, has = drawn
         if chance.random() > 1 / (1 + self._unsupported[self._kind(plan.case)]):
@@ -172,14 +171,14 @@ class Search:
         # Where a known fault leaves nothing to compare, mostly run the case without its cause.
         for finding in self.triage.known.values():
             is_costly = finding.check == "hang" or (
-                self.backend.compiles and chance.random() < 0.85
+                self.pace.avoids_known and chance.random() < self.pace.avoids_known
             )
             if is_costly and finding.fits(finding.check, has):
                 if not (cured := cures(self.backend, plan, has, finding)):
                     return None
                 plan = chance.choice(cured)
                 has = program_features(plan)
-        if self.backend.compiles:
+        if self.pace.picks_programs:
             self._covered.update(self._combinations(plan.case, has))
         return plan, has
 
@@ -187,9 +186,7 @@ class Search:
         names = patterns(DTYPES[plan.case.input.dtype], self.excluded)
         if plan.trace.invalid or not self.backend.has_values:
             most = 1
-        affordable = (
-            WORK_PER_PROGRAM * (1 + 4 * self.backend.compiles) // (1 + plan.work * (1 + plan.order))
-        )
+        affordable = self.pace.work // (1 + plan.work * (1 + plan.order))
         count = min(most, max(2, affordable))
         rest = names[1:]
         rng.shuffle(rest)
@@ -213,8 +210,8 @@ class Search:
         plan, has = chosen
         rng = np.random.default_rng(chance.getrandbits(64))
         self._used = set()
-        cheap, before = not self.backend.compiles, self.runner.framework_seconds
-        most = (CHEAP_INPUTS if cheap else COMPILED_INPUTS)[bool(plan.case.transforms)]
+        cheap, before = not self.pace.picks_programs, self.runner.framework_seconds
+        most = self.pace.inputs[bool(plan.case.transforms)]
         with np.errstate(all="ignore"):
             verdicts = self._run(plan, most, rng)
             self.tally.fallback += self.runner.fell_back
@@ -229,7 +226,8 @@ class Search:
 
     def _run(self, plan: Plan, most_inputs: int, rng: np.random.Generator) -> list[Verdict]:
         verdicts = self.runner.run(plan, self._inputs(plan, most_inputs, rng), searching=True)
-        self._failures += [Failure(v, time.monotonic() - self._epoch) for v in verdicts if v.case]
+        when, earlier = time.monotonic() - self._epoch, self.runner.earlier
+        self._failures += [Failure(v, when, earlier=earlier) for v in verdicts if v.case]
         return verdicts
 
     def _run_relatives(self, plan: Plan, chance: Random, rng: np.random.Generator) -> list[Verdict]:
@@ -273,10 +271,12 @@ class Search:
 
     def _report(self) -> None:
         """Hands on the plainest failure, and each other that no earlier one could explain."""
-        reported: list[tuple[str | None, Features]] = []
-        failures = [(f, features(Plan(f.verdict.case))) for f in self._failures if f.verdict.case]
-        for failure, has in sorted(failures, key=lambda each: len(each[1])):
-            check = failure.verdict.check
-            if not any(earlier == check and needs <= has for earlier, needs in reported):
-                reported.append((check, has))
+        reported: list[Failure] = []
+        for failure in sorted(self._failures, key=lambda each: len(each.features)):
+            if not any(
+                (each.check, each.verdict.error) == (failure.check, failure.verdict.error)
+                and each.features <= failure.features
+                for each in reported
+            ):
+                reported.append(failure)
                 self.triage.add(failure)

@@ -8,8 +8,8 @@ from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.known import Known
 from poolfuzz.findings.store import Store, now
-from poolfuzz.fuzz.runtime.runner import Verdict
-from poolfuzz.fuzz.search.lane import Report
+from poolfuzz.fuzz.runtime.verdict import Verdict
+from poolfuzz.fuzz.triage.report import Report
 
 
 class Ledger:

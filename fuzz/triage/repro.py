@@ -1,6 +1,6 @@
 """Says what a reproducer must assert, from the reference."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -76,6 +76,7 @@ def reproducer(
     *,
     check: str | None,
     heading: str,
+    earlier: Sequence[Case] = (),
     device: str = "cpu",
     repeats: int = 1,
     excerpt: Mapping[str, Any] | None = None,
@@ -101,6 +102,7 @@ def reproducer(
             device=device,
             heading=heading,
             check=check,
+            earlier=[(each, Oracle(each).expect().storages) for each in map(Plan, earlier)],
             invalid=expected.invalid,
             watches_inputs=watches_inputs,
             repeats=repeats,
@@ -116,6 +118,7 @@ def reproducer_of(finding: Finding, *, as_test: bool = False) -> str:
         finding.case,
         check=finding.check,
         heading=f"{finding.backend}: {finding.title}",
+        earlier=finding.earlier,
         device=finding.device,
         repeats=finding.repeats,
         excerpt=finding.excerpt,

@@ -1,33 +1,24 @@
 """Turns one backend's failures into findings: explains each by a known fault, or minimizes it."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.features import Features, features
+from poolfuzz.cases.features import Features
 from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.signature import main_op, signature
-from poolfuzz.findings import identity
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.reduce.cure import cures
-from poolfuzz.fuzz.reduce.minimizer import RUNS, Minimizer, error_kind, measure, short_timeout
-from poolfuzz.fuzz.runtime.runner import Runner, Verdict, first_failure
+from poolfuzz.fuzz.reduce.fault import Fault
+from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.verdict import Trial, Verdict, first_failure
+from poolfuzz.fuzz.triage.explain import Covered, Cure, New, Reduce, explain
+from poolfuzz.fuzz.triage.failure import Failure, finding_from, minimal_finding
 
 MOST_ALIKE = 4  # failures that wait for minimization and look the same
 MOST_TO_RECHECK = 40  # failures that fit a known fault and wait to be tried without it
 MOST_SIGHTINGS = 2000
-
-
-@dataclass
-class Failure:
-    verdict: Verdict
-    found_after: float
-    key: str = ""  # the provisional id, which failures that look alike share
-    features: Features = frozenset()
-    size: int = 0
 
 
 @dataclass
@@ -40,59 +31,6 @@ class Conclusions:
     unexplained: list[Verdict] = field(default_factory=list)  # failures that did not recur
 
 
-def finding_from(runner: Runner, verdict: Verdict, signature: tuple[str, ...] = ()) -> Finding:
-    case, mismatch = verdict.case, verdict.mismatch
-    assert case and mismatch
-    name, device, op = runner.backend.name, runner.launch.device, main_op(case)
-    return Finding(
-        identity.finding_id(name, device, op, mismatch.check, signature),
-        name,
-        mismatch.check,
-        case,
-        signature,
-        ops=[op],
-        device=device,
-        preload=runner.launch.preload or "",
-        detail=mismatch.detail,
-        excerpt=mismatch.excerpt,
-        diagnostics=mismatch.diagnostics,
-        versions=runner.worker.versions,
-    )
-
-
-def conclude(minimizer: Minimizer) -> Finding | None:
-    """The finding for a finished minimization, unless its case has stopped failing."""
-    runner, case = minimizer.runner, minimizer.result()
-    runner.worker.stop()
-    verdict, failures, runs = measure(runner, replace(minimizer.best, case=case))
-    if minimizer.repeats > 1 and failures in (0, runs):  # ten runs say little of a flaky failure
-        verdict, more, extra = measure(runner, replace(minimizer.best, case=case), 4 * RUNS)
-        failures, runs = failures + more, runs + extra
-    if verdict is None:
-        return None
-    found = finding_from(runner, verdict, signature(case, minimizer.needed))
-    return replace(found, failures=failures, runs=runs)
-
-
-def confirm(runner: Runner, failure: Verdict) -> tuple[Verdict | None, float]:
-    """The failure again, if it comes again, and how often."""
-    verdict, failures, runs = measure(runner, failure, 1 if failure.check == "hang" else 2)
-    if failures < runs or (not runner.backend.compiles and failure.check != "hang"):
-        verdict, failures, runs = measure(runner, failure, 3 * RUNS if failures < runs else RUNS)
-    return verdict, failures / runs
-
-
-def minimizers(
-    runner: Runner, failure: Verdict, rate: float, *, strict: bool = False
-) -> Iterator[Minimizer]:
-    """To try in turn, until one's result fails in a fresh worker too.
-
-    A compiler's cache can make one attempt answer for another. In the second, none shares a worker.
-    """
-    for isolated in (False, True):
-        yield Minimizer(runner, failure, rate=rate, strict=strict, isolated=isolated)
-
-
 class Triage:
     def __init__(self, runner: Runner, campaign: str = "") -> None:
         self.runner, self.campaign = runner, campaign
@@ -100,7 +38,7 @@ class Triage:
         self.conclusions = Conclusions()
         self._waiting: dict[str, list[Failure]] = {}
         self._to_recheck: deque[Failure] = deque(maxlen=MOST_TO_RECHECK)
-        self._served: dict[str, int] = {}
+        self._served: Counter[str] = Counter()
         self._current: Failure | None = None
         self._work: Iterator[object] | None = None
         self._reported: dict[str, Failure] = {}
@@ -123,46 +61,30 @@ class Triage:
 
         On a compiler so does each step towards understanding it, which would starve the search.
         """
-        if self.runner.backend.compiles:
+        if not self.runner.target.pace.tells_hangs_early:
             return False
         failures = [self._current, *(group[0] for group in self._waiting.values())]
         return any(failure and failure.verdict.check == "hang" for failure in failures)
 
-    def fitting(self, check: str, has: Features) -> Finding | None:
-        found = [finding for finding in self.known.values() if finding.fits(check, has)]
-        return max(
-            found,
-            key=lambda finding: (finding.check == check, len(finding.signature)),
-            default=None,
-        )
+    def _needs_reducing(self, failure: Failure) -> bool:
+        return isinstance(explain(failure, self.known.values()), Reduce)
 
-    def _described(self, failure: Failure) -> Failure:
-        case, mismatch = failure.verdict.case, failure.verdict.mismatch
-        assert case and mismatch
-        plan = Plan(case)
-        operator = OPERATORS[main_op(case)]
-        kind = error_kind(mismatch.detail) if mismatch.check.endswith("valid") else ""
-        # Look-alikes of another night may have another cause, so they get another id.
-        looks = [self.campaign, kind, operator.role, *{t.name for t in case.transforms[-1:]}]
-        runner = self.runner
-        key = identity.finding_id(
-            runner.backend.name, runner.launch.device, operator.family, mismatch.check, looks
-        )
-        return replace(failure, key=failure.key or key, features=features(plan), size=plan.work)
-
-    def add(self, failure: Failure, *, resumed: bool = False) -> None:
-        failure = self._described(failure)
-        finding = self.fitting(failure.verdict.check or "", failure.features)
-        if finding and not resumed:
-            self._hit(finding, failure)
-            self._to_recheck.append(failure)
-            return
-        if not resumed and len(self._sightings) < MOST_SIGHTINGS:
-            kind = (failure.verdict.check or "", failure.features)
-            self._sightings.setdefault(kind, failure.found_after)
+    def add(self, failure: Failure) -> None:
+        is_resumed = bool(failure.key)
+        if not is_resumed:
+            # Look-alikes of another night may have another cause, so they get another id.
+            innermost = [transform.name for transform in failure.case.transforms[-1:]]
+            found = finding_from(self.runner, failure.verdict)
+            looks = (self.campaign, found.error, OPERATORS[found.op].role, *innermost)
+            failure = replace(failure, key=found.family_id(*looks))
+            if not self._needs_reducing(failure):
+                self._to_recheck.append(failure)
+                return
+            if len(self._sightings) < MOST_SIGHTINGS:
+                self._sightings.setdefault((failure.check, failure.features), failure.found_after)
         group = self._waiting.setdefault(failure.key, [])
         group.append(failure)
-        group.sort(key=lambda each: (len(each.features), each.size))
+        group.sort(key=lambda each: (len(each.features), each.plan.work))
         del group[MOST_ALIKE:]
 
     def pending(self) -> dict[str, Finding | None]:
@@ -170,7 +92,7 @@ class Triage:
         groups = [[self._current] if self._current else [], *self._waiting.values(), self._stuck]
         chosen: dict[str, Failure] = {}
         for failure in (failure for group in groups for failure in group):
-            if not self.fitting(failure.verdict.check or "", failure.features):
+            if self._needs_reducing(failure):
                 chosen.setdefault(failure.key, failure)
         before, self._reported = self._reported, chosen
         return {
@@ -205,86 +127,90 @@ class Triage:
 
         def priority(key: str) -> tuple[bool, float]:
             # Silent wrong results matter most, and they may explain errors too.
-            check = self._waiting[key][0].verdict.check or ""
-            can_wait = (check == "hang") == self.runner.backend.compiles
-            return can_wait, self._served.get(key, 0) + 2.5 * check.endswith("valid")
+            check = self._waiting[key][0].check
+            can_wait = (check == "hang") != self.runner.target.pace.tells_hangs_early
+            return can_wait, self._served[key] + 2.5 * check.endswith("valid")
 
         key = min(self._waiting, key=priority)
         failure = self._waiting[key].pop(0)
-        self._served[key] = self._served.get(key, 0) + 1
+        self._served[key] += 1
         if not self._waiting[key]:
             del self._waiting[key]
         return failure
 
-    def _hit(self, finding: Finding, failure: Failure) -> None:
-        assert failure.verdict.case
-        own = [step.op for step in failure.verdict.case.steps]
-        op = next((op for op in (finding.op, *finding.ops) if op in own), None)
-        if op is None:  # a sibling, which the minimizer has turned into the finding's operator
-            role = OPERATORS[finding.op].rank > 0
-            alike = [
-                op
-                for op in own
-                if (OPERATORS[op].rank > 0) == role and OPERATORS[op].role != "write"
-            ] or own
-            op = alike[0] if len(alike) == 1 else finding.op
-            finding.ops = sorted({*finding.ops, op})
+    def _examine(self, first: Failure) -> Iterator[bool]:
+        """Runs the experiments that `explain` asks for, until it has an answer."""
+        failure: Failure | None = first
+        while failure:
+            match explain(failure, self.known.values()):
+                case Cure(finding):
+                    failure = yield from self._cure(failure, finding)
+                case Reduce():
+                    failure = yield from self._reduce(failure)
+                case Covered(finding):
+                    return self._credit(finding, first)
+                case New(finding):
+                    return self._announce(finding, first)
+
+    def _cure(self, failure: Failure, finding: Finding) -> Generator[bool, None, Failure]:
+        """What still fails without the finding's trigger is a failure of its own."""
+        runner, verdicts = self.runner, list[Verdict]()
+        options = cures(runner.backend, failure.plan, failure.features, finding)
+        self._turn += 1  # where few can be afforded, each part of the trigger has its turn
+        start = self._turn % max(len(options), 1)
+        timeout = runner.short_timeout(3) if finding.check == "hang" else None
+        for cured in (options[start:] + options[:start])[: runner.target.pace.cures]:
+            with suppress(Undefined):
+                verdicts += runner.attempt(Trial(cured.case, timeout=timeout, searching=True))
+            yield True
+        is_cured = any(verdict.status == "pass" for verdict in verdicts)
+        failure = replace(failure, cured={**failure.cured, finding.id: is_cured})
+        if other := first_failure(verdicts):
+            if not is_cured:
+                return replace(failure, verdict=other, earlier=runner.earlier)
+            self.add(Failure(other, failure.found_after, earlier=runner.earlier))
+        return failure
+
+    def _reduce(self, failure: Failure) -> Generator[bool, None, Failure | None]:
+        """Stops early at a case for which there is a cheaper experiment."""
+        fault = Fault(self.runner, failure.verdict, failure.earlier)
+        trial = fault.confirm()
+        for _ in fault.minimize(trial) if trial else ():
+            if trial and not trial.earlier and fault.best is not failure.verdict:
+                self._current = failure = replace(failure, verdict=fault.best)
+                if not self._needs_reducing(failure):
+                    return failure
+            yield True
+        if fault.silent:
+            self.add(Failure(fault.silent, failure.found_after))
+        if (minimal := fault.minimal) is None:
+            self.conclusions.unexplained.append(failure.verdict)
+            return None
+        return replace(
+            failure, verdict=minimal.verdict, minimal=minimal_finding(self.runner, minimal)
+        )
+
+    def _announce(self, finding: Finding, failure: Failure) -> None:
+        earlier = [when for kind, when in self._sightings.items() if finding.fits(*kind)]
+        finding.found_after_seconds, finding.hits = min([failure.found_after, *earlier]), 0
+        self.known[finding.id] = finding
+        self.conclusions.findings.append(finding)
+        self._credit(finding, failure)
+        if finding.fits(failure.check, failure.features):  # it may hold a second fault
+            self._to_recheck.append(failure)
+
+    def _credit(self, finding: Finding, failure: Failure) -> None:
+        op = _operator_at_fault(finding, failure)
+        finding.ops = sorted({*finding.ops, op})
         self.conclusions.hits.append((finding.id, op))
         self.conclusions.became[failure.key] = finding.id
 
-    def _recheck(self, failure: Failure, finding: Finding) -> Iterator[bool]:
-        """If the case still fails without the known cause, that is a failure of its own."""
-        assert failure.verdict.case
-        options = cures(self.runner.backend, Plan(failure.verdict.case), failure.features, finding)
-        if self.runner.backend.compiles and options:  # one compilation, for each cause in turn
-            self._turn += 1
-            options = [options[self._turn % len(options)]]
-        timeout = short_timeout(self.runner, 3) if finding.check == "hang" else None
-        for cured in options:
-            with suppress(Undefined):
-                given = [[tensor.values for tensor in cured.tensors]]
-                if other := first_failure(
-                    self.runner.run(cured, given, searching=True, timeout=timeout)
-                ):
-                    self.add(Failure(other, failure.found_after))
-            yield True
 
-    def _minimize(
-        self, failure: Failure, minimizer: Minimizer
-    ) -> Generator[bool, None, Finding | None]:
-        for improved in minimizer.run():
-            if improved:
-                self._current = replace(
-                    failure, verdict=minimizer.best, features=minimizer.features
-                )
-                if finding := self.fitting(minimizer.best.check or "", minimizer.features):
-                    yield from self._recheck(self._current, finding)
-                    return finding
-            yield True
-        if minimizer.silent:
-            self.add(Failure(minimizer.silent, failure.found_after))
-        if finding := conclude(minimizer):
-            earlier = [when for kind, when in self._sightings.items() if finding.fits(*kind)]
-            finding.found_after_seconds, finding.hits = min([failure.found_after, *earlier]), 0
-            self.known.setdefault(finding.id, finding)
-            self.conclusions.findings.append(finding)
-        return finding
-
-    def _examine(self, failure: Failure) -> Iterator[bool]:
-        runner = self.runner
-        if finding := self.fitting(failure.verdict.check or "", failure.features):
-            self.conclusions.became[failure.key] = finding.id
-            yield from self._recheck(failure, finding)
-            return
-        runner.worker.stop()  # what an earlier case left behind must not be blamed on this one
-        verdict, rate = confirm(runner, failure.verdict)
-        yield True
-        for minimizer in minimizers(runner, verdict, rate) if verdict else ():
-            if finding := (yield from self._minimize(failure, minimizer)):
-                break
-        if finding is None:
-            self.conclusions.unexplained.append(failure.verdict)
-            return
-        self._hit(finding, failure)
-        if finding.fits(failure.verdict.check or "", failure.features):
-            self._to_recheck.append(failure)
+def _operator_at_fault(finding: Finding, failure: Failure) -> str:
+    """One of the finding's own, or else the sibling that the reducer has turned into it."""
+    own = [OPERATORS[step.op] for step in failure.case.steps]
+    if listed := [op.name for op in own if op.name in (finding.op, *finding.ops)]:
+        return listed[0]
+    has_windows = bool(OPERATORS[finding.op].rank)
+    alike = [op for op in own if bool(op.rank) == has_windows and op.role != "write"] or own
+    return alike[0].name if len(alike) == 1 else finding.op

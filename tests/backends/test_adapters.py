@@ -6,8 +6,9 @@ import pytest
 from support import case
 
 from poolfuzz.backends import registry
-from poolfuzz.fuzz.runtime.process import Launch, WorkerProcess
+from poolfuzz.fuzz.runtime.process import WorkerProcess
 from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.target import Target
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ def test_debugging_switches_of_jax_raise_no_false_alarm(monkeypatch):
     monkeypatch.setenv("JAX_TRANSFER_GUARD", "disallow_explicit")
     pool = ("avg_pool1d", {"kernel_size": 1})
     special = case([1, 1, 3], pool, dtype="float64", values=["nan", "inf", 1 + 1e-12])
-    with Runner(registry.backend("jax"), Launch()) as runner:
+    with Runner(Target("jax")) as runner:
         assert runner.replay(special).status == "pass"
 
 
@@ -54,7 +55,7 @@ def test_a_compiled_backend_refuses_to_run_eagerly(monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     preload = tmp_path / "preload.py"
     preload.write_text("")
-    worker = WorkerProcess(registry.backend("torch-aot"), Launch(preload=str(preload)))
+    worker = WorkerProcess(Target("torch-aot", preload=str(preload)))
     try:
         worker.start()  # the variables were overridden
         (tmp_path / "bisect").mkdir()

@@ -8,8 +8,8 @@ from torch_mlir import fx
 
 from poolfuzz.backends.preludes import mlir_shortcut
 from poolfuzz.cases import load
+from poolfuzz.fuzz.triage.failure import finding_from
 from poolfuzz.fuzz.triage.repro import reproducer_of
-from poolfuzz.fuzz.triage.triage import finding_from
 
 
 @pytest.mark.parametrize(

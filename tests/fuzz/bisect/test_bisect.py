@@ -11,7 +11,7 @@ from packaging.version import Version
 from poolfuzz.backends import registry
 from poolfuzz.backends.companions import companions, needed_by
 from poolfuzz.cases.errors import BadInput
-from poolfuzz.fuzz.bisect.bisection import Trial, search
+from poolfuzz.fuzz.bisect.bisection import Tried, search
 from poolfuzz.fuzz.runtime import environments
 from poolfuzz.fuzz.runtime.environments import Environments
 from poolfuzz.fuzz.runtime.releases import Index, between
@@ -81,7 +81,7 @@ def searched(history):
     """Each letter is a release, from 0 on, that passes, fails or is skipped."""
     verdicts = {"p": "pass", "f": "fail", "s": "skip"}
     releases = [Version(str(number)) for number in range(len(history))]
-    return search(releases, lambda version: Trial(version, verdicts[history[version.major]]))
+    return search(releases, lambda version: Tried(version, verdicts[history[version.major]]))
 
 
 @pytest.mark.parametrize("change", range(1, 20))

@@ -111,7 +111,7 @@ def test_an_absent_tpu_is_refused_before_any_worker_starts(monkeypatch):
     monkeypatch.setattr(process.subprocess, "Popen", lambda *a, **k: pytest.fail("it was started"))
     for name in ("xla", "jax", "torchax", "torch"):
         with pytest.raises(registry.Unavailable, match="tpu"):
-            process.WorkerProcess(registry.backend(name), process.Launch(device="tpu"))
+            process.WorkerProcess(process.Target(name, device="tpu"))
 
 
 def test_a_cloud_machines_network_card_is_no_tpu(tmp_path):

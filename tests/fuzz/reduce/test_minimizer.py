@@ -4,9 +4,10 @@ import pytest
 from support import FAULTS, case
 
 from poolfuzz.cases import load
-from poolfuzz.fuzz.reduce.minimizer import Minimizer, short_timeout
-from poolfuzz.fuzz.runtime.runner import Verdict
-from poolfuzz.fuzz.triage.triage import Failure, Triage, conclude
+from poolfuzz.fuzz.reduce.fault import Fault
+from poolfuzz.fuzz.runtime.verdict import Verdict
+from poolfuzz.fuzz.triage.failure import Failure, minimal_finding
+from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.oracles.checks import Mismatch
 
 
@@ -20,9 +21,9 @@ def triaged(runner, made, *known):
 
 
 def minimal(runner, made):
-    minimizer = Minimizer(runner, runner.replay(made), strict=True)
-    list(minimizer.run())
-    return conclude(minimizer)
+    fault = Fault(runner, runner.replay(made))
+    list(fault.minimize(fault.confirm()))
+    return minimal_finding(runner, fault.minimal)
 
 
 def test_a_layer_of_a_real_model_shrinks_to_its_dilation(runner):
@@ -162,4 +163,4 @@ def test_a_compilers_hang_neither_starves_the_search_nor_shrinks_to_a_slow_compi
         triage.add(Failure(hang, 0))
         urgent[name] = triage.is_urgent
     assert urgent == {"torch": True, "xla": False}
-    assert short_timeout(runner("xla")) == runner("xla").launch.timeout
+    assert runner("xla").short_timeout() == runner("xla").target.timeout

@@ -298,7 +298,11 @@ def test_a_campaign_sleeps_while_its_cluster_has_no_news():
     quiet = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": quiet}
     with LocalCluster(n_workers=1, processes=False, protocol="tcp", **local) as cluster:
-        host, polls, until = DaskHost(cluster.scheduler_address, "", None), 0, time.monotonic() + 1
+        host, polls, until = (
+            DaskHost(cluster.scheduler_address, None, id, int),
+            0,
+            time.monotonic() + 1,
+        )
         while time.monotonic() < until:
             polls += not host.collect(0.25)
         host.close()

@@ -1,0 +1,183 @@
+"""One fault on one target: whether a trial still shows it, how often, and what it needs."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from math import ceil, log
+from typing import NamedTuple
+
+import numpy as np
+
+from poolfuzz.cases.dtypes import Array
+from poolfuzz.cases.errors import Undefined
+from poolfuzz.cases.features import NEUTRAL, SPECIAL_VALUES, Features, features
+from poolfuzz.cases.model import Case
+from poolfuzz.cases.plan import Plan
+from poolfuzz.findings.identity import ERRORS, WRONG_RESULT, symptom
+from poolfuzz.fuzz.reduce.moves import opposites
+from poolfuzz.fuzz.reduce.reducer import Attempt, fingerprint, fitted, gains, reduce
+from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.verdict import FATAL, Trial, Verdict, first_failure
+from poolfuzz.oracles.expectation import Oracle
+from poolfuzz.strategies.values import values
+
+RUNS = 10  # over which a failure rate is measured
+_HOSTILE_PATTERNS = ("NaN", "infinity", "extreme values", "negative zero", "ties", "past 2^24")
+
+
+class Minimal(NamedTuple):
+    verdict: Verdict
+    earlier: tuple[Case, ...]
+    needed: Features
+    failures: int
+    runs: int
+
+
+class Fault:
+    def __init__(self, runner: Runner, failure: Verdict, earlier: tuple[Case, ...] = ()) -> None:
+        """`earlier` is what the worker had run before, which the failure may turn out to need."""
+        self.runner, self._earlier = runner, earlier
+        self.silent: Verdict | None = None  # a wrong result met on the way from an error
+        self.minimal: Minimal | None = None  # once the smallest case has failed in a fresh worker
+        self._keeps_check = True
+        self._passed: set[int] = set()
+        self._accept(failure)
+
+    def _accept(self, failure: Verdict) -> None:
+        assert failure.case
+        self.best, self.plan = failure, Plan(failure.case)
+        self.features = features(self.plan)
+
+    def confirm(self) -> Trial | None:
+        """A trial that fails again in a fresh worker, with enough repeats to show it."""
+        hangs = self.best.check == "hang"
+        trial = Trial(self.plan.case, fresh=True)
+        wanted = 1 if hangs else self.runner.target.pace.confirming_runs
+        verdict, failures, runs = self._measure(trial, wanted)
+        if failures < runs:
+            verdict, failures, runs = self._measure(replace(trial, fresh=False), 3 * RUNS)
+        if verdict is None and self._earlier and self.best.check in WRONG_RESULT:
+            trial = replace(trial, earlier=self._earlier)
+            verdict, failures, runs = self._measure(trial, 2)
+        if verdict is None:
+            return None
+        self._accept(verdict)
+        # Enough runs to miss a flaky failure once in a thousand attempts.
+        needed = 1 if failures == runs else ceil(log(0.001) / log(1 - 0.7 * failures / runs))
+        return replace(
+            trial,
+            fresh=False,
+            repeats=min(needed, 100),
+            timeout=self.runner.short_timeout() if hangs else None,
+            searching=Oracle(self.plan).expect().searchable,
+        )
+
+    def minimize(self, trial: Trial) -> Iterator[None]:
+        """Yields after each attempt."""
+        start = self.best
+        # A compiler's cache can make one attempt answer for another. If it has, none may share one.
+        for fresh in (False, True):
+            self._accept(start)
+            self._passed.clear()
+            smallest = replace(trial, fresh=fresh)
+            # The check stays for as long as it can, so that a case with two faults keeps its own.
+            for self._keeps_check in (True, False):
+                for reduced in reduce(smallest, self._still_fails, self.runner.backend):
+                    smallest = reduced
+                    yield
+            neutral: set[str] = set()
+            yield from self._find_neutral(smallest, neutral) if not trial.earlier else ()
+            self.conclude(smallest, frozenset(neutral))
+            if self.minimal:
+                return
+
+    def conclude(self, trial: Trial, neutral: Features = frozenset()) -> None:
+        """Measures the smallest case so far, with the values that it implies written out."""
+        plan, complete = self.plan, Oracle(self.plan).expect().values
+        given = [complete[s] if s in plan.implied else t.values for s, t in enumerate(plan.tensors)]
+        final = Trial(plan.case.with_values(given), trial.earlier, fresh=True)
+        verdict, failures, runs = self._measure(final, RUNS)
+        if trial.repeats > 1 and failures in (0, runs):  # ten runs say little of a flaky failure
+            verdict, more, extra = self._measure(final, 4 * RUNS)
+            failures, runs = failures + more, runs + extra
+        needed = self.features - {*NEUTRAL, *SPECIAL_VALUES} | neutral
+        if verdict:
+            self.minimal = Minimal(verdict, trial.earlier, needed, failures, runs)
+
+    def _find_neutral(self, trial: Trial, essential: set[str]) -> Iterator[None]:
+        """A feature that every case has, or else its opposite, matters if the opposite passes."""
+        refuted: set[str] = set()
+        for feature, opposite in opposites(self.plan):
+            plan = fitted(self.runner.backend, opposite, self.plan)
+            is_open = feature in self.features - refuted
+            if is_open and plan and plan.trace.invalid == self.plan.trace.invalid:
+                verdicts = self._run(replace(trial, case=plan.case), feature not in SPECIAL_VALUES)
+                passes = {verdict.status for verdict in verdicts} == {"pass"}
+                (essential if passes else refuted).add(feature)
+                yield
+        essential -= refuted
+
+    def _still_fails(self, attempt: Attempt) -> Case | None:
+        key = hash((fingerprint(attempt.trial.case), *map(id, attempt.trial.earlier)))
+        if key in self._passed:
+            return None
+        verdicts = self._run(attempt.trial, vary_values=not attempt.trial.earlier)
+        for verdict in verdicts:
+            if verdict.case is None or gains(attempt.allowed, features(Plan(verdict.case))):
+                continue
+            if self._is_same(verdict, self._keeps_check or attempt.same_check):
+                self._accept(verdict)
+                return verdict.case
+            if verdict.check in WRONG_RESULT and self.best.check in ERRORS:
+                self.silent = verdict
+        if not first_failure(verdicts):
+            self._passed.add(key)
+        return None
+
+    def _is_same(self, new: Verdict, same_check: bool) -> bool:
+        assert new.case and new.check and self.best.check
+        steps, had = ([s.to_json() for s in case.steps] for case in (new.case, self.plan.case))
+        if new.check == "shape" and len(steps) < len(had) and steps == had[: len(steps)]:
+            return True  # anything can come of handing the next step a wrong shape
+        if new.check == "rejects-valid" and new.error != self.best.error:
+            return False
+        if same_check:
+            return new.check == self.best.check
+        return symptom(new.check, self.features) == symptom(self.best.check, self.features)
+
+    def _other_values(self, plan: Plan) -> list[list[Array | None]]:
+        """Cropped values may miss what the fault needs, and other inputs cost no compilation."""
+        rng = np.random.default_rng(0)
+        wanted = [name for name in _HOSTILE_PATTERNS if name in self.features] * 3
+        usual = [name for name in _HOSTILE_PATTERNS if name not in self.features]
+        names = (*wanted, "negative", "positive", "distinct", "random", "constant")
+        with np.errstate(all="ignore"):
+            return [values(plan, pattern, rng, usual) for pattern in names]
+
+    def _run(self, trial: Trial, vary_values: bool) -> list[Verdict]:
+        plan = Plan(trial.case)
+        inputs = [[tensor.values for tensor in plan.tensors]]
+        blank, was = ([None] * len(each.tensors) for each in (plan, self.plan))
+        is_new_program = plan.case.with_values(blank) != self.plan.case.with_values(was)
+        if vary_values and is_new_program and self.best.check not in FATAL and plan.work < 2**20:
+            inputs = [list(blank), *inputs, *self._other_values(plan)]
+        with suppress(Undefined):
+            return self.runner.attempt(trial, inputs)
+        return []
+
+    def _measure(self, trial: Trial, runs: int) -> tuple[Verdict | None, int, int]:
+        """Runs a trial again and again: a failure if there was one, their number, the runs."""
+        check, found, count = self.best.check, list[Verdict](), 0
+        if check == "hang":
+            runs = min(runs, self.runner.target.pace.hang_runs)
+            trial = replace(trial, timeout=self.runner.short_timeout(3))
+        one_by_one = check in FATAL or self.plan.work > 2**20
+        while count < runs:
+            repeats = 1 if one_by_one else runs - count
+            verdicts = self.runner.attempt(
+                replace(trial, fresh=trial.fresh and not count, repeats=repeats)
+            )
+            count += len(verdicts)
+            found += [verdict for verdict in verdicts if verdict.status == "fail"]
+        same = [verdict for verdict in found if verdict.check == check]
+        return first_failure(same or found), len(found), count

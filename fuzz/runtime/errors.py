@@ -1,0 +1,32 @@
+"""What stays the same in an error or a crash from one case to the next."""
+
+import re
+from itertools import groupby
+
+MOST_WORDS = 24
+_APPENDIX = re.compile(r"\n\n|\*\*\* Begin stack|Exception raised from|\bnote: |\n\s*(at |@ |#\d)")
+_BRACKETED = re.compile(r"\[[^\[\]]*\]|\{[^{}]*\}|<[^<>]*>|\((?:[^()]*[\d,=][^()]*)?\)")
+_VARYING = re.compile(
+    r"\S*/\S*|0x\w+|\d+[dD]?"
+    r"|\b(torch\.)?(b?float|u?int|b?f|s|u|i)\d+\b|\b(Float|Double|Half|BFloat16|Long|Int|Char|Byte)\b"
+)
+_NATIVE_FRAME = re.compile(r"(\w+\.(?:cc|cpp|cu|h|hpp)):\d+\]?:? (.*)")
+
+
+def _words(message: str) -> str:
+    text, count = _APPENDIX.split(message.strip(), 1)[0], 1
+    while count:
+        text, count = _BRACKETED.subn(" ", text)
+    words = re.findall(r"[A-Za-z_]{2,}", _VARYING.sub("", text))
+    return " ".join([word for word, _ in groupby(words)][:MOST_WORDS])
+
+
+def error_key(kind: str, message: str, frame: str) -> str:
+    """The exception's type, its message without numbers, and the owner's innermost frame."""
+    return f"{kind}: {_words(message)}" + (f" @ {frame}" if frame else "")
+
+
+def crash_key(cause: str, diagnostics: str) -> str:
+    """Empty without a native frame: a signal alone does not tell two crashes apart."""
+    found = _NATIVE_FRAME.search(diagnostics.partition("Fatal Python error")[0])
+    return error_key(cause, found[2], found[1]) if found else ""

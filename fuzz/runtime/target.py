@@ -1,0 +1,82 @@
+"""What is under test: a backend, in an environment, on a device."""
+
+from dataclasses import dataclass, replace
+
+from poolfuzz.backends import registry
+from poolfuzz.backends.backend import Backend
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pace:
+    """How the time is spent. It depends on what a new program costs."""
+
+    shares: int  # of a campaign's time
+    inputs: tuple[int, int]  # for each program, without and with transforms
+    work: int  # elements for each program: larger programs get fewer inputs
+    picks_programs: bool  # the most promising of several, instead of each with its relatives
+    avoids_known: float  # the chance that a known cause is taken out of a drawn program
+    cures: int  # that are tried on a failure which fits a known cause
+    confirming_runs: int
+    hang_runs: int
+    tells_hangs_early: bool  # if not, only the whole timeout tells one from a slow compilation
+    least_start_seconds: float
+    programs_per_memory_check: int
+
+
+# Where a new program costs little more than a new input, faults come sooner from more programs.
+EAGER = Pace(
+    shares=1,
+    inputs=(6, 2),
+    work=60_000,
+    picks_programs=False,
+    avoids_known=0,
+    cures=8,
+    confirming_runs=10,
+    hang_runs=3,
+    tells_hangs_early=True,
+    least_start_seconds=10,
+    programs_per_memory_check=64,
+)
+COMPILING = Pace(
+    shares=2,
+    inputs=(18, 12),
+    work=300_000,
+    picks_programs=True,
+    avoids_known=0.85,
+    cures=1,
+    confirming_runs=2,
+    hang_runs=1,
+    tells_hangs_early=False,
+    least_start_seconds=120,
+    programs_per_memory_check=8,
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str = registry.DEFAULT  # of the backend, whose description cannot be pickled
+    python: str | None = None
+    device: str = "cpu"
+    preload: str | None = None
+    timeout: float = 60.0
+    watched: tuple[str, ...] = ()  # further distributions whose versions are wanted
+
+    @property
+    def backend(self) -> Backend:
+        return registry.backend(self.name)
+
+    @property
+    def pace(self) -> Pace:
+        return COMPILING if self.backend.compiles else EAGER
+
+    def on(self, name: str) -> "Target":
+        return replace(self, name=name)
+
+    @property
+    def base(self) -> "Target | None":
+        """The target that this one builds on, and whose faults it inherits."""
+        if not self.backend.builds_on:
+            return None
+        base = self.on(self.backend.builds_on)
+        is_same_runtime = base.backend.devices == self.backend.devices
+        return base if is_same_runtime else replace(base, device="cpu")

@@ -1,0 +1,52 @@
+"""What a worker is asked to try, and what comes of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from poolfuzz.cases.model import Case
+from poolfuzz.oracles.checks import Mismatch
+
+FATAL = ("crash", "hang")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The calls that one worker makes in order, of which the last is judged, and their mode."""
+
+    case: Case
+    earlier: tuple[Case, ...] = ()
+    fresh: bool = (
+        False  # in a worker that has run nothing else, as it always is after earlier calls
+    )
+    repeats: int = 1
+    timeout: float | None = None
+    searching: bool = False  # it may take shortcuts, and skips inputs that no program would make
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Literal["pass", "fail", "unsupported", "unavailable"]
+    mismatch: Mismatch | None = None
+    case: Case | None = None  # of a failure: pinned, with the values that failed
+    reason: str = ""
+    error: str = ""  # what tells this error or crash from others, if anything does
+
+    @property
+    def check(self) -> str | None:
+        return self.mismatch.check if self.mismatch else None
+
+    @property
+    def brief(self) -> str:
+        return f"fail: {self.check}" if self.check else self.status
+
+    def __str__(self) -> str:
+        detail = self.mismatch or self.reason
+        return f"{self.status}: {detail}" if detail else self.status
+
+
+PASS = Verdict("pass")
+
+
+def first_failure(verdicts: Sequence[Verdict]) -> Verdict | None:
+    return next((verdict for verdict in verdicts if verdict.status == "fail"), None)
