@@ -11,8 +11,8 @@ from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.model import Case, Tensor
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.trace import NOT_VIEWABLE
 from poolfuzz.cases.transforms import TRANSFORMS
+from poolfuzz.cases.views import NOT_VIEWABLE
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,17 +1,20 @@
 """Writes a case's steps in `jax.lax` and `jax.numpy`, as a JAX programmer would."""
 
 from collections.abc import Callable
+from itertools import accumulate
 from math import prod
 
-from poolfuzz.backends.torch_source import call, constant_name, literal
+from poolfuzz.backends.torch_source import call, constant_name
 from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.family import Stage
 from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.parameters import each, literal
 from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.trace import Stage, reduced_dims
-from poolfuzz.cases.views import wrap
+from poolfuzz.cases.views import reduced_dims, wrap
 from poolfuzz.cases.windows import Adaptive, Sliding
 
 MOST_SLICES = 32
+Spelling = Callable[[Stage, int], list[str]]  # the lines for a stage and its position
 
 
 def _sliding(stage: Stage) -> list[Sliding]:
@@ -78,7 +81,7 @@ def _lp_pool(stage: Stage, position: int) -> list[str]:
     return _widened(stage, [power, *_averaging(stage), *root])
 
 
-def _adaptive(reduction: str) -> Callable[[Stage, int], list[str]]:
+def _adaptive(reduction: str) -> Spelling:
     def write(stage: Stage, position: int) -> list[str]:
         lines = []
         for dim, axis in enumerate(stage.axes, -len(stage.axes)):
@@ -102,58 +105,70 @@ def _max_unpool(stage: Stage, position: int) -> list[str]:
     ]
 
 
-def _expression(stage: Stage) -> str:
-    args, shape, rank = stage.args, stage.result.shape, len(stage.source.shape)
-    match stage.step.op:
-        case "index":
-            return call(stage.step)
-        case "narrow":
-            start = args["start"] + (args["start"] < 0) * stage.source.shape[args["dim"]]
-            return f"lax.slice_in_dim(x, {start}, {start + args['length']}, axis={args['dim']})"
-        case "select":
-            return f"lax.index_in_dim(x, {args['index']}, {wrap(args['dim'], rank)}, False)"
-        case "transpose":
-            return f"jnp.swapaxes(x, {args['dim0']}, {args['dim1']})"
-        case "permute":
-            dims = args["dims"] if isinstance(args["dims"], tuple) else (args["dims"],)
-            return f"jnp.transpose(x, {dims})"
-        case "expand":
-            return f"jnp.broadcast_to(x, {shape})"
-        case "split":
-            sizes = [result.shape[args["dim"]] for result in stage.results]
-            cuts = [sum(sizes[:i]) for i in range(1, len(sizes))]
-            return f"jnp.split(x, {cuts}, {args['dim']})"
-        case "unfold":
-            dim = wrap(args["dimension"], rank)
-            taps = f"np.arange({shape[dim]})[:, None] * {args['step']} + np.arange({args['size']})"
-            return f"jnp.moveaxis(jnp.take(x, {taps}, {dim}), {dim + 1}, -1)"
-        case "diagonal":
-            return f"jnp.diagonal(x, {args['offset']}, {args['dim1']}, {args['dim2']})"
-        case "sum":
-            total = f"x.sum({reduced_dims(args, rank)}, keepdims={args['keepdim']})"
-            return total if stage.source.dtype != "uint8" else f"{total}.astype(jnp.int64)"
-        case "argmax":
-            return f"x.argmax({args['dim']}, keepdims={args['keepdim']})"
-        case "square":
-            return "jnp.square(x)"
-    return f"x.reshape({shape})"
+def _dim(stage: Stage, name: str = "dim") -> int:
+    return wrap(stage.args[name], len(stage.source.shape))
 
 
-_POOLS: dict[str, Callable[[Stage, int], list[str]]] = {
+def _narrow(stage: Stage, position: int) -> list[str]:
+    dim, start, length = (stage.args[name] for name in ("dim", "start", "length"))
+    start += stage.source.shape[dim] if start < 0 else 0
+    return [f"x = lax.slice_in_dim(x, {start}, {start + length}, axis={dim})"]
+
+
+def _select(stage: Stage, position: int) -> list[str]:
+    return [f"x = lax.index_in_dim(x, {stage.args['index']}, {_dim(stage)}, False)"]
+
+
+def _split(stage: Stage, position: int) -> list[str]:
+    sizes = [result.shape[_dim(stage)] for result in stage.results]
+    return [f"x = jnp.split(x, {list(accumulate(sizes[:-1]))}, {stage.args['dim']})"]
+
+
+def _unfold(stage: Stage, position: int) -> list[str]:
+    dim, size, step = _dim(stage, "dimension"), stage.args["size"], stage.args["step"]
+    taps = f"np.arange({stage.result.shape[dim]})[:, None] * {step} + np.arange({size})"
+    return [f"x = jnp.moveaxis(jnp.take(x, {taps}, {dim}), {dim + 1}, -1)"]
+
+
+def _sum(stage: Stage, position: int) -> list[str]:
+    dims = reduced_dims(stage.args, len(stage.source.shape))
+    total = f"x = x.sum({dims}, keepdims={stage.args['keepdim']})"
+    return [f"{total}.astype(jnp.int64)" if stage.source.dtype == "uint8" else total]
+
+
+def _filled(template: str) -> Spelling:
+    """One expression, with the arguments and the `result`'s shape filled in."""
+    return lambda stage, _: ["x = " + template.format(**stage.args, result=stage.result.shape)]
+
+
+# By family. JAX has no storage to stride through or write to.
+_SPELLINGS: dict[str, Spelling] = {
     "max_pool": _max_pool,
     "avg_pool": lambda stage, position: _widened(stage, _averaging(stage)),
     "lp_pool": _lp_pool,
     "adaptive_avg_pool": _adaptive("mean"),
     "adaptive_max_pool": _adaptive("max"),
     "max_unpool": _max_unpool,
+    "index": lambda stage, position: [f"x = {call(stage.step)}"],
+    "narrow": _narrow,
+    "select": _select,
+    "split": _split,
+    "transpose": _filled("jnp.swapaxes(x, {dim0}, {dim1})"),
+    "permute": lambda stage, position: [f"x = jnp.transpose(x, {each(stage.args['dims'])})"],
+    "expand": _filled("jnp.broadcast_to(x, {result})"),
+    "unfold": _unfold,
+    "diagonal": _filled("jnp.diagonal(x, {offset}, {dim1}, {dim2})"),
+    **dict.fromkeys(
+        ("squeeze", "unsqueeze", "view", "reshape", "flatten"), _filled("x.reshape({result})")
+    ),
+    "sum": _sum,
+    "argmax": _filled("x.argmax({dim}, keepdims={keepdim})"),
+    "square": _filled("jnp.square(x)"),
 }
 
-# JAX has no storage to stride through or write to, no modules, and no backward calls.
+# Nor has it modules or backward calls.
 LAX_OPS = tuple(
-    name
-    for name, op in OPERATORS.items()
-    if (op.role == "pool" and op.family in _POOLS and not op.is_module)
-    or (op.role in ("view", "consumer") and name != "as_strided")
+    name for name, op in OPERATORS.items() if op.family in _SPELLINGS and op.forward is op
 )
 
 
@@ -169,8 +184,6 @@ def lax_refuses(plan: Plan) -> str | None:
 
 def lax_steps(plan: Plan) -> list[str]:
     return [
-        "\n".join(_POOLS[stage.operator.family](stage, position))
-        if stage.axes
-        else f"x = {_expression(stage)}"
+        "\n".join(_SPELLINGS[stage.operator.family](stage, position))
         for position, stage in enumerate(plan.stages)
     ]

@@ -34,7 +34,7 @@ def _only_lowering(output_type: str) -> Callable[[str], str | None]:
 
 
 def _jit_refuses(plan: Plan) -> str | None:
-    if any(s.step.op == "as_strided" and not s.result.layout.size for s in plan.stages):
+    if any(s.operator.reads_storage and not s.result.layout.size for s in plan.stages):
         return (
             "MLIR's execution engine, which is no part of torch-mlir, dies on an empty as_strided"
         )

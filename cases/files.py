@@ -11,7 +11,8 @@ from typing import Any
 from poolfuzz.cases import limits
 from poolfuzz.cases.errors import BadInput, quoted
 from poolfuzz.cases.model import Case
-from poolfuzz.cases.parse import at, parse
+from poolfuzz.cases.parse import parse
+from poolfuzz.cases.reading import at
 
 # Python's habits and editors' tricks, by the text at which the JSON breaks off.
 _SLIPS = {

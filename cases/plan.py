@@ -8,6 +8,8 @@ import numpy as np
 from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.model import Case, Tensor
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.parameters import TensorParameter
 from poolfuzz.cases.trace import trace
 from poolfuzz.cases.transforms import Operand, derivative_order, signature
 from poolfuzz.cases.values import batch_entry, stored
@@ -20,6 +22,7 @@ class Plan:
         self.case = case
         self.trace = trace(case)
         self.stages = self.trace.stages
+        self.operators = [OPERATORS[step.op] for step in case.steps]
         self.order = derivative_order(case)
         self.tensors = list(case.tensors())
         # The name of each tensor argument, and the position of its step.
@@ -42,7 +45,10 @@ class Plan:
     @property
     def implied(self) -> set[int]:
         """The positions of the tensors whose values, if not given, follow from the others."""
-        return {slot for slot, (_, name) in enumerate(self.constants, 1) if name != "grad_output"}
+        types = [self.operators[position].parameters[name] for position, name in self.constants]
+        return {
+            n for n, t in enumerate(types, 1) if isinstance(t, TensorParameter) and t.is_implied
+        }
 
     @cached_property
     def work(self) -> int:

@@ -110,11 +110,11 @@ def innermost(case: Case, traced: Trace) -> Signature:
         ):
             raise Undefined("integers have no derivative")
         for stage in traced.stages:
-            if stage.step.op == "as_strided" and not (
+            if stage.operator.reads_storage and not (
                 case.input.layout.is_plain
                 and _stays_inside(stage.result.layout, stage.source.layout)
             ):
-                raise Undefined("as_strided reads outside the elements that have a gradient")
+                raise Undefined(f"{stage.step.op} reads outside the elements that have a gradient")
     return Signature((Operand(case.input.layout),), result.shape)
 
 

@@ -44,8 +44,8 @@ class Sliding(NamedTuple):
 
     @property
     def misses_input(self) -> bool:
-        """Whether dilation makes some window step over the whole input."""
-        if self.dilation <= self.size:
+        """Whether some window steps over the whole input, or lies in the padding."""
+        if self.dilation <= self.size and self.padding < self.extent:
             return False
         taps = self.taps()
         return not ((taps >= 0) & (taps < self.size)).any(axis=1).all()

@@ -17,8 +17,8 @@ from poolfuzz.cases.errors import BadInput, Undefined, quoted, suggestion
 from poolfuzz.cases.features import CATALOGUE
 from poolfuzz.cases.files import loads, read_text, write_whole
 from poolfuzz.cases.operators import OPERATORS, matching
-from poolfuzz.cases.parse import bare, check_format, dtype_name, fields, items, named, text
-from poolfuzz.cases.parse import field as read
+from poolfuzz.cases.reading import bare, check_format, dtype_name, fields, items, named, text
+from poolfuzz.cases.reading import field as read
 from poolfuzz.cases.transforms import TRANSFORMS, variants
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import CHECKS

@@ -8,10 +8,12 @@ import numpy as np
 
 from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import Invalid
+from poolfuzz.cases.family import Flow, Stage
 from poolfuzz.cases.layout import Layout, channels_last_order, contiguous, dense_strides
 from poolfuzz.cases.model import Transform
 from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.trace import Flow, Stage, apply, keeps_channels_last
+from poolfuzz.cases.pools import keeps_channels_last
+from poolfuzz.cases.trace import apply
 from poolfuzz.cases.transforms import FORWARD_MODE
 from poolfuzz.cases.values import default_values, stored
 from poolfuzz.oracles.derivatives import Derivative
@@ -151,7 +153,7 @@ class Oracle:
         for slot, (position, name) in enumerate(plan.constants, 1):
             tensor = plan.tensors[slot]
             if position >= len(plan.stages):
-                if name != "grad_output" and given[slot] is None:  # break one rule, and no other
+                if slot in plan.implied and given[slot] is None:  # break one rule, and no other
                     values[slot] = np.zeros_like(values[slot])
                 continue
             stage, x = plan.stages[position], None

@@ -8,7 +8,8 @@ import numpy as np
 
 from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.errors import Undefined, require
-from poolfuzz.cases.trace import Stage, reduced_dims
+from poolfuzz.cases.family import Stage
+from poolfuzz.cases.views import reduced_dims
 from poolfuzz.oracles import tolerance
 from poolfuzz.oracles.links import Choice, Either, Linear, Link, Piece, Power, linear
 from poolfuzz.oracles.tolerance import Value, close, magnitude, settled

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.family import Flow, Stage
 from poolfuzz.cases.layout import Layout
-from poolfuzz.cases.trace import Flow, Stage
 from poolfuzz.cases.values import spread
-from poolfuzz.cases.windows import Sliding
+from poolfuzz.cases.windows import Fractional, Sliding
 from poolfuzz.oracles.forward import compute
 from poolfuzz.oracles.links import Link, linear
 from poolfuzz.oracles.tolerance import Value
@@ -72,7 +72,7 @@ def evaluate(
 
 def winners(stage: Stage, x: Value) -> Value | None:
     """The indices that the forward pool of a backward stage gives, if its arguments settle them."""
-    if stage.operator.family == "fractional_max_pool":
+    if isinstance(stage.axes[0], Fractional):
         return None
     operator = stage.operator.forward
     pool = Stage(stage.step, operator, stage.args, stage.source, stage.results * 2, stage.axes)

@@ -9,7 +9,7 @@ import numpy as np
 
 from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.trace import Stage
+from poolfuzz.cases.family import Stage
 from poolfuzz.cases.windows import Adaptive, Fractional, Sliding
 
 

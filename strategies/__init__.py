@@ -10,8 +10,8 @@ from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.operators import OPERATORS, matching
-from poolfuzz.cases.parse import dtype_name
 from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.reading import dtype_name
 from poolfuzz.strategies.programs import Space, programs
 from poolfuzz.strategies.values import patterns, values
 

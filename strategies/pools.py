@@ -4,9 +4,9 @@ from typing import Any
 
 from poolfuzz.cases.build import with_operands
 from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.family import Operator
 from poolfuzz.cases.layout import Shape
 from poolfuzz.cases.model import Step
-from poolfuzz.cases.operators import Operator
 from poolfuzz.cases.windows import Adaptive, Axis, Sliding
 from poolfuzz.strategies.dice import Dice
 

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.family import Flow, Operator
 from poolfuzz.cases.model import Case, Step, Tensor
-from poolfuzz.cases.operators import OPERATORS, Operator
+from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.trace import Flow, apply, entering, trace
+from poolfuzz.cases.trace import apply, entering, trace
 from poolfuzz.cases.transforms import TRANSFORMS
 from poolfuzz.strategies import transforms, views
 from poolfuzz.strategies.dice import Dice, hypothesis_dice

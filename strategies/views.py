@@ -4,10 +4,10 @@ from collections.abc import Callable
 from math import prod
 from typing import Any
 
+from poolfuzz.cases.family import Flow
 from poolfuzz.cases.keys import Item, format_key
 from poolfuzz.cases.layout import Shape
 from poolfuzz.cases.model import Step
-from poolfuzz.cases.trace import Flow
 from poolfuzz.strategies.dice import Dice
 
 Args = dict[str, Any]

@@ -6,18 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from poolfuzz.cases.build import plainest
+from poolfuzz.cases.build import in_dtype, plainest
 from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.features import NEUTRAL, layout_features, program_features
+from poolfuzz.cases.families.slices import IDENTITY
+from poolfuzz.cases.families.strides import EXPAND_ONE
+from poolfuzz.cases.features import FEATURES, NEUTRAL, features, layout_features, program_features
 from poolfuzz.cases.layout import Layout, channels_last_order, contiguous, dense_strides
-from poolfuzz.cases.model import Case, Step, Tensor, Transform
-from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.model import Case, Tensor, Transform
 from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.pools import MISMATCHED
 from poolfuzz.cases.values import default_values
-from poolfuzz.fuzz.reduce import pool_moves, view_moves
+from poolfuzz.fuzz.reduce import argument_moves, operator_moves, window_moves
 from poolfuzz.fuzz.reduce.move import Leap, Move
-from poolfuzz.fuzz.reduce.refit import in_dtype
 from poolfuzz.oracles.expectation import Oracle
 
 _PLAINER_TRANSFORMS = {
@@ -27,11 +28,11 @@ _PLAINER_TRANSFORMS = {
     "grad": [["vjp"]],
     "vjp": [["backward"]],
 }
-_MISMATCHED = ("invalid", "invalid: operand's shape mismatched")
+_MISMATCHED = ("invalid", f"invalid: {MISMATCHED}")
 
 
 def has_mismatched_operand(plan: Plan) -> bool:
-    return plan.trace.invalid == "operand's shape mismatched"
+    return plan.trace.invalid == MISMATCHED
 
 
 def _plain(tensor: Tensor) -> Tensor:
@@ -42,9 +43,8 @@ def leaps(plan: Plan) -> Iterator[Case]:
     """Several simplifications at once: when one holds, it saves many compilations."""
     case = plan.case
     names = tuple(transform.name for transform in case.transforms)
-    if len(case.steps) == 1 and case.input.layout.size > 2 * 4 ** max(
-        OPERATORS[case.steps[0].op].rank, 1
-    ):
+    is_large = case.input.layout.size > 2 * 4 ** max(plan.operators[0].rank, 1)
+    if len(case.steps) == 1 and is_large:
         with suppress(Undefined):
             yield replace(plainest(case.steps[0].op, transforms=names), dynamic=case.dynamic)
     usual = in_dtype(case, "float32").map_tensors(_plain)
@@ -73,14 +73,14 @@ def plainer_mismatches(plan: Plan) -> Iterator[Case]:
 def other_culprits(plan: Plan) -> Iterator[Case | Leap]:
     """The steps may only be the occasion: for a transform's fault, or that of the input's view."""
     case = plan.case
-    if case.transforms and [step.op for step in case.steps] != ["index"]:
+    if case.transforms and [step.op for step in case.steps] != [IDENTITY.op]:
         vector = Tensor((2,), case.input.dtype)
-        whole = replace(case, input=vector, steps=(Step("index", {"key": ":"}),))
+        whole = replace(case, input=vector, steps=(IDENTITY,))
         yield Leap(whole, same_check=True)
     if plan.trace.writes and case.input.layout.is_expanded:
         write = next(stage.step for stage in plan.stages if stage.operator.role == "write")
         one = Tensor((1,), case.input.dtype)
-        yield replace(case, input=one, steps=(Step("expand", {"size": (1,)}), write))
+        yield replace(case, input=one, steps=(EXPAND_ONE, write))
 
 
 def fewer_steps(plan: Plan) -> Iterator[Case]:
@@ -101,11 +101,11 @@ def fewer_steps(plan: Plan) -> Iterator[Case]:
                 made = Tensor(flow.shape, flow.dtype, values=values.reshape(-1))
                 for layout in (contiguous(flow.shape), flow.layout):
                     yield replace(case, input=made.laid_out(layout), steps=case.steps[count:])
-    for position, step in enumerate(case.steps):
+    for position, operator in enumerate(plan.operators):
         if len(case.steps) > 1:
             yield case.with_step(position)
-        if position and case.transforms and OPERATORS[step.op].family == "lp_pool":
-            yield case.with_step(position, Step("square"))
+        if position and case.transforms and operator.stand_in:
+            yield case.with_step(position, operator.stand_in)
 
 
 def transforms(plan: Plan) -> Iterator[Case]:
@@ -152,7 +152,7 @@ def settings(plan: Plan) -> Iterator[Case]:
 def _plainer_layouts(layout: Layout, rank: int) -> Iterator[Layout]:
     shape, strides, offset = layout
     dense, dims = dense_strides(shape), list(range(len(shape)))
-    has = set(layout_features(layout, rank))
+    has = layout_features(layout, rank)
     yield contiguous(shape)
     yield from (Layout(shape, strides, n) for n in (0, 1) if n < offset)
     yield Layout(shape, dense, offset)
@@ -176,7 +176,7 @@ def _plainer_layouts(layout: Layout, rank: int) -> Iterator[Layout]:
 
 
 def layouts(plan: Plan) -> Iterator[Case]:
-    case, rank = plan.case, max(OPERATORS[step.op].rank for step in plan.case.steps)
+    case, rank = plan.case, max(operator.input_axes for operator in plan.operators)
     yield case.map_tensors(_plain)
     for slot, tensor in enumerate(plan.tensors):
         for layout in _plainer_layouts(tensor.layout, rank) if not tensor.layout.is_plain else ():
@@ -215,10 +215,7 @@ def values(plan: Plan) -> Iterator[Case]:
     case, given = plan.case, [tensor.values for tensor in plan.tensors]
     yield case.with_values([None] * len(given))
     for slot, tensor in enumerate(plan.tensors):
-        is_derived = (
-            0 < slot <= len(plan.constants) and plan.constants[slot - 1][1] != "grad_output"
-        )
-        for option in [None] if is_derived else _plainer_values(tensor):
+        for option in [None] if slot in plan.implied else _plainer_values(tensor):
             yield case.with_values([*given[:slot], option, *given[slot + 1 :]])
 
 
@@ -226,59 +223,38 @@ MOVES: tuple[Move, ...] = (
     fewer_steps,
     leaps,
     plainer_mismatches,
-    pool_moves.siblings,
+    operator_moves.siblings,
     transforms,
     other_culprits,
     settings,
     layouts,
-    pool_moves.planes,
-    pool_moves.arguments,
-    pool_moves.single_axis,
-    pool_moves.plainer_windows,
-    pool_moves.smaller_windows,
-    view_moves.general_forms,
-    view_moves.input_shape,
-    view_moves.arguments,
+    window_moves.planes,
+    argument_moves.plainer_arguments,
+    window_moves.single_axis,
+    window_moves.plainer_windows,
+    window_moves.smaller_windows,
+    operator_moves.general_forms,
+    argument_moves.input_shape,
+    argument_moves.smaller_arguments,
     values,
 )
 # The moves that leave the sizes alone, as far as they can: another fault may need those.
 GENTLE: tuple[Callable[[Plan], Iterator[Case]], ...] = (
-    pool_moves.arguments,
-    pool_moves.plainer_windows,
+    argument_moves.plainer_arguments,
+    window_moves.plainer_windows,
     transforms,
     settings,
     layouts,
     fewer_steps,
-    pool_moves.planes,
-    view_moves.arguments,
-    view_moves.input_shape,
+    window_moves.planes,
+    argument_moves.smaller_arguments,
+    argument_moves.input_shape,
 )
 
 
 def opposites(plan: Plan) -> Iterator[tuple[str, Case]]:
-    """Each neutral feature, with a case that has its opposite. If that passes, it is essential."""
-    dtype = plan.case.input.dtype
-    other = {
-        "float32": "float64",
-        "float64": "float32",
-        "bfloat16": "float16",
-        "float16": "bfloat16",
-    }
-    yield dtype, in_dtype(plan.case, other.get(dtype, "int32" if dtype == "int64" else "int64"))
-    yield from pool_moves.opposites(plan)
-    # A fault that any special value sets off is one fault.
-    highest = DTYPES[dtype].highest
-    for feature, picks, other_value in (
-        ("NaN", np.isnan, np.inf),
-        ("NaN", np.isnan, -np.inf),
-        ("infinity", np.isinf, np.nan),
-        ("extreme values", lambda array: np.abs(array) == highest, np.nan),
-    ):
-        given = [tensor.values for tensor in plan.tensors]
-        swapped = [
-            np.where(picks(array), other_value, array)
-            if array is not None and array.dtype.kind == "f"
-            else array
-            for array in given
-        ]
-        yield feature, plan.case.with_values(swapped)
+    """Each feature that has opposites, with each of them. If they pass, it is essential."""
+    has = features(plan)
+    for words, feature in FEATURES.items():
+        if feature.opposites and words in has:
+            yield from ((words, case) for case in feature.opposites(plan))

@@ -13,9 +13,10 @@ import numpy as np
 
 from poolfuzz.backends.program import program
 from poolfuzz.backends.registry import Unavailable
-from poolfuzz.cases.build import HEALTH_CHECKS, plainest
+from poolfuzz.cases.build import plainest
 from poolfuzz.cases.dtypes import Array
 from poolfuzz.cases.errors import Undefined
+from poolfuzz.cases.families import HEALTH_CHECKS
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.transforms import variants

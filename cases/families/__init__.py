@@ -1,0 +1,4 @@
+"""Each file here lists its operators in `OPERATORS`. No other part of cases/ names one."""
+
+# Any one of these will do as a sign of health, since each may itself be what is at fault.
+HEALTH_CHECKS = ("square", "transpose", "max_pool2d", "avg_pool2d")

@@ -1,0 +1,71 @@
+"""`adaptive_avg_pool1d` to `3d`, and `adaptive_max_pool1d` to `3d`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from poolfuzz.cases.errors import Undefined, require
+from poolfuzz.cases.family import Operator
+from poolfuzz.cases.layout import Shape
+from poolfuzz.cases.parameters import Args, Flag, each
+from poolfuzz.cases.per_axis import per_axis, respelled
+from poolfuzz.cases.pools import (
+    INDICES,
+    OUTPUT_SIZE,
+    Pooling,
+    backward,
+    module,
+    pool,
+    pooling,
+    spatial,
+)
+from poolfuzz.cases.windows import Adaptive, Axis
+
+
+def _rule(shape: Shape, rank: int, args: Args) -> Pooling:
+    is_negative = any((count or 0) < 0 for count in each(args["output_size"]))
+    if len(shape) > rank + 2:
+        require(not is_negative, "negative size")
+        raise Undefined("PyTorch's adaptive kernels disagree on which ranks they take")
+    wanted = per_axis(args["output_size"], rank, repeat=False)
+    if set(wanted) == {1} and (0 in shape[-rank:] or len(shape) == rank):
+        raise Undefined("a global pool may be taken as a mean, which checks neither rank nor size")
+    sizes = spatial(shape, rank)
+    require(not is_negative, "negative size")
+    if None in wanted and (rank == 1 or args["output_size"] is None):
+        raise Undefined("None is documented only inside the tuple of a 2-d or 3-d pool")
+    counts = [size if count is None else count for size, count in zip(sizes, wanted)]
+    return pooling(shape, tuple(map(Adaptive, sizes, counts)))
+
+
+def _with_fixed_windows(family: str, axes: Sequence[Axis]) -> Iterator[tuple[str, Args]]:
+    if axes and all(axis.windows and axis.size % axis.windows == 0 for axis in axes):
+        yield family, {"kernel_size": respelled(0, [axis.size // axis.windows for axis in axes])}
+
+
+def _operators(rank: int, *, selects: bool) -> Iterator[Operator]:
+    fixed = "max_pool" if selects else "avg_pool"
+    function = pool(
+        f"adaptive_{fixed}",
+        rank,
+        _rule,
+        {"output_size": OUTPUT_SIZE, **({"return_indices": Flag()} if selects else {})},
+        selects=selects,
+        keeps_channels_last=True,
+        siblings=partial(_with_fixed_windows, fixed),
+    )
+    yield from (function, module(function, "AdaptiveMaxPool" if selects else "AdaptiveAvgPool"))
+    if rank > 1:
+        name = f"{function.name}_backward" if selects else f"_{function.name}_backward"
+        call = backward(function, name, _rule, {"indices": INDICES} if selects else {})
+        yield replace(
+            call, unspoken=lambda args: {"output_size": args["grad_output"].shape[-rank:]}
+        )
+
+
+OPERATORS = [
+    operator
+    for selects in (False, True)
+    for rank in (1, 2, 3)
+    for operator in _operators(rank, selects=selects)
+]

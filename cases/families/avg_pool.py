@@ -1,0 +1,54 @@
+"""`avg_pool1d` to `3d`."""
+
+from collections.abc import Iterator
+
+from poolfuzz.cases.dtypes import FLOATS
+from poolfuzz.cases.errors import require
+from poolfuzz.cases.family import Operator
+from poolfuzz.cases.feature import Feature
+from poolfuzz.cases.layout import Shape
+from poolfuzz.cases.parameters import Args, Flag, Integer
+from poolfuzz.cases.per_axis import PADDING
+from poolfuzz.cases.pools import WINDOW, Pooling, backward, module, pool, sliding_pool
+
+_WINDOW = {
+    **WINDOW,
+    "padding": PADDING,
+    "ceil_mode": Flag(),
+    "count_include_pad": Flag(default=True),
+}
+_DIVISOR = Integer(
+    default=None,
+    least=1,
+    usual=2,
+    features=(
+        Feature("divisor_override", lambda given: given.value),
+        Feature(
+            "negative divisor",
+            lambda given: (given.value or 0) < 0,
+            implies=("divisor_override",),
+            is_unusual=True,
+        ),
+    ),
+)
+
+
+def averaging(shape: Shape, rank: int, args: Args) -> Pooling:
+    made = sliding_pool(shape, rank, args)
+    require(args.get("divisor_override") != 0, "zero divisor")
+    # The 3-d kernel alone refuses an input that needs its padding to hold a window.
+    return made._replace(may_raise=rank == 3 and any(axis.size < axis.width for axis in made.axes))
+
+
+def _operators(rank: int) -> Iterator[Operator]:
+    parameters = {**_WINDOW, "divisor_override": _DIVISOR} if rank > 1 else _WINDOW
+    dtypes = (*FLOATS, "int64")
+    function = pool(
+        "avg_pool", rank, averaging, parameters, dtypes=dtypes, keeps_channels_last=True
+    )
+    yield from (function, module(function, "AvgPool"))
+    if rank > 1:
+        yield backward(function, f"{function.name}_backward", averaging, parameters)
+
+
+OPERATORS = [operator for rank in (1, 2, 3) for operator in _operators(rank)]

@@ -1,0 +1,33 @@
+"""`sum`, `argmax` and `square`, which give a compiler something to fuse a pool or view with."""
+
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.errors import Undefined, require
+from poolfuzz.cases.family import Flow, Operator, Outcome, fresh
+from poolfuzz.cases.parameters import Args, Dimensions, Flag
+from poolfuzz.cases.views import reduced_dims
+
+
+def _reduction(operator: Operator, args: Args, source: Flow) -> Outcome:
+    if args["dim"] is None and args["keepdim"]:
+        raise Undefined("keepdim is documented only with dim")
+    dims = reduced_dims(args, len(source.shape))
+    if operator.selects:
+        require(not isinstance(args["dim"], tuple), "wrong tuple length")
+        require(all(source.shape[dim] for dim in dims), "empty dimension")
+    kept = [dim for dim in range(len(source.shape)) if args["keepdim"] or dim not in dims]
+    shape = tuple(1 if dim in dims else source.shape[dim] for dim in kept)
+    keeps_dtype = DTYPES[source.dtype].is_float and not operator.selects
+    return Outcome((fresh(shape, source.dtype if keeps_dtype else "int64"),))
+
+
+def _elementwise(operator: Operator, args: Args, source: Flow) -> Outcome:
+    return Outcome((fresh(source.shape, source.dtype),))
+
+
+_REDUCTION = {"dim": Dimensions(default=None), "keepdim": Flag(is_feature=False)}
+
+OPERATORS = [
+    Operator("sum", "sum", "consumer", _REDUCTION, _reduction),
+    Operator("argmax", "argmax", "consumer", _REDUCTION, _reduction, selects=True),
+    Operator("square", "square", "consumer", {}, _elementwise),
+]

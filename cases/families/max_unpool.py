@@ -1,0 +1,84 @@
+"""`max_unpool1d` to `3d`. Their axes are those of the pool that they undo."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from poolfuzz.cases.errors import Undefined, require
+from poolfuzz.cases.family import Operator, argument_list
+from poolfuzz.cases.feature import Feature
+from poolfuzz.cases.layout import Shape
+from poolfuzz.cases.parameters import Args
+from poolfuzz.cases.per_axis import PADDING, PerAxis, per_axis
+from poolfuzz.cases.pools import INDICES, MISMATCHED, WINDOW, Pooling, module, pool, spatial
+from poolfuzz.cases.windows import Axis, Sliding
+
+
+class _OutputSize(PerAxis):
+    def describing(self, axes: Sequence[Axis], old: Any) -> Any:
+        return tuple(axis.size for axis in axes) if old else None
+
+
+_INDICES = replace(INDICES, shape=lambda shape, rank, args: shape)
+_OUTPUT_SIZE = _OutputSize(
+    means="size",
+    default=None,
+    has_holes=True,
+    features=(Feature("output_size given", lambda given: given.value),),
+)
+
+
+def _usual_axes(sizes: Shape, args: Args) -> list[Sliding | None]:
+    """With the size that the window implies; None where an unpool does not check the window."""
+    rank = len(sizes)
+    stride = args["kernel_size"] if args["stride"] is None else args["stride"]
+    spelled = (args["kernel_size"], stride, args["padding"])
+    if any(isinstance(value, tuple) and len(value) != rank for value in spelled):
+        return [None] * rank
+    return [
+        Sliding((n - 1) * s + k - 2 * p, k, s, p) if min(k, s) > 0 and p >= 0 else None
+        for n, k, s, p in zip(sizes, *(per_axis(value, rank) for value in spelled))
+    ]
+
+
+def _rule(shape: Shape, rank: int, args: Args) -> Pooling:
+    usual, wanted = _usual_axes(spatial(shape, rank), args), args["output_size"]
+    if wanted is None:
+        wanted = tuple(axis.size if axis else None for axis in usual)
+    elif not isinstance(wanted, tuple):
+        wanted = (None,) * rank
+    require(len(wanted) in (rank, rank + 2), "wrong tuple length")
+    known = [(axis, size) for axis, size in zip(usual, wanted[-rank:]) if size is not None]
+    in_range = (abs(size - axis.size) < axis.stride for axis, size in known if axis)
+    require(all(in_range), "size out of range")
+    require(all(size >= 0 for _, size in known), "negative size")
+    require(args["indices"].shape == shape, MISMATCHED)
+    if None in usual:
+        raise Undefined("max_unpool does not check its window, which only implies a size")
+    if None in wanted:
+        raise Undefined("output_size is documented as a list of sizes")
+    if 0 in wanted[-rank:]:
+        raise Undefined("an empty unpool has nowhere to put its values")
+    axes = tuple(axis._replace(size=size) for axis, size in known if axis)
+    return Pooling(shape[:-rank] + wanted[-rank:], axes)
+
+
+def _module_call(operator: Operator, x: str, given: dict[str, str]) -> str:
+    late = {name: given.pop(name) for name in list(given) if name in ("indices", "output_size")}
+    made = f"torch.nn.{operator.name}({argument_list(operator, given)})"
+    return f"{made}({argument_list(operator, late, x)})"
+
+
+def _operators(rank: int) -> Iterator[Operator]:
+    function = pool(
+        "max_unpool",
+        rank,
+        _rule,
+        {"indices": _INDICES, **WINDOW, "padding": PADDING, "output_size": _OUTPUT_SIZE},
+        plain=dict.fromkeys(WINDOW, (2,) * rank),
+        input_shape=lambda planes, axes: planes + tuple(axis.windows for axis in axes),
+    )
+    yield from (function, module(function, "MaxUnpool", _module_call))
+
+
+OPERATORS = [operator for rank in (1, 2, 3) for operator in _operators(rank)]

@@ -1,0 +1,256 @@
+"""The types of parameters. The parser, source writer, minimizer and spoiler walk these.
+
+`PerAxis` is in per_axis.py, and `Key` in keys.py.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from poolfuzz.cases.errors import BadInput, quoted, suggestion
+from poolfuzz.cases.feature import Feature
+from poolfuzz.cases.layout import Shape
+from poolfuzz.cases.model import Tensor
+from poolfuzz.cases.read_tensor import read_tensor
+from poolfuzz.cases.reading import flag, integer, one_or_many, scalar, text
+from poolfuzz.cases.resize import resized
+
+T = TypeVar("T")
+Args = Mapping[str, Any]
+REQUIRED: Any = type("Required", (), {"__repr__": lambda self: "REQUIRED"})()
+
+
+class Chance(Protocol):
+    def between(self, low: int, high: int) -> int: ...
+    def pick(self, options: Sequence[T]) -> T: ...
+    def chance(self, probability: float) -> bool: ...
+
+
+class Given(NamedTuple):
+    """An argument in its place."""
+
+    value: Any  # as spelled; None if it is left out
+    args: Args  # all of the step's
+    rank: int  # the operator's
+    shape: Shape | None  # of the step's input; None unless the step is known to be valid
+
+
+def each(value: Any) -> tuple[Any, ...]:
+    """The items of an argument that may be a tuple, one item or None."""
+    return value if isinstance(value, tuple) else () if value is None else (value,)
+
+
+def literal(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(literal, value))}]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    if value is None or isinstance(value, int | float):
+        return repr(value)
+    raise TypeError(f"{type(value).__name__} cannot be written as source")
+
+
+def smaller(number: int, least: int = 1) -> list[int]:
+    steps = (least, least + 1, number // 2, number * 3 // 4, number - 1)
+    return [n for n in dict.fromkeys(steps) if least <= n < number]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Parameter:
+    default: Any = REQUIRED
+    usual: Any = None  # the value that the minimizer prefers to any other but the default
+    features: tuple[Feature[Given], ...] = ()  # besides those of its type
+    hint: str = ""  # ends the message that says it is missing
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is REQUIRED
+
+    def read(self, data: Any, dtype: str) -> Any:
+        """The value that JSON data stands for. `dtype` is the input's."""
+        raise NotImplementedError
+
+    def source(self, value: Any) -> str:
+        return literal(value)
+
+    def features_as(self, name: str) -> tuple[Feature[Given], ...]:
+        return self.features
+
+    def plainer(self, value: Any, rank: int) -> Iterator[Any]:
+        """Values that are more usual, or spelled more plainly, and leave the sizes alone."""
+        if self.usual is not None and value not in (self.usual, None):
+            yield self.usual
+
+    def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
+        return iter(())
+
+    def renumbered(self, value: Any, old: int, new: int) -> Any:
+        """The value for an input whose size `old` has become `new`."""
+        return value
+
+    def without_dimension(self, value: Any, dim: int, rank: int) -> Any:
+        """The value for an input that has lost one of its `rank` dimensions."""
+        return value
+
+    def can_spoil(self, value: Any) -> bool:
+        return value is not None
+
+    def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:
+        """A value that may well break a rule. `beyond` is past the input's rank and sizes."""
+        bad, value = dice.pick((beyond, 0, -1, beyond, -beyond - 1)), given.value
+        if not isinstance(value, tuple) or not value:
+            return bad
+        if dice.chance(0.25):
+            return dice.pick(((*value, value[-1]), value[:-1] or value * 4))
+        at = dice.between(0, len(value) - 1)
+        return (*value[:at], bad, *value[at + 1 :])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Integer(Parameter):
+    least: int = 0  # the minimizer stops here: an invalid case must not break a second rule
+    avoids_zero: bool = False  # 1 is plainer than 0
+
+    def read(self, data: Any, dtype: str) -> Any:
+        return integer(data)
+
+    def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
+        if isinstance(value, tuple):
+            if len(value) > 1 and len(set(value)) == 1:
+                yield from ((n,) * len(value) for n in self.smaller(value[0], shape))
+            for at, item in enumerate(value):
+                yield from ((*value[:at], n, *value[at + 1 :]) for n in self.smaller(item, shape))
+        elif value == 0 and self.avoids_zero:
+            yield 1
+        elif isinstance(value, int):
+            yield from (
+                self._less_negative(value, shape) if value < 0 else smaller(value, self.least)
+            )
+
+    def _less_negative(self, value: int, shape: Shape) -> list[int]:
+        return [-n for n in smaller(-value, 0)]
+
+    def renumbered(self, value: Any, old: int, new: int) -> Any:
+        if isinstance(value, tuple):
+            return tuple(self.renumbered(item, old, new) for item in value)
+        if isinstance(value, int) and abs(value) == old:
+            return new if value > 0 else -new
+        return value
+
+
+class Integers(Integer):
+    """A sequence of any length, or one integer for a sequence of one."""
+
+    def read(self, data: Any, dtype: str) -> Any:
+        return one_or_many(integer)(data)
+
+
+_NEGATIVE_DIMENSION = Feature[Given](
+    "negative dimension",
+    lambda given: given.shape is not None and any(dim < 0 for dim in each(given.value)),
+)
+
+
+class Dimension(Integer):
+    def features_as(self, name: str) -> tuple[Feature[Given], ...]:
+        return (*self.features, _NEGATIVE_DIMENSION)
+
+    def _less_negative(self, value: int, shape: Shape) -> list[int]:
+        return [value + len(shape)]
+
+    def renumbered(self, value: Any, old: int, new: int) -> Any:
+        return value
+
+    def without_dimension(self, value: Any, dim: int, rank: int) -> Any:
+        return value % rank - (value % rank > dim) if isinstance(value, int) else value
+
+
+class Dimensions(Dimension, Integers):
+    """One dimension or several."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Flag(Parameter):
+    default: bool = False
+    is_feature: bool = True
+
+    def read(self, data: Any, dtype: str) -> Any:
+        return flag(data)
+
+    def features_as(self, name: str) -> tuple[Feature[Given], ...]:
+        words, other = f"{name}=False" if self.default else name, not self.default
+        return (Feature(words, lambda given: given.value == other),) if self.is_feature else ()
+
+    def can_spoil(self, value: Any) -> bool:
+        return False
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Choice(Parameter):
+    """One of a few strings. Each but the default is a feature, such as `mode=reflect`."""
+
+    options: tuple[str, ...]  # plainest first
+
+    def read(self, data: Any, dtype: str) -> Any:
+        if text(data) not in self.options:
+            raise BadInput(f"unknown choice {quoted(data)}; {suggestion(data, self.options)}")
+        return data
+
+    def source(self, value: Any) -> str:
+        return f'"{self.options[self.options.index(value)]}"'  # never the case's own text
+
+    def features_as(self, name: str) -> tuple[Feature[Given], ...]:
+        def chosen(option: str) -> Feature[Given]:
+            return Feature(f"{name}={option}", lambda given: given.value == option)
+
+        return (*self.features, *(chosen(one) for one in self.options if one != self.default))
+
+    def plainer(self, value: Any, rank: int) -> Iterator[Any]:
+        return iter(self.options[: self.options.index(value)])
+
+    def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:
+        return dice.pick(self.options)
+
+
+class Scalar(Parameter):
+    def read(self, data: Any, dtype: str) -> Any:
+        return scalar(data)
+
+
+def misshapen(dice: Chance, tensor: Tensor) -> Tensor:
+    sizes = list(tensor.shape)
+    change = dice.pick(("smaller", "larger", "empty", "higher rank", "lower rank"))
+    if change == "higher rank" or not sizes:
+        sizes = [1] * dice.between(1, 2) + sizes
+    elif change == "lower rank":
+        sizes = sizes[dice.between(1, 2) :]
+    else:
+        dim = dice.between(0, len(sizes) - 1)
+        sizes[dim] = {"smaller": sizes[dim] // 2, "larger": sizes[dim] + 1, "empty": 0}[change]
+    return Tensor(tuple(sizes), tensor.dtype)
+
+
+_SIZES = Integers(least=1)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TensorParameter(Parameter):
+    """In source it is a name, which the program binds."""
+
+    # The shape that fits an input's shape, the operator's rank and the arguments before it.
+    shape: Callable[[Shape, int, Args], Shape]
+    dtype: str | None = None  # None: the input's
+    is_implied: bool = False  # its values, if not given, follow from the rest of the case
+
+    def read(self, data: Any, dtype: str) -> Any:
+        return read_tensor(data, self.dtype or dtype)
+
+    def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
+        return (resized(value, sizes) for sizes in _SIZES.smaller(value.shape, shape))
+
+    def renumbered(self, value: Any, old: int, new: int) -> Any:
+        return resized(value, _SIZES.renumbered(value.shape, old, new))
+
+    def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:
+        return misshapen(dice, given.value)

@@ -1,0 +1,209 @@
+"""Parameters with a number for each axis: their spellings, and the windows that they describe."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from poolfuzz.cases.errors import require
+from poolfuzz.cases.family import Operator, Stage
+from poolfuzz.cases.feature import Feature
+from poolfuzz.cases.model import Case, Step
+from poolfuzz.cases.parameters import Args, Chance, Given, Integer, each
+from poolfuzz.cases.reading import integer, one_or_many
+from poolfuzz.cases.resize import resized
+from poolfuzz.cases.windows import Adaptive, Axis, Sliding
+
+if TYPE_CHECKING:
+    from poolfuzz.cases.plan import Plan
+
+
+def per_axis(value: Any, rank: int, *, repeat: bool = True) -> tuple[Any, ...]:
+    """An argument in its full spelling. With `repeat`, a 1-tuple counts as its one item."""
+    if not isinstance(value, tuple):
+        return (value,) * rank
+    require(len(value) == rank or (repeat and len(value) == 1), "wrong tuple length")
+    return value * rank if len(value) == 1 else value
+
+
+def respelled(old: Any, values: Sequence[Any]) -> Any:
+    """`values` in the spelling of `old`, if that can say them."""
+    if len(set(values)) > 1 or values[0] is None:
+        return tuple(values)
+    if isinstance(old, tuple) and len(old) == 1:
+        return (values[0],)
+    return tuple(values) if isinstance(old, tuple) and len(set(old)) == 1 else values[0]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PerAxis(Integer):
+    """Spelled `3`, `[3]` or `[3, 3]`. With no default but None, a stride is the kernel."""
+
+    means: str  # the attribute of each axis that it gives
+    least: int = 1
+    has_holes: bool = False  # None may stand for an item
+
+    def read(self, data: Any, dtype: str) -> Any:
+        return one_or_many(integer, holes=self.has_holes)(data)
+
+    def features_as(self, name: str) -> tuple[Feature[Given], ...]:
+        found = [*self.features, *_SPELLINGS]
+        if self.means != "kernel":
+            found.append(Feature(f"1-tuple {name}", _is_one_tuple, implies=("1-tuple",)))
+        if self.has_holes:
+            found.append(Feature(f"None in {name}", lambda given: None in each(given.value)))
+        return tuple(found)
+
+    def plainer(self, value: Any, rank: int) -> Iterator[Any]:
+        if _is_square(value):
+            yield value[0]
+            if len(value) == 1 < rank:
+                yield value * rank
+
+    def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:
+        if self.means == "padding":
+            beyond = min(each(given.args["kernel_size"])) // 2 + 1
+        if len(each(given.value)) == 1 and dice.chance(0.5):  # spoil one axis only
+            given = given._replace(value=per_axis(given.value, given.rank))
+        return super().spoiled(dice, given, beyond)
+
+    def describing(self, axes: Sequence[Axis], old: Any) -> Any:
+        """The value for these axes, spelled like `old`; None if it can stay left out."""
+        values = [getattr(axis, self.means) for axis in axes]
+        unsaid = [self.default] * len(axes)
+        if self.means == "stride" and self.default is None:
+            unsaid = [axis.width for axis in axes]
+        return respelled(old, values) if old or values != unsaid else None
+
+
+@cache
+def per_axis_parameters(operator: Operator) -> dict[str, PerAxis]:
+    """With those that a backward call leaves unspoken."""
+    parameters = operator.forward.parameters
+    return {name: found for name, found in parameters.items() if isinstance(found, PerAxis)}
+
+
+def with_axes(case: Case, position: int, stage: Stage, axes: Sequence[Axis]) -> Case:
+    """Only a first step's input can be resized; a later one keeps the sizes that it is given."""
+    operator = stage.operator
+    args = operator.full_arguments(stage.step)
+    for name, parameter in per_axis_parameters(operator).items():
+        if (value := parameter.describing(axes, args.pop(name, None))) is not None:
+            args[name] = value
+    if args.get("ceil_mode") and not any(isinstance(a, Sliding) and a.ceil_mode for a in axes):
+        del args["ceil_mode"]
+    changed = case.with_step(position, replace(stage.step, args=args))
+    if position:
+        return changed
+    return replace(changed, input=resized(case.input, operator.input_shape(stage.planes, axes)))
+
+
+def _is_square(value: Any) -> bool:
+    return isinstance(value, tuple) and len(set(value)) == 1 and isinstance(value[0], int)
+
+
+def _is_one_tuple(given: Given) -> bool:
+    return isinstance(given.value, tuple) and len(given.value) == 1 < given.rank
+
+
+def _is_full_tuple(given: Given) -> bool:
+    return isinstance(given.value, tuple) and bool(given.value) and not _is_one_tuple(given)
+
+
+def _spelled(plan: "Plan") -> Iterator[tuple[int, Step, int, dict[str, Any]]]:
+    """Each step's position, the step, its rank and its per-axis arguments."""
+    for position, (step, operator) in enumerate(zip(plan.case.steps, plan.operators)):
+        args = operator.full_arguments(step)
+        spelled = {name: args[name] for name in per_axis_parameters(operator) if name in args}
+        yield position, step, operator.rank, spelled
+
+
+def _as_tuples(plan: "Plan") -> Iterator[Case]:
+    for position, step, rank, spelled in _spelled(plan):
+        if tuples := {name: (v,) * rank for name, v in spelled.items() if isinstance(v, int)}:
+            yield plan.case.with_step(position, step.with_args(**tuples))
+
+
+def _as_integers(plan: "Plan") -> Iterator[Case]:
+    for position, step, rank, spelled in _spelled(plan):
+        if ints := {name: v[0] for name, v in spelled.items() if _is_square(v) and len(v) == rank}:
+            yield plan.case.with_step(position, step.with_args(**ints))
+
+
+def _squared(plan: "Plan") -> Iterator[Case]:
+    for (position, _, rank, spelled), stage in zip(_spelled(plan), plan.stages):
+        if all(len(set(each(value))) <= 1 for value in spelled.values()):
+            continue
+        squares: list[list[Axis]] = [[axis] * rank for axis in stage.axes]
+        if isinstance(stage.axes[0], Adaptive):  # the same windows, and as many along each axis
+            most = max(axis.windows for axis in stage.axes)
+            squares.append([Adaptive(a.size * most // max(a.windows, 1), most) for a in stage.axes])
+        yield from (with_axes(plan.case, position, stage, square) for square in squares)
+
+
+def _with_stride(plan: "Plan") -> Iterator[Case]:
+    for position, (step, operator) in enumerate(zip(plan.case.steps, plan.operators)):
+        if "stride" in per_axis_parameters(operator) and not step.args.get("stride"):
+            stride = operator.defaults["stride"] or step.args["kernel_size"]
+            yield plan.case.with_step(position, step.with_args(stride=stride))
+
+
+_SPELLINGS: tuple[Feature[Given], ...] = (
+    Feature("1-tuple", _is_one_tuple),
+    Feature(
+        "int spelling",
+        lambda given: isinstance(given.value, int),
+        is_neutral=True,
+        opposites=_as_tuples,
+    ),
+    Feature("tuple spelling", _is_full_tuple, is_neutral=True, opposites=_as_integers),
+    Feature(
+        "non-square window",
+        lambda given: isinstance(given.value, tuple) and len(set(given.value)) > 1,
+        is_neutral=True,
+        opposites=_squared,
+    ),
+)
+
+KERNEL = PerAxis(means="kernel")
+STRIDE = PerAxis(
+    means="stride",
+    default=None,
+    features=(
+        Feature("stride given", lambda given: given.value),
+        Feature(
+            "stride omitted", lambda given: not given.value, is_neutral=True, opposites=_with_stride
+        ),
+    ),
+)
+# An invalid step has no axes, so these two features are also read from the spelling.
+PADDING = PerAxis(
+    means="padding",
+    default=0,
+    least=0,
+    features=(Feature("padding > 0", lambda given: max(each(given.value), default=0) > 0),),
+)
+DILATION = PerAxis(
+    means="dilation",
+    default=1,
+    features=(Feature("dilation > 1", lambda given: max(each(given.value), default=1) > 1),),
+)
+
+
+def sliding_axes(sizes: Sequence[int], args: Args, *, bounds_padding: bool) -> tuple[Sliding, ...]:
+    """The windows over `sizes`. A pool bounds its padding by half the kernel."""
+    rank = len(sizes)
+    kernel = per_axis(args["kernel_size"], rank)
+    stride = kernel if args["stride"] in (None, ()) else per_axis(args["stride"], rank)
+    padding = per_axis(args.get("padding", 0), rank)
+    dilation = per_axis(args.get("dilation", 1), rank)
+    require(min(kernel) > 0, "kernel not positive")
+    require(min(stride) > 0, "stride not positive")
+    require(min(dilation) > 0, "dilation not positive")
+    require(min(padding) >= 0, "negative padding")
+    if bounds_padding:
+        require(all(p <= k // 2 for p, k in zip(padding, kernel)), "padding over half the kernel")
+    ceil_mode = args.get("ceil_mode", False)
+    axes = tuple(Sliding(*one, ceil_mode) for one in zip(sizes, kernel, stride, padding, dilation))
+    require(all(axis.windows > 0 for axis in axes), "no window fits")
+    return axes

@@ -1,0 +1,65 @@
+"""Simpler arguments, and a smaller input to go with them. Each parameter's type knows how."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from poolfuzz.cases.model import Case, Step
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.parameters import smaller
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.resize import resized, without_dim
+
+
+def plainer_arguments(plan: Plan) -> Iterator[Case]:
+    """Leaves out an argument, or spells it more plainly."""
+    for position, (given, operator) in enumerate(zip(plan.case.steps, plan.operators)):
+        step, steps = replace(given, args=operator.full_arguments(given)), []
+        parameters = {**operator.forward.parameters, **operator.parameters}
+        for name, value in step.args.items():
+            shorter = step.without(name)
+            keeps_result = not step.take or operator.has_several_results(shorter.args)
+            if keeps_result and not parameters[name].is_required:
+                steps.append(shorter)
+            plainer = parameters[name].plainer(value, operator.rank)
+            steps += [step.with_args(**{name: new}) for new in plainer]
+        steps += operator.plainer_steps(step)
+        yield from (plan.case.with_step(position, changed) for changed in steps)
+
+
+def _is_shaped_by_axes(plan: Plan) -> bool:
+    """Whether the window moves rebuild the first step and the input."""
+    return bool(plan.stages and plan.stages[0].axes)
+
+
+def smaller_arguments(plan: Plan) -> Iterator[Case]:
+    case = plan.case
+    shapes = [case.input.shape, *(stage.result.shape for stage in plan.stages)]
+    for position, (step, operator, shape) in enumerate(zip(case.steps, plan.operators, shapes)):
+        if not position and _is_shaped_by_axes(plan):
+            continue
+        steps = [replace(step, take=0)] if step.take else []
+        for name, value in step.args.items():
+            options = operator.parameters[name].smaller(value, shape)
+            steps += [step.with_args(**{name: new}) for new in options]
+        yield from (case.with_step(position, changed) for changed in steps)
+
+
+def _renumbered(step: Step, old: int, new: int) -> Step:
+    types = OPERATORS[step.op].parameters
+    return replace(step, args={n: types[n].renumbered(v, old, new) for n, v in step.args.items()})
+
+
+def input_shape(plan: Plan) -> Iterator[Case]:
+    if _is_shaped_by_axes(plan):
+        return
+    case, types = plan.case, plan.operators[0].parameters
+    first, shape, rank = case.steps[0], case.input.shape, len(case.input.shape)
+    for dim in range(rank) if rank > 1 and not plan.operators[0].rank else ():
+        args = {n: types[n].without_dimension(v, dim, rank) for n, v in first.args.items()}
+        changed = case.with_step(0, replace(first, args=args))
+        yield replace(changed, input=without_dim(case.input, dim))
+    for dim, size in enumerate(shape):
+        for new in smaller(size) if size else [2]:
+            less = replace(case, input=resized(case.input, (*shape[:dim], new, *shape[dim + 1 :])))
+            yield replace(less, steps=tuple(_renumbered(step, size, new) for step in case.steps))
+            yield less

@@ -1,0 +1,83 @@
+"""The same computation by a plainer operator, so that those with one cause meet in one finding."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from poolfuzz.cases.errors import Invalid
+from poolfuzz.cases.family import Operator
+from poolfuzz.cases.model import Case, Step, Tensor, Transform
+from poolfuzz.cases.operators import OPERATORS, sibling
+from poolfuzz.cases.parameters import Args
+from poolfuzz.cases.per_axis import per_axis, per_axis_parameters, respelled
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.resize import with_dim, without_dim
+from poolfuzz.fuzz.reduce.move import Leap
+
+
+def _as(operator: Operator, step: Step, added: Args | None = None) -> Step:
+    args = {**OPERATORS[step.op].full_arguments(step), **(added or {})}
+    taken = {*operator.parameters, *operator.forward.parameters}
+    return replace(step, op=operator.name, args={n: v for n, v in args.items() if n in taken})
+
+
+def siblings(plan: Plan) -> Iterator[Case | Leap]:
+    """Towards the 2-d function of the plainest family."""
+    case = plan.case
+    for position, (step, operator) in enumerate(zip(case.steps, plan.operators)):
+        as_function = case.with_step(position, _as(operator.forward, step))
+        if operator.is_module:
+            yield as_function
+        if operator.role == "backward" and not case.transforms and step is case.steps[-1]:
+            autograd = Transform("backward", (step.args["grad_output"],))
+            yield replace(as_function, transforms=(autograd,))
+        axes = plan.stages[position].axes if position < len(plan.stages) else ()
+        for family, added in operator.siblings(axes):
+            if plainer := sibling(operator, family=family):
+                yield case.with_step(position, _as(plainer, step, added))
+        if not position and operator.rank:
+            with suppress(Invalid):
+                yield from _flattened(plan)
+
+
+def _flattened(plan: Plan) -> Iterator[Case | Leap]:
+    case, step, operator = plan.case, plan.case.steps[0], plan.operators[0]
+    flat = sibling(operator, rank=2)
+    if not flat or len(case.input.shape) <= operator.rank:
+        return
+    yield from _in_two_dimensions(case, _as(flat, step), operator.rank)
+    if plan.order and (added := operator.derivative_args):
+        for lifted in _in_two_dimensions(case, _as(flat, step, added), operator.rank):
+            yield Leap(lifted, adds=frozenset(added))
+
+
+def _in_two_dimensions(case: Case, step: Step, rank: int) -> Iterator[Case]:
+    """`step` has the 2-d operator already, and still the arguments for `rank`."""
+    types = per_axis_parameters(OPERATORS[step.op])
+    given = {n: v for n, v in step.args.items() if n in types and v not in (None, ())}
+    spread = {name: per_axis(value, rank) for name, value in given.items()}
+
+    def changed(edit: Callable[[Tensor], Tensor], args: Args) -> Case:
+        tensors = {
+            name: edit(replace(value, values=None))
+            for name, value in step.args.items()
+            if isinstance(value, Tensor) and len(value.shape) > rank
+        }
+        return replace(case.with_step(0, step.with_args(**args, **tensors)), input=edit(case.input))
+
+    def without_axis(axis: int, tensor: Tensor) -> Tensor:
+        return without_dim(tensor, len(tensor.shape) - rank + axis)
+
+    if rank == 1:  # as PyTorch does it
+        lifted = {n: respelled(0, (types[n].least, *v)) for n, v in spread.items()}
+        yield changed(lambda tensor: with_dim(tensor, len(tensor.shape) - 1), lifted)
+    for axis in range(3) if rank == 3 else ():
+        kept = {n: respelled(given[n], v[:axis] + v[axis + 1 :]) for n, v in spread.items()}
+        yield changed(partial(without_axis, axis), kept)
+
+
+def general_forms(plan: Plan) -> Iterator[Case]:
+    for position, stage in enumerate(plan.stages):
+        for step in stage.operator.general_forms(stage):
+            yield plan.case.with_step(position, step)

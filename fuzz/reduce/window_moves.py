@@ -1,0 +1,159 @@
+"""Simpler windows, and fewer planes, for any step that has axes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from typing import Any
+
+from poolfuzz.cases.features import Features, axis_features
+from poolfuzz.cases.model import Case
+from poolfuzz.cases.parameters import smaller
+from poolfuzz.cases.per_axis import with_axes
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.resize import resized, with_dim
+from poolfuzz.cases.windows import Adaptive, Axis, Fractional, Sliding
+
+
+def _is_sound(axis: Axis) -> bool:
+    if isinstance(axis, Sliding):
+        return min(axis.size, axis.kernel, axis.stride, axis.dilation) > 0 and axis.windows > 0
+    return axis.size > 0 and axis.windows >= 0 and axis.width > 0
+
+
+def _weight(axis: Axis) -> tuple[int, int]:
+    return len(axis_features(axis)), sum(axis)
+
+
+@cache
+def _examples() -> dict[Features, Sliding]:
+    """For each set of features, a small axis that has just those, and room to go wrong in."""
+    ranges = (range(1, 12), range(1, 5), range(1, 6), range(3), range(1, 3), (False, True))
+    every = (Sliding(*values) for values in product(*ranges))
+    axes = [axis for axis in every if _is_sound(axis) and axis.padding <= axis.kernel // 2]
+    axes.sort(key=lambda axis: (axis.kernel < 2, axis.windows < 2, sum(axis)), reverse=True)
+    return {axis_features(axis): axis for axis in axes}
+
+
+def _resized(axis: Sliding, windows: int, overhang: int, **changed: Any) -> Sliding:
+    new = axis._replace(**changed)
+    return new._replace(size=(windows - 1) * new.stride + new.extent - 2 * new.padding - overhang)
+
+
+def _plainer(axis: Axis) -> Iterator[Axis]:
+    """The axis without one of its features."""
+    if isinstance(axis, Adaptive):
+        yield Adaptive(axis.size, max(axis.windows, 1))
+        yield Adaptive(max(axis.size // max(axis.windows, 1), 1) * axis.windows, axis.windows)
+        yield Adaptive(axis.windows + 1, axis.windows)
+    if not isinstance(axis, Sliding):
+        return
+    count, overhang = axis.windows, axis.overhang
+    for changed in ({"dilation": 1}, {"padding": 0}, {"stride": axis.kernel}):
+        if getattr(axis, *changed) not in changed.values():
+            yield _resized(axis, count, overhang, **changed)
+    yield _resized(axis, count, 0)
+    yield _resized(axis, count + 1, overhang)
+    own = axis_features(axis)
+    for feature in sorted(own):
+        if options := [found for found in _examples() if found <= own - {feature}]:
+            yield _examples()[max(options, key=lambda found: (len(found), sorted(found)))]
+
+
+def _shorter(axis: Axis) -> Iterator[Axis]:
+    if isinstance(axis, Sliding):
+        count, overhang = axis.windows, axis.overhang
+        if example := _examples().get(axis_features(axis)):
+            yield example
+        yield from (_resized(axis, n, overhang) for n in smaller(count))
+        tail = max(-1, min(overhang, 1))
+        for kernel in smaller(axis.kernel):
+            stride = kernel + max(-1, min(axis.stride - axis.kernel, 1))
+            padding = min(axis.padding, kernel // 2)
+            yield _resized(axis, count, tail, kernel=kernel, stride=stride, padding=padding)
+        for name in ("stride", "padding", "dilation"):
+            yield from (
+                _resized(axis, count, tail, **{name: n}) for n in smaller(getattr(axis, name))
+            )
+    else:
+        for count in smaller(axis.windows):
+            yield axis._replace(windows=count, size=max(1, axis.size * count // axis.windows))
+            yield axis._replace(windows=count)
+        if isinstance(axis, Fractional):
+            yield from (axis._replace(kernel=n) for n in smaller(axis.kernel))
+    yield from (axis._replace(size=size) for size in smaller(axis.size))
+
+
+def _trivial(axis: Axis) -> Axis:
+    if isinstance(axis, Sliding):
+        return Sliding(1, 1, 1, ceil_mode=axis.ceil_mode)
+    return Adaptive(1, 1) if isinstance(axis, Adaptive) else Fractional(2, 1, 1)
+
+
+def _edited(
+    plan: Plan,
+    edits: Callable[[Axis], Iterator[Axis]],
+    is_better: Callable[[list[Axis], Axis], bool],
+) -> Iterator[Case]:
+    """`is_better` takes the axes that would go, and the one that would stand for each."""
+    for position, stage in enumerate(plan.stages):
+        axes, dims = stage.axes, range(len(stage.axes))
+        # A spelling such as [3] says one thing for all axes, so they also change together.
+        groups = [list(dims)] if len(axes) > 1 else []
+        for group in groups + [[dim] for dim in dims]:
+            old = [axes[dim] for dim in group]
+            for new in edits(max(old, key=_weight)):
+                if _is_sound(new) and is_better(old, new):
+                    changed = [new if dim in group else axes[dim] for dim in dims]
+                    yield with_axes(plan.case, position, stage, changed)
+
+
+def _has_fewer_features(old: list[Axis], new: Axis) -> bool:
+    heaviest = max(old, key=_weight)
+    stops_being_empty = new.windows > 0 and not heaviest.windows
+    return stops_being_empty or len(axis_features(new)) < len(axis_features(heaviest))
+
+
+def _has_smaller_numbers(old: list[Axis], new: Axis) -> bool:
+    return sum(new) * len(old) < sum(map(sum, old))
+
+
+def single_axis(plan: Plan) -> Iterator[Case]:
+    """Most faults need one axis, and show on a square of it too."""
+    for position, stage in enumerate(plan.stages):
+        axes = stage.axes
+        options = [[_trivial(axis) for axis in axes]] if axes else []
+        for kept in reversed(range(len(axes))):
+            options.append([a if dim == kept else _trivial(a) for dim, a in enumerate(axes)])
+        yield from (with_axes(plan.case, position, stage, o) for o in options if tuple(o) != axes)
+
+
+def plainer_windows(plan: Plan) -> Iterator[Case]:
+    for position, stage in enumerate(plan.stages):
+        if stage.args.get("ceil_mode"):  # with the input grown to hold the same windows
+            sliding = [axis for axis in stage.axes if isinstance(axis, Sliding)]
+            floored = [_resized(axis, axis.windows, 0, ceil_mode=False) for axis in sliding]
+            if all(map(_is_sound, floored)):
+                yield with_axes(plan.case, position, stage, floored)
+    yield from _edited(plan, _plainer, _has_fewer_features)
+
+
+def smaller_windows(plan: Plan) -> Iterator[Case]:
+    return _edited(plan, _shorter, _has_smaller_numbers)
+
+
+def planes(plan: Plan) -> Iterator[Case]:
+    """One batch entry and one channel, or else fewer; and a batch dimension, which is usual."""
+    case, operator = plan.case, plan.operators[0]
+    rank, shape = operator.rank, case.input.shape
+    stage = plan.stages[0] if plan.stages else None
+    if not rank or not (old := stage.planes if stage else shape[:-rank]):
+        return
+    if len(old) == 1:
+        yield replace(case, input=with_dim(case.input, 0))
+    options = [(1,) * len(old)]
+    for dim, size in enumerate(old):
+        options += [(*old[:dim], n, *old[dim + 1 :]) for n in smaller(size) or [1]]
+    for new in dict.fromkeys(options):
+        wanted = operator.input_shape(new, stage.axes) if stage else new + shape[-rank:]
+        yield replace(case, input=resized(case.input, wanted))
