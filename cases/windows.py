@@ -1,5 +1,6 @@
 """The geometry of pooling along one dimension."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class Sliding(NamedTuple):
 
     @property
     def windows(self) -> int:
-        return output_size(**self._asdict())
+        return _windows(self)
 
     @property
     def width(self) -> int:
@@ -54,6 +55,12 @@ class Sliding(NamedTuple):
         """For each window, the positions that it covers. Those outside the input are padding."""
         starts = np.arange(self.windows) * self.stride - self.padding
         return np.asarray(starts[:, None] + np.arange(self.kernel) * self.dilation)
+
+
+@lru_cache(maxsize=4096)
+def _windows(axis: Sliding) -> int:
+    """Rules, features and the reference all ask, several times for each case."""
+    return output_size(**axis._asdict())
 
 
 class Adaptive(NamedTuple):
