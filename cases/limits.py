@@ -4,6 +4,7 @@ from poolfuzz.cases.errors import BadInput
 
 FILE_BYTES = 2**26
 ELEMENTS = 2**26  # of any one tensor
+ABRIDGED = 2**22  # elements of a tensor whose values are a fill and exceptions
 STORAGE = 2**27  # elements spanned by a tensor's strides and offset
 WINDOW_WORK = 2**28  # output elements times window elements, over all steps and batch entries
 JACOBIAN_PASSES = 2**12  # rows or columns of Jacobians, times entries of vmaps

@@ -7,11 +7,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from poolfuzz.cases import limits
 from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.layout import Layout, Shape, dense_strides
-from poolfuzz.cases.values import default_values, stored
+from poolfuzz.cases.values import LONG, background, default_values, differing, stored
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +25,7 @@ class Tensor:
     offset: int = 0
     values: Array | None = None  # row-major; of rank 0 to fill with; None for the default pattern
     buffer: bool = False  # reached as a module's buffer
+    is_abridged: bool = False  # a long list of values is written as its exceptions, if they are few
 
     @cached_property
     def layout(self) -> Layout:
@@ -49,8 +53,23 @@ class Tensor:
         if self.buffer:
             data["buffer"] = True
         if self.values is not None:
-            data["values"] = jsonable(self.values.ravel() if self.values.ndim else self.values)
+            data["values"] = self._written(self.values)
         return data
+
+    def _written(self, values: Array) -> Any:
+        if not values.ndim:
+            return jsonable(values)
+        values = values.ravel()
+        if not (self.is_abridged and LONG < len(values) <= limits.ABRIDGED):
+            return jsonable(values)
+        usual = background(values, DTYPES[self.dtype])
+        places = np.flatnonzero(differing(values, usual))
+        if len(places) > len(values) // 4:
+            return jsonable(values)
+        exceptions = {"except": dict(zip(map(str, places), jsonable(values[places])))}
+        if usual.ndim:
+            return exceptions
+        return {"fill": jsonable(usual), **exceptions} if len(places) else jsonable(usual)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,13 +143,23 @@ class Case:
     def with_values(self, values: Sequence[Array | None]) -> "Case":
         return self.with_tensors([replace(t, values=v) for t, v in zip(self.tensors(), values)])
 
+    def abridged(self) -> "Case":
+        """The same case, to be written as briefly as the newest format allows."""
+        return self.map_tensors(lambda tensor: replace(tensor, is_abridged=True))
+
+    @property
+    def format(self) -> int:
+        """The oldest format that can say it."""
+        abridged = (tensor.to_json() for tensor in self.tensors() if tensor.is_abridged)
+        return 2 if any(isinstance(data.get("values"), dict) for data in abridged) else 1
+
     def with_step(self, index: int, *steps: Step) -> "Case":
         """The case with none, one or several steps in place of the one at `index`."""
         return replace(self, steps=(*self.steps[:index], *steps, *self.steps[index + 1 :]))
 
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = {
-            "format": FORMAT,
+            "format": self.format,
             "input": self.input.to_json(),
             "steps": [step.to_json() for step in self.steps],
         }

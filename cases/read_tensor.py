@@ -1,8 +1,10 @@
 """Reads a tensor from JSON data."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,10 @@ from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.errors import BadInput, quoted
 from poolfuzz.cases.layout import Shape
 from poolfuzz.cases.model import Tensor
-from poolfuzz.cases.reading import dtype_name, field, fields, flag, items, natural, number
+from poolfuzz.cases.reading import at, dtype_name, field, fields, flag, items, natural, number, text
+from poolfuzz.cases.values import default_values
 
+_POSITION = re.compile("0|[1-9][0-9]{0,9}")
 # What people bring along from a PyTorch script, and where it belongs in a case.
 _TENSOR_HINTS = {
     "size": 'did you mean "shape"?',
@@ -38,19 +42,42 @@ def read_tensor(data: Any, dtype: str, extra: tuple[str, ...] = ()) -> Tensor:
     limits.within(math.prod(max(n, 1) for n in shape), limits.ELEMENTS, "the number of elements")
     limits.within(layout.span, limits.STORAGE, "the storage that the strides span")
     values = field(data, "values", lambda value: _values(value, shape, DTYPES[dtype]))
-    return Tensor(shape, dtype, strides, offset, values, field(data, "buffer", flag, False))
+    buffer, is_abridged = (
+        field(data, "buffer", flag, False),
+        isinstance(data.get("values"), Mapping),
+    )
+    return Tensor(shape, dtype, strides, offset, values, buffer, is_abridged)
+
+
+def _element(dtype: Dtype, value: Any) -> int | float:
+    found = number(value)
+    if dtype.is_float:
+        if math.isfinite(found) and abs(found) > dtype.highest * (1 + dtype.roundoff / 2):
+            raise BadInput(f"{quoted(value)} does not fit {dtype.name}")
+    elif not (dtype.lowest <= found <= dtype.highest and found == int(found)):
+        raise BadInput(f"{quoted(value)} does not fit {dtype.name}")
+    return float(found) if dtype.is_float else int(found)
+
+
+def _abridged(data: Any, count: int, dtype: Dtype) -> Array:
+    data, element = fields(data, ("except",), ("fill",)), partial(_element, dtype)
+    limits.within(count, limits.ABRIDGED, "the number of elements with exceptions")
+    fill = field(data, "fill", element)
+    values = default_values(count, dtype) if fill is None else np.full(count, fill, dtype.wide)
+    with at("except"):
+        if not isinstance(exceptions := data["except"], Mapping):
+            raise BadInput(f'expected an object such as {{"7": "nan"}}, got {quoted(exceptions)}')
+        for place in exceptions:
+            if not (_POSITION.fullmatch(text(place)) and int(place) < count):
+                raise BadInput(f"{quoted(place)} is no row-major position among {count} elements")
+            values[int(place)] = field(exceptions, place, element)
+    return dtype.round(values)
 
 
 def _values(data: Any, shape: Shape, dtype: Dtype) -> Array:
-    def element(value: Any) -> int | float:
-        found = number(value)
-        if dtype.is_float:
-            if math.isfinite(found) and abs(found) > dtype.highest * (1 + dtype.roundoff / 2):
-                raise BadInput(f"{quoted(value)} does not fit {dtype.name}")
-        elif not (dtype.lowest <= found <= dtype.highest and found == int(found)):
-            raise BadInput(f"{quoted(value)} does not fit {dtype.name}")
-        return float(found) if dtype.is_float else int(found)
-
+    element = partial(_element, dtype)
+    if isinstance(data, Mapping):
+        return _abridged(data, math.prod(shape), dtype).reshape(shape or (1,))
     if not isinstance(data, list | tuple):
         return dtype.round(np.array(element(data), dtype.wide))
     if data and isinstance(data[0], list):  # nested, as tolist() gives it

@@ -7,6 +7,7 @@ import numpy as np
 from poolfuzz.cases.dtypes import Array, Dtype
 from poolfuzz.cases.layout import Layout
 
+LONG = 64  # more values than this are too many to read
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -29,6 +30,20 @@ def default_values(count: int, dtype: Dtype) -> Array:
     # Each second lap swaps the signs, which doubles the supply of distinct values.
     signs = np.where((order + order // exact * (exact % 2 == 0)) % 2, 1, -1)
     return np.asarray(signs * (order % exact + 1), dtype.wide)
+
+
+def differing(values: Array, others: Array) -> Array:
+    """Where they differ. NaN equals NaN, and the sign of a zero counts."""
+    is_same = (values == others) & (np.signbit(values) == np.signbit(others))
+    return np.asarray(~is_same & ~(np.isnan(values) & np.isnan(others)))
+
+
+def background(values: Array, dtype: Dtype) -> Array:
+    """The number that most of the flat `values` are, or else the default pattern."""
+    bits, counts = np.unique(values.view(np.int64), return_counts=True)  # to tell 0 from -0
+    if 2 * counts.max() > len(values):
+        return np.array(bits[counts.argmax()]).view(values.dtype)
+    return default_values(len(values), dtype)
 
 
 def gap_value(dtype: Dtype) -> int:

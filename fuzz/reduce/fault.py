@@ -95,7 +95,7 @@ class Fault:
         """Measures the smallest case so far, with the values that it implies written out."""
         plan, complete = self.plan, Oracle(self.plan).expect().values
         given = [complete[s] if s in plan.implied else t.values for s, t in enumerate(plan.tensors)]
-        final = Trial(plan.case.with_values(given), trial.earlier, fresh=True)
+        final = Trial(plan.case.with_values(given).abridged(), trial.earlier, fresh=True)
         verdict, failures, runs = self._measure(final, RUNS)
         if trial.repeats > 1 and failures in (0, runs):  # ten runs say little of a flaky failure
             verdict, more, extra = self._measure(final, 4 * RUNS)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from poolfuzz.cases.build import in_dtype, plainest
-from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.families.slices import IDENTITY
 from poolfuzz.cases.families.strides import EXPAND_ONE
@@ -16,8 +16,7 @@ from poolfuzz.cases.layout import Layout, channels_last_order, contiguous, dense
 from poolfuzz.cases.model import Case, Tensor, Transform
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.pools import MISMATCHED
-from poolfuzz.cases.values import default_values
-from poolfuzz.fuzz.reduce import argument_moves, operator_moves, window_moves
+from poolfuzz.fuzz.reduce import argument_moves, operator_moves, value_moves, window_moves
 from poolfuzz.fuzz.reduce.move import Leap, Move
 from poolfuzz.oracles.expectation import Oracle
 
@@ -185,40 +184,6 @@ def layouts(plan: Plan) -> Iterator[Case]:
             )
 
 
-def _plainer_values(tensor: Tensor) -> Iterator[Array | None]:
-    dtype, size = DTYPES[tensor.dtype], tensor.layout.size
-    if (values := tensor.values) is None:
-        return
-    yield None
-    if not values.ndim or not size:
-        return
-    values = values.reshape(-1)
-    yield from (np.array(fill, dtype.wide) for fill in (1, -1, 2) if fill >= dtype.lowest)
-    if (values == values[0]).all():
-        yield np.array(values[0])
-    usual = default_values(size, dtype)
-    counting = dtype.round(np.arange(1, size + 1))
-    for plain in (counting, -counting)[: 1 + (dtype.lowest < 0)]:
-        if (plain == values).all():
-            return
-        yield plain
-    # Keeps fewer and fewer of the unusual values: halves first, then single ones.
-    unusual = np.flatnonzero((values != usual) | np.signbit(values) & (values == 0))
-    for parts in (2, 4, 8):
-        for part in np.array_split(unusual, parts) if len(unusual) >= parts / 2 else ():
-            yield np.where(np.isin(np.arange(size), part), usual, values)
-    if dtype.is_float:
-        yield np.round(values)
-
-
-def values(plan: Plan) -> Iterator[Case]:
-    case, given = plan.case, [tensor.values for tensor in plan.tensors]
-    yield case.with_values([None] * len(given))
-    for slot, tensor in enumerate(plan.tensors):
-        for option in [None] if slot in plan.implied else _plainer_values(tensor):
-            yield case.with_values([*given[:slot], option, *given[slot + 1 :]])
-
-
 MOVES: tuple[Move, ...] = (
     fewer_steps,
     leaps,
@@ -236,7 +201,8 @@ MOVES: tuple[Move, ...] = (
     operator_moves.general_forms,
     argument_moves.input_shape,
     argument_moves.smaller_arguments,
-    values,
+    value_moves.plainer_values,
+    value_moves.filled,
 )
 # The moves that leave the sizes alone, as far as they can: another fault may need those.
 GENTLE: tuple[Callable[[Plan], Iterator[Case]], ...] = (

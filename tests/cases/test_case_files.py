@@ -64,7 +64,12 @@ def test_a_file_as_people_save_it_is_the_same_case(tmp_path, saved):
         ("1, 2, 3]", "1, 2]", "input.values: 3 values, but shape [1, 1, 2, 2] has 4"),
         ("1, 2, 3]", "1, 2, 1e60]", "input.values[3]: 1e+60 does not fit float32"),
         ("float32", "int8", "input.values[0]"),
-        ('"format": 1', '"format": 2, "more": 0', "format 2 is newer"),
+        ('["nan", 1, 2, 3]', '{"fill": 1}', 'input.values: "except" is missing'),
+        ('["nan", 1, 2, 3]', '{"except": [1]}', "input.values.except: expected an object"),
+        ('["nan", 1, 2, 3]', '{"except": {"4": 1}}', '"4" is no row-major position among 4'),
+        ('["nan", 1, 2, 3]', '{"except": {"-1": 1}}', '"-1" is no row-major position'),
+        ('["nan", 1, 2, 3]', '{"except": {"0": 1e60}}', "values.except.0: 1e+60 does not fit"),
+        ('"format": 1', '"format": 3, "more": 0', "format 3 is newer"),
         ('"format": 1', '"format": 1, "format": 1', "given twice"),
         ('"format": 1,', '"format": 1', "line 3, column 3: not JSON"),
         ('"format": 1', '"transforms": ["vmap", "backward"]', "autograd cannot run inside vmap"),
@@ -147,6 +152,7 @@ POOL = ("max_pool2d", {"kernel_size": 3})
         lambda: case([1, 3, 3], POOL, transforms=["vmap"] * (limits.TRANSFORM_DEPTH + 1)),
         lambda: case([1, 300, 300], POOL, transforms=["jacrev"]),
         lambda: case([1, 3, 3], POOL, transforms=[{"name": "vmap", "size": 2**30}]),
+        lambda: case([2**12, 2**12], ("square", {}), values={"except": {}}),
         lambda: loads("[" * 10**6),
     ],
 )
@@ -187,6 +193,28 @@ def test_the_default_values_are_distinct_and_of_both_signs(dtype):
 @given(cases(ops=["*", "*backward"], dtypes=list(DTYPES)))
 def test_a_case_with_values_survives_the_round_trip(made):
     assert loads(made.dumps()).dumps() == made.dumps()
+
+
+@pytest.mark.parametrize(
+    ("values", "abridged", "version"),
+    [
+        ([1] * 99 + ["nan"], {"fill": 1, "except": {"99": "nan"}}, 2),
+        (["nan"] * 99 + [1], {"fill": "nan", "except": {"99": 1}}, 2),
+        ([-0.0] + [0] * 99, {"fill": 0, "except": {"0": -0.0}}, 2),
+        (["inf", *case([100], POOL).input.array()[1:].tolist()], {"except": {"0": "inf"}}, 2),
+        ([3] * 100, 3, 1),
+        ([1] * 9 + [2], [1] * 9 + [2], 1),
+        (list(range(100)), list(range(100)), 1),
+    ],
+    ids=range(7),
+)
+def test_only_a_long_list_with_few_exceptions_is_abridged(values, abridged, version):
+    made = case([len(values)], ("square", {}), values=values)
+    written = made.abridged().to_json()
+    assert (written["input"]["values"], written["format"]) == (abridged, version)
+    assert parse(written).input.array().tobytes() == made.input.array().tobytes()
+    assert parse(written).to_json() == written
+    assert (made.to_json()["input"]["values"], made.to_json()["format"]) == (values, 1)
 
 
 JUNK = st.recursive(

@@ -1,0 +1,87 @@
+"""Plainer values: none at all, one number, or a few exceptions to either."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.features import Features, features
+from poolfuzz.cases.model import Case, Tensor
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.values import LONG, background, default_values, differing
+from poolfuzz.fuzz.reduce.move import Leap
+
+
+def _fills(dtype: Dtype) -> list[Array]:
+    return [np.array(fill, dtype.wide) for fill in (1, -1, 2) if fill >= dtype.lowest]
+
+
+def _with_fewer_exceptions(values: Array, usual: Array) -> Iterator[Array]:
+    """Halves first, then single ones."""
+    unusual = np.flatnonzero(differing(values, usual))
+    for parts in (2, 4, 8):
+        for part in np.array_split(unusual, parts) if len(unusual) >= parts / 2 else ():
+            yield np.where(np.isin(np.arange(len(values)), part), usual, values)
+
+
+def _plainer(tensor: Tensor) -> Iterator[Array | None]:
+    dtype, size = DTYPES[tensor.dtype], tensor.layout.size
+    if (values := tensor.values) is None:
+        return
+    yield None
+    if not values.ndim or not size:
+        return
+    values = values.reshape(-1)
+    yield from _fills(dtype)
+    if (values == values[0]).all():
+        yield np.array(values[0])
+    if size > LONG:
+        usual = background(values, dtype)
+        yield np.where(np.isfinite(values), usual, values)
+        yield from _with_fewer_exceptions(values, usual)
+    else:
+        counting = dtype.round(np.arange(1, size + 1))
+        for plain in (counting, -counting)[: 1 + (dtype.lowest < 0)]:
+            if (plain == values).all():
+                return
+            yield plain
+        yield from _with_fewer_exceptions(values, default_values(size, dtype))
+    if dtype.is_float:
+        yield np.round(values)
+
+
+def _with_one(plan: Plan, slot: int, values: Array | None) -> Case:
+    given = [tensor.values for tensor in plan.tensors]
+    return plan.case.with_values([*given[:slot], values, *given[slot + 1 :]])
+
+
+def plainer_values(plan: Plan) -> Iterator[Case]:
+    yield plan.case.with_values([None] * len(plan.tensors))
+    for slot, tensor in enumerate(plan.tensors):
+        for option in [None] if slot in plan.implied else _plainer(tensor):
+            yield _with_one(plan, slot, option)
+
+
+def _harmless_ties(plan: Plan) -> Features:
+    """A fill makes ties, which can set off another fault wherever it shows which element won.
+
+    Only beside special values do they stay out of a signature.
+    """
+    has = features(plan)
+    gives_places = any(r.dtype != s.source.dtype for s in plan.stages for r in s.results)
+    is_harmless = "special values" in has and "derivative" not in has and not gives_places
+    return frozenset(["ties"] if is_harmless else [])
+
+
+def filled(plan: Plan) -> Iterator[Leap]:
+    """A long list's exceptions, on a plain number: that shortens the expected result too."""
+    for slot, tensor in enumerate(plan.tensors):
+        if tensor.values is None or tensor.values.size <= LONG or slot in plan.implied:
+            continue
+        values, dtype = tensor.values.reshape(-1), DTYPES[tensor.dtype]
+        usual = background(values, dtype)
+        for fill in _fills(dtype):
+            if np.array_equal(fill, usual):
+                break
+            changed = _with_one(plan, slot, np.where(differing(values, usual), values, fill))
+            yield Leap(changed, adds=_harmless_ties(plan), same_check=True)
