@@ -3,6 +3,7 @@
 from fnmatch import fnmatchcase
 from importlib import import_module
 from pkgutil import iter_modules
+from types import ModuleType
 from typing import Any, get_args
 
 from poolfuzz.cases import families
@@ -10,10 +11,13 @@ from poolfuzz.cases.errors import BadInput, quoted, suggestion
 from poolfuzz.cases.family import Operator, Role
 
 
+def family_files(package: ModuleType) -> list[ModuleType]:
+    names = sorted(module.name for module in iter_modules(package.__path__))
+    return [import_module(f"{package.__name__}.{name}") for name in names]
+
+
 def _gathered() -> list[Operator]:
-    names = sorted(module.name for module in iter_modules(families.__path__))
-    modules = [import_module(f"{families.__name__}.{name}") for name in names]
-    found = [operator for module in modules for operator in module.OPERATORS]
+    found = [operator for file in family_files(families) for operator in file.OPERATORS]
     return sorted(found, key=lambda operator: get_args(Role).index(operator.forward.role))
 
 

@@ -10,11 +10,17 @@ import numpy as np
 from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.family import Flow, Stage
 from poolfuzz.cases.layout import Layout
+from poolfuzz.cases.operators import family_files
 from poolfuzz.cases.values import spread
 from poolfuzz.cases.windows import Fractional, Sliding
-from poolfuzz.oracles.forward import compute
+from poolfuzz.oracles import families
+from poolfuzz.oracles.family import Computed, Tensors
 from poolfuzz.oracles.links import Link, linear
 from poolfuzz.oracles.tolerance import Value
+
+REFERENCES: dict[str, Callable[[Stage, Value, Tensors], Computed]] = {
+    family: each for file in family_files(families) for family, each in file.REFERENCES.items()
+}
 
 
 class Evaluation(NamedTuple):
@@ -54,7 +60,7 @@ def evaluate(
         if stage.operator.role == "view":
             storage = x.map(np.ravel)
             continue
-        computed = compute(stage, x, arguments)
+        computed = REFERENCES[stage.operator.family](stage, x, arguments)
         linkers.append(computed.links)
         if stage.aliases:
             changed = _written(storage, stage.source.layout, computed.results[0])
@@ -76,7 +82,7 @@ def winners(stage: Stage, x: Value) -> Value | None:
         return None
     operator = stage.operator.forward
     pool = Stage(stage.step, operator, stage.args, stage.source, stage.results * 2, stage.axes)
-    return compute(pool, x, {}).results[1]
+    return REFERENCES[operator.family](pool, x, {}).results[1]
 
 
 def natural_indices(stage: Stage, x: Value) -> Array:

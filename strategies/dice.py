@@ -29,6 +29,13 @@ class Dice:
                 return option
         raise ValueError("no option has weight")
 
+    def either_sign(self, position: int, size: int) -> int:
+        return position - size if position < size and self.chance(0.3) else position
+
+    def place(self, size: int) -> int:
+        """An index or a dimension, counted from either end."""
+        return self.either_sign(self.between(0, size - 1), size)
+
     def shuffled(self, items: Sequence[T]) -> list[T]:
         left = list(items)
         return [left.pop(self.between(0, len(left) - 1)) for _ in items]

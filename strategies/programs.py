@@ -11,33 +11,18 @@ from hypothesis import strategies as st
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.family import Flow, Operator
-from poolfuzz.cases.model import Case, Step, Tensor
+from poolfuzz.cases.model import Case, Tensor
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.trace import apply, entering, trace
 from poolfuzz.cases.transforms import TRANSFORMS
-from poolfuzz.strategies import transforms, views
+from poolfuzz.strategies import transforms
 from poolfuzz.strategies.dice import Dice, hypothesis_dice
+from poolfuzz.strategies.families.consumers import NONLINEAR
 from poolfuzz.strategies.invalid import broken
 from poolfuzz.strategies.layouts import laid_out
-from poolfuzz.strategies.pools import pool
+from poolfuzz.strategies.steps import DRAWINGS, alone, led_by, step_on
 
-# A family's share follows the number of arguments that it can get wrong.
-_FAMILIES = {
-    "max_pool": 22,
-    "avg_pool": 22,
-    "adaptive_avg_pool": 8,
-    "adaptive_max_pool": 7,
-    "lp_pool": 4,
-    "max_unpool": 3,
-    "fractional_max_pool": 3,
-    "index": 7,
-    "as_strided": 2.5,
-    "unfold": 2,
-    "sum": 0.1,
-    "argmax": 0.1,
-    "square": 0.1,
-}
 _DTYPES = {"float32": 62, "float64": 9, "float16": 8, "bfloat16": 9, "int64": 5}
 MOST_WORK = 2**21
 
@@ -67,21 +52,21 @@ class Space:
         for op in OPERATORS.values():
             totals[op.family] += share(op)  # type: ignore[assignment]
         usable = [OPERATORS[n] for n in self.ops if set(OPERATORS[n].dtypes) & set(self.dtypes)]
-        return {
-            op.name: _FAMILIES.get(op.family, 1) * share(op) / totals[op.family] for op in usable
-        }
-
-    def of_kind(self, is_adaptive: bool) -> dict[str, float]:
-        """The pools and backward calls whose windows are adaptive, or else slide."""
-        return self._by_kind[is_adaptive]
+        return {op.name: DRAWINGS[op.family].share * share(op) / totals[op.family] for op in usable}
 
     @cached_property
-    def _by_kind(self) -> list[dict[str, float]]:
-        kinds: list[dict[str, float]] = [{}, {}]
+    def borrowers(self) -> dict[type | None, dict[str, float]]:
+        """For each kind of axis, the operators that can take one over from another step."""
+        kinds: dict[type | None, dict[str, float]] = {}
         for name, weight in self.weights.items():
-            if OPERATORS[name].rank and OPERATORS[name].family != "fractional_max_pool":
-                kinds[OPERATORS[name].family.startswith("adaptive")][name] = weight
+            kinds.setdefault(DRAWINGS[OPERATORS[name].family].borrows, {})[name] = weight
         return kinds
+
+    @cached_property
+    def leaders(self) -> dict[str, float]:
+        """The operators that may come before a pool."""
+        drawings = {name: DRAWINGS[OPERATORS[name].family] for name in self.weights}
+        return {name: d.leads for name, d in drawings.items() if d.giving and self.chains}
 
     def of_role(self, role: str) -> dict[str, float]:
         return self._by_role.get(role, {})
@@ -136,38 +121,22 @@ def _if_still_valid(case: Case, changed: Case) -> Case:
     return case
 
 
-def _extended(case: Case, x: Flow, step: Step) -> tuple[Case, Flow]:
-    """The case with one more step, if that is valid, and its result."""
+def then(dice: Dice, case: Case, x: Flow, op: str) -> tuple[Case, Flow]:
+    """The case with one more step, if the one that is drawn is valid, and its result."""
+    step = step_on(dice, OPERATORS[op], x)
     try:
-        stage = apply(step, x)
+        results = apply(step, x).results
     except (Invalid, Undefined, BadInput):
         return case, x
-    return replace(case, steps=(*case.steps, step)), stage.result
-
-
-def then(dice: Dice, case: Case, x: Flow, op: str) -> tuple[Case, Flow]:
-    if OPERATORS[op].rank:
-        return _extended(case, x, pool(dice, OPERATORS[op], x.dtype, x.shape)[1])
-    step = views.step_on(dice, op, x)
-    return _extended(
-        case, x, replace(step, take=1) if _has_two(step, x) and dice.chance(0.5) else step
-    )
-
-
-def _has_two(step: Step, x: Flow) -> bool:
-    with suppress(Invalid, Undefined):
-        return step.op == "split" and len(apply(step, x).results) > 1
-    return False
+    if OPERATORS[op].role == "view" and len(results) > 1 and dice.chance(0.5):
+        step = replace(step, take=1)
+    return replace(case, steps=(*case.steps, step)), results[step.take]
 
 
 def _around_pool(dice: Dice, space: Space, operator: Operator, dtype: str) -> Case:
-    shape, step = pool(dice, operator, dtype)
-    steps: tuple[Step, ...] = (step,)
-    leading = {op: w for op, w in views.LEADING_VIEWS.items() if op in space.of_role("view")}
-    if leading and operator.role == "pool" and dice.chance(0.12):
-        shape, view = views.step_giving(dice, dice.weighted(leading), shape)
-        steps = (view, step)
-    case = Case(Tensor(shape, dtype), steps)
+    case = alone(dice, operator, dtype)
+    if space.leaders and operator.role != "backward" and dice.chance(0.12):
+        case = led_by(dice, OPERATORS[dice.weighted(space.leaders)], case)
     traced = trace(case)
     if traced.invalid:
         raise Invalid(traced.invalid)
@@ -203,7 +172,6 @@ def _transformed(dice: Dice, space: Space, case: Case) -> Case:
     small = transforms.is_small(case)
     allowed = space.transforms if DTYPES[x.dtype].is_float else {"vmap"} & set(space.transforms)
     chosen = transforms.names(dice, list(allowed), space.depth, small=small)
-    # Without a nonlinear step, a second derivative is zero.
     if sum(name != "vmap" for name in chosen) > 1 and space.chains and dice.chance(0.7):
-        case = _extended(case, x, Step("square"))[0]
+        case = replace(case, steps=(*case.steps, NONLINEAR))
     return transforms.pin(dice, case, chosen)

@@ -5,16 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
-from poolfuzz.cases.model import Case, Tensor
+from poolfuzz.cases.model import Case
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.windows import Adaptive, Fractional
 from poolfuzz.strategies import transforms
 from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.families.consumers import NONLINEAR
 from poolfuzz.strategies.invalid import broken
 from poolfuzz.strategies.layouts import laid_out
-from poolfuzz.strategies.pools import pool
 from poolfuzz.strategies.programs import Space, dtype_for, then
+from poolfuzz.strategies.steps import alone
 
 POOLS_FOR_EACH_DRAW = 10
 VIEWS_FOR_EACH_DRAW = 3
@@ -44,13 +44,11 @@ def relatives(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
 def _other_pool(dice: Dice, space: Space, plan: Plan) -> Case:
     """One axis of the program's windows, in any pool that can have it."""
     axis = dice.pick([axis for stage in plan.stages for axis in stage.axes])
-    options = space.of_kind(isinstance(axis, Adaptive))
-    if isinstance(axis, Fractional) or axis.size > LONGEST_SHARED_AXIS or not options:
+    options = space.borrowers.get(type(axis))
+    if axis.size > LONGEST_SHARED_AXIS or not options:
         raise Undefined("there is no such pool")
     operator = OPERATORS[dice.weighted(options)]
-    dtype = dtype_for(dice, space, operator)
-    shape, step = pool(dice, operator, dtype, shared=axis)
-    return Case(Tensor(shape, dtype), (step,))
+    return alone(dice, operator, dtype_for(dice, space, operator), shared=axis)
 
 
 def _one_step_more(dice: Dice, space: Space, plan: Plan) -> Case:
@@ -65,8 +63,8 @@ def _transformed_like(dice: Dice, case: Case, model: Case) -> Case:
     names = [transform.name for transform in model.transforms]
     if OPERATORS[case.steps[0].op].role == "backward":
         raise Undefined("a backward call is not transformed")
-    if model.steps[-1].op == "square":
-        case = replace(case, steps=(*case.steps, model.steps[-1]))
+    if model.steps[-1].op == NONLINEAR.op:
+        case = replace(case, steps=(*case.steps, NONLINEAR))
     if any(name.startswith("jac") for name in names) and not transforms.is_small(case):
         raise Undefined("a Jacobian would take too long")
     return transforms.pin(dice, case, names)

@@ -93,13 +93,13 @@ def test_every_program_survives_the_round_trip_through_json(drawn):
 @given(cases(ops="max_pool*"))
 def test_one_assertion_checks_a_function_of_the_users(made):
     (step,) = made.steps
-    x = tensor(made.input.array().astype("float32"))
+    x = tensor(made.input.array().astype("float32", order="C"))
     assert_matches(made, getattr(F, step.op)(x, **step.args))
 
 
 def test_a_fault_in_a_users_function_shrinks():
     def ignores_ceil_mode(made):
-        x = tensor(made.input.array().astype("float32"))
+        x = tensor(made.input.array().astype("float32", order="C"))
         try:
             return compare(made, F.avg_pool1d(x, **{**made.steps[0].args, "ceil_mode": False}))
         except RuntimeError:

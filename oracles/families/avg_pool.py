@@ -1,0 +1,27 @@
+"""The pools that take an average, and their backward calls."""
+
+from math import prod
+
+from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.family import Stage
+from poolfuzz.oracles.family import Computed, Tensors, scattered, summed
+from poolfuzz.oracles.links import Linear, linear
+from poolfuzz.oracles.tolerance import Value
+from poolfuzz.oracles.windows import Windows, divisors, windows
+
+
+def averaging(frame: Windows, planes: int, divisor: Array) -> Linear:
+    return linear(frame.sources(planes), frame.inside / divisor[:, None])
+
+
+def avg_pool(stage: Stage, x: Value, tensors: Tensors) -> Computed:
+    frame, divisor = windows(stage), divisors(stage)
+    if stage.operator.role == "backward":  # the transpose of the pool's linear map
+        pool = averaging(frame, prod(stage.planes), divisor)
+        shares = pool.weights * tensors["grad_output"].ravel()[pool.rows]
+        return Computed([scattered(shares, pool.columns, stage, are_exact=False)])
+    mean = summed(x.map(lambda a: frame.gather(a, 0)), DTYPES[stage.source.dtype], divisor)
+    return Computed([mean], lambda: [averaging(frame, len(mean.data), divisor)])
+
+
+REFERENCES = dict.fromkeys(("avg_pool", "adaptive_avg_pool"), avg_pool)

@@ -1,0 +1,47 @@
+"""`sum`, `argmax` and `square`."""
+
+from math import prod
+
+import numpy as np
+
+from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.family import Stage
+from poolfuzz.cases.views import reduced_dims
+from poolfuzz.oracles.families.max_pool import indices_of, maxima
+from poolfuzz.oracles.family import Computed, Tensors, raised, summed
+from poolfuzz.oracles.links import Power, linear
+from poolfuzz.oracles.tolerance import Value
+from poolfuzz.oracles.windows import Windows
+
+
+def _reduction(stage: Stage) -> Array:
+    """For each output of a reduction, the positions of its inputs."""
+    shape = stage.source.shape
+    dims = sorted(reduced_dims(stage.args, len(shape)))
+    moved = np.moveaxis(np.arange(prod(shape)).reshape(shape), dims, range(-len(dims), 0))
+    return moved.reshape(stage.result.layout.size, prod(shape[dim] for dim in dims))
+
+
+def sum_(stage: Stage, x: Value, tensors: Tensors) -> Computed:
+    sources = _reduction(stage)
+    total = summed(x.map(lambda a: a.reshape(-1)[sources]), DTYPES[stage.result.dtype])
+    return Computed([total], lambda: [linear(sources, np.ones(1))])
+
+
+def argmax(stage: Stage, x: Value, tensors: Tensors) -> Computed:
+    sources = _reduction(stage)
+    count = sources.shape[1]
+    frame = Windows(np.arange(count)[None, None], np.ones((1, 1, count), bool), count)
+    rows = x.map(lambda a: a.reshape(-1)[sources])
+    best, candidates = maxima(rows, frame, DTYPES[stage.source.dtype])
+    # Unlike a pool, argmax documents that the first of several equal maxima wins.
+    exact = (best.bound() == 0) & (best.data == best.data)
+    candidates &= ~exact[..., None] | (candidates.cumsum(-1) == 1)
+    return Computed([indices_of(frame, candidates)])
+
+
+def square(stage: Stage, x: Value, tensors: Tensors) -> Computed:
+    return Computed([raised(x, 2, DTYPES[stage.source.dtype])], lambda: [Power(2)])
+
+
+REFERENCES = {"sum": sum_, "argmax": argmax, "square": square}

@@ -1,0 +1,78 @@
+"""The pools that take a maximum, however their windows are placed, and their backward calls."""
+
+from math import prod
+
+import numpy as np
+
+from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.errors import Undefined
+from poolfuzz.cases.family import Stage
+from poolfuzz.oracles.family import Computed, Tensors, scattered
+from poolfuzz.oracles.links import Choice
+from poolfuzz.oracles.tolerance import Value
+from poolfuzz.oracles.windows import Windows, windows
+
+
+def maxima(x: Value, frame: Windows, dtype: Dtype) -> tuple[Value, Array]:
+    """Each window's maximum, and the taps that may be it."""
+    taps = frame.gather(x.data, -np.inf if dtype.is_float else dtype.lowest)
+    best = taps.max(-1)
+    if x.error is None:
+        candidates, error = taps == best[..., None], None
+    else:
+        errors = frame.gather(x.error, 0)
+        floor = np.where(errors == np.inf, -np.inf, taps - errors).max(-1, keepdims=True)
+        candidates = taps + errors >= floor
+        error = errors.max(-1)
+        candidates |= (error == np.inf)[..., None]
+    return Value(best, error), (candidates | (taps != taps)) & frame.inside
+
+
+def indices_of(frame: Windows, candidates: Array) -> Value:
+    positions = np.broadcast_to(frame.positions, candidates.shape)
+    first = np.take_along_axis(positions, candidates.argmax(-1)[..., None], -1)[..., 0]
+    choices = candidates.sum(-1)
+
+    def legal(observed: Array) -> Array:
+        given = observed.reshape(first.shape)
+        is_candidate = (candidates & (positions == given[..., None])).any(-1)
+        is_inside = (given >= 0) & (given < frame.plane)  # all that an empty window can promise
+        return np.where(choices > 0, is_candidate, is_inside).reshape(observed.shape)
+
+    return Value(first, np.where(choices == 1, 0.0, np.inf), legal)
+
+
+def choice(frame: Windows, best: Value, candidates: Array) -> Choice:
+    shape = (best.data.size, candidates.shape[-1])
+    inside = np.broadcast_to(frame.inside, candidates.shape)
+    free = ~(best.data > -np.inf) | (best.bound() == np.inf)  # -inf ties with the padding
+    sources = frame.sources(len(candidates)).reshape(shape)
+    return Choice(sources, candidates.reshape(shape), inside.reshape(shape), free.reshape(-1))
+
+
+def targets_of(indices: Array, rank: int, plane: int) -> Array | None:
+    """Indices into planes as positions in the whole tensor; None if one is out of range."""
+    if ((indices < 0) | (indices >= plane)).any():
+        return None
+    rows = indices.reshape(prod(indices.shape[:-rank]), prod(indices.shape[-rank:]))
+    return np.asarray(rows + plane * np.arange(len(rows))[:, None]).reshape(-1)
+
+
+def _backward(stage: Stage, tensors: Tensors) -> Computed:
+    rank = stage.operator.rank
+    targets = targets_of(tensors["indices"], rank, prod(stage.source.shape[-rank:]))
+    if targets is None:
+        raise Undefined("backward kernels do not check their indices")
+    return Computed([scattered(tensors["grad_output"].ravel(), targets, stage, are_exact=True)])
+
+
+def max_pool(stage: Stage, x: Value, tensors: Tensors) -> Computed:
+    if stage.operator.role == "backward":
+        return _backward(stage, tensors)
+    frame = windows(stage, tensors.get("_random_samples"))
+    best, candidates = maxima(x, frame, DTYPES[stage.source.dtype])
+    results = [best, indices_of(frame, candidates)] if len(stage.results) > 1 else [best]
+    return Computed(results, lambda: [choice(frame, best, candidates)])
+
+
+REFERENCES = dict.fromkeys(("max_pool", "adaptive_max_pool", "fractional_max_pool"), max_pool)

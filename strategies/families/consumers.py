@@ -1,0 +1,23 @@
+"""Draws the steps that end a program: consumers, and writes in place."""
+
+from poolfuzz.cases.family import Flow
+from poolfuzz.cases.model import Step
+from poolfuzz.cases.parameters import Args
+from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.family import Drawing
+
+NONLINEAR = Step("square")  # without such a step, a second derivative is zero
+
+
+def _reduction(dice: Dice, x: Flow) -> Args:
+    if not dice.chance(0.6):
+        return {}
+    dim = dice.place(len(x.shape))
+    return {"dim": dim, "keepdim": True} if dice.chance(0.3) else {"dim": dim}
+
+
+DRAWINGS = {
+    **dict.fromkeys(("sum", "argmax"), Drawing(share=0.1, on=_reduction)),
+    "square": Drawing(share=0.1, on=lambda dice, x: {}),
+    "write": Drawing(on=lambda dice, x: dict.fromkeys(("other", "value"), dice.pick((2, 3, 1, 0)))),
+}

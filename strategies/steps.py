@@ -1,0 +1,64 @@
+"""Draws one step, by the drawing of its family."""
+
+from poolfuzz.cases.build import with_operands
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.family import Flow, Operator
+from poolfuzz.cases.layout import Shape, contiguous
+from poolfuzz.cases.model import Case, Step, Tensor
+from poolfuzz.cases.operators import family_files
+from poolfuzz.cases.windows import Axis
+from poolfuzz.strategies import families
+from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.family import Drawing, Geometry
+
+DRAWINGS: dict[str, Drawing] = {
+    family: drawing for file in family_files(families) for family, drawing in file.DRAWINGS.items()
+}
+
+# Kernels switch path, and sums lose precision, only past some size: most cases stay below it.
+_SCALES = {"tiny": 72, "channels": 11, "window": 7, "plane": 5, "empty": 2, "model": 3}
+# A narrow dtype runs out of digits, for a sum or for an index, at sizes that are cheap to try.
+_NARROW_SCALES = {**_SCALES, "window": 30, "plane": 12}
+_SMALL_SCALES = {name: _SCALES[name] for name in ("tiny", "channels", "empty")}
+_CHANNELS = (4, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 130)
+
+
+def _windows(dice: Dice, operator: Operator, scale: str, shared: Axis | None = None) -> Geometry:
+    draw = DRAWINGS[operator.family].windows
+    assert draw, f"{operator.family} has no windows to draw"
+    axes, args = draw(dice, operator, scale, shared)
+    if "return_indices" in operator.defaults and dice.chance(0.35):
+        args["return_indices"] = True
+    return axes, args
+
+
+def alone(dice: Dice, operator: Operator, dtype: str, shared: Axis | None = None) -> Case:
+    """A step with an input made for it. One axis is like `shared`, as far as it can be."""
+    is_narrow = DTYPES[dtype].is_half or DTYPES[dtype].highest < 2**16
+    scale = dice.weighted(_SMALL_SCALES if shared else _NARROW_SCALES if is_narrow else _SCALES)
+    axes, args = _windows(dice, operator, scale, shared)
+    channels = dice.pick(_CHANNELS) if scale == "channels" else dice.between(1, 3)
+    if scale == "empty":
+        batch: Shape = (0,)
+    else:
+        batch = () if dice.chance(0.22) else (dice.pick((1, 2, 1, 2, 3)),)
+    shape = operator.input_shape((*batch, channels), axes)
+    return Case(Tensor(shape, dtype), (with_operands(operator, args, shape, dtype),))
+
+
+def step_on(dice: Dice, operator: Operator, x: Flow) -> Step:
+    """A step that is drawn by its windows alone may turn out not to fit `x`."""
+    if draw := DRAWINGS[operator.family].on:
+        # A scalar is drawn for as one element, which the rules accept or leave open.
+        args = draw(dice, x if x.shape else x._replace(layout=contiguous((1,))))
+    else:
+        args = _windows(dice, operator, "tiny")[1]
+    return with_operands(operator, args, x.shape, x.dtype)
+
+
+def led_by(dice: Dice, operator: Operator, case: Case) -> Case:
+    """The case with a new first step, whose result has the shape of the old input."""
+    draw = DRAWINGS[operator.family].giving
+    assert draw, f"{operator.family} cannot lead"
+    shape, args = draw(dice, case.input.shape)
+    return Case(Tensor(shape, case.input.dtype), (Step(operator.name, args), *case.steps))
