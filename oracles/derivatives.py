@@ -82,6 +82,13 @@ defjvp(raise_, lambda g, _, *args: _power_rule(g, *args))
 defvjp(raise_, lambda _, *args: lambda g: _power_rule(g, *args))
 
 
+def _affine(x: Any, link: Linear, bounding: Dtype | None) -> Any:
+    y = apply(x, link, bounding)
+    if link.constant is None:
+        return y
+    return y + (link.constant if bounding is None else _saturated(np.abs(link.constant), bounding))
+
+
 def _pullback(f: Function, path: Path, x: Any, *rest: Any) -> tuple[Any, Any]:
     pull, y = make_vjp(lambda v: f(path, v, *rest))(x)
     return pull, y
@@ -183,7 +190,7 @@ class Derivative(Value):
                         weights[extra[1:]] = True
                     y = apply(y, linear(link.sources, weights), bounding)
                 elif isinstance(link, Linear):
-                    y = apply(y, link, bounding)
+                    y = _affine(y, link, bounding)
                 else:
                     y = raise_(y, link.exponent, link, bounding)
             return anp.reshape(y, self.plan.stages[-1].result.shape)
@@ -319,5 +326,5 @@ class Derivative(Value):
                     if isinstance(link, Linear)
                     else linear(link.sources, link.weights("first"))
                 )
-                y = _apply(y, step, None)
+                y = _affine(y, step, None)
         return linearized

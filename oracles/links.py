@@ -8,12 +8,13 @@ from poolfuzz.cases.dtypes import Array
 
 
 class Linear(NamedTuple):
-    """y[rows] += weights * x[columns]"""
+    """y = constant; y[rows] += weights * x[columns]"""
 
     rows: Array
     columns: Array
     weights: Array
     size: int  # of y
+    constant: Array | None = None  # it has no derivative, but moves the slopes of later powers
 
     @property
     def terms(self) -> int:

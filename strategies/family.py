@@ -22,6 +22,8 @@ class Drawing:
     on: Callable[[Dice, Flow], Args] | None = None
     # Windows at a scale, which is one of those in steps.py. The input's shape follows from them.
     windows: Callable[[Dice, Operator, str, Axis | None], Geometry] | None = None
+    # In place of windows: the sizes that follow the input's channels, at a scale.
+    sizes: Callable[[Dice, str], Shape] | None = None
     borrows: type[Axis] | None = None  # the kind of axis that `windows` can take from another step
     # For a step before a pool: an input's shape, and the arguments that turn it into a given one.
     giving: Callable[[Dice, Shape], tuple[Shape, Args]] | None = None

@@ -100,7 +100,8 @@ def dtype_for(dice: Dice, space: Space, operator: Operator) -> str:
 def _program(dice: Dice, space: Space) -> Case:
     operator = OPERATORS[dice.weighted(space.weights)]
     dtype = dtype_for(dice, space, operator)
-    case = (_around_pool if operator.rank else _around_view)(dice, space, operator, dtype)
+    is_view_like = operator.role in ("view", "write", "consumer")
+    case = (_around_view if is_view_like else _around_kernel)(dice, space, operator, dtype)
     case = replace(case, dynamic=dice.chance(0.3) if space.dynamic else None)
     if dice.chance(space.invalid):
         return broken(dice, case)
@@ -109,7 +110,7 @@ def _program(dice: Dice, space: Space) -> Case:
             case = _transformed(dice, space, case)
     if space.layouts:
         case = _if_still_valid(case, laid_out(dice, case, 0.35))
-    if space.buffers and not case.transforms and dice.chance(0.08 if operator.rank else 0.25):
+    if space.buffers and not case.transforms and dice.chance(0.25 if is_view_like else 0.08):
         case = replace(case, input=replace(case.input, buffer=True))
     return case
 
@@ -133,17 +134,17 @@ def then(dice: Dice, case: Case, x: Flow, op: str) -> tuple[Case, Flow]:
     return replace(case, steps=(*case.steps, step)), results[step.take]
 
 
-def _around_pool(dice: Dice, space: Space, operator: Operator, dtype: str) -> Case:
+def _around_kernel(dice: Dice, space: Space, operator: Operator, dtype: str) -> Case:
     case = alone(dice, operator, dtype)
-    if space.leaders and operator.role != "backward" and dice.chance(0.12):
+    if space.leaders and operator.role != "backward" and dice.chance(0.16):
         case = led_by(dice, OPERATORS[dice.weighted(space.leaders)], case)
     traced = trace(case)
     if traced.invalid:
         raise Invalid(traced.invalid)
     x = traced.stages[-1].result
-    if operator.role == "backward" or not dice.chance(0.22):
+    if operator.role == "backward" or not dice.chance(0.24):
         return case
-    role = dice.weighted({"consumer": 4, "view": 4, "pool": 3})
+    role = dice.weighted({"consumer": 4, "view": 4, "pool": 3, "rearrangement": 1})
     options = space.of_role(role)
     if role == "pool":
         options = {op: w for op, w in options.items() if 0 < len(x.shape) - OPERATORS[op].rank < 3}

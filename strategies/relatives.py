@@ -1,20 +1,21 @@
 """Varies a drawn program. Where nothing is compiled, that costs far less than another draw."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
-from poolfuzz.cases.model import Case
+from poolfuzz.cases.model import Case, Tensor
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.trace import entering
 from poolfuzz.strategies import transforms
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.families.consumers import NONLINEAR
 from poolfuzz.strategies.invalid import broken
 from poolfuzz.strategies.layouts import laid_out
 from poolfuzz.strategies.programs import Space, dtype_for, then
-from poolfuzz.strategies.steps import alone
+from poolfuzz.strategies.steps import alone, step_on
 
 POOLS_FOR_EACH_DRAW = 10
 VIEWS_FOR_EACH_DRAW = 3
@@ -23,13 +24,15 @@ INVALID_SHARE = 0.3  # of the plain relatives, each of which is also run unbroke
 
 
 def relatives(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
-    """The program in other layouts; its windows in other pools; its views taken further."""
+    """The program in other layouts; with other arguments or pools; its views taken further."""
     case = plan.case
     if space.layouts:
         yield laid_out(dice, case, 0.5 + 0.5 / len(plan.tensors))
-    is_pool = any(stage.axes for stage in plan.stages)
-    varied: Callable[[Dice, Space, Plan], Case] = _other_pool if is_pool else _one_step_more
-    count = POOLS_FOR_EACH_DRAW if is_pool else VIEWS_FOR_EACH_DRAW
+    varied, count = _one_step_more, VIEWS_FOR_EACH_DRAW
+    if any(stage.axes for stage in plan.stages):
+        varied, count = _other_pool, POOLS_FOR_EACH_DRAW
+    elif plan.operators[-1].role == "rearrangement":
+        varied, count = _other_arguments, POOLS_FOR_EACH_DRAW
     # A transform costs as much as all the plain ones together.
     plain = [False] * count if space.transformed < 1 else []
     for is_transformed in [*plain, True] if case.transforms else plain:
@@ -49,6 +52,12 @@ def _other_pool(dice: Dice, space: Space, plan: Plan) -> Case:
         raise Undefined("there is no such pool")
     operator = OPERATORS[dice.weighted(options)]
     return alone(dice, operator, dtype_for(dice, space, operator), shared=axis)
+
+
+def _other_arguments(dice: Dice, space: Space, plan: Plan) -> Case:
+    last = plan.stages[-1]
+    x = Tensor(last.source.shape, dtype_for(dice, space, last.operator))
+    return Case(x, (step_on(dice, last.operator, entering(x)),))
 
 
 def _one_step_more(dice: Dice, space: Space, plan: Plan) -> Case:

@@ -6,6 +6,7 @@ from poolfuzz.cases.family import Flow, Operator
 from poolfuzz.cases.layout import Shape, contiguous
 from poolfuzz.cases.model import Case, Step, Tensor
 from poolfuzz.cases.operators import family_files
+from poolfuzz.cases.trace import entering
 from poolfuzz.cases.windows import Axis
 from poolfuzz.strategies import families
 from poolfuzz.strategies.dice import Dice
@@ -36,12 +37,15 @@ def alone(dice: Dice, operator: Operator, dtype: str, shared: Axis | None = None
     """A step with an input made for it. One axis is like `shared`, as far as it can be."""
     is_narrow = DTYPES[dtype].is_half or DTYPES[dtype].highest < 2**16
     scale = dice.weighted(_SMALL_SCALES if shared else _NARROW_SCALES if is_narrow else _SCALES)
-    axes, args = _windows(dice, operator, scale, shared)
     channels = dice.pick(_CHANNELS) if scale == "channels" else dice.between(1, 3)
     if scale == "empty":
         batch: Shape = (0,)
     else:
         batch = () if dice.chance(0.22) else (dice.pick((1, 2, 1, 2, 3)),)
+    if sizes := DRAWINGS[operator.family].sizes:
+        x = Tensor((*batch, channels, *sizes(dice, scale)), dtype)
+        return Case(x, (step_on(dice, operator, entering(x)),))
+    axes, args = _windows(dice, operator, scale, shared)
     shape = operator.input_shape((*batch, channels), axes)
     return Case(Tensor(shape, dtype), (with_operands(operator, args, shape, dtype),))
 
