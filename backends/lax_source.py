@@ -6,6 +6,7 @@ from math import prod
 
 from poolfuzz.backends.torch_source import call, constant_name
 from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.families.pad import margins
 from poolfuzz.cases.family import Stage
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.parameters import each, literal
@@ -105,6 +106,19 @@ def _max_unpool(stage: Stage, position: int) -> list[str]:
     ]
 
 
+def _pad(stage: Stage, position: int) -> list[str]:
+    shape, amounts, mode = stage.source.shape, margins(stage), stage.args["mode"]
+    if mode == "constant":
+        value = f"jnp.array({literal(stage.args['value'] or 0)}, x.dtype)"
+        return [f"x = lax.pad(x, {value}, {[(*pair, 0) for pair in amounts]})"]
+    starts = [max(-before, 0) for before, _ in amounts]
+    stops = [size + min(after, 0) for size, (_, after) in zip(shape, amounts)]
+    crop = [f"x = lax.slice(x, {starts}, {stops})"] if min(stage.args["pad"]) < 0 else []
+    widths = [(max(before, 0), max(after, 0)) for before, after in amounts]
+    named = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[mode]
+    return [*crop, f'x = jnp.pad(x, {widths}, "{named}")']
+
+
 def _dim(stage: Stage, name: str = "dim") -> int:
     return wrap(stage.args[name], len(stage.source.shape))
 
@@ -149,6 +163,7 @@ _SPELLINGS: dict[str, Spelling] = {
     "adaptive_avg_pool": _adaptive("mean"),
     "adaptive_max_pool": _adaptive("max"),
     "max_unpool": _max_unpool,
+    "pad": _pad,
     "index": lambda stage, position: [f"x = {call(stage.step)}"],
     "narrow": _narrow,
     "select": _select,

@@ -1,0 +1,145 @@
+"""`pad`. Negative amounts crop the input, and what is left of it is padded."""
+
+from collections.abc import Iterator
+from math import isfinite
+from typing import Any
+
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.errors import Undefined, require
+from poolfuzz.cases.family import Flow, Operator, Outcome, Stage, fresh, functional
+from poolfuzz.cases.feature import Feature
+from poolfuzz.cases.layout import Shape
+from poolfuzz.cases.parameters import Args, Choice, Given, Integers, Scalar, each
+
+MODES = ("constant", "replicate", "reflect", "circular")
+
+
+def pairs(amounts: Any) -> list[tuple[int, int]]:
+    """Before and after each padded dimension, outermost first: `pad` starts from the last."""
+    return list(zip(each(amounts)[::2], each(amounts)[1::2]))[::-1]
+
+
+def margins(stage: Stage) -> list[tuple[int, int]]:
+    """Before and after every dimension."""
+    given = pairs(stage.args["pad"])
+    return [(0, 0)] * (len(stage.source.shape) - len(given)) + given
+
+
+def widest(mode: str, size: int) -> float:
+    """The most that a mode can add to one side."""
+    return {"reflect": size - 1, "circular": size}.get(mode, float("inf"))
+
+
+def paddable(rank: int) -> list[int]:
+    """How many dimensions the modes other than constant are implemented for."""
+    return [count for count in (rank - 2, rank - 1) if 1 <= count <= 3]
+
+
+def _check_defined(args: Args, source: Flow) -> None:
+    mode, given, value = args["mode"], pairs(args["pad"]), args["value"] or 0
+    if mode != "constant" and len(given) not in paddable(len(source.shape)):
+        raise Undefined(f"{mode} padding is not implemented for these dimensions")
+    if mode != "constant" and 0 in source.shape[-len(given) - 1 :]:
+        raise Undefined("the modes disagree on which dimensions may be empty")
+    for size, (before, after) in zip(source.shape[::-1], given[::-1]):
+        kept = size + min(before, 0) + min(after, 0)
+        if kept < (mode != "constant") or max(before, after) > widest(mode, kept):
+            raise Undefined("the padding needs elements that a negative amount has cropped")
+    dtype = DTYPES[source.dtype]
+    fits = dtype.lowest <= value <= dtype.highest
+    if not ((fits or not isfinite(value)) if dtype.is_float else (fits and isinstance(value, int))):
+        raise Undefined(f"{value} does not fit {source.dtype}")
+
+
+def _rule(operator: Operator, args: Args, source: Flow) -> Outcome:
+    mode, given, shape = args["mode"], pairs(args["pad"]), list(source.shape)
+    require(len(each(args["pad"])) == 2 * len(given) <= 2 * len(shape), "wrong tuple length")
+    require(mode == "constant" or not args["value"], "value without constant mode")
+    for dim, pair in enumerate(given, -len(given)):
+        require(not shape[dim] or max(pair) <= widest(mode, shape[dim]), "pad wider than input")
+        shape[dim] += sum(pair)
+        require(shape[dim] >= 0, "negative size")
+    _check_defined(args, source)
+    # The kernel refuses to make an empty dimension, and its gradient is the opposite padding.
+    is_empty = any(0 in (shape[dim], source.shape[dim]) for dim in range(-len(given), 0))
+    return Outcome((fresh(tuple(shape), source.dtype),), may_raise=is_empty)
+
+
+class _Amounts(Integers):
+    def plainer(self, value: Any, rank: int) -> Iterator[Any]:
+        amounts = each(value)
+        if len(amounts) > 2:
+            yield from (amounts[:-2], amounts[-2:])
+        if min(amounts, default=0) < 0:
+            yield tuple(map(abs, amounts))
+        if not any(amounts) or any(before != after for before, after in pairs(amounts)):
+            yield (1,) * max(len(amounts), 2)
+
+    def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
+        amounts = each(value)
+        for at in range(0, len(amounts), 2) if len(amounts) > 2 else ():  # keeps a pair even
+            for pair in super().smaller(amounts[at : at + 2], shape):
+                yield (*amounts[:at], *pair, *amounts[at + 2 :])
+        yield from super().smaller(value, shape)
+
+    def without_dimension(self, value: Any, dim: int, rank: int) -> Any:
+        at = 2 * (rank - 1 - dim)
+        return each(value)[:at] + each(value)[at + 2 :]
+
+
+def _is_wider_than_input(given: Given) -> bool:
+    return any(max(pair) > n for n, pair in zip(each(given.shape)[::-1], pairs(given.value)[::-1]))
+
+
+def _of_valid(words: str, test: Any, **traits: Any) -> Feature[Given]:
+    """A feature of the pairs. Which amounts an invalid step has is an accident."""
+    return Feature(words, lambda g: g.shape is not None and test(pairs(g.value)), **traits)
+
+
+_AMOUNTS = _Amounts(
+    features=(
+        _of_valid("pad of nothing", lambda given: not any(map(any, given))),
+        _of_valid("uneven pad", lambda given: any(before != after for before, after in given)),
+        _of_valid(
+            "negative pad",
+            lambda given: any(min(pair) < 0 for pair in given),
+            prerequisites=("uneven pad",),
+            is_unusual=True,
+        ),
+        _of_valid("pad of several dimensions", lambda given: len(given) > 1),
+        _of_valid(
+            "pad of 3 or more dimensions",
+            lambda given: len(given) > 2,
+            implies=("pad of several dimensions",),
+        ),
+        Feature("pad wider than input", _is_wider_than_input, is_unusual=True),
+    )
+)
+_VALUE = Scalar(
+    default=None,
+    usual=2,
+    features=(
+        Feature("pad value", lambda given: given.value),
+        # Models pad with -inf before a max pool.
+        Feature("pad value -inf", lambda g: g.value == float("-inf"), implies=("pad value",)),
+        Feature(
+            "pad value inf or NaN",
+            lambda given: not (given.value or 0) < float("inf"),
+            implies=("pad value",),
+            is_unusual=True,
+        ),
+    ),
+)
+
+OPERATORS = [
+    Operator(
+        "pad",
+        "pad",
+        "rearrangement",
+        {"pad": _AMOUNTS, "mode": Choice(options=MODES, default="constant"), "value": _VALUE},
+        _rule,
+        call=functional("pad"),
+        plain={"pad": (1, 1)},
+        plain_shape=(1, 2, 4),
+    )
+]
