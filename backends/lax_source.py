@@ -119,6 +119,30 @@ def _pad(stage: Stage, position: int) -> list[str]:
     return [*crop, f'x = jnp.pad(x, {widths}, "{named}")']
 
 
+def _taps(stage: Stage) -> list[str]:
+    """Indices of shape [kernel height, kernel width, windows down, windows across]."""
+    down, across = (
+        f"np.arange({a.kernel})[:, None] * {a.dilation} + np.arange({a.windows}) * {a.stride}"
+        for a in _sliding(stage)[-2:]
+    )
+    return [f"rows = ({down})[:, None, :, None]", f"columns = ({across})[None, :, None, :]"]
+
+
+def _im2col(stage: Stage, position: int) -> list[str]:
+    """Not by conv_general_dilated_patches, which multiplies by zeros and so spreads a NaN."""
+    padded = f"jnp.pad(x, {[(axis.padding, axis.padding) for axis in _sliding(stage)]})"
+    return [*_taps(stage), f"x = {padded}[..., rows, columns].reshape({stage.result.shape})"]
+
+
+def _col2im(stage: Stage, position: int) -> list[str]:
+    down, across = axes = _sliding(stage)[-2:]
+    taps = (*stage.planes, down.kernel, across.kernel, down.windows, across.windows)
+    padded = (*stage.planes, *(axis.size + 2 * axis.padding for axis in axes))
+    inside = ", ".join(f"{axis.padding}:{axis.padding + axis.size}" for axis in axes)
+    adding = f"x = jnp.zeros({padded}, x.dtype).at[..., rows, columns].add(x.reshape({taps}))"
+    return _widened(stage, [*_taps(stage), adding, f"x = x[..., {inside}]"])
+
+
 def _dim(stage: Stage, name: str = "dim") -> int:
     return wrap(stage.args[name], len(stage.source.shape))
 
@@ -164,6 +188,8 @@ _SPELLINGS: dict[str, Spelling] = {
     "adaptive_max_pool": _adaptive("max"),
     "max_unpool": _max_unpool,
     "pad": _pad,
+    "im2col": _im2col,
+    "col2im": _col2im,
     "index": lambda stage, position: [f"x = {call(stage.step)}"],
     "narrow": _narrow,
     "select": _select,

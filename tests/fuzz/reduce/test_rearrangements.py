@@ -32,3 +32,18 @@ def test_a_pad_keeps_only_what_the_fault_needs(needed, args):
     least = shrunk(made, "with pad", needed)
     assert [step.args for step in least.steps] == [args]
     assert least.input.layout.size <= 2
+
+
+@pytest.mark.parametrize("needed", ["dilation > 1", "padding over half the kernel"])
+@pytest.mark.parametrize("op", ["im2col", "col2im"])
+def test_columns_shrink_together_with_their_image(op, needed):
+    window = {"kernel_size": [3, 2], "dilation": 2, "padding": 3, "stride": [2, 3]}
+    if op == "im2col":
+        made = case([2, 3, 9, 8], (op, window))
+    else:
+        made = case([2, 18, 24], (op, {"output_size": [9, 8], **window}))
+    plan = Plan(shrunk(made, needed, "channels > 1"))
+    assert plan.trace.invalid is None
+    assert plan.stages[0].planes == (1, 2)
+    assert max(plan.stages[0].image) <= 3
+    assert len(features(plan) & {"dilation > 1", "padding > 0"}) == 1

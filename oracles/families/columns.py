@@ -1,0 +1,41 @@
+"""`im2col` copies each tap of each window, and `col2im`, its transpose, adds them back."""
+
+from math import prod
+
+import numpy as np
+
+from poolfuzz.cases.dtypes import Array
+from poolfuzz.cases.family import Stage
+from poolfuzz.oracles.family import Computed, Tensors, scattered
+from poolfuzz.oracles.links import Linear
+from poolfuzz.oracles.tolerance import Value
+from poolfuzz.oracles.windows import windows
+
+
+def _pairing(stage: Stage) -> tuple[Array, Array]:
+    """The positions in the columns that are not padding, and the image's position for each."""
+    frame = windows(stage)
+    pixels = np.where(frame.inside, frame.sources(prod(stage.planes)), -1).swapaxes(1, 2).ravel()
+    return np.flatnonzero(pixels >= 0), pixels[pixels >= 0]
+
+
+def im2col(stage: Stage, x: Value, tensors: Tensors) -> Computed:
+    columns = x.map(lambda a: windows(stage).gather(a, 0).swapaxes(1, 2))
+
+    def copying() -> Linear:
+        entries, pixels = _pairing(stage)
+        return Linear(entries, pixels, np.ones(len(pixels)), columns.data.size)
+
+    return Computed([columns], lambda: [copying()])
+
+
+def col2im(stage: Stage, x: Value, tensors: Tensors) -> Computed:
+    (entries, pixels), size = _pairing(stage), stage.result.layout.size
+    shares = x.map(lambda a: a.ravel()[entries])
+    image = scattered(shares.data, pixels, stage, are_exact=True)
+    error = image.bound() + np.bincount(pixels, shares.bound(), size)
+    adding = Linear(pixels, entries, np.ones(len(pixels)), size)
+    return Computed([Value(image.data, error)], lambda: [adding])
+
+
+REFERENCES = {"im2col": im2col, "col2im": col2im}
