@@ -195,15 +195,21 @@ OF_DTYPE = (*_KINDS, *map(_of_dtype, DTYPES.values()))
 
 
 class Values(NamedTuple):
-    array: Array
-    dtype: Dtype
-    sizes: Array  # of those that are finite and not zero
+    """What several features need is worked out once."""
 
-    def has_extremes(self) -> bool:
-        dtype = self.dtype
+    array: Array
+    others: Array  # those that are not finite
+    largest: float  # of the finite magnitudes
+    has_extremes: bool
+
+    @classmethod
+    def of(cls, array: Array, dtype: Dtype) -> "Values":
+        is_finite = np.isfinite(array)
+        sizes = np.abs(array[is_finite & (array != 0)].astype(np.float64))
+        smallest, largest = sizes.min(initial=inf), sizes.max(initial=0)
         tiny = 2.0**-14 if dtype.name == "float16" else dtype.tiny
-        is_beyond = (self.sizes <= tiny) | (self.sizes >= dtype.highest)
-        return bool(is_beyond.any() or (self.array == dtype.lowest).any())
+        is_beyond = smallest <= tiny or largest >= dtype.highest or (array == dtype.lowest).any()
+        return cls(array, array[~is_finite], largest, bool(is_beyond))
 
 
 def _swapped(
@@ -225,29 +231,29 @@ _SPECIAL = ("special values",)
 OF_VALUES: tuple[Feature[Values], ...] = (
     Feature(
         "NaN",
-        lambda values: np.isnan(values.array).any(),
+        lambda values: values.others.size and np.isnan(values.others).any(),
         implies=_SPECIAL,
         opposites=partial(_swapped, lambda array, dtype: np.isnan(array), [inf, -inf]),
     ),
     Feature(
         "infinity",
-        lambda values: np.isinf(values.array).any(),
+        lambda values: values.others.size and np.isinf(values.others).any(),
         implies=_SPECIAL,
         opposites=partial(_swapped, lambda array, dtype: np.isinf(array), [nan]),
     ),
     Feature(
         "extreme values",
-        Values.has_extremes,
+        lambda values: values.has_extremes,
         implies=_SPECIAL,
         opposites=partial(_swapped, lambda array, dtype: np.abs(array) == dtype.highest, [nan]),
     ),
     Feature(
         "special values",
-        lambda values: not np.isfinite(values.array).all() or values.has_extremes(),
+        lambda values: values.others.size or values.has_extremes,
         prerequisites=("past 2^24", "ties"),
         is_unusual=True,
     ),
-    Feature("past 2^24", lambda values: (values.sizes >= 2**24).any(), is_unusual=True),
+    Feature("past 2^24", lambda values: values.largest >= 2**24, is_unusual=True),
     Feature(
         "negative zero",
         lambda values: np.signbit(values.array[values.array == 0]).any(),

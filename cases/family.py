@@ -133,7 +133,7 @@ class Operator:
         return {**self.unspoken(step.args), **step.args}
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Stage:
     step: Step
     operator: Operator
@@ -143,6 +143,12 @@ class Stage:
     axes: tuple[Axis, ...] = ()
     aliases: bool = False
     may_raise: bool = False
+    work: int = field(init=False)  # a rough count of the elements that it touches
+
+    def __post_init__(self) -> None:
+        self.work = max(prod(self.planes if self.axes else self.result.shape), 1)
+        for axis in self.axes:
+            self.work *= max(axis.windows, 1) * axis.width
 
     @property
     def result(self) -> Flow:
@@ -156,11 +162,6 @@ class Stage:
     @property
     def planes(self) -> Shape:
         return self.image[: -len(self.axes)]
-
-    @property
-    def work(self) -> int:
-        planes = prod(self.planes) if self.axes else self.result.layout.size
-        return max(planes, 1) * prod(max(axis.windows, 1) * axis.width for axis in self.axes)
 
     @property
     def misses_input(self) -> bool:

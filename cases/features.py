@@ -5,15 +5,13 @@ the same words. Each `Feature` stands with its parameter, with its family, or in
 """
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import zip_longest
 from typing import Any
 
-import numpy as np
-
 from poolfuzz.cases import common_features as common
 from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
-from poolfuzz.cases.family import Stage
+from poolfuzz.cases.family import Operator, Stage
 from poolfuzz.cases.feature import Feature, holding
 from poolfuzz.cases.layout import Layout, dense_strides
 from poolfuzz.cases.operators import OPERATORS
@@ -57,6 +55,12 @@ def layout_features(layout: Layout, axes: int = 0) -> Features:
     return frozenset(found)
 
 
+@cache
+def _left_out(operator: Operator, name: str) -> list[str]:
+    """An argument that is left out has the same features in every step."""
+    return holding(dict(operator.argument_features)[name], Given(None, {}, operator.rank, None))
+
+
 def _stage_features(stage: Stage) -> list[str]:
     operator, layout = stage.operator, stage.source.layout
     found = holding(common.OF_STAGE, stage) + holding(operator.features, stage)
@@ -82,9 +86,11 @@ def program_features(plan: Plan) -> Features:
         found.append(f"with {step.op}")
         shape = stage.source.shape if stage else None
         for name, of_argument in operator.argument_features:
-            found += holding(
-                of_argument, Given(step.args.get(name), step.args, operator.rank, shape)
-            )
+            if name in step.args:
+                given = Given(step.args[name], step.args, operator.rank, shape)
+                found += holding(of_argument, given)
+            else:
+                found += _left_out(operator, name)
         if stage:
             found += _stage_features(stage)
     axes = max(operator.input_axes for operator in plan.operators)
@@ -94,8 +100,7 @@ def program_features(plan: Plan) -> Features:
 
 
 def value_features(values: Array, dtype: Dtype) -> list[str]:
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)].astype(np.float64))
-    return holding(common.OF_VALUES, common.Values(values, dtype, sizes))
+    return holding(common.OF_VALUES, common.Values.of(values, dtype))
 
 
 def features(plan: Plan) -> Features:

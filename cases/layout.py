@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from math import gcd, prod
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -38,8 +39,8 @@ class Layout(NamedTuple):
     @property
     def span(self) -> int:
         """The length of the shortest storage that holds the tensor."""
-        reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
-        return self.offset + (reach + 1 if self.size else 0)
+        reach = sum(map(mul, self.shape, self.strides)) - sum(self.strides)
+        return self.offset + (0 if 0 in self.shape else reach + 1)
 
     @property
     def is_plain(self) -> bool:
@@ -47,7 +48,7 @@ class Layout(NamedTuple):
 
     @property
     def is_contiguous(self) -> bool:
-        return self.steps_like(dense_strides(self.shape))
+        return self.steps_like(contiguous(self.shape).strides)
 
     @property
     def is_expanded(self) -> bool:
@@ -74,8 +75,9 @@ class Layout(NamedTuple):
 
     def steps_like(self, strides: Shape) -> bool:
         """Whether `strides` reach the same elements: a dimension of size 1 is never stepped."""
-        pairs = zip(self.shape, self.strides, strides)
-        return not self.size or all(size == 1 or a == b for size, a, b in pairs)
+        if strides == self.strides or not self.size:
+            return True
+        return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, strides))
 
     def as_views(self) -> tuple[Shape, Shape, list[int]] | None:
         """The shape of a dense tensor, steps through it, and the dimension that each one becomes.

@@ -11,7 +11,7 @@ import numpy as np
 
 from poolfuzz.cases import limits
 from poolfuzz.cases.dtypes import DTYPES, Array
-from poolfuzz.cases.layout import Layout, Shape, dense_strides
+from poolfuzz.cases.layout import Layout, Shape, contiguous, dense_strides
 from poolfuzz.cases.values import LONG, background, default_values, differing, stored
 
 FORMAT = 2
@@ -29,7 +29,7 @@ class Tensor:
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.shape, self.strides or dense_strides(self.shape), self.offset)
+        return Layout(self.shape, self.strides or contiguous(self.shape).strides, self.offset)
 
     def laid_out(self, layout: Layout) -> "Tensor":
         strides = None if layout.strides == dense_strides(layout.shape) else layout.strides

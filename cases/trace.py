@@ -58,9 +58,10 @@ def apply(step: Step, source: Flow) -> Stage:
     if source.dtype not in operator.dtypes:
         raise Undefined(f"PyTorch does not define {step.op} for {source.dtype}")
     args = {**operator.defaults, **step.args}
-    stage = Stage(step, operator, args, source, *operator.rule(operator, args, source))
-    if step.take >= len(stage.results):
-        raise BadInput(f'"take" is {step.take}, but the last result is {len(stage.results) - 1}')
+    outcome = operator.rule(operator, args, source)
+    if step.take >= len(outcome.results):
+        raise BadInput(f'"take" is {step.take}, but the last result is {len(outcome.results) - 1}')
+    stage = Stage(step, operator, args, source, *outcome)
     for result in stage.results:
         limits.within(result.layout.size, limits.ELEMENTS, "the number of result elements")
         limits.within(len(result.shape), limits.RANK, "the result's rank")
