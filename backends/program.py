@@ -7,7 +7,7 @@ from textwrap import indent
 import numpy as np
 
 from poolfuzz.backends.backend import Backend
-from poolfuzz.backends.torch_source import constant_name, has_several_results
+from poolfuzz.backends.torch_source import constant_name, has_several_results, variable, wired
 from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.layout import Layout, Shape
 from poolfuzz.cases.model import Transform
@@ -46,11 +46,7 @@ def _function(name: str, parameters: list[str], body: list[str]) -> str:
 
 
 def _steps(backend: Backend, plan: Plan) -> list[str]:
-    case, body = plan.case, []
-    for step, statements in zip(case.steps, backend.write_steps(plan)):
-        body.append(statements)
-        if has_several_results(step) and (step is not case.steps[-1] or case.transforms):
-            body.append(f"x = x[{step.take}]")
+    case, body = plan.case, wired(plan.case, backend.write_steps(plan))
     if plan.trace.writes and backend.layouts == "none":
         several = has_several_results(case.steps[-1])
         return ["base = x", *body, f"return {'*' * several}x, base"]
@@ -144,6 +140,7 @@ def _view_of(name: str, layout: Layout, backend: Backend) -> tuple[Shape, str]:
 def program(backend: Backend, plan: Plan) -> Program:
     case = plan.case
     constants = [constant_name(name, position) for position, name in plan.constants]
+    constants += map(variable, case.inputs)
     composer = _Composer(backend, plan, constants)
     parts = [_function("f", composer.parameters, _steps(backend, plan))]
     if "def compiled(" in backend.prelude:

@@ -39,4 +39,5 @@ def in_dtype(case: Case, dtype: str) -> Case:
         for name, parameter in OPERATORS[step.op].parameters.items()
         if isinstance(parameter, TensorParameter) and parameter.dtype
     ]
+    fixed += [tensor for tensor in case.inputs.values() if tensor.dtype != case.input.dtype]
     return case.map_tensors(lambda tensor: tensor if tensor in fixed else retyped(tensor, dtype))

@@ -15,6 +15,11 @@ from poolfuzz.cases.layout import Layout, Shape, contiguous, dense_strides
 from poolfuzz.cases.values import LONG, background, default_values, differing, stored
 
 FORMAT = 2
+INPUT = "x"  # the name of a case's `input`
+
+
+class Name(str):
+    """In place of a tensor argument: the name of an input, or of an earlier step's result."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +42,14 @@ class Tensor:
 
     def array(self) -> Array:
         """The elements, as float64 or int64."""
-        dtype = DTYPES[self.dtype]
         if self.values is None:
-            values = default_values(self.layout.size, dtype)
+            values = default_values(self.layout.size, DTYPES[self.dtype])
         else:
             values = self.values.repeat(self.layout.size) if not self.values.ndim else self.values
-        return self.layout.window(stored(values, self.layout, dtype))
+        return self.layout.window(self.storage(values))
+
+    def storage(self, values: Array) -> Array:
+        return stored(values, self.layout, DTYPES[self.dtype])
 
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = {"shape": list(self.shape), "dtype": self.dtype}
@@ -77,6 +84,21 @@ class Step:
     op: str
     args: Mapping[str, Any] = field(default_factory=dict)  # as spelled; sequences are tuples
     take: int = 0
+    on: str | None = None  # the name of what it applies to; None for the previous result
+    names: tuple[str, ...] = ()  # of its results, for later steps
+
+    @property
+    def references(self) -> dict[str, Name]:
+        """The tensor arguments that are given by name."""
+        return {key: value for key, value in self.args.items() if isinstance(value, Name)}
+
+    @property
+    def uses(self) -> list[str]:
+        return [name for name in (self.on, *self.references.values()) if name]
+
+    def in_place_of(self, old: "Step") -> "Step":
+        """This step, which has one result, wired as `old` is."""
+        return replace(self, on=old.on, names=old.names[old.take : old.take + 1])
 
     def with_args(self, **changed: Any) -> "Step":
         return replace(self, args={**self.args, **changed})
@@ -86,7 +108,8 @@ class Step:
 
     def to_json(self) -> dict[str, Any]:
         data = {"op": self.op, "args": {name: jsonable(v) for name, v in self.args.items()}}
-        return {**data, "take": self.take} if self.take else data
+        optional = {"take": self.take, "on": self.on, "as": list(self.names)}
+        return {**data, **{key: value for key, value in optional.items() if value}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,12 +137,18 @@ class Case:
     steps: tuple[Step, ...]
     transforms: tuple[Transform, ...] = ()  # outermost first
     dynamic: bool | None = None  # for torch.compile; None stands for both
+    inputs: Mapping[str, Tensor] = field(default_factory=dict)  # further ones, all constants
+
+    @cached_property
+    def is_chain(self) -> bool:
+        return not self.inputs and not any(step.names or step.uses for step in self.steps)
 
     def tensors(self) -> Iterator[Tensor]:
-        """The input, the steps' tensor arguments, then the transforms' from the inside out."""
+        """The input, the steps' tensors, the further inputs, the transforms' from inside out."""
         yield self.input
         for step in self.steps:
             yield from (value for value in step.args.values() if isinstance(value, Tensor))
+        yield from self.inputs.values()
         for transform in reversed(self.transforms):
             yield from transform.operands or ()
 
@@ -131,11 +160,12 @@ class Case:
         for step in self.steps:
             changed = {k: next(new) for k, v in step.args.items() if isinstance(v, Tensor)}
             steps.append(step.with_args(**changed) if changed else step)
+        inputs = {name: next(new) for name in self.inputs}
         transforms = [
             replace(t, operands=tuple(next(new) for _ in t.operands)) if t.operands else t
             for t in reversed(self.transforms)
         ]
-        return Case(first, tuple(steps), tuple(reversed(transforms)), self.dynamic)
+        return Case(first, tuple(steps), tuple(reversed(transforms)), self.dynamic, inputs)
 
     def map_tensors(self, change: Callable[[Tensor], Tensor]) -> "Case":
         return self.with_tensors([change(tensor) for tensor in self.tensors()])
@@ -151,18 +181,18 @@ class Case:
     def format(self) -> int:
         """The oldest format that can say it."""
         abridged = (tensor.to_json() for tensor in self.tensors() if tensor.is_abridged)
-        return 2 if any(isinstance(data.get("values"), dict) for data in abridged) else 1
+        has_exceptions = any(isinstance(data.get("values"), dict) for data in abridged)
+        return 1 if self.is_chain and not has_exceptions else 2
 
     def with_step(self, index: int, *steps: Step) -> "Case":
         """The case with none, one or several steps in place of the one at `index`."""
         return replace(self, steps=(*self.steps[:index], *steps, *self.steps[index + 1 :]))
 
     def to_json(self) -> dict[str, Any]:
-        data: dict[str, Any] = {
-            "format": self.format,
-            "input": self.input.to_json(),
-            "steps": [step.to_json() for step in self.steps],
-        }
+        data: dict[str, Any] = {"format": self.format, "input": self.input.to_json()}
+        if self.inputs:
+            data["inputs"] = {name: tensor.to_json() for name, tensor in self.inputs.items()}
+        data["steps"] = [step.to_json() for step in self.steps]
         if self.transforms:
             data["transforms"] = [transform.to_json() for transform in self.transforms]
         if self.dynamic is not None:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from poolfuzz.cases.errors import BadInput, quoted, suggestion
 from poolfuzz.cases.feature import Feature
 from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.model import Tensor
+from poolfuzz.cases.model import Name, Tensor
 from poolfuzz.cases.read_tensor import read_tensor
-from poolfuzz.cases.reading import flag, integer, one_or_many, scalar, text
+from poolfuzz.cases.reading import flag, integer, one_or_many, scalar, text, value_name
 from poolfuzz.cases.resize import resized
 
 T = TypeVar("T")
@@ -236,7 +236,7 @@ _SIZES = Integers(least=1)
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TensorParameter(Parameter):
-    """In source it is a name, which the program binds."""
+    """A `Tensor`, or the `Name` of one. In source it is a variable, which the program binds."""
 
     # The shape that fits an input's shape, the operator's rank and the arguments before it.
     shape: Callable[[Shape, int, Args], Shape]
@@ -244,12 +244,17 @@ class TensorParameter(Parameter):
     is_implied: bool = False  # its values, if not given, follow from the rest of the case
 
     def read(self, data: Any, dtype: str) -> Any:
+        if isinstance(data, str):
+            return Name(value_name(data))
         return read_tensor(data, self.dtype or dtype)
 
     def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
-        return (resized(value, sizes) for sizes in _SIZES.smaller(value.shape, shape))
+        if isinstance(value, Tensor):
+            yield from (resized(value, sizes) for sizes in _SIZES.smaller(value.shape, shape))
 
     def renumbered(self, value: Any, old: int, new: int) -> Any:
+        if isinstance(value, Name):
+            return value
         return resized(value, _SIZES.renumbered(value.shape, old, new))
 
     def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:

@@ -10,6 +10,7 @@ from poolfuzz.cases.errors import BadInput, Undefined, quoted, suggestion
 from poolfuzz.cases.family import Operator
 from poolfuzz.cases.model import FORMAT, Case, Step, Tensor, Transform
 from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.parameters import each
 from poolfuzz.cases.read_tensor import read_tensor
 from poolfuzz.cases.reading import (
     at,
@@ -24,6 +25,7 @@ from poolfuzz.cases.reading import (
     natural,
     one_or_many,
     text,
+    value_name,
 )
 from poolfuzz.cases.trace import trace
 from poolfuzz.cases.transforms import TAKES_COTANGENT, TRANSFORMS, variants
@@ -47,17 +49,30 @@ def parse(data: Any) -> Case:
     """The case that `data`, as `json.load` gives it, describes."""
     check_format(data, FORMAT)
     hints = {"case": "this looks like --json output; save only that key's value"}
-    data = fields(data, ("input", "steps"), ("format", "transforms", "dynamic"), hints)
+    data = fields(data, ("input", "steps"), ("format", "inputs", "transforms", "dynamic"), hints)
     first = field(data, "input", lambda value: read_tensor(value, "float32", ("buffer",)))
     steps = field(data, "steps", lambda v: items(v, lambda s: _step(s, first.dtype), limits.STEPS))
     if not steps:
         raise BadInput("steps: a case needs at least one")
     transforms = field(data, "transforms", lambda value: _transforms(value, first.dtype), ())
-    case = Case(first, steps, transforms, field(data, "dynamic", flag))
+    inputs = field(data, "inputs", lambda value: _inputs(value, first.dtype), {})
+    case = Case(first, steps, transforms, field(data, "dynamic", flag), inputs)
     with suppress(Undefined):
         trace(case)
         variants(case)
     return case
+
+
+def _inputs(data: Any, dtype: str) -> dict[str, Tensor]:
+    def further(value: Any) -> Tensor:
+        if (tensor := read_tensor(value, dtype)).dtype not in (dtype, "int64"):
+            raise BadInput(f"its dtype must be the input's, {dtype}, or int64")
+        return tensor
+
+    if not isinstance(data, Mapping):
+        raise BadInput(f"expected an object of named tensors, got {quoted(data)}")
+    limits.within(len(data), limits.STEPS, "the length")
+    return {value_name(name): field(data, name, further) for name in data}
 
 
 def _operator(value: Any) -> tuple[Operator, dict[str, Any]]:
@@ -74,7 +89,7 @@ def _operator(value: Any) -> tuple[Operator, dict[str, Any]]:
 
 
 def _step(data: Any, dtype: str) -> Step:
-    data = fields(data, ("op",), ("args", "take"), _STEP_HINTS)
+    data = fields(data, ("op",), ("args", "take", "on", "as"), _STEP_HINTS)
     operator, implied = field(data, "op", _operator)
     with at("args"):
         given = data.get("args", {})
@@ -82,7 +97,8 @@ def _step(data: Any, dtype: str) -> Step:
             names = ", ".join(operator.defaults) or "none"
             raise BadInput(f"expected an object of named arguments ({names}), got {quoted(given)}")
         args = _arguments(operator, {**implied, **given}, dtype)
-    return Step(operator.name, args, field(data, "take", natural, 0))
+    take, on = field(data, "take", natural, 0), field(data, "on", value_name)
+    return Step(operator.name, args, take, on, each(field(data, "as", one_or_many(value_name))))
 
 
 def _arguments(operator: Operator, given: Mapping[str, Any], dtype: str) -> dict[str, Any]:

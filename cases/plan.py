@@ -32,6 +32,8 @@ class Plan:
             for name, value in step.args.items()
             if isinstance(value, Tensor)
         ]
+        # The transforms' tensors start here, after the input, the constants and further inputs.
+        self.first_added = 1 + len(self.constants) + len(case.inputs)
         self.operands = [Operand(tensor.layout) for tensor in self.tensors]
         self.passes = 1
         if case.transforms:
@@ -40,7 +42,7 @@ class Plan:
             self.signature = signature(case, self.trace)
             self.passes = self.signature.passes
             first, *added = self.signature.operands
-            self.operands = [first, *self.operands[1 : 1 + len(self.constants)], *added]
+            self.operands = [first, *self.operands[1 : self.first_added], *added]
 
     @property
     def implied(self) -> set[int]:

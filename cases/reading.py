@@ -131,6 +131,13 @@ def text(value: Any) -> str:
     return str(value)
 
 
+def value_name(value: Any) -> str:
+    """It goes into source, so it must be no more than a name."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,31}", text(value)):
+        raise BadInput(f"expected a name of up to 32 letters, digits and _, got {quoted(value)}")
+    return str(value)
+
+
 def bare(value: Any) -> str:
     """`F.max_pool2d`, `torch.ops.aten.select.int` and `torch.float32` without qualifiers."""
     aten = _ATEN.search(name := text(value).strip())

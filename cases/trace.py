@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from poolfuzz.cases import limits
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.family import Flow, Stage
-from poolfuzz.cases.model import Case, Step, Tensor
+from poolfuzz.cases.graph import check_names, check_writes
+from poolfuzz.cases.model import INPUT, Case, Step, Tensor
 from poolfuzz.cases.operators import OPERATORS
 
 
@@ -29,14 +30,42 @@ def entering(tensor: Tensor, promised: bool = True) -> Flow:
     )
 
 
+class Scope:
+    """What the next step may use: the previous result, and all that has a name."""
+
+    def __init__(self, case: Case, first: Flow) -> None:
+        self.previous = first
+        self.named = {name: entering(t, first.promised) for name, t in case.inputs.items()}
+        self.named[INPUT] = first
+
+    def source(self, step: Step) -> Flow:
+        return self.named[step.on] if step.on else self.previous
+
+    def operands(self, step: Step) -> dict[str, Tensor]:
+        """For each argument that is a name, a tensor like the one that it names."""
+        flows = {parameter: self.named[name] for parameter, name in step.references.items()}
+        return {key: Tensor((), flow.dtype).laid_out(flow.layout) for key, flow in flows.items()}
+
+    def advance(self, step: Step) -> Stage:
+        stage = apply(step, self.source(step), **self.operands(step))
+        if len(step.names) > len(stage.results):
+            raise BadInput(f'"as" has more names than there are results, {len(stage.results)}')
+        self.named.update(zip(step.names, stage.results))
+        self.previous = stage.result
+        return stage
+
+
 def trace(case: Case) -> Trace:
     """Raises Undefined if PyTorch leaves the case open, and BadInput if it is past a limit."""
     # Batching and forward mode give the function tensors whose strides are not the input's.
     flow = entering(case.input, all(t.name in ("backward", "grad", "vjp") for t in case.transforms))
-    stages: list[Stage] = []
+    if not case.is_chain:
+        check_names(case)
+        check_writes(case)
+    scope, stages = Scope(case, flow), list[Stage]()
     for position, step in enumerate(case.steps):
         try:
-            stage = apply(step, flow)
+            stage = scope.advance(step)
         except Invalid as error:
             return Trace(tuple(stages), str(error))
         except BadInput as error:
@@ -48,16 +77,15 @@ def trace(case: Case) -> Trace:
         ):
             raise Undefined("a write follows a reshape, which is free to copy or not")
         stages.append(stage)
-        flow = stage.result
     limits.within(sum(stage.work for stage in stages), limits.WINDOW_WORK, "steps: the window work")
     return Trace(tuple(stages))
 
 
-def apply(step: Step, source: Flow) -> Stage:
+def apply(step: Step, source: Flow, **operands: Tensor) -> Stage:
     operator = OPERATORS[step.op]
     if source.dtype not in operator.dtypes:
         raise Undefined(f"PyTorch does not define {step.op} for {source.dtype}")
-    args = {**operator.defaults, **step.args}
+    args = {**operator.defaults, **step.args, **operands}
     outcome = operator.rule(operator, args, source)
     if step.take >= len(outcome.results):
         raise BadInput(f'"take" is {step.take}, but the last result is {len(outcome.results) - 1}')

@@ -2,7 +2,7 @@
 
 Every transformed function takes the input first and returns one tensor. `backward` and `vjp` add
 a cotangent and return the input's gradient. `jvp` adds a tangent for every operand so far. `grad`
-differentiates the sum. Tensor arguments of steps are constants, and are not operands.
+differentiates the sum. The steps' tensors and further inputs are constants, and not operands.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,8 +15,9 @@ import numpy as np
 from poolfuzz.cases import limits
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import BadInput, Undefined
+from poolfuzz.cases.graph import roots
 from poolfuzz.cases.layout import Layout, Shape, contiguous, dense_strides
-from poolfuzz.cases.model import Case, Tensor, Transform
+from poolfuzz.cases.model import INPUT, Case, Tensor, Transform
 from poolfuzz.cases.trace import Trace, trace
 
 TRANSFORMS = ("backward", "grad", "vjp", "jvp", "vmap", "jacrev", "jacfwd")
@@ -100,6 +101,16 @@ def _stays_inside(view: Layout, source: Layout) -> bool:
     return not source.shares_memory and bool(np.isin(view.positions(), source.positions()).all())
 
 
+def _check_graph(case: Case, traced: Trace) -> None:
+    """The reference follows a derivative along one path, from the input to the last step."""
+    if list(roots(case))[-1] != INPUT:
+        raise Undefined("the last step under a transform does not descend from the input")
+    for stage in traced.stages if derivative_order(case) else ():
+        for parameter, name in stage.step.references.items():
+            if name not in case.inputs and DTYPES[stage.args[parameter].dtype].is_float:
+                raise Undefined(f"the reference has no derivative through {parameter}")
+
+
 def innermost(case: Case, traced: Trace) -> Signature:
     result = traced.stages[-1].result
     if case.transforms:
@@ -109,6 +120,8 @@ def innermost(case: Case, traced: Trace) -> Signature:
             DTYPES[flow.dtype].is_float for flow in (result, *(s.source for s in traced.stages))
         ):
             raise Undefined("integers have no derivative")
+        if not case.is_chain:
+            _check_graph(case, traced)
         for stage in traced.stages:
             if stage.operator.reads_storage and not (
                 case.input.layout.is_plain

@@ -10,14 +10,21 @@ from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import Invalid
 from poolfuzz.cases.family import Flow, Stage
 from poolfuzz.cases.layout import Layout, channels_last_order, contiguous, dense_strides
-from poolfuzz.cases.model import Transform
+from poolfuzz.cases.model import INPUT, Transform
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.pools import keeps_channels_last
-from poolfuzz.cases.trace import apply
+from poolfuzz.cases.trace import Scope
 from poolfuzz.cases.transforms import FORWARD_MODE
-from poolfuzz.cases.values import default_values, stored
+from poolfuzz.cases.values import default_values
 from poolfuzz.oracles.derivatives import Derivative
-from poolfuzz.oracles.steps import Evaluation, evaluate, natural_indices, natural_samples, winners
+from poolfuzz.oracles.steps import (
+    Evaluation,
+    Machine,
+    evaluate,
+    natural_indices,
+    natural_samples,
+    winners,
+)
 from poolfuzz.oracles.tolerance import Value
 
 
@@ -78,7 +85,7 @@ class Oracle:
     @cached_property
     def only_copies(self) -> bool:
         """Whether each result element is an input element, so that even a zero keeps its sign."""
-        return not self.plan.case.transforms and all(
+        return not (self.plan.case.transforms or self.plan.case.inputs) and all(
             stage.operator.role == "view"
             or (stage.operator.selects and stage.operator.role == "pool")
             for stage in self.plan.stages
@@ -101,17 +108,19 @@ class Oracle:
 
     def _fill(self, made: Expectation, tensors: list[dict[str, Array]]) -> None:
         plan = self.plan
+        further = made.storages[1 + len(plan.constants) : plan.first_added]
+        inputs = {INPUT: made.storages[0], **dict(zip(plan.case.inputs, further))}
         if not plan.case.transforms:
-            made.results, base, _ = evaluate(plan.stages, made.storages[0], tensors)
+            made.results, base, _ = evaluate(plan.stages, inputs, tensors)
             made.base = base if plan.trace.writes else None
             return
 
         def run(x: Array) -> Evaluation:
-            return evaluate(self._dense_stages, np.ravel(x), tensors)
+            return evaluate(self._dense_stages, inputs | {INPUT: np.ravel(x)}, tensors)
 
         arrays = [o.layout.window(s) for o, s in zip(plan.operands, made.storages)]
         if plan.order:
-            operands = [arrays[0], *arrays[1 + len(plan.constants) :]]
+            operands = [arrays[0], *arrays[plan.first_added :]]
             made.results = [Derivative(plan, operands, run)]
             return
 
@@ -133,11 +142,8 @@ class Oracle:
         """The stages for a contiguous input: a derivative belongs to elements, not to memory."""
         first = self.plan.case.input
         flow = Flow(contiguous(first.shape), first.dtype, first.layout.size, first.layout.is_plain)
-        stages = []
-        for step in self.plan.case.steps:
-            stages.append(apply(step, flow))
-            flow = stages[-1].result
-        return stages
+        scope = Scope(self.plan.case, flow)
+        return [scope.advance(step) for step in self.plan.case.steps]
 
     def _completed(
         self, given: Sequence[Array | None]
@@ -158,15 +164,20 @@ class Oracle:
                 continue
             stage, x = plan.stages[position], None
             if name == "indices":
-                x = self._source(position, values[0], tensors)
+                x = self._before(position, values, tensors).source(stage)
                 if given[slot] is None:
                     values[slot] = natural_indices(stage, x)
             elif name == "_random_samples" and given[slot] is None:
                 values[slot] = natural_samples(stage)
-            array = tensor.layout.window(stored(values[slot], tensor.layout, DTYPES[tensor.dtype]))
+            array = tensor.layout.window(tensor.storage(values[slot]))
             tensors[position][name] = array
             if x is not None and stage.operator.role == "backward":
                 natural &= self._are_natural(stage, x, array)
+        for position, stage in enumerate(plan.stages):
+            if stage.operator.role == "backward" and "indices" in stage.step.references:
+                machine = self._before(position, values, tensors)
+                indices = machine.operands(stage)["indices"]
+                natural &= self._are_natural(stage, machine.source(stage), indices)
         return values, tensors, natural
 
     def _are_natural(self, stage: Stage, x: Value, indices: Array) -> bool:
@@ -177,10 +188,13 @@ class Oracle:
         unique = not best.bound().any() and bool(np.isfinite(x.data).all())
         return unique and not self.plan.case.transforms and bool(best.accepts(indices).all())
 
-    def _source(self, position: int, first: Array, tensors: list[dict[str, Array]]) -> Value:
-        tensor = self.plan.case.input
-        storage = stored(first, tensor.layout, DTYPES[tensor.dtype])
-        if not position:
-            return Value(tensor.layout.window(storage))
-        stages = self.plan.stages[:position]
-        return evaluate(stages, storage, tensors).results[stages[-1].step.take]
+    def _before(
+        self, position: int, values: list[Array], tensors: list[dict[str, Array]]
+    ) -> Machine:
+        """The storages when the step at `position` is next."""
+        plan = self.plan
+        slots = {INPUT: 0} | {n: s for s, n in enumerate(plan.case.inputs, 1 + len(plan.constants))}
+        machine = Machine({name: plan.tensors[s].storage(values[s]) for name, s in slots.items()})
+        for stage, constants in zip(plan.stages[:position], tensors):
+            machine.run(stage, constants)
+        return machine

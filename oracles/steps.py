@@ -1,6 +1,7 @@
 """Runs a case's steps on a storage, so that views alias as they do in PyTorch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from math import prod
 from typing import NamedTuple
@@ -8,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.family import Flow, Stage
 from poolfuzz.cases.layout import Layout
+from poolfuzz.cases.model import INPUT
 from poolfuzz.cases.operators import family_files
 from poolfuzz.cases.values import spread
 from poolfuzz.cases.windows import Fractional, Sliding
@@ -18,6 +21,7 @@ from poolfuzz.oracles.family import Computed, Tensors
 from poolfuzz.oracles.links import Link, linear
 from poolfuzz.oracles.tolerance import Value
 
+Linker = Callable[[], list[Link]]
 REFERENCES: dict[str, Callable[[Stage, Value, Tensors], Computed]] = {
     family: each for file in family_files(families) for family, each in file.REFERENCES.items()
 }
@@ -26,7 +30,7 @@ REFERENCES: dict[str, Callable[[Stage, Value, Tensors], Computed]] = {
 class Evaluation(NamedTuple):
     results: list[Value]
     base: Value  # the input's storage afterwards
-    linkers: list[Callable[[], list[Link]]]
+    linkers: Sequence[Linker]
 
     def links(self) -> list[Link]:
         return [link for linker in self.linkers for link in linker()]
@@ -44,36 +48,73 @@ def _written(storage: Value, layout: Layout, value: Value) -> Value:
     return Value(data, error)
 
 
+@dataclass(eq=False)
+class _Storage:
+    """Views share one, so that each sees what is written through another."""
+
+    value: Value
+    linkers: tuple[Linker, ...] = ()  # from the input to here
+
+    def read_as(self, flow: Flow) -> tuple[Linker, ...]:
+        reading: Linker = partial(_reading, flow)
+        return (*self.linkers, reading)
+
+
+class Machine:
+    """The storages of one run. `inputs` holds that of each input, by its name."""
+
+    def __init__(self, inputs: Mapping[str, Array]) -> None:
+        self.named = {name: _Storage(Value(array)) for name, array in inputs.items()}
+        self.previous = self.named[INPUT]
+
+    def _holder(self, stage: Stage) -> _Storage:
+        return self.named[stage.step.on] if stage.step.on else self.previous
+
+    def source(self, stage: Stage) -> Value:
+        return self._holder(stage).value.map(stage.source.layout.window)
+
+    def operands(self, stage: Stage) -> dict[str, Array]:
+        """The tensor arguments that are given by name."""
+        found = {}
+        for parameter, name in stage.step.references.items():
+            value = self.named[name].value.map(stage.args[parameter].layout.window)
+            if value.bound().any():
+                raise Undefined(f"{name} is a tensor argument, and has several legal values")
+            found[parameter] = value.data
+        return found
+
+    def run(self, stage: Stage, constants: dict[str, Array]) -> list[Value] | None:
+        """Gives the results, unless they are views of the source's storage."""
+        held, results = self._holder(stage), None
+        made = [held] * len(stage.results)
+        linkers = held.read_as(stage.source)
+        if stage.operator.role != "view":
+            arguments = constants | self.operands(stage)
+            computed = REFERENCES[stage.operator.family](stage, self.source(stage), arguments)
+            if stage.aliases:
+                held.value = _written(held.value, stage.source.layout, computed.results[0])
+            else:
+                results = computed.results
+                made = [_Storage(v.map(np.ravel), (*linkers, computed.links)) for v in results]
+        elif not stage.aliases:
+            made = [_Storage(self.source(stage).map(np.ravel), linkers)]
+        self.named.update(zip(stage.step.names, made))
+        self.previous = made[stage.step.take]
+        return results
+
+
 def evaluate(
-    stages: Sequence[Stage], base: Array, tensors: Sequence[dict[str, Array]]
+    stages: Sequence[Stage], inputs: Mapping[str, Array], tensors: Sequence[dict[str, Array]]
 ) -> Evaluation:
-    """`tensors` holds each step's tensor arguments."""
-    storage = first = Value(base)
-    results: list[Value] | None = None
-    linkers: list[Callable[[], list[Link]]] = []
-    for stage, arguments in zip(stages, tensors):
-        results = None
-        if stage.operator.role == "view" and stage.aliases:
-            continue
-        x = storage.map(stage.source.layout.window)
-        linkers.append(partial(_reading, stage.source))
-        if stage.operator.role == "view":
-            storage = x.map(np.ravel)
-            continue
-        computed = REFERENCES[stage.operator.family](stage, x, arguments)
-        linkers.append(computed.links)
-        if stage.aliases:
-            changed = _written(storage, stage.source.layout, computed.results[0])
-            storage, first = changed, changed if storage is first else first
-        else:
-            results = computed.results
-            storage = results[stage.step.take].map(np.ravel)
-    last = stages[-1]
-    linkers.append(partial(_reading, last.result))
-    if results is None:
-        return Evaluation([storage.map(f.layout.window) for f in last.results], first, linkers)
-    shaped = [value.reshaped(flow.shape) for value, flow in zip(results, last.results)]
-    return Evaluation(shaped, first, linkers)
+    """`tensors` holds each step's constant tensor arguments."""
+    machine, last = Machine(inputs), stages[-1]
+    *_, computed = (machine.run(stage, constants) for stage, constants in zip(stages, tensors))
+    held = machine.previous
+    if computed is None:
+        results = [held.value.map(flow.layout.window) for flow in last.results]
+    else:
+        results = [value.reshaped(flow.shape) for value, flow in zip(computed, last.results)]
+    return Evaluation(results, machine.named[INPUT].value, held.read_as(last.result))
 
 
 def winners(stage: Stage, x: Value) -> Value | None:

@@ -102,6 +102,8 @@ def values(
         role = plan.constants[slot][1] if slot < len(plan.constants) else None
         if role == "indices":
             found.append(None)
+        elif tensor in plan.case.inputs.values():  # it may serve as indices or samples
+            found.append(tensor.values)
         elif role == "_random_samples":
             found.append(dtype.round(rng.random(tensor.layout.size) * 0.99))
         else:

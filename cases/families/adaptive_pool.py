@@ -7,6 +7,7 @@ from functools import partial
 from poolfuzz.cases.errors import Undefined, require
 from poolfuzz.cases.family import Operator
 from poolfuzz.cases.layout import Shape
+from poolfuzz.cases.model import Tensor
 from poolfuzz.cases.parameters import Args, Flag, each
 from poolfuzz.cases.per_axis import per_axis, respelled
 from poolfuzz.cases.pools import (
@@ -43,6 +44,11 @@ def _with_fixed_windows(family: str, axes: Sequence[Axis]) -> Iterator[tuple[str
         yield family, {"kernel_size": respelled(0, [axis.size // axis.windows for axis in axes])}
 
 
+def _output_size(rank: int, args: Args) -> Args:
+    gradient = args["grad_output"]
+    return {"output_size": gradient.shape[-rank:]} if isinstance(gradient, Tensor) else {}
+
+
 def _operators(rank: int, *, selects: bool) -> Iterator[Operator]:
     fixed = "max_pool" if selects else "avg_pool"
     function = pool(
@@ -58,9 +64,7 @@ def _operators(rank: int, *, selects: bool) -> Iterator[Operator]:
     if rank > 1:
         name = f"{function.name}_backward" if selects else f"_{function.name}_backward"
         call = backward(function, name, _rule, {"indices": INDICES} if selects else {})
-        yield replace(
-            call, unspoken=lambda args: {"output_size": args["grad_output"].shape[-rank:]}
-        )
+        yield replace(call, unspoken=partial(_output_size, rank))
 
 
 OPERATORS = [

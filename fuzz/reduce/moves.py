@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from poolfuzz.cases.build import in_dtype, plainest
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import Undefined
@@ -16,9 +14,14 @@ from poolfuzz.cases.layout import Layout, channels_last_order, contiguous, dense
 from poolfuzz.cases.model import Case, Tensor, Transform
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.pools import MISMATCHED
-from poolfuzz.fuzz.reduce import argument_moves, operator_moves, value_moves, window_moves
+from poolfuzz.fuzz.reduce import (
+    argument_moves,
+    operator_moves,
+    step_moves,
+    value_moves,
+    window_moves,
+)
 from poolfuzz.fuzz.reduce.move import Leap, Move
-from poolfuzz.oracles.expectation import Oracle
 
 _PLAINER_TRANSFORMS = {
     "jacrev": [["vjp"], ["vmap", "vjp"], ["vmap"]],
@@ -79,32 +82,7 @@ def other_culprits(plan: Plan) -> Iterator[Case | Leap]:
     if plan.trace.writes and case.input.layout.is_expanded:
         write = next(stage.step for stage in plan.stages if stage.operator.role == "write")
         one = Tensor((1,), case.input.dtype)
-        yield replace(case, input=one, steps=(EXPAND_ONE, write))
-
-
-def fewer_steps(plan: Plan) -> Iterator[Case]:
-    case = plan.case
-    if case.transforms:
-        yield replace(case, transforms=())
-    for count in range(1, len(case.steps)):
-        yield replace(case, steps=case.steps[:count])
-    # What the first steps make becomes the input, in the layout that they give it.
-    for count in reversed(range(1, min(len(case.steps), len(plan.stages) + 1))):
-        flow = plan.stages[count - 1].result
-        with suppress(Undefined):
-            head = Oracle(Plan(Case(case.input, case.steps[:count]))).expect()
-            if not head.invalid:
-                values = DTYPES[flow.dtype].round(
-                    np.array(head.results[case.steps[count - 1].take].data)
-                )
-                made = Tensor(flow.shape, flow.dtype, values=values.reshape(-1))
-                for layout in (contiguous(flow.shape), flow.layout):
-                    yield replace(case, input=made.laid_out(layout), steps=case.steps[count:])
-    for position, operator in enumerate(plan.operators):
-        if len(case.steps) > 1:
-            yield case.with_step(position)
-        if position and case.transforms and operator.stand_in:
-            yield case.with_step(position, operator.stand_in)
+        yield replace(case, input=one, steps=(EXPAND_ONE, replace(write, on=None)))
 
 
 def transforms(plan: Plan) -> Iterator[Case]:
@@ -185,7 +163,8 @@ def layouts(plan: Plan) -> Iterator[Case]:
 
 
 MOVES: tuple[Move, ...] = (
-    fewer_steps,
+    step_moves.fewer_steps,
+    step_moves.fewer_names,
     leaps,
     plainer_mismatches,
     operator_moves.siblings,
@@ -200,6 +179,7 @@ MOVES: tuple[Move, ...] = (
     window_moves.smaller_windows,
     operator_moves.general_forms,
     argument_moves.input_shape,
+    step_moves.smaller_inputs,
     argument_moves.smaller_arguments,
     value_moves.plainer_values,
     value_moves.filled,
@@ -211,7 +191,7 @@ GENTLE: tuple[Callable[[Plan], Iterator[Case]], ...] = (
     transforms,
     settings,
     layouts,
-    fewer_steps,
+    step_moves.fewer_steps,
     window_moves.planes,
     argument_moves.smaller_arguments,
     argument_moves.input_shape,

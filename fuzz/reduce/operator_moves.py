@@ -29,9 +29,9 @@ def siblings(plan: Plan) -> Iterator[Case | Leap]:
         as_function = case.with_step(position, _as(operator.forward, step))
         if operator.is_module:
             yield as_function
-        if operator.role == "backward" and not case.transforms and step is case.steps[-1]:
-            autograd = Transform("backward", (step.args["grad_output"],))
-            yield replace(as_function, transforms=(autograd,))
+        gradient = step.args.get("grad_output")
+        if isinstance(gradient, Tensor) and not case.transforms and step is case.steps[-1]:
+            yield replace(as_function, transforms=(Transform("backward", (gradient,)),))
         axes = plan.stages[position].axes if position < len(plan.stages) else ()
         for family, added in operator.siblings(axes):
             if plainer := sibling(operator, family=family):
@@ -80,4 +80,4 @@ def _in_two_dimensions(case: Case, step: Step, rank: int) -> Iterator[Case]:
 def general_forms(plan: Plan) -> Iterator[Case]:
     for position, stage in enumerate(plan.stages):
         for step in stage.operator.general_forms(stage):
-            yield plan.case.with_step(position, step)
+            yield plan.case.with_step(position, step.in_place_of(stage.step))

@@ -4,25 +4,27 @@ from dataclasses import replace
 
 from poolfuzz.cases.build import with_operands
 from poolfuzz.cases.errors import Invalid, Undefined
-from poolfuzz.cases.layout import Shape
+from poolfuzz.cases.graph import check_names, tidied
 from poolfuzz.cases.model import Case, Step, Tensor, Transform
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.parameters import REQUIRED, TensorParameter
 from poolfuzz.cases.resize import resized, retyped
-from poolfuzz.cases.trace import apply, entering
+from poolfuzz.cases.trace import Scope, entering
 from poolfuzz.cases.transforms import Signature, pinned
 
 
-def _refit_step(step: Step, shape: Shape, dtype: str) -> Step:
-    operator = OPERATORS[step.op]
-    args = dict(with_operands(operator, operator.full_arguments(step), shape, dtype).args)
+def _refit_step(step: Step, scope: Scope) -> Step:
+    operator, source = OPERATORS[step.op], scope.source(step)
+    known = operator.full_arguments(step.with_args(**scope.operands(step)))
+    args = dict(with_operands(operator, known, source.shape, source.dtype).args)
     for name, parameter in operator.parameters.items():
-        if isinstance(parameter, TensorParameter) and (old := step.args.get(name)):
+        old = step.args.get(name)
+        if isinstance(parameter, TensorParameter) and isinstance(old, Tensor):
             wanted = args[name]
             if parameter.is_implied and old.shape != wanted.shape:
                 old = replace(old, values=None)  # cropped indices would point elsewhere
             args[name] = resized(retyped(old, wanted.dtype), wanted.shape)
-    return replace(step, args=args)
+    return replace(step, args=args | step.references)
 
 
 def _complete(step: Step) -> Step:
@@ -35,16 +37,17 @@ def _complete(step: Step) -> Step:
 
 def refit(case: Case, *, keep_operands: bool = False) -> Case:
     """Raises Undefined or BadInput if nothing fits. A step that is invalid is left as it is."""
-    flow, steps, dtype = entering(case.input), list(case.steps), case.input.dtype
+    if not case.is_chain:
+        check_names(case)
+    scope, steps, dtype = Scope(case, entering(case.input)), list(case.steps), case.input.dtype
     for position, step in enumerate(steps):
         try:
-            steps[position] = step if keep_operands else _refit_step(step, flow.shape, flow.dtype)
+            steps[position] = step if keep_operands else _refit_step(step, scope)
             steps[position] = _complete(steps[position])
-            flow = apply(steps[position], flow).result
+            scope.advance(steps[position])
         except Invalid:
-            return replace(
-                case, steps=(*steps[:position], _complete(steps[position])), transforms=()
-            )
+            until_invalid = (*steps[:position], _complete(steps[position]))
+            return tidied(replace(case, steps=until_invalid, transforms=()))
 
     def choose(transform: Transform, inner: Signature) -> list[Transform]:
         count = len(inner.operands)
@@ -58,4 +61,4 @@ def refit(case: Case, *, keep_operands: bool = False) -> Case:
         fitted = tuple(resized(retyped(t, dtype), shape) for t, shape in zip(old, shapes))
         return [replace(transform, operands=fitted or None)]
 
-    return next(pinned(replace(case, steps=tuple(steps)), choose))
+    return next(pinned(tidied(replace(case, steps=tuple(steps))), choose))
