@@ -1,12 +1,13 @@
-"""A finding, and the record of a campaign."""
+"""A finding is one sighting of a cause: one backend, one smallest case."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self, get_args
 
-from poolfuzz.cases.features import Features
+from poolfuzz.cases.features import Features, features
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.parse import parse
+from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.signature import essential, main_op
 from poolfuzz.findings import identity
 
@@ -26,12 +27,19 @@ class Finding:
     preload: str = ""  # the --preload file with which it was found
     state: State = "new"
     minimized: bool = True  # if not, the id is provisional and the next run finishes the job
+    reproduced: bool = True  # if not, the case is as it was seen, and has not failed again
+    is_changed: bool = False  # its case now fails in another way, so it explains nothing
+    cause: str = ""  # if empty, it is the first finding of its cause: see cause_id
+    root: str = ""  # the backend at fault, which this one may build on; empty until it is known
+    owner: str = ""  # the distribution whose tracker should get the report
     detail: str = ""  # one line: what was expected, and what came
     excerpt: dict[str, Any] = field(default_factory=dict)  # see Mismatch.excerpt
     diagnostics: str = ""  # the whole error, or a crash's output and the IR that went in
     error: str = ""  # what tells its error or crash from others
+    observed: str = ""  # a digest of its wrong result, if that is the same every time
     earlier: tuple[Case, ...] = ()  # the calls that must come first, in the same process
     versions: dict[str, str] = field(default_factory=dict)
+    platform: str = ""  # the worker's Python and operating system
     failures: int = 1
     runs: int = 1
     hits: int = 1  # how many drawn failures it has explained, over all campaigns
@@ -42,6 +50,7 @@ class Finding:
     others: dict[str, str] = field(default_factory=dict)  # backend: "pass", "fail: <check>", ...
     note: str = ""
     link: str = ""
+    verdict: str = ""  # one of cause.VERDICTS, once a person has given it
 
     @property
     def op(self) -> str:
@@ -63,9 +72,52 @@ class Finding:
         return essential(self.case, self.signature)
 
     @property
+    def is_reduced(self) -> bool:
+        """Whether the signature says what the fault needs."""
+        return self.minimized and self.reproduced and not self.earlier
+
+    @property
     def title(self) -> str:
         said = identity.title(self.case, self.check, self.signature if self.minimized else ())
+        if not self.reproduced:
+            return f"{said} (not reproduced)"
         return f"{said} after an earlier call" if self.earlier else said
+
+    @property
+    def priority(self) -> identity.Priority:
+        has = self.signature if self.is_reduced else features(Plan(self.case))
+        return identity.priority(self.case, self.check, has)
+
+    @property
+    def kind(self) -> str:
+        return identity.kind(self.case, self.check, self.signature, self.error)
+
+    @property
+    def cause_id(self) -> str:
+        if self.cause or not self.minimized:
+            return self.cause
+        if not self.kind:
+            return identity.digest("cause", self.id)
+        # An error that ordinary use meets is news, even if odd input was known to raise it.
+        where = (self.backend, self.device.partition(":")[0])
+        return identity.digest("cause", *where, self.kind, str(self.priority == "high"))
+
+    @property
+    def owner_name(self) -> str:
+        """Before there were causes, only the first of the versions named the owner."""
+        return self.owner or next(iter(self.versions), self.backend)
+
+    def in_cause_of(self, other: "Finding") -> "Finding":
+        root = other.root or other.backend
+        return replace(self, cause=other.cause_id, root=root, owner=other.owner_name)
+
+    def at_root(self) -> "Finding":
+        """The same failure on the backend that is at fault, where it was seen too."""
+        if self.root in ("", self.backend):
+            return self
+        others = {**self.others, self.backend: f"fail: {self.check}"}
+        others.pop(self.root, None)
+        return replace(self, backend=self.root, cause=self.cause_id, others=others)
 
     def family_id(self, *kind: str) -> str:
         """An id for all failures of this kind in the operator's family, whatever their features."""
@@ -75,8 +127,7 @@ class Finding:
     def fits(self, check: str, features: Features) -> bool:
         """Whether a failure has all that this fault needs. It may still have another cause."""
         return (
-            self.minimized
-            and not self.earlier
+            self.is_reduced
             and features.issuperset(self.signature)
             and identity.may_explain(self.check, check, features)
             and any(f"with {op}" in features for op in (self.op, *self.ops))
@@ -84,7 +135,8 @@ class Finding:
 
     def to_json(self) -> dict[str, Any]:
         data = {each.name: getattr(self, each.name) for each in fields(self)}
-        derived = {n: getattr(self, n) for n in ("op", "title", "essential", "failure_rate")}
+        names = ("op", "title", "essential", "failure_rate", "priority")
+        derived = {name: getattr(self, name) for name in names} | {"cause": self.cause_id}
         cases = {"case": self.case.to_json(), "earlier": [call.to_json() for call in self.earlier]}
         return {**data, **derived, **cases, "signature": list(self.signature)}
 
@@ -95,71 +147,3 @@ class Finding:
             raise ValueError("its state is none that a finding can have")
         cases = {"case": parse(data["case"]), "earlier": tuple(map(parse, data.get("earlier", ())))}
         return cls(**{**given, **cases, "signature": tuple(data["signature"])})
-
-
-@dataclass
-class Tally:
-    """What one backend did in one campaign."""
-
-    status: str = "ran"  # or "unavailable"
-    reason: str = ""  # why it was unavailable, or broke down
-    versions: dict[str, str] = field(default_factory=dict)
-    programs: int = 0
-    comparisons: int = 0
-    valid_programs: int = 0  # those compared that were valid: raising is always right for the rest
-    unsupported: int = 0  # programs
-    fallback: int = 0  # programs that the backend handed to the CPU
-    excluded: int = 0  # programs left out by the known-fault file
-    unexplained: int = 0  # failures that their case did not reproduce in a fresh worker
-    unexplained_losses: int = 0  # the crashes and hangs among them
-    last_unexplained: str = ""
-    harness_errors: int = 0  # cases dropped for a fault in poolfuzz itself
-    harness_error: str = ""  # the traceback of the last one
-    seconds: float = 0.0  # of wall time spent searching
-    host_cpu_seconds: float = 0.0  # of the search, outside the worker
-    framework_cpu_seconds: float = 0.0
-    ops: dict[str, dict[str, int]] = field(
-        default_factory=dict
-    )  # op: pass|fail|unsupported: programs
-    features: dict[str, int] = field(default_factory=dict)  # feature: programs compared
-
-    def add(self, other: "Tally") -> None:
-        for each in fields(self):
-            if each.type in (int, float):
-                setattr(self, each.name, getattr(self, each.name) + getattr(other, each.name))
-        for op, counts in other.ops.items():
-            _add(self.ops.setdefault(op, {}), counts)
-        _add(self.features, other.features)
-        self.last_unexplained = other.last_unexplained or self.last_unexplained
-        self.harness_error = other.harness_error or self.harness_error
-        self.versions = other.versions or self.versions
-
-
-def _add(totals: dict[str, int], counts: dict[str, int]) -> None:
-    for key, count in counts.items():
-        totals[key] = totals.get(key, 0) + count
-
-
-@dataclass
-class Run:
-    id: str
-    started: str  # ISO time in UTC
-    seed: int
-    device: str = "cpu"
-    seconds: float = 0.0  # of search
-    finished: bool = False  # false while it runs, and if it was interrupted or killed
-    backends: dict[str, Tally] = field(default_factory=dict)
-    exclusions: list[str] = field(default_factory=list)  # one line each
-    problems: list[str] = field(default_factory=list)  # why the harness could not do its job
-
-    @property
-    def comparisons(self) -> int:
-        return sum(tally.comparisons for tally in self.backends.values())
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        backends = {name: Tally(**tally) for name, tally in data["backends"].items()}
-        return cls(**{**data, "backends": backends})

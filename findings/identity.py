@@ -1,10 +1,18 @@
-"""What makes two failures one fault: backend, operator, kind of symptom, essential features."""
+"""What makes two failures one finding or one cause, what it is called, and how much it matters."""
 
 import hashlib
 from collections.abc import Collection, Iterable
+from typing import Literal, get_args
 
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.features import TRANSFORM_FEATURES
 from poolfuzz.cases.model import Case
-from poolfuzz.cases.signature import conditions, main_op
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.signature import conditions, is_ordinary, main_op
+
+Priority = Literal["high", "medium", "low"]
+PRIORITIES: tuple[Priority, ...] = get_args(Priority)
+DTYPE_FEATURES = frozenset({*DTYPES, "16-bit float", "integer dtype"})
 
 CHECKS = (
     *("shape", "dtype", "device", "values", "indices", "gradient", "layout", "aliasing"),
@@ -52,19 +60,41 @@ def may_explain(cause: str, effect: str, features: Collection[str]) -> bool:
     )
 
 
+def is_wide(signature: Iterable[str]) -> bool:
+    """Whether it names nothing but a dtype or a transform, which many faults would have too."""
+    return not set(signature) - DTYPE_FEATURES - set(TRANSFORM_FEATURES)
+
+
+def priority(case: Case, check: str, features: Collection[str]) -> Priority:
+    if "invalid" in features or check in ("accepts-invalid", "layout"):
+        return "low"
+    is_private = any(step.op.startswith("_") for step in case.steps)
+    if is_ordinary(frozenset(features)) and not is_private:
+        return "high"
+    return "low" if check == "rejects-valid" else "medium"
+
+
+def kind(case: Case, check: str, features: Collection[str], error: str) -> str:
+    """What shows two failures to have one cause with no experiment, if anything does.
+
+    That is the error, or else the cell in the table of operators and rules that goes unchecked.
+    """
+    rules = [feature for feature in features if feature.startswith("invalid: ")]
+    if rules and symptom(check, features) == "accepts-invalid":
+        operator = OPERATORS[case.steps[-1].op]
+        return f"{operator.family} {operator.role} {rules[0]}"
+    return error
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:10]
+
+
 def finding_id(
     backend: str, device: str, op: str, check: str, features: Iterable[str], error: str = ""
 ) -> str:
-    needed = sorted(features)
-    parts = (
-        backend,
-        device.partition(":")[0],
-        op,
-        symptom(check, needed),
-        *needed,
-        *[error] * bool(error),
-    )
-    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:10]
+    needed, device_kind = sorted(features), device.partition(":")[0]
+    return digest(backend, device_kind, op, symptom(check, needed), *needed, *[error] * bool(error))
 
 
 def title(case: Case, check: str, features: Iterable[str]) -> str:

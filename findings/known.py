@@ -1,29 +1,27 @@
 """The known-fault file: faults that people have reviewed, and what a backend lacks by design."""
 
-import json
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-import tomlkit
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
-from tomlkit.items import Array
 
 from poolfuzz.cases.errors import BadInput, Undefined, quoted, suggestion
 from poolfuzz.cases.features import CATALOGUE
-from poolfuzz.cases.files import loads, read_text, write_whole
+from poolfuzz.cases.files import loads, read_text
 from poolfuzz.cases.operators import OPERATORS, matching
 from poolfuzz.cases.reading import bare, check_format, dtype_name, fields, items, named, text
 from poolfuzz.cases.reading import field as read
 from poolfuzz.cases.transforms import TRANSFORMS, variants
+from poolfuzz.findings.cause import VERDICTS
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import CHECKS
 
-FORMAT = 1
+FORMAT = 2
 _MOST = 100_000
 
 
@@ -35,18 +33,22 @@ class Scope:
     devices: tuple[str, ...] = ()
     versions: dict[str, SpecifierSet] = field(default_factory=dict)
 
-    def covers(self, backend: str, device: str, versions: dict[str, str]) -> bool:
+    def is_for(self, backend: str, device: str) -> bool:
+        names = {device, device.partition(":")[0]}
+        is_on_device = not self.devices or not names.isdisjoint(self.devices)
+        return fnmatchcase(backend, self.backend) and is_on_device
+
+    def unmet(self, versions: dict[str, str]) -> list[str]:
+        """Each bound that these versions break, in words."""
         installed = {canonicalize_name(name): version for name, version in versions.items()}
-        return (
-            fnmatchcase(backend, self.backend)
-            and (
-                not self.devices or not {device, device.partition(":")[0]}.isdisjoint(self.devices)
-            )
-            and all(
-                _satisfies(installed.get(canonicalize_name(name)), wanted)
-                for name, wanted in self.versions.items()
-            )
-        )
+        return [
+            f"{name} is {version or 'not installed'}, not {wanted}"
+            for name, wanted in self.versions.items()
+            if not _satisfies(version := installed.get(canonicalize_name(name)), wanted)
+        ]
+
+    def covers(self, backend: str, device: str, versions: dict[str, str]) -> bool:
+        return self.is_for(backend, device) and not self.unmet(versions)
 
 
 def _satisfies(version: str | None, wanted: SpecifierSet) -> bool:
@@ -135,7 +137,8 @@ def _pinned_case(value: Any) -> Any:
 
 
 def _fault(data: Any) -> KnownFault:
-    optional = ("title", "note", "link", "ops", "devices", "versions")
+    texts = ("note", "link", "cause", "error", "observed")
+    optional = ("title", "ops", "devices", "versions", "earlier", "reproduced", *texts)
     data = fields(data, ("id", "backend", "check", "when", "case"), optional)
     scope = _scope(data)
     finding = Finding(
@@ -146,10 +149,50 @@ def _fault(data: Any) -> KnownFault:
         signature=tuple(sorted(_strings(data, "when", _feature))),
         ops=list(_strings(data, "ops", lambda value: named(value, "operator", OPERATORS))),
         state="known",
-        note=read(data, "note", text, ""),
-        link=read(data, "link", text, ""),
+        earlier=read(data, "earlier", lambda value: items(value, _pinned_case, _MOST), ()),
+        reproduced=read(data, "reproduced", _flag, True),
+        **{name: read(data, name, text, "") for name in texts},
     )
     return KnownFault(scope, finding)
+
+
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise BadInput(f"expected true or false, got {quoted(value)}")
+    return value
+
+
+def verdict_name(value: Any) -> str:
+    """However it is spelled: wontfix, wont-fix, "By design"."""
+
+    def letters(words: str) -> str:
+        return "".join(filter(str.isalpha, words.lower()))
+
+    for verdict in VERDICTS:
+        if letters(text(value)) == letters(verdict):
+            return verdict
+    raise BadInput(f"unknown verdict {quoted(value)}; it is one of: {', '.join(VERDICTS)}")
+
+
+def _cause(data: Any) -> tuple[str, dict[str, Any]]:
+    """Its id, and what it says of each of its findings. Its title and priority are for people."""
+    shared = ("owner", "root", "note", "link")
+    data = fields(data, ("id",), ("title", "priority", "verdict", *shared))
+    said = {name: read(data, name, text, "") for name in shared}
+    said["verdict"] = read(data, "verdict", verdict_name, "")
+    return read(data, "id", text), {name: value for name, value in said.items() if value}
+
+
+def _in_its_cause(fault: KnownFault, causes: dict[str, dict[str, Any]]) -> KnownFault:
+    finding = fault.finding
+    if not finding.cause:
+        return fault
+    if finding.cause not in causes:
+        raise BadInput(
+            f"fault {quoted(finding.id)}: no [[cause]] has the id {quoted(finding.cause)}"
+        )
+    said = {"root": finding.backend, **causes[finding.cause]}
+    return replace(fault, finding=replace(finding, **said))
 
 
 def _exclusion(data: Any) -> Exclusion:
@@ -176,42 +219,15 @@ def load_known(path: str | Path) -> Known:
         except (ValueError, RecursionError) as error:
             raise BadInput(f"not TOML: {error}") from None
         check_format(data, FORMAT)
-        data = fields(data, (), ("format", "fault", "exclusion"))
-        for key in ("fault", "exclusion"):
+        data = fields(data, (), ("format", "cause", "fault", "exclusion"))
+        for key in ("cause", "fault", "exclusion"):
             if isinstance(data.get(key), dict):
                 raise BadInput(f"[{key}] needs double brackets: [[{key}]]")
+        causes = dict(read(data, "cause", lambda value: items(value, _cause, _MOST), ()))
+        faults = read(data, "fault", lambda value: items(value, _fault, _MOST), ())
         return Known(
-            read(data, "fault", lambda value: items(value, _fault, _MOST), ()),
+            tuple(_in_its_cause(fault, causes) for fault in faults),
             read(data, "exclusion", lambda value: items(value, _exclusion, _MOST), ()),
         )
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
-
-
-def mark_known(
-    path: Path, finding: Finding, devices: list[str], versions: dict[str, SpecifierSet]
-) -> None:
-    """Adds or updates the finding's entry. The rest of the file, comments too, stays as it is."""
-    if path.exists():
-        load_known(path)
-    document = tomlkit.parse(read_text(path) if path.exists() else f"format = {FORMAT}\n\n")
-    faults = document.setdefault("fault", tomlkit.aot())
-    entry = next((each for each in faults if each["id"] == finding.id), None)
-    limits = tomlkit.inline_table()
-    limits.update({name: str(wanted) for name, wanted in versions.items()})
-    case = json.dumps(finding.case.to_json())
-    values = {
-        **{name: getattr(finding, name) for name in ("id", "backend", "title", "note", "link")},
-        "devices": devices,
-        "versions": limits,
-        "check": finding.check,
-        "ops": finding.ops,
-        "when": list(finding.signature),
-        "case": tomlkit.string(case, literal=True),
-    }
-    fresh = tomlkit.inline_table() if isinstance(faults, Array) else tomlkit.table()
-    table = fresh if entry is None else entry
-    table.update({key: value for key, value in values.items() if value or key == "when"})
-    if entry is None:
-        faults.append(table)
-    write_whole(path, tomlkit.dumps(document))

@@ -6,17 +6,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from poolfuzz.cases.errors import BadInput, quoted
-from poolfuzz.findings.finding import Finding, Run
+from poolfuzz.cases.model import Case
+from poolfuzz.cases.parse import parse
+from poolfuzz.findings.cause import Cause, causes_of
+from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.run import Run
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "store.sqlite"
 _TABLES = (
     "findings (id TEXT PRIMARY KEY, data TEXT NOT NULL)",
     "runs (id TEXT PRIMARY KEY, data TEXT NOT NULL)",
-    "aliases (id TEXT PRIMARY KEY, target TEXT NOT NULL)",  # ids that became another finding
+    "aliases (id TEXT PRIMARY KEY, target TEXT NOT NULL)",  # ids that became another
+    "queue (id TEXT PRIMARY KEY, data TEXT NOT NULL)",  # all that format 2 needs added to format 1
 )
 # SQLite's own words for these do not say what to do.
 _CAUSES = {
@@ -31,6 +36,16 @@ T = TypeVar("T")
 
 class StoreError(Exception):
     """The store cannot be read or written."""
+
+
+class Queued(NamedTuple):
+    """A failure that waits to be told apart from a known or pending one."""
+
+    id: str
+    run: str
+    backend: str
+    device: str
+    case: Case
 
 
 def now() -> str:
@@ -57,6 +72,7 @@ class Store:
                 f"{folder}: store format {version} is newer than this poolfuzz reads ({FORMAT});"
                 " upgrade it"
             )
+        self._has_queue = create or version != 1  # reading leaves an older store as it is
         if not version:
             with self._guarded():  # pending findings are large, and come and go
                 self._db.execute("PRAGMA auto_vacuum = FULL")
@@ -124,6 +140,29 @@ class Store:
         query = f"SELECT id, data FROM findings WHERE id = {current}"
         return next(iter(self._rows(Finding.from_json, query, key, key)), None)
 
+    def causes(self) -> list[Cause]:
+        return causes_of(self.findings())
+
+    def cause(self, key: str) -> Cause | None:
+        """The cause with this id, or of the finding with it, now or formerly."""
+        finding = self.get(key)
+        wanted = finding.cause_id if finding else self.aliases().get(key, key)
+        return next(iter(causes_of(f for f in self.findings() if f.cause_id == wanted)), None)
+
+    def queue(self) -> list[Queued]:
+        def read(data: dict[str, Any]) -> Queued:
+            return Queued(**{**data, "case": parse(data["case"])})
+
+        query = "SELECT id, data FROM queue ORDER BY rowid"
+        return self._rows(read, query) if self._has_queue else []
+
+    def enqueue(self, entry: Queued) -> None:
+        self._put("queue", entry.id, entry._asdict() | {"case": entry.case.to_json()})
+
+    def dequeue(self, key: str) -> None:
+        with self.transaction():
+            self._db.execute("DELETE FROM queue WHERE id = ?", (key,))
+
     def _put(self, table: str, key: str, data: dict[str, Any]) -> None:
         update = "ON CONFLICT (id) DO UPDATE SET data = excluded.data"
         with self.transaction():
@@ -131,7 +170,8 @@ class Store:
 
     def put(self, finding: Finding) -> None:
         with self.transaction():
-            self._db.execute("DELETE FROM aliases WHERE id = ?", (finding.id,))
+            live = (finding.id, finding.cause_id)
+            self._db.execute("DELETE FROM aliases WHERE id IN (?, ?)", live)
             self._put("findings", finding.id, finding.to_json())
 
     def put_run(self, run: Run) -> None:
@@ -148,19 +188,46 @@ class Store:
             self._db.execute("UPDATE aliases SET target = ? WHERE target = ?", (target, key))
             self._db.execute("INSERT OR REPLACE INTO aliases VALUES (?, ?)", (key, target))
 
+    def absorb(self, key: str, into: Finding) -> None:
+        """Moves a cause's findings, and its id, to the cause of `into`."""
+        with self.transaction():
+            for finding in self.findings():
+                if finding.cause_id == key:
+                    self.put(finding.in_cause_of(into))
+            self.retire(key, into.cause_id)
+
     def merge(self, other: "Store") -> None:
         """Adds another store's records. Of two accounts of one finding, the later one stands."""
         with self.transaction():
+            self._merge_queue(other)
             for run in other.runs():
                 self.put_run(run)
             mine = {finding.id: finding for finding in self.findings()}
-            retired = self.aliases()
+            aliases = {**self.aliases(), **other.aliases()}
             for finding in other.findings():
-                if finding.id not in retired:
-                    self.put(_combined(mine.get(finding.id, finding), finding))
-            for key, successor in other.aliases().items():
-                if not successor or self.get(successor):
-                    self.retire(key, retired.get(successor, successor))
+                self.put(_combined(mine.get(finding.id, finding), finding))
+            self._adopt({key: aliases.get(target, target) for key, target in aliases.items()})
+
+    def _adopt(self, aliases: dict[str, str]) -> None:
+        standing = [finding for finding in self.findings() if finding.minimized]
+        found_again = {finding.id for finding in standing}
+        by_cause = {finding.cause_id: finding for finding in standing}
+        for key, successor in aliases.items():
+            if key in by_cause and successor in by_cause and key != successor:
+                self.absorb(key, by_cause[successor])
+            elif key not in by_cause and key not in found_again:
+                self.retire(key, successor)
+
+    def _merge_queue(self, other: "Store") -> None:
+        """A store that has the run which queued a failure, but not the failure, has settled it."""
+        my_runs, their_runs = ({run.id for run in store.runs()} for store in (self, other))
+        theirs = {entry.id: entry for entry in other.queue()}
+        for entry in self.queue():
+            if entry.run in their_runs and entry.id not in theirs:
+                self.dequeue(entry.id)
+        for entry in theirs.values():
+            if entry.run not in my_runs:
+                self.enqueue(entry)
 
 
 def _combined(a: Finding, b: Finding) -> Finding:
@@ -170,4 +237,5 @@ def _combined(a: Finding, b: Finding) -> Finding:
     later.ops = sorted({*a.ops, *b.ops})
     later.others = {**earlier.others, **later.others}
     later.note, later.link = later.note or earlier.note, later.link or earlier.link
-    return later
+    later.verdict = later.verdict or earlier.verdict
+    return later if later.root or not earlier.root else later.in_cause_of(earlier)

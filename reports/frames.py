@@ -10,7 +10,8 @@ import pandas as pd
 from poolfuzz.cases.features import CATALOGUE
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.findings import text
-from poolfuzz.findings.finding import Finding, Run, Tally
+from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.store import Store
 from poolfuzz.reports.status import STATUSES, status, trouble
 

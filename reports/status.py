@@ -1,6 +1,7 @@
 """What a reader is told of a finding's state, and of a backend's."""
 
-from poolfuzz.findings.finding import Finding, Run, Tally
+from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.run import Run, Tally
 
 # In the order in which to read them. A regression is rarer than a new finding, and would be buried.
 STATUSES = {

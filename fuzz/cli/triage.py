@@ -115,7 +115,7 @@ def mark(
     """Mark a finding as known, in a file that can be reviewed."""
     from packaging.requirements import InvalidRequirement, Requirement
 
-    from poolfuzz.findings.known import mark_known
+    from poolfuzz.findings.marking import mark_known
 
     try:
         versions = {each.name: each.specifier for each in map(Requirement, version or [])}
@@ -129,7 +129,7 @@ def mark(
         finding.state = "known" if finding.state in ALARMING else finding.state
         opened.put(finding)  # first: it fails on a read-only store, and is undone if the file does
         try:
-            mark_known(known, finding, device or [], versions)
+            mark_known(known, [opened.cause(key)], device or [], versions)
         except OSError as error:
             raise StoreError(f"{known}: cannot be written: {error.strerror}") from None
     say(f"{known}: {finding.id} is known")

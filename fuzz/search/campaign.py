@@ -9,8 +9,9 @@ from math import ceil, inf
 from pathlib import Path
 from typing import Protocol
 
-from poolfuzz.findings.finding import Finding, Run, Tally
+from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.known import Known
+from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.store import Store, now
 from poolfuzz.fuzz.runtime.hosts import DaskHost, Host, LocalHost
 from poolfuzz.fuzz.runtime.process import cores

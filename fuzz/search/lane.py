@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
-from poolfuzz.findings.finding import Finding, Tally
+from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import may_explain, symptom
 from poolfuzz.findings.known import Exclusion
+from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.reduce.fault import RUNS
 from poolfuzz.fuzz.runtime.process import NotInstalled
 from poolfuzz.fuzz.runtime.runner import Runner

@@ -26,8 +26,8 @@ from poolfuzz.cases.model import Case
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.signature import main_op
-from poolfuzz.findings.finding import Tally
 from poolfuzz.findings.known import Exclusion
+from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.reduce.cure import cures
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict

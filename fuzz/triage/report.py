@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from poolfuzz.findings.finding import Finding, Tally
+from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.runtime.verdict import Verdict
 from poolfuzz.fuzz.triage.triage import Conclusions
 

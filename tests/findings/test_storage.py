@@ -10,8 +10,9 @@ import pytest
 from support import ROOT, case
 
 from poolfuzz.cases import BadInput
-from poolfuzz.findings.finding import Finding, Run
+from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.known import load_known, mark_known, version_range
+from poolfuzz.findings.run import Run
 from poolfuzz.findings.store import FILE_NAME, Store, StoreError
 
 SAMPLES = ROOT / "tests" / "samples" / "format-1"

@@ -14,7 +14,8 @@ from markdown_it import MarkdownIt
 from poolfuzz.cases import BadInput, parse
 from poolfuzz.cases.features import CATALOGUE
 from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.findings.finding import Finding, Run, Tally
+from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.store import Store
 from poolfuzz.findings.text import inert
 from poolfuzz.reports import escaping, frames

@@ -1,0 +1,76 @@
+"""Writes causes to a known-fault file. The rest of the file, comments too, stays as it is."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from packaging.specifiers import SpecifierSet
+from tomlkit.items import Array, String
+
+from poolfuzz.cases.files import read_text, write_whole
+from poolfuzz.cases.model import Case
+from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.known import FORMAT, load_known
+
+
+def mark_known(
+    path: Path,
+    causes: Sequence[Cause],
+    devices: Sequence[str] = (),
+    versions: Mapping[str, SpecifierSet] | None = None,
+    absorbed: Mapping[str, str] | None = None,
+) -> None:
+    """Adds or updates the entries. `absorbed` leads from the ids of merged causes to their own."""
+    if path.exists():
+        load_known(path)
+    document = tomlkit.parse(read_text(path) if path.exists() else f"format = {FORMAT}\n\n")
+    document["format"] = FORMAT
+    listed, faults = (document.setdefault(key, tomlkit.aot()) for key in ("cause", "fault"))
+    limits = tomlkit.inline_table()
+    limits.update({name: str(wanted) for name, wanted in (versions or {}).items()})
+    for entry in faults:
+        if absorbed and entry.get("cause") in absorbed:
+            entry["cause"] = absorbed[entry["cause"]]
+    for cause in causes:
+        _write(listed, _cause_entry(cause))
+        for finding in cause.findings:
+            _write(faults, _fault_entry(finding) | {"devices": list(devices), "versions": limits})
+    for position in reversed(range(len(listed))):
+        if listed[position]["id"] in (absorbed or ()):
+            del listed[position]
+    write_whole(path, tomlkit.dumps(document))
+
+
+def _cause_entry(cause: Cause) -> dict[str, Any]:
+    names = ("id", "title", "owner", "priority", "verdict", "note", "link")
+    return {name: getattr(cause, name) for name in names} | {"root": cause.lead.backend}
+
+
+def _fault_entry(finding: Finding) -> dict[str, Any]:
+    names = ("backend", "title", "check", "error", "observed", "ops")
+    return {
+        "id": finding.id,
+        "cause": finding.cause_id,
+        **{name: getattr(finding, name) for name in names},
+        "when": list(finding.signature),
+        **({} if finding.reproduced else {"reproduced": False}),
+        "earlier": list(map(_as_text, finding.earlier)),
+        "case": _as_text(finding.case),
+    }
+
+
+def _as_text(case: Case) -> String:
+    return tomlkit.string(json.dumps(case.to_json()), literal=True)
+
+
+def _write(entries: Any, values: dict[str, Any]) -> None:
+    entry = next((each for each in entries if each["id"] == values["id"]), None)
+    fresh = tomlkit.inline_table() if isinstance(entries, Array) else tomlkit.table()
+    table = fresh if entry is None else entry
+    always = ("when", "reproduced")
+    table.update({key: value for key, value in values.items() if value or key in always})
+    if entry is None:
+        entries.append(table)

@@ -1,0 +1,80 @@
+"""The record of a campaign."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Self
+
+
+@dataclass
+class Tally:
+    """What one backend did in one campaign."""
+
+    status: str = "ran"  # or "unavailable"
+    reason: str = ""  # why it was unavailable, or broke down
+    versions: dict[str, str] = field(default_factory=dict)
+    programs: int = 0
+    comparisons: int = 0
+    valid_programs: int = 0  # those compared that were valid: raising is always right for the rest
+    unsupported: int = 0  # programs
+    fallback: int = 0  # programs that the backend handed to the CPU
+    excluded: int = 0  # programs left out by the known-fault file
+    shadowed: int = 0  # programs that failed as a known cause would, or were steered around one
+    avoided: int = 0  # those of them that were not run at all
+    waiting: int = 0  # failures in the store's queue, which look like a known or pending one
+    unchecked: int = 0  # those for which the queue had no room
+    unexplained: int = 0  # failures that their case did not reproduce in a fresh worker
+    unexplained_losses: int = 0  # the crashes and hangs among them
+    last_unexplained: str = ""
+    harness_errors: int = 0  # cases dropped for a fault in poolfuzz itself
+    harness_error: str = ""  # the traceback of the last one
+    seconds: float = 0.0  # of wall time spent searching
+    host_cpu_seconds: float = 0.0  # of the search, outside the worker
+    framework_cpu_seconds: float = 0.0
+    ops: dict[str, dict[str, int]] = field(default_factory=dict)  # op: verdict: programs
+    features: dict[str, int] = field(default_factory=dict)  # feature: programs compared
+
+    @property
+    def shadow(self) -> float:
+        """The share of the search in which a known cause could have hidden another."""
+        return self.shadowed / max(self.programs + self.avoided, 1)
+
+    def add(self, other: "Tally") -> None:
+        for each in fields(self):
+            if each.type in (int, float):
+                setattr(self, each.name, getattr(self, each.name) + getattr(other, each.name))
+        for op, counts in other.ops.items():
+            _add(self.ops.setdefault(op, {}), counts)
+        _add(self.features, other.features)
+        self.last_unexplained = other.last_unexplained or self.last_unexplained
+        self.harness_error = other.harness_error or self.harness_error
+        self.versions = other.versions or self.versions
+
+
+def _add(totals: dict[str, int], counts: dict[str, int]) -> None:
+    for key, count in counts.items():
+        totals[key] = totals.get(key, 0) + count
+
+
+@dataclass
+class Run:
+    id: str
+    started: str  # ISO time in UTC
+    seed: int
+    device: str = "cpu"
+    seconds: float = 0.0  # of search
+    finished: bool = False  # false while it runs, and if it was interrupted or killed
+    backends: dict[str, Tally] = field(default_factory=dict)
+    exclusions: list[str] = field(default_factory=list)  # one line each
+    notices: list[str] = field(default_factory=list)  # what a reader should know, one line each
+    problems: list[str] = field(default_factory=list)  # why the harness could not do its job
+
+    @property
+    def comparisons(self) -> int:
+        return sum(tally.comparisons for tally in self.backends.values())
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        backends = {name: Tally(**tally) for name, tally in data["backends"].items()}
+        return cls(**{**data, "backends": backends})
