@@ -38,7 +38,7 @@ class Backend:
     layouts: Literal["strides", "views", "none"] = "strides"
     compiles: bool = False  # whether a new program costs far more than a new input
 
-    builds_on: str = ""  # the backend whose faults it inherits
+    builds_on: tuple[str, ...] = ()  # the backends whose faults it inherits
 
     transform_depth: int | None = None
     has_values: bool = True

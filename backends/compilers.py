@@ -65,7 +65,7 @@ def _backend(name: str, compiler: str, install: str, *preimports: str) -> Backen
         transforms=("backward",),
         transform_depth=1,  # AOTAutograd documents that it has no double backward
         compiles=True,
-        builds_on="torch-aot" if compiler == "inductor" else "torch",
+        builds_on=("torch-aot",) if compiler == "inductor" else ("torch", "torch-meta"),
         has_dynamic_shapes=True,
         worker_setup=_REALLY_COMPILES,
         head_start=_SHORTCUT + _WARM_UP * (compiler == "inductor"),

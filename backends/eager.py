@@ -24,7 +24,7 @@ META = Backend(
     prelude='device = "meta"\n',
     install="pip install torch",
     lacks=LACKS,
-    builds_on=TORCH.name,
+    builds_on=(TORCH.name,),
     has_values=False,
     preimports=LAZY_MODULES,
 )

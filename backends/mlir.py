@@ -57,7 +57,7 @@ _EXPORTED = Backend(
     transforms=(),
     layouts="none",
     compiles=True,
-    builds_on="mlir-import",
+    builds_on=("mlir-import",),
     head_start=prelude("mlir_shortcut"),
     preimports=(
         *("torch._dynamo", "torch.export._trace", "torch._functorch.aot_autograd"),
@@ -65,7 +65,9 @@ _EXPORTED = Backend(
     ),
 )
 # What all of them share. It is no backend of its own, and only runs what fails on them.
-IMPORT = replace(_EXPORTED, name="mlir-import", prelude=prelude("mlir_import"), builds_on="torch")
+IMPORT = replace(
+    _EXPORTED, name="mlir-import", prelude=prelude("mlir_import"), builds_on=("torch", "torch-meta")
+)
 LINALG = replace(
     _EXPORTED,
     name="mlir-linalg",

@@ -49,6 +49,6 @@ TORCHAX = Backend(
     lacks=r"OperatorNotFound|has no lowering|NotImplementedError",
     layouts="none",
     compiles=True,
-    builds_on="torch",
+    builds_on=("torch", JAX.name),
     framework="jax",
 )

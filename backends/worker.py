@@ -15,6 +15,7 @@ import importlib
 import importlib.metadata
 import os
 import pickle
+import platform
 import resource
 import runpy
 import select
@@ -227,7 +228,8 @@ def serve(channel: socket.socket, settings: dict[str, Any], names: dict[str, Any
         send(channel, {"failed": described(error)})
         return
     versions = {name: found for name in settings["packages"] if (found := version_of(name))}
-    send(channel, {"device": server.arrays.device, "versions": versions})
+    system = f"Python {platform.python_version()} on {platform.platform()}"
+    send(channel, {"device": server.arrays.device, "versions": versions, "platform": system})
     while (request := receive(channel)) is not None:
         send(channel, server.answer(request))
 

@@ -40,7 +40,7 @@ def _backend(name: str, builds_on: str, disable_functionalization: str) -> Backe
         lacks=LACKS,
         layouts="views",  # .to(device) loses a layout, and as_strided is itself under test
         compiles=True,
-        builds_on=builds_on,
+        builds_on=(builds_on,),
         has_buffers=True,
         before_results="sync()",  # one compilation for all the results
         worker_setup=_FELL_BACK,

@@ -124,7 +124,7 @@ def _times(found: list[float], limit: float) -> str:
 
 
 def _result_faults(planted: Path) -> list[str]:
-    _clean_torch().restart()  # in this thread: a worker dies with the one that started it
+    _clean_torch().start()  # in this thread: a worker dies with the one that started it
     faults = runpy.run_path(str(planted))["FAULTS"]
     return [name for name, fault in faults.items() if fault[1] == "result"]
 

@@ -10,8 +10,8 @@ usage: ci/nightly.sh [RUN_OPTION...]                every shard in turn, and the
        ci/nightly.sh backends                       prints the backends, one a line
 
 RUN_OPTIONs go to `poolfuzz run`. Settings come from NIGHTLY_DIR, NIGHTLY_BACKENDS, NIGHTLY_TIME,
-NIGHTLY_SEED, NIGHTLY_KNOWN, NIGHTLY_COMPARE and POOLFUZZ: see docs/nightly.md.
-Exit status: 0 nothing new, 1 a new or regressed finding, 2 bad usage, 3 a broken harness.
+NIGHTLY_SEED, NIGHTLY_KNOWN, NIGHTLY_FAIL_ON, NIGHTLY_COMPARE and POOLFUZZ: see docs/nightly.md.
+Exit status: 0 nothing new, 1 a new or regressed cause, 2 bad usage, 3 a broken harness.
 END
 }
 
@@ -39,7 +39,8 @@ shard() {
     echo "$seed" >"$here/seed"
     echo "== $backend, seed $seed"
     "$poolfuzz" run --backend "$backend" --store "$here/store" --seed "$seed" \
-        --time "${NIGHTLY_TIME:-10m}" --known "$known" "$@" 2>&1 | tee "$here/log"
+        --time "${NIGHTLY_TIME:-10m}" --known "$known" \
+        --fail-on "${NIGHTLY_FAIL_ON:-medium}" "$@" 2>&1 | tee "$here/log"
     echo "${PIPESTATUS[0]}" >"$here/status"
     # A shard that was stopped early has not tested what it was meant to.
     if grep -qs '^Interrupted after' "$here/log"; then echo 143 >"$here/status"; fi
@@ -60,7 +61,7 @@ merge() {
         status=$(cat "$here/status" 2>/dev/null)
         case $status in
         0) outcome="nothing new" ;;
-        1) outcome="**new or regressed findings**" verdict=$((verdict ? verdict : 1)) ;;
+        1) outcome="**new or regressed causes**" verdict=$((verdict ? verdict : 1)) ;;
         "") outcome="**broken**: it is missing, or did not finish" verdict=3 ;;
         *) outcome="**broken**: exit status $status" verdict=3 ;;
         esac

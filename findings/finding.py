@@ -63,18 +63,23 @@ class Finding:
     @property
     def repeats(self) -> int:
         """How often to try the case before taking it to pass."""
-        return (
-            1 if self.failures == self.runs else min(300, 20 * self.runs // max(self.failures, 1))
-        )
+        if self.failures == self.runs:
+            return 1
+        return min(300, 20 * self.runs // max(self.failures, 1))
 
     @property
     def essential(self) -> list[str]:
         return essential(self.case, self.signature)
 
     @property
+    def is_sure(self) -> bool:
+        """Whether its case is known to fail in a fresh worker."""
+        return self.minimized and self.reproduced
+
+    @property
     def is_reduced(self) -> bool:
         """Whether the signature says what the fault needs."""
-        return self.minimized and self.reproduced and not self.earlier
+        return self.is_sure and not self.earlier
 
     @property
     def title(self) -> str:

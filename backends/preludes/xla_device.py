@@ -3,5 +3,5 @@
 import torch_xla
 import torch_xla.core.xla_model as xm
 
-device = xm.xla_device()
+device = torch_xla.device() if hasattr(torch_xla, "device") else xm.xla_device()
 sync = getattr(torch_xla, "sync", xm.mark_step)

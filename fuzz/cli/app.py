@@ -13,7 +13,7 @@ from poolfuzz import __version__
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.findings.store import StoreError
-from poolfuzz.fuzz.cli import bisect, minimize, replay, run, triage
+from poolfuzz.fuzz.cli import bisect, diff, minimize, replay, run, triage
 from poolfuzz.fuzz.cli.options import say
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app = typer.Typer(
 )
 for command in (
     run.run,
+    diff.diff,
     replay.replay,
     minimize.minimize,
     minimize.repro,
@@ -50,7 +51,7 @@ def _poolfuzz(
 ) -> None:
     """Finds where a PyTorch backend computes pooling or a view wrongly.
 
-    Exit status: 0 nothing new, 1 a new finding or a failing case, 2 bad input, 3 a broken harness.
+    Exit status: 0 nothing new, 1 a new cause or a failing case, 2 bad input, 3 a broken harness.
     """
 
 

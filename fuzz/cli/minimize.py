@@ -26,7 +26,9 @@ from poolfuzz.fuzz.cli.options import (
     trial_of,
 )
 
-CaseArgument = Annotated[str, typer.Argument(metavar="CASE", help="A file or a finding's id.")]
+CaseArgument = Annotated[
+    str, typer.Argument(metavar="CASE", help="A file, or the id of a cause or a finding.")
+]
 OneBackend = Annotated[str | None, typer.Option(metavar="NAME", help="Default: the finding's.")]
 
 
@@ -45,9 +47,10 @@ def minimize(
     """Print the smallest case that fails in the same way, and what is essential in it."""
     from poolfuzz.backends import registry
     from poolfuzz.findings.store import Store, now
-    from poolfuzz.fuzz.cli.summary import describe
+    from poolfuzz.fuzz.cli.describe import describe
     from poolfuzz.fuzz.reduce.fault import Fault
     from poolfuzz.fuzz.runtime.runner import Runner
+    from poolfuzz.fuzz.triage.examiner import attributed
     from poolfuzz.fuzz.triage.failure import minimal_finding
 
     case, stored = case_or_finding(argument, store)
@@ -66,9 +69,9 @@ def minimize(
         if any(time.monotonic() > deadline for _ in fault.minimize(trial)):
             say("Out of time: the case may shrink further, and need less than is listed.")
             fault.conclude(trial)
-    if fault.minimal is None:
-        raise registry.Unavailable("the failure stopped recurring; it may need an earlier case")
-    finding = minimal_finding(runner, fault.minimal)
+        if fault.minimal is None:
+            raise registry.Unavailable("the failure stopped recurring; it may need an earlier case")
+        finding = attributed(runner, minimal_finding(runner, fault.minimal))
     if keep:
         finding.first_seen = finding.last_seen = finding.updated = now()
         with Store(store, create=True) as opened:
@@ -97,6 +100,7 @@ def repro(
     from poolfuzz.cases.transforms import variants
     from poolfuzz.fuzz.runtime.runner import Runner
     from poolfuzz.fuzz.runtime.verdict import Verdict
+    from poolfuzz.fuzz.triage.examiner import attributed
     from poolfuzz.fuzz.triage.failure import finding_from
     from poolfuzz.fuzz.triage.repro import reproducer, reproducer_of
     from poolfuzz.reports.bug import bug_report
@@ -111,6 +115,7 @@ def repro(
             with Runner(how.on(chosen.name)) as runner:
                 verdict = runner.replay(case)
                 finding = _unminimized(finding_from(runner, verdict)) if verdict.case else None
+                finding = attributed(runner, finding) if finding and markdown else finding
         except registry.Unavailable as error:
             verdict = Verdict("unavailable", reason=str(error))
         if finding is None:
@@ -131,6 +136,7 @@ def repro(
             except Undefined as error:
                 raise BadInput(f"{argument}: no script can check this case: {error}") from None
             return say(f"The case does not fail here on {chosen.name} ({verdict}).")
+    finding = finding.at_root() if markdown else finding  # a report goes to the owner
     script = reproducer_of(finding, as_test=pytest)
     show(bug_report(finding, script) if markdown else script.rstrip())
 

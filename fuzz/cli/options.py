@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,7 @@ import typer
 
 from poolfuzz.cases import BadInput, Case, load
 from poolfuzz.cases.errors import quoted
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.store import FILE_NAME, Store
 from poolfuzz.findings.text import inert
@@ -20,6 +22,7 @@ from poolfuzz.findings.text import inert
 if TYPE_CHECKING:
     from poolfuzz.fuzz.runtime.target import Target
     from poolfuzz.fuzz.runtime.verdict import Trial
+    from poolfuzz.strategies.programs import Space
 
 DEFAULT_STORE = Path(".poolfuzz")
 
@@ -47,6 +50,14 @@ Preload = Annotated[
 Timeout = Annotated[
     str, typer.Option("--timeout", metavar="T", help="For one case; past it is a hang.")
 ]
+Ops = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Only these operators.")]
+Dtypes = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these dtypes.")]
+Transforms = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Only under these; or none.")
+]
+Seed = Annotated[int | None, typer.Option(metavar="N", help="Default: a new one.")]
+Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: the cores.")]
+KnownFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Known faults.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -66,7 +77,9 @@ def duration(text: str, option: str, *, may_be_zero: bool = False) -> float:
     return seconds
 
 
-def target(python: str | None, device: str, preload: Path | None, timeout: str) -> "Target":
+def target(
+    python: str | None, device: str, preload: Path | None, timeout: str, prefix: str = "--"
+) -> "Target":
     from poolfuzz.backends.devices import device_name
     from poolfuzz.fuzz.runtime.process import memory_limit
     from poolfuzz.fuzz.runtime.target import Target
@@ -76,10 +89,12 @@ def target(python: str | None, device: str, preload: Path | None, timeout: str) 
         inside = Path(python, "bin", "python")
         # Not resolved: a virtual environment's interpreter is a link out of it.
         if (found := shutil.which(inside if os.path.isfile(inside) else python)) is None:
-            raise BadInput(f"--python: {python} is not an interpreter or a virtual environment")
+            raise BadInput(
+                f"{prefix}python: {python} is not an interpreter or a virtual environment"
+            )
         python = os.path.abspath(found)
     if preload is not None and not os.path.isfile(preload):
-        raise BadInput(f"--preload: {preload} is not a file that can be read")
+        raise BadInput(f"{prefix}preload: {preload} is not a file that can be read")
     file = str(preload.absolute()) if preload else None
     seconds = duration(timeout, "--timeout")
     return Target(python=python, device=device_name(device), preload=file, timeout=seconds)
@@ -98,7 +113,44 @@ def stored_finding(key: str, store: Path) -> Finding | None:
     if _is_absent(store / FILE_NAME):
         return None
     with Store(store) as opened:
-        return opened.get(key)
+        return _finding_or_lead(opened, key)
+
+
+def stored_findings(store: Path) -> list[Finding]:
+    if _is_absent(store / FILE_NAME):
+        return []
+    with Store(store) as opened:
+        return opened.findings()
+
+
+def _finding_or_lead(store: Store, key: str) -> Finding | None:
+    """A cause's id stands for the finding to file."""
+    if finding := store.get(key):
+        return finding
+    cause = store.cause(key)
+    return cause.to_file() if cause else None
+
+
+def store_of(context: typer.Context, given: Path) -> Store:
+    """--store may stand before or after a subcommand."""
+    return Store(context.obj if given == DEFAULT_STORE and context.obj else given)
+
+
+def finding_in(store: Store, key: str) -> Finding:
+    if finding := store.get(key):
+        return finding
+    cause = cause_in(store, key)
+    own = ", ".join(finding.id for finding in cause.findings)
+    raise BadInput(f"{key} is a cause; its findings are {own}")
+
+
+def cause_in(store: Store, key: str) -> Cause:
+    if cause := store.cause(key):
+        return cause
+    if store.get(key):
+        raise BadInput(f"{key} is not minimized yet; the next `poolfuzz run` finishes it")
+    said = f"there is no finding {quoted(key)}, and no such cause; `poolfuzz triage` lists them"
+    raise BadInput(f"{store.folder}: {said}")
 
 
 def case_or_finding(argument: str, store: Path) -> tuple[Case, Finding | None]:
@@ -106,7 +158,9 @@ def case_or_finding(argument: str, store: Path) -> tuple[Case, Finding | None]:
         return load(argument), None
     if finding := stored_finding(argument, store):
         return finding.case, finding
-    raise BadInput(f"{argument}: there is no such file, and no finding with this id in {store}")
+    raise BadInput(
+        f"{argument}: there is no such file, and no finding or cause with this id in {store}"
+    )
 
 
 def trial_of(case: Case, finding: Finding | None) -> "Trial":
@@ -126,3 +180,29 @@ def show(message: str) -> None:
 
 def emit(data: Any) -> None:
     print(json.dumps(data, allow_nan=False), flush=True)
+
+
+def space(ops: list[str], dtypes: list[str], transforms: list[str]) -> "Space":
+    from poolfuzz.cases.dtypes import FLOATS
+    from poolfuzz.cases.operators import matching
+    from poolfuzz.cases.parse import at, dtype_name, named
+    from poolfuzz.cases.transforms import TRANSFORMS
+    from poolfuzz.strategies.programs import Space
+
+    chosen = Space()
+    with at("--op"):
+        chosen = replace(chosen, ops=matching(ops))
+    with at("--dtype"):
+        chosen = replace(
+            chosen, dtypes=tuple(dict.fromkeys(map(dtype_name, dtypes))) or chosen.dtypes
+        )
+    with at("--transform"):
+        names = [named(name, "transform", (*TRANSFORMS, "none")) for name in transforms]
+    if names:
+        chosen = replace(chosen, transforms=tuple(name for name in TRANSFORMS if name in names))
+        chosen = chosen if "none" in names else replace(chosen, transformed=1, invalid=0)
+    if chosen.transformed == 1 and "vmap" not in names and not set(chosen.dtypes) & set(FLOATS):
+        raise BadInput("integers have no derivative: choose a float dtype, or --transform vmap")
+    if not chosen.weights:
+        raise BadInput("PyTorch defines none of the chosen operators for the chosen dtypes")
+    return chosen

@@ -1,82 +1,52 @@
-"""What a campaign shows: live progress, each finding as it comes, and the summary."""
+"""What a campaign shows: live progress, each finding as it comes, and a summary of one screen."""
 
 import time
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from math import inf
+from typing import Self
 
 from rich.console import Console
 from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from poolfuzz.backends.torch_source import call
-from poolfuzz.cases.model import Case, Tensor
 from poolfuzz.findings import text
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import ALARMING, Finding
+from poolfuzz.findings.identity import PRIORITIES, Priority
+from poolfuzz.findings.run import Run
+from poolfuzz.fuzz.cli.describe import describe_cause
 from poolfuzz.fuzz.search.campaign import Campaign
+from poolfuzz.fuzz.search.difference import Difference
+from poolfuzz.reports.wording import counted
 
 LOG_EVERY_SECONDS = 15
+MOST_DESCRIBED, MOST_LISTED = 5, 3
+_COLUMNS = ("programs", "comparisons", "unsupported", "fallback", "new", "known", "pending")
 
 
-def _tensor(tensor: Tensor) -> str:
-    strides = f", strides {list(tensor.strides)}" if tensor.strides is not None else ""
-    offset = f", offset {tensor.offset}" if tensor.offset else ""
-    return f"{tensor.dtype}{list(tensor.shape)}{strides}{offset}"
-
-
-def case_line(case: Case) -> str:
-    calls = "; x = ".join(call(step, position) for position, step in enumerate(case.steps))
-    tensors = {"x": case.input} | {
-        name: value
-        for step in case.steps
-        for name, value in step.args.items()
-        if isinstance(value, Tensor)
-    }
-    inputs = "; ".join(f"{name}: {_tensor(tensor)}" for name, tensor in tensors.items())
-    return f"{'x = ' * (len(case.steps) > 1)}{calls}      {inputs}"
-
-
-def describe(finding: Finding) -> str:
-    version = text.versions(dict(list(finding.versions.items())[:1]))
-    runs = (
-        f"{finding.failures} of {finding.runs} runs" if finding.minimized else "not yet minimized"
-    )
-    siblings = ", ".join(op for op in finding.ops if op != finding.op)
-    lines = [
-        f"{finding.backend}: {finding.title}",
-        f"  {case_line(finding.case)}",
-        f"  {finding.detail}",
-        f"  {'; '.join(filter(None, (text.others(finding), siblings and f'also {siblings}')))}",
-        f"  {', '.join(filter(None, (f'{finding.state} {finding.id}', version, runs)))}",
-    ]
-    return text.inert("\n".join(line for line in lines if line.strip()))
+def _console(stderr: bool) -> Console:
+    return Console(stderr=stderr, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 
 def _rows(campaign: Campaign) -> Iterable[tuple[str, ...]]:
-    findings = campaign.ledger.findings.values()
+    causes, findings = campaign.ledger.causes(), campaign.ledger.findings.values()
     for name, tally in campaign.run.backends.items():
-        own = [finding for finding in findings if finding.backend == name]
-        new = sum(finding.state in ALARMING and finding.minimized for finding in own)
-        known = sum(finding.state == "known" and finding.minimized for finding in own)
-        pending = sum(not finding.minimized for finding in own)
-        numbers = (
-            tally.programs,
-            tally.comparisons,
-            tally.unsupported,
-            tally.fallback,
-            new,
-            known,
-            pending,
-        )
+        states = [cause.state for cause in causes if name in cause.backends]
+        new, known = sum(state in ALARMING for state in states), states.count("known")
+        pending = sum(finding.backend == name and not finding.minimized for finding in findings)
+        counts = (tally.programs, tally.comparisons, tally.unsupported, tally.fallback)
+        numbers = (f"{number:,}" for number in (*counts, new, known, pending))
         if tally.status == "ran":
-            yield name, *(f"{number:,}" for number in numbers)
+            yield name, *numbers, f"{tally.shadow:.0%}"
 
 
 def _table(campaign: Campaign, title: str | None = None) -> Table:
     table = Table(
         Column("backend", min_width=14), title=title, box=None, title_justify="left", pad_edge=False
     )
-    for column in ("programs", "comparisons", "unsupported", "fallback", "new", "known", "pending"):
+    for column in (*_COLUMNS, "shadow"):
         table.add_column(column, justify="right")
     for row in _rows(campaign):
         table.add_row(*map(Text, row))
@@ -87,9 +57,7 @@ class Progress:
     """On standard error: a live table on a terminal, plain lines in a log."""
 
     def __init__(self) -> None:
-        self._console = Console(
-            stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True
-        )
+        self._console = _console(stderr=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._shown_at, self._phase = 0.0, ""
 
@@ -113,45 +81,92 @@ class Progress:
         else:
             self._console.print(f"{status}: {campaign.run.comparisons:,} comparisons")
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self._live.stop()
 
 
-def print_summary(campaign: Campaign, *, stderr: bool = False) -> None:
-    console = Console(stderr=stderr, highlight=False, markup=False, emoji=False, soft_wrap=True)
-    run, ledger = campaign.run, campaign.ledger
-    findings = sorted(ledger.findings.values(), key=lambda f: (not f.minimized, f.backend, f.op))
-    alarming = [finding for finding in findings if finding.state in ALARMING]
-    for finding in alarming:
-        title, _, rest = describe(finding).partition("\n")
+def _print_causes(console: Console, causes: list[Cause]) -> None:
+    for cause in causes:
+        title, _, rest = describe_cause(cause).partition("\n")
         console.print(Text.assemble("\n", (title, "bold"), "\n", rest))
-    console.print()
-    Console(stderr=stderr, width=100).print(_table(campaign))  # a log has no width to fit
-    lines = [
-        f"fixed {f.id} {f.backend}: {f.title}"
-        for f in findings
-        if f.state == "fixed" and f.id in ledger.changed
+
+
+def _by_priority(causes: list[Cause]) -> str:
+    counts = Counter(cause.priority for cause in causes)
+    return ", ".join(f"{counts[name]} {name}" for name in PRIORITIES if counts[name])
+
+
+def _few(lines: list[str], what: str) -> list[str]:
+    rest = len(lines) - MOST_LISTED
+    return [*lines[:MOST_LISTED], f"... and {rest} more {what}"] if rest > 1 else lines
+
+
+def _changes(campaign: Campaign, causes: list[Cause]) -> Iterator[str]:
+    ledger = campaign.ledger
+    touched = [each for each in causes if any(f.id in ledger.changed for f in each.findings)]
+    yield from _few([f"fixed {c.id} {c.heading}" for c in touched if c.state == "fixed"], "fixed")
+    spread = [
+        f"known {cause.id} {cause.heading}; also on {', '.join(sorted(ledger.spread[cause.id]))}"
+        for cause in causes
+        if cause.id in ledger.spread and cause.state == "known"
     ]
-    lines += [f"excluded on {line}" for line in run.exclusions]
+    yield from _few(spread, "known causes on further backends or operators")
+    changed = [finding for finding in ledger.findings.values() if finding.is_changed]
+    said = [f"{f.id} {f.backend}: {f.title}: its case now fails in another way" for f in changed]
+    yield from _few(said, "that fail in another way")
+
+
+def _gaps(run: Run) -> Iterator[str]:
+    """What was not tested, or not settled."""
+    yield from run.notices
+    yield from (f"excluded on {line}" for line in run.exclusions)
     for name, tally in run.backends.items():
         if tally.reason and not any(problem.startswith(f"{name}:") for problem in run.problems):
-            lines.append(f"{name} did not run: {tally.reason}")
+            yield f"{name} did not run: {tally.reason}"
         if tally.harness_errors:
             cause = tally.harness_error.strip().rpartition("\n")[2]
-            lines.append(f"{name}: poolfuzz itself failed on {tally.harness_errors} cases: {cause}")
+            yield f"{name}: poolfuzz itself failed on {tally.harness_errors} cases: {cause}"
         if tally.unexplained:
             last = tally.last_unexplained.partition("\n")[0]
-            lines.append(
-                f"{name}: {tally.unexplained} failures did not recur alone, such as {last}"
-            )
+            yield f"{name}: {tally.unexplained} failures did not recur alone, such as {last}"
+    if waiting := sum(tally.waiting for tally in run.backends.values()):
+        yield f"{counted(waiting, 'failure')} like a known or pending one will be checked next run."
+    if unchecked := sum(tally.unchecked for tally in run.backends.values()):
+        yield f"The queue was full: {counted(unchecked, 'failure')} like them went unchecked."
+
+
+def print_summary(campaign: Campaign, least: Priority, *, stderr: bool = False) -> None:
+    console, run, causes = _console(stderr), campaign.run, campaign.ledger.causes()
+    news = [cause for cause in causes if cause.is_alarming()]
+    _print_causes(console, news[:MOST_DESCRIBED])
+    if rest := news[MOST_DESCRIBED:]:
+        console.print(f"\n... and {len(rest)} more ({_by_priority(rest)}): see `poolfuzz triage`.")
+    console.print()
+    Console(stderr=stderr, width=100).print(_table(campaign))  # a log has no width to fit
     ended = "Interrupted after" if campaign.interrupted else "Searched for"
-    lines.append(
-        f"\n{ended} {run.seconds:.0f} s with --seed {run.seed}: {len(alarming)} new or regressed."
-    )
-    if any(not finding.minimized for finding in findings):
+    outcome = f"{len(news)} new or regressed cause{'s' * (len(news) != 1)}"
+    if below := sum(not cause.is_alarming(least) for cause in news):
+        outcome += f", {below} below --fail-on {least}"
+    lines = [*_changes(campaign, causes), *_gaps(run)]
+    if any(not finding.minimized for finding in campaign.ledger.findings.values()):
         lines.append("The next run on this store finishes the pending minimization.")
-    if alarming:
-        lines.append(
-            "`poolfuzz repro ID` prints a script, and `poolfuzz report` writes the report."
-        )
+    lines.append(f"\n{ended} {run.seconds:.0f} s with --seed {run.seed}: {outcome}.")
+    if news:
+        lines.append("`poolfuzz repro ID` prints a script, and `poolfuzz report` writes a report.")
     console.print(text.inert("\n".join(lines)))
+
+
+def print_difference(found: Difference, *, stderr: bool = False) -> None:
+    console, run = _console(stderr), found.change.run
+    for cause in found.broken:
+        _print_causes(console, [cause])
+        console.print(text.inert(f"  {cause.lead.case.dumps()}"))
+    lines = [f"fixed {cause.id} {cause.heading}" for cause in found.fixed]
+    lines += [f"seen once on the change: {c.title}: {c.lead.detail}" for c in found.doubtful]
+    lines += [f"excluded on {line}" for line in run.exclusions]
+    outcome = f"{len(found.broken)} broken and {len(found.fixed)} fixed"
+    effort = f"{counted(found.comparisons, 'comparison')} with --seed {run.seed}"
+    console.print(text.inert("\n".join(["", *lines, f"{effort}: {outcome}."])))

@@ -7,10 +7,12 @@ from typing import Annotated
 import typer
 
 from poolfuzz.backends import registry
-from poolfuzz.cases.errors import BadInput, quoted
+from poolfuzz.cases.errors import BadInput
 from poolfuzz.cases.files import write_whole
+from poolfuzz.findings.cause import causes_of, news_first
 from poolfuzz.findings.finding import ALARMING, Finding
 from poolfuzz.findings.store import Store, StoreError
+from poolfuzz.fuzz.cli import judging
 from poolfuzz.fuzz.cli.options import (
     DEFAULT_STORE,
     Backends,
@@ -20,29 +22,19 @@ from poolfuzz.fuzz.cli.options import (
     Python,
     StoreDir,
     Timeout,
+    cause_in,
     emit,
     say,
     show,
+    store_of,
     target,
     trial_of,
 )
 
-triage = typer.Typer(help="List and show findings, and mark them known.")
+triage = typer.Typer(help="List and show causes, mark them known, and merge or split them.")
+for command in (judging.mark, judging.merge, judging.split):
+    triage.command()(command)
 Id = Annotated[str, typer.Argument(metavar="ID")]
-_ORDER = ("regressed", "new", "known", "fixed")
-
-
-def _finding(store: Store, key: str) -> Finding:
-    if (finding := store.get(key)) is None:
-        raise BadInput(
-            f"{store.folder}: there is no finding {quoted(key)}; `poolfuzz triage` lists them"
-        )
-    return finding
-
-
-def _store(context: typer.Context, given: Path) -> Store:
-    """--store may stand before or after the subcommand."""
-    return Store(context.obj if given == DEFAULT_STORE and context.obj else given)
 
 
 @triage.callback(invoke_without_command=True)
@@ -64,75 +56,50 @@ def list_(
     store: StoreDir = DEFAULT_STORE,
     as_json: Json = False,
 ) -> None:
-    """List the findings, new ones first. This is the default."""
-    with _store(context, store) as opened:
+    """List the causes: the news first, and then the most important. This is the default."""
+    from poolfuzz.fuzz.cli.describe import cause_line
+
+    with store_of(context, store) as opened:
         findings = opened.findings()
     registry.chosen([name for name in backend or [] if all(f.backend != name for f in findings)])
     findings = [f for f in findings if not backend or f.backend in backend]
-    findings.sort(key=lambda f: (_ORDER.index(f.state), f.backend, f.op))
+    causes, pending = news_first(causes_of(findings)), [f for f in findings if not f.minimized]
     if as_json:
-        return emit({"findings": [finding.to_json() for finding in findings]})
-    for f in findings:
-        pending = "" if f.minimized else " (not yet minimized)"
-        show(f"{f.id}  {f.state:9}  {f.backend}: {f.title}{pending}")
+        ordered = [*(finding for cause in causes for finding in cause.findings), *pending]
+        listed = [finding.to_json() for finding in ordered]
+        return emit({"causes": [cause.to_json() for cause in causes], "findings": listed})
+    for cause in causes:
+        show(f"{cause_line(cause)}  [{' '.join(finding.id for finding in cause.findings)}]")
+    for f in pending:
+        show(f"{f.id}  {'pending':17}  {f.backend}: {f.title} (not yet minimized)")
 
 
 @triage.command("show")
 def show_(
     context: typer.Context, key: Id, store: StoreDir = DEFAULT_STORE, as_json: Json = False
 ) -> None:
-    """Show one finding in full."""
-    from poolfuzz.fuzz.cli.summary import describe
+    """Show a cause with its findings, or one finding in full."""
+    from poolfuzz.fuzz.cli.describe import cause_line, describe
 
-    with _store(context, store) as opened:
-        finding = _finding(opened, key)
+    with store_of(context, store) as opened:
+        finding = opened.get(key)
+        cause = opened.cause(key) if finding else cause_in(opened, key)
+    shown = finding or cause
+    assert shown
     if as_json:
-        return emit(finding.to_json())
-    seen = f"  seen {finding.first_seen[:10]} to {finding.last_seen[:10]}, {finding.hits} times"
-    parts = (
-        f"{describe(finding)}\n{seen}",
-        finding.note,
-        finding.link,
-        finding.case.dumps(),
-        finding.diagnostics,
-    )
-    show("\n\n".join(filter(None, parts)))
+        return emit(shown.to_json())
+    parts = [f"cause {cause_line(cause)}" if cause else "", shown.note, shown.link]
+    findings = [shown] if isinstance(shown, Finding) else shown.findings
+    for f in findings:
+        parts.append(
+            f"{describe(f)}\n  seen {f.first_seen[:10]} to {f.last_seen[:10]}, {f.hits} times"
+        )
+    show("\n\n".join(filter(None, (*parts, findings[0].case.dumps(), findings[0].diagnostics))))
 
 
-@triage.command()
-def mark(
-    context: typer.Context,
-    key: Id,
-    known: Annotated[Path, typer.Option(metavar="FILE", help="The known-fault file to write.")],
-    note: Annotated[str, typer.Option(help="What is known about it.")] = "",
-    link: Annotated[str, typer.Option(metavar="URL", help="The upstream report.")] = "",
-    device: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only on these.")] = None,
-    version: Annotated[
-        list[str] | None, typer.Option(metavar="RANGE", help="Such as 'torch<2.10'.")
-    ] = None,
-    store: StoreDir = DEFAULT_STORE,
-) -> None:
-    """Mark a finding as known, in a file that can be reviewed."""
-    from packaging.requirements import InvalidRequirement, Requirement
-
-    from poolfuzz.findings.marking import mark_known
-
-    try:
-        versions = {each.name: each.specifier for each in map(Requirement, version or [])}
-    except InvalidRequirement:
-        raise BadInput("--version takes a package and a range, such as 'torch<2.10'") from None
-    with _store(context, store) as opened, opened.transaction():
-        finding = _finding(opened, key)
-        if not finding.minimized:
-            raise BadInput(f"{key} is not minimized yet; the next `poolfuzz run` finishes it")
-        finding.note, finding.link = note or finding.note, link or finding.link
-        finding.state = "known" if finding.state in ALARMING else finding.state
-        opened.put(finding)  # first: it fails on a read-only store, and is undone if the file does
-        try:
-            mark_known(known, [opened.cause(key)], device or [], versions)
-        except OSError as error:
-            raise StoreError(f"{known}: cannot be written: {error.strerror}") from None
-    say(f"{known}: {finding.id} is known")
+def _named(store: Store, key: str) -> tuple[Finding, ...]:
+    finding = store.get(key)
+    return (finding,) if finding else cause_in(store, key).findings
 
 
 @triage.command()
@@ -153,8 +120,8 @@ def compare(
     from poolfuzz.fuzz.runtime.replaying import replay_all
 
     how, chosen = target(python, device, preload, timeout), registry.chosen(backend or [])
-    with _store(context, store) as opened:
-        findings = [_finding(opened, key) for key in keys or []]
+    with store_of(context, store) as opened:
+        findings = [finding for key in keys or [] for finding in _named(opened, key)]
         findings = findings or [f for f in opened.findings() if f.state in ALARMING and f.minimized]
         targets = [how.on(name) for name in chosen if findings]
         for done in replay_all(targets, [trial_of(f.case, f) for f in findings]):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import Array
+from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.features import NEUTRAL, SPECIAL_VALUES, Features, features
 from poolfuzz.cases.model import Case
@@ -22,6 +22,7 @@ from poolfuzz.oracles.expectation import Oracle
 from poolfuzz.strategies.values import values
 
 RUNS = 10  # over which a failure rate is measured
+RAREST = 0.04  # below this rate, too many failing attempts would pass by chance
 _HOSTILE_PATTERNS = ("NaN", "infinity", "extreme values", "negative zero", "ties", "past 2^24")
 
 
@@ -31,6 +32,7 @@ class Minimal(NamedTuple):
     needed: Features
     failures: int
     runs: int
+    is_steady: bool  # whether each failure gave the same wrong result
 
 
 class Fault:
@@ -41,6 +43,8 @@ class Fault:
         self.minimal: Minimal | None = None  # once the smallest case has failed in a fresh worker
         self._keeps_check = True
         self._passed: set[int] = set()
+        self._barred: Features = frozenset()
+        self._results: set[str] = set()  # the digests from the last measurement
         self._accept(failure)
 
     def _accept(self, failure: Verdict) -> None:
@@ -56,6 +60,9 @@ class Fault:
         verdict, failures, runs = self._measure(trial, wanted)
         if failures < runs:
             verdict, failures, runs = self._measure(replace(trial, fresh=False), 3 * RUNS)
+        if 0 < failures < 3 * RAREST * runs and self.best.check not in FATAL:
+            verdict, failures, runs = self._measure(replace(trial, fresh=False), 20 * RUNS)
+            verdict = verdict if failures >= RAREST * runs else None
         if verdict is None and self._earlier and self.best.check in WRONG_RESULT:
             trial = replace(trial, earlier=self._earlier)
             verdict, failures, runs = self._measure(trial, 2)
@@ -74,9 +81,8 @@ class Fault:
 
     def minimize(self, trial: Trial) -> Iterator[None]:
         """Yields after each attempt."""
-        start = self.best
-        # A compiler's cache can make one attempt answer for another. If it has, none may share one.
-        for fresh in (False, True):
+        start, had, fresh = self.best, self.features, False
+        while True:
             self._accept(start)
             self._passed.clear()
             smallest = replace(trial, fresh=fresh)
@@ -87,9 +93,13 @@ class Fault:
                     yield
             neutral: set[str] = set()
             yield from self._find_neutral(smallest, neutral) if not trial.earlier else ()
+            if gained := (neutral & DTYPES.keys()) - had - self._barred:
+                self._barred |= gained  # it slid to a fault of another dtype
+                continue
             self.conclude(smallest, frozenset(neutral))
-            if self.minimal:
+            if self.minimal or fresh:
                 return
+            fresh = True  # a compiler's cache has made one attempt answer for another
 
     def conclude(self, trial: Trial, neutral: Features = frozenset()) -> None:
         """Measures the smallest case so far, with the values that it implies written out."""
@@ -102,7 +112,8 @@ class Fault:
             failures, runs = failures + more, runs + extra
         needed = self.features - {*NEUTRAL, *SPECIAL_VALUES} | neutral
         if verdict:
-            self.minimal = Minimal(verdict, trial.earlier, needed, failures, runs)
+            is_steady = len(self._results) == 1
+            self.minimal = Minimal(verdict, trial.earlier, needed, failures, runs, is_steady)
 
     def _find_neutral(self, trial: Trial, essential: set[str]) -> Iterator[None]:
         """A feature that every case has, or else its opposite, matters if the opposite passes."""
@@ -123,7 +134,8 @@ class Fault:
             return None
         verdicts = self._run(attempt.trial, vary_values=not attempt.trial.earlier)
         for verdict in verdicts:
-            if verdict.case is None or gains(attempt.allowed, features(Plan(verdict.case))):
+            has = features(Plan(verdict.case)) if verdict.case else None
+            if has is None or gains(attempt.allowed, has) or has & self._barred:
                 continue
             if self._is_same(verdict, self._keeps_check or attempt.same_check):
                 self._accept(verdict)
@@ -179,5 +191,6 @@ class Fault:
             )
             count += len(verdicts)
             found += [verdict for verdict in verdicts if verdict.status == "fail"]
+        self._results = {verdict.observed for verdict in found}
         same = [verdict for verdict in found if verdict.check == check]
         return first_failure(same or found), len(found), count

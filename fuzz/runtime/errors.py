@@ -26,6 +26,11 @@ def error_key(kind: str, message: str, frame: str) -> str:
     return f"{kind}: {_words(message)}" + (f" @ {frame}" if frame else "")
 
 
+def without_frame(key: str) -> str:
+    """Each backend has an owner of its own, and so another frame for one error."""
+    return key.partition(" @ ")[0]
+
+
 def crash_key(cause: str, diagnostics: str) -> str:
     """Empty without a native frame: a signal alone does not tell two crashes apart."""
     found = _NATIVE_FRAME.search(diagnostics.partition("Fatal Python error")[0])

@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import re
 import select
 import signal
 import socket
@@ -27,6 +28,7 @@ POLL_SECONDS = 0.1
 LOG_BYTES = 6000
 MOST_MESSAGE_BYTES = 2**33
 # `--jobs` counts cores, so each worker keeps to one. The user's own settings win.
+_OUR_FRAMES = re.compile(rf'^  File "{re.escape(worker.__file__)}", line .*\n?', re.MULTILINE)
 _ONE_CORE = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"), "1"
 )
@@ -99,7 +101,7 @@ class WorkerProcess:
         except Unavailable as error:
             raise NotInstalled(str(error)) from None
         self.versions: dict[str, str] = {}
-        self.device = ""
+        self.device = self.platform = ""
         self.pid: int | None = None
         self._imported = False
         self._log, self._note = b"", ""
@@ -171,6 +173,7 @@ class WorkerProcess:
             raise Unavailable(f"the worker {lost.cause} as it started{said}") from None
         self._refuse_if_failed(reply)
         self.device, self.versions = reply["device"], reply["versions"]
+        self.platform = reply["platform"]
 
     def _refuse_if_failed(self, reply: dict[str, Any]) -> None:
         if "failed" in reply:
@@ -232,7 +235,8 @@ class WorkerProcess:
         return Lost(check, cause, self.diagnostics())
 
     def diagnostics(self) -> str:
-        return f"{self._log.decode(errors='replace').strip()}\n\n{self._note}".strip()
+        said = _OUR_FRAMES.sub("", self._log.decode(errors="replace"))
+        return f"{said.strip()}\n\n{self._note}".strip()
 
     def memory(self) -> int:
         with suppress(psutil.Error):

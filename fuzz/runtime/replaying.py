@@ -26,7 +26,7 @@ def _replay(target: Target, trials: Sequence[Trial], live: list[Runner]) -> Repl
     try:
         with Runner(target) as runner:
             live.append(runner)
-            runner.restart()
+            runner.start()
             done.device, done.versions = runner.worker.device, runner.worker.versions
             for position, trial in enumerate(trials):
                 verdict = runner.replay(trial)

@@ -47,9 +47,16 @@ class Runner:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.worker.close()
 
-    def restart(self) -> None:
+    def start(self) -> None:
+        """Shows that the target works, before anything is blamed on it. Raises Unavailable."""
+        self._restart()
+
+    def _restart(self) -> None:
         """Starts a fresh worker, which must pass a plain case. Raises Unavailable."""
         self._served = self._settled_memory = 0
         self._calls.clear()
@@ -72,7 +79,7 @@ class Runner:
 
     def ensure_started(self) -> None:
         if self.worker.pid is None:
-            self.restart()
+            self._restart()
 
     def run(
         self,
@@ -83,6 +90,15 @@ class Runner:
         timeout: float | None = None,
     ) -> list[Verdict]:
         """A verdict for each input that was run. After an error, no further one is."""
+        return self._run(plan, inputs, searching, timeout)
+
+    def _run(
+        self,
+        plan: Plan,
+        inputs: Sequence[Sequence[Array | None]] | None = None,
+        searching: bool = False,
+        timeout: float | None = None,
+    ) -> list[Verdict]:
         self.fell_back = False
         if reason := self.backend.cannot_run(plan):
             return [Verdict("unsupported", reason=reason)]
@@ -127,11 +143,11 @@ class Runner:
             self.worker.stop()
         for call in trial.earlier:
             with suppress(Undefined):
-                self.run(Plan(call))
+                self._run(Plan(call))
         plan = Plan(trial.case)
         given = list(inputs or [[tensor.values for tensor in plan.tensors]])
         repeated = given * ceil(trial.repeats / len(given))
-        return self.run(plan, repeated, searching=trial.searching, timeout=trial.timeout)
+        return self._run(plan, repeated, trial.searching, trial.timeout)
 
     def short_timeout(self, margin: float = 1) -> float:
         """Enough to tell that a case which is known to hang still does."""

@@ -60,6 +60,7 @@ class Target:
     preload: str | None = None
     timeout: float = 60.0
     watched: tuple[str, ...] = ()  # further distributions whose versions are wanted
+    against: "Target | None" = None  # another build: only what that gets right counts as failing
 
     @property
     def backend(self) -> Backend:
@@ -73,10 +74,14 @@ class Target:
         return replace(self, name=name)
 
     @property
-    def base(self) -> "Target | None":
-        """The target that this one builds on, and whose faults it inherits."""
-        if not self.backend.builds_on:
-            return None
-        base = self.on(self.backend.builds_on)
-        is_same_runtime = base.backend.devices == self.backend.devices
-        return base if is_same_runtime else replace(base, device="cpu")
+    def bases(self) -> list["Target"]:
+        """The targets that this one builds on, and whose faults it inherits."""
+        named = (replace(self, name=name, against=None) for name in self.backend.builds_on)
+        return [
+            base if base.backend.devices == self.backend.devices else replace(base, device="cpu")
+            for base in named
+        ]
+
+    @property
+    def ancestors(self) -> list["Target"]:
+        return [each for base in self.bases for each in (base, *base.ancestors)]

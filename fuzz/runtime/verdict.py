@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Literal
 
 from poolfuzz.cases.model import Case
+from poolfuzz.findings.identity import WRONG_RESULT, digest
 from poolfuzz.oracles.checks import Mismatch
 
 FATAL = ("crash", "hang")
@@ -16,9 +18,7 @@ class Trial:
 
     case: Case
     earlier: tuple[Case, ...] = ()
-    fresh: bool = (
-        False  # in a worker that has run nothing else, as it always is after earlier calls
-    )
+    fresh: bool = False  # in a worker that has run nothing else; earlier calls imply it
     repeats: int = 1
     timeout: float | None = None
     searching: bool = False  # it may take shortcuts, and skips inputs that no program would make
@@ -35,6 +35,19 @@ class Verdict:
     @property
     def check(self) -> str | None:
         return self.mismatch.check if self.mismatch else None
+
+    @property
+    def observed(self) -> str:
+        """A digest of the wrong result. Empty if there is none, or it looks like stray memory."""
+        if self.mismatch is None or self.check not in (*WRONG_RESULT, "dtype", "aliasing"):
+            return ""
+        if not (excerpt := self.mismatch.excerpt):
+            return digest(self.mismatch.detail)
+        seen = enumerate(zip(excerpt["observed"], excerpt["wrong"]), excerpt["start"])
+        wrong = {at: float(value) for at, (value, is_wrong) in seen if is_wrong}
+        if any(0 < abs(value) < 1e-20 or 1e10 < abs(value) < inf for value in wrong.values()):
+            return ""
+        return digest(*(f"{at}: {value:.3g}" for at, value in wrong.items()))
 
     @property
     def brief(self) -> str:

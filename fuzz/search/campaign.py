@@ -1,5 +1,6 @@
 """A campaign: gets the lanes ready, shares out the search time, then finishes the minimization."""
 
+import signal
 import time
 import uuid
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from math import ceil, inf
 from pathlib import Path
 from typing import Protocol
 
+from poolfuzz.cases.model import Case
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.known import Known
 from poolfuzz.findings.run import Run, Tally
@@ -17,6 +19,7 @@ from poolfuzz.fuzz.runtime.hosts import DaskHost, Host, LocalHost
 from poolfuzz.fuzz.runtime.process import cores
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.lane import Order, Setup, close_lanes, perform
+from poolfuzz.fuzz.search.search import LANE_SPACING
 from poolfuzz.fuzz.triage.ledger import Ledger
 from poolfuzz.fuzz.triage.report import Report
 from poolfuzz.strategies.programs import Space
@@ -27,7 +30,8 @@ SHARED_DEVICE_ORDER_SECONDS = 20.0  # each such order starts a runtime
 STOP_SECONDS = 2.0  # for orders under way, after an interruption
 MOST_HARNESS_ERRORS = 0.01  # of the programs
 FEWEST_PROGRAMS = 10
-LANE_SPACING = 2**40  # between the positions at which lanes start
+# After the search, each lane checks failures that look like known ones for this share of the time.
+RECHECK_SHARE, LEAST_RECHECK_SECONDS = 0.05, 10.0
 
 
 @dataclass(frozen=True)
@@ -57,11 +61,14 @@ class _Lane:
     positions: range
     busy_since: float | None = None
     seconds: float = 0.0
-    backlog: int = 0
+    recheck_seconds: float = 0.0
+    is_minimizing: bool = False
+    has_work: bool = False
     shares: int = 1
     started: bool = False
     alive: bool = True
     stored: list[Finding] = field(default_factory=list)  # yet to be replayed
+    queued: dict[str, Case] = field(default_factory=dict)  # yet to be handed over
     foreign: tuple[str, ...] = ()  # the ids in the order under way
 
 
@@ -81,15 +88,16 @@ class Campaign:
         return time.monotonic() - self.phase_started
 
     def execute(self) -> None:
+        """Ctrl-C and SIGTERM end it early, and in order."""
         options = self.options
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: setattr(self, "interrupted", True))
         with Store(options.store, create=True):  # fails before anything is started
             pass
         self._host = self._make_host()
         try:
             with Store(options.store) as self._store:
-                self.ledger = Ledger(
-                    self._store, options.known, options.targets[0].device, self.watcher.announce
-                )
+                self.ledger = Ledger(self._store, options.known, self.run, self.watcher.announce)
                 self._phase("starting", inf, self._starting_order)
                 if not (options.required and self.run.problems):
                     self._search()
@@ -184,12 +192,12 @@ class Campaign:
     def _starting_order(self, lane: _Lane) -> Order | None:
         if lane.started and not lane.stored:
             return None
-        return Order(
-            lane.setup,
-            positions=lane.positions,
-            stored=lane.stored[:20],
-            known=self.ledger.standing(lane.setup.target.name),
-        )
+        known, stored = self._known(lane), lane.stored[:20]
+        return Order(lane.setup, positions=lane.positions, known=known, stored=stored)
+
+    def _known(self, lane: _Lane) -> list[Finding]:
+        target = lane.setup.target
+        return self.ledger.standing(*(each.name for each in (target, *target.ancestors)))
 
     def _order(self, lane: _Lane, positions: range) -> Order:
         backend = lane.setup.target.name
@@ -203,7 +211,7 @@ class Campaign:
             finding
             for finding in self.ledger.findings.values()
             if finding.id in self.ledger.changed
-            and finding.minimized
+            and finding.is_sure
             and finding.state != "fixed"
             and backend not in (finding.backend, *finding.others)
             and finding.id not in taken
@@ -212,22 +220,17 @@ class Campaign:
         longest = SHARED_DEVICE_ORDER_SECONDS if lane.setup.shares_device else longest
         seconds = max(0.01, min(longest, self.phase_seconds - self.elapsed))
         clock = self.elapsed if self.phase == "searching" else self.run.seconds
-        return Order(
-            lane.setup,
-            seconds,
-            clock,
-            positions,
-            self.ledger.standing(backend),
-            lane.stored,
-            foreign,
-        )
+        known, stored = self._known(lane), lane.stored
+        return Order(lane.setup, seconds, clock, positions, known, stored, foreign, lane.queued)
 
     def _searching_order(self, lane: _Lane) -> Order | None:
         return self._order(lane, lane.positions) if lane.positions else None
 
     def _minimizing_order(self, lane: _Lane) -> Order | None:
         order = self._order(lane, lane.positions[:0])
-        return order if lane.backlog or order.foreign or order.stored else None
+        allowed = max(LEAST_RECHECK_SECONDS, RECHECK_SHARE * self.phase_seconds)
+        may_recheck = (lane.has_work or lane.queued) and lane.recheck_seconds < allowed
+        return order if lane.is_minimizing or order.foreign or order.stored or may_recheck else None
 
     def _receive(self, timeout: float) -> None:
         for key, answer in self._host.collect(timeout):
@@ -235,8 +238,13 @@ class Campaign:
             lane = self._lanes[key]
             backend = lane.setup.target.name
             if self.phase != "starting":
-                lane.seconds += time.monotonic() - (lane.busy_since or 0)
-            lane.busy_since, lane.foreign, lane.backlog = None, (), report.backlog
+                lane.seconds += (spent := time.monotonic() - (lane.busy_since or 0))
+                lane.recheck_seconds += spent * (
+                    self.phase == "minimizing" and report.has_rechecked
+                )
+                lane.queued = {}
+            lane.busy_since, lane.foreign = None, ()
+            lane.is_minimizing, lane.has_work = report.is_minimizing, report.has_work
             lane.positions = range(max(report.position, lane.positions.start), lane.positions.stop)
             lane.stored = [finding for finding in lane.stored if finding.id not in report.stored]
             self.run.backends[backend].add(report.tally)
@@ -264,7 +272,8 @@ class Campaign:
             ].reason = "it has none of the chosen operators, dtypes and transforms"
         if backend not in self._opened:
             self._opened.add(backend)
-            lane.stored = self.ledger.open(backend, versions)
+            lane.stored = self.ledger.open(lane.setup.target, versions)
+            lane.queued = self.ledger.queued(backend)
             self.run.exclusions += [
                 exclusion.describe(backend)
                 for exclusion in self.options.known.exclusions
@@ -310,5 +319,8 @@ class Campaign:
                 )
         if not run.comparisons and not run.problems:
             run.problems.append("nothing was compared on any backend")
+        for entry in self._store.queue():
+            if entry.backend in run.backends and entry.device == run.device:
+                run.backends[entry.backend].waiting += 1
         run.finished = not self.interrupted
         self._store.put_run(run)

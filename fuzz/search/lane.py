@@ -8,23 +8,24 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
+from poolfuzz.cases.model import Case
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.identity import may_explain, symptom
+from poolfuzz.findings.identity import symptom
 from poolfuzz.findings.known import Exclusion
 from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.reduce.fault import RUNS
+from poolfuzz.fuzz.runtime.contrast import runner_for
 from poolfuzz.fuzz.runtime.process import NotInstalled
-from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import FATAL, Trial, Verdict
 from poolfuzz.fuzz.search.search import Search, space_for
-from poolfuzz.fuzz.triage.failure import Failure
+from poolfuzz.fuzz.triage.failure import Failure, fails_like, has_changed
 from poolfuzz.fuzz.triage.report import Report
-from poolfuzz.fuzz.triage.triage import Conclusions, Triage
+from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.strategies.programs import Space
 
 TRIAGE_SHARE = 0.15  # of the search's time; the rest of the backlog waits for the end
@@ -48,9 +49,10 @@ class Order:
     seconds: float = 0.0
     clock: float = 0.0  # the search time so far
     positions: range = range(0)  # of the programs to search
-    known: list[Finding] = field(default_factory=list)
+    known: list[Finding] = field(default_factory=list)  # on its backend and the bases
     stored: list[Finding] = field(default_factory=list)  # to replay, however long that takes
     foreign: list[Finding] = field(default_factory=list)  # other backends' findings
+    queued: dict[str, Case] = field(default_factory=dict)  # failures that an earlier run has left
 
 
 @contextmanager
@@ -73,11 +75,11 @@ def _is_loud(finding: Finding) -> bool:
 class Lane:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.runner = Runner(setup.target)
+        self.runner = runner_for(setup.target)
         try:
-            self.runner.restart()
+            self.runner.start()
         except Unavailable:
-            self.runner.worker.close()
+            self.runner.close()
             raise
         device, versions = setup.target.device, self.runner.worker.versions
         exclusions = [
@@ -92,13 +94,15 @@ class Lane:
 
     def work(self, order: Order, report: Report) -> None:
         triage, search = self.triage, self.search
-        triage.known = {finding.id: finding for finding in order.known}
+        triage.learn(order.known)
+        triage.resume(order.queued)
         search.tally = report.tally
         report.tally.versions = self.runner.worker.versions
+        report.platform = self.runner.worker.platform
         report.shares = self.setup.target.pace.shares
         report.has_nothing_to_draw = not search.space.weights
         for finding in order.stored:
-            report.stored[finding.id] = self._replay_stored(finding)
+            self._replay_stored(finding, report)
         search.position = order.positions.start
         foreign, started = sorted(order.foreign, key=_is_loud), time.monotonic()
         while (elapsed := time.monotonic() - started) < order.seconds:
@@ -108,7 +112,7 @@ class Lane:
             is_due = triage.is_urgent or self._triaging < TRIAGE_SHARE * (
                 self._searching + self._triaging - FIRST_SEARCH_SECONDS
             )
-            if (triage.backlog or foreign) and (is_due or not may_search):
+            if (triage.has_work or foreign) and (is_due or not may_search):
                 # A finding of another backend is a minimal case for free, if it fails here too.
                 can_wait = triage.is_minimizing and self.setup.target.pace.picks_programs
                 is_busy = triage.is_urgent or (can_wait and all(map(_is_loud, foreign[:1])))
@@ -134,21 +138,28 @@ class Lane:
         tally.framework_cpu_seconds += self.runner.framework_seconds - framework
         self._searching += spent
 
-    def _replay_stored(self, finding: Finding) -> Verdict:
+    def _replay_stored(self, finding: Finding, report: Report) -> None:
         runner = self.runner
         # An entry of the known-fault file does not say whether it is flaky.
         repeats = max(finding.repeats, 3 * RUNS if finding.case.input.layout.size < 2**14 else 3)
         timeout = runner.short_timeout(5) if finding.check == "hang" else None
         trial = Trial(finding.case, finding.earlier, repeats=repeats, timeout=timeout)
-        verdict = runner.replay(trial)
-        if verdict.check != (None if finding.state == "fixed" else finding.check):
+        verdict = first = runner.replay(trial)
+        expected = None if finding.state == "fixed" else finding.check
+        if finding.is_sure and (verdict.check != expected or has_changed(finding, verdict)):
             runner.worker.stop()  # a change of state must not be the doing of an earlier case
             verdict = runner.replay(trial)
-        if not finding.minimized and verdict.case:
-            self.triage.add(Failure(verdict, 0.0, finding.id))
-        elif verdict.check and not may_explain(finding.check, verdict.check, finding.signature):
-            self.triage.add(Failure(verdict, 0.0))  # it fails in a new way
-        return verdict
+        report.stored[finding.id] = verdict
+        # Two workers that give two results are reading stray memory, and nothing has changed.
+        is_steady = (first.check, first.observed) == (verdict.check, verdict.observed)
+        if has_changed(finding, verdict) and is_steady:
+            report.changed.add(finding.id)
+            self.triage.learn([f for f in self.triage.examiner.findings if f.id != finding.id])
+        if verdict.case and (finding.id in report.changed or not finding.is_sure):
+            key = "" if finding.minimized else finding.id
+            self.triage.add(Failure(verdict, key=key, earlier=finding.earlier))
+        elif verdict.case and not finding.root:
+            self.triage.ungrouped.append(finding)
 
     def _replay_foreign(self, finding: Finding, clock: float, report: Report) -> None:
         key, case = finding.id, finding.case
@@ -156,7 +167,10 @@ class Lane:
         verdict = self.runner.replay(Trial(case, finding.earlier))
         report.foreign[key] = verdict.brief
         if verdict.case and self.search.covers(verdict.case):
-            self.triage.add(Failure(verdict, clock, earlier=self.runner.earlier))
+            is_base = any(base.name == finding.backend for base in self.setup.target.ancestors)
+            is_copy = is_base and finding.is_reduced and fails_like(finding, verdict)
+            failure = Failure(verdict, clock, earlier=self.runner.earlier)
+            self.triage.add(replace(failure, copy_of=finding) if is_copy else failure)
 
 
 def _count_unexplained(verdict: Verdict, tally: Tally) -> None:
@@ -183,13 +197,14 @@ def perform(order: Order) -> Report:
         report.problem = f"a fault in poolfuzz itself:\n{traceback.format_exc()}"
     if lane := _LANES.get(key):
         report.position = max(report.position, lane.search.position)
-        report.conclusions, lane.triage.conclusions = lane.triage.conclusions, Conclusions()
+        lane.triage.tell(report)
         while report.conclusions.unexplained:
             _count_unexplained(report.conclusions.unexplained.pop(), report.tally)
-        report.pending, report.backlog = lane.triage.pending(), lane.triage.backlog
     return report
 
 
 def close_lanes(prefix: str) -> None:
     for key in [key for key in _LANES if key.startswith(prefix)]:
-        _LANES.pop(key).runner.worker.close()
+        lane = _LANES.pop(key)
+        lane.triage.examiner.close_bases()
+        lane.runner.close()

@@ -36,6 +36,7 @@ from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.relatives import relatives
+from poolfuzz.strategies.rules import rule_breakers
 from poolfuzz.strategies.stream import stream
 from poolfuzz.strategies.values import patterns, values
 
@@ -43,6 +44,8 @@ DRAW_SECONDS = 0.004
 CHOOSING_SHARE = 0.02  # of a compilation's time that may go into choosing the program
 MOST_SPARES = 12
 DYNAMIC_SHARE = 0.4  # of the time, at most: symbolic sizes compile many times slower
+LANE_SPACING = 2**40  # between the positions at which lanes start
+POSITIONS_PER_CELL = 4  # of the table of operators and rules
 RELATIVE_INPUTS = (3, 1)  # without and with transforms
 
 
@@ -97,9 +100,22 @@ class Search:
         self._seconds = {False: 0.0, True: 0.0}  # by whether shapes were dynamic
         self._used: set[str] = set()  # the value patterns of the current program
         self._failures: list[Failure] = []  # of the current program and its relatives
+        self._is_shadowed = False  # whether a known cause has touched the current program
+        self._table = self._rule_table()
         self._epoch = 0.0  # when the campaign's search time was zero
         if space.weights:
             self._program_at(-1)  # Hypothesis sets itself up, before the clock starts
+
+    def _rule_table(self) -> list[Case]:
+        """Unchecked arguments are a finite table, so it is walked instead of being searched."""
+        space = self.space
+        if not (space.invalid and space.dtypes):
+            return []
+        dtype = "float32" if "float32" in space.dtypes else space.dtypes[0]
+        ops = [op for op in space.ops if not OPERATORS[op].is_module]
+        table = [case for op in ops for case in rule_breakers(op, dtype)]
+        Random(self.seed).shuffle(table)
+        return [case for case in table if not self.excluded or self.covers(case)]
 
     def covers(self, case: Case) -> bool:
         """Whether the case lies in the part of the space that this search may draw from."""
@@ -169,12 +185,14 @@ class Search:
         if plan.case.dynamic and self._seconds[True] > DYNAMIC_SHARE * sum(self._seconds.values()):
             plan, has = Plan(replace(plan.case, dynamic=False)), has - {"dynamic shapes"}
         # Where a known fault leaves nothing to compare, mostly run the case without its cause.
-        for finding in self.triage.known.values():
+        for finding in self.triage.examiner.known:
             is_costly = finding.check == "hang" or (
                 self.pace.avoids_known and chance.random() < self.pace.avoids_known
             )
             if is_costly and finding.fits(finding.check, has):
+                self._is_shadowed = True
                 if not (cured := cures(self.backend, plan, has, finding)):
+                    self.tally.avoided += 1
                     return None
                 plan = chance.choice(cured)
                 has = program_features(plan)
@@ -203,13 +221,26 @@ class Search:
 
     def step(self, clock: float) -> None:
         """Runs one drawn program. `clock` is the campaign's search time so far."""
-        self._epoch, self._failures = time.monotonic() - clock, []
-        chance = Random(f"{self.seed}:{self.position}:inputs")
-        if (chosen := self._choose(chance)) is None:
-            return
-        plan, has = chosen
+        self._epoch, self._is_shadowed = time.monotonic() - clock, False
+        start = self.position
+        chance = Random(f"{self.seed}:{start}:inputs")
+        if chosen := self._choose(chance):
+            self._run_program(*chosen, chance)
+        self.tally.shadowed += self._is_shadowed
+        for position in range(start, self.position):
+            cell, rest = divmod(position % LANE_SPACING, POSITIONS_PER_CELL)
+            if rest == POSITIONS_PER_CELL - 1 and cell < len(self._table):
+                self._try_cell(self._table[cell])
+
+    def _try_cell(self, case: Case) -> None:
+        verdict = self.runner.replay(case)
+        self.tally.comparisons += verdict.status != "unsupported"
+        if verdict.case:
+            self.triage.add(Failure(verdict, time.monotonic() - self._epoch))
+
+    def _run_program(self, plan: Plan, has: Features, chance: Random) -> None:
         rng = np.random.default_rng(chance.getrandbits(64))
-        self._used = set()
+        self._used, self._failures = set(), []
         cheap, before = not self.pace.picks_programs, self.runner.framework_seconds
         most = self.pace.inputs[bool(plan.case.transforms)]
         with np.errstate(all="ignore"):
@@ -233,7 +264,7 @@ class Search:
     def _run_relatives(self, plan: Plan, chance: Random, rng: np.random.Generator) -> list[Verdict]:
         verdicts: list[Verdict] = []
         seen = {plan.case}
-        hangs = [f for f in self.triage.known.values() if f.check == "hang" and self.adaptive]
+        hangs = [f for f in self.triage.examiner.known if f.check == "hang" and self.adaptive]
         for case in relatives(Dice(chance.randrange), self.space, plan):
             with suppress(Undefined, BadInput):
                 other = Plan(self.backend.adapt(case))
@@ -279,4 +310,4 @@ class Search:
                 for each in reported
             ):
                 reported.append(failure)
-                self.triage.add(failure)
+                self._is_shadowed |= self.triage.add(failure)

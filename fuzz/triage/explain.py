@@ -3,6 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from poolfuzz.cases.features import Features, features
+from poolfuzz.cases.plan import Plan
+from poolfuzz.findings import identity
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.triage.failure import Failure
 
@@ -28,16 +31,52 @@ class Cure:
 class Reduce:
     """The experiment: find the smallest case that fails in the same way."""
 
+    like: Finding | None = None  # which it may turn out to be
+
 
 def explain(failure: Failure, known: Collection[Finding]) -> Covered | New | Cure | Reduce:
-    fitting = [finding for finding in known if finding.fits(failure.check, failure.features)]
-    fitting.sort(key=lambda each: (each.check == failure.check, len(each.signature)), reverse=True)
-    if minimal := failure.minimal:  # whatever is taken out of it cures it
-        same = [finding for finding in known if finding.id == minimal.id]
-        return Covered(found[0]) if (found := same + fitting) else New(minimal)
-    for finding in fitting:
+    if minimal := failure.minimal:
+        by = covering(minimal, known)
+        return Covered(by) if by else New(minimal)
+    check, has, error = failure.check, failure.features, failure.verdict.error
+    kind = identity.kind(failure.case, check, has, error)
+    fitting = _fitting(known, check, has, kind)
+    is_high = identity.priority(failure.case, check, has) == "high"
+    if same := _of_kind([*fitting, *known], kind, is_high):
+        return Covered(same)
+    # To take out a wide finding's trigger, say the integer dtype, would cure any fault beside it.
+    for finding in (each for each in fitting if not identity.is_wide(each.signature)):
         if finding.id not in failure.cured:
             return Cure(finding)
         if failure.cured[finding.id]:
             return Covered(finding)
-    return Reduce()
+    return Reduce(next((each for each in fitting if each.id not in failure.cured), None))
+
+
+def covering(minimal: Finding, known: Collection[Finding]) -> Finding | None:
+    """The finding that explains a minimal case. Whatever is taken out of such a case cures it."""
+    if same := next((finding for finding in known if finding.id == minimal.id), None):
+        return same
+    fitting = _fitting(known, minimal.check, features(Plan(minimal.case)), minimal.kind)
+    if not minimal.reproduced:  # what reads stray memory is wrong only now and then
+        return next((each for each in fitting if not each.observed), None)
+    if minimal.earlier:
+        return None
+    if same := _of_kind([*fitting, *known], minimal.kind, minimal.priority == "high"):
+        return same
+    needs = set(minimal.signature) - identity.DTYPE_FEATURES
+    for finding in fitting:
+        if not identity.is_wide(finding.signature) or needs.issubset(finding.signature):
+            return finding
+    return None
+
+
+def _fitting(known: Collection[Finding], check: str, has: Features, kind: str) -> list[Finding]:
+    """The narrowest first. Two different errors are two causes, whatever their features."""
+    found = [f for f in known if f.fits(check, has) and not (kind and f.kind)]
+    return sorted(found, key=lambda f: (f.check == check, len(f.signature)), reverse=True)
+
+
+def _of_kind(known: list[Finding], kind: str, is_high: bool) -> Finding | None:
+    alike = (finding for finding in known if kind and finding.kind == kind)
+    return next((each for each in alike if not is_high or each.priority == "high"), None)

@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from uuid import uuid4
 
+from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.features import Features, features
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.signature import main_op, signature
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.identity import finding_id
-from poolfuzz.fuzz.reduce.fault import Minimal
+from poolfuzz.findings.identity import finding_id, symptom
+from poolfuzz.fuzz.reduce.fault import RUNS, Minimal
+from poolfuzz.fuzz.runtime.errors import without_frame
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import Verdict
 
@@ -24,6 +27,8 @@ class Failure:
     # By a finding's id: whether the case passed with that finding's trigger taken out.
     cured: Mapping[str, bool] = field(default_factory=dict)
     minimal: Finding | None = None
+    copy_of: Finding | None = None  # a base's finding, whose case fails here in the same way
+    id: str = field(default_factory=lambda: uuid4().hex)  # in the store's queue
 
     @property
     def case(self) -> Case:
@@ -60,14 +65,40 @@ def finding_from(runner: Runner, verdict: Verdict, needs: tuple[str, ...] = ()) 
         excerpt=mismatch.excerpt,
         diagnostics=mismatch.diagnostics,
         error=verdict.error,
+        observed=verdict.observed,
         versions=runner.worker.versions,
+        platform=runner.worker.platform,
     )
 
 
 def minimal_finding(runner: Runner, minimal: Minimal) -> Finding:
-    verdict, earlier, needed, failures, runs = minimal
+    verdict, earlier, needed, failures, runs, is_steady = minimal
     assert verdict.case
     found = finding_from(runner, verdict, () if earlier else signature(verdict.case, needed))
     if earlier:
         found.id = found.family_id("after an earlier call")
-    return replace(found, earlier=earlier, failures=failures, runs=runs)
+    observed = found.observed if is_steady else ""
+    return replace(found, earlier=earlier, failures=failures, runs=runs, observed=observed)
+
+
+def unreproduced_finding(runner: Runner, seen: Verdict) -> Finding:
+    found = finding_from(runner, seen)
+    key = found.family_id("not reproduced")
+    return replace(found, id=key, reproduced=False, failures=0, runs=RUNS, observed="")
+
+
+def fails_like(finding: Finding, verdict: Verdict) -> bool:
+    """Whether its case has failed in its way. What is not known of either is no difference."""
+    errors = without_frame(finding.error), without_frame(verdict.error)
+    pairs = (errors, (finding.observed, verdict.observed))
+    return finding.check == verdict.check and all(a == b or not (a and b) for a, b in pairs)
+
+
+def has_changed(finding: Finding, verdict: Verdict) -> bool:
+    """Whether its case still fails, but in another way."""
+    if verdict.check is None or not finding.is_sure:
+        return False
+    symptoms = {symptom(check, finding.signature) for check in (finding.check, verdict.check)}
+    if DTYPES[finding.case.input.dtype].is_half:  # the digits depend on the order of a sum
+        finding = replace(finding, observed="")
+    return symptoms != {"accepts-invalid"} and not fails_like(finding, verdict)

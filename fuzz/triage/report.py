@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from poolfuzz.cases.model import Case
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.runtime.verdict import Verdict
-from poolfuzz.fuzz.triage.triage import Conclusions
+from poolfuzz.fuzz.triage.examiner import Conclusions
 
 
 @dataclass
@@ -14,10 +15,16 @@ class Report:
     position: int = 0  # of the next program
     conclusions: Conclusions = field(default_factory=Conclusions)
     pending: dict[str, Finding | None] = field(default_factory=dict)
-    backlog: int = 0
+    queued: dict[str, Case] = field(default_factory=dict)  # since the last report
+    settled: set[str] = field(default_factory=set)  # those that have left the queue
+    is_minimizing: bool = False
+    has_work: bool = False  # if only on failures that look like known ones
+    has_rechecked: bool = False  # whether this order ended on such work
     stored: dict[str, Verdict] = field(default_factory=dict)
+    changed: set[str] = field(default_factory=set)  # the stored ones that fail in another way
     foreign: dict[str, str] = field(default_factory=dict)
     shares: int = 1
+    platform: str = ""
     is_first: bool = False  # of this lane in this process: it knows of no earlier failure
     problem: str = ""  # the lane cannot go on
     is_missing: bool = False  # the problem is that the backend is not installed

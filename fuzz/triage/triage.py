@@ -1,59 +1,53 @@
-"""Turns one backend's failures into findings: explains each by a known fault, or minimizes it."""
+"""Turns one backend's failures into findings, a step at a time and the most promising first."""
 
-from collections import Counter, deque
-from collections.abc import Generator, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.features import Features
+from poolfuzz.cases.model import Case
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.findings.finding import Finding
-from poolfuzz.fuzz.reduce.cure import cures
-from poolfuzz.fuzz.reduce.fault import Fault
+from poolfuzz.findings.identity import is_wide
 from poolfuzz.fuzz.runtime.runner import Runner
-from poolfuzz.fuzz.runtime.verdict import Trial, Verdict, first_failure
-from poolfuzz.fuzz.triage.explain import Covered, Cure, New, Reduce, explain
-from poolfuzz.fuzz.triage.failure import Failure, finding_from, minimal_finding
+from poolfuzz.fuzz.runtime.verdict import Trial
+from poolfuzz.fuzz.triage.backlog import Backlog
+from poolfuzz.fuzz.triage.examiner import Examiner, Work
+from poolfuzz.fuzz.triage.explain import Covered, Cure, Reduce, explain
+from poolfuzz.fuzz.triage.failure import Failure, finding_from
+from poolfuzz.fuzz.triage.report import Report
 
-MOST_ALIKE = 4  # failures that wait for minimization and look the same
-MOST_TO_RECHECK = 40  # failures that fit a known fault and wait to be tried without it
+MOST_STUCK = 40
 MOST_SIGHTINGS = 2000
-
-
-@dataclass
-class Conclusions:
-    """What triage has settled since it was last asked."""
-
-    findings: list[Finding] = field(default_factory=list)
-    hits: list[tuple[str, str]] = field(default_factory=list)  # a finding's id, and an operator
-    became: dict[str, str] = field(default_factory=dict)  # provisional id: finding's id
-    unexplained: list[Verdict] = field(default_factory=list)  # failures that did not recur
 
 
 class Triage:
     def __init__(self, runner: Runner, campaign: str = "") -> None:
         self.runner, self.campaign = runner, campaign
-        self.known: dict[str, Finding] = {}
-        self.conclusions = Conclusions()
-        self._waiting: dict[str, list[Failure]] = {}
-        self._to_recheck: deque[Failure] = deque(maxlen=MOST_TO_RECHECK)
-        self._served: Counter[str] = Counter()
-        self._current: Failure | None = None
-        self._work: Iterator[object] | None = None
-        self._reported: dict[str, Failure] = {}
+        self.examiner = Examiner(runner, self.add)
+        self.ungrouped: list[Finding] = []  # stored before there were causes
+        self._backlog = Backlog(runner.target.pace.tells_hangs_early)
+        self._work: Work[None] | None = None
+        self._in_hand: dict[str, Case] = {}  # it stays in the store's queue until it is settled
+        self._is_rechecking = False
+        self._queued: set[str] = set()
+        self._pending: dict[str, Failure] = {}
         self._stuck: list[Failure] = []  # those on which poolfuzz itself failed
-        self._turn = 0
         # When each kind of failure first came: the one that is minimized is the smallest instead.
         self._sightings: dict[tuple[str, Features], float] = {}
 
     @property
-    def backlog(self) -> int:
-        return sum(map(len, self._waiting.values())) + len(self._to_recheck) + bool(self._work)
+    def is_minimizing(self) -> bool:
+        """Whether there is work on more than failures that look like known ones."""
+        current = self.examiner.current
+        is_suspect = not self._is_rechecking or (current and self._is_suspect(current))
+        return bool(self._backlog.suspects or self.ungrouped or (self._work and is_suspect))
 
     @property
-    def is_minimizing(self) -> bool:
-        return bool(self._work or self._waiting)
+    def has_work(self) -> bool:
+        backlog = self._backlog
+        return bool(self._work or backlog.lookalikes or backlog.resumed) or self.is_minimizing
+
+    def _is_suspect(self, failure: Failure) -> bool:
+        return explain(replace(failure, minimal=None), self.examiner.known) == Reduce()
 
     @property
     def is_urgent(self) -> bool:
@@ -63,38 +57,117 @@ class Triage:
         """
         if not self.runner.target.pace.tells_hangs_early:
             return False
-        failures = [self._current, *(group[0] for group in self._waiting.values())]
-        return any(failure and failure.verdict.check == "hang" for failure in failures)
+        failures = [self.examiner.current, *(each[0] for each in self._backlog.suspects.values())]
+        return any(failure and failure.check == "hang" for failure in failures)
 
-    def _needs_reducing(self, failure: Failure) -> bool:
-        return isinstance(explain(failure, self.known.values()), Reduce)
+    def learn(self, findings: list[Finding]) -> None:
+        before = {finding.id for finding in self.examiner.known}
+        self.examiner.findings[:] = findings
+        if before != {finding.id for finding in self.examiner.known}:
+            self._refile()
 
-    def add(self, failure: Failure) -> None:
-        is_resumed = bool(failure.key)
-        if not is_resumed:
+    def resume(self, queued: dict[str, Case]) -> None:
+        self._backlog.resumed |= queued
+        self._queued |= queued.keys()
+
+    def add(self, failure: Failure) -> bool:
+        """Whether it looks like a known fault."""
+        if not failure.key:
             # Look-alikes of another night may have another cause, so they get another id.
             innermost = [transform.name for transform in failure.case.transforms[-1:]]
             found = finding_from(self.runner, failure.verdict)
             looks = (self.campaign, found.error, OPERATORS[found.op].role, *innermost)
             failure = replace(failure, key=found.family_id(*looks))
-            if not self._needs_reducing(failure):
-                self._to_recheck.append(failure)
-                return
-            if len(self._sightings) < MOST_SIGHTINGS:
-                self._sightings.setdefault((failure.check, failure.features), failure.found_after)
-        group = self._waiting.setdefault(failure.key, [])
-        group.append(failure)
-        group.sort(key=lambda each: (len(each.features), each.plan.work))
-        del group[MOST_ALIKE:]
+        match explain(failure, self.examiner.known):
+            case Covered(finding):
+                self.examiner.credit(finding, failure)
+            case Cure(finding) | Reduce(Finding() as finding):
+                self._backlog.add(failure, finding.id)
+                self.examiner.conclusions.became.setdefault(failure.key, finding.id)
+            case _:
+                self._backlog.add(failure, None)
+                if len(self._sightings) < MOST_SIGHTINGS:
+                    sighting = (failure.check, failure.features)
+                    self._sightings.setdefault(sighting, failure.found_after)
+                return False
+        return True
 
-    def pending(self) -> dict[str, Finding | None]:
-        """A stand-in for each group of failures that no known fault fits; None if unchanged."""
-        groups = [[self._current] if self._current else [], *self._waiting.values(), self._stuck]
-        chosen: dict[str, Failure] = {}
-        for failure in (failure for group in groups for failure in group):
-            if self._needs_reducing(failure):
-                chosen.setdefault(failure.key, failure)
-        before, self._reported = self._reported, chosen
+    def _refile(self) -> None:
+        for failure in self._backlog.take_all():
+            self.add(failure)
+
+    def step(self) -> None:
+        """Does about one run's worth of the most useful work."""
+        try:
+            self._work = self._work or self._next_work()
+            next(self._work)
+        except Exception as error:
+            current, is_done = self.examiner.current, isinstance(error, StopIteration)
+            self._work, self._in_hand, self.examiner.current = None, {}, None
+            if not is_done:
+                self._stuck += [current] if current and len(self._stuck) < MOST_STUCK else []
+                raise
+
+    def _next_work(self) -> Work[None]:
+        self._is_rechecking = not (self.ungrouped or self._backlog.suspects)
+        if self.ungrouped:
+            yield from self._regroup(self.ungrouped.pop())
+        elif self._backlog.suspects:
+            yield from self._settle(self._backlog.next_suspect())
+        else:
+            group, taken = self._backlog.next_lookalike()
+            for _ in self._settle(taken) if isinstance(taken, Failure) else self._retry(*taken):
+                self._backlog.charge(group)
+                yield
+
+    def _retry(self, key: str, case: Case) -> Work[None]:
+        self._in_hand = {key: case}
+        verdict = self.runner.replay(case)
+        yield
+        if verdict.case:
+            provisional = finding_from(self.runner, verdict).family_id(self.campaign, key)
+            yield from self._settle(Failure(verdict, key=provisional, id=key))
+
+    def _settle(self, failure: Failure) -> Work[None]:
+        self._in_hand = {failure.id: failure.case}
+        finding = yield from self.examiner.examine(failure)
+        if finding and any(finding is new for new in self.examiner.conclusions.findings):
+            earlier = [when for kind, when in self._sightings.items() if finding.fits(*kind)]
+            finding.found_after_seconds = min([failure.found_after, *earlier])
+            self._refile()
+            is_reduced_from = finding.fits(failure.check, failure.features) and not failure.copy_of
+            if is_reduced_from and not finding.kind and not is_wide(finding.signature):
+                self._backlog.add(failure, finding.id)  # it may hold a second fault
+
+    def _regroup(self, finding: Finding) -> Work[None]:
+        verdict = self.runner.replay(Trial(finding.case, finding.earlier, repeats=finding.repeats))
+        if verdict.check == finding.check:
+            finding = replace(finding, error=verdict.error, observed=verdict.observed)
+        finding = yield from self.examiner.attribute(finding)
+        self.examiner.conclusions.regrouped.append(finding)
+
+    def tell(self, report: Report) -> None:
+        """Writes down what is new since the last report."""
+        examiner, backlog = self.examiner, self._backlog
+        report.conclusions = examiner.conclusions.drain()
+        report.is_minimizing, report.has_work = self.is_minimizing, self.has_work
+        report.has_rechecked = self._is_rechecking
+        report.tally.unchecked, backlog.overflow = backlog.overflow, 0
+        waiting = {each.id: each.case for each in backlog} | backlog.resumed | self._in_hand
+        report.queued = {key: case for key, case in waiting.items() if key not in self._queued}
+        report.settled, self._queued = self._queued - waiting.keys(), set(waiting)
+        report.pending = self._stand_ins()
+        if not self._work:
+            examiner.close_idle_bases()
+
+    def _stand_ins(self) -> dict[str, Finding | None]:
+        """One for each group of failures that no known fault fits; None if it is unchanged."""
+        current = self.examiner.current
+        chosen = {key: group[0] for key, group in self._backlog.suspects.items()}
+        for failure in (*self._stuck, *([current] if current else [])):
+            if self._is_suspect(failure):
+                chosen[failure.key] = failure
+        before, self._pending = self._pending, chosen
         return {
             key: None if before.get(key) is failure else self._stand_in(failure)
             for key, failure in chosen.items()
@@ -105,112 +178,3 @@ class Triage:
         return replace(
             made, id=failure.key, minimized=False, found_after_seconds=failure.found_after
         )
-
-    def step(self) -> None:
-        """Does about one run's worth of the most useful work."""
-        if self._work is None:
-            self._current = self._next()
-            self._work = self._examine(self._current)
-        try:
-            if next(self._work, None) is None:
-                self._work = self._current = None
-        except Exception:
-            self._stuck += (
-                [self._current] if self._current and len(self._stuck) < MOST_TO_RECHECK else []
-            )
-            self._work = self._current = None
-            raise
-
-    def _next(self) -> Failure:
-        if not self._waiting:
-            return self._to_recheck.pop()
-
-        def priority(key: str) -> tuple[bool, float]:
-            # Silent wrong results matter most, and they may explain errors too.
-            check = self._waiting[key][0].check
-            can_wait = (check == "hang") != self.runner.target.pace.tells_hangs_early
-            return can_wait, self._served[key] + 2.5 * check.endswith("valid")
-
-        key = min(self._waiting, key=priority)
-        failure = self._waiting[key].pop(0)
-        self._served[key] += 1
-        if not self._waiting[key]:
-            del self._waiting[key]
-        return failure
-
-    def _examine(self, first: Failure) -> Iterator[bool]:
-        """Runs the experiments that `explain` asks for, until it has an answer."""
-        failure: Failure | None = first
-        while failure:
-            match explain(failure, self.known.values()):
-                case Cure(finding):
-                    failure = yield from self._cure(failure, finding)
-                case Reduce():
-                    failure = yield from self._reduce(failure)
-                case Covered(finding):
-                    return self._credit(finding, first)
-                case New(finding):
-                    return self._announce(finding, first)
-
-    def _cure(self, failure: Failure, finding: Finding) -> Generator[bool, None, Failure]:
-        """What still fails without the finding's trigger is a failure of its own."""
-        runner, verdicts = self.runner, list[Verdict]()
-        options = cures(runner.backend, failure.plan, failure.features, finding)
-        self._turn += 1  # where few can be afforded, each part of the trigger has its turn
-        start = self._turn % max(len(options), 1)
-        timeout = runner.short_timeout(3) if finding.check == "hang" else None
-        for cured in (options[start:] + options[:start])[: runner.target.pace.cures]:
-            with suppress(Undefined):
-                verdicts += runner.attempt(Trial(cured.case, timeout=timeout, searching=True))
-            yield True
-        is_cured = any(verdict.status == "pass" for verdict in verdicts)
-        failure = replace(failure, cured={**failure.cured, finding.id: is_cured})
-        if other := first_failure(verdicts):
-            if not is_cured:
-                return replace(failure, verdict=other, earlier=runner.earlier)
-            self.add(Failure(other, failure.found_after, earlier=runner.earlier))
-        return failure
-
-    def _reduce(self, failure: Failure) -> Generator[bool, None, Failure | None]:
-        """Stops early at a case for which there is a cheaper experiment."""
-        fault = Fault(self.runner, failure.verdict, failure.earlier)
-        trial = fault.confirm()
-        for _ in fault.minimize(trial) if trial else ():
-            if trial and not trial.earlier and fault.best is not failure.verdict:
-                self._current = failure = replace(failure, verdict=fault.best)
-                if not self._needs_reducing(failure):
-                    return failure
-            yield True
-        if fault.silent:
-            self.add(Failure(fault.silent, failure.found_after))
-        if (minimal := fault.minimal) is None:
-            self.conclusions.unexplained.append(failure.verdict)
-            return None
-        return replace(
-            failure, verdict=minimal.verdict, minimal=minimal_finding(self.runner, minimal)
-        )
-
-    def _announce(self, finding: Finding, failure: Failure) -> None:
-        earlier = [when for kind, when in self._sightings.items() if finding.fits(*kind)]
-        finding.found_after_seconds, finding.hits = min([failure.found_after, *earlier]), 0
-        self.known[finding.id] = finding
-        self.conclusions.findings.append(finding)
-        self._credit(finding, failure)
-        if finding.fits(failure.check, failure.features):  # it may hold a second fault
-            self._to_recheck.append(failure)
-
-    def _credit(self, finding: Finding, failure: Failure) -> None:
-        op = _operator_at_fault(finding, failure)
-        finding.ops = sorted({*finding.ops, op})
-        self.conclusions.hits.append((finding.id, op))
-        self.conclusions.became[failure.key] = finding.id
-
-
-def _operator_at_fault(finding: Finding, failure: Failure) -> str:
-    """One of the finding's own, or else the sibling that the reducer has turned into it."""
-    own = [OPERATORS[step.op] for step in failure.case.steps]
-    if listed := [op.name for op in own if op.name in (finding.op, *finding.ops)]:
-        return listed[0]
-    has_windows = bool(OPERATORS[finding.op].rank)
-    alike = [op for op in own if bool(op.rank) == has_windows and op.role != "write"] or own
-    return alike[0].name if len(alike) == 1 else finding.op
