@@ -185,7 +185,7 @@ def emit(data: Any) -> None:
 def space(ops: list[str], dtypes: list[str], transforms: list[str]) -> "Space":
     from poolfuzz.cases.dtypes import FLOATS
     from poolfuzz.cases.operators import matching
-    from poolfuzz.cases.parse import at, dtype_name, named
+    from poolfuzz.cases.reading import at, dtype_name, named
     from poolfuzz.cases.transforms import TRANSFORMS
     from poolfuzz.strategies.programs import Space
 

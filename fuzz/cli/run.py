@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from poolfuzz.cases.errors import quoted
-from poolfuzz.cases.parse import at, named
+from poolfuzz.cases.reading import at, named
 from poolfuzz.findings.identity import PRIORITIES
 from poolfuzz.fuzz.cli.options import (
     DEFAULT_STORE,
