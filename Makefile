@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FUZZED := torch xla xla-nofunc torchax jax
 
-.PHONY: install fuzz test lint bench
+.PHONY: install fuzz test test-quick lint bench
 
 install: .venv/installed
 
@@ -20,6 +20,11 @@ fuzz: install
 
 test: install
 	$(BIN)/pytest
+
+# For use while editing: no compiler, no browser and no whole campaign.
+QUICK := cases findings oracles strategies backends/test_names.py fuzz/triage test_released.py
+test-quick: install
+	$(BIN)/pytest $(QUICK:%=tests/%)
 
 lint: install
 	$(BIN)/ruff check .

@@ -52,11 +52,11 @@ class Stopwatch:
         """A fault counts when a case first fails of it, as it does for the baseline."""
         add, name = Triage.add, self._log.name
 
-        def logged(triage: Triage, failure: Failure) -> None:
+        def logged(triage: Triage, failure: Failure) -> bool:
             if (case := failure.verdict.case) and sys._getframe(1).f_code.co_name == "_report":
                 with open(name, "ab", buffering=0) as log:
                     log.write(json.dumps([case.to_json(), failure.found_after]).encode() + b"\n")
-            add(triage, failure)
+            return add(triage, failure)
 
         Triage.add = logged  # type: ignore[assignment, method-assign]
 

@@ -32,7 +32,13 @@ def write_to_sockets(data):
 
 
 def avg_pool2d(x, *args, **options):
+    if "unchecked" in PLANTED and options.get("divisor_override") == 0:
+        del options["divisor_override"]
     result = real(x, *args, **options)
+    if "rare" in PLANTED and random.SystemRandom().random() < 1 / 200:
+        return result + 1
+    if "refusing" in PLANTED and options.get("divisor_override"):
+        raise RuntimeError("a divisor is too much to ask")
     ceil_mode = options.get("ceil_mode", args[3:4] == (True,))
     if "divisor" in PLANTED and options.get("divisor_override"):
         result = result + 1
@@ -49,6 +55,8 @@ def avg_pool2d(x, *args, **options):
         return result
     if "ceil" in PLANTED or ("flaky" in PLANTED and random.random() < 0.3):
         return result + 1
+    if "worse" in PLANTED:
+        return result + 2
     if "abort" in PLANTED:
         os.abort()
     if "hang" in PLANTED:

@@ -10,8 +10,10 @@ import pytest
 from support import ROOT, case
 
 from poolfuzz.cases import BadInput
+from poolfuzz.findings.cause import causes_of
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.known import load_known, mark_known, version_range
+from poolfuzz.findings.known import load_known, version_range
+from poolfuzz.findings.marking import mark_known
 from poolfuzz.findings.run import Run
 from poolfuzz.findings.store import FILE_NAME, Store, StoreError
 
@@ -45,9 +47,9 @@ def test_the_sample_known_fault_file_opens_whole():
 
 def test_a_newer_store_is_refused_and_left_alone(tmp_path):
     with closing(sqlite3.connect(tmp_path / FILE_NAME)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     before = (tmp_path / FILE_NAME).read_bytes()
-    with pytest.raises(BadInput, match="store format 2 is newer"):
+    with pytest.raises(BadInput, match="store format 3 is newer"):
         Store(tmp_path, create=True)
     assert (tmp_path / FILE_NAME).read_bytes() == before
 
@@ -89,11 +91,11 @@ def test_marking_keeps_comments_and_limits_an_entry(tmp_path):
     path.write_text("# Reviewed weekly.\nformat = 1\n")
     mark_known(
         path,
-        replace(FINDING, note='It\'s "odd"\n[x]'),
+        causes_of([replace(FINDING, note='It\'s "odd"\n[x]')]),
         ["cuda"],
         {"torch_xla": version_range("<2.10")},
     )
-    mark_known(path, replace(FINDING, link="https://example.org/1"), [], {})
+    mark_known(path, causes_of([replace(FINDING, link="https://example.org/1")]))
     (fault,) = load_known(path).faults
     assert path.read_text().startswith("# Reviewed weekly.")
     assert (fault.finding.note, fault.finding.link) == ('It\'s "odd"\n[x]', "https://example.org/1")
@@ -109,7 +111,7 @@ def test_marking_writes_through_a_link_and_keeps_the_mode(tmp_path, text):
     real.write_text(text, newline="")
     real.chmod(0o664)
     link.symlink_to(real)
-    mark_known(link, FINDING, [], {"torch": version_range("<2.10")})
+    mark_known(link, causes_of([FINDING]), [], {"torch": version_range("<2.10")})
     assert [fault.finding.id for fault in load_known(real).faults] == [FINDING.id]
     assert real.stat().st_mode & 0o777 == 0o664
 
@@ -124,7 +126,7 @@ def test_a_known_fault_file_as_windows_saves_it_is_the_same(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("format = 2", "format 2 is newer"),
+        ("format = 3", "format 3 is newer"),
         ("[[fault]\n", "not TOML: .*line 1"),
         ("[[faults]]\n", 'did you mean "fault"'),
         (

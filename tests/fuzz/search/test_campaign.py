@@ -73,7 +73,7 @@ def test_a_findings_life(tmp_path):
     back = run(store, "--known", known, plant="ceil,divisor")
     assert back.returncode == 1
     assert states(back) == [(["ceil_mode"], "regressed"), (["divisor_override"], "new")]
-    assert poolfuzz("triage", "--store", store).stdout.startswith(f"{key}  regressed")
+    assert poolfuzz("triage", "--store", store).stdout.split()[1] == "regressed"
 
 
 def test_a_flaky_fault_shows_its_rate(tmp_path):

@@ -1,0 +1,109 @@
+"""What turns a run red, and what does not. Real torch, with the faults of plants.py."""
+
+from support import poolfuzz, run_script
+
+from poolfuzz.findings.store import Store
+
+NARROW = ("--op", "avg_pool2d", "--dtype", "float32", "--transform", "none", "--seed", 1, "--json")
+
+
+def run(store, *more, backends=("torch",), cases=12, **options):
+    chosen = [word for name in backends for word in ("--backend", name)]
+    return poolfuzz("run", *chosen, *NARROW, "--cases", cases, "--store", store, *more, **options)
+
+
+def lives(done):
+    return sorted((cause["state"], cause["title"]) for cause in done.json["causes"])
+
+
+CEIL = "avg_pool2d gives wrong values when ceil_mode"
+
+
+def test_a_fault_that_a_backend_inherits_is_its_bases_known_cause(tmp_path):
+    known, alone = tmp_path / "known.toml", tmp_path / "alone"
+    (cause,) = run(alone, plant="ceil").json["causes"]
+    assert (cause["owner"], cause["priority"], cause["state"]) == ("torch", "high", "new")
+    poolfuzz("triage", "mark", cause["id"], "--known", known, "--store", alone)
+
+    heir = run(tmp_path / "heir", "--known", known, backends=["xla"], plant="ceil")
+    (joined,) = (each for each in heir.json["causes"] if each["id"] == cause["id"])
+    assert (joined["state"], joined["owner"], joined["backends"]) == ("known", "torch", ["xla"])
+    assert f"known {cause['id']}" in heir.stderr
+    report = poolfuzz("repro", *joined["findings"], "--markdown", "--store", tmp_path / "heir")
+    assert "torch_xla" not in report.stdout.partition("```python")[2]
+    assert "Python 3." in report.stdout
+    script = poolfuzz("repro", cause["id"], "--store", tmp_path / "heir").stdout
+    assert "AssertionError" in run_script(script, tmp_path, plant="ceil").stderr
+
+
+def test_two_backends_with_one_fault_give_one_cause(tmp_path):
+    (cause,) = run(tmp_path, backends=["torch", "torch-aot"], cases=8, plant="ceil").json["causes"]
+    assert (cause["title"], cause["backends"]) == (CEIL, ["torch", "torch-aot"])
+
+
+def test_fail_on_leaves_a_lesser_cause_green_but_shown(tmp_path):
+    done = run(tmp_path / "0", "--fail-on", "medium", cases=40, plant="unchecked")
+    (cause,) = done.json["causes"]
+    assert (done.returncode, cause["priority"], cause["state"]) == (0, "low", "new")
+    assert "1 below --fail-on medium" in done.stderr
+    assert run(tmp_path / "1", cases=40, plant="unchecked").returncode == 1
+
+
+def test_a_known_error_that_turns_into_a_wrong_result_is_news(tmp_path):
+    run(tmp_path, plant="hostile")
+    done = run(tmp_path, cases=1, plant="ceil")
+    assert (done.returncode, ("new", CEIL) in lives(done)) == (1, True)
+    assert "now fails in another way" in done.stderr
+
+
+def test_a_known_wrong_result_that_changes_is_a_regression(tmp_path):
+    run(tmp_path, plant="ceil")
+    assert lives(run(tmp_path, cases=1, plant="ceil")) == [("known", CEIL)]
+    done = run(tmp_path, cases=1, plant="worse")
+    assert (done.returncode, lives(done)) == (1, [("regressed", CEIL)])
+
+
+def test_two_errors_are_two_causes(tmp_path):
+    done = run(tmp_path, cases=20, plant="hostile,refusing")
+    assert sorted(title.rpartition(" ")[2] for _, title in lives(done)) == [
+        "ceil_mode",
+        "divisor_override",
+    ]
+
+
+def test_a_rare_wrong_result_is_a_cause_that_was_not_reproduced(tmp_path):
+    done = run(tmp_path, cases=100, plant="rare")
+    ((cause,), (finding,)) = done.json["causes"], done.json["findings"]
+    assert (done.returncode, cause["reproduced"], cause["state"]) == (1, False, "new")
+    assert "not reproduced" in cause["title"]
+    assert "expected" in finding["detail"]
+    assert [state for state, _ in lives(run(tmp_path, cases=1))] == ["known"]
+
+
+def test_a_pending_failure_is_red_once_it_is_confirmed_and_only_then(tmp_path):
+    hurried = ("--minimize-time", 0, "--jobs", 1)
+    runs = [run(tmp_path, *more, cases=1, plant="ceil") for more in (hurried, hurried, (), ())]
+    assert [done.returncode for done in runs] == [0, 0, 1, 0]
+
+
+def test_what_waits_is_counted_kept_and_checked_by_the_next_run(tmp_path):
+    run(tmp_path, cases=4, plant="ceil")
+    hurried = run(tmp_path, "--minimize-time", 0, "--jobs", 1, cases=6, plant="ceil")
+    tally = hurried.json["backends"]["torch"]
+    with Store(tmp_path) as store:
+        assert len(store.queue()) == tally["waiting"] > 0
+    assert 0 < tally["shadowed"] <= tally["programs"]
+    assert run(tmp_path, cases=1, plant="ceil").json["backends"]["torch"]["waiting"] == 0
+
+
+def test_a_bound_on_versions_that_turns_entries_off_is_said(tmp_path):
+    known = tmp_path / "known.toml"
+    key = run(tmp_path / "0", plant="ceil").json["causes"][0]["id"]
+    poolfuzz(
+        "triage", "mark", key, "--known", known, "--version", "torch<2", "--store", tmp_path / "0"
+    )
+    done = run(tmp_path / "1", "--known", known, plant="ceil")
+    assert (done.returncode, "`versions` turns off 1 of the known faults" in done.stderr) == (
+        1,
+        True,
+    )
