@@ -1,6 +1,7 @@
 """A finding is one sighting of a cause: one backend, one smallest case."""
 
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
 from poolfuzz.cases.features import Features, features
@@ -71,6 +72,10 @@ class Finding:
     def essential(self) -> list[str]:
         return essential(self.case, self.signature)
 
+    @cached_property
+    def features(self) -> Features:
+        return features(Plan(self.case))
+
     @property
     def is_sure(self) -> bool:
         """Whether its case is known to fail in a fresh worker."""
@@ -90,8 +95,7 @@ class Finding:
 
     @property
     def priority(self) -> identity.Priority:
-        has = self.signature if self.is_reduced else features(Plan(self.case))
-        return identity.priority(self.case, self.check, has)
+        return identity.priority(self.case, self.check, self.features)
 
     @property
     def kind(self) -> str:

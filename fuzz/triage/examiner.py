@@ -18,6 +18,7 @@ from poolfuzz.fuzz.runtime.verdict import Trial, Verdict, first_failure
 from poolfuzz.fuzz.triage.explain import Covered, Cure, New, Reduce, explain
 from poolfuzz.fuzz.triage.failure import (
     Failure,
+    afresh,
     fails_like,
     finding_from,
     minimal_finding,
@@ -154,7 +155,7 @@ class Examiner:
         return own.in_cause_of(own)
 
     def _ask(self, base: "Examiner", finding: Finding) -> Work[Finding | None]:
-        verdict = base.runner.replay(Trial(finding.case, finding.earlier, repeats=finding.repeats))
+        verdict = base.runner.replay(afresh(finding))
         yield
         found = None
         if fails_like(finding, verdict):

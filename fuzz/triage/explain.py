@@ -3,8 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from poolfuzz.cases.features import Features, features
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.features import Features
 from poolfuzz.findings import identity
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.triage.failure import Failure
@@ -57,7 +56,7 @@ def covering(minimal: Finding, known: Collection[Finding]) -> Finding | None:
     """The finding that explains a minimal case. Whatever is taken out of such a case cures it."""
     if same := next((finding for finding in known if finding.id == minimal.id), None):
         return same
-    fitting = _fitting(known, minimal.check, features(Plan(minimal.case)), minimal.kind)
+    fitting = _fitting(known, minimal.check, minimal.features, minimal.kind)
     if not minimal.reproduced:  # what reads stray memory is wrong only now and then
         return next((each for each in fitting if not each.observed), None)
     if minimal.earlier:

@@ -15,7 +15,7 @@ from poolfuzz.findings.identity import finding_id, symptom
 from poolfuzz.fuzz.reduce.fault import RUNS, Minimal
 from poolfuzz.fuzz.runtime.errors import without_frame
 from poolfuzz.fuzz.runtime.runner import Runner
-from poolfuzz.fuzz.runtime.verdict import Verdict
+from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,11 @@ def unreproduced_finding(runner: Runner, seen: Verdict) -> Finding:
     found = finding_from(runner, seen)
     key = found.family_id("not reproduced")
     return replace(found, id=key, reproduced=False, failures=0, runs=RUNS, observed="")
+
+
+def afresh(finding: Finding) -> Trial:
+    """Its case in a new worker, since what ran before can change how it fails."""
+    return Trial(finding.case, finding.earlier, fresh=True, repeats=finding.repeats)
 
 
 def fails_like(finding: Finding, verdict: Verdict) -> bool:

@@ -8,11 +8,10 @@ from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import is_wide
 from poolfuzz.fuzz.runtime.runner import Runner
-from poolfuzz.fuzz.runtime.verdict import Trial
 from poolfuzz.fuzz.triage.backlog import Backlog
 from poolfuzz.fuzz.triage.examiner import Examiner, Work
 from poolfuzz.fuzz.triage.explain import Covered, Cure, Reduce, explain
-from poolfuzz.fuzz.triage.failure import Failure, finding_from
+from poolfuzz.fuzz.triage.failure import Failure, afresh, finding_from
 from poolfuzz.fuzz.triage.report import Report
 
 MOST_STUCK = 40
@@ -140,7 +139,7 @@ class Triage:
                 self._backlog.add(failure, finding.id)  # it may hold a second fault
 
     def _regroup(self, finding: Finding) -> Work[None]:
-        verdict = self.runner.replay(Trial(finding.case, finding.earlier, repeats=finding.repeats))
+        verdict = self.runner.replay(afresh(finding))
         if verdict.check == finding.check:
             finding = replace(finding, error=verdict.error, observed=verdict.observed)
         finding = yield from self.examiner.attribute(finding)
