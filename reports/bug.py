@@ -2,10 +2,11 @@
 
 from poolfuzz import __version__
 from poolfuzz.findings import text
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.reports.escaping import code, fenced, folded, linked, prose, table
 from poolfuzz.reports.excerpt import elements
-from poolfuzz.reports.wording import clipped, reliability
+from poolfuzz.reports.wording import NOT_REPRODUCED, clipped, reliability, why_unreduced
 
 MOST_ELEMENTS = 8
 MOST_DIAGNOSTICS = 30_000  # GitHub refuses an issue of more than 65,536 characters
@@ -21,14 +22,19 @@ _EXPECTED = {
 
 def bug_report(finding: Finding, script: str) -> str:
     lead = _EXPECTED.get(finding.check, "The result differs from an independent NumPy reference")
-    case = finding.case.dumps()
+    case, cause = finding.case.dumps(), Cause(finding.cause_id, (finding,))
+    names = {"cause": cause.id, "finding": finding.id}
+    found_as = ", ".join(f"{kind} {code(key)}" for kind, key in names.items() if key)
     parts = [
-        f"# {prose(f'{finding.backend}: {finding.title}')}",
+        f"# {prose(cause.heading)}",
+        "" if finding.reproduced else f"**This failure was not reproduced.** {NOT_REPRODUCED}",
         "## Expected and observed",
         f"{lead}:\n\n{fenced(clipped(finding.detail, 2000))}" if finding.detail else f"{lead}.",
         _differences(finding),
         "## To reproduce",
-        "This script fails while the fault is there, and passes once it is fixed.",
+        "This script fails while the fault is there, and passes once it is fixed."
+        if finding.reproduced
+        else "This script makes the call that failed. It may pass even while the fault is there.",
         fenced(script, "python"),
         "## Circumstances",
         _circumstances(finding),
@@ -38,7 +44,7 @@ def bug_report(finding: Finding, script: str) -> str:
         folded("The case, for <code>poolfuzz replay</code>", fenced(case, "json"))
         if len(case) <= LONGEST_CASE
         else "",
-        f"Found by poolfuzz {__version__} as {code(finding.id)}.",
+        f"Found by poolfuzz {__version__} as {found_as}.",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -53,12 +59,16 @@ def _differences(finding: Finding) -> str:
 
 def _circumstances(finding: Finding) -> str:
     essential = ", ".join(map(code, finding.essential)) or "nothing; the plainest call fails"
+    unreduced = why_unreduced(finding)
     facts = {
         "Versions": prose(text.versions(finding.versions)),
+        "Platform": prose(finding.platform),
+        "Backend": prose(finding.backend),
         "Device": prose(finding.device),
-        "Fails in": reliability(finding),
-        "Essential": essential if finding.minimized else "not known; the case is not minimized yet",
+        "Fails": reliability(finding),
+        "Essential": f"not known; {unreduced}" if unreduced else essential,
         "Also seen in": ", ".join(code(op) for op in finding.ops if op != finding.op),
+        "Verdict": prose(finding.verdict),
         "Note": prose(finding.note),
         "See": linked(finding.link),
     }

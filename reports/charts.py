@@ -41,9 +41,15 @@ def _scale(most: int) -> tuple[int, list[Tick]]:
     return top, [Tick(round(HEIGHT * (1 - n / top), 1), f"{n:,}") for n in range(0, top + 1, step)]
 
 
+def _discoveries(night: Night) -> pd.DataFrame:
+    """The finding with which each cause was first seen."""
+    placed = night.findings[night.findings["cause"] != ""]
+    return placed.sort_values("first_seen").drop_duplicates("cause")
+
+
 def by_day(night: Night) -> Chart | None:
-    """A day with a run and no finding has a flat bar; a day without a run has none."""
-    found = night.findings["first_seen"].dropna().dt.floor("D").value_counts().to_dict()
+    """A day with a run and no new cause has a flat bar; a day without a run has none."""
+    found = _discoveries(night)["first_seen"].dropna().dt.floor("D").value_counts().to_dict()
     days = {*found, *night.runs["started"].dropna().dt.floor("D")}
     if not days:
         return None
@@ -57,14 +63,14 @@ def by_day(night: Night) -> Chart | None:
             round((n + 0.15) * slot, 1),
             round(0.7 * slot, 1),
             round(max(HEIGHT * count / top, 1.5), 1),
-            f"{day:%Y-%m-%d}: {counted(count, 'finding')}",
+            f"{day:%Y-%m-%d}: {counted(count, 'cause')}",
         )
         for n, (day, count) in enumerate(zip(span, counts))
         if day in days
     )
     labelled = range(len(span) - 1, -1, -ceil(len(span) / 7))
     across = [Tick(round((n + 0.5) * slot, 1), f"{span[n]:%b %d}") for n in labelled]
-    caption = f"{counted(sum(counts), 'finding')} first seen in {len(span)} days (UTC)."
+    caption = f"{counted(sum(counts), 'cause')} first seen in {len(span)} days (UTC)."
     return Chart(caption, across, up, bars)
 
 
@@ -72,16 +78,16 @@ def within_campaign(night: Night) -> Chart | None:
     """A curve that still climbs at the end says that a longer search would find more."""
     if night.findings.empty or night.latest.empty:
         return None
-    joined = night.findings.merge(night.latest[["place", "started"]], on="place")
+    joined = _discoveries(night).merge(night.latest[["place", "started"]], on="place")
     times = sorted(joined[joined["first_seen"] >= joined["started"]]["found_after_seconds"])
     if not times:
         return None
     end = max(times[-1], night.latest["run_seconds"].max(), night.latest["seconds"].max()) or 1.0
     top, up = _scale(len(times))
-    # One step for each pixel at most, however many findings there are.
+    # One step for each pixel at most, however many causes there are.
     steps = {round(WIDTH * time / end): count for count, time in enumerate(times, 1)}
     path = "".join(f"H{x}V{HEIGHT * (1 - count / top):.1f}" for x, count in steps.items())
     gap = next((each for each in _ROUND_SECONDS if each * 6 >= end), ceil(end / 21600) * 3600)
     across = [Tick(round(WIDTH * at / end, 1), duration(at)) for at in range(0, int(end) + 1, gap)]
-    caption = f"{counted(len(times), 'finding')}, the last after {duration(times[-1])} of search."
+    caption = f"{counted(len(times), 'cause')}, the last after {duration(times[-1])} of search."
     return Chart(caption, across, up, line=f"M0 {HEIGHT}{path}H{WIDTH}")

@@ -10,15 +10,24 @@ import pandas as pd
 from poolfuzz.cases.features import CATALOGUE
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.findings import text
+from poolfuzz.findings.cause import Cause, causes_of, news_first
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.store import Store
-from poolfuzz.reports.status import STATUSES, status, trouble
+from poolfuzz.reports.status import cause_status, causeless_status, is_triaged, status, trouble
 
-__all__ = ["features_frame", "findings_frame", "operators_frame", "runs_frame"]
+__all__ = ["causes_frame", "features_frame", "findings_frame", "operators_frame", "runs_frame"]
 
 VERDICTS = ("pass", "fail", "unsupported")
 _TIME = "time"
+_CAUSE: dict[str, Any] = {
+    **dict.fromkeys(("id", "title", "owner", "version", "priority", "state", "status"), str),
+    "reproduced": bool,
+    **dict.fromkeys(("findings", "backends", "ops"), object),
+    **dict.fromkeys(("check", "detail", "verdict", "note", "link"), str),
+    "hits": int,
+    **dict.fromkeys(("first_seen", "last_seen"), _TIME),
+}
 _FINDING: dict[str, Any] = {
     **dict.fromkeys(("id", "status", "state", "backend", "device", "op", "ops", "check"), str),
     **dict.fromkeys(("title", "essential", "detail", "others", "note", "link", "versions"), str),
@@ -27,6 +36,10 @@ _FINDING: dict[str, Any] = {
     **dict.fromkeys(("failure_rate", "found_after_seconds"), float),
     **dict.fromkeys(("first_seen", "last_seen", "updated"), _TIME),
     "case": str,
+    # Additions go last, since a spreadsheet's formulas know the CSV's columns by position.
+    **dict.fromkeys(("cause", "priority", "owner"), str),
+    "reproduced": bool,
+    "verdict": str,
 }
 _KEY: dict[str, Any] = {"run": str, "started": _TIME, "backend": str, "device": str, "latest": bool}
 _COUNTS = {each.name: each.type for each in fields(Tally) if each.type in (int, float)}
@@ -37,18 +50,24 @@ _RUN: dict[str, Any] = {
     **dict.fromkeys(("status", "trouble", "versions"), str),
     **_COUNTS,
     "run_seconds": float,
-    **dict.fromkeys(("exclusions", "problems"), object),
+    **dict.fromkeys(("exclusions", "problems", "notices"), object),
+    "shadow": float,
 }
 _OPERATOR: dict[str, Any] = {**_KEY, "family": str, "op": str, **dict.fromkeys(VERDICTS, int)}
 _FEATURE: dict[str, Any] = {**_KEY, "feature": str, "programs": int}
-_RANKS = {name: rank for rank, name in enumerate(STATUSES)}
 _GROUPS = {"view": "views", "write": "in-place writes", "consumer": "consumers"}
 
 
-def findings_frame(store_dir: str | Path) -> pd.DataFrame:
-    """A row for each finding, the most pressing first."""
+def causes_frame(store_dir: str | Path) -> pd.DataFrame:
+    """A row for each cause, the most important first."""
     with Store(store_dir) as store:
-        return tabulate_findings(store.findings())
+        return _frame(map(_cause_row, store.causes()), _CAUSE)
+
+
+def findings_frame(store_dir: str | Path) -> pd.DataFrame:
+    """A row for each finding, cause by cause as the reports list them, and then the pending."""
+    with Store(store_dir) as store:
+        return tabulate_findings(*ranked(store.findings()))
 
 
 def runs_frame(store_dir: str | Path) -> pd.DataFrame:
@@ -75,19 +94,41 @@ def family(op: str) -> str:
     return _GROUPS.get(operator.role, operator.family) if operator else "other"
 
 
-def tabulate_findings(findings: Iterable[Finding]) -> pd.DataFrame:
-    return _frame(sorted(map(_finding_row, findings), key=_reading_order), _FINDING)
+def ranked(findings: Sequence[Finding]) -> tuple[list[Cause], list[Finding]]:
+    """The causes in the order of every report, and the findings that have none."""
+    causeless = [finding for finding in findings if not finding.minimized]
+    causeless.sort(key=lambda finding: (finding.state == "fixed", finding.backend, finding.id))
+    return news_first(causes_of(findings)), causeless
 
 
-def _reading_order(row: dict[str, Any]) -> tuple[Any, ...]:
-    # A wrong result or a crash matters more than an error raised, or not, in the wrong place.
-    is_mild = row["check"] in ("rejects-valid", "accepts-invalid")
-    return _RANKS.get(row["status"], 0), is_mild, row["backend"], row["title"], row["id"]
-
-
-def _finding_row(finding: Finding) -> dict[str, Any]:
+def _cause_row(cause: Cause) -> dict[str, Any]:
     written = {
-        "status": status(finding),
+        "status": cause_status(cause),
+        "findings": [finding.id for finding in cause.findings],
+        "check": cause.lead.check,
+        "detail": cause.lead.detail,
+        "first_seen": min(filter(None, (each.first_seen for each in cause.findings)), default=""),
+        "last_seen": max(each.last_seen for each in cause.findings),
+    }
+    return {name: written[name] if name in written else getattr(cause, name) for name in _CAUSE}
+
+
+def tabulate_findings(causes: Iterable[Cause], causeless: Iterable[Finding]) -> pd.DataFrame:
+    rows = []
+    for cause in causes:
+        shared, triaged = {"cause": cause.id, "verdict": cause.verdict}, is_triaged(cause)
+        rows += [
+            _finding_row(each, status=status(each.state, triaged), **shared)
+            for each in cause.findings
+        ]
+    rows += [_finding_row(each, status=causeless_status(each), cause="") for each in causeless]
+    return _frame(rows, _FINDING)
+
+
+def _finding_row(finding: Finding, **of_its_cause: str) -> dict[str, Any]:
+    written = {
+        **of_its_cause,
+        "owner": finding.owner_name,
         "ops": " ".join(finding.ops or [finding.op]),
         "essential": ", ".join(finding.essential) if finding.minimized else "",
         "others": text.others(finding),
@@ -101,14 +142,13 @@ def tabulate_runs(runs: Sequence[Run]) -> pd.DataFrame:
     rows = (
         {
             **key,
-            **{name: getattr(tally, name) for name in ("status", *_COUNTS)},
+            **{name: getattr(tally, name) for name in ("status", "shadow", *_COUNTS)},
             "seed": run.seed,
             "finished": run.finished,
             "trouble": trouble(run, tally),
             "versions": text.versions(tally.versions),
             "run_seconds": run.seconds,
-            "exclusions": [text.inert(line) for line in run.exclusions],
-            "problems": [text.inert(line) for line in run.problems],
+            **{name: getattr(run, name) for name in ("exclusions", "problems", "notices")},
         }
         for key, run, tally in _tallies(runs)
     )
@@ -156,6 +196,11 @@ def _frame(rows: Iterable[dict[str, Any]], types: dict[str, Any]) -> pd.DataFram
             written = pd.Series(values, dtype=object)
             columns[name] = pd.to_datetime(written, utc=True, format="ISO8601", errors="coerce")
         else:
-            cleaned = [text.inert(value) for value in values] if kind is str else values
-            columns[name] = pd.Series(cleaned, dtype=kind)
+            columns[name] = pd.Series(list(map(_inert, values)), dtype=kind)
     return pd.DataFrame(columns)
+
+
+def _inert(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_inert, value))
+    return text.inert(value) if isinstance(value, str) else value

@@ -1,67 +1,88 @@
-"""The report as JUnit XML: a suite for each backend, with a test for its run and each finding."""
+"""The report as JUnit XML: a test for each cause, pending finding and backend's run."""
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from poolfuzz.findings.finding import ALARMING
+from poolfuzz.findings import text
+from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.text import inert
 from poolfuzz.reports.escaping import one_line
-from poolfuzz.reports.night import Night, Row, rows
-from poolfuzz.reports.wording import clipped, reliability
+from poolfuzz.reports.night import Night, Row
+from poolfuzz.reports.status import cause_status, place
+from poolfuzz.reports.wording import clipped, reliability, spread
 
 _PROPERTIES = (
     *("seed", "versions", "programs", "comparisons"),
-    *("unsupported", "fallback", "excluded", "unexplained"),
+    *("unsupported", "fallback", "excluded", "unexplained", "shadowed", "waiting", "unchecked"),
 )
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def junit(night: Night) -> str:
     root = Element("testsuites", name="poolfuzz")
-    suites = {row["place"]: _suite(root, row) for row in night.backends}
-    if not suites:
+    if night.causes:
+        suite = SubElement(root, "testsuite", name="causes")
+        for cause in night.causes:
+            _cause(night, suite, cause)
+    if night.pending:
+        suite = SubElement(root, "testsuite", name="pending")
+        for finding in night.pending:
+            _pending(suite, finding)
+    for row in night.backends:
+        _backend(root, row)
+    if not night.backends:
         test = _test(SubElement(root, "testsuite", name="poolfuzz"), "campaign")
         SubElement(test, "error", message="no campaign has run")
-    for row in rows(night.findings):
-        if row["place"] not in suites:
-            suites[row["place"]] = SubElement(root, "testsuite", name=row["place"])
-        _finding(night, suites[row["place"]], row)
     for element in (root, *root):
         for total, tag in _TOTALS.items():
             element.set(total, str(sum(1 for _ in element.iter(tag))))
+    del root.attrib["skipped"]  # Jenkins's schema allows it on a suite only
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
 
 def _test(suite: Element, name: str) -> Element:
-    return SubElement(suite, "testcase", classname=f"poolfuzz.{suite.get('name')}", name=name)
+    group = f"poolfuzz.{suite.get('name')}"
+    return SubElement(suite, "testcase", classname=group, name=one_line(name))
 
 
-def _suite(root: Element, row: Row) -> Element:
+def _message(*parts: str) -> str:
+    return clipped(one_line("; ".join(filter(None, parts))), 400)
+
+
+def _cause(night: Night, suite: Element, cause: Cause) -> None:
+    # No version and no state in the name, by which a CI system follows a test from night to night.
+    test, lead = _test(suite, f"{cause.owner}: {cause.title} [{cause.id}]"), cause.lead
+    rank = f"{cause.priority}, {cause_status(cause)}"
+    if cause.is_alarming():
+        facts = (cause.heading, lead.detail, f"fails {reliability(lead)}", spread(cause))
+        setting = (text.others(lead), text.versions(lead.versions), lead.platform)
+        said = "\n".join(filter(None, (*facts, *setting, cause.verdict, cause.note, cause.link)))
+        message = _message(rank, lead.detail)
+        failure = SubElement(test, "failure", type=inert(lead.check), message=message)
+        failure.text = f"{inert(said)}\n\n{night.script(lead)}"
+    elif cause.state != "fixed":
+        message = _message(
+            rank, cause.verdict, cause.note or lead.detail, spread(cause), cause.link
+        )
+        SubElement(test, "skipped", message=message)
+
+
+def _pending(suite: Element, finding: Finding) -> None:
+    test = _test(suite, f"{place(finding.backend, finding.device)}: {finding.title} [{finding.id}]")
+    SubElement(test, "skipped", message=_message("pending", finding.detail))
+
+
+def _backend(root: Element, row: Row) -> None:
     suite = SubElement(root, "testsuite", name=row["place"], time=f"{row['seconds']:.3f}")
     properties = SubElement(suite, "properties")
     for name in _PROPERTIES:
         SubElement(properties, "property", name=name, value=inert(str(row[name])))
-    for line in row["exclusions"]:
-        SubElement(properties, "property", name="exclusion", value=line)
+    SubElement(properties, "property", name="shadow", value=f"{row['shadow']:.3f}")
+    for name, lines in {"exclusion": row["exclusions"], "notice": row["notices"]}.items():
+        for line in lines:
+            SubElement(properties, "property", name=name, value=line)
     test = _test(suite, "campaign")
     test.set("time", suite.attrib["time"])
     if row["trouble"]:
         SubElement(test, "error", message=_message(row["trouble"])).text = row["trouble"]
-    return suite
-
-
-def _message(text: str) -> str:
-    return clipped(one_line(text), 400)
-
-
-def _finding(night: Night, suite: Element, row: Row) -> None:
-    test = _test(suite, f"{row['title']} [{row['id']}]")
-    if row["state"] in ALARMING:
-        message = _message(f"{row['status']}: {row['detail']}")
-        facts = (row["detail"], row["versions"], f"fails {reliability(night.finding(row))}")
-        said = "\n".join(filter(None, (*facts, row["others"], row["note"], row["link"])))
-        failure = SubElement(test, "failure", type=row["check"], message=message)
-        failure.text = f"{said}\n\n{night.script(row)}"
-    elif row["state"] != "fixed":
-        message = _message(f"{row['status']}: {row['note'] or row['detail']} {row['link']}")
-        SubElement(test, "skipped", message=message)

@@ -1,16 +1,18 @@
-"""The last night as every report tells it: the frames, and the verdict drawn from them."""
+"""The last night as every report tells it: its causes, its frames, and the verdict on it."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pandas as pd
 
-from poolfuzz.findings.finding import ALARMING, Finding
+from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.store import Store
 from poolfuzz.findings.text import inert
 from poolfuzz.reports import frames
-from poolfuzz.reports.status import STATUSES, place
-from poolfuzz.reports.wording import counted
+from poolfuzz.reports.status import STATUSES, cause_status, is_pending, place, places
+from poolfuzz.reports.wording import counted, percent
 
 Row = dict[str, Any]
 
@@ -23,33 +25,56 @@ def _placed(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(place=list(map(place, frame["backend"], frame["device"])))
 
 
+def _by_place(causes: Iterable[Cause]) -> Counter[str]:
+    """How many of the causes still fail on each backend."""
+    failing = (places(f for f in cause.findings if f.state != "fixed") for cause in causes)
+    return Counter(inert(name) for names in failing for name in names)
+
+
+def _news(causes: list[Cause]) -> str:
+    states = Counter(cause.state for cause in causes)
+    kinds = " and ".join(f"{states[s]:,} {s}" for s in ("new", "regressed") if s in states)
+    if len(causes) == 1:
+        return f"{kinds} cause, of {causes[0].priority} priority"
+    high = sum(cause.priority == "high" for cause in causes)
+    share = {0: "none", len(causes): "all"}.get(high, f"{high:,}")
+    return f"{kinds} causes, {share} of them high"
+
+
 class Night:
     def __init__(self, store: Store, script: Callable[[Finding], str]) -> None:
-        findings, runs = store.findings(), store.runs()
+        runs = store.runs()
         self._script = script
-        self._by_id = {inert(finding.id): finding for finding in findings}
-        self.findings = _placed(frames.tabulate_findings(findings))
+        self.aliases = store.aliases()
+        self.causes, self.causeless = frames.ranked(store.findings())
+        self.news = [cause for cause in self.causes if cause.is_alarming()]
+        self.pending = list(filter(is_pending, self.causeless))
+        self.findings = _placed(frames.tabulate_findings(self.causes, self.causeless))
         self.runs = _placed(frames.tabulate_runs(runs))
         self.operators = _placed(frames.tabulate_operators(runs, only_latest=True))
         self.features = _placed(frames.tabulate_features(runs, only_latest=True))
         self.latest = self.runs[self.runs["latest"]].sort_values("place")
 
-        counts = self.findings["status"].value_counts()
-        self.counts = {name: int(counts.get(name, 0)) for name in STATUSES}
-        self._alarming = self.findings[self.findings["state"].isin(ALARMING)]
-        self.backends = self._backends()
+        counts = Counter(map(cause_status, self.causes))
+        self.counts = {name: counts[name] for name in STATUSES} | {"pending": len(self.pending)}
+        queued = Counter(inert(place(entry.backend, entry.device)) for entry in store.queue())
+        self.backends = self._backends(queued)
         self.troubled = [row for row in self.backends if row["trouble"]]
         self.exclusions = sorted({line for row in self.backends for line in row["exclusions"]})
+        self.notices = list(dict.fromkeys(line for row in self.backends for line in row["notices"]))
 
-    def _backends(self) -> list[Row]:
-        alarms = self._alarming["place"].value_counts()
-        standing = self.findings[self.findings["state"] != "fixed"]["place"].value_counts()
+    def _backends(self, queued: Counter[str]) -> list[Row]:
+        alarms, standing = _by_place(self.news), _by_place(self.causes)
+        pending = Counter(inert(place(each.backend, each.device)) for each in self.pending)
         newest = self.latest["started"].max()
         return [
             {
                 **row,
-                "alarms": int(alarms.get(row["place"], 0)),
-                "standing": int(standing.get(row["place"], 0)),
+                "alarms": alarms[row["place"]],
+                "standing": standing[row["place"]],
+                "pending": pending[row["place"]],
+                # A run that was killed has not counted what it queued.
+                "waiting": max(row["waiting"], queued[row["place"]]),
                 # A shard that never reported leaves an older night's numbers in its place.
                 "is_older": newest - row["started"] > pd.Timedelta(hours=18),
             }
@@ -59,30 +84,27 @@ class Night:
     def troubles(self) -> list[tuple[str, str]]:
         """The backends that were not fully tested, gathered by the reason."""
         groups = self.latest[self.latest["trouble"] != ""].groupby("trouble")["place"]
-        return sorted((", ".join(places), str(reason)) for reason, places in groups)
+        return sorted((", ".join(names), str(reason)) for reason, names in groups)
 
-    def finding(self, row: Row) -> Finding:
-        return self._by_id[row["id"]]
+    def script(self, finding: Finding) -> str:
+        return inert(self._script(finding))
 
-    def script(self, row: Row) -> str:
-        return inert(self._script(self.finding(row)))
+    def _total(self, name: str) -> int:
+        return sum(row[name] for row in self.backends)
 
     @property
     def mood(self) -> str:
-        """Only "good" may look green."""
-        if len(self._alarming):
+        """Only "good" may look green. A pending finding may yet turn out to be news."""
+        if self.news:
             return "bad"
-        return "good" if self.backends and not self.troubled else "doubtful"
+        return "good" if self.backends and not (self.troubled or self.pending) else "doubtful"
 
     @property
     def headline(self) -> str:
-        counts = self._alarming["status"].value_counts()
-        parts = [f"{counts[name]:,} {name}" for name in ("new", "regressed") if name in counts]
-        parts += [f"{counts['pending']:,} pending"] if "pending" in counts else []
-        said = []
-        if parts:
-            listed = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
-            said.append(f"{listed} finding{'s' * (len(self._alarming) > 1)}")
+        said = [_news(self.news)] if self.news else []
+        if self.pending:
+            said = said or ["no new cause so far"]
+            said.append(f"{counted(len(self.pending), 'finding')} pending")
         if self.troubled:
             share = f"{len(self.troubled)} of {counted(len(self.backends), 'backend')}"
             said.append(f"{share} not fully tested")
@@ -95,16 +117,29 @@ class Night:
     def effort(self) -> str:
         if not self.backends:
             return "Start one with poolfuzz run."
-        total = {name: int(self.latest[name].sum()) for name in ("comparisons", "programs")}
-        compared = int((self.latest["comparisons"] > 0).sum())
+        compared = sum(row["comparisons"] > 0 for row in self.backends)
         said = (
-            f"{counted(total['comparisons'], 'comparison')} of"
-            f" {counted(total['programs'], 'program')} on {counted(compared, 'backend')}."
+            f"{counted(self._total('comparisons'), 'comparison')} of"
+            f" {counted(self._total('programs'), 'program')} on {counted(compared, 'backend')}."
         )
-        if unexplained := int(self.latest["unexplained"].sum()):
-            said += f" {counted(unexplained, 'failure')} did not reproduce in a fresh worker."
-        if older := sum(row["is_older"] for row in self.backends):
+        if older := self._total("is_older"):
             said += f" The numbers of {counted(older, 'backend')} are from an earlier night."
+        return said
+
+    def caveats(self) -> list[str]:
+        """Where a cause could be hiding, a sentence each."""
+        said = []
+        if shadowed := self._total("shadowed"):
+            share = percent(shadowed / max(self._total("programs") + self._total("avoided"), 1))
+            said.append(f"Known causes cast a shadow on {share} of the search.")
+        outcomes = {
+            "waiting": "left in the queue, for the next run to tell apart from known ones",
+            "unchecked": "went unchecked, because the queue was full",
+            "unexplained": "did not reproduce in a fresh worker",
+        }
+        for name, outcome in outcomes.items():
+            if count := self._total(name):
+                said.append(f"{counted(count, 'failure')} {outcome}.")
         return said
 
     def unexercised(self) -> list[str]:

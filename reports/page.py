@@ -11,49 +11,26 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from poolfuzz import __version__
-from poolfuzz.findings.text import inert
+from poolfuzz.findings import text
+from poolfuzz.findings.identity import PRIORITIES
 from poolfuzz.reports import charts, coverage, wording
+from poolfuzz.reports.entries import entries
 from poolfuzz.reports.escaping import web_link
 from poolfuzz.reports.excerpt import laid_out
-from poolfuzz.reports.frames import family
-from poolfuzz.reports.night import Night, Row, rows
-from poolfuzz.reports.status import PRESSING, STATUSES
+from poolfuzz.reports.night import Night
+from poolfuzz.reports.status import STATUSES, place
 
-# How many findings are in view at first. The others wait as text, which costs a browser little.
+# How many causes are in view at first. The others wait as text, which costs a browser little.
 FEWEST_SHOWN, MOST_SHOWN = 15, 100
-MOST_DIAGNOSTICS = 20_000
 
 
 def _shown(value: Any) -> Any:
     """Autoescaping deals with markup, and this with control characters."""
-    return inert(value) if type(value) is str else value
+    return text.inert(value) if type(value) is str else value
 
 
 def _asset(name: str) -> str:
     return (files("poolfuzz.reports") / "templates" / name).read_text(encoding="utf-8")
-
-
-def _ops(row: Row) -> list[str]:
-    return list(dict.fromkeys([row["op"], *row["ops"].split()]))
-
-
-def _cards(night: Night) -> Iterator[Row]:
-    """One at a time, so that only the finished page is ever held whole."""
-    for row in rows(night.findings):
-        finding, ops = night.finding(row), _ops(row)
-        note = "" if row["status"] in PRESSING else row["note"]
-        yield {
-            **row,
-            "operators": "|".join(dict.fromkeys([*ops, *map(family, ops)])),
-            "also_in": ", ".join(ops[1:]),
-            "reliability": wording.reliability(finding),
-            "aside": note or wording.blame(finding),
-            "verdicts": finding.others,
-            "excerpt": laid_out(finding.excerpt),
-            "diagnostics": wording.clipped(finding.diagnostics.strip(), MOST_DIAGNOSTICS),
-            "address": web_link(row["link"]),
-            "script": night.script(row),
-        }
 
 
 def page(night: Night) -> str:
@@ -72,15 +49,26 @@ def page(night: Night) -> str:
         gist=wording.gist,
         moment=wording.moment,
         clipped=wording.clipped,
+        percent=wording.percent,
+        reliability=wording.reliability,
+        why_unreduced=wording.why_unreduced,
+        blame=wording.blame,
+        spread=wording.spread,
+        place=lambda finding: place(finding.backend, finding.device),
+        versions=text.versions,
+        laid_out=laid_out,
+        web_link=web_link,
     )
+    environment.globals.update(script_of=night.script, not_reproduced=wording.NOT_REPRODUCED)
     script = _asset("page.js")
-    pressing = sum(night.counts[status] for status in PRESSING)
     parts = environment.get_template("page.html").generate(
         night=night,
         version=__version__,
         statuses=STATUSES,
-        cards=_cards(night),
-        shown=min(max(pressing, FEWEST_SHOWN), MOST_SHOWN),
+        priorities=PRIORITIES,
+        owners=sorted({cause.owner for cause in night.causes}),
+        entries=entries(night),
+        shown=min(max(len(night.news), FEWEST_SHOWN), MOST_SHOWN),
         places=sorted({*night.findings["place"], *night.latest["place"]}),
         checks=sorted(set(night.findings["check"])),
         grid=coverage.grid(night),

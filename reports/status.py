@@ -1,26 +1,45 @@
-"""What a reader is told of a finding's state, and of a backend's."""
+"""What a reader is told of the state of a cause, a finding and a backend."""
 
-from poolfuzz.findings.finding import Finding
+from collections.abc import Iterable
+
+from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.finding import Finding, State
 from poolfuzz.findings.run import Run, Tally
 
-# In the order in which to read them. A regression is rarer than a new finding, and would be buried.
 STATUSES = {
-    "regressed": "was fixed, and fails again",
-    "new": "first found in the last run",
-    "pending": "not minimized yet: the next run finishes the job, and its id may change",
-    "fixed": "no longer fails",
-    "untriaged": "found by an earlier run; nobody has given it a note or a link",
-    "known": "has a note or a link",
+    "regressed": "causes that were fixed, and fail again",
+    "new": "causes first found in the last run",
+    "untriaged": "causes found by an earlier run, with no note, link or verdict",
+    "known": "causes with a note, a link or a verdict",
+    "fixed": "causes that no longer fail",
+    "pending": "findings that have no cause yet; the next run minimizes them",
 }
-PRESSING = ("regressed", "new", "pending")
 
 
-def status(finding: Finding) -> str:
-    if not finding.minimized and finding.state != "fixed":
-        return "pending"
-    if finding.state == "known" and not (finding.note or finding.link):
-        return "untriaged"
-    return finding.state
+def is_triaged(cause: Cause) -> bool:
+    return bool(cause.note or cause.link or cause.verdict)
+
+
+def status(state: State, triaged: bool) -> str:
+    return "untriaged" if state == "known" and not triaged else state
+
+
+def cause_status(cause: Cause) -> str:
+    return status(cause.state, is_triaged(cause))
+
+
+def is_pending(finding: Finding) -> bool:
+    return not finding.minimized and finding.state != "fixed"
+
+
+def causeless_status(finding: Finding) -> str:
+    """A finding may stop failing before it is minimized."""
+    return "pending" if is_pending(finding) else "fixed"
+
+
+def joined(cause: Cause) -> list[Finding]:
+    """The new sightings of an older cause. They are shown, but are no news."""
+    return [] if cause.state == "new" else [f for f in cause.findings if f.state == "new"]
 
 
 def trouble(run: Run, tally: Tally) -> str:
@@ -47,3 +66,7 @@ def place(backend: str, device: str) -> str:
     """A backend as it is named in a report: with its device, unless that is the usual one."""
     name = backend or "no backend"
     return name if device == "cpu" else f"{name} on {device}"
+
+
+def places(findings: Iterable[Finding]) -> list[str]:
+    return sorted({place(finding.backend, finding.device) for finding in findings})

@@ -2,32 +2,46 @@
 
 from collections.abc import Iterator
 
+from poolfuzz.findings import text
+from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.finding import Finding
 from poolfuzz.reports.escaping import code, fenced, folded, linked, prose, table
-from poolfuzz.reports.night import Night, Row, rows
-from poolfuzz.reports.status import PRESSING, STATUSES
-from poolfuzz.reports.wording import clipped, counted, duration, gist, moment, reliability
+from poolfuzz.reports.night import Night, Row
+from poolfuzz.reports.status import cause_status, place
+from poolfuzz.reports.wording import (
+    clipped,
+    counted,
+    duration,
+    gist,
+    moment,
+    percent,
+    reliability,
+    spread,
+)
 
 # GitHub drops a summary of more than 1 MiB. Each part has its own share, so none crowds another.
-SHARE = 120_000  # bytes: for each of the six statuses, the backends, and the rest of the overview
-WITH_SCRIPT = 20  # findings of each pressing status
-COUNTS = ("programs", "comparisons", "unsupported", "fallback", "excluded", "unexplained")
+SHARE = (
+    120_000  # bytes: for each of the five lists, the backends, the overview and what is left out
+)
+WITH_SCRIPT = 20  # new and regressed causes
+UNFOLDED = 10  # causes that were known before
+COUNTS = (
+    *("programs", "comparisons", "unsupported", "fallback", "excluded"),
+    *("unexplained", "waiting", "unchecked"),
+)
 _MARKS = {"good": "✅", "doubtful": "⚠️", "bad": "❌"}
 
 
 def summary(night: Night) -> str:
-    counts = ", ".join(f"{count:,} {name}" for name, count in night.counts.items() if count)
-    troubles = [
-        f"- ⚠️ **{prose(_short(places))}** not fully tested: {code(gist(reason))}"
-        for places, reason in night.troubles()
-    ]
     parts = [
         f"# {_MARKS[night.mood]} poolfuzz: {night.headline}",
-        night.effort + (f" Findings: {counts}." if counts else ""),
-        _within(SHARE // 2, iter(troubles), len(troubles)),
-        *(_section(night, status) for status in PRESSING),
+        _overview(night),
+        _news(night),
+        _known([cause for cause in night.causes if cause.state == "known"]),
+        _pending(night.pending),
+        _folded_causes("fixed", [cause for cause in night.causes if cause.state == "fixed"]),
         _backends(night),
         _left_out(night),
-        *(_section(night, status) for status in STATUSES if status not in PRESSING),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -44,45 +58,88 @@ def _within(room: int, items: Iterator[str], count: int) -> str:
     return "\n".join(kept)
 
 
-def _short(text: str) -> str:
-    return clipped(text, 400)
+def _short(words: str) -> str:
+    return clipped(words, 400)
 
 
-def _section(night: Night, status: str) -> str:
-    found = rows(night.findings[night.findings["status"] == status])
-    if not found:
+def _overview(night: Night) -> str:
+    counts = [f"{n:,} {name}" for name, n in night.counts.items() if n and name != "pending"]
+    lines = [
+        f"- ⚠️ **{prose(_short(places))}** not fully tested: {code(gist(reason))}"
+        for places, reason in night.troubles()
+    ]
+    lines += [f"- {prose(_short(line))}" for line in (*night.caveats(), *night.notices)]
+    said = night.effort + (f" Causes: {', '.join(counts)}." if counts else "")
+    return f"{said}\n\n{_within(SHARE, iter(lines), len(lines))}".strip()
+
+
+def _news(night: Night) -> str:
+    if not night.news:
         return ""
-    scripts = WITH_SCRIPT if status in PRESSING else 0
-    items = (_finding(night, row, n < scripts) for n, row in enumerate(found))
-    heading, body = f"{status.capitalize()} ({len(found):,})", _within(SHARE, items, len(found))
-    if status in ("untriaged", "known"):
-        return folded(f"{heading}: {STATUSES[status]}", body)
-    return f"## {heading}\n\n{body}"
+    items = (
+        _cause(cause) + (_script(night.script(cause.lead)) if n < WITH_SCRIPT else "")
+        for n, cause in enumerate(night.news)
+    )
+    count = len(night.news)
+    return f"## New and regressed causes ({count:,})\n\n{_within(SHARE, items, count)}"
 
 
-def _finding(night: Night, row: Row, with_script: bool) -> str:
-    title = prose(_short(f"{row['place']}: {row['title']}"))
-    lines = [f"- **{title}** {code(_short(row['id']))}"]
-    if row["status"] in PRESSING:
-        facts = (row["versions"], f"fails {reliability(night.finding(row))}", row["others"])
-        lines += [code(_short(row["detail"])), prose(_short("; ".join(filter(None, facts))))]
-    lines.append(f"{prose(_short(row['note']))} {linked(row['link'][:2000])}".strip())
-    item = "<br>".join(filter(None, lines))
-    if with_script and len(script := night.script(row)) < 4000:
-        fold = folded("Script", fenced(script, "python"))
-        item += "\n" + "".join(f"  {line}\n" for line in fold.split("\n"))
-    return item
+def _known(causes: list[Cause]) -> str:
+    if not causes:
+        return ""
+    top, rest = causes[:UNFOLDED], _folded_causes("more known", causes[UNFOLDED:])
+    listed = _within(SHARE, map(_cause, top), len(top))
+    return f"## Known causes ({len(causes):,})\n\n{listed}\n\n{rest}".strip()
+
+
+def _folded_causes(kind: str, causes: list[Cause]) -> str:
+    listed = _within(SHARE, map(_cause, causes), len(causes))
+    return folded(counted(len(causes), f"{kind} cause"), listed) if causes else ""
+
+
+def _cause(cause: Cause) -> str:
+    lead, rank = cause.lead, f"{cause.priority}, {cause_status(cause)}"
+    lines = [f"- {rank}: **{prose(_short(cause.heading))}** {code(_short(cause.id))}"]
+    facts = [spread(cause)]
+    if cause.is_alarming() or not cause.reproduced:
+        lines.append(code(_short(lead.detail)))
+        facts += [f"fails {reliability(lead)}", text.others(lead)]
+    lines.append(prose(_short("; ".join(filter(None, facts)))))
+    said = ": ".join(filter(None, (cause.verdict, cause.note)))
+    lines.append(f"{prose(_short(said))} {linked(cause.link[:2000])}".strip())
+    return "<br>".join(filter(None, lines))
+
+
+def _script(script: str) -> str:
+    if len(script) >= 4000:
+        return ""
+    fold = folded("Script", fenced(script, "python"))
+    return "\n" + "".join(f"  {line}\n" for line in fold.split("\n"))
+
+
+def _pending(findings: list[Finding]) -> str:
+    if not findings:
+        return ""
+    items = (
+        f"- {prose(_short(f'{place(each.backend, each.device)}: {each.title}'))}"
+        f" {code(_short(each.id))}<br>{code(_short(each.detail))}"
+        for each in findings
+    )
+    heading = f"{counted(len(findings), 'pending finding')}, with no cause until the next run"
+    return folded(heading, _within(SHARE, items, len(findings)))
 
 
 def _backends(night: Night) -> str:
     if not night.backends:
         return ""
-    head = ["Backend", "Result", *map(str.capitalize, COUNTS), "Search", "Started", "Versions"]
+    numbers = map(str.capitalize, (*COUNTS, "shadow"))
+    head = ["Backend", "Result", *numbers, "Search", "Started", "Versions"]
     body = [
         [
             _short(row["place"]),
             _result(row),
             *(f"{row[name]:,}" for name in COUNTS),
+            percent(row["shadow"]),
             duration(row["seconds"]),
             moment(row["started"]),
             _short(row["versions"]),
@@ -94,7 +151,8 @@ def _backends(night: Night) -> str:
 
 
 def _result(row: Row) -> str:
-    said = [f"❌ {counted(row['alarms'], 'finding')} to read"] if row["alarms"] else []
+    said = [f"❌ {counted(row['alarms'], 'cause')} to read"] if row["alarms"] else []
+    said += [f"{row['pending']:,} pending"] if row["pending"] else []
     said += ["⚠️ not fully tested"] if row["trouble"] else []
     return ", ".join(said) or ("from an earlier night" if row["is_older"] else "✅ nothing new")
 

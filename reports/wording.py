@@ -2,7 +2,13 @@
 
 from datetime import datetime
 
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
+from poolfuzz.reports.status import joined, places
+
+NOT_REPRODUCED = (
+    "It was seen once, and the same case did not fail again. What follows is what was seen."
+)
 
 
 def counted(count: int, noun: str) -> str:
@@ -19,13 +25,46 @@ def duration(seconds: float) -> str:
     return " ".join(f"{count} {unit}" for unit, count in parts.items() if count)
 
 
-def moment(time: datetime) -> str:
-    return f"{time:%Y-%m-%d %H:%M} UTC" if time == time else "unknown"  # NaT equals nothing
+def percent(share: float) -> str:
+    """Neither a little nor nearly all is rounded away."""
+    if 0 < share < 0.01:
+        return "under 1%"
+    return "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def moment(time: datetime | str) -> str:
+    try:
+        return f"{datetime.fromisoformat(str(time)):%Y-%m-%d %H:%M} UTC"
+    except ValueError:  # NaT, or a finding that was never stamped
+        return "unknown"
 
 
 def reliability(finding: Finding) -> str:
+    if not finding.reproduced:
+        return "once (not reproduced)"
     flaky = " (flaky)" if 0 < finding.failures < finding.runs else ""
     return f"{finding.failures} of {counted(finding.runs, 'run')}{flaky}"
+
+
+def why_unreduced(finding: Finding) -> str:
+    """Why nothing can be said of what the fault needs; empty if something can."""
+    if not finding.minimized:
+        return "the case is not minimized yet"
+    if not finding.reproduced:
+        return "a case that does not fail again cannot be minimized"
+    if finding.earlier:
+        return f"it fails only after {counted(len(finding.earlier), 'earlier call')} in one process"
+    return ""
+
+
+def spread(cause: Cause) -> str:
+    """Where a cause was seen, and how much of that is recent."""
+    said = f"on {', '.join(places(cause.findings))}"
+    if len(cause.findings) > 1:
+        said = f"{counted(len(cause.findings), 'finding')} {said}"
+    if recent := joined(cause):
+        said += f"; {len(recent):,} joined in the last run, on {', '.join(places(recent))}"
+    return said
 
 
 def blame(finding: Finding) -> str:

@@ -6,15 +6,21 @@ const more = document.getElementById("more");
 const tiles = document.querySelectorAll(".tile");
 const FIRST = Number(list.dataset.shown);
 const STEP = 100;
+const FIRST_MEMBERS = 10;
 let limit = FIRST;
 
-const entries = [...list.children].map((node) => {
-  const { id, backend, status, check, operator, text } = node.dataset;
-  const words = [id, backend, check, operator, text].join(" ").toLowerCase();
-  return { node, id, backend, status, check, operators: operator.split("|"), words };
-});
+// In the page, a cause's other findings follow it. Here they move inside it.
+const entries = [];
+for (const node of list.children) {
+  const entry = { node, id: node.dataset.id, keys: JSON.parse(node.dataset.keys), members: [] };
+  (node.className === "member" ? entries.at(-1).members : entries).push(entry);
+}
+for (const entry of entries) {
+  const texts = [entry, ...entry.members].flatMap(({ keys }) => Object.values(keys).flat());
+  entry.words = texts.join(" ").toLowerCase();
+}
 
-// Most findings wait as text in a <noscript>. That text is the report's own, already escaped.
+// Most cards wait as text in a <noscript>. That text is the report's own, already escaped.
 function built(entry) {
   if (entry.node.localName === "noscript") {
     const node = document.createElement("div");
@@ -25,13 +31,24 @@ function built(entry) {
   return entry.node;
 }
 
+function showMembers(entry, count) {
+  const box = built(entry).querySelector(".members");
+  const shown = entry.members.filter((member, n) => n < count || member.isLinked);
+  box.replaceChildren(...shown.map(built));
+  box.nextElementSibling.hidden = shown.length === entry.members.length;
+}
+
+function entryAround(node) {
+  return entries.find((entry) => entry.node.contains(node));
+}
+
 function show() {
-  const wanted = Object.fromEntries(new FormData(form));
-  const words = wanted.text.toLowerCase().split(/\s+/);
+  const { text, ...wanted } = Object.fromEntries(new FormData(form));
+  const words = text.toLowerCase().split(/\s+/);
+  const chosen = Object.entries(wanted).filter(([, value]) => value);
   const matches = entries.filter(
     (entry) =>
-      ["backend", "status", "check"].every((key) => !wanted[key] || entry[key] === wanted[key]) &&
-      (!wanted.operator || entry.operators.includes(wanted.operator)) &&
+      chosen.every(([name, value]) => entry.keys[name]?.includes(value)) &&
       words.every((word) => entry.words.includes(word)),
   );
   const shown = matches.slice(0, limit);
@@ -40,8 +57,8 @@ function show() {
   document.getElementById("count").textContent = matches.length
     ? `Showing ${shown.length.toLocaleString("en")} of ${total}`
     : entries.length
-      ? "No finding matches."
-      : "No findings.";
+      ? "Nothing matches."
+      : "No causes.";
   more.hidden = shown.length === matches.length;
   for (const tile of tiles) tile.ariaPressed = tile.dataset.status === wanted.status;
 }
@@ -70,12 +87,22 @@ async function copy(button) {
   setTimeout(() => (button.textContent = "Copy"), 1500);
 }
 
-// report.html#<id> opens that finding, so that one can be pointed out.
+// report.html#<id> opens a cause or a finding, by its id or a former one.
 function openLinked() {
-  const entry = entries.find((each) => `#${each.id}` === location.hash);
+  const id = location.hash.slice(1);
+  if (!id || document.getElementById(id)) return;
+  filterBy({ text: id });
+  const isNamed = ({ keys }) => keys.ids.includes(id);
+  const entry = entries.find((each) => isNamed(each) || each.members.some(isNamed));
   if (!entry) return;
-  filterBy({ text: entry.id });
+  const member = entry.members.find(isNamed);
+  if (member) {
+    member.isLinked = true;
+    showMembers(entry, FIRST_MEMBERS);
+    built(member).firstElementChild.open = true;
+  }
   built(entry).firstElementChild.open = true;
+  built(member ?? entry).scrollIntoView({ block: "nearest" });
 }
 
 form.addEventListener("input", refilter);
@@ -101,7 +128,17 @@ for (const button of document.querySelectorAll(".family button")) {
 document.addEventListener("click", ({ target }) => {
   if (target.matches(".copy")) copy(target);
   if (target.matches("a[data-backend]")) filterBy(target.dataset);
+  if (target.matches(".members + button")) {
+    showMembers(entryAround(target), target.previousElementSibling.children.length + STEP);
+  }
 });
+list.addEventListener(
+  "toggle",
+  ({ target }) => {
+    if (target.querySelector(".members:empty")) showMembers(entryAround(target), FIRST_MEMBERS);
+  },
+  { capture: true }, // it does not bubble
+);
 addEventListener("hashchange", openLinked);
 
 show();

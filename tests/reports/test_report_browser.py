@@ -5,8 +5,19 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from test_reports import HOSTILE, SCRIPT, every_state, finding, hostile_records, report, run
+from report_records import (
+    HOSTILE,
+    SCRIPT,
+    every_state,
+    fill,
+    finding,
+    hostile_records,
+    ranked_causes,
+    report,
+    run,
+)
 
+from poolfuzz.findings.store import Store
 from poolfuzz.findings.text import inert
 
 FLAGS = [
@@ -59,40 +70,110 @@ def many(count):
 def test_an_empty_store_gives_a_working_page(visit):
     page = visit()
     expect(page.locator("h1")).to_have_text("No campaign has run")
-    expect(page.locator("#count")).to_have_text("No findings.")
+    expect(page.locator("#count")).to_have_text("No causes.")
 
 
 def test_filters_narrow_the_list_together_and_clear(visit):
     page = visit(run(), run("torch"), *every_state())
-    expect(page.locator("h1")).to_have_text("1 new, 1 regressed and 1 pending findings")
-    everything = ["regressed", "new", "pending", "fixed", "untriaged", "known"]
+    expect(page.locator("h1")).to_have_text(
+        "1 new and 1 regressed causes, all of them high; 1 finding pending"
+    )
+    everything = ["c-regressed", "c-new", "c-known", "c-untriaged", "c-fixed", "pending"]
     assert listed(page) == everything
     for label, choice in {"Backend": "torch", "State": "untriaged", "Check": "crash"}.items():
         page.get_by_label(label, exact=True).select_option(choice)
-        assert listed(page) == ["untriaged"]
+        assert listed(page) == ["c-untriaged"]
         page.get_by_role("button", name="Clear").click()
         assert listed(page) == everything
     page.get_by_role("searchbox").fill("WRONG avg_pool")
-    assert listed(page) == ["new"]
+    assert listed(page) == ["c-new"]
     page.locator(".tile.fixed").click()
-    expect(page.locator("#count")).to_have_text("No finding matches.")
+    expect(page.locator("#count")).to_have_text("Nothing matches.")
     page.locator(".tile.fixed").click()
-    assert listed(page) == ["new"]
+    assert listed(page) == ["c-new"]
 
 
-def test_a_family_opens_and_a_failing_cell_leads_to_its_findings(visit):
+@pytest.mark.parametrize(
+    ("label", "choice", "causes"),
+    [
+        ("Priority", "high", ["c-high", "c-old", "c-gone"]),
+        ("Priority", "low", ["c-low"]),
+        ("Owner", "torch", ["c-old"]),
+        ("Backend", "jax", ["c-old"]),
+        ("Operator", "avg_pool2d", ["c-high", "c-old"]),
+        ("State", "new", ["c-high", "c-low"]),
+    ],
+)
+def test_a_filter_keeps_the_causes_that_have_such_a_finding(visit, label, choice, causes):
+    page = visit(run(), *ranked_causes())
+    page.get_by_label(label, exact=True).select_option(choice)
+    assert listed(page) == causes
+
+
+def test_a_cause_opens_to_its_lead_and_then_to_its_other_findings(visit):
+    page = visit(run(), *ranked_causes(), script=lambda each: f"# {each.backend}")
+    cause = page.locator('[data-id="c-old"]')
+    expect(cause.locator("summary").first).to_contain_text(
+        "highknown torch 2.9.1 max_pool2d gives wrong values when dilation > 1 c-old reported"
+        " Off by one. 3 findings on jax, torch, xla; 1 joined in the last run, on jax"
+    )
+    cause.locator("summary").first.click()
+    expect(cause.locator("pre:visible")).to_have_text(["# torch"])
+    expect(cause.locator(".members .chip")).to_have_text(["joined", "known"])
+    cause.locator('[data-id="on-jax"] summary').first.click()
+    expect(cause.locator("pre:visible")).to_have_text(["# torch", "# jax"])
+
+
+@pytest.mark.parametrize(
+    ("key", "opened"),
+    [
+        ("c-old", ["c-old"]),
+        ("on-torch", ["c-old"]),
+        ("former-cause", ["c-old"]),
+        ("on-xla", ["c-old", "on-xla"]),
+        ("former-finding", ["c-old", "on-xla"]),
+        ("waits", ["waits"]),
+        ("dropped", []),
+    ],
+)
+def test_a_link_opens_what_has_or_once_had_that_id(visit, tmp_path, key, opened):
+    with Store(fill(tmp_path, *ranked_causes(), finding("waits", minimized=False))) as store:
+        store.retire("former-cause", "c-old")
+        store.retire("former-finding", "on-xla")
+        store.retire("dropped", None)
+    page = visit(fragment=f"#{key}")
+    ids = page.locator(".card[open]").evaluate_all("all => all.map(e => e.parentNode.dataset.id)")
+    assert ids == opened and listed(page) == opened[:1]
+
+
+def test_a_large_cause_builds_a_few_findings_and_the_linked_one(visit):
+    page = visit(*(finding(f"f{n:02}", cause="big") for n in range(40)), fragment="#f33")
+    expect(page.locator(".finding")).to_have_count(11)
+    expect(page.locator('[data-id="f33"] .observed')).to_be_visible()
+    page.get_by_role("button", name="Show more findings").click()
+    expect(page.locator(".finding")).to_have_count(39)
+    expect(page.get_by_role("button", name="Show more findings")).to_be_hidden()
+
+
+def test_a_phone_needs_no_sideways_scrolling(visit):
+    phone = {"width": 390, "height": 800}
+    page = visit(run(), *ranked_causes(), fragment="#on-xla", viewport=phone)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_family_opens_and_a_failing_cell_leads_to_its_causes(visit):
     page = visit(run(), run("torch"), *every_state())
     cell = page.locator('a[data-backend="torch"][data-operator="max_pool2d"]')
     expect(cell).to_be_hidden()
     expect(page.locator('a[data-backend="torch"][data-operator="max_pool"]')).to_have_text("✗ 3")
     page.locator(".family button").first.click()
     cell.click()
-    assert listed(page) == ["untriaged"]
+    assert listed(page) == ["c-untriaged"]
 
 
-def test_a_finding_shows_both_sides_next_to_each_other_and_copies_its_script(visit):
+def test_a_cause_shows_both_sides_next_to_each_other_and_copies_its_script(visit):
     page = visit(run(), finding())
-    page.locator(".finding > summary").click()
+    page.locator(".cause > summary").click()
     left, right = (page.locator(side).bounding_box() for side in (".expected", ".observed"))
     assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
     page.locator(".copy").first.click()
@@ -100,27 +181,32 @@ def test_a_finding_shows_both_sides_next_to_each_other_and_copies_its_script(vis
     assert page.evaluate("navigator.clipboard.readText()") == SCRIPT
 
 
-def test_findings_past_the_first_few_are_built_when_paged_to_searched_for_or_linked(visit):
+def test_causes_past_the_first_few_are_built_when_paged_to_searched_for_or_linked(visit):
     page = visit(run(), *many(200), fragment="#k150")
-    assert listed(page) == ["k150"]
+    assert listed(page) == ["c-k150"]
     expect(page.locator(".observed")).to_be_visible()
     page.get_by_role("button", name="Clear").click()
     expect(page.locator("#count")).to_have_text("Showing 15 of 200")
     page.get_by_role("button", name="Show more").click()
-    expect(page.locator(".finding")).to_have_count(115)
+    expect(page.locator(".cause")).to_have_count(115)
     page.get_by_role("searchbox").fill("note199.")
-    assert listed(page) == ["k199"]
+    assert listed(page) == ["c-k199"]
 
 
 def test_without_scripts_every_finding_shows(visit):
-    page = visit(run(), *many(40), java_script_enabled=False)
-    expect(page.locator(".finding").nth(39)).to_be_visible()
+    page = visit(run(), *many(40), *ranked_causes(), java_script_enabled=False)
+    expect(page.locator(".cause").nth(44)).to_be_visible()
+    expect(page.locator(".finding:visible")).to_have_count(2)
 
 
 def test_hostile_text_stays_text_even_in_a_finding_that_is_built_later(visit):
     late = finding("late", state="known", note=HOSTILE, diagnostics=HOSTILE)
     page = visit(*hostile_records(), *many(20), late, script=HOSTILE)
     page.get_by_role("button", name="Show more").click()
-    assert len(listed(page)) == 23
-    assert page.locator('[data-id="late"] pre').first.text_content() == inert(HOSTILE)
+    assert len(listed(page)) == 24
+    assert page.locator('[data-id="c-late"] pre').first.text_content() == inert(HOSTILE)
+    page.locator(".cause > summary").first.click()
+    expect(page.locator(".members .finding")).to_have_count(1)
+    page.get_by_label("Owner").select_option(index=1)
+    assert listed(page) == [inert(HOSTILE)]
     assert page.locator("img").count() == 0 and page.evaluate("window.ran") is None

@@ -1,140 +1,35 @@
 import csv
 import io
 import re
-import subprocess
-import sys
-from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from markdown_it import MarkdownIt
+from report_records import (
+    HOSTILE,
+    MARKDOWN,
+    NIGHT,
+    NIGHT_BEFORE,
+    Tags,
+    every_state,
+    fill,
+    finding,
+    hostile_records,
+    report,
+    run,
+)
 
-from poolfuzz.cases import BadInput, parse
+from poolfuzz.cases import BadInput
 from poolfuzz.cases.features import CATALOGUE
 from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.run import Run, Tally
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.run import Run
 from poolfuzz.findings.text import inert
 from poolfuzz.reports import escaping, frames
 from poolfuzz.reports.bug import bug_report
 from poolfuzz.reports.excerpt import laid_out
-from poolfuzz.reports.render import FORMATS, render
+from poolfuzz.reports.render import FORMATS
 from poolfuzz.reports.wording import blame
-
-NIGHT, NIGHT_BEFORE = "2030-01-02T03:00:00.000+00:00", "2030-01-01T03:00:00.000+00:00"
-SCRIPT = 'import torch\n\nassert torch.ones(1) < 2, "a & b"\n'
-HOSTILE = (
-    '=1+1 </noscript></script></details><img src=x onerror="window.ran=1"> [a](javascript:ran=1)'
-    " | `` \\| \n```\n# heading\n<b>\x1b[31m\x00\x07\ud800\uffff\u202e @someone www.example.test"
-)
-MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-MARKDOWN.validateLink = lambda address: True  # the report must not lean on a renderer's caution
-
-
-def finding(key="aaaa", op="max_pool2d", **changed):
-    step = {"op": op, "args": {"kernel_size": 2}}
-    given = {
-        "backend": "xla",
-        "check": "values",
-        "case": parse({"format": 1, "input": {"shape": [1, 4, 4]}, "steps": [step]}),
-        "signature": ("dilation > 1",),
-        "detail": "at [0, 1, 0]: expected 3.0, got 7.5 (2 of 4 differ)",
-        "excerpt": {
-            "shape": [1, 2, 2],
-            "start": 0,
-            "expected": [1.0, 2.0, 3.0, "nan"],
-            "observed": [1.0, 2.0, 7.5, 4.0],
-            "wrong": [False, False, True, True],
-        },
-        "versions": {"torch_xla": "2.9.0"},
-        "others": {"torch": "pass", "jax": "fail: values"},
-        "failures": 10,
-        "runs": 10,
-        "found_after_seconds": 4.0,
-        "first_seen": NIGHT,
-        "last_seen": NIGHT,
-    }
-    return Finding(id=key, **given | changed)
-
-
-def run(backend="xla", started=NIGHT, *, tally=None, **changed):
-    counts = {
-        "programs": 15,
-        "comparisons": 240,
-        "seconds": 60.0,
-        "ops": {"max_pool2d": {"pass": 9, "fail": 2}, "MaxPool1d": {"pass": 3, "fail": 1}},
-        "features": {"ceil_mode": 5},
-    }
-    given = {"seed": 1, "seconds": 60.0, "finished": True} | changed
-    key = f"{backend} {started} {changed.get('device')}"
-    return Run(key, started, backends={backend: Tally(**counts | (tally or {}))}, **given)
-
-
-def fill(folder, *records):
-    with Store(folder, create=True) as store, store.transaction():
-        for record in records:
-            (store.put_run if isinstance(record, Run) else store.put)(record)
-    return folder
-
-
-def report(folder, format, *records, script=SCRIPT):
-    with Store(fill(folder, *records)) as store:
-        return render(store, format, lambda _: script)
-
-
-def every_state():
-    return (
-        finding("known", state="known", note="Reported.", link="https://example.test/1"),
-        finding("untriaged", state="known", backend="torch", check="crash", excerpt={}),
-        finding("fixed", state="fixed"),
-        finding("pending", minimized=False),
-        finding("new", op="avg_pool2d"),
-        finding("regressed", state="regressed"),
-    )
-
-
-def hostile_records():
-    words = dict.fromkeys(("detail", "diagnostics", "note", "backend", "device"), HOSTILE)
-    tables = {"versions": {HOSTILE: HOSTILE}, "others": {HOSTILE: f"fail: {HOSTILE}"}}
-    excerpt = {"shape": [2], "expected": [HOSTILE] * 2, "observed": [0, 1], "wrong": [True] * 2}
-    lists = {"signature": (HOSTILE,), "ops": [HOSTILE], "excerpt": excerpt}
-    tally = {"reason": HOSTILE, "versions": {HOSTILE: HOSTILE}, "ops": {HOSTILE: {"fail": 1}}}
-    broken = run(HOSTILE, tally=tally, problems=[HOSTILE], exclusions=[HOSTILE])
-    broken.id = "broken"
-    return (
-        finding('"><b>`', link="javascript:ran=1", **words, **tables, **lists),
-        finding("b", state="known", note=HOSTILE, link='https://example.test/"><b>)[a](x'),
-        broken,
-    )
-
-
-class Tags(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.found, self.text = [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attrs):
-        self.found.append((tag, dict(attrs)))
-
-    def handle_data(self, data):
-        self.text += data
-
-    def names(self):
-        return [tag for tag, _ in self.found]
-
-    def values(self, name):
-        return [attrs[name] for _, attrs in self.found if name in attrs]
-
-
-def test_findings_come_most_pressing_first_and_known_without_a_note_is_untriaged(tmp_path):
-    frame = frames.findings_frame(fill(tmp_path, *every_state()))
-    order = ["regressed", "new", "pending", "fixed", "untriaged", "known"]
-    assert list(frame["id"]) == list(frame["status"]) == order
-    assert frame["first_seen"].dt.day.tolist() == [2] * 6
 
 
 def test_the_last_night_is_the_latest_run_of_each_backend_on_each_device(tmp_path):
@@ -203,11 +98,6 @@ def test_one_backends_breakdown_is_told_once_and_still_taints_its_run(tmp_path):
     assert "**jax, torch** not fully tested: `the run had a problem with xla`" in markdown
 
 
-def test_a_wrong_result_comes_before_a_misplaced_error(tmp_path):
-    fill(tmp_path, finding("a", backend="jax", check="accepts-invalid"), finding("b"))
-    assert list(frames.findings_frame(tmp_path)["id"]) == ["b", "a"]
-
-
 def test_a_shard_that_did_not_report_is_said_to_be_from_an_earlier_night(tmp_path):
     markdown = report(tmp_path, "md", run("xla"), run("jax", NIGHT_BEFORE))
     assert "| jax | from an earlier night |" in markdown and "| xla | ✅" in markdown
@@ -216,21 +106,11 @@ def test_a_shard_that_did_not_report_is_said_to_be_from_an_earlier_night(tmp_pat
 @pytest.mark.parametrize("format", ["html", "md", "junit"])
 def test_what_was_not_compared_is_shown(tmp_path, format):
     counts = {"unsupported": 811, "fallback": 822, "excluded": 833, "unexplained": 844}
-    text = report(tmp_path, format, run(tally=counts, exclusions=["xla: float64 (too slow)"]))
+    counts |= {"waiting": 855, "unchecked": 866}
+    lines = {"exclusions": ["xla: float64 (too slow)"], "notices": ["3 entries are turned off"]}
+    text = report(tmp_path, format, run(tally=counts, **lines))
+    assert "3 entries are turned off" in text
     assert all(str(count) in text for count in counts.values()) and "float64 (too slow)" in text
-
-
-def test_junit_fails_what_is_new_skips_what_is_known_and_passes_what_is_fixed(tmp_path):
-    root = ElementTree.fromstring(report(tmp_path, "junit", run(), *every_state()))
-    tests = root.iter("testcase")
-    assert {t.get("name").split()[-1].strip("[]"): [c.tag for c in t] for t in tests} == {
-        **{key: ["failure"] for key in ("new", "regressed", "pending")},
-        **{key: ["skipped"] for key in ("known", "untriaged")},
-        "fixed": [],
-        "campaign": [],
-    }
-    assert [root.get(total) for total in ("tests", "failures", "skipped")] == ["7", "3", "2"]
-    assert next(root.iter("failure")).text.endswith(SCRIPT)
 
 
 def test_the_page_marks_exactly_the_elements_that_differ(tmp_path):
@@ -256,9 +136,12 @@ def test_an_excerpt_keeps_its_place_in_the_tensor_and_shows_a_small_difference()
 
 def test_the_campaign_chart_counts_only_what_the_last_night_discovered(tmp_path):
     old = finding("old", state="known", first_seen=NIGHT_BEFORE, found_after_seconds=50.0)
-    html = report(tmp_path, "html", run(started=NIGHT_BEFORE), run(), old, finding())
-    assert "1 finding, the last after 4 s of search" in html
-    assert "2030-01-01: 1 finding" in html and "2030-01-02: 1 finding" in html
+    no_discoveries = finding("joined", cause="c-old"), finding("pending", minimized=False)
+    html = report(
+        tmp_path, "html", run(started=NIGHT_BEFORE), run(), old, finding(), *no_discoveries
+    )
+    assert "1 cause, the last after 4 s of search" in html
+    assert "2030-01-01: 1 cause" in html and "2030-01-02: 1 cause" in html
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -324,23 +207,10 @@ def test_a_flood_of_findings_fits_a_job_summary_and_hides_no_section(tmp_path):
     long = {"note": "語" * 400, "detail": "語" * 400}
     states = ("new", "regressed", "fixed", "known")
     flood = [finding(f"{state}{n}", state=state, **long) for state in states for n in range(300)]
-    markdown = report(tmp_path, "md", run(), *flood)
+    flood += [finding(f"pending{n}", minimized=False, **long) for n in range(300)]
+    markdown = report(
+        tmp_path, "md", run(notices=[f"{n}" + "語" * 400 for n in range(300)]), *flood
+    )
     assert len(markdown.encode()) < 2**20
-    assert markdown.count("more did not fit") == 4 and "## Backends" in markdown
+    assert markdown.count("more did not fit") == 5 and "## Backends" in markdown
     assert markdown.count("<details>") == markdown.count("</details>")
-
-
-def test_a_bug_report_has_what_a_maintainer_would_ask_for():
-    flaky = finding(failures=3, diagnostics="Segmentation fault\n" + "%0 = op\n" * 50_000 + "end")
-    text = bug_report(flaky, SCRIPT)
-    assert text.startswith("# xla: max_pool2d gives wrong values when dilation > 1\n")
-    facts = ("expected 3.0, got 7.5", "| 0, 1, 1 | nan | 4 |", f"```python\n{SCRIPT}```")
-    facts += ("torch_xla 2.9.0", "Device: cpu", "3 of 10 runs (flaky)", "Essential: `dilation > 1`")
-    facts += ("| jax | fail: values |", "Diagnostics</summary>\n\n```text\nSegm", "end\n```")
-    assert [fact for fact in facts if fact not in text] == []
-    assert len(text) < 65_536
-
-
-def test_a_bug_report_does_not_wait_for_pandas():
-    check = "import sys, poolfuzz.reports.bug; sys.exit('pandas' in sys.modules)"
-    subprocess.run([sys.executable, "-c", check], check=True)
