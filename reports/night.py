@@ -131,7 +131,7 @@ class Night:
         said = []
         if shadowed := self._total("shadowed"):
             share = percent(shadowed / max(self._total("programs") + self._total("avoided"), 1))
-            said.append(f"Known causes cast a shadow on {share} of the search.")
+            said.append(f"Known causes, which can hide others, shadowed {share} of the search.")
         outcomes = {
             "waiting": "left in the queue, for the next run to tell apart from known ones",
             "unchecked": "went unchecked, because the queue was full",

@@ -6,9 +6,7 @@ from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.reports.status import joined, places
 
-NOT_REPRODUCED = (
-    "It was seen once, and the same case did not fail again. What follows is what was seen."
-)
+NOT_REPRODUCED = "It was seen once, as shown below, and the same case did not fail again."
 
 
 def counted(count: int, noun: str) -> str:

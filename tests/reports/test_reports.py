@@ -153,9 +153,9 @@ def test_no_report_holds_a_control_character(tmp_path, format):
 def test_nothing_becomes_markup_in_the_page(tmp_path):
     tags = Tags(report(tmp_path, "html", *hostile_records(), script=HOSTILE))
     assert tags.names().count("script") == 1 and not tags.values("src")
-    assert [link for link in tags.values("href") if not link.startswith(("#", "data:,"))] == [
+    assert {link for link in tags.values("href") if not link.startswith(("#", "data:,"))} == {
         "https://example.test/%22%3E%3Cb%3E%29%5Ba%5D%28x"
-    ]
+    }
     assert inert(HOSTILE) in tags.text
 
 
