@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
+from poolfuzz.findings.identity import Priority
+
 
 @dataclass
 class Tally:
@@ -64,6 +66,7 @@ class Run:
     finished: bool = False  # false while it runs, and if it was interrupted or killed
     backends: dict[str, Tally] = field(default_factory=dict)
     exclusions: list[str] = field(default_factory=list)  # one line each
+    fail_on: Priority = "low"  # the least that makes it red
     notices: list[str] = field(default_factory=list)  # what a reader should know, one line each
     problems: list[str] = field(default_factory=list)  # why the harness could not do its job
 

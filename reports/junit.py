@@ -54,7 +54,7 @@ def _cause(night: Night, suite: Element, cause: Cause) -> None:
     # No version and no state in the name, by which a CI system follows a test from night to night.
     test, lead = _test(suite, f"{cause.owner}: {cause.title} [{cause.id}]"), cause.lead
     rank = f"{cause.priority}, {cause_status(cause)}"
-    if cause.is_alarming():
+    if cause.is_alarming(night.fail_on):
         facts = (cause.heading, lead.detail, f"fails {reliability(lead)}", spread(cause))
         setting = (text.others(lead), text.versions(lead.versions), lead.platform)
         said = "\n".join(filter(None, (*facts, *setting, cause.verdict, cause.note, cause.link)))

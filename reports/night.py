@@ -48,6 +48,7 @@ class Night:
         self.aliases = store.aliases()
         self.causes, self.causeless = frames.ranked(store.findings())
         self.news = [cause for cause in self.causes if cause.is_alarming()]
+        self.fail_on = runs[-1].fail_on if runs else "low"
         self.pending = list(filter(is_pending, self.causeless))
         self.findings = _placed(frames.tabulate_findings(self.causes, self.causeless))
         self.runs = _placed(frames.tabulate_runs(runs))
@@ -95,9 +96,10 @@ class Night:
     @property
     def mood(self) -> str:
         """Only "good" may look green. A pending finding may yet turn out to be news."""
-        if self.news:
+        if any(cause.is_alarming(self.fail_on) for cause in self.news):
             return "bad"
-        return "good" if self.backends and not (self.troubled or self.pending) else "doubtful"
+        is_open = self.news or self.troubled or self.pending
+        return "good" if self.backends and not is_open else "doubtful"
 
     @property
     def headline(self) -> str:

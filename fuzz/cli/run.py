@@ -84,6 +84,7 @@ def run(
         else duration(minimize_time, "--minimize-time", may_be_zero=True),
         jobs=jobs,
         scheduler=scheduler,
+        fail_on=least,
     )
     for name in {entry.scope.backend for entry in options.known.entries}:
         if not fnmatch.filter(registry.names(), name):  # it may be a plug-in of another machine's
@@ -101,7 +102,7 @@ def run(
         }
         emit(record.to_json() | extra)
     if record.comparisons or findings:
-        print_summary(campaign, least, stderr=as_json)
+        print_summary(campaign, stderr=as_json)
     for problem in record.problems:
         say(f"poolfuzz: {problem}")
     if record.problems:

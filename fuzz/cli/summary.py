@@ -14,7 +14,7 @@ from rich.text import Text
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import ALARMING, Finding
-from poolfuzz.findings.identity import PRIORITIES, Priority
+from poolfuzz.findings.identity import PRIORITIES
 from poolfuzz.findings.run import Run
 from poolfuzz.fuzz.cli.describe import describe_cause
 from poolfuzz.fuzz.search.campaign import Campaign
@@ -138,7 +138,7 @@ def _gaps(run: Run) -> Iterator[str]:
         yield f"The queue was full: {counted(unchecked, 'failure')} like them went unchecked."
 
 
-def print_summary(campaign: Campaign, least: Priority, *, stderr: bool = False) -> None:
+def print_summary(campaign: Campaign, *, stderr: bool = False) -> None:
     console, run, causes = _console(stderr), campaign.run, campaign.ledger.causes()
     news = [cause for cause in causes if cause.is_alarming()]
     _print_causes(console, news[:MOST_DESCRIBED])
@@ -148,8 +148,8 @@ def print_summary(campaign: Campaign, least: Priority, *, stderr: bool = False) 
     Console(stderr=stderr, width=100).print(_table(campaign))  # a log has no width to fit
     ended = "Interrupted after" if campaign.interrupted else "Searched for"
     outcome = f"{len(news)} new or regressed cause{'s' * (len(news) != 1)}"
-    if below := sum(not cause.is_alarming(least) for cause in news):
-        outcome += f", {below} below --fail-on {least}"
+    if below := sum(not cause.is_alarming(run.fail_on) for cause in news):
+        outcome += f", {below} below --fail-on {run.fail_on}"
     lines = [*_changes(campaign, causes), *_gaps(run)]
     if any(not finding.minimized for finding in campaign.ledger.findings.values()):
         lines.append("The next run on this store finishes the pending minimization.")

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from poolfuzz.cases.model import Case
 from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.identity import Priority
 from poolfuzz.findings.known import Known
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.store import Store, now
@@ -47,6 +48,7 @@ class Options:
     minimize_seconds: float | None = None
     jobs: int | None = None
     scheduler: str | None = None
+    fail_on: Priority = "low"
 
 
 class Watcher(Protocol):
@@ -76,6 +78,7 @@ class Campaign:
     def __init__(self, options: Options, watcher: Watcher) -> None:
         self.options, self.watcher = options, watcher
         self.run = Run(uuid.uuid4().hex, now(), options.seed, options.targets[0].device)
+        self.run.fail_on = options.fail_on
         self.run.backends = {target.name: Tally() for target in options.targets}
         self.phase, self.phase_started, self.phase_seconds = "starting", time.monotonic(), inf
         self.interrupted = False

@@ -108,7 +108,7 @@ def test_a_fault_turns_one_night_red_and_is_known_on_the_next(nightly):
     assert {finding.state for finding in findings} == {"new"}
     assert "torch-meta" in findings[0].others
     for name in ("report.html", "report.csv", "summary.md"):
-        assert findings[0].id in Path("night/report", name).read_text()
+        assert findings[0].cause_id in Path("night/report", name).read_text()
     assert ElementTree.parse("night/report/report.xml").find(".//failure") is not None
 
     status, findings = night(3, "--preload", "plant.py")

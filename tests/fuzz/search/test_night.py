@@ -46,6 +46,8 @@ def test_fail_on_leaves_a_lesser_cause_green_but_shown(tmp_path):
     (cause,) = done.json["causes"]
     assert (done.returncode, cause["priority"], cause["state"]) == (0, "low", "new")
     assert "1 below --fail-on medium" in done.stderr
+    junit = poolfuzz("report", "--format", "junit", "--store", tmp_path / "0").stdout
+    assert ("<failure" in junit, "low, new" in junit) == (False, True)
     assert run(tmp_path / "1", cases=40, plant="unchecked").returncode == 1
 
 
