@@ -107,3 +107,4 @@ def run(
         say(f"poolfuzz: {problem}")
     if record.problems:
         raise typer.Exit(3)
+    raise typer.Exit(int(any(cause.is_alarming(least) for cause in causes)))
