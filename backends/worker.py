@@ -16,6 +16,7 @@ import importlib.metadata
 import os
 import pickle
 import platform
+import re
 import resource
 import runpy
 import select
@@ -32,6 +33,8 @@ from typing import Any
 HEADER = struct.Struct("<4sQ")
 MAGIC = b"pool"
 WRAPPERS = ("torch._dynamo", "torch._inductor")  # their exceptions only pass another on
+# This one keeps nothing of the other but its words.
+QUOTED = re.compile(r"Dynamo failed to run FX node.*?: got (\w+)\(['\"](.*)['\"]\)", re.DOTALL)
 
 
 def send(channel: socket.socket, message: Any) -> None:
@@ -72,6 +75,8 @@ def origin(error: Any, owner: str) -> tuple[str, str, str]:
     """The type and message of the error, and its innermost frame in the owner's Python code."""
     while type(error).__module__.startswith(WRAPPERS) and (error.__cause__ or error.__context__):
         error = error.__cause__ or error.__context__
+    if quoted := QUOTED.match(str(error)):
+        return quoted[1], quoted[2][:4000], ""
     frame, entry = "", error.__traceback__
     while entry:
         module, code = entry.tb_frame.f_globals.get("__name__") or "", entry.tb_frame.f_code
