@@ -75,7 +75,19 @@ def unavailable(*args, **options):
     raise NotImplementedError("not implemented for anything")
 
 
-F.avg_pool2d = avg_pool2d
+def in_the_kernel(keys, *args):
+    """Where a compiled program meets it too."""
+    return kernel.call_boxed(keys, *args) + (args[4:5] == (True,))
+
+
+if "kernel" in PLANTED:
+    kernel, library = (
+        torch.library.get_kernel("aten::avg_pool2d", "CPU"),
+        torch.library.Library("aten", "IMPL"),
+    )
+    library.impl("avg_pool2d", in_the_kernel, "CPU", with_keyset=True)
+else:
+    F.avg_pool2d = avg_pool2d
 if "lacking" in PLANTED:
     F.avg_pool2d = unavailable
 if "import" in PLANTED:

@@ -109,10 +109,10 @@ class Triage:
 
     def _next_work(self) -> Work[None]:
         self._is_rechecking = not (self.ungrouped or self._backlog.suspects)
-        if self.ungrouped:
-            yield from self._regroup(self.ungrouped.pop())
-        elif self._backlog.suspects:
+        if self._backlog.suspects:
             yield from self._settle(self._backlog.next_suspect())
+        elif self.ungrouped:
+            yield from self._regroup(self.ungrouped.pop())
         else:
             group, taken = self._backlog.next_lookalike()
             for _ in self._settle(taken) if isinstance(taken, Failure) else self._retry(*taken):

@@ -1,6 +1,6 @@
 """What turns a run red, and what does not. Real torch, with the faults of plants.py."""
 
-from support import poolfuzz, run_script
+from support import FAULTS, poolfuzz, run_script
 
 from poolfuzz.findings.store import Store
 
@@ -19,26 +19,35 @@ def lives(done):
 CEIL = "avg_pool2d gives wrong values when ceil_mode"
 
 
-def test_a_fault_that_a_backend_inherits_is_its_bases_known_cause(tmp_path):
-    known, alone = tmp_path / "known.toml", tmp_path / "alone"
-    (cause,) = run(alone, plant="ceil").json["causes"]
-    assert (cause["owner"], cause["priority"], cause["state"]) == ("torch", "high", "new")
-    poolfuzz("triage", "mark", cause["id"], "--known", known, "--store", alone)
-
-    heir = run(tmp_path / "heir", "--known", known, backends=["xla"], plant="ceil")
-    (joined,) = (each for each in heir.json["causes"] if each["id"] == cause["id"])
-    assert (joined["state"], joined["owner"], joined["backends"]) == ("known", "torch", ["xla"])
-    assert f"known {cause['id']}" in heir.stderr
-    report = poolfuzz("repro", *joined["findings"], "--markdown", "--store", tmp_path / "heir")
-    assert "torch_xla" not in report.stdout.partition("```python")[2]
-    assert "Python 3." in report.stdout
-    script = poolfuzz("repro", cause["id"], "--store", tmp_path / "heir").stdout
-    assert "AssertionError" in run_script(script, tmp_path, plant="ceil").stderr
-
-
-def test_two_backends_with_one_fault_give_one_cause(tmp_path):
-    (cause,) = run(tmp_path, backends=["torch", "torch-aot"], cases=8, plant="ceil").json["causes"]
+def test_a_fault_that_a_backend_inherits_is_its_bases_cause(tmp_path):
+    known, both = tmp_path / "known.toml", tmp_path / "both"
+    (cause,) = run(both, backends=["torch", "torch-aot"], cases=3, plant="kernel").json["causes"]
     assert (cause["title"], cause["backends"]) == (CEIL, ["torch", "torch-aot"])
+    assert (cause["owner"], cause["priority"], cause["state"]) == ("torch", "high", "new")
+
+    (alone,) = run(tmp_path / "alone", cases=3, plant="kernel").json["causes"]
+    poolfuzz("triage", "mark", alone["id"], "--known", known, "--store", tmp_path / "alone")
+    heir = run(tmp_path / "heir", "--known", known, backends=["torch-aot"], cases=3, plant="kernel")
+    (joined,) = heir.json["causes"]
+    assert (heir.returncode, joined["id"], joined["state"]) == (0, cause["id"], "known")
+    assert "also on torch-aot" in heir.stderr
+
+
+def test_a_fault_of_xla_that_eager_torch_has_too_is_filed_against_torch(tmp_path):
+    report = poolfuzz(
+        "repro",
+        FAULTS / "infinite-norm.json",
+        "--backend",
+        "xla",
+        "--markdown",
+        "--store",
+        tmp_path,
+    ).stdout
+    assert report.startswith("# torch 2")
+    assert "Python 3." in report
+    script = report.partition("```python\n")[2].partition("```")[0]
+    assert "torch_xla" not in script
+    assert "AssertionError" in run_script(script, tmp_path).stderr
 
 
 def test_fail_on_leaves_a_lesser_cause_green_but_shown(tmp_path):
