@@ -1,6 +1,6 @@
 """Causes and findings as a terminal shows them."""
 
-from poolfuzz.backends.torch_source import call
+from poolfuzz.backends.torch_source import call, wired
 from poolfuzz.cases.model import Case, Tensor
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
@@ -16,15 +16,17 @@ def _tensor(tensor: Tensor) -> str:
 
 
 def case_line(case: Case) -> str:
-    calls = "; x = ".join(call(step, position) for position, step in enumerate(case.steps))
-    tensors = {"x": case.input} | {
+    calls = [call(step, position) for position, step in enumerate(case.steps)]
+    if len(calls) > 1 or not case.is_chain:
+        calls = wired(case, [f"x = {each}" for each in calls])
+    tensors = {"x": case.input, **case.inputs} | {
         name: value
         for step in case.steps
         for name, value in step.args.items()
         if isinstance(value, Tensor)
     }
     inputs = "; ".join(f"{name}: {_tensor(tensor)}" for name, tensor in tensors.items())
-    return f"{'x = ' * (len(case.steps) > 1)}{calls}      {inputs}"
+    return f"{'; '.join(calls)}      {inputs}"
 
 
 def _reliability(finding: Finding) -> str:
