@@ -16,6 +16,12 @@ _NORM = Scalar(
     usual=2,
     features=(
         Feature(
+            "norm_type < 1",
+            lambda given: given.value < 1,
+            implies=("norm_type other than 2",),
+            is_unusual=True,
+        ),
+        Feature(
             "norm_type=inf",
             lambda given: given.value == inf,
             implies=("norm_type other than 2",),

@@ -26,6 +26,10 @@ def error_key(kind: str, message: str, frame: str) -> str:
     return f"{kind}: {_words(message)}" + (f" @ {frame}" if frame else "")
 
 
+def frame_of(key: str) -> str:
+    return key.partition(" @ ")[2]
+
+
 def without_frame(key: str) -> str:
     """Each backend has an owner of its own, and so another frame for one error."""
     return key.partition(" @ ")[0]

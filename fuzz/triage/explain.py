@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from poolfuzz.cases.features import Features
 from poolfuzz.findings import identity
 from poolfuzz.findings.finding import Finding
+from poolfuzz.fuzz.runtime.errors import frame_of
 from poolfuzz.fuzz.triage.failure import Failure
 
 
@@ -44,7 +45,7 @@ def explain(failure: Failure, known: Collection[Finding]) -> Covered | New | Cur
     if same := _of_kind([*fitting, *known], kind, is_high):
         return Covered(same)
     # To take out a wide finding's trigger, say the integer dtype, would cure any fault beside it.
-    for finding in (each for each in fitting if not identity.is_wide(each.signature)):
+    for finding in (each for each in fitting if not _is_wide(each)):
         if finding.id not in failure.cured:
             return Cure(finding)
         if failure.cured[finding.id]:
@@ -65,15 +66,25 @@ def covering(minimal: Finding, known: Collection[Finding]) -> Finding | None:
         return same
     needs = set(minimal.signature) - identity.DTYPE_FEATURES
     for finding in fitting:
-        if not identity.is_wide(finding.signature) or needs.issubset(finding.signature):
+        if not _is_wide(finding) or needs.issubset(finding.signature):
             return finding
     return None
 
 
 def _fitting(known: Collection[Finding], check: str, has: Features, kind: str) -> list[Finding]:
-    """The narrowest first. Two different errors are two causes, whatever their features."""
-    found = [f for f in known if f.fits(check, has) and not (kind and f.kind)]
+    """The narrowest first. Two errors are two causes, unless one function raises both."""
+    frame = frame_of(kind)
+
+    def may_cover(finding: Finding) -> bool:
+        is_same_place = bool(frame) and frame == frame_of(finding.kind)
+        return not (kind and finding.kind) or (is_same_place and not _is_wide(finding))
+
+    found = [finding for finding in known if finding.fits(check, has) and may_cover(finding)]
     return sorted(found, key=lambda f: (f.check == check, len(f.signature)), reverse=True)
+
+
+def _is_wide(finding: Finding) -> bool:
+    return identity.is_wide(finding.signature)
 
 
 def _of_kind(known: list[Finding], kind: str, is_high: bool) -> Finding | None:

@@ -55,6 +55,13 @@ def test_errors_are_told_apart_by_their_words_and_not_their_numbers():
     assert explain(failure(pool(), "rejects-valid", key("no kernel")), [known]) == Reduce()
 
 
+def test_another_error_of_the_same_function_needs_a_cure():
+    known = replace(DILATED, check="rejects-valid", error="E: one @ ops.pool")
+    made = pool(dilation=2)
+    assert explain(failure(made, "rejects-valid", "E: two @ ops.pool"), [known]) == Cure(known)
+    assert explain(failure(made, "rejects-valid", "E: two @ ops.pad"), [known]) == Reduce()
+
+
 def test_an_error_on_odd_input_does_not_cover_it_on_ordinary_input():
     known = finding(pool(shape=(0, 1, 5, 5)), "rejects-valid", "empty tensor", error="E: no")
     assert explain(failure(pool(), "rejects-valid", "E: no"), [known]) == Reduce()
