@@ -23,7 +23,7 @@ from poolfuzz.fuzz.runtime.process import NotInstalled
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import FATAL, Trial, Verdict
 from poolfuzz.fuzz.search.search import Search, space_for
-from poolfuzz.fuzz.triage.failure import Failure, fails_like, has_changed
+from poolfuzz.fuzz.triage.failure import Failure, afresh, fails_like, has_changed
 from poolfuzz.fuzz.triage.report import Report
 from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.strategies.programs import Space
@@ -149,6 +149,10 @@ class Lane:
         if finding.is_sure and (verdict.check != expected or has_changed(finding, verdict)):
             runner.worker.stop()  # a change of state must not be the doing of an earlier case
             verdict = runner.replay(trial)
+        # Repeating a call that writes out of bounds ends in a crash, which one call does not.
+        if has_changed(finding, verdict):
+            once = runner.replay(afresh(finding))
+            verdict = once if fails_like(finding, once) else verdict
         report.stored[finding.id] = verdict
         # Two workers that give two results are reading stray memory, and nothing has changed.
         is_steady = (first.check, first.observed) == (verdict.check, verdict.observed)
