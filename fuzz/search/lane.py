@@ -169,7 +169,8 @@ class Lane:
         key, case = finding.id, finding.case
         report.foreign[key] = "unavailable"  # so that it is not tried again if this raises
         verdict = self.runner.replay(Trial(case, finding.earlier))
-        report.foreign[key] = verdict.brief
+        is_blind = not self.runner.backend.has_values and bool(finding.excerpt)
+        report.foreign[key] = "unsupported" if is_blind and not verdict.case else verdict.brief
         if verdict.case and self.search.covers(verdict.case):
             is_base = any(base.name == finding.backend for base in self.setup.target.ancestors)
             is_copy = is_base and finding.is_reduced and fails_like(finding, verdict)
