@@ -33,6 +33,7 @@ from typing import Any
 HEADER = struct.Struct("<4sQ")
 MAGIC = b"pool"
 WRAPPERS = ("torch._dynamo", "torch._inductor")  # their exceptions only pass another on
+SCRIPTS = ("__main__", "preload", "<run_path>")  # the program, and what stands in for a kernel
 # This one keeps nothing of the other but its words.
 QUOTED = re.compile(r"Dynamo failed to run FX node.*?: got (\w+)\(['\"](.*)['\"]\)", re.DOTALL)
 
@@ -83,8 +84,10 @@ def origin(error: Any, owner: str) -> tuple[str, str, str]:
         if module.partition(".")[0] == owner:
             frame = f"{module}.{code.co_name}"
         # Many callers lead to one native error, so none of them tells it from another.
-        if not entry.tb_next and module.partition(".")[0] in (owner, "__main__"):
+        if not entry.tb_next and module.partition(".")[0] == owner:
             frame = "" if "CALL" in dis.opname[code.co_code[entry.tb_lasti]] else frame
+        elif not entry.tb_next and module in SCRIPTS:
+            frame = ""
         entry = entry.tb_next
     return type(error).__name__, str(error)[:4000], frame
 
