@@ -20,7 +20,6 @@ from poolfuzz.fuzz.runtime.hosts import DaskHost, Host, LocalHost
 from poolfuzz.fuzz.runtime.process import cores
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.lane import Order, Setup, close_lanes, perform
-from poolfuzz.fuzz.search.search import LANE_SPACING
 from poolfuzz.fuzz.triage.ledger import Ledger
 from poolfuzz.fuzz.triage.report import Report
 from poolfuzz.strategies.programs import Space
@@ -31,6 +30,7 @@ SHARED_DEVICE_ORDER_SECONDS = 20.0  # each such order starts a runtime
 STOP_SECONDS = 2.0  # for orders under way, after an interruption
 MOST_HARNESS_ERRORS = 0.01  # of the programs
 FEWEST_PROGRAMS = 10
+LANE_SPACING = 2**40  # between the positions at which lanes start
 # After the search, each lane checks failures that look like known ones for this share of the time.
 RECHECK_SHARE, LEAST_RECHECK_SECONDS = 0.05, 10.0
 

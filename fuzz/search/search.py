@@ -44,8 +44,7 @@ DRAW_SECONDS = 0.004
 CHOOSING_SHARE = 0.02  # of a compilation's time that may go into choosing the program
 MOST_SPARES = 12
 DYNAMIC_SHARE = 0.4  # of the time, at most: symbolic sizes compile many times slower
-LANE_SPACING = 2**40  # between the positions at which lanes start
-POSITIONS_PER_CELL = 4  # of the table of operators and rules
+TABLE_SHARE, POSITIONS_PER_CELL = 0.06, 4  # for the table of operators and rules
 RELATIVE_INPUTS = (3, 1)  # without and with transforms
 
 
@@ -96,12 +95,12 @@ class Search:
         self._covered: Counter[tuple[str, ...]] = Counter()
         self._unsupported: Counter[tuple[str, ...]] = Counter()
         self._spares: dict[str, list[Drawn]] = {}
-        self._program_seconds = 0.0
+        self._program_seconds = self._own_seconds = 0.0
         self._seconds = {False: 0.0, True: 0.0}  # by whether shapes were dynamic
         self._used: set[str] = set()  # the value patterns of the current program
         self._failures: list[Failure] = []  # of the current program and its relatives
         self._is_shadowed = False  # whether a known cause has touched the current program
-        self._table = self._rule_table()
+        self._table, self._cell, self._table_seconds = self._rule_table(), 0, 0.0
         self._epoch = 0.0  # when the campaign's search time was zero
         if space.weights:
             self._program_at(-1)  # Hypothesis sets itself up, before the clock starts
@@ -222,18 +221,28 @@ class Search:
     def step(self, clock: float) -> None:
         """Runs one drawn program. `clock` is the campaign's search time so far."""
         self._epoch, self._is_shadowed = time.monotonic() - clock, False
-        start = self.position
+        start, started = self.position, time.monotonic()
         chance = Random(f"{self.seed}:{start}:inputs")
         if chosen := self._choose(chance):
             self._run_program(*chosen, chance)
         self.tally.shadowed += self._is_shadowed
-        for position in range(start, self.position):
-            cell, rest = divmod(position % LANE_SPACING, POSITIONS_PER_CELL)
-            if rest == POSITIONS_PER_CELL - 1 and cell < len(self._table):
-                self._try_cell(self._table[cell])
+        self._own_seconds += time.monotonic() - started
+        for cell in self._cells_due(start):
+            self._try_cell(self._table[cell])
+
+    def _cells_due(self, start: int) -> range:
+        """An adaptive search gives the table a share of its time, and any other of its positions."""
+        if self.adaptive:
+            is_due = self._table_seconds < TABLE_SHARE * self._own_seconds
+            first, self._cell = self._cell, self._cell + is_due
+            return range(first, min(self._cell, len(self._table)))
+        first, end = (position // POSITIONS_PER_CELL for position in (start, self.position))
+        return range(first, min(end, len(self._table)))
 
     def _try_cell(self, case: Case) -> None:
+        started = time.monotonic()
         verdict = self.runner.replay(case)
+        self._table_seconds += time.monotonic() - started
         self.tally.comparisons += verdict.status != "unsupported"
         if verdict.case:
             self.triage.add(Failure(verdict, time.monotonic() - self._epoch))
