@@ -231,7 +231,7 @@ class Search:
             self._try_cell(self._table[cell])
 
     def _cells_due(self, start: int) -> range:
-        """An adaptive search gives the table a share of its time, and any other of its positions."""
+        """The table gets a share of the time, or of the positions if the seed must settle all."""
         if self.adaptive:
             is_due = self._table_seconds < TABLE_SHARE * self._own_seconds
             first, self._cell = self._cell, self._cell + is_due
