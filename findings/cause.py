@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.findings.finding import ALARMING, Finding, State
 from poolfuzz.findings.identity import PRIORITIES, Priority
 
@@ -17,10 +18,12 @@ _LOUDNESS = {"crash": 1, "hang": 1, "rejects-valid": 2, "accepts-invalid": 3, "l
 
 def _weight(finding: Finding) -> tuple[int, ...]:
     """Lower is worse: a sure and silent wrong result that takes little to meet."""
+    operator = OPERATORS[finding.op]
     return (
         PRIORITIES.index(finding.priority),
         not finding.reproduced,
         _LOUDNESS.get(finding.check, 0),
+        operator.role == "backward" or operator.reads_storage,  # few models call these themselves
         len(finding.essential) + len(finding.case.steps) + len(finding.earlier),
     )
 

@@ -24,6 +24,12 @@ def _with_fewer_exceptions(values: Array, usual: Array) -> Iterator[Array]:
             yield np.where(np.isin(np.arange(len(values)), part), usual, values)
 
 
+def _with_its_peak(values: Array, usual: Array, dtype: Dtype) -> Array:
+    """To a maximum, often only the place of the largest value matters."""
+    peak = dtype.round(np.array(2 * np.abs(usual).max() + 1))
+    return np.where(np.arange(len(values)) == np.argmax(values), peak, usual)
+
+
 def _plainer(tensor: Tensor) -> Iterator[Array | None]:
     dtype, size = DTYPES[tensor.dtype], tensor.layout.size
     if (values := tensor.values) is None:
@@ -38,6 +44,8 @@ def _plainer(tensor: Tensor) -> Iterator[Array | None]:
     if size > LONG:
         usual = background(values, dtype)
         yield np.where(np.isfinite(values), usual, values)
+        if dtype.is_float and np.count_nonzero(differing(values, usual)) > 1:
+            yield _with_its_peak(values, usual, dtype)
         yield from _with_fewer_exceptions(values, usual)
     else:
         counting = dtype.round(np.arange(1, size + 1))

@@ -6,15 +6,17 @@ from support import case
 from poolfuzz.cases.features import CATALOGUE, FEATURES, features
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
+from poolfuzz.findings.cause import causes_of
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.known import load_known, mark_known
+from poolfuzz.findings.known import load_known
+from poolfuzz.findings.marking import mark_known
 from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.stream import stream
 
 
 def written_and_read(folder, made, words):
     finding = Finding(id="a", backend="torch", check="crash", case=made, signature=words)
-    mark_known(folder / "known.toml", finding, [], {})
+    mark_known(folder / "known.toml", causes_of([finding]))
     return load_known(folder / "known.toml").faults[0].finding.signature
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from support import FAULTS, case, poolfuzz
+from support import FAULTS, ROOT, case, poolfuzz
 
 from poolfuzz.cases import load
 from poolfuzz.cases.features import features
@@ -138,3 +138,11 @@ def test_a_merge_of_stores_follows_a_merge_of_causes(tmp_path):
         mine.absorb("B", kept)
         mine.merge(theirs)
         assert [(cause.id, len(cause.findings)) for cause in mine.causes()] == [("A", 3)]
+
+
+def test_the_shipped_list_is_short_to_read_and_explains_what_matters():
+    faults = load_known(ROOT / "ci" / "known.toml").faults
+    assert [f.finding.id for f in faults if len(f.finding.case.dumps()) > 1000] == []
+    assert [f.finding.id for f in faults if f.scope.versions] == []
+    important = [c for c in causes_of(f.finding for f in faults) if c.priority != "low"]
+    assert [c.id for c in important if not c.note.startswith("Model-labelled: ")] == []

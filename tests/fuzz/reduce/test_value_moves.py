@@ -35,3 +35,15 @@ def test_one_nan_is_left_on_a_fill():
 @pytest.mark.parametrize(("args", "special"), [({"return_indices": True}, "nan"), ({}, 0.5)])
 def test_where_ties_could_matter_the_exception_is_left_on_the_pattern(args, special):
     assert reduced(args, special) == {"except": {"700": special}}
+
+
+def test_where_only_the_place_of_the_maximum_matters_it_is_the_one_exception():
+    values = np.where(np.arange(1024) == 700, 300, VALUES).tolist()
+    made = case([1, 1, 32, 32], ("adaptive_max_pool2d", {"output_size": 1}), values=values)
+
+    def still_fails(attempt):
+        array = attempt.trial.case.input.array()
+        return attempt.trial.case if array.size == 1024 and array.argmax() == 700 else None
+
+    *_, smallest = reduce(Trial(made), still_fails, BUILT_IN["torch"])
+    assert list(smallest.case.abridged().to_json()["input"]["values"]["except"]) == ["700"]
