@@ -11,14 +11,16 @@ install: .venv/installed
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode \
-		--constraint constraints.txt --editable '.[all,dev]'
+		--constraint constraints.txt --editable '.[dask,dev]'
 	touch $@
 
 # Status 1 means that there are findings to show, which is what this target is for.
 fuzz: install
+	$(BIN)/poolfuzz setup $(FUZZED)
 	$(BIN)/poolfuzz run $(FUZZED:%=--backend %) --time 3m || test $$? -eq 1
 
 test: install
+	$(BIN)/poolfuzz setup
 	$(BIN)/pytest
 
 # For use while editing: no compiler, no browser and no whole campaign.
@@ -34,4 +36,5 @@ lint: install
 	PYTHONPATH=build/types $(BIN)/lint-imports --no-cache
 
 bench: install
+	$(BIN)/poolfuzz setup
 	$(BIN)/python benchmarks/bench.py $(BENCH)

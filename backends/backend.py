@@ -25,7 +25,8 @@ class Backend:
     # `compiled(f)`, each program goes through that.
     prelude: str = ""
     packages: tuple[str, ...] = ("torch",)  # the distributions whose versions a finding names
-    install: str = ""  # what to tell a user who lacks them
+    install: str = ""  # what to tell a user who lacks them, if not to run `poolfuzz setup`
+    stack: str = ""  # the table of stacks.toml that installs them
     devices: tuple[str, ...] | None = ("cpu",)  # None: any that torch knows
     environment: Callable[[str], Mapping[str, str]] = lambda device: {}
     # Matches the errors by which it says that it lacks an operator, dtype or transform.
@@ -64,6 +65,10 @@ class Backend:
     def owner(self) -> str:
         """The distribution whose tracker should get its faults."""
         return self.packages[0] if self.packages else self.name
+
+    @property
+    def advice(self) -> str:
+        return self.install or f"run `poolfuzz setup {self.name}`" * bool(self.stack)
 
     def adapt(self, case: Case) -> Case:
         """The case without what would not reach this backend anyway."""

@@ -4,15 +4,18 @@ import re
 from collections.abc import Mapping
 from importlib.metadata import packages_distributions
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.prelude import opening
+from poolfuzz.backends.stacks import STACKS
 
 FRAMEWORKS = (
     *("torch", "torch-xla", "torch-mlir", "torchax", "jax", "jaxlib"),
     *("iree-base-compiler", "iree-base-runtime"),
+    *("onnxruntime", "onnxscript", "onnx", "openvino", "executorch", "flax", "equinox", "keras"),
 )
 _NUMPY_1 = {"numpy": "<2"}
 # For the releases of a package that are older than the version given. The first row to fit wins.
@@ -28,12 +31,14 @@ def needed_by(backend: Backend) -> set[str]:
     """The distributions that the backend's worker imports."""
     modules = re.findall(r"^(?:import|from) (\w+)", opening(backend, "cpu")[0], re.MULTILINE)
     providers = packages_distributions()
+    if stack := STACKS.get(backend.stack):  # it is installed elsewhere, under its modules' names
+        names = (Requirement(pin).name for pin in stack.pins)
+        providers = {name.replace("-", "_"): [name] for name in names}
     needed = {"numpy", *map(canonicalize_name, backend.packages)}
     for module in modules:
-        names = set(map(canonicalize_name, providers.get(module, ())))
         # torch-xla's wheel holds a copy of torchax, which would overwrite the release under test.
         if canonicalize_name(module) not in needed:
-            needed |= names
+            needed |= set(map(canonicalize_name, providers.get(module, ())))
     return needed
 
 
@@ -54,6 +59,10 @@ def companions(
         wanted |= {"torch": wanted.get("torch", ""), "setuptools": ""}
     if "torchax" in names:
         wanted["flax"] = ""  # imported, but not declared
+    if package == "executorch":  # each release declares the torch that it was built with
+        wanted["torch"] = ""
+    if "keras" in names:
+        wanted["scipy"] = ""
     if family == "torch":
         # They link against each other, and a patch release of one may have none of the other.
         twin = f"=={version.major}.{version.minor}.*,<={version.base_version}"

@@ -59,6 +59,7 @@ def _backend(name: str, compiler: str, install: str, *preimports: str) -> Backen
         name=name,
         prelude=_PRELUDE.format(compiler),
         install=install,
+        stack="torch",
         devices=None,
         environment=lambda device: {**always, **overriding(_HARMLESS)},
         lacks=LACKS,
@@ -73,10 +74,10 @@ def _backend(name: str, compiler: str, install: str, *preimports: str) -> Backen
     )
 
 
-AOT = _backend("torch-aot", "aot_eager", "pip install torch")
+AOT = _backend("torch-aot", "aot_eager", "")
 INDUCTOR = _backend(
     "torch-inductor",
     "inductor",
-    "pip install torch setuptools, and install a C++ compiler",
+    "run `poolfuzz setup torch-inductor`, and install a C++ compiler",
     "torch._inductor.compile_fx",
 )

@@ -12,7 +12,7 @@ LAZY_MODULES = ("torch._dynamo", "torch.fx.experimental.symbolic_shapes")
 
 TORCH = Backend(
     name="torch",
-    install="pip install torch",
+    stack="torch",
     devices=None,
     lacks=LACKS,
     has_buffers=True,
@@ -22,7 +22,7 @@ TORCH = Backend(
 META = Backend(
     name="torch-meta",
     prelude='device = "meta"\n',
-    install="pip install torch",
+    stack="torch",
     lacks=LACKS,
     builds_on=(TORCH.name,),
     has_values=False,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from poolfuzz.backends.backend import Backend, without_writes
+from poolfuzz.backends.exported import EXPORT
 from poolfuzz.backends.on_jax import jax_environment
 from poolfuzz.backends.prelude import prelude
 from poolfuzz.cases.dtypes import DTYPES
@@ -47,22 +47,13 @@ def _tosa_refuses(plan: Plan) -> str | None:
     return None
 
 
-_EXPORTED = Backend(
-    name="",
+_EXPORTED = replace(
+    EXPORT,
     packages=("torch-mlir", "torch"),
-    install="pip install '.[mlir]' in poolfuzz's folder",
+    stack="mlir",
     lacks=r"failed to legalize|NotImplementedError|unimplemented|unsupported|not supported",
     own_limits=r"the JIT lacks a helper|for want of a shape function|after torch-mlir's part",
-    ops=without_writes(),
-    transforms=(),
-    layouts="none",
-    compiles=True,
     builds_on=("mlir-import",),
-    head_start=prelude("mlir_shortcut"),
-    preimports=(
-        *("torch._dynamo", "torch.export._trace", "torch._functorch.aot_autograd"),
-        *("torch._inductor.codecache", "networkx"),
-    ),
 )
 # What all of them share. It is no backend of its own, and only runs what fails on them.
 IMPORT = replace(
@@ -97,5 +88,5 @@ IREE = replace(
     name="iree",
     prelude=prelude("iree_cpu"),
     packages=("iree-base-compiler", "iree-base-runtime", "torch-mlir", "torch"),
-    install="pip install '.[iree]' in poolfuzz's folder",
+    stack="iree",
 )

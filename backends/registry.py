@@ -4,7 +4,20 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import entry_points
 
-from poolfuzz.backends import compilers, eager, mlir, on_jax, xla
+from poolfuzz.backends import (
+    compilers,
+    eager,
+    exported,
+    mlir,
+    on_equinox,
+    on_executorch,
+    on_flax,
+    on_jax,
+    on_keras,
+    on_onnx,
+    on_openvino,
+    xla,
+)
 from poolfuzz.backends.backend import Backend
 from poolfuzz.cases.errors import BadInput, quoted, suggestion
 
@@ -16,8 +29,12 @@ BUILT_IN = {
         *(eager.TORCH, eager.META, compilers.AOT, compilers.INDUCTOR),
         *(xla.XLA, xla.XLA_NOFUNC, on_jax.TORCHAX, on_jax.JAX),
         *(mlir.LINALG, mlir.TOSA, mlir.STABLEHLO, mlir.SHAPES, mlir.IREE),
+        *(on_onnx.RUNTIME, on_openvino.OPENVINO, on_executorch.PORTABLE, on_executorch.XNNPACK),
+        *(on_flax.FLAX, on_equinox.EQUINOX, on_keras.KERAS),
     )
 }
+# Front ends that several backends share, or that have an owner of their own. None is searched.
+_FRONT_ENDS = {each.name: each for each in (exported.EXPORT, mlir.IMPORT, on_onnx.EXPORTER)}
 
 
 class Unavailable(Exception):
@@ -39,7 +56,7 @@ def chosen(wanted: Sequence[str]) -> tuple[str, ...]:
 
 @cache
 def backend(name: str) -> Backend:
-    if built_in := {**BUILT_IN, mlir.IMPORT.name: mlir.IMPORT}.get(name):
+    if built_in := (BUILT_IN | _FRONT_ENDS).get(name):
         return built_in
     chosen([name])
     try:

@@ -161,6 +161,7 @@ def script(
     *,
     device: str,
     heading: str,
+    setting: str = "",
     check: str | None,
     earlier: Sequence[tuple[Plan, Sequence[Array]]] = (),
     invalid: str | None = None,
@@ -203,7 +204,8 @@ def script(
         imports += f"import runpy\npreloaded = runpy.run_path({preload!a})\n"
     elif preload:
         head = _comment(f"Found with --preload {preload}") + head
-    return f"{_comment(heading)}{head}{imports}\n{setup}\n{first}{made.source}\n{main}\n"
+    head = _comment(heading) + _comment(setting) * bool(setting) + head
+    return f"{head}{imports}\n{setup}\n{first}{made.source}\n{main}\n"
 
 
 def _earlier_call(backend: Backend, plan: Plan, storages: Sequence[Array]) -> str:

@@ -30,7 +30,7 @@ def _backend(name: str, builds_on: str, disable_functionalization: str) -> Backe
         name=name,
         prelude=prelude("xla_device"),
         packages=("torch-xla", "torch"),
-        install="pip install '.[xla]' in poolfuzz's folder",
+        stack="xla",
         devices=("cpu", "cuda", "tpu"),
         environment=lambda device: {
             "PJRT_DEVICE": device.upper(),

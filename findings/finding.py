@@ -41,6 +41,7 @@ class Finding:
     earlier: tuple[Case, ...] = ()  # the calls that must come first, in the same process
     versions: dict[str, str] = field(default_factory=dict)
     platform: str = ""  # the worker's Python and operating system
+    python: str = ""  # the worker's interpreter, which names its environment
     failures: int = 1
     runs: int = 1
     hits: int = 1  # how many drawn failures it has explained, over all campaigns

@@ -7,7 +7,7 @@ import iree.runtime
 import ml_dtypes
 import torch
 
-from poolfuzz.backends.preludes.mlir_export import built_on_first_call, note
+from poolfuzz.backends.preludes.mlir_export import imported, note
 
 FLAGS = ["--iree-llvmcpu-target-cpu=host", "--iree-input-demote-f64-to-f32=false"]
 
@@ -45,4 +45,4 @@ def build(module: Any) -> Any:
 
 
 def compiled(f: Any) -> Any:
-    return built_on_first_call(f, build)
+    return imported(f, build)

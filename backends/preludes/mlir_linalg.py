@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from poolfuzz.backends.preludes.mlir_export import built_on_first_call
+from poolfuzz.backends.preludes.mlir_export import imported
 from poolfuzz.backends.preludes.mlir_jit import jit
 
 TO_LINALG = "torch-backend-to-linalg-on-tensors-backend-pipeline"
 
 
 def compiled(f: Any) -> Any:
-    return built_on_first_call(f, lambda module: jit(module, TO_LINALG))
+    return imported(f, lambda module: jit(module, TO_LINALG))

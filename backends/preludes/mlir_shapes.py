@@ -7,7 +7,7 @@ from typing import Any
 from torch_mlir import ir
 
 from poolfuzz.backends.preludes.mlir_dtypes import DTYPES
-from poolfuzz.backends.preludes.mlir_export import built_on_first_call
+from poolfuzz.backends.preludes.mlir_export import imported
 from poolfuzz.backends.preludes.mlir_passes import run_passes
 
 # What follows the first pass in torch-shape-refinement-pipeline, and in its twin for dtypes.
@@ -41,4 +41,4 @@ def build(module: Any) -> Any:
 
 
 def compiled(f: Any) -> Any:
-    return built_on_first_call(f, build)
+    return imported(f, build)

@@ -10,7 +10,7 @@ import jax
 import torch
 from jaxlib import xla_client
 
-from poolfuzz.backends.preludes.mlir_export import built_on_first_call, note
+from poolfuzz.backends.preludes.mlir_export import imported, note
 from poolfuzz.backends.preludes.mlir_passes import run_passes
 
 jax.config.update("jax_enable_x64", True)
@@ -34,4 +34,4 @@ def build(module: Any) -> Any:
 
 
 def compiled(f: Any) -> Any:
-    return built_on_first_call(f, build)
+    return imported(f, build)

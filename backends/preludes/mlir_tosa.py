@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from poolfuzz.backends.preludes.mlir_export import built_on_first_call
+from poolfuzz.backends.preludes.mlir_export import imported
 from poolfuzz.backends.preludes.mlir_jit import jit
 
 TO_TOSA = "torch-backend-to-tosa-backend-pipeline"
@@ -10,4 +10,4 @@ TO_LINALG = "func.func(tosa-to-linalg-named, tosa-to-linalg, tosa-to-tensor, tos
 
 
 def compiled(f: Any) -> Any:
-    return built_on_first_call(f, lambda module: jit(module, TO_TOSA, TO_LINALG))
+    return imported(f, lambda module: jit(module, TO_TOSA, TO_LINALG))

@@ -13,7 +13,7 @@ from poolfuzz import __version__
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.findings.store import StoreError
-from poolfuzz.fuzz.cli import bisect, diff, minimize, replay, run, triage
+from poolfuzz.fuzz.cli import bisect, diff, minimize, replay, run, setup, triage
 from poolfuzz.fuzz.cli.options import say
 
 app = typer.Typer(
@@ -31,6 +31,7 @@ for command in (
     triage.report,
     bisect.bisect,
     triage.merge,
+    setup.setup,
     replay.doctor,
 ):
     app.command()(command)

@@ -52,8 +52,9 @@ def bisect(
     from poolfuzz.backends import registry
     from poolfuzz.backends.devices import require_device
     from poolfuzz.fuzz.bisect.bisection import Tried, replay_in, require_runnable, search
-    from poolfuzz.fuzz.runtime.environments import Environments, cache_folder, remove_cache
-    from poolfuzz.fuzz.runtime.releases import ToolFailed, between
+    from poolfuzz.fuzz.bisect.environments import Environments, cache_folder, remove_cache
+    from poolfuzz.fuzz.bisect.releases import between
+    from poolfuzz.fuzz.runtime.index import ToolFailed
 
     given = {
         "CASE": case,
@@ -76,7 +77,7 @@ def bisect(
     target = options.target(python, device, preload, timeout).on(*registry.chosen([backend]))
     require_device(target.backend, target.device)
     require_runnable(target.backend, wanted.case)
-    environments = Environments(name, target.backend, target.python, extra, say)
+    environments = Environments(name, target.backend, target.interpreter, extra, say)
     releases = between(environments.releases(), first, last)
     say(
         f"{name} has {len(releases)} releases from {first} to {last}; about "

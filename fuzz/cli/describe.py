@@ -38,7 +38,8 @@ def _reliability(finding: Finding) -> str:
 def describe(finding: Finding) -> str:
     version = text.versions(dict(list(finding.versions.items())[:1]))
     siblings = ", ".join(op for op in finding.ops if op != finding.op)
-    facts = (f"{finding.state} {finding.id}", version, _reliability(finding))
+    place = finding.python and f"in {finding.python}"
+    facts = (f"{finding.state} {finding.id}", version, _reliability(finding), place)
     lines = [
         f"{finding.backend}: {finding.title}",
         f"  {case_line(finding.case)}",

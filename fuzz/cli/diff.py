@@ -35,7 +35,7 @@ def diff(
     python: Python = None,
     preload: Preload = None,
     base_python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The base's. Default: poolfuzz's own.")
+        str | None, typer.Option(metavar="PATH", help="The base's. Default: the backend's.")
     ] = None,
     base_preload: Annotated[Path | None, typer.Option(metavar="FILE", help="The base's.")] = None,
     time: Annotated[str, typer.Option(metavar="T", help="Of search: 90s, 5m or 2h.")] = "60s",

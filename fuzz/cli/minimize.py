@@ -3,7 +3,7 @@
 import json
 import time
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -98,11 +98,12 @@ def repro(
     from poolfuzz.backends import registry
     from poolfuzz.cases.plan import Plan
     from poolfuzz.cases.transforms import variants
+    from poolfuzz.fuzz.runtime.places import from_home
     from poolfuzz.fuzz.runtime.runner import Runner
     from poolfuzz.fuzz.runtime.verdict import Verdict
     from poolfuzz.fuzz.triage.examiner import attributed
     from poolfuzz.fuzz.triage.failure import finding_from
-    from poolfuzz.fuzz.triage.repro import reproducer, reproducer_of
+    from poolfuzz.fuzz.triage.repro import reproducer, reproducer_of, setting
     from poolfuzz.reports.bug import bug_report
 
     case, finding = case_or_finding(argument, store)
@@ -110,10 +111,11 @@ def repro(
     if finding is None or backend not in (None, finding.backend):
         # The case is run, to learn which of its variants fails and by which check.
         chosen, finding = registry.backend(*registry.chosen([backend or registry.DEFAULT])), None
-        how = target(python, device, preload, timeout)
+        how, where = target(python, device, preload, timeout), ""
         try:
             with Runner(how.on(chosen.name)) as runner:
                 verdict = runner.replay(case)
+                where = setting(from_home(runner.worker.python), runner.worker.versions)
                 finding = _unminimized(finding_from(runner, verdict)) if verdict.case else None
                 finding = attributed(runner, finding) if finding and markdown else finding
         except registry.Unavailable as error:
@@ -128,11 +130,12 @@ def repro(
                 if reason := chosen.cannot_run(Plan(case)):
                     raise Undefined(reason)
                 heading = f"{chosen.name}: checks {case.steps[-1].op}"
-                show(
-                    reproducer(
-                        chosen, case, check=None, heading=heading, device=how.device, as_test=pytest
-                    )
-                )
+                options: dict[str, Any] = {
+                    "setting": where,
+                    "device": how.device,
+                    "as_test": pytest,
+                }
+                show(reproducer(chosen, case, check=None, heading=heading, **options))
             except Undefined as error:
                 raise BadInput(f"{argument}: no script can check this case: {error}") from None
             return say(f"The case does not fail here on {chosen.name} ({verdict}).")

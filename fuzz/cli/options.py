@@ -35,7 +35,8 @@ Backends = Annotated[
     typer.Option("--backend", metavar="NAME", help="Repeatable. Default: every installed one."),
 ]
 Python = Annotated[
-    str | None, typer.Option("--python", metavar="PATH", help="The workers' interpreter.")
+    str | None,
+    typer.Option("--python", metavar="PATH", help="The workers'. Default: what setup built."),
 ]
 Device = Annotated[
     str, typer.Option("--device", metavar="NAME", help="cpu, cuda, tpu, or a vendor's.")

@@ -118,8 +118,9 @@ def doctor(
     preload: Preload = None,
     as_json: Json = False,
 ) -> None:
-    """Show each backend's version and device, or why it does not start and what to install."""
+    """Show each backend's versions, device and environment, or why it does not start."""
     from poolfuzz.backends import registry
+    from poolfuzz.fuzz.runtime.places import from_home
     from poolfuzz.fuzz.runtime.replaying import replay_all
 
     found, how = {}, target(python, device, preload, "60s")
@@ -127,13 +128,15 @@ def doctor(
         status = "unavailable" if done.problem else "ok"
         found[done.backend] = {
             "status": status,
+            "python": done.python,
             "device": done.device,
             "versions": done.versions,
             "reason": done.problem,
         }
         if not as_json:
-            facts = done.problem or f"{done.device:8}  {text.versions(done.versions)}"
-            show(f"{done.backend:15} {status:11}  {facts}")
+            place = from_home(done.python).removesuffix("/bin/python")
+            facts = done.problem or f"{done.device:6}  {text.versions(done.versions)}  in {place}"
+            show(f"{done.backend:18} {status:11}  {facts}")
     if as_json:
         emit({"backends": found})
     working = [each["status"] == "ok" for each in found.values()]

@@ -8,7 +8,6 @@ import select
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -27,8 +26,8 @@ START_SECONDS = 300.0
 POLL_SECONDS = 0.1
 LOG_BYTES = 6000
 MOST_MESSAGE_BYTES = 2**33
-# `--jobs` counts cores, so each worker keeps to one. The user's own settings win.
 _OUR_FRAMES = re.compile(rf'^  File "{re.escape(worker.__file__)}", line .*\n?', re.MULTILINE)
+# `--jobs` counts cores, so each worker keeps to one. The user's own settings win.
 _ONE_CORE = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"), "1"
 )
@@ -113,7 +112,8 @@ class WorkerProcess:
             "PYTHONUNBUFFERED": "1",
             **backend.environment(target.device),
         }
-        command = [target.python or sys.executable, worker.__file__, str(theirs.fileno())]
+        self.python = target.interpreter
+        command = [self.python, worker.__file__, str(theirs.fileno())]
         with theirs:
             try:
                 self._parent = subprocess.Popen(
@@ -156,7 +156,7 @@ class WorkerProcess:
             if not self._imported:
                 reply = self._receive(self._control, self._parent.pid, START_SECONDS)
                 if reply.get("missing"):
-                    hint = f"; {self.backend.install}" if self.backend.install else ""
+                    hint = f"; {self.backend.advice}" if self.backend.advice else ""
                     raise NotInstalled(_one_line(reply["failed"]) + hint)
                 self._refuse_if_failed(reply)
                 self._imported = True

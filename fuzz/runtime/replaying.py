@@ -15,6 +15,7 @@ from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
 class Replayed:
     backend: str
     verdicts: list[Verdict] = field(default_factory=list)  # one for each case
+    python: str = ""
     device: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     problem: str = ""
@@ -26,6 +27,7 @@ def _replay(target: Target, trials: Sequence[Trial], live: list[Runner]) -> Repl
     try:
         with Runner(target) as runner:
             live.append(runner)
+            done.python = runner.worker.python
             runner.start()
             done.device, done.versions = runner.worker.device, runner.worker.versions
             for position, trial in enumerate(trials):

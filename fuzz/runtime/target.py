@@ -1,9 +1,11 @@
 """What is under test: a backend, in an environment, on a device."""
 
+import sys
 from dataclasses import dataclass, replace
 
 from poolfuzz.backends import registry
 from poolfuzz.backends.backend import Backend
+from poolfuzz.fuzz.runtime.places import python_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,10 +63,24 @@ class Target:
     timeout: float = 60.0
     watched: tuple[str, ...] = ()  # further distributions whose versions are wanted
     against: "Target | None" = None  # another build: only what that gets right counts as failing
+    heirs_python: str | None = None  # a base runs in the environment of what builds on it
 
     @property
     def backend(self) -> Backend:
         return registry.backend(self.name)
+
+    @property
+    def interpreter(self) -> str:
+        return self.heirs_python or self._own_interpreter
+
+    @property
+    def _own_interpreter(self) -> str:
+        return self.python or python_for(self.backend, self.device) or sys.executable
+
+    @property
+    def is_at_home(self) -> bool:
+        """Whether it runs where a campaign on its own backend would."""
+        return self.interpreter == self._own_interpreter
 
     @property
     def pace(self) -> Pace:
@@ -76,7 +92,8 @@ class Target:
     @property
     def bases(self) -> list["Target"]:
         """The targets that this one builds on, and whose faults it inherits."""
-        named = (replace(self, name=name, against=None) for name in self.backend.builds_on)
+        same_place = replace(self, against=None, heirs_python=self.interpreter)
+        named = map(same_place.on, self.backend.builds_on)
         return [
             base if base.backend.devices == self.backend.devices else replace(base, device="cpu")
             for base in named

@@ -143,7 +143,9 @@ class Examiner:
             try:
                 if target.name not in self._bases:
                     self._bases[target.name] = made = Examiner(Runner(target))
-                    made.findings, made.conclusions = self.findings, self.conclusions
+                    made.findings = self.findings
+                    if target.is_at_home:  # or else it has another release than the store's
+                        made.conclusions = self.conclusions
                 base = self._bases[target.name]
                 inherited = (yield from self._ask(base, finding)) if base else None
             except Unavailable:

@@ -155,7 +155,7 @@ class Ledger:
             if finding.id not in self.changed:
                 finding.state = "regressed" if before == "fixed" else "known"
             finding.last_seen, finding.versions = now(), report.tally.versions
-            finding.platform = report.platform
+            finding.platform, finding.python = report.platform, report.python
             if found.check == finding.check and not finding.is_changed:
                 finding.detail, finding.excerpt = found.detail, found.excerpt
                 finding.diagnostics, finding.error = found.diagnostics, verdict.error

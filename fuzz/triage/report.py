@@ -25,6 +25,7 @@ class Report:
     foreign: dict[str, str] = field(default_factory=dict)
     shares: int = 1
     platform: str = ""
+    python: str = ""
     is_first: bool = False  # of this lane in this process: it knows of no earlier failure
     problem: str = ""  # the lane cannot go on
     is_missing: bool = False  # the problem is that the backend is not installed

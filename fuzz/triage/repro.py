@@ -13,6 +13,7 @@ from poolfuzz.backends.torch_source import has_several_results
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
+from poolfuzz.findings import text
 from poolfuzz.findings.finding import Finding
 from poolfuzz.oracles.expectation import Expectation, Oracle
 from poolfuzz.oracles.tolerance import Value
@@ -76,6 +77,7 @@ def reproducer(
     *,
     check: str | None,
     heading: str,
+    setting: str = "",
     earlier: Sequence[Case] = (),
     device: str = "cpu",
     repeats: int = 1,
@@ -101,6 +103,7 @@ def reproducer(
             [] if claims_nothing else _claims(oracle, expected, check, excerpt or {}),
             device=device,
             heading=heading,
+            setting=setting,
             check=check,
             earlier=[(each, Oracle(each).expect().storages) for each in map(Plan, earlier)],
             invalid=expected.invalid,
@@ -112,12 +115,18 @@ def reproducer(
         )
 
 
+def setting(python: str, versions: Mapping[str, str]) -> str:
+    """How to run a script, since a backend's environment is seldom the active one."""
+    return f"Run with {python} ({text.versions(dict(versions))})" if python else ""
+
+
 def reproducer_of(finding: Finding, *, as_test: bool = False) -> str:
     return reproducer(
         registry.backend(finding.backend),
         finding.case,
         check=finding.check,
         heading=f"{finding.backend}: {finding.title}",
+        setting=setting(finding.python, finding.versions),
         earlier=finding.earlier,
         device=finding.device,
         repeats=finding.repeats,

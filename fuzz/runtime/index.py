@@ -1,4 +1,4 @@
-"""Where packages come from, by the user's settings for pip and uv, and which releases are there."""
+"""Where packages come from, by the user's settings for pip and uv."""
 
 import ast
 import os
@@ -9,11 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
-
-from packaging.version import InvalidVersion, Version
-
-from poolfuzz.backends.registry import Unavailable
-from poolfuzz.cases.errors import BadInput
 
 # These would send an installation elsewhere, or make a package look installed already.
 _MISLEADING = ("PYTHONPATH", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "UV_OVERRIDE")
@@ -28,26 +23,34 @@ _TRUE = ("1", "true", "yes", "on", "y", "t")
 
 
 class ToolFailed(Exception):
-    """pip, uv or venv gave up. The message is its own reason."""
+    """pip or uv gave up. The message is its own reason."""
 
 
-def output_of(command: Sequence[str | Path], settings: Mapping[str, str] | None = None) -> str:
+def output_of(
+    command: Sequence[str | Path],
+    settings: Mapping[str, str] | None = None,
+    *,
+    given: str = "",
+    is_shown: bool = False,
+) -> str:
+    """With `is_shown`, the tool's progress and errors go straight to the user."""
     inherited = {name: value for name, value in os.environ.items() if name not in _MISLEADING}
     try:
         done = subprocess.run(
             command,
             env={**inherited, **_FOR_PIP, **(settings or {})},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
+            input=given,
+            stdout=subprocess.PIPE,
+            stderr=None if is_shown else subprocess.PIPE,
             text=True,
             errors="replace",
         )
     except OSError as error:
         raise ToolFailed(f"{command[0]} does not run: {error.strerror}") from None
     if done.returncode:
-        errors = re.findall(r"^ERROR: (.*)", done.stderr, re.MULTILINE)
-        said = errors[-1] if errors else " ".join(done.stderr.split())[-300:]
-        raise ToolFailed(said or f"{command[0]} exited with status {done.returncode}")
+        errors = re.findall(r"^ERROR: (.*)", done.stderr or "", re.MULTILINE)
+        said = errors[-1] if errors else " ".join((done.stderr or "").split())[-300:]
+        raise ToolFailed(said or f"{Path(command[0]).name} exited with status {done.returncode}")
     return done.stdout
 
 
@@ -113,52 +116,3 @@ def _addresses(entries: Sequence[str]) -> tuple[str, ...]:
         if path.exists():
             found.append(path.resolve().as_uri())
     return tuple(dict.fromkeys(found))
-
-
-def published(package: str, index: Index, pip: Sequence[str]) -> list[Version]:
-    """The releases that have a file for pip's interpreter and platform, oldest first."""
-    command = [*pip, "index", "versions", "--pre", "--ignore-requires-python", package]
-    try:
-        listing = output_of(command, index.settings())
-    except ToolFailed as error:
-        if "No matching distribution" not in str(error):
-            raise Unavailable(f"the releases of {package} cannot be listed: {error}") from None
-        raise BadInput(
-            f"--package: no release of {package} was found for this Python; check the name, "
-            "and that the package index can be reached"
-        ) from None
-    line = listing.partition("Available versions:")[2].partition("\n")[0]
-    return sorted({version for text in line.split(",") if (version := _parsed(text))})
-
-
-def _parsed(text: str) -> Version | None:
-    try:
-        return Version(text)
-    except InvalidVersion:
-        return None
-
-
-def between(releases: Sequence[Version], first: str, last: str) -> list[Version]:
-    """Both ends and all between. Pre-releases count only if an end is one."""
-    old, new = _release(releases, "--from", first), _release(releases, "--to", last)
-    if old >= new:
-        raise BadInput(f"--from {first} must be older than --to {last}, whichever of them fails")
-    early = old.is_prerelease or new.is_prerelease
-    inside = [v for v in releases if old < v < new and (early or not v.is_prerelease)]
-    # 2.9.0 and 2.9.0+cpu are builds of one release.
-    builds = {v.public: v for v in inside if v.public not in (old.public, new.public)}
-    return [old, *builds.values(), new]
-
-
-def _release(releases: Sequence[Version], option: str, text: str) -> Version:
-    if (wanted := _parsed(text)) is None:
-        raise BadInput(f"{option}: {text!a} is not a version such as 2.1.0")
-    for release in releases:
-        if wanted in (release, Version(release.public)):
-            return release
-    listed = [v for v in releases if wanted.is_prerelease or not v.is_prerelease] or releases
-    near = [v for v in listed if v < wanted][-3:] + [v for v in listed if v > wanted][:3]
-    raise BadInput(
-        f"{option}: there is no release {wanted} for this Python (--python chooses another); "
-        f"the nearest are {', '.join(map(str, near))}"
-    )

@@ -1,0 +1,28 @@
+"""ONNX Runtime, and the exporter that feeds it."""
+
+from dataclasses import replace
+
+from poolfuzz.backends.exported import EXPORT
+from poolfuzz.backends.prelude import prelude
+from poolfuzz.cases.dtypes import DTYPES
+
+# What ONNX's reference evaluator gets wrong in the same way is the exporter's fault.
+EXPORTER = replace(
+    EXPORT,
+    name="onnx-export",
+    prelude=prelude("onnx_reference"),
+    packages=("onnxscript", "onnx", "torch"),  # the translations of operators live in the first
+    stack="onnxruntime",
+    environment=lambda device: {"ORT_DISABLE_TELEMETRY": "1"},
+    lacks=r"NOT_IMPLEMENTED|NotImplementedError|No ONNX function found|has unsupported type",
+    dtypes=tuple(name for name in DTYPES if name != "bfloat16"),  # a session takes NumPy arrays
+    builds_on=(EXPORT.name,),
+    preimports=(*EXPORT.preimports, "torch.onnx._internal.exporter._compat"),
+)
+RUNTIME = replace(
+    EXPORTER,
+    name="onnxruntime",
+    prelude=prelude("onnx_runtime"),
+    packages=("onnxruntime", *EXPORTER.packages),
+    builds_on=(EXPORTER.name,),
+)

@@ -1,0 +1,9 @@
+"""ExecuTorch with no delegate."""
+
+from typing import Any
+
+from poolfuzz.backends.preludes.executorch_runtime import lowered
+
+
+def compiled(f: Any) -> Any:
+    return lowered(f)

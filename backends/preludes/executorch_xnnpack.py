@@ -1,0 +1,11 @@
+"""ExecuTorch, with all that XNNPACK takes handed to it."""
+
+from typing import Any
+
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+
+from poolfuzz.backends.preludes.executorch_runtime import lowered
+
+
+def compiled(f: Any) -> Any:
+    return lowered(f, XnnpackPartitioner())

@@ -1,0 +1,23 @@
+"""`torch.onnx.export`. A model that ONNX's own checker refuses is the exporter's fault."""
+
+from typing import Any
+
+import onnx
+import torch
+
+from poolfuzz.backends.preludes.first_call import built_on_first_call
+
+
+def exported(f: Any, load: Any) -> Any:
+    def build(model: Any, inputs: Any) -> Any:
+        proto = torch.onnx.export(model, inputs, dynamo=True, verbose=False).model_proto
+        onnx.checker.check_model(proto, full_check=True)
+        session, names = load(proto), [each.name for each in proto.graph.input]
+
+        def run(inputs: Any) -> Any:
+            results = session.run(None, {name: x.numpy() for name, x in zip(names, inputs)})
+            return [torch.tensor(y) for y in results]
+
+        return run
+
+    return built_on_first_call(f, build)

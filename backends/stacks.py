@@ -1,0 +1,27 @@
+"""The frameworks that are installed together, as stacks.toml lists them."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Stack:
+    name: str
+    pins: Sequence[str]
+    limits: Sequence[str] = ()
+    python: str = ">=3.11"
+    better_python: str = ""
+    devices: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def additions(self, device: str) -> Sequence[str]:
+        return self.devices.get(device.partition(":")[0], ())
+
+    def name_for(self, device: str) -> str:
+        """A device's runtime gets an environment of its own, so no other run can start it."""
+        return f"{self.name}-{device.partition(':')[0]}" if self.additions(device) else self.name
+
+
+_TABLES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+STACKS = {name: Stack(name, **table) for name, table in _TABLES.items()}

@@ -1,0 +1,134 @@
+"""A cached virtual environment for each release of a package.
+
+A framework's release gets a whole stack of its own. Any other package is laid over the packages
+that are installed already, which takes a second, and changes nothing else between releases.
+"""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from importlib.metadata import distributions
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.companions import FRAMEWORKS, companions, needed_by
+from poolfuzz.backends.registry import Unavailable
+from poolfuzz.findings.identity import digest
+from poolfuzz.fuzz.bisect.releases import published
+from poolfuzz.fuzz.runtime.index import ToolFailed, output_of
+from poolfuzz.fuzz.runtime.installing import Uv, built_once, locked
+from poolfuzz.fuzz.runtime.places import cache_home
+
+FREE_BYTES = 8 * 10**9  # for a stack with PyTorch, and its wheels while they are unpacked
+_DESCRIBE = "import json, sys; print(json.dumps([sys.version, sys.path]))"
+
+
+def cache_folder() -> Path:
+    return cache_home() / "bisect"
+
+
+def remove_cache() -> bool:
+    """Removes every environment and download. Says whether there were any."""
+    if not (folder := cache_folder()).exists():
+        return False
+    try:
+        shutil.rmtree(folder)
+    except OSError as error:
+        raise Unavailable(f"{error.filename or folder} cannot be removed: {error}") from None
+    return True
+
+
+def _versions(sites: Sequence[str]) -> dict[str, str]:
+    found = [(each.metadata["Name"], each.version) for each in distributions(path=list(sites))]
+    return {str(canonicalize_name(name)): version for name, version in reversed(found) if name}
+
+
+class Environments:
+    def __init__(
+        self,
+        package: str,
+        backend: Backend,
+        python: str,
+        extra: Sequence[Requirement],
+        say: Callable[[str], None],
+    ) -> None:
+        self.package, self.backend, self.extra, self.say = package, backend, extra, say
+        self.python, self.is_whole_stack = python, package in FRAMEWORKS
+        # uv links an environment to its cache, so --clean frees nothing unless that goes too.
+        self.uv = Uv(os.environ.get("UV_CACHE_DIR") or str(cache_folder() / "downloads"))
+        try:
+            self.index = self.uv.index
+            self.python_version, path = json.loads(output_of([python, "-c", _DESCRIBE]))
+        except (ToolFailed, ValueError) as error:
+            raise Unavailable(f"no environment can be made from {python}: {error}") from None
+        self.sites = [entry for entry in path if entry.endswith(("site-packages", "dist-packages"))]
+
+    def releases(self) -> list[Version]:
+        other = [] if self.python == sys.executable else ["--python", self.python]
+        return published(self.package, self.index, [sys.executable, "-m", "pip", *other])
+
+    @cached_property
+    def _installed(self) -> dict[str, str]:
+        return _versions(self.sites)
+
+    def _companions(self, version: Version) -> list[str]:
+        ours = {}
+        if self.is_whole_stack:
+            ours = companions(self.package, version, needed_by(self.backend), self._installed)
+        wanted = {name: name + specifier for name, specifier in ours.items()}
+        wanted |= {canonicalize_name(each.name): str(each) for each in self.extra}
+        return sorted(wanted.values())
+
+    def python_with(self, version: Version) -> Path:
+        """An interpreter that has the release. Raises ToolFailed if it does not install."""
+        wanted = [f"{self.package}=={version}", *self._companions(version)]
+        key = digest(repr([wanted, self.python_version, self.sites, self.index]))
+        with locked(folder := cache_folder() / f"{self.package}-{version}-{key}"):
+            return built_once(folder, lambda folder: self._build(folder, wanted))
+
+    def _build(self, folder: Path, wanted: list[str]) -> None:
+        # A full disk would otherwise pass for one release after another that does not install.
+        is_large = self.is_whole_stack and any(each.startswith("torch") for each in wanted)
+        if is_large and (free := shutil.disk_usage(folder.parent).free) < FREE_BYTES:
+            raise Unavailable(
+                f"only {free / 1e9:.1f} GB is free in {folder.parent}; run `poolfuzz bisect "
+                "--clean`, or set XDG_CACHE_HOME to a folder on a larger disk"
+            )
+        self.say(f"installing {' '.join(wanted)}")
+        self.uv.create(folder, self.python)
+        if self.is_whole_stack:
+            self.uv.install(folder, *wanted)
+        else:
+            self._lay_over(folder, wanted)
+
+    def _lay_over(self, folder: Path, wanted: list[str]) -> None:
+        """uv does not see what lies underneath, so it is told each dependency that is lacking."""
+        site, asked = next(folder.glob("lib/*/site-packages")), list[str]()
+        while wanted:
+            asked += wanted
+            self.uv.install(folder, "--no-deps", *asked)
+            has = self._installed | _versions([str(site)])
+            needs = (need for each in asked for need in _needs(Requirement(each), site))
+            wanted = sorted({str(need) for need in needs if not _is_met(need, has)} - set(asked))
+        lines = [f"import site; site.addsitedir({entry!a})\n" for entry in self.sites]
+        (site / "underneath.pth").write_text("".join(lines))
+
+
+def _needs(installed: Requirement, site: Path) -> Iterator[Requirement]:
+    for distribution in distributions(name=installed.name, path=[str(site)]):
+        for need in map(Requirement, distribution.requires or ()):
+            marker, need.marker = need.marker, None
+            if not marker or any(marker.evaluate({"extra": e}) for e in ("", *installed.extras)):
+                yield need
+
+
+def _is_met(need: Requirement, has: dict[str, str]) -> bool:
+    version = has.get(canonicalize_name(need.name))
+    return version is not None and need.specifier.contains(version, prereleases=True)

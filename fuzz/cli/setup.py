@@ -1,0 +1,70 @@
+"""`poolfuzz setup`"""
+
+import signal
+from typing import Annotated
+
+import typer
+
+from poolfuzz.cases.errors import BadInput
+from poolfuzz.fuzz.cli.options import Device, Json, emit, say, show
+
+
+def setup(
+    backends: Annotated[
+        list[str] | None, typer.Argument(metavar="[BACKEND]...", help="Default: all of them.")
+    ] = None,
+    latest: Annotated[
+        bool, typer.Option("--latest", help="The newest releases, instead of the pinned ones.")
+    ] = False,
+    device: Device = "cpu",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would be installed, and stop.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Build the environments that backends run in. One with PyTorch takes about 5 GB."""
+    from poolfuzz.backends.devices import device_name
+    from poolfuzz.backends.registry import Unavailable
+    from poolfuzz.backends.stacks import STACKS
+    from poolfuzz.fuzz.runtime.index import ToolFailed
+    from poolfuzz.fuzz.runtime.installing import Uv
+    from poolfuzz.fuzz.runtime.setup import recipe_for, set_up
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up, too
+    device, uv = device_name(device), Uv(shows_progress=True)
+    done, failed = {}, []
+    for stack, names in _by_stack(backends or [], device).items():
+        try:
+            recipe = recipe_for(STACKS[stack], uv, device=device, latest=latest)
+            python = None if dry_run else str(set_up(recipe, uv, say))
+        except ToolFailed as error:
+            say(f"poolfuzz: {stack}: {error}")
+            failed += names
+            continue
+        done[recipe.name] = {
+            "backends": names,
+            "python": python,
+            "requirements": recipe.requirements,
+        }
+        if not as_json:
+            show(f"{', '.join(names)}: {python or ', '.join(recipe.requirements)}")
+    if as_json:
+        emit({"environments": done})
+    if failed:
+        raise Unavailable(f"not set up: {', '.join(failed)}")
+
+
+def _by_stack(wanted: list[str], device: str) -> dict[str, list[str]]:
+    from poolfuzz.backends import registry
+
+    groups: dict[str, list[str]] = {}
+    for name in registry.chosen(wanted) if wanted else registry.BUILT_IN:
+        backend = registry.backend(name)
+        if backend.devices is not None and device not in backend.devices:
+            if wanted:
+                raise BadInput(f"{name} has no device {device}, only {', '.join(backend.devices)}")
+        elif backend.stack:
+            groups.setdefault(backend.stack, []).append(name)
+        else:
+            say(f"{name} runs in poolfuzz's own environment, so there is nothing to set up.")
+    return groups

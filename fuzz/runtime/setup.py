@@ -1,0 +1,80 @@
+"""An environment for each stack, at its pins or at the newest releases."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from platform import python_version
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from poolfuzz.backends.companions import companions
+from poolfuzz.backends.stacks import Stack
+from poolfuzz.findings.identity import digest
+from poolfuzz.fuzz.runtime.index import ToolFailed
+from poolfuzz.fuzz.runtime.installing import Uv, built_once, locked
+from poolfuzz.fuzz.runtime.places import environments_folder
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str  # of the link by which backends find it
+    kind: str  # "pinned" or "latest"; one environment of each is kept
+    python: str  # an interpreter, or the versions among which uv finds or fetches one
+    requirements: Sequence[str]
+
+    @property
+    def folder(self) -> Path:
+        torch_build = os.environ.get("UV_TORCH_BACKEND", "")
+        key = digest(self.python, torch_build, *self.requirements)
+        return environments_folder() / f"{self.name}.{self.kind}.{key}"
+
+
+def recipe_for(stack: Stack, uv: Uv, *, device: str = "cpu", latest: bool = False) -> Recipe:
+    python, further = _python(stack, uv), [*stack.limits, *stack.additions(device)]
+    if not latest:
+        return Recipe(stack.name_for(device), "pinned", python, [*stack.pins, *further])
+    lead, *rest = dict.fromkeys(Requirement(pin).name for pin in stack.pins)
+    (newest,) = uv.newest(python, [lead], "--no-deps")
+    beside = companions(lead, Version(newest.partition("==")[2]), set(rest), {})
+    wanted = [newest, *(name + versions for name, versions in beside.items()), *further]
+    return Recipe(stack.name_for(device), "latest", python, uv.newest(python, wanted))
+
+
+def _python(stack: Stack, uv: Uv) -> str:
+    # Not the environment's own link to it, so that every installation of poolfuzz agrees.
+    own = os.path.realpath(sys.executable)
+    if stack.better_python and not _is_own_python_in(stack.better_python):
+        with suppress(ToolFailed):
+            return uv.installed_python(stack.better_python)
+    return own if _is_own_python_in(stack.python) else stack.python
+
+
+def _is_own_python_in(versions: str) -> bool:
+    return SpecifierSet(versions).contains(python_version().rstrip("+"), prereleases=True)
+
+
+def set_up(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> Path:
+    """Gives the interpreter. Until the new environment is whole, backends keep the one they had."""
+
+    def build(folder: Path) -> None:
+        say(f"{recipe.name}: installing into {folder}")
+        uv.create(folder, recipe.python)
+        # Compiled bytecode cuts torch's import to a third.
+        uv.install(folder, "--compile-bytecode", *recipe.requirements)
+
+    link, folder = environments_folder() / recipe.name, recipe.folder
+    with locked(link):
+        python = built_once(folder, build)
+        fresh = Path(f"{link}.new")
+        fresh.unlink(missing_ok=True)
+        fresh.symlink_to(folder.name)
+        fresh.replace(link)
+        for older in set(folder.parent.glob(f"{recipe.name}.{recipe.kind}.*")) - {folder}:
+            shutil.rmtree(older)
+    return python
