@@ -45,6 +45,7 @@ class Backend:
     has_values: bool = True
     has_buffers: bool = False
     has_dynamic_shapes: bool = False
+    has_autograd: bool = True  # if not, `backward` is run as `vjp`
     knows_rules: bool = True  # whether it must refuse what PyTorch refuses
     framework: Literal["torch", "jax"] = "torch"  # of the arrays and the transforms
     write_steps: Callable[[Plan], list[str]] = field(default=torch_steps, repr=False)
@@ -70,6 +71,10 @@ class Backend:
     def advice(self) -> str:
         return self.install or f"run `poolfuzz setup {self.name}`" * bool(self.stack)
 
+    def runs_autograd(self, case: Case) -> bool:
+        """With JAX's arrays, only where none of JAX's transforms would come between."""
+        return self.has_autograd and {each.name for each in case.transforms} == {"backward"}
+
     def adapt(self, case: Case) -> Case:
         """The case without what would not reach this backend anyway."""
 
@@ -84,7 +89,7 @@ class Backend:
 
         if self.layouts != "strides" or not self.has_buffers:
             case = case.map_tensors(received)
-        if self.framework == "jax":  # there is no autograd tape: reverse mode is jax.vjp
+        if self.framework == "jax" and not self.runs_autograd(case):
             renamed = [
                 replace(t, name="vjp") if t.name == "backward" else t for t in case.transforms
             ]

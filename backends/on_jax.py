@@ -33,6 +33,7 @@ JAX = Backend(
     ops=LAX_OPS,
     layouts="none",
     compiles=True,
+    has_autograd=False,
     knows_rules=False,
     framework="jax",
     write_steps=lax_steps,

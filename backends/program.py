@@ -86,12 +86,8 @@ class _Composer:
             if self.is_nested:  # the gradient of a linear function no longer depends on x
                 options = "create_graph=True, allow_unused=True, materialize_grads=True"
                 grad = f"torch.autograd.grad(y, x, {added[0]}, {options})[0]"
-                body = [
-                    f"y = {result}",
-                    "if not y.requires_grad:",
-                    "    return torch.zeros_like(x)",
-                ]
-                body.append(f"return {grad}")
+                constant = ["if not y.requires_grad:", "    return torch.zeros_like(x)"]
+                body = [f"y = {result}", *constant * (self.name != "f"), f"return {grad}"]
         elif name == "vjp":
             added = [self._fresh("cotangent")]
             body = [f"return {api}({self._as_function_of(['x'])}, x)[1]({added[0]})[0]"]
@@ -143,7 +139,9 @@ def program(backend: Backend, plan: Plan) -> Program:
     constants += map(variable, case.inputs)
     composer = _Composer(backend, plan, constants)
     parts = [_function("f", composer.parameters, _steps(backend, plan))]
-    if "def compiled(" in backend.prelude:
+    # Autograd's tape lives on torch's side of a bridge to JAX, so the bridge goes around it.
+    is_bridged_last = backend.framework == "jax" and backend.runs_autograd(case)
+    if "def compiled(" in backend.prelude and not is_bridged_last:
         options = f", dynamic={bool(case.dynamic)}" if backend.has_dynamic_shapes else ""
         parts.append(f"f = compiled(f{options})")
     parts += [composer.wrap(transform) for transform in reversed(case.transforms)]
@@ -166,7 +164,10 @@ def program(backend: Backend, plan: Plan) -> Program:
     if backend.before_results:
         body += [f"result = {result}", backend.before_results]
         result = "result"
-    if backend.framework == "jax":
+    if is_bridged_last:
+        parts.append(_function("step", names, [*body, f"return {result}"]))
+        parts.append("run = jax.jit(compiled(step))")
+    elif backend.framework == "jax":
         parts.append(f"run = jax.jit({composer.name})")
     elif body:
         parts.append(_function("run", names, [*body, f"return {result}"]))

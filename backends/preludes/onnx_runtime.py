@@ -11,9 +11,8 @@ from poolfuzz.backends.preludes.onnx_export import exported
 def load(proto: Any) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    return onnxruntime.InferenceSession(
-        proto.SerializeToString(), options, ["CPUExecutionProvider"]
-    )
+    providers = ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options, providers)
 
 
 def compiled(f: Any) -> Any:

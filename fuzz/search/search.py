@@ -165,12 +165,14 @@ class Search:
         """The best spare program of the family that comes up, so families keep their shares."""
         count = 2 + min(14, int(self._program_seconds * CHOOSING_SHARE / DRAW_SECONDS))
         spares: list[Drawn] = []
-        for drawn in filter(None, (self._draw() for _ in range(count))):
+        options = list(filter(None, (self._draw() for _ in range(count))))
+        runnable = [drawn for drawn in options if not self.backend.cannot_run(drawn[0])]
+        if not runnable:
+            return next(iter(options), None)
+        for drawn in runnable:
             spares = self._spares.setdefault(OPERATORS[main_op(drawn[0].case)].family, [])
             spares.append(drawn)
             del spares[:-MOST_SPARES]
-        if not spares:
-            return None
         return spares.pop(max(range(len(spares)), key=lambda at: self._promise(spares[at])))
 
     def _choose(self, chance: Random) -> Drawn | None:
@@ -255,7 +257,7 @@ class Search:
         with np.errstate(all="ignore"):
             verdicts = self._run(plan, most, rng)
             self.tally.fallback += self.runner.fell_back
-            self._count(plan.case, has, verdicts)
+            self._count(plan, has, verdicts)
             if cheap and verdicts and verdicts[-1].check not in FATAL and not plan.trace.invalid:
                 more = self._run_relatives(plan, chance, rng)
                 self.tally.comparisons += sum(verdict.status != "unsupported" for verdict in more)
@@ -289,8 +291,8 @@ class Search:
                 break
         return verdicts
 
-    def _count(self, case: Case, has: Features, verdicts: list[Verdict]) -> None:
-        tally, statuses = self.tally, [verdict.status for verdict in verdicts]
+    def _count(self, plan: Plan, has: Features, verdicts: list[Verdict]) -> None:
+        case, tally, statuses = plan.case, self.tally, [verdict.status for verdict in verdicts]
         tally.programs += 1
         compared = len(statuses) - statuses.count("unsupported")
         tally.comparisons += compared
@@ -301,7 +303,8 @@ class Search:
         counts[outcome] = counts.get(outcome, 0) + 1
         if outcome == "unsupported":
             tally.unsupported += 1
-            self._unsupported[self._kind(case)] += 1
+            # What the description rules out costs nothing, and says nothing of its kind.
+            self._unsupported[self._kind(case)] += not self.backend.cannot_run(plan)
             return
         tally.valid_programs += "invalid" not in has
         patterned = self._used & set(VALUE_FEATURES) if compared > 1 else set()
