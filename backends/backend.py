@@ -51,6 +51,7 @@ class Backend:
     write_steps: Callable[[Plan], list[str]] = field(default=torch_steps, repr=False)
     refuses: Callable[[Plan], str | None] = field(default=lambda plan: None, repr=False)
     own_limits: str = ""  # matches the errors that come from the adapter's route, not the backend
+    boilerplate: str = ""  # matches the words of its errors that would hide what tells them apart
     before_results: str = ""  # a statement that ends each run
     # Source that workers run after the prelude, and reproducers leave out. It may define
     # `fell_back()`: whether the last program left the device.

@@ -15,6 +15,7 @@ EXPORTER = replace(
     stack="onnxruntime",
     environment=lambda device: {"ORT_DISABLE_TELEMETRY": "1"},
     lacks=r"NOT_IMPLEMENTED|NotImplementedError|No ONNX function found|has unsupported type",
+    boilerplate=r"<OpOverload\(op=|, overload='\w+'\)>|(, )?node name: \w+|Name:'\w+'",
     dtypes=tuple(name for name in DTYPES if name != "bfloat16"),  # a session takes NumPy arrays
     builds_on=(EXPORT.name,),
     preimports=(*EXPORT.preimports, "torch.onnx._internal.exporter._compat"),

@@ -24,6 +24,10 @@ OPENVINO = replace(
     stack="openvino",
     environment=lambda device: {"OPENVINO_TELEMETRY_OPTOUT": "1"},
     lacks=r"No conversion rule found|NotImplementedError|not implemented|unsupported|not supported",
+    boilerplate=(
+        r"Check 'false' failed at \S*unconverted_ops_report.*?with schema [^\n]*\n"
+        r"|(While validating node|FrontEnd API failed|Exception from src/)[^\n]*\n"
+    ),
     # It computes 64-bit types in 32 bits, as documented, and NumPy has no bfloat16 to give it.
     dtypes=tuple(name for name in DTYPES if name not in ("float64", "int64", "bfloat16")),
     builds_on=(EXPORT.name,),

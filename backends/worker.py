@@ -32,7 +32,11 @@ from typing import Any
 
 HEADER = struct.Struct("<4sQ")
 MAGIC = b"pool"
-WRAPPERS = ("torch._dynamo", "torch._inductor")  # their exceptions only pass another on
+WRAPPERS = (
+    "torch._dynamo",
+    "torch._inductor",
+    "torch.onnx",
+)  # their exceptions only pass another on
 SCRIPTS = ("__main__", "preload", "<run_path>")  # the program, and what stands in for a kernel
 # This one keeps nothing of the other but its words.
 QUOTED = re.compile(r"Dynamo failed to run FX node.*?: got (\w+)\(['\"](.*)['\"]\)", re.DOTALL)
@@ -67,15 +71,27 @@ def cpu_seconds() -> float:
     return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
-def described(error: BaseException) -> str:
-    text = f"{type(error).__name__}: {error}"
+def message_of(error: BaseException, boilerplate: str) -> str:
+    return re.sub(boilerplate, "", str(error), flags=re.DOTALL)
+
+
+def described(error: BaseException, boilerplate: str = "") -> str:
+    text = f"{type(error).__name__}: {message_of(error, boilerplate)}"
     return text if len(text) < 6000 else f"{text[:4000]}\n...\n{text[-2000:]}"
 
 
-def origin(error: Any, owner: str) -> tuple[str, str, str]:
+def unwrapped(error: Any) -> Any:
+    """A bare Exception with a cause is how a pass manager names the pass that failed."""
+    while True:
+        kind = type(error)
+        inner = error.__cause__ if kind is Exception else error.__cause__ or error.__context__
+        if not inner or not (kind is Exception or kind.__module__.startswith(WRAPPERS)):
+            return error
+        error = inner
+
+
+def origin(error: Any, owner: str, boilerplate: str) -> tuple[str, str, str]:
     """The type and message of the error, and its innermost frame in the owner's Python code."""
-    while type(error).__module__.startswith(WRAPPERS) and (error.__cause__ or error.__context__):
-        error = error.__cause__ or error.__context__
     if quoted := QUOTED.match(str(error)):
         return quoted[1], quoted[2][:4000], ""
     frame, entry = "", error.__traceback__
@@ -89,7 +105,7 @@ def origin(error: Any, owner: str) -> tuple[str, str, str]:
         elif not entry.tb_next and module in SCRIPTS:
             frame = ""
         entry = entry.tb_next
-    return type(error).__name__, str(error)[:4000], frame
+    return type(error).__name__, message_of(error, boilerplate)[:4000], frame
 
 
 class TorchArrays:
@@ -148,6 +164,7 @@ class Server:
             sys.path.insert(0, os.path.dirname(settings["preload"]))
             self.preloaded = runpy.run_path(settings["preload"], run_name="preload")
         self.names, self.owner = names, settings["owner"]
+        self.boilerplate = settings["boilerplate"]
         names["note"] = lambda text: send(channel, {"note": text[-20000:]})
         exec(settings["setup"], names)
         kind = JaxArrays if settings["framework"] == "jax" else TorchArrays
@@ -202,8 +219,12 @@ class Server:
             return {"crash": described(error)}
         except Exception as error:
             self.source = ""
-            outputs, where = [(fact, None) for fact in facts], origin(error, self.owner)
-            return {"error": described(error), "origin": where, "outputs": outputs}
+            inner, outputs = unwrapped(error), [(fact, None) for fact in facts]
+            said = "\n\n".join(
+                dict.fromkeys([described(inner, self.boilerplate), described(error)])
+            )
+            where = origin(inner, self.owner, self.boilerplate)
+            return {"error": said, "origin": where, "outputs": outputs}
         overwritten = [
             position
             for position, (data, array) in enumerate(zip(operands[request["writes"] :], after))

@@ -137,6 +137,7 @@ class WorkerProcess:
             "framework": backend.framework,
             "packages": (*target.watched, *backend.packages),
             "owner": backend.owner.replace("-", "_"),
+            "boilerplate": backend.boilerplate,
             # Some of these touch a GPU as they load, which no process may do before it forks.
             "preimports": backend.preimports if target.device == "cpu" else (),
             "head_start": backend.head_start if target.device == "cpu" else "",
