@@ -4,15 +4,18 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from poolfuzz.backends.torch_source import torch_steps
 from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.family import Stage
 from poolfuzz.cases.model import Case, Tensor
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.transforms import TRANSFORMS
 from poolfuzz.cases.views import NOT_VIEWABLE
+
+_INEXACT = {"tpu": ("float64", "int64")}  # emulated in part, or narrowed without a word
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +65,7 @@ class Backend:
     # A shorter prelude for the reproducer of an error or a crash, given its diagnostics, or None.
     brief_prelude: Callable[[str], str | None] = field(default=lambda said: None, repr=False)
     preimports: tuple[str, ...] = ()  # modules that would otherwise load again after each restart
+    by_device: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # fields that differ
 
     @property
     def owner(self) -> str:
@@ -71,6 +75,12 @@ class Backend:
     @property
     def advice(self) -> str:
         return self.install or f"run `poolfuzz setup {self.name}`" * bool(self.stack)
+
+    def on(self, device: str) -> "Backend":
+        """As it is on that device."""
+        kind = device.partition(":")[0]
+        dtypes = tuple(name for name in self.dtypes if name not in _INEXACT.get(kind, ()))
+        return replace(self, **{"dtypes": dtypes, **self.by_device.get(kind, {})})
 
     def runs_autograd(self, case: Case) -> bool:
         """With JAX's arrays, only where none of JAX's transforms would come between."""
@@ -106,6 +116,8 @@ class Backend:
         ):
             if missing := [name for name in wanted if name not in known]:
                 return f"{self.name} has no {missing[0]}"
+        if "int64" not in self.dtypes and any(map(_widens, plan.stages)):
+            return f"{self.name} has no int64 to sum in"
         if self.transform_depth is not None and len(case.transforms) > self.transform_depth:
             return f"{self.name} does not nest transforms"
         if plan.trace.invalid and not self.knows_rules:
@@ -116,6 +128,11 @@ class Backend:
 
     def says_it_lacks(self, error: str) -> bool:
         return re.search(self.lacks, error, re.IGNORECASE) is not None
+
+
+def _widens(stage: Stage) -> bool:
+    is_index = stage.operator.selects
+    return (stage.source.dtype, stage.result.dtype) == ("int32", "int64") and not is_index
 
 
 def overriding(harmless: Mapping[str, str]) -> dict[str, str]:

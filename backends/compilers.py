@@ -1,7 +1,7 @@
 """torch.compile, with AOTAutograd alone and with Inductor."""
 
 from poolfuzz.backends.backend import Backend, overriding
-from poolfuzz.backends.eager import LACKS
+from poolfuzz.backends.eager import LACKS, ON_TORCH_TPU
 
 # With fullgraph, Dynamo raises where it would otherwise fall back to eager: at a graph break, and
 # at its recompile limit. The reset keeps that limit from ever being reached.
@@ -68,6 +68,7 @@ def _backend(name: str, compiler: str, install: str, *preimports: str) -> Backen
         compiles=True,
         builds_on=("torch-aot",) if compiler == "inductor" else ("torch", "torch-meta"),
         has_dynamic_shapes=True,
+        by_device={"tpu": ON_TORCH_TPU},
         worker_setup=_REALLY_COMPILES,
         head_start=_SHORTCUT + _WARM_UP * (compiler == "inductor"),
         preimports=("torch._dynamo", "torch._functorch.aot_autograd", *preimports),

@@ -39,7 +39,7 @@ def require_device(backend: Backend, device: str) -> None:
     kind = device.partition(":")[0]
     if backend.devices is not None and device not in backend.devices:
         raise Unavailable(f"it has no device {device}, only {', '.join(backend.devices)}")
-    if kind in ("tpu", "xla") and backend.devices is None:
+    if kind == "xla" and backend.devices is None:
         raise Unavailable(f"device {device} is reached through the xla, torchax and jax backends")
     if (kind == "tpu" and not has_tpu()) or (kind == "cuda" and not has_cuda()):
         raise Unavailable(f"this machine has no {kind} device")

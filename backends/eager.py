@@ -8,6 +8,8 @@ LACKS = (
     r"|there was no fake impl or Meta kernel"
     r"|Trying to use forward AD with \w+ that does not support it"
 )
+# TorchTPU registers the device as torch is imported, and compiles each operator with XLA.
+ON_TORCH_TPU = {"packages": ("torch-tpu", "torch"), "layouts": "views", "compiles": True}
 LAZY_MODULES = ("torch._dynamo", "torch.fx.experimental.symbolic_shapes")
 
 TORCH = Backend(
@@ -16,6 +18,7 @@ TORCH = Backend(
     devices=None,
     lacks=LACKS,
     has_buffers=True,
+    by_device={"tpu": ON_TORCH_TPU},
     preimports=(*LAZY_MODULES, "torch._decomp.decompositions_for_jvp"),
 )
 

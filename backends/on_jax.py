@@ -14,6 +14,8 @@ _HARMLESS = {
     "JAX_NUMPY_RANK_PROMOTION": "allow",
     "JAX_TRANSFER_GUARD": "allow",
 }
+# A TPU has no reduce_window over several arrays, which indices need, and few 64-bit operations.
+_BY_DEVICE = {"tpu": {"own_limits": r"(?is)UNIMPLEMENTED.*(reduce.?window|X64)"}}
 
 
 def jax_environment(device: str) -> dict[str, str]:
@@ -29,7 +31,7 @@ JAX = Backend(
     stack="jax",
     devices=("cpu", "cuda", "tpu"),
     environment=jax_environment,
-    lacks=r"NotImplementedError|Linearization failed|not implemented",
+    lacks=r"NotImplementedError|Linearization failed|not implemented|UNIMPLEMENTED",
     ops=LAX_OPS,
     layouts="none",
     compiles=True,
@@ -38,6 +40,7 @@ JAX = Backend(
     framework="jax",
     write_steps=lax_steps,
     refuses=lax_refuses,
+    by_device=_BY_DEVICE,
 )
 
 TORCHAX = Backend(
@@ -47,9 +50,10 @@ TORCHAX = Backend(
     stack="torchax",
     devices=("cpu", "cuda", "tpu"),
     environment=jax_environment,
-    lacks=r"OperatorNotFound|has no lowering|NotImplementedError",
+    lacks=r"OperatorNotFound|has no lowering|NotImplementedError|UNIMPLEMENTED",
     layouts="none",
     compiles=True,
     builds_on=("torch", JAX.name),
+    by_device=_BY_DEVICE,
     framework="jax",
 )

@@ -5,16 +5,6 @@ from dataclasses import replace
 from poolfuzz.backends.exported import EXPORT
 from poolfuzz.backends.prelude import prelude
 from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.plan import Plan
-
-
-def _refuses(plan: Plan) -> str | None:
-    for stage in plan.stages:
-        widens = (stage.source.dtype, stage.result.dtype) == ("int32", "int64")
-        if widens and not stage.operator.selects:
-            return "the CPU plug-in computes 64-bit integers in 32 bits"
-    return None
-
 
 OPENVINO = replace(
     EXPORT,
@@ -31,5 +21,4 @@ OPENVINO = replace(
     # It computes 64-bit types in 32 bits, as documented, and NumPy has no bfloat16 to give it.
     dtypes=tuple(name for name in DTYPES if name not in ("float64", "int64", "bfloat16")),
     builds_on=(EXPORT.name,),
-    refuses=_refuses,
 )

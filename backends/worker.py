@@ -6,6 +6,7 @@ handed it forks a child that serves programs, so replacing a crashed or leaky wo
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
 import dis
@@ -36,7 +37,7 @@ WRAPPERS = (
     "torch._dynamo",
     "torch._inductor",
     "torch.onnx",
-)  # their exceptions only pass another on
+)  # whose errors only pass one on
 SCRIPTS = ("__main__", "preload", "<run_path>")  # the program, and what stands in for a kernel
 # This one keeps nothing of the other but its words.
 QUOTED = re.compile(r"Dynamo failed to run FX node.*?: got (\w+)\(['\"](.*)['\"]\)", re.DOTALL)
@@ -261,6 +262,8 @@ def serve(channel: socket.socket, settings: dict[str, Any], names: dict[str, Any
     send(channel, {"device": server.arrays.device, "versions": versions, "platform": system})
     while (request := receive(channel)) is not None:
         send(channel, server.answer(request))
+    if settings["releases_device"]:
+        atexit._run_exitfuncs()  # that is where frameworks give it back, and a fork skips them
 
 
 def import_framework(settings: dict[str, Any]) -> dict[str, Any]:

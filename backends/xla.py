@@ -13,6 +13,8 @@ def fell_back():
     metrics.clear_counters()
     return any(name.startswith("aten::") for name in names)
 """
+# A TPU's default is to multiply float32 in bfloat16.
+_FULL_PRECISION = 'import torch_xla.backends\ntorch_xla.backends.set_mat_mul_precision("highest")\n'
 _HARMLESS = {
     # These narrow a tensor on the device, while its dtype still says otherwise.
     "XLA_USE_BF16": "0",
@@ -45,6 +47,7 @@ def _backend(name: str, builds_on: str, disable_functionalization: str) -> Backe
         before_results="sync()",  # one compilation for all the results
         worker_setup=_FELL_BACK,
         preimports=LAZY_MODULES,
+        by_device={"tpu": {"prelude": prelude("xla_device") + _FULL_PRECISION}},
     )
 
 

@@ -18,12 +18,24 @@ END
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 every="torch torch-meta torch-aot torch-inductor xla xla-nofunc torchax jax"
 every+=" mlir-linalg mlir-tosa mlir-stablehlo mlir-shapes iree"
+every+=" onnxruntime openvino executorch executorch-xnnpack flax equinox keras"
 read -ra backends <<<"${NIGHTLY_BACKENDS:-$every}"
 dir=${NIGHTLY_DIR:-.poolfuzz/nightly}
 seed=${NIGHTLY_SEED:-$(date +%s)}
 known=${NIGHTLY_KNOWN:-$root/ci/known.toml}
 poolfuzz=${POOLFUZZ:-$root/.venv/bin/poolfuzz}
 [[ -n ${POOLFUZZ:-} || -x $poolfuzz ]] || poolfuzz=poolfuzz
+
+# Prints the options that choose a run's device, one word a line.
+place_of() {
+    while (($#)); do
+        case $1 in
+        --device | --preload) printf '%s\n' "$1" "${2:-}" ;;
+        --device=* | --preload=*) printf '%s\n' "$1" ;;
+        esac
+        shift
+    done
+}
 
 shard() {
     local backend=$1 here=$dir/shards/$1
@@ -37,6 +49,7 @@ shard() {
     # Without last night's store, each of its findings would be new again.
     if [[ -d $dir/store ]]; then cp -R "$dir/store" "$here/store" || exit 3; fi
     echo "$seed" >"$here/seed"
+    place_of "$@" >"$here/place"
     echo "== $backend, seed $seed"
     "$poolfuzz" run --backend "$backend" --store "$here/store" --seed "$seed" \
         --time "${NIGHTLY_TIME:-10m}" --known "$known" \
@@ -55,7 +68,7 @@ step() {
 }
 
 merge() {
-    local verdict=0 problems="" rows="" stores=() others=() backend here status outcome format
+    local verdict=0 problems="" rows="" stores=() others=() place=() backend here status outcome format
     for backend in "${backends[@]}"; do
         here=$dir/shards/$backend
         status=$(cat "$here/status" 2>/dev/null)
@@ -66,6 +79,7 @@ merge() {
         *) outcome="**broken**: exit status $status" verdict=3 ;;
         esac
         rows+="| $backend | $(cat "$here/seed" 2>/dev/null) | $outcome |"$'\n'
+        if [[ -s $here/place ]]; then mapfile -t place <"$here/place"; fi
         # What a broken shard found before it broke is kept too.
         if [[ -d $here/store ]]; then stores+=("$here/store"); fi
     done
@@ -75,7 +89,7 @@ merge() {
     # Once merged they are set aside, so that tomorrow none can stand in for a missing shard.
     if ((${#stores[@]})) && step merge "${stores[@]}"; then
         rm -rf "$dir/merged-shards" && mv "$dir/shards" "$dir/merged-shards"
-        step triage compare ${others[@]+"${others[@]}"}
+        step triage compare ${others[@]+"${others[@]}"} ${place[@]+"${place[@]}"}
     fi
     if [[ -d $dir/store ]]; then
         for format in html md csv junit; do

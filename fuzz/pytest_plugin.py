@@ -76,7 +76,7 @@ class CaseOnBackend(pytest.Item):
             )
             runners[self.name] = Runner(target(python, device, preload, "60s").on(self.name))
         for name, runner in runners.items():
-            if name != self.name and runner.target.device != "cpu":
+            if name != self.name and runner.target.is_accelerator:
                 runner.worker.stop()  # an accelerator has one owner at a time
         verdict = runners[self.name].replay(self.case)
         if verdict.status == "unsupported":

@@ -2,14 +2,18 @@ name: nightly
 
 on:
   schedule:
-    - cron: "17 2 * * *"
+    - cron: "17 2 * * 1-6"
+    - cron: "17 2 * * 0" # with the newest releases
   workflow_dispatch:
     inputs:
       time:
         description: Search time for each backend
-        default: 30m
+        default: 10m
       seed:
         description: Seed (a new one if empty)
+      latest:
+        description: Ignore the pins
+        type: boolean
 
 permissions:
   contents: read
@@ -19,8 +23,13 @@ concurrency: nightly
 
 env:
   NIGHTLY_DIR: nightly
-  NIGHTLY_TIME: ${{ inputs.time || '30m' }}
+  NIGHTLY_TIME: ${{ inputs.time || '10m' }}
   NIGHTLY_SEED: ${{ inputs.seed || github.run_id }}
+  NIGHTLY_COMPARE: torch
+  # Each has a store of its own: what a newer release has fixed would come back the next night.
+  RELEASES: ${{ (inputs.latest || github.event.schedule == '17 2 * * 0') && 'latest' || 'pinned' }}
+  SETUP_OPTIONS: ${{ (inputs.latest || github.event.schedule == '17 2 * * 0') && '--latest' || '' }}
+  UV_TORCH_BACKEND: cpu # no CUDA wheels
   # The pinned frameworks install together on this version.
   PYTHON_VERSION: "3.11"
 
@@ -31,7 +40,7 @@ jobs:
     outputs:
       backends: ${{ steps.list.outputs.backends }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
       - id: list
         run: echo "backends=$(ci/nightly.sh backends | jq -Rnc '[inputs]')" >> "$GITHUB_OUTPUT"
 
@@ -44,21 +53,24 @@ jobs:
       matrix:
         backend: ${{ fromJSON(needs.plan.outputs.backends) }}
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: ${{ env.PYTHON_VERSION }}
-      - run: make install
-      - uses: actions/cache/restore@v4
+      - run: make host
+      - run: .venv/bin/poolfuzz setup "$BACKEND" $SETUP_OPTIONS
+        env:
+          BACKEND: ${{ matrix.backend }}
+      - uses: actions/cache/restore@v6
         with:
           path: nightly/store
-          key: poolfuzz-store-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: poolfuzz-store-
+          key: poolfuzz-${{ env.RELEASES }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: poolfuzz-${{ env.RELEASES }}-
       - run: ci/nightly.sh shard "$BACKEND"
         timeout-minutes: 270 # before the job's own limit, so that the store is still uploaded
         env:
           BACKEND: ${{ matrix.backend }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: shard-${{ matrix.backend }}
@@ -73,29 +85,30 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-      - uses: actions/checkout@v5
-      - uses: actions/setup-python@v6
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: ${{ env.PYTHON_VERSION }}
-      - run: make install
-      - uses: actions/cache/restore@v4
+      - run: make host
+      - run: .venv/bin/poolfuzz setup $NIGHTLY_COMPARE $SETUP_OPTIONS
+      - uses: actions/cache/restore@v6
         with:
           path: nightly/store
-          key: poolfuzz-store-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: poolfuzz-store-
-      - uses: actions/download-artifact@v5
+          key: poolfuzz-${{ env.RELEASES }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: poolfuzz-${{ env.RELEASES }}-
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: nightly/shards
           merge-multiple: true
       - run: ci/nightly.sh merge
         timeout-minutes: 90
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v6
         if: ${{ always() && hashFiles('nightly/store/**') != '' }}
         with:
           path: nightly/store
-          key: poolfuzz-store-${{ github.run_id }}-${{ github.run_attempt }}
-      - uses: actions/upload-artifact@v4
+          key: poolfuzz-${{ env.RELEASES }}-${{ github.run_id }}-${{ github.run_attempt }}
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: poolfuzz-nightly

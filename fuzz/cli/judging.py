@@ -101,7 +101,9 @@ def split(
         if len(leaving) == len(old.findings):
             raise BadInput(f"{old.id} has no other finding, so there is nothing to split it from")
         is_installed = first.backend in registry.names()
-        owner = registry.backend(first.backend).owner if is_installed else first.backend
+        owner = first.backend
+        if is_installed:
+            owner = registry.backend(first.backend).on(first.device).owner
         key = digest("split", old.id, first.id)
         for finding in leaving:  # what was said of the old cause is not about the new one
             moved = replace(finding, cause=key, root=first.backend, owner=owner)

@@ -112,6 +112,7 @@ def repro(
         # The case is run, to learn which of its variants fails and by which check.
         chosen, finding = registry.backend(*registry.chosen([backend or registry.DEFAULT])), None
         how, where = target(python, device, preload, timeout), ""
+        chosen = chosen.on(how.device)
         try:
             with Runner(how.on(chosen.name)) as runner:
                 verdict = runner.replay(case)

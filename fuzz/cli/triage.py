@@ -1,8 +1,10 @@
 """`poolfuzz triage`, `poolfuzz merge` and `poolfuzz report`"""
 
+from contextlib import suppress
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -30,6 +32,9 @@ from poolfuzz.fuzz.cli.options import (
     target,
     trial_of,
 )
+
+if TYPE_CHECKING:
+    from poolfuzz.fuzz.runtime.target import Target
 
 triage = typer.Typer(help="List and show causes, mark them known, and merge or split them.")
 for command in (judging.mark, judging.merge, judging.split):
@@ -102,6 +107,14 @@ def _named(store: Store, key: str) -> tuple[Finding, ...]:
     return (finding,) if finding else cause_in(store, key).findings
 
 
+def _where_it_can(wanted: "Target") -> "Target":
+    """A backend that has only the CPU still gives a second opinion."""
+    with suppress(registry.Unavailable):
+        if wanted.backend.devices == ("cpu",):
+            return replace(wanted, device="cpu")
+    return wanted
+
+
 @triage.command()
 def compare(
     context: typer.Context,
@@ -123,7 +136,7 @@ def compare(
     with store_of(context, store) as opened:
         findings = [finding for key in keys or [] for finding in _named(opened, key)]
         findings = findings or [f for f in opened.findings() if f.state in ALARMING and f.minimized]
-        targets = [how.on(name) for name in chosen if findings]
+        targets = [_where_it_can(how.on(name)) for name in chosen if findings]
         for done in replay_all(targets, [trial_of(f.case, f) for f in findings]):
             if done.problem and (backend or not done.is_missing):
                 raise registry.Unavailable(f"{done.backend}: {done.problem}")

@@ -70,7 +70,7 @@ class Contrast(Runner):
         return next((each for each in theirs if each.status == "unsupported"), PASS)
 
     def _make_way(self, runner: Runner) -> None:
-        if self.target.device != "cpu":  # an accelerator has one owner at a time
+        if self.target.is_accelerator:
             runner.worker.stop()
 
     def _is_unsupported(self, plan: Plan, mismatch: Mismatch) -> bool:

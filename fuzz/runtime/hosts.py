@@ -9,6 +9,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 import psutil
 
@@ -17,6 +18,7 @@ from poolfuzz.backends.worker import die_with_parent
 
 Perform = Callable[[Any], Any]  # carries out an order, and gives the report
 Reports = list[tuple[str, Any]]  # by lane; a string in place of a report says why the lane is lost
+CLOSE_SECONDS = 30.0  # for a lane to end its order and give an accelerator back
 
 
 class Host(Protocol):
@@ -30,26 +32,35 @@ class Host(Protocol):
     def close(self) -> None: ...
 
 
-def _serve(channel: Connection, perform: Perform) -> None:
+def _serve(channel: Connection, perform: Perform, clean_up: Callable[[], None]) -> None:
     die_with_parent()
     for number in (signal.SIGINT, signal.SIGTERM):  # the campaign decides when a lane ends
         signal.signal(number, lambda *_: None)
     with suppress(EOFError, OSError):
-        while True:
-            channel.send(perform(channel.recv()))
+        while (order := channel.recv()) is not None:
+            channel.send(perform(order))
+        clean_up()
 
 
 class LocalHost:
     """A process for each lane, since drawing and the reference take as long as an eager kernel."""
 
-    def __init__(self, slots: int, keys: list[str], perform: Perform) -> None:
-        self.slots = slots
+    def __init__(
+        self,
+        slots: int,
+        keys: list[str],
+        perform: Perform,
+        clean_up: Callable[[], None],
+        *,
+        on_accelerator: bool,
+    ) -> None:
+        self.slots, self._patience = slots, CLOSE_SECONDS * on_accelerator
         self._lanes: dict[str, tuple[BaseProcess, Connection]] = {}
         self._busy: dict[Any, str] = {}
         context = multiprocessing.get_context("fork")  # before any thread or store exists
         for key in keys:
             ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=[theirs, perform], daemon=True)
+            process = context.Process(target=_serve, args=[theirs, perform, clean_up], daemon=True)
             process.start()
             theirs.close()
             self._lanes[key] = process, ours
@@ -73,6 +84,10 @@ class LocalHost:
 
     def close(self) -> None:
         for process, channel in self._lanes.values():
+            if self._patience:
+                with suppress(OSError):
+                    channel.send(None)
+                process.join(self._patience)
             with suppress(psutil.Error):  # a worker dies with its parent, but its compiler does not
                 for descendant in reversed(psutil.Process(process.pid).children(recursive=True)):
                     with suppress(psutil.Error):
@@ -89,7 +104,13 @@ class DaskHost:
     PATIENCE_SECONDS = 120.0  # for a cluster without workers
 
     def __init__(
-        self, address: str, slots: int | None, perform: Perform, clean_up: Callable[[], None]
+        self,
+        address: str,
+        slots: int | None,
+        perform: Perform,
+        clean_up: Callable[[], None],
+        *,
+        on_accelerator: bool,
     ) -> None:
         try:
             from distributed import Client
@@ -104,17 +125,30 @@ class DaskHost:
             ) from None
         self._perform, self._clean_up = perform, clean_up
         # A Dask worker's threads share one interpreter lock, so each worker is one slot.
-        self.slots = slots or len(self._client.nthreads())
+        self._on_accelerator, self._owners = on_accelerator, dict[str, str]()
+        count = len(self._workers())
+        self.slots = min(slots or count, count) if on_accelerator else slots or count
         self._homes: dict[str, str] = {}
         self._busy: dict[Any, tuple[str, Any]] = {}
         self._staffed_at = time.monotonic()
         self._has_news = threading.Event()
 
-    def submit(self, key: str, order: Any) -> None:
+    def _workers(self) -> list[str]:
+        """For an accelerator, only one on each machine, and the same for as long as it lives."""
         workers = list(self._client.nthreads())
+        if not self._on_accelerator:
+            return workers
+        self._owners = {host: each for host, each in self._owners.items() if each in workers}
+        for each in workers:
+            self._owners.setdefault(urlsplit(each).hostname or "", each)
+        return list(self._owners.values())
+
+    def submit(self, key: str, order: Any) -> None:
+        workers = self._workers()
         if self._homes.get(key) not in workers and workers:
             self._homes[key] = min(workers, key=list(self._homes.values()).count)
-        home = [self._homes[key]] if key in self._homes else None
+        # With no worker left, it waits for a name that none has, until collect() finds it a home.
+        home = [self._homes.get(key, key)]
         future = self._client.submit(self._perform, order, workers=home, pure=False)
         future.add_done_callback(lambda _: self._has_news.set())
         self._busy[future] = key, order
@@ -151,6 +185,7 @@ class DaskHost:
         return found
 
     def close(self) -> None:
+        patience = CLOSE_SECONDS if self._on_accelerator else 2
         with suppress(Exception):
-            self._client.run(self._clean_up, on_error="ignore", callback_timeout=2)
+            self._client.run(self._clean_up, on_error="ignore", callback_timeout=patience)
         self._client.close(timeout=1)

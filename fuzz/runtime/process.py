@@ -23,6 +23,8 @@ from poolfuzz.cases.errors import BadInput
 from poolfuzz.fuzz.runtime.target import Target
 
 START_SECONDS = 300.0
+RELEASE_SECONDS = 10.0  # for each way of asking a worker to give an accelerator back
+RETRY_SECONDS = (1, 4)  # its last owner may still be letting go of it
 POLL_SECONDS = 0.1
 LOG_BYTES = 6000
 MOST_MESSAGE_BYTES = 2**33
@@ -102,7 +104,7 @@ class WorkerProcess:
         self.versions: dict[str, str] = {}
         self.device = self.platform = ""
         self.pid: int | None = None
-        self._imported = False
+        self._imported, self._holds_device = False, target.is_accelerator
         self._log, self._note = b"", ""
         self._control, theirs = socket.socketpair()
         self._channel: socket.socket | None = None
@@ -139,8 +141,9 @@ class WorkerProcess:
             "owner": backend.owner.replace("-", "_"),
             "boilerplate": backend.boilerplate,
             # Some of these touch a GPU as they load, which no process may do before it forks.
-            "preimports": backend.preimports if target.device == "cpu" else (),
-            "head_start": backend.head_start if target.device == "cpu" else "",
+            "preimports": () if target.is_accelerator else backend.preimports,
+            "head_start": "" if target.is_accelerator else backend.head_start,
+            "releases_device": target.is_accelerator,
         }
         with suppress(OSError):
             worker.send(self._control, settings)
@@ -152,6 +155,17 @@ class WorkerProcess:
 
     def start(self) -> None:
         """Makes sure that a fresh worker is serving."""
+        for pause in RETRY_SECONDS if self._holds_device else ():
+            try:
+                return self._start()
+            except Unavailable:
+                if not self._imported:
+                    raise
+                self.stop()
+                time.sleep(pause)
+        self._start()
+
+    def _start(self) -> None:
         self.stop()
         try:
             if not self._imported:
@@ -248,7 +262,8 @@ class WorkerProcess:
         """Ends the serving child, if there is one, and returns its exit status."""
         pid, self.pid, status = self.pid, None, None
         if pid is not None:
-            select.select([self._control], [], [], grace)
+            if not self._has_ended(grace) and self._holds_device:
+                self._ask_to_end(pid)
             for kill in (os.killpg, os.kill):
                 with suppress(ProcessLookupError, PermissionError):
                     kill(pid, signal.SIGKILL)
@@ -259,6 +274,18 @@ class WorkerProcess:
             self._channel = None
         return status
 
+    def _has_ended(self, seconds: float) -> bool:
+        return bool(select.select([self._control], [], [], seconds)[0])
+
+    def _ask_to_end(self, pid: int) -> None:
+        """A device whose owner is killed may stay locked."""
+        with suppress(OSError):
+            if self._channel:
+                self._channel.shutdown(socket.SHUT_WR)
+            if not self._has_ended(RELEASE_SECONDS):
+                os.kill(pid, signal.SIGTERM)
+                self._has_ended(RELEASE_SECONDS)
+
     def kill(self) -> None:
         """Safe from any thread."""
         if self.pid is not None:
@@ -267,6 +294,8 @@ class WorkerProcess:
         self._parent.kill()
 
     def close(self) -> None:
+        if self._holds_device:
+            self.stop()
         self.kill()
         self._parent.wait()
         for channel in (self._control, self._channel):

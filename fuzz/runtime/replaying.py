@@ -47,7 +47,7 @@ def _replay(target: Target, trials: Sequence[Trial], live: list[Runner]) -> Repl
 def replay_all(targets: Sequence[Target], trials: Sequence[Trial]) -> Iterator[Replayed]:
     """The results come in the order of the targets."""
     live: list[Runner] = []
-    pool = ThreadPoolExecutor(cores() if all(each.device == "cpu" for each in targets) else 1)
+    pool = ThreadPoolExecutor(1 if any(each.is_accelerator for each in targets) else cores())
     try:
         yield from pool.map(lambda target: _replay(target, trials, live), targets)
     finally:

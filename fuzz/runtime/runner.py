@@ -28,6 +28,7 @@ from poolfuzz.oracles.checks import Mismatch, Observation, Output, judge
 from poolfuzz.oracles.expectation import Expectation, Oracle
 
 MOST_GROWTH_BYTES = 150 * 2**20
+MOST_GROWTH_BYTES_ON_ACCELERATOR = 2**31
 REMEMBERED_CALLS = 8
 
 
@@ -127,7 +128,8 @@ class Runner:
         fell_back, last = self.fell_back, verdicts[-1].mismatch
         # A kernel that misreads its indices, or takes bad ones, may have written out of bounds.
         was_risky = not all(expected.searchable for expected in expectations)
-        if was_risky or (plan.constants and last and last.check != "rejects-valid"):
+        may_be_harmed = was_risky or (plan.constants and last and last.check != "rejects-valid")
+        if may_be_harmed and not self.target.is_accelerator:  # there, only a spoiled one goes
             self.worker.stop()
         self._recycle_if_grown()
         if last and last.check == "rejects-valid" and self._is_unsupported(plan, last):
@@ -278,5 +280,7 @@ class Runner:
         if self._served % self.target.pace.programs_per_memory_check == 0:
             memory = self.worker.memory()
             self._settled_memory = self._settled_memory or memory
-            if memory > self._settled_memory + MOST_GROWTH_BYTES:
+            is_dear = self.target.is_accelerator
+            most = MOST_GROWTH_BYTES_ON_ACCELERATOR if is_dear else MOST_GROWTH_BYTES
+            if memory > self._settled_memory + most:
                 self.worker.stop()

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass, replace
+from functools import cache
 
 from poolfuzz.backends import registry
 from poolfuzz.backends.backend import Backend
@@ -54,6 +55,11 @@ COMPILING = Pace(
 )
 
 
+@cache
+def _described(name: str, device: str) -> Backend:
+    return registry.backend(name).on(device)
+
+
 @dataclass(frozen=True)
 class Target:
     name: str = registry.DEFAULT  # of the backend, whose description cannot be pickled
@@ -67,7 +73,12 @@ class Target:
 
     @property
     def backend(self) -> Backend:
-        return registry.backend(self.name)
+        return _described(self.name, self.device)
+
+    @property
+    def is_accelerator(self) -> bool:
+        """Such a device has one owner at a time, and is slow to change hands."""
+        return self.device != "cpu"
 
     @property
     def interpreter(self) -> str:

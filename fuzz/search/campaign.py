@@ -26,7 +26,7 @@ from poolfuzz.strategies.programs import Space
 
 ORDER_SECONDS = 1.0
 CLUSTER_ORDER_SECONDS = 1.8  # each costs several round trips; one ends within STOP_SECONDS
-SHARED_DEVICE_ORDER_SECONDS = 20.0  # each such order starts a runtime
+SHARED_DEVICE_ORDER_SECONDS = 60.0  # each such order starts a runtime
 STOP_SECONDS = 2.0  # for orders under way, after an interruption
 MOST_HARNESS_ERRORS = 0.01  # of the programs
 FEWEST_PROGRAMS = 10
@@ -111,8 +111,10 @@ class Campaign:
     def _make_host(self) -> Host:
         options, count = self.options, len(self.options.targets)
         clean_up = partial(close_lanes, self.run.id)
-        cluster = options.scheduler and DaskHost(options.scheduler, options.jobs, perform, clean_up)
-        on_accelerator = options.targets[0].device != "cpu"  # which has one owner at a time
+        on_accelerator = options.targets[0].is_accelerator
+        cluster = options.scheduler and DaskHost(
+            options.scheduler, options.jobs, perform, clean_up, on_accelerator=on_accelerator
+        )
         slots = cluster.slots if cluster else 1 if on_accelerator else options.jobs or cores()
         copies = ceil(slots / count)
         for target in options.targets:
@@ -134,7 +136,9 @@ class Campaign:
                     shares_device=on_accelerator and count > 1,
                 )
                 self._lanes[setup.key] = _Lane(setup, positions)
-        return cluster or LocalHost(slots, list(self._lanes), perform)
+        return cluster or LocalHost(
+            slots, list(self._lanes), perform, clean_up, on_accelerator=on_accelerator
+        )
 
     def _search(self) -> None:
         options = self.options

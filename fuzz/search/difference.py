@@ -94,7 +94,7 @@ def compare(
     with TemporaryDirectory(prefix="poolfuzz-diff-") as folder:
         breaking = _prepared(options, replace(change, against=base), first, Path(folder, "change"))
         fixing = _prepared(options, replace(base, against=change), first, Path(folder, "base"))
-        if change.device != "cpu":  # an accelerator has one owner at a time
+        if change.is_accelerator:
             return Difference(_side(breaking, watcher), _side(fixing, _Unwatched()))
         context = multiprocessing.get_context("fork")
         ours, theirs = context.Pipe(duplex=False)

@@ -4,6 +4,7 @@ The campaign gives a lane short orders, and the lane reports after each. An orde
 is needed to set the lane up, so one that was lost can be started anywhere.
 """
 
+import threading
 import time
 import traceback
 from collections.abc import Iterator
@@ -189,10 +190,21 @@ def _count_unexplained(verdict: Verdict, tally: Tally) -> None:
 
 
 _LANES: dict[str, Lane] = {}
+_ACCELERATOR = threading.Lock()  # on a Dask worker, several lanes share one process
 
 
 def perform(order: Order) -> Report:
     """Carries out an order in this process. Nothing is raised: trouble is part of the report."""
+    if not order.setup.target.is_accelerator:
+        return _perform(order)
+    with _ACCELERATOR:
+        for lane in _LANES.values():
+            if lane.setup.key != order.setup.key and lane.setup.target.is_accelerator:
+                lane.runner.worker.stop()
+        return _perform(order)
+
+
+def _perform(order: Order) -> Report:
     report, key = Report(position=order.positions.start), order.setup.key
     try:
         if key not in _LANES:

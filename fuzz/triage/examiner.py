@@ -138,7 +138,7 @@ class Examiner:
         if finding.root:
             return finding
         for target in self.runner.target.bases if finding.reproduced else ():
-            if target.device != "cpu":  # an accelerator has one owner at a time
+            if target.is_accelerator:
                 self.runner.worker.stop()
             try:
                 if target.name not in self._bases:
@@ -163,7 +163,7 @@ class Examiner:
         if fails_like(finding, verdict):
             failure = Failure(verdict, finding.found_after_seconds, earlier=finding.earlier)
             found = yield from base.examine(failure)
-        if base.runner.target.device != "cpu":
+        if base.runner.target.is_accelerator:
             base.runner.worker.stop()
         self._bases_used_at = time.monotonic()
         return found if found and found.reproduced else None

@@ -87,6 +87,7 @@ def reproducer(
     as_test: bool = False,
 ) -> str:
     """`case` must be pinned. The script fails while the backend fails `check` on it."""
+    backend = backend.on(device)
     plan = Plan(backend.adapt(case))
     oracle = Oracle(plan)
     expected = oracle.expect()
