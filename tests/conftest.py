@@ -1,8 +1,13 @@
+import os
+
 import pytest
 import setuptools  # noqa: F401  OpInfo needs it, and it fails to load once pip has been imported
 from hypothesis import HealthCheck, settings
 
+from poolfuzz.backends.stacks import STACKS, Stack
+from poolfuzz.fuzz.runtime.installing import Uv
 from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.setup import recipe_for, set_up
 from poolfuzz.fuzz.runtime.target import Target
 
 settings.register_profile(
@@ -15,16 +20,50 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# What release 0980cbe ran on. torch-xla's wheel brings torchax 0.0.6.
+FORMER = (
+    "torch==2.9.0",
+    "torch-xla==2.9.0",
+    "jax==0.10.2",
+    "flax==0.12.8",
+    "numpy==2.4.6",
+    "setuptools",
+)
+
+
 @pytest.fixture(scope="session")
 def runner():
     """A real worker for each backend. One that does not start fails its tests; none is skipped."""
     runners = {}
 
-    def get(name):
-        if name not in runners:
-            runners[name] = Runner(Target(name))
-        return runners[name]
+    def get(name, python=None):
+        if (name, python) not in runners:
+            runners[name, python] = Runner(Target(name, python))
+        return runners[name, python]
 
     yield get
     for each in runners.values():
         each.worker.close()
+
+
+@pytest.fixture(scope="session")
+def former_python():
+    """For faults that the pinned releases have fixed."""
+    stack, uv = Stack("former", FORMER, python=STACKS["xla"].python), Uv()
+    return str(set_up(recipe_for(stack, uv), uv, print))
+
+
+@pytest.fixture
+def only_wheels(tmp_path, monkeypatch):
+    """An empty folder that is the only source of packages, and a cache of the test's own."""
+    for name in list(os.environ):
+        if name.startswith(("PIP_", "UV_")):
+            monkeypatch.delenv(name)
+    folder = tmp_path / "wheels"
+    folder.mkdir()
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    return folder

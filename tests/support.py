@@ -2,9 +2,11 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 from poolfuzz.cases import parse
+from poolfuzz.fuzz.runtime.target import Target
 
 ROOT = Path(__file__).parent.parent
 FAULTS = ROOT / "tests" / "faults"
@@ -45,12 +47,30 @@ def poolfuzz(*arguments, **options):
     return done
 
 
-def run_script(source, folder, plant=None):
+def python_of(backend):
+    return Target(backend).interpreter
+
+
+def run_script(source, folder, plant=None, backend="torch"):
     script = folder / "script.py"
     script.write_text(source)
-    command = [sys.executable, str(script)]
+    command = [python_of(backend), str(script)]
     if plant:
         both = "import runpy, sys; _ = runpy.run_path(sys.argv[1]); runpy.run_path(sys.argv[2])"
-        command = [sys.executable, "-c", both, str(PLANTS), str(script)]
+        command = [python_of(backend), "-c", both, str(PLANTS), str(script)]
     environment = {**os.environ, "PLANT": plant or ""}
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+
+
+def wheel(folder, name, version, source="", requires=()):
+    info = f"{name}-{version}.dist-info"
+    files = {
+        f"{name}.py": source,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "".join(f"Requires-Dist: {each}\n" for each in requires),
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
+        for path, text in files.items():
+            archive.writestr(path, text)

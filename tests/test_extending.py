@@ -41,9 +41,9 @@ def test_the_example_backend_installs_and_its_fault_is_found(tmp_path):
 
 
 def test_pytest_collects_a_case_file_for_each_backend(pytester):
-    for name in ("infinite-norm", "as-strided-after-offset"):
+    for name in ("bfloat16-large-window", "as-strided-after-offset"):
         shutil.copy(FAULTS / f"{name}.json", pytester.path)
     pytester.runpytest_subprocess().assert_outcomes()
     result = pytester.runpytest_subprocess("--poolfuzz-backend=torch", "--poolfuzz-backend=jax")
     result.assert_outcomes(passed=2, failed=1, skipped=1)
-    result.stdout.fnmatch_lines(["FAILED infinite-norm.json::torch*"])
+    result.stdout.fnmatch_lines(["FAILED bfloat16-large-window.json::torch*"])

@@ -104,7 +104,7 @@ def split(
         owner = first.backend
         if is_installed:
             owner = registry.backend(first.backend).on(first.device).owner
-        key = digest("split", old.id, first.id)
+        key = digest("split from", old.id, first.id)
         for finding in leaving:  # what was said of the old cause is not about the new one
             moved = replace(finding, cause=key, root=first.backend, owner=owner)
             opened.put(replace(moved, note="", link="", verdict=""))

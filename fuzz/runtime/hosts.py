@@ -110,7 +110,7 @@ class DaskHost:
         perform: Perform,
         clean_up: Callable[[], None],
         *,
-        on_accelerator: bool,
+        on_accelerator: bool = False,
     ) -> None:
         try:
             from distributed import Client

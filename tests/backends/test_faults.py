@@ -11,7 +11,7 @@ from poolfuzz.fuzz.triage.repro import reproducer
 from poolfuzz.oracles import compare, reference
 
 VERDICTS = [
-    ("grad-of-max-pool", "torchax", "rejects-valid"),
+    ("grad-of-max-pool", "torchax", None),
     ("grad-of-max-pool", "jax", None),
     ("vmap-jvp-vjp-strided", "torch", None),
     ("backward-indices-layout", "torch", "values"),
@@ -34,8 +34,9 @@ VERDICTS = [
     ("padded-average-ceil-mode", "torchax", "values"),
     ("window-misses-input", "torch", "indices"),
     ("bfloat16-large-window", "torch", "values"),
-    ("infinite-norm", "torch", "values"),
-    ("second-derivative-channels-last", "torch", "rejects-valid"),
+    ("infinite-norm", "torch", None),
+    ("infinite-norm-gradient", "torch", None),
+    ("second-derivative-channels-last", "torch", None),
     ("average-gradient-ceil-mode", "torch-inductor", "gradient"),
     ("average-gradient-ceil-mode", "torch-aot", None),
     ("write-through-unfold", "torch-aot", "aliasing"),
@@ -122,8 +123,8 @@ def test_a_reproducer_fails_only_where_the_fault_is(runner, tmp_path, name, fail
         for backend in (failing, right)
     ]
     assert "poolfuzz" not in scripts[0]
-    assert "AssertionError" in run_script(scripts[0], tmp_path).stderr
-    passed = run_script(scripts[1], tmp_path)
+    assert "AssertionError" in run_script(scripts[0], tmp_path, backend=failing).stderr
+    passed = run_script(scripts[1], tmp_path, backend=right)
     assert passed.returncode == 0, passed.stderr
 
 
@@ -147,4 +148,6 @@ def test_a_reproducer_sees_a_shape_that_changes_on_the_way_to_the_host(runner, t
     verdict = runner("xla").replay(case([1, 2, 1], ("diagonal", {"offset": 1})))
     assert verdict.check == "shape"
     script = reproducer(BUILT_IN["xla"], verdict.case, check="shape", heading="diagonal")
-    assert "AssertionError: torch.Size([1, 0])" in run_script(script, tmp_path).stderr
+    assert (
+        "AssertionError: torch.Size([1, 0])" in run_script(script, tmp_path, backend="xla").stderr
+    )

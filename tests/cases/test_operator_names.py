@@ -8,7 +8,10 @@ from support import ROOT
 from poolfuzz.cases.operators import OPERATORS
 
 PACKAGES = ("backends", "cases", "findings", "fuzz", "oracles", "reports", "strategies")
-SPELLING_TABLES = ("backends/lax_source.py",)
+SPELLING_TABLES = [
+    f"backends/{name}.py"
+    for name in ("lax_source", "jax_library", "on_flax", "on_equinox", "on_keras")
+]
 # Also roles, and a command of pip's. They count only where a step is made or compared.
 HOMONYMS = {"view", "write", "index"}
 NAMES = {*OPERATORS, *(operator.family for operator in OPERATORS.values())}

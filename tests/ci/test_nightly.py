@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.findings.store import Store
 
 SCRIPT = Path(__file__).parents[2] / "ci" / "nightly.sh"
@@ -75,6 +76,16 @@ def test_last_nights_shard_does_not_stand_in_for_a_missing_one(nightly):
 def test_a_shard_leaves_the_judging_to_the_merge(nightly):
     assert nightly("shard", "exits-1", backends="exits-1").returncode == 0
     assert nightly("merge", backends="exits-1").returncode == 1
+
+
+def test_every_built_in_backend_has_a_shard(nightly):
+    assert nightly("backends", backends="").stdout.split() == list(BUILT_IN)
+
+
+def test_findings_are_compared_on_the_device_of_the_shards(nightly):
+    nightly("shard", "exits-0", "--op", "x", "--device", "cuda", backends="exits-0")
+    assert nightly("merge", backends="exits-0").returncode == 0
+    assert "triage compare --device cuda --store" in Path("calls").read_text()
 
 
 def test_a_path_is_not_taken_for_a_backend(nightly):

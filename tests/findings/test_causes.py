@@ -62,7 +62,7 @@ def test_a_causes_state_comes_from_its_findings(states, expected):
 def test_causes_are_ranked_and_a_pending_finding_has_none():
     found = [
         finding("low", "invalid", check="accepts-invalid"),
-        finding("medium", "special values"),
+        replace(finding("medium", "special values"), case=load(FAULTS / "nan-in-window.json")),
         finding("error", check="rejects-valid"),
         finding("silent", "ceil_mode"),
         finding("gone", state="fixed"),

@@ -1,20 +1,20 @@
 import json
-import os
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
 from packaging.version import Version
+from support import wheel
 
 from poolfuzz.backends import registry
 from poolfuzz.backends.companions import companions, needed_by
 from poolfuzz.cases.errors import BadInput
+from poolfuzz.fuzz.bisect import environments
 from poolfuzz.fuzz.bisect.bisection import Tried, search
-from poolfuzz.fuzz.runtime import environments
-from poolfuzz.fuzz.runtime.environments import Environments
-from poolfuzz.fuzz.runtime.releases import Index, between
+from poolfuzz.fuzz.bisect.environments import Environments
+from poolfuzz.fuzz.bisect.releases import between
+from poolfuzz.fuzz.runtime.index import Index
 
 CASE = {
     "format": 1,
@@ -30,36 +30,11 @@ lax.reduce_window = lambda x, *a, **k: real(x, *a, **k) + (x.shape == (1, 4))
 RAISES = WRONG.replace("(x.shape == (1, 4))", "0 // (x.shape != (1, 4))")
 
 
-def wheel(folder, name, version, source="", requires=()):
-    info = f"{name}-{version}.dist-info"
-    files = {
-        f"{name}.py": source,
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        + "".join(f"Requires-Dist: {each}\n" for each in requires),
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    }
-    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
-    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
-        for path, text in files.items():
-            archive.writestr(path, text)
-
-
 @pytest.fixture
-def wheels(tmp_path, monkeypatch):
-    """An empty folder that is the only source of packages."""
-    for name in list(os.environ):
-        if name.startswith(("PIP_", "UV_")):
-            monkeypatch.delenv(name)
-    folder = tmp_path / "wheels"
-    folder.mkdir()
-    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.chdir(tmp_path)
+def wheels(only_wheels):
     Path("case.json").write_text(json.dumps(CASE))
     Path("preload.py").write_text("import toy\n")
-    return folder
+    return only_wheels
 
 
 def command(*arguments):
@@ -69,7 +44,7 @@ def command(*arguments):
 
 def toy_environments(said=None):
     return Environments(
-        "toy", registry.backend("jax"), None, [], ([] if said is None else said).append
+        "toy", registry.backend("jax"), sys.executable, [], ([] if said is None else said).append
     )
 
 
@@ -191,8 +166,7 @@ def test_an_environment_is_reused_only_if_its_build_finished(wheels):
     assert printed(made.python_with(Version("1.0")), "import toy; print('whole')") == "whole"
 
 
-def test_without_uv_a_release_gets_its_own_dependencies_and_borrows_the_rest(wheels, monkeypatch):
-    monkeypatch.setattr(environments, "_uv", lambda: None)
+def test_a_release_gets_its_own_dependencies_and_borrows_the_rest(wheels):
     wheel(wheels, "toy", "1.0", requires=["numpy", "jinja2==0.1"])
     wheel(wheels, "jinja2", "0.1", "age = 'old'")
     python = toy_environments().python_with(Version("1.0"))

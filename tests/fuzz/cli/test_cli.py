@@ -16,6 +16,7 @@ from poolfuzz.fuzz.cli.options import duration
 from poolfuzz.fuzz.cli.replay import _cases, _invalidity
 
 NORM = FAULTS / "infinite-norm.json"
+WIDE = FAULTS / "bfloat16-large-window.json"
 SAMPLES = ROOT / "tests" / "samples" / "format-1"
 
 
@@ -66,18 +67,19 @@ def test_lengths_of_time():
 
 def test_replay_gives_a_result_for_each_case_and_backend():
     plain = FAULTS / "kernel-wider-than-input.json"
-    done = poolfuzz("replay", NORM, plain, "--backend", "torch", "--backend", "jax", "--json")
+    done = poolfuzz("replay", WIDE, plain, "--backend", "torch", "--backend", "jax", "--json")
     assert done.returncode == 1
     assert [(r["case"], r["backend"], r["verdict"], r["check"]) for r in done.json["results"]] == [
-        (str(NORM), "torch", "fail", "values"),
+        (str(WIDE), "torch", "fail", "values"),
         (str(plain), "torch", "pass", None),
-        (str(NORM), "jax", "pass", None),
+        (str(WIDE), "jax", "pass", None),
         (str(plain), "jax", "pass", None),
     ]
 
 
-def test_minimize_prints_a_case_that_can_be_marked_known(tmp_path):
-    done = poolfuzz("minimize", NORM, "--backend", "torch", "--keep", "--json", cwd=tmp_path)
+def test_minimize_prints_a_case_that_can_be_marked_known(tmp_path, former_python):
+    former = ("--backend", "torch", "--python", former_python)
+    done = poolfuzz("minimize", NORM, *former, "--keep", "--json", cwd=tmp_path)
     assert (done.returncode, done.json["essential"]) == (0, ["norm_type=inf"])
     assert parse(done.json["case"]).input.layout.size == 1
     assert (
@@ -95,7 +97,7 @@ def test_doctor_says_what_to_install(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
     done = poolfuzz("doctor", "--backend", "xla", "--python", tmp_path)
     assert done.returncode == 3
-    assert "No module named 'torch'; pip install '.[xla]'" in done.stdout
+    assert "No module named 'torch'; run `poolfuzz setup xla`" in done.stdout
 
 
 def test_a_device_that_torch_lacks_is_refused_and_never_replaced_by_the_cpu():

@@ -13,11 +13,12 @@ from poolfuzz.oracles.checks import Mismatch
 
 def triaged(runner, made, *known):
     triage = Triage(runner)
-    triage.known = {finding.id: finding for finding in known}
+    triage.learn(list(known))
     triage.add(Failure(runner.replay(made), 0))
-    while triage.backlog:
+    while triage.has_work:
         triage.step()
-    return triage.conclusions.findings
+    triage.examiner.close_bases()
+    return triage.examiner.conclusions.findings
 
 
 def minimal(runner, made):
@@ -57,8 +58,11 @@ def test_a_case_with_two_faults_keeps_the_one_that_it_showed(runner):
         ("window-misses-input", ["return_indices", "window misses the input"]),
     ],
 )
-def test_only_what_matters_is_called_essential(runner, name, essential):
-    assert minimal(runner("torch"), load(FAULTS / f"{name}.json")).essential == essential
+def test_only_what_matters_is_called_essential(runner, former_python, name, essential):
+    assert (
+        minimal(runner("torch", former_python), load(FAULTS / f"{name}.json")).essential
+        == essential
+    )
 
 
 def test_a_known_fault_does_not_hide_another_in_the_same_case(runner):
@@ -145,14 +149,16 @@ def test_an_unchecked_operand_needs_none_of_the_arguments_that_shaped_it(
     assert essential == ["invalid: operand's shape mismatched"]
 
 
-def test_a_fault_counts_as_found_at_its_first_failure_and_not_at_its_smallest(runner):
-    triage = Triage(runner("torch"))
+def test_a_fault_counts_as_found_at_its_first_failure_and_not_at_its_smallest(
+    runner, former_python
+):
+    triage = Triage(runner("torch", former_python))
     for seconds, shape in ((3, [2, 2, 6, 6]), (8, [1, 1, 2, 2])):
         made = case(shape, ("lp_pool2d", {"norm_type": "inf", "kernel_size": 2}))
         triage.add(Failure(triage.runner.replay(made), seconds))
-    while triage.backlog:
+    while triage.has_work:
         triage.step()
-    assert [finding.found_after_seconds for finding in triage.conclusions.findings] == [3]
+    assert [finding.found_after_seconds for finding in triage.examiner.conclusions.findings] == [3]
 
 
 def test_a_compilers_hang_neither_starves_the_search_nor_shrinks_to_a_slow_compilation(runner):

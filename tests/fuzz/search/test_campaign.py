@@ -119,7 +119,8 @@ def test_a_worker_is_ended_before_it_takes_the_machines_memory(ceiling):
 
 def test_a_crash_that_needs_an_earlier_case_is_not_blamed_on_a_later_one(tmp_path):
     done = run(tmp_path, cases=40, plant="poison")
-    assert done.json["findings"] == []
+    # Two pools in one program are a true case of it.
+    assert [f for f in done.json["findings"] if len(f["case"]["steps"]) == 1] == []
     assert done.returncode == 3
     assert "workers were lost, and no single case does it" in done.stderr
 
@@ -189,8 +190,9 @@ def test_an_ended_campaign_keeps_its_findings_and_leaves_no_process(tmp_path, nu
     with Store(tmp_path) as store:
         assert store.get(key).essential == ["ceil_mode"]
         assert not store.runs()[0].finished
+        cause = store.get(key).cause_id
     if number != signal.SIGKILL:
-        assert (process.returncode, "Interrupted after" in out, key in out) == (1, True, True)
+        assert (process.returncode, "Interrupted after" in out, cause in out) == (1, True, True)
 
 
 def test_the_next_run_finishes_a_pending_minimization(tmp_path):

@@ -43,11 +43,11 @@ def test_a_fault_of_xla_that_eager_torch_has_too_is_filed_against_torch(tmp_path
         "--store",
         tmp_path,
     ).stdout
-    assert report.startswith("# torch 2")
+    assert report.startswith("# torch 2.9.0")  # the one under torch-xla; later ones are right
     assert "Python 3." in report
     script = report.partition("```python\n")[2].partition("```")[0]
     assert "torch_xla" not in script
-    assert "AssertionError" in run_script(script, tmp_path).stderr
+    assert "AssertionError" in run_script(script, tmp_path, backend="xla").stderr
 
 
 def test_fail_on_leaves_a_lesser_cause_green_but_shown(tmp_path):
