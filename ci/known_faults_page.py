@@ -10,7 +10,7 @@ INTRODUCTION = """\
 # Known faults
 
 These are the {high} `high` causes of `ci/known.toml`, which also has {medium} `medium` and
-{low} `low` ones. They stand on the CPU in the versions of `constraints.txt`. The notes are
+{low} `low` ones. They stand on the CPU in the versions of `backends/stacks.toml`. The notes are
 model-labelled, and each was checked with a plain script. After a run with
 `--known ci/known.toml`, `poolfuzz repro ID` prints a script for any of them.
 `python ci/known_faults_page.py > docs/known-faults.md` writes this page.
