@@ -15,7 +15,9 @@ from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.transforms import TRANSFORMS
 from poolfuzz.cases.views import NOT_VIEWABLE
 
-_INEXACT = {"tpu": ("float64", "int64")}  # emulated in part, or narrowed without a word
+_INEXACT_ON_TPU = ("float64", "int64")  # emulated in part, or narrowed without a word
+# It has no reduce_window over several arrays, which indices need, and few 64-bit operations.
+_REFUSED_ON_TPU = r"(?is:UNIMPLEMENTED.*(reduce.?window|X64))"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +50,7 @@ class Backend:
     has_values: bool = True
     has_buffers: bool = False
     has_dynamic_shapes: bool = False
-    has_autograd: bool = True  # if not, `backward` is run as `vjp`
+    has_autograd: bool = False  # on JAX's arrays; if not, `backward` is run as `vjp`
     knows_rules: bool = True  # whether it must refuse what PyTorch refuses
     framework: Literal["torch", "jax"] = "torch"  # of the arrays and the transforms
     write_steps: Callable[[Plan], list[str]] = field(default=torch_steps, repr=False)
@@ -72,15 +74,17 @@ class Backend:
         """The distribution whose tracker should get its faults."""
         return self.packages[0] if self.packages else self.name
 
-    @property
-    def advice(self) -> str:
-        return self.install or f"run `poolfuzz setup {self.name}`" * bool(self.stack)
-
     def on(self, device: str) -> "Backend":
         """As it is on that device."""
         kind = device.partition(":")[0]
-        dtypes = tuple(name for name in self.dtypes if name not in _INEXACT.get(kind, ()))
-        return replace(self, **{"dtypes": dtypes, **self.by_device.get(kind, {})})
+        there = replace(self, **self.by_device.get(kind, {}))
+        if kind != "tpu":
+            return there
+        dtypes = tuple(name for name in there.dtypes if name not in _INEXACT_ON_TPU)
+        limits = "|".join(filter(None, (there.own_limits, _REFUSED_ON_TPU)))
+        return replace(
+            there, dtypes=dtypes, own_limits=limits, lacks=f"{there.lacks}|UNIMPLEMENTED"
+        )
 
     def runs_autograd(self, case: Case) -> bool:
         """With JAX's arrays, only where none of JAX's transforms would come between."""

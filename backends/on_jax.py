@@ -14,8 +14,6 @@ _HARMLESS = {
     "JAX_NUMPY_RANK_PROMOTION": "allow",
     "JAX_TRANSFER_GUARD": "allow",
 }
-# A TPU has no reduce_window over several arrays, which indices need, and few 64-bit operations.
-_BY_DEVICE = {"tpu": {"own_limits": r"(?is)UNIMPLEMENTED.*(reduce.?window|X64)"}}
 
 
 def jax_environment(device: str) -> dict[str, str]:
@@ -35,12 +33,10 @@ JAX = Backend(
     ops=LAX_OPS,
     layouts="none",
     compiles=True,
-    has_autograd=False,
     knows_rules=False,
     framework="jax",
     write_steps=lax_steps,
     refuses=lax_refuses,
-    by_device=_BY_DEVICE,
 )
 
 TORCHAX = Backend(
@@ -54,6 +50,6 @@ TORCHAX = Backend(
     layouts="none",
     compiles=True,
     builds_on=("torch", JAX.name),
-    by_device=_BY_DEVICE,
+    has_autograd=True,
     framework="jax",
 )

@@ -26,15 +26,18 @@ known=${NIGHTLY_KNOWN:-$root/ci/known.toml}
 poolfuzz=${POOLFUZZ:-$root/.venv/bin/poolfuzz}
 [[ -n ${POOLFUZZ:-} || -x $poolfuzz ]] || poolfuzz=poolfuzz
 
-# Prints the options that choose a run's device, one word a line.
+# Prints the options that reach a run's device, one word a line. The CPU needs none.
 place_of() {
+    local words=() device=cpu
     while (($#)); do
         case $1 in
-        --device | --preload) printf '%s\n' "$1" "${2:-}" ;;
-        --device=* | --preload=*) printf '%s\n' "$1" ;;
+        --device=* | --preload=* | --python=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
+        --device) device=${2:-} words+=("$1" "${2:-}") ;;
+        --preload | --python) words+=("$1" "${2:-}") ;;
         esac
         shift
     done
+    if [[ $device != cpu ]]; then printf '%s\n' "${words[@]}"; fi
 }
 
 shard() {

@@ -63,6 +63,7 @@ def _circumstances(finding: Finding) -> str:
     facts = {
         "Versions": prose(text.versions(finding.versions)),
         "Platform": prose(finding.platform),
+        "Environment": code(finding.python) if finding.python else "",
         "Backend": prose(finding.backend),
         "Device": prose(finding.device),
         "Fails": reliability(finding),

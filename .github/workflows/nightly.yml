@@ -28,9 +28,9 @@ env:
   NIGHTLY_COMPARE: torch
   # Each has a store of its own: what a newer release has fixed would come back the next night.
   RELEASES: ${{ (inputs.latest || github.event.schedule == '17 2 * * 0') && 'latest' || 'pinned' }}
-  SETUP_OPTIONS: ${{ (inputs.latest || github.event.schedule == '17 2 * * 0') && '--latest' || '' }}
+  SETUP_OPTIONS: ${{ (inputs.latest || github.event.schedule == '17 2 * * 0') && '--latest' || '--python .venv' }}
   UV_TORCH_BACKEND: cpu # no CUDA wheels
-  # The pinned frameworks install together on this version.
+  # The pins of ci/known.toml are those for this version.
   PYTHON_VERSION: "3.11"
 
 jobs:
@@ -43,6 +43,11 @@ jobs:
       - uses: actions/checkout@v7
       - id: list
         run: echo "backends=$(ci/nightly.sh backends | jq -Rnc '[inputs]')" >> "$GITHUB_OUTPUT"
+      # GitHub drops a cache that is unused for a week.
+      - uses: actions/cache/restore@v6
+        with:
+          path: nightly/store
+          key: poolfuzz-latest-
 
   shard:
     needs: plan

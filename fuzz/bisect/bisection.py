@@ -131,7 +131,7 @@ def replay_in(target: Target, trial: Trial, package: str, version: Version) -> T
                 return Tried(version, "skip", f"the worker sees {seen} instead; check PYTHONPATH")
             verdict = runner.replay(replace(trial, repeats=REPEATS))
     except Unavailable as error:
-        cause = str(error).removesuffix(f"; {target.backend.advice}")
+        cause = str(error).removesuffix(f"; {target.advice}")
         return Tried(version, "skip", f"does not start: {cause}")
     if verdict.mismatch:
         symptom = verdict.mismatch.detail.partition(" *** Begin stack trace")[0]  # XLA's errors

@@ -98,7 +98,7 @@ def repro(
     from poolfuzz.backends import registry
     from poolfuzz.cases.plan import Plan
     from poolfuzz.cases.transforms import variants
-    from poolfuzz.fuzz.runtime.places import from_home
+    from poolfuzz.fuzz.runtime.places import shown
     from poolfuzz.fuzz.runtime.runner import Runner
     from poolfuzz.fuzz.runtime.verdict import Verdict
     from poolfuzz.fuzz.triage.examiner import attributed
@@ -116,7 +116,7 @@ def repro(
         try:
             with Runner(how.on(chosen.name)) as runner:
                 verdict = runner.replay(case)
-                where = setting(from_home(runner.worker.python), runner.worker.versions)
+                where = setting(shown(runner.worker.python), runner.worker.versions)
                 finding = _unminimized(finding_from(runner, verdict)) if verdict.case else None
                 finding = attributed(runner, finding) if finding and markdown else finding
         except registry.Unavailable as error:

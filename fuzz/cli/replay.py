@@ -120,7 +120,7 @@ def doctor(
 ) -> None:
     """Show each backend's versions, device and environment, or why it does not start."""
     from poolfuzz.backends import registry
-    from poolfuzz.fuzz.runtime.places import from_home
+    from poolfuzz.fuzz.runtime.places import shown
     from poolfuzz.fuzz.runtime.replaying import replay_all
 
     found, how = {}, target(python, device, preload, "60s")
@@ -134,7 +134,7 @@ def doctor(
             "reason": done.problem,
         }
         if not as_json:
-            place = from_home(done.python).removesuffix("/bin/python")
+            place = shown(done.python).removesuffix("/bin/python")
             facts = done.problem or f"{done.device:6}  {text.versions(done.versions)}  in {place}"
             show(f"{done.backend:18} {status:11}  {facts}")
     if as_json:

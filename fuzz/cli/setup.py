@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from poolfuzz.cases.errors import BadInput
-from poolfuzz.fuzz.cli.options import Device, Json, emit, say, show
+from poolfuzz.fuzz.cli.options import Device, Json, emit, say, show, target
 
 
 def setup(
@@ -16,6 +16,9 @@ def setup(
     latest: Annotated[
         bool, typer.Option("--latest", help="The newest releases, instead of the pinned ones.")
     ] = False,
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The interpreter to make environments from.")
+    ] = None,
     device: Device = "cpu",
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would be installed, and stop.")
@@ -23,7 +26,6 @@ def setup(
     as_json: Json = False,
 ) -> None:
     """Build the environments that backends run in. One with PyTorch takes about 5 GB."""
-    from poolfuzz.backends.devices import device_name
     from poolfuzz.backends.registry import Unavailable
     from poolfuzz.backends.stacks import STACKS
     from poolfuzz.fuzz.runtime.index import ToolFailed
@@ -31,23 +33,25 @@ def setup(
     from poolfuzz.fuzz.runtime.setup import recipe_for, set_up
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up, too
-    device, uv = device_name(device), Uv(shows_progress=True)
+    how, uv = target(python, device, None, "60s"), Uv(shows_progress=True)
     done, failed = {}, []
-    for stack, names in _by_stack(backends or [], device).items():
+    for stack, names in _by_stack(backends or [], how.device).items():
         try:
-            recipe = recipe_for(STACKS[stack], uv, device=device, latest=latest)
-            python = None if dry_run else str(set_up(recipe, uv, say))
+            recipe = recipe_for(
+                STACKS[stack], uv, device=how.device, latest=latest, python=how.python
+            )
+            built = None if dry_run else str(set_up(recipe, uv, say))
         except ToolFailed as error:
             say(f"poolfuzz: {stack}: {error}")
             failed += names
             continue
         done[recipe.name] = {
             "backends": names,
-            "python": python,
+            "python": built,
             "requirements": recipe.requirements,
         }
         if not as_json:
-            show(f"{', '.join(names)}: {python or ', '.join(recipe.requirements)}")
+            show(f"{', '.join(names)}: {built or ', '.join(recipe.requirements)}")
     if as_json:
         emit({"environments": done})
     if failed:

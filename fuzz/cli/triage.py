@@ -111,7 +111,9 @@ def _where_it_can(wanted: "Target") -> "Target":
     """A backend that has only the CPU still gives a second opinion."""
     with suppress(registry.Unavailable):
         if wanted.backend.devices == ("cpu",):
-            return replace(wanted, device="cpu")
+            return replace(
+                wanted, device="cpu", preload=None if wanted.is_accelerator else wanted.preload
+            )
     return wanted
 
 
@@ -138,7 +140,8 @@ def compare(
         findings = findings or [f for f in opened.findings() if f.state in ALARMING and f.minimized]
         targets = [_where_it_can(how.on(name)) for name in chosen if findings]
         for done in replay_all(targets, [trial_of(f.case, f) for f in findings]):
-            if done.problem and (backend or not done.is_missing):
+            is_excused = done.is_missing or how.is_accelerator  # few have a given device
+            if done.problem and (backend or not is_excused):
                 raise registry.Unavailable(f"{done.backend}: {done.problem}")
             with opened.transaction():
                 for finding, verdict in zip(findings, done.verdicts):

@@ -18,7 +18,7 @@ from poolfuzz.backends.worker import die_with_parent
 
 Perform = Callable[[Any], Any]  # carries out an order, and gives the report
 Reports = list[tuple[str, Any]]  # by lane; a string in place of a report says why the lane is lost
-CLOSE_SECONDS = 30.0  # for a lane to end its order and give an accelerator back
+CLOSE_SECONDS = 90.0  # for a lane to end its order and give an accelerator back
 
 
 class Host(Protocol):
@@ -85,7 +85,9 @@ class LocalHost:
     def close(self) -> None:
         for process, channel in self._lanes.values():
             if self._patience:
-                with suppress(OSError):
+                with suppress(EOFError, OSError):
+                    if channel in self._busy and channel.poll(self._patience):
+                        channel.recv()
                     channel.send(None)
                 process.join(self._patience)
             with suppress(psutil.Error):  # a worker dies with its parent, but its compiler does not

@@ -4,7 +4,7 @@ import fcntl
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -12,8 +12,7 @@ from uv import find_uv_bin
 
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.fuzz.runtime.index import Index, output_of
-
-_COMPLETE = "complete"
+from poolfuzz.fuzz.runtime.places import COMPLETE
 
 
 @contextmanager
@@ -31,15 +30,23 @@ def locked(path: Path) -> Iterator[None]:
 def built_once(folder: Path, build: Callable[[Path], object]) -> Path:
     """Its interpreter. The mark is written last, so a build that was killed is started afresh."""
     python = folder / "bin" / "python"
-    if not ((folder / _COMPLETE).exists() and python.exists()):
+    if not ((folder / COMPLETE).exists() and python.exists()):
         shutil.rmtree(folder, ignore_errors=True)
         try:
             build(folder)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-        (folder / _COMPLETE).touch()
+        (folder / COMPLETE).touch()
     return python
+
+
+def remove_unless_used(folder: Path) -> None:
+    """A worker that lost its files would fail, and the backend would be blamed."""
+    with open(folder / COMPLETE, "ab") as mark, suppress(BlockingIOError):
+        fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        (folder / COMPLETE).unlink()
+        shutil.rmtree(folder)
 
 
 class Uv:

@@ -1,10 +1,15 @@
 """Where environments are kept, and which one a backend runs in."""
 
+import fcntl
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.stacks import STACKS
+
+COMPLETE = "complete"  # the file that marks an environment as whole
 
 
 def cache_home() -> Path:
@@ -24,10 +29,21 @@ def python_for(backend: Backend, device: str) -> str | None:
     return str(python) if os.path.exists(python) else None
 
 
-def from_home(path: str) -> str:
-    """Without the user's name, since reports are shared."""
-    return (
-        f"~/{Path(path).relative_to(Path.home())}"
-        if Path(path).is_relative_to(Path.home())
-        else path
-    )
+def lease(python: str) -> IO[bytes] | None:
+    """While this is open, `setup` does not remove the interpreter's environment."""
+    folder = Path(python).parent.parent
+    if folder.parent != environments_folder().resolve():
+        return None
+    with suppress(OSError):
+        mark = open(folder / COMPLETE, "rb")  # noqa: SIM115
+        fcntl.flock(mark, fcntl.LOCK_SH)
+        return mark
+    return None
+
+
+def shown(python: str) -> str:
+    """By the stack's link, which outlives an environment, and without the user's name."""
+    path = Path(python)
+    if path.parent.parent.parent == environments_folder().resolve():
+        path = environments_folder() / path.parent.parent.name.partition(".")[0] / "bin" / "python"
+    return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)

@@ -8,6 +8,7 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -20,6 +21,7 @@ from poolfuzz.backends.devices import require_device
 from poolfuzz.backends.prelude import opening
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
+from poolfuzz.fuzz.runtime.places import lease
 from poolfuzz.fuzz.runtime.target import Target
 
 START_SECONDS = 300.0
@@ -101,6 +103,8 @@ class WorkerProcess:
             require_device(backend, target.device)
         except Unavailable as error:
             raise NotInstalled(str(error)) from None
+        self._hint = f"; {target.advice}" * bool(target.advice)
+        self._may_lack_runtime = target.needs_runtime and target.interpreter == sys.executable
         self.versions: dict[str, str] = {}
         self.device = self.platform = ""
         self.pid: int | None = None
@@ -115,6 +119,7 @@ class WorkerProcess:
             **backend.environment(target.device),
         }
         self.python = target.interpreter
+        self._lease = lease(self.python)
         command = [self.python, worker.__file__, str(theirs.fileno())]
         with theirs:
             try:
@@ -171,8 +176,7 @@ class WorkerProcess:
             if not self._imported:
                 reply = self._receive(self._control, self._parent.pid, START_SECONDS)
                 if reply.get("missing"):
-                    hint = f"; {self.backend.advice}" if self.backend.advice else ""
-                    raise NotInstalled(_one_line(reply["failed"]) + hint)
+                    raise NotInstalled(_one_line(reply["failed"]) + self._hint)
                 self._refuse_if_failed(reply)
                 self._imported = True
             self._channel, theirs = socket.socketpair()
@@ -186,6 +190,8 @@ class WorkerProcess:
             lost = self._lost(error)
             said = f": {_one_line(lost.diagnostics[-300:])}" if lost.diagnostics else ""
             raise Unavailable(f"the worker {lost.cause} as it started{said}") from None
+        if "failed" in reply and self._may_lack_runtime:
+            raise NotInstalled(_one_line(reply["failed"]) + self._hint)
         self._refuse_if_failed(reply)
         self.device, self.versions = reply["device"], reply["versions"]
         self.platform = reply["platform"]
@@ -288,6 +294,10 @@ class WorkerProcess:
 
     def kill(self) -> None:
         """Safe from any thread."""
+        if self._holds_device and (pid := self.pid):
+            with suppress(psutil.Error):
+                psutil.Process(pid).terminate()
+                psutil.Process(pid).wait(RELEASE_SECONDS)
         if self.pid is not None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
@@ -298,9 +308,9 @@ class WorkerProcess:
             self.stop()
         self.kill()
         self._parent.wait()
-        for channel in (self._control, self._channel):
-            if channel:
-                channel.close()
+        for held in (self._control, self._channel, self._lease):
+            if held:
+                held.close()
         self.pid = self._channel = None
 
 

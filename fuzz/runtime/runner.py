@@ -75,7 +75,7 @@ class Runner:
                 return
             problems.append(f"{op}: {verdict.mismatch}")
         if re.search("InvalidCxxCompiler|ModuleNotFoundError", problems[0]):
-            raise NotInstalled(f"{problems[0]}; {self.backend.advice}")
+            raise NotInstalled(f"{problems[0]}; {self.target.advice}")
         raise Unavailable(f"no plain case passes ({problems[0]})")
 
     def ensure_started(self) -> None:

@@ -1,7 +1,6 @@
 """An environment for each stack, at its pins or at the newest releases."""
 
 import os
-import shutil
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,7 +16,7 @@ from poolfuzz.backends.companions import companions
 from poolfuzz.backends.stacks import Stack
 from poolfuzz.findings.identity import digest
 from poolfuzz.fuzz.runtime.index import ToolFailed
-from poolfuzz.fuzz.runtime.installing import Uv, built_once, locked
+from poolfuzz.fuzz.runtime.installing import Uv, built_once, locked, remove_unless_used
 from poolfuzz.fuzz.runtime.places import environments_folder
 
 
@@ -35,8 +34,11 @@ class Recipe:
         return environments_folder() / f"{self.name}.{self.kind}.{key}"
 
 
-def recipe_for(stack: Stack, uv: Uv, *, device: str = "cpu", latest: bool = False) -> Recipe:
-    python, further = _python(stack, uv), [*stack.limits, *stack.additions(device)]
+def recipe_for(
+    stack: Stack, uv: Uv, *, device: str = "cpu", latest: bool = False, python: str | None = None
+) -> Recipe:
+    python = os.path.realpath(python) if python else _python(stack, uv)
+    further = [*stack.limits, *stack.additions(device)]
     if not latest:
         return Recipe(stack.name_for(device), "pinned", python, [*stack.pins, *further])
     lead, *rest = dict.fromkeys(Requirement(pin).name for pin in stack.pins)
@@ -76,5 +78,5 @@ def set_up(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> Path:
         fresh.symlink_to(folder.name)
         fresh.replace(link)
         for older in set(folder.parent.glob(f"{recipe.name}.{recipe.kind}.*")) - {folder}:
-            shutil.rmtree(older)
+            remove_unless_used(older)
     return python

@@ -6,6 +6,7 @@ from functools import cache
 
 from poolfuzz.backends import registry
 from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.stacks import STACKS
 from poolfuzz.fuzz.runtime.places import python_for
 
 
@@ -92,6 +93,18 @@ class Target:
     def is_at_home(self) -> bool:
         """Whether it runs where a campaign on its own backend would."""
         return self.interpreter == self._own_interpreter
+
+    @property
+    def needs_runtime(self) -> bool:
+        """Whether `setup` adds something for this device."""
+        stack = STACKS.get(self.backend.stack)
+        return bool(stack and stack.additions(self.device))
+
+    @property
+    def advice(self) -> str:
+        """For a user who lacks the backend."""
+        backend, option = self.backend, f" --device {self.device}" * self.needs_runtime
+        return backend.install or f"run `poolfuzz setup {self.name}{option}`" * bool(backend.stack)
 
     @property
     def pace(self) -> Pace:

@@ -224,7 +224,8 @@ class Campaign:
             and finding.id not in taken
         ]
         longest = CLUSTER_ORDER_SECONDS if self.options.scheduler else ORDER_SECONDS
-        longest = SHARED_DEVICE_ORDER_SECONDS if lane.setup.shares_device else longest
+        if lane.setup.shares_device:  # each gets a turn, however short the time
+            longest = min(SHARED_DEVICE_ORDER_SECONDS, self.phase_seconds / len(self._lanes))
         seconds = max(0.01, min(longest, self.phase_seconds - self.elapsed))
         clock = self.elapsed if self.phase == "searching" else self.run.seconds
         known, stored = self._known(lane), lane.stored

@@ -20,7 +20,7 @@ from poolfuzz.findings.known import Exclusion
 from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.reduce.fault import RUNS
 from poolfuzz.fuzz.runtime.contrast import runner_for
-from poolfuzz.fuzz.runtime.places import from_home
+from poolfuzz.fuzz.runtime.places import shown
 from poolfuzz.fuzz.runtime.process import NotInstalled
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import FATAL, Trial, Verdict
@@ -101,7 +101,7 @@ class Lane:
         search.tally = report.tally
         report.tally.versions = self.runner.worker.versions
         report.platform = self.runner.worker.platform
-        report.python = from_home(self.runner.worker.python)
+        report.python = shown(self.runner.worker.python)
         report.shares = self.setup.target.pace.shares
         report.has_nothing_to_draw = not search.space.weights
         for finding in order.stored:

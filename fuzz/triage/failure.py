@@ -14,7 +14,7 @@ from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import finding_id, symptom
 from poolfuzz.fuzz.reduce.fault import RUNS, Minimal
 from poolfuzz.fuzz.runtime.errors import without_frame
-from poolfuzz.fuzz.runtime.places import from_home
+from poolfuzz.fuzz.runtime.places import shown
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
 
@@ -69,7 +69,7 @@ def finding_from(runner: Runner, verdict: Verdict, needs: tuple[str, ...] = ()) 
         observed=verdict.observed,
         versions=runner.worker.versions,
         platform=runner.worker.platform,
-        python=from_home(runner.worker.python),
+        python=shown(runner.worker.python),
     )
 
 

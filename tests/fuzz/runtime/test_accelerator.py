@@ -107,6 +107,7 @@ def test_torch_takes_a_tpu_and_its_faults_go_to_torchtpu(monkeypatch):
     on_tpu = Target("torch", device="tpu").backend
     devices.require_device(on_tpu, "tpu")
     assert on_tpu.owner == "torch-tpu"
+    assert Target("xla", device="tpu").advice == "run `poolfuzz setup xla --device tpu`"
 
 
 def test_a_tpus_want_of_a_variadic_reduce_window_is_no_finding(tmp_path):

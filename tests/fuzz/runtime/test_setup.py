@@ -12,7 +12,7 @@ from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.backends.stacks import STACKS, Stack
 from poolfuzz.fuzz.runtime.index import ToolFailed
 from poolfuzz.fuzz.runtime.installing import Uv
-from poolfuzz.fuzz.runtime.places import environments_folder, python_for
+from poolfuzz.fuzz.runtime.places import environments_folder, lease, python_for
 from poolfuzz.fuzz.runtime.setup import recipe_for, set_up
 from poolfuzz.fuzz.runtime.target import Target
 
@@ -47,6 +47,15 @@ def test_an_environment_is_built_once_and_replaced_when_its_pins_change(toy):
     assert toy("toy==1.0") == []
     toy("toy==2.0")
     assert (release(), len(built())) == (2, 1)
+
+
+def test_an_environment_that_a_worker_is_using_is_kept(toy):
+    toy("toy==1.0")
+    with lease(python_for(TOY, "cpu")):
+        toy("toy==2.0")
+        assert (release(), len(built())) == (2, 2)
+    toy("toy==2.0")
+    assert len(built()) == 1
 
 
 def test_latest_ignores_the_pins_until_the_next_setup(toy, only_wheels):
