@@ -14,6 +14,7 @@ _HARMLESS = {
     "JAX_NUMPY_RANK_PROMOTION": "allow",
     "JAX_TRANSFER_GUARD": "allow",
 }
+_WHERE_TRACED = r"\s*(The error occurred while tracing|This \w+ with object id).*"
 
 
 def jax_environment(device: str) -> dict[str, str]:
@@ -37,6 +38,7 @@ JAX = Backend(
     framework="jax",
     write_steps=lax_steps,
     refuses=lax_refuses,
+    boilerplate=_WHERE_TRACED,
 )
 
 TORCHAX = Backend(
@@ -51,5 +53,6 @@ TORCHAX = Backend(
     compiles=True,
     builds_on=("torch", JAX.name),
     has_autograd=True,
+    boilerplate=_WHERE_TRACED,
     framework="jax",
 )

@@ -18,7 +18,7 @@ EXPORTER = replace(
     boilerplate=r"<OpOverload\(op=|, overload='\w+'\)>|(, )?node name: \w+|Name:'\w+'",
     dtypes=tuple(name for name in DTYPES if name != "bfloat16"),  # a session takes NumPy arrays
     builds_on=(EXPORT.name,),
-    preimports=(*EXPORT.preimports, "torch.onnx._internal.exporter._compat"),
+    head_start=prelude("onnx_shortcut"),
 )
 RUNTIME = replace(
     EXPORTER,

@@ -37,9 +37,16 @@ def _replacements() -> dict[str, Any]:
 
 
 @contextmanager
-def shortcut() -> Any:
-    with mock.patch.dict(vars(_EXPORT), _replacements()):
+def without_bookkeeping() -> Any:
+    # The default table of decompositions makes the same list for itself.
+    tables = vars(getattr(torch.export, "decomp_utils", _EXPORT))
+    replacements = _replacements()
+    listing = {name: replacements[name] for name in _NEEDED[:1] if name in replacements}
+    with mock.patch.dict(vars(_EXPORT), replacements), mock.patch.dict(tables, listing):
         yield
+
+
+shortcut = without_bookkeeping
 
 
 def warm_up() -> None:

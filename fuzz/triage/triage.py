@@ -129,8 +129,10 @@ class Triage:
 
     def _settle(self, failure: Failure) -> Work[None]:
         self._in_hand = {failure.id: failure.case}
+        before = {each.id for each in self.examiner.known}
         finding = yield from self.examiner.examine(failure)
-        if finding and any(finding is new for new in self.examiner.conclusions.findings):
+        is_ours = any(finding is new for new in self.examiner.conclusions.findings)
+        if finding and is_ours and finding.id not in before:
             earlier = [when for kind, when in self._sightings.items() if finding.fits(*kind)]
             finding.found_after_seconds = min([failure.found_after, *earlier])
             self._refile()

@@ -3,7 +3,7 @@
 import pytest
 from support import run_script
 
-from poolfuzz.backends.prelude import prelude
+from poolfuzz.backends.registry import BUILT_IN
 
 COMPARE = """
 import torch.nn.functional as F
@@ -11,7 +11,7 @@ import torch.nn.functional as F
 assert _replacements(), "this torch has lost the functions that it replaces"
 for f in (
     lambda x: F.max_pool1d(x, 2, ceil_mode=True).square(),
-    lambda x: F.adaptive_avg_pool2d(x, (2, 3)).narrow(1, 0, 1).flatten(),
+    lambda x: F.adaptive_avg_pool2d(x, (2, 5)).narrow(1, 0, 1).flatten(),
     lambda x: F.lp_pool2d(x, 3, 2).unfold(0, 2, 1).diagonal(),
 ):
     model, x = torch.nn.Module(), torch.ones(2, 4, 5)
@@ -25,13 +25,14 @@ DECOMPOSED = (
 )
 FRONT_ENDS = {
     "mlir-linalg": "from torch_mlir.fx import export_and_import as exported",
-    "onnxruntime": DECOMPOSED,
+    "onnxruntime": "exported = lambda model, x: torch.onnx.export(model, (x,)).model_proto.graph",
     "executorch": DECOMPOSED,
 }
 
 
 @pytest.mark.parametrize("backend", FRONT_ENDS)
-def test_the_shortcut_exports_the_same_program(tmp_path, backend):
-    script = prelude("export_shortcut") + FRONT_ENDS[backend] + COMPARE
+def test_the_shortcut_exports_the_same_program(tmp_path, monkeypatch, backend):
+    script = BUILT_IN[backend].head_start + FRONT_ENDS[backend] + COMPARE
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     done = run_script(script, tmp_path, backend=backend)
     assert done.returncode == 0, done.stderr
