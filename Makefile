@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 FUZZED := torch xla xla-nofunc torchax jax
 
 .PHONY: install host fuzz test test-quick lint bench
@@ -26,12 +27,12 @@ fuzz: .venv/installed
 	$(BIN)/poolfuzz run $(FUZZED:%=--backend %) --time 3m || test $$? -eq 1
 
 test: install
-	$(BIN)/pytest
+	$(PYTEST)
 
 # For use while editing: no compiler, no browser and no whole campaign.
 QUICK := cases findings oracles strategies backends/test_names.py fuzz/triage test_released.py
 test-quick: .venv/installed
-	$(BIN)/pytest $(QUICK:%=tests/%)
+	$(PYTEST) $(QUICK:%=tests/%)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -46,7 +46,7 @@ def test_a_fault_has_a_script_in_the_runtimes_own_terms(runner, tmp_path, name, 
     [
         (DIVISOR, "onnxscript"),
         (load(FAULTS / "one-tuple-kernel-no-stride.json"), "onnxscript"),
-        (pool("max_pool2d", (1, 1, 2, 2), "-inf", kernel_size=2), "onnxruntime"),
+        (pool("max_pool2d", (1, 1, 1, 1), "nan", kernel_size=1), "onnxruntime"),
     ],
 )
 def test_the_reference_evaluator_tells_the_exporter_from_the_runtime(runner, made, owner):

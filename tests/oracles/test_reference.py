@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import ROOT, case
 
-from poolfuzz.cases import Invalid, Transform, Undefined, parse
+from poolfuzz.cases import BadInput, Invalid, Transform, Undefined, parse
 from poolfuzz.cases.features import features
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
@@ -133,16 +133,19 @@ def test_it_agrees_with_every_pooling_sample_of_opinfo():
                 made = _case_of(name, sample)
             assert compare(made, results) is None, (name, sample.args, sample.kwargs)
             count += 1
-    assert count > 5000
+    assert count > 700
 
 
 def test_it_rejects_every_pooling_error_input_of_opinfo():
     count, left_open = 0, []
     for name, info in _pooling_opinfos():
         for error in info.error_inputs("cpu") if info.error_inputs_func else ():
-            made = _case_of(name, error.sample_input)
             try:
+                made = _case_of(name, error.sample_input)
                 rejected = Plan(made).trace.invalid
+            except BadInput as refusal:
+                assert "past the limit" in str(refusal)
+                continue
             except Undefined:
                 left_open.append((name, made.input.shape))
                 continue

@@ -22,12 +22,13 @@ MARKDOWN.validateLink = lambda address: True  # the report must not lean on a re
 
 
 def finding(key="aaaa", op="max_pool2d", **changed):
+    values = {"values": "nan"} if "special values" in changed.get("signature", ()) else {}
     step = {"op": op, "args": {"kernel_size": 2}}
     given = {
         "backend": "xla",
         "cause": f"c-{key}" if changed.get("minimized", True) else "",
         "check": "values",
-        "case": parse({"format": 1, "input": {"shape": [1, 4, 4]}, "steps": [step]}),
+        "case": parse({"format": 1, "input": {"shape": [1, 4, 4], **values}, "steps": [step]}),
         "signature": ("dilation > 1",),
         "detail": "at [0, 1, 0]: expected 3.0, got 7.5 (2 of 4 differ)",
         "excerpt": {

@@ -166,7 +166,7 @@ def test_a_family_opens_and_a_failing_cell_leads_to_its_causes(visit):
     cell = page.locator('a[data-backend="torch"][data-operator="max_pool2d"]')
     expect(cell).to_be_hidden()
     expect(page.locator('a[data-backend="torch"][data-operator="max_pool"]')).to_have_text("✗ 3")
-    page.locator(".family button").first.click()
+    page.locator(".family button").get_by_text("max_pool", exact=True).click()
     cell.click()
     assert listed(page) == ["c-untriaged"]
 
