@@ -15,7 +15,10 @@ EXPORTER = replace(
     stack="onnxruntime",
     environment=lambda device: {"ORT_DISABLE_TELEMETRY": "1"},
     lacks=r"NOT_IMPLEMENTED|NotImplementedError|No ONNX function found|has unsupported type",
-    boilerplate=r"<OpOverload\(op=|, overload='\w+'\)>|(, )?node name: \w+|Name:'\w+'",
+    boilerplate=(
+        r"<OpOverload\(op=|, overload='\w+'\)>|(, )?node name: \w+|Name:'\w+'"
+        r"|\n\(op_type:.*"  # what follows from the first node's error
+    ),
     dtypes=tuple(name for name in DTYPES if name != "bfloat16"),  # a session takes NumPy arrays
     builds_on=(EXPORT.name,),
     head_start=prelude("onnx_shortcut"),

@@ -1,8 +1,7 @@
-"""`torch.onnx.export`. A model that ONNX's own checker refuses is the exporter's fault."""
+"""`torch.onnx.export`, and a session that runs its model."""
 
 from typing import Any
 
-import onnx
 import torch
 
 from poolfuzz.backends.preludes.first_call import built_on_first_call
@@ -11,7 +10,6 @@ from poolfuzz.backends.preludes.first_call import built_on_first_call
 def exported(f: Any, load: Any) -> Any:
     def build(model: Any, inputs: Any) -> Any:
         proto = torch.onnx.export(model, inputs, dynamo=True, verbose=False).model_proto
-        onnx.checker.check_model(proto, full_check=True)
         session, names = load(proto), [each.name for each in proto.graph.input]
 
         def run(inputs: Any) -> Any:

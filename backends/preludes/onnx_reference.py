@@ -1,11 +1,17 @@
-"""The exported model, run by ONNX's reference evaluator."""
+"""The exported model, checked by ONNX and run by its reference evaluator."""
 
 from typing import Any
 
+import onnx
 from onnx.reference import ReferenceEvaluator
 
 from poolfuzz.backends.preludes.onnx_export import exported
 
 
+def load(proto: Any) -> Any:
+    onnx.checker.check_model(proto, full_check=True)
+    return ReferenceEvaluator(proto)
+
+
 def compiled(f: Any) -> Any:
-    return exported(f, ReferenceEvaluator)
+    return exported(f, load)

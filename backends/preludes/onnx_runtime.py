@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import onnx
 import onnxruntime
 import torch
 
@@ -12,7 +13,12 @@ def load(proto: Any) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     providers = ["CPUExecutionProvider"]
-    return onnxruntime.InferenceSession(proto.SerializeToString(), options, providers)
+    try:
+        return onnxruntime.InferenceSession(proto.SerializeToString(), options, providers)
+    except Exception:
+        # An invalid model is the exporter's fault. The runtime takes some that this would refuse.
+        onnx.checker.check_model(proto, full_check=True)
+        raise
 
 
 def compiled(f: Any) -> Any:

@@ -10,7 +10,7 @@ from poolfuzz.backends.preludes.first_call import built_on_first_call
 
 def build(model: Any, inputs: Any) -> Any:
     converted = ov.convert_model(torch.export.export(model, inputs))
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
     program = ov.compile_model(converted, "CPU", settings)
     return lambda xs: [torch.tensor(y) for y in program([x.numpy() for x in xs]).to_tuple()]
 
