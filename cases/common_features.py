@@ -135,7 +135,13 @@ def _breaking(rule: str, prerequisite: str) -> Feature[Plan]:
     )
 
 
+# Kernels take other paths past some number of elements, whichever dimensions those lie along.
+SIZES = frozenset({"batch > 1", "channels > 1", "many channels", "large window", "large plane"})
+LARGE: Feature[Plan] = Feature(
+    "large tensor", lambda plan: plan.operands[0].layout.size > 2000, is_neutral=True
+)
 OF_PLAN: tuple[Feature[Plan], ...] = (
+    LARGE,
     Feature("module buffer", lambda plan: plan.case.input.buffer),
     Feature("several steps", lambda plan: len(plan.case.steps) > 1),
     Feature("dynamic shapes", lambda plan: plan.case.dynamic),

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
+from poolfuzz.cases.common_features import LARGE, SIZES
 from poolfuzz.cases.features import Features, features
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.operators import OPERATORS
@@ -138,10 +139,17 @@ class Finding:
         """Whether a failure has all that this fault needs. It may still have another cause."""
         return (
             self.is_reduced
-            and features.issuperset(self.signature)
+            and (features.issuperset(self.signature) or self._fits_but_for_shape(features))
             and identity.may_explain(self.check, check, features)
             and any(f"with {op}" in features for op in (self.op, *self.ops))
         )
+
+    def _fits_but_for_shape(self, features: Features) -> bool:
+        """If even its smallest case is large, which of the dimensions are is an accident."""
+        if LARGE.words not in features or SIZES.isdisjoint(self.signature):
+            return False
+        rest = set(self.signature) - SIZES
+        return rest <= features and not identity.is_wide(rest) and LARGE.words in self.features
 
     def to_json(self) -> dict[str, Any]:
         data = {each.name: getattr(self, each.name) for each in fields(self)}

@@ -100,3 +100,11 @@ def test_a_full_backlog_counts_what_it_drops_and_keeps_the_rare_kind():
         backlog.add(seen, "common")
     assert (len(list(backlog)), backlog.overflow) == (ROOM, 10)
     assert len(backlog.lookalikes["rare"]) == 1
+
+
+def test_a_fault_that_needs_a_large_tensor_gets_it_from_any_dimension():
+    known = finding(pool(shape=(1, 1, 70, 70), dilation=2), "values", "dilation > 1", "large plane")
+    deep, small = (failure(pool(shape=(1, n, 5, 5), dilation=2), "values") for n in (200, 2))
+    assert [explain(each, [known]) for each in (deep, small)] == [Cure(known), Reduce()]
+    assert explain(deep, [replace(known, case=pool(shape=(1, 1, 11, 11)))]) == Reduce()
+    assert explain(deep, [replace(known, signature=("large plane",))]) == Reduce()
