@@ -50,6 +50,7 @@ class Backend:
     has_values: bool = True
     has_buffers: bool = False
     has_dynamic_shapes: bool = False
+    fixes_shapes: bool = False  # whether it is exported for one size, where it could be for any
     has_autograd: bool = False  # on JAX's arrays; if not, `backward` is run as `vjp`
     knows_rules: bool = True  # whether it must refuse what PyTorch refuses
     framework: Literal["torch", "jax"] = "torch"  # of the arrays and the transforms
@@ -109,7 +110,8 @@ class Backend:
                 replace(t, name="vjp") if t.name == "backward" else t for t in case.transforms
             ]
             case = replace(case, transforms=tuple(renamed))
-        return case if self.has_dynamic_shapes else replace(case, dynamic=None)
+        is_refused = self.fixes_shapes and case.dynamic
+        return case if self.has_dynamic_shapes or is_refused else replace(case, dynamic=None)
 
     def cannot_run(self, plan: Plan) -> str | None:
         case = plan.case
@@ -120,6 +122,8 @@ class Backend:
         ):
             if missing := [name for name in wanted if name not in known]:
                 return f"{self.name} has no {missing[0]}"
+        if case.dynamic and self.fixes_shapes:
+            return f"{self.name} is run with static shapes only"
         if "int64" not in self.dtypes and any(map(_widens, plan.stages)):
             return f"{self.name} has no int64 to sum in"
         if self.transform_depth is not None and len(case.transforms) > self.transform_depth:

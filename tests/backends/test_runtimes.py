@@ -1,5 +1,7 @@
 """The runtimes that models ship on, and the libraries on JAX."""
 
+from dataclasses import replace
+
 import pytest
 from support import FAULTS, case, poolfuzz, run_script
 
@@ -103,3 +105,10 @@ def test_the_search_draws_what_a_library_has(tmp_path):
     narrow = ("--backend", "flax", "--op", "max_pool2d", "--transform", "none")
     tally = poolfuzz("run", *narrow, "--time", "3s", "--store", tmp_path, "--json").json
     assert tally["backends"]["flax"]["valid_programs"] > tally["backends"]["flax"]["unsupported"]
+
+
+@pytest.mark.parametrize("name", ["mlir-linalg", "iree", "onnxruntime", "executorch"])
+def test_a_dynamic_case_does_not_pass_on_a_static_export(runner, name):
+    made = pool("max_pool2d", kernel_size=2)
+    verdicts = [runner(name).replay(replace(made, dynamic=mode)) for mode in (False, True)]
+    assert [verdict.status for verdict in verdicts] == ["pass", "unsupported"]
