@@ -59,7 +59,7 @@ def test_every_feature_and_operator_is_reached(reached):
         {"invalid: wrong rank"},
         {"invalid: operand's shape mismatched"},
     ],
-    ids=str,
+    ids=lambda wanted: ", ".join(sorted(wanted)),
 )
 def test_features_are_reached_together(reached, together):
     assert any(together <= has for has in reached)
