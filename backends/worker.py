@@ -170,7 +170,8 @@ class Server:
         exec(settings["setup"], names)
         kind = JaxArrays if settings["framework"] == "jax" else TorchArrays
         self.arrays = kind(names["device"])
-        self.source, self.program = "", names
+        self.built_for: tuple[Any, ...] = ()
+        self.program = names
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         started, reported = cpu_seconds(), time.monotonic()
@@ -202,10 +203,11 @@ class Server:
     def attempt(self, request: dict[str, Any], operands: list[bytes]) -> dict[str, Any]:
         facts: list[tuple[Any, ...]] = []
         try:
-            if request["source"] != self.source:
-                self.source, self.program = "", dict(self.names)
+            wanted = request["source"], request["parameters"]  # an export fixes shapes and dtypes
+            if wanted != self.built_for:
+                self.built_for, self.program = (), dict(self.names)
                 exec(request["source"], self.program)
-                self.source = request["source"]
+                self.built_for = wanted
             tensors = [
                 self.arrays.upload(self.numpy.frombuffer(data, carrier).reshape(shape), dtype)
                 for data, (dtype, carrier, shape) in zip(operands, request["parameters"])
@@ -219,7 +221,7 @@ class Server:
         except ChildProcessError as error:  # a compiler that runs in a process of its own
             return {"crash": described(error)}
         except Exception as error:
-            self.source = ""
+            self.built_for = ()
             inner, outputs = unwrapped(error), [(fact, None) for fact in facts]
             said = "\n\n".join(
                 dict.fromkeys([described(inner, self.boilerplate), described(error)])

@@ -112,3 +112,11 @@ def test_a_dynamic_case_does_not_pass_on_a_static_export(runner, name):
     made = pool("max_pool2d", kernel_size=2)
     verdicts = [runner(name).replay(replace(made, dynamic=mode)) for mode in (False, True)]
     assert [verdict.status for verdict in verdicts] == ["pass", "unsupported"]
+
+
+@pytest.mark.parametrize("name", ["onnxruntime", "openvino", "executorch"])
+def test_a_program_is_built_again_for_another_shape_or_dtype(runner, name):
+    step = ("max_pool2d", {"kernel_size": 2})
+    inputs = [([1, 1, 4, 4], "float32"), ([1, 2, 6, 4], "float32"), ([1, 2, 6, 4], "float16")]
+    calls = [case(shape, step, dtype=dtype) for shape, dtype in inputs]
+    assert [runner(name).replay(made).status for made in calls] == ["pass"] * 3
