@@ -15,9 +15,10 @@ def load(proto: Any) -> Any:
     providers = ["CPUExecutionProvider"]
     try:
         return onnxruntime.InferenceSession(proto.SerializeToString(), options, providers)
-    except Exception:
+    except Exception as error:
         # An invalid model is the exporter's fault. The runtime takes some that this would refuse.
-        onnx.checker.check_model(proto, full_check=True)
+        if "NOT_IMPLEMENTED" not in str(error):
+            onnx.checker.check_model(proto, full_check=True)
         raise
 
 

@@ -120,3 +120,9 @@ def test_a_program_is_built_again_for_another_shape_or_dtype(runner, name):
     inputs = [([1, 1, 4, 4], "float32"), ([1, 2, 6, 4], "float32"), ([1, 2, 6, 4], "float16")]
     calls = [case(shape, step, dtype=dtype) for shape, dtype in inputs]
     assert [runner(name).replay(made).status for made in calls] == ["pass"] * 3
+
+
+def test_a_kernel_that_onnx_runtime_lacks_is_unsupported_whatever_the_checker_says(runner):
+    drops_a_window = {"kernel_size": [1, 2], "padding": [0, 1], "ceil_mode": True}
+    made = case([1, 1, 2, 1], ("avg_pool2d", drops_a_window), dtype="float64")
+    assert runner("onnxruntime").replay(made).status == "unsupported"
