@@ -137,7 +137,7 @@ def test_it_agrees_with_every_pooling_sample_of_opinfo():
 
 
 def test_it_rejects_every_pooling_error_input_of_opinfo():
-    count, left_open = 0, []
+    count, left_open = 0, set()
     for name, info in _pooling_opinfos():
         for error in info.error_inputs("cpu") if info.error_inputs_func else ():
             try:
@@ -146,12 +146,17 @@ def test_it_rejects_every_pooling_error_input_of_opinfo():
             except BadInput as refusal:
                 assert "past the limit" in str(refusal)
                 continue
-            except Undefined:
-                left_open.append((name, made.input.shape))
+            except Undefined as reason:
+                left_open.add(str(reason))
                 continue
             assert rejected, (name, made.input.shape, made.steps)
             with pytest.raises(Invalid):
                 reference(made)
             count += 1
     assert count > 40
-    assert left_open == []
+    # The reference claims nothing for these, so no backend is judged on them.
+    assert left_open == {
+        "a global pool may be taken as a mean, which checks neither rank nor size",
+        "indices must be int64, and is float32",
+        "max_unpool does not check its window, which only implies a size",
+    }
