@@ -221,13 +221,9 @@ class Server:
         except ChildProcessError as error:  # a compiler that runs in a process of its own
             return {"crash": described(error)}
         except Exception as error:
-            self.built_for = ()
-            inner, outputs = unwrapped(error), [(fact, None) for fact in facts]
-            said = "\n\n".join(
-                dict.fromkeys([described(inner, self.boilerplate), described(error)])
-            )
-            where = origin(inner, self.owner, self.boilerplate)
-            return {"error": said, "origin": where, "outputs": outputs}
+            # No tensor of this call may live on: a lazy device would fail on it in the next one.
+            self.built_for, self.program = (), self.names
+            return self.account_of(error) | {"outputs": [(fact, None) for fact in facts]}
         overwritten = [
             position
             for position, (data, array) in enumerate(zip(operands[request["writes"] :], after))
@@ -235,6 +231,11 @@ class Server:
         ]
         packed = [None if v is None else (v.dtype.name, v.shape, v.tobytes()) for v in values]
         return {"outputs": list(zip(facts, packed)), "overwritten": overwritten}
+
+    def account_of(self, error: Exception) -> dict[str, Any]:
+        inner = unwrapped(error)
+        said = "\n\n".join(dict.fromkeys([described(inner, self.boilerplate), described(error)]))
+        return {"error": said, "origin": origin(inner, self.owner, self.boilerplate)}
 
     def is_same(self, data: bytes, array: Any) -> bool:
         if array.tobytes() == data:

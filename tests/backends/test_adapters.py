@@ -67,3 +67,11 @@ def test_a_compiled_backend_refuses_to_run_eagerly(monkeypatch, tmp_path):
             worker.start()
     finally:
         worker.close()
+
+
+def test_an_error_on_a_lazy_device_does_not_fail_the_next_case(runner):
+    past_the_view = case(
+        [2], ("index", {"key": ":1"}), ("as_strided", {"size": [2], "stride": [1]})
+    )
+    assert runner("xla-nofunc").replay(past_the_view).check == "rejects-valid"
+    assert runner("xla-nofunc").replay(case([2], ("index", {"key": ":1"}))).status == "pass"
