@@ -1,14 +1,12 @@
 """What is under test: a backend, in an environment, on a device."""
 
-import re
 import sys
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 
 from poolfuzz.backends import registry
 from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.preload import borrows_torch
 from poolfuzz.backends.stacks import STACKS
 from poolfuzz.fuzz.runtime.places import python_for
 
@@ -90,17 +88,9 @@ class Target:
 
     @property
     def _own_interpreter(self) -> str:
-        built = None if self._borrows_torch else python_for(self.backend, self.device)
-        return self.python or built or sys.executable
-
-    @property
-    def _borrows_torch(self) -> bool:
-        """JAX's environment has no torch for a preload file to import, and poolfuzz's own does."""
-        file = Path(self.preload or "")
-        if "torch" in self.backend.packages or not file.is_file():
-            return False
-        wants_torch = re.search(rb"(?m)^(import|from) torch\b", file.read_bytes())
-        return bool(wants_torch) and all(map(find_spec, ("torch", *self.backend.packages)))
+        if borrows_torch(self.backend, self.preload):
+            return self.python or sys.executable
+        return self.python or python_for(self.backend, self.device) or sys.executable
 
     @property
     def is_at_home(self) -> bool:
