@@ -1,5 +1,6 @@
 """The reference against sources that share none of its code."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -137,7 +138,7 @@ def test_it_agrees_with_every_pooling_sample_of_opinfo():
 
 
 def test_it_rejects_every_pooling_error_input_of_opinfo():
-    count, left_open = 0, set()
+    count, left_open = 0, Counter()
     for name, info in _pooling_opinfos():
         for error in info.error_inputs("cpu") if info.error_inputs_func else ():
             try:
@@ -147,7 +148,7 @@ def test_it_rejects_every_pooling_error_input_of_opinfo():
                 assert "past the limit" in str(refusal)
                 continue
             except Undefined as reason:
-                left_open.add(str(reason))
+                left_open[str(reason)] += 1
                 continue
             assert rejected, (name, made.input.shape, made.steps)
             with pytest.raises(Invalid):
@@ -156,7 +157,7 @@ def test_it_rejects_every_pooling_error_input_of_opinfo():
     assert count > 40
     # The reference claims nothing for these, so no backend is judged on them.
     assert left_open == {
-        "a global pool may be taken as a mean, which checks neither rank nor size",
-        "indices must be int64, and is float32",
-        "max_unpool does not check its window, which only implies a size",
+        "a global pool may be taken as a mean, which checks neither rank nor size": 1,
+        "indices must be int64, and is float32": 3,
+        "max_unpool does not check its window, which only implies a size": 1,
     }
