@@ -233,6 +233,7 @@ class Server:
         return {"outputs": list(zip(facts, packed)), "overwritten": overwritten}
 
     def account_of(self, error: Exception) -> dict[str, Any]:
+        """Apart from `attempt`, whose frame and tensors a local exception would keep alive."""
         inner = unwrapped(error)
         said = "\n\n".join(dict.fromkeys([described(inner, self.boilerplate), described(error)]))
         return {"error": said, "origin": origin(inner, self.owner, self.boilerplate)}
