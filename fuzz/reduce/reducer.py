@@ -16,9 +16,9 @@ from poolfuzz.cases.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.features import NEUTRAL, VALUE_FEATURES, Features, features
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.refit import refit
 from poolfuzz.fuzz.reduce.move import Leap, Move
 from poolfuzz.fuzz.reduce.moves import MOVES, has_mismatched_operand
-from poolfuzz.fuzz.reduce.refit import refit
 from poolfuzz.fuzz.runtime.verdict import Trial
 
 _HARMLESS = {*NEUTRAL, "stride given", "batch > 1", "channels > 1", "unbatched operand"}
