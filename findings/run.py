@@ -5,6 +5,11 @@ from typing import Any, Self
 
 from poolfuzz.findings.identity import Priority
 
+Ranges = dict[str, list[int]]  # by name: the least and the most, which may be past 64 bits
+AXES = ("depth", "height", "width")
+SIZES = ("batch", "channels", *AXES, "elements", "dimensions", "steps")
+ARGUMENT = "argument "  # starts the name of any range that is not one of SIZES
+
 
 @dataclass
 class Tally:
@@ -31,8 +36,11 @@ class Tally:
     seconds: float = 0.0  # of wall time spent searching
     host_cpu_seconds: float = 0.0  # of the search, outside the worker
     framework_cpu_seconds: float = 0.0
-    ops: dict[str, dict[str, int]] = field(default_factory=dict)  # op: verdict: programs
+    ops: dict[str, dict[str, int]] = field(default_factory=dict)  # op: outcome: calls with it
     features: dict[str, int] = field(default_factory=dict)  # feature: programs compared
+    ranges: Ranges = field(default_factory=dict)  # of the valid calls that were compared
+    invalid_ranges: Ranges = field(default_factory=dict)
+    families: list[str] = field(default_factory=list)  # of the operators that it was to search
 
     @property
     def shadow(self) -> float:
@@ -46,6 +54,9 @@ class Tally:
         for op, counts in other.ops.items():
             _add(self.ops.setdefault(op, {}), counts)
         _add(self.features, other.features)
+        unite(self.ranges, other.ranges)
+        unite(self.invalid_ranges, other.invalid_ranges)
+        self.families = other.families or self.families
         self.last_unexplained = other.last_unexplained or self.last_unexplained
         self.harness_error = other.harness_error or self.harness_error
         self.versions = other.versions or self.versions
@@ -54,6 +65,21 @@ class Tally:
 def _add(totals: dict[str, int], counts: dict[str, int]) -> None:
     for key, count in counts.items():
         totals[key] = totals.get(key, 0) + count
+
+
+def widen(ranges: Ranges, name: str, number: int) -> None:
+    if (ends := ranges.get(name)) is None:
+        ranges[name] = [number, number]
+    elif number < ends[0]:
+        ends[0] = number
+    elif number > ends[1]:
+        ends[1] = number
+
+
+def unite(ranges: Ranges, other: Ranges) -> None:
+    for name, ends in other.items():
+        for end in ends:
+            widen(ranges, name, end)
 
 
 @dataclass
@@ -69,6 +95,7 @@ class Run:
     fail_on: Priority = "low"  # the least that makes it red
     notices: list[str] = field(default_factory=list)  # what a reader should know, one line each
     problems: list[str] = field(default_factory=list)  # why the harness could not do its job
+    fixed: list[str] | None = None  # the findings of its backends that were, when it ended
 
     @property
     def comparisons(self) -> int:

@@ -232,7 +232,10 @@ class Campaign:
         return Order(lane.setup, seconds, clock, positions, known, stored, foreign, lane.queued)
 
     def _searching_order(self, lane: _Lane) -> Order | None:
-        return self._order(lane, lane.positions) if lane.positions else None
+        if not lane.positions:
+            return None
+        left = self.phase_seconds - self.elapsed
+        return replace(self._order(lane, lane.positions), seconds_left=left)
 
     def _minimizing_order(self, lane: _Lane) -> Order | None:
         order = self._order(lane, lane.positions[:0])

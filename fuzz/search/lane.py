@@ -10,10 +10,12 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from math import inf
 
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.cases.model import Case
+from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import symptom
 from poolfuzz.findings.known import Exclusion
@@ -25,6 +27,7 @@ from poolfuzz.fuzz.runtime.process import NotInstalled
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import FATAL, Trial, Verdict
 from poolfuzz.fuzz.search.search import Search, space_for
+from poolfuzz.fuzz.search.support import loss, unless_lacking
 from poolfuzz.fuzz.triage.failure import Failure, afresh, fails_like, has_changed
 from poolfuzz.fuzz.triage.report import Report
 from poolfuzz.fuzz.triage.triage import Triage
@@ -55,6 +58,8 @@ class Order:
     stored: list[Finding] = field(default_factory=list)  # to replay, however long that takes
     foreign: list[Finding] = field(default_factory=list)  # other backends' findings
     queued: dict[str, Case] = field(default_factory=dict)  # failures that an earlier run has left
+    doubted: dict[str, Case] = field(default_factory=dict)  # witnesses of what now seems to lack
+    seconds_left: float = inf  # of the whole search
 
 
 @contextmanager
@@ -98,7 +103,8 @@ class Lane:
         triage, search = self.triage, self.search
         triage.learn(order.known)
         triage.resume(order.queued)
-        search.tally = report.tally
+        search.tally, search.deadline = report.tally, time.monotonic() + order.seconds_left
+        report.tally.families = sorted({OPERATORS[op].family for op in search.space.weights})
         report.tally.versions = self.runner.worker.versions
         report.platform = self.runner.worker.platform
         report.python = shown(self.runner.worker.python)
@@ -106,6 +112,10 @@ class Lane:
         report.has_nothing_to_draw = not search.space.weights
         for finding in order.stored:
             self._replay_stored(finding, report)
+        for key, witness in order.doubted.items():
+            report.losses[key] = None  # so that it is not tried again if this raises
+            with _contained(report):
+                report.losses[key] = loss(self.runner, witness)
         search.position = order.positions.start
         foreign, started = sorted(order.foreign, key=_is_loud), time.monotonic()
         while (elapsed := time.monotonic() - started) < order.seconds:
@@ -156,6 +166,8 @@ class Lane:
         if has_changed(finding, verdict):
             once = runner.replay(afresh(finding))
             verdict = once if fails_like(finding, once) else verdict
+        if finding.state != "fixed":
+            verdict = unless_lacking(runner, finding, verdict)
         report.stored[finding.id] = verdict
         # Two workers that give two results are reading stray memory, and nothing has changed.
         is_steady = (first.check, first.observed) == (verdict.check, verdict.observed)
@@ -217,6 +229,7 @@ def _perform(order: Order) -> Report:
     if lane := _LANES.get(key):
         report.position = max(report.position, lane.search.position)
         lane.triage.tell(report)
+        lane.search.support.tell(report)
         while report.conclusions.unexplained:
             _count_unexplained(report.conclusions.unexplained.pop(), report.tally)
     return report

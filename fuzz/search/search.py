@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
+from math import inf
 from random import Random
 
 import numpy as np
@@ -13,15 +14,7 @@ import numpy as np
 from poolfuzz.backends.backend import Backend
 from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import BadInput, Undefined
-from poolfuzz.cases.features import (
-    NEUTRAL,
-    SPECIAL_VALUES,
-    VALUE_FEATURES,
-    Features,
-    features,
-    program_features,
-    value_features,
-)
+from poolfuzz.cases.features import NEUTRAL, Features, features, program_features, value_features
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
@@ -31,6 +24,8 @@ from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.reduce.cure import cures
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict
+from poolfuzz.fuzz.search.counting import count_call, count_program
+from poolfuzz.fuzz.search.support import Support
 from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.strategies.dice import Dice
@@ -89,7 +84,8 @@ class Search:
         self.runner, self.triage, self.seed, self.adaptive = runner, triage, seed, adaptive
         self.backend, self.pace, self.space = runner.backend, runner.target.pace, space
         self.excluded = {feature for exclusion in exclusions for feature in exclusion.features}
-        self.tally = Tally()
+        self.tally, self.support = Tally(), Support()
+        self.deadline = inf  # by time.monotonic(); after it a program gets one input
         self.position = 0
         self._program_at = stream(space, seed)
         self._covered: Counter[tuple[str, ...]] = Counter()
@@ -229,8 +225,12 @@ class Search:
             self._run_program(*chosen, chance)
         self.tally.shadowed += self._is_shadowed
         self._own_seconds += time.monotonic() - started
-        for cell in self._cells_due(start):
+        for cell in self._cells_due(start) if self._seconds_left > 0 else ():
             self._try_cell(self._table[cell])
+
+    @property
+    def _seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
 
     def _cells_due(self, start: int) -> range:
         """The table gets a share of the time, or of the positions if the seed must settle all."""
@@ -245,7 +245,7 @@ class Search:
         started = time.monotonic()
         verdict = self.runner.replay(case)
         self._table_seconds += time.monotonic() - started
-        self.tally.comparisons += verdict.status != "unsupported"
+        count_call(self.tally, Plan(case), [verdict])
         if verdict.case:
             self.triage.add(Failure(verdict, time.monotonic() - self._epoch))
 
@@ -257,26 +257,49 @@ class Search:
         with np.errstate(all="ignore"):
             verdicts = self._run(plan, most, rng)
             self.tally.fallback += self.runner.fell_back
-            self._count(plan, has, verdicts)
+            count_program(self.tally, plan, has, verdicts, self._used)
+            if verdicts and verdicts[0].status == "unsupported":
+                # What the description rules out costs nothing, and says nothing of its kind.
+                self._unsupported[self._kind(plan.case)] += not self.backend.cannot_run(plan)
             if cheap and verdicts and verdicts[-1].check not in FATAL and not plan.trace.invalid:
-                more = self._run_relatives(plan, chance, rng)
-                self.tally.comparisons += sum(verdict.status != "unsupported" for verdict in more)
+                self._run_relatives(plan, chance, rng)
         spent = self.runner.framework_seconds - before
         self._program_seconds += (spent - self._program_seconds) / 8
         self._seconds[bool(plan.case.dynamic)] += spent
         self._report()
 
     def _run(self, plan: Plan, most_inputs: int, rng: np.random.Generator) -> list[Verdict]:
-        verdicts = self.runner.run(plan, self._inputs(plan, most_inputs, rng), searching=True)
-        when, earlier = time.monotonic() - self._epoch, self.runner.earlier
+        verdicts, earlier = self._in_time(plan, self._inputs(plan, most_inputs, rng))
+        when = time.monotonic() - self._epoch
         self._failures += [Failure(v, when, earlier=earlier) for v in verdicts if v.case]
+        count_call(self.tally, plan, verdicts)
+        self.support.note(plan, verdicts)
         return verdicts
 
-    def _run_relatives(self, plan: Plan, chance: Random, rng: np.random.Generator) -> list[Verdict]:
+    def _in_time(
+        self, plan: Plan, inputs: list[list[Array | None]]
+    ) -> tuple[list[Verdict], tuple[Case, ...]]:
+        """The verdicts, and the calls before them. Near the deadline, inputs go a few at a time.
+
+        A call is never cut short, since it may be a hang.
+        """
+        runner, verdicts, earlier = self.runner, list[Verdict](), None
+        while True:
+            affordable = self._seconds_left / max(runner.usual_seconds, 1e-3)
+            count = int(max(1, min(len(inputs), affordable)))
+            verdicts += runner.run(plan, inputs[:count], searching=True)
+            earlier, inputs = runner.earlier if earlier is None else earlier, inputs[count:]
+            has_failed = any(verdict.status != "pass" for verdict in verdicts)
+            if has_failed or not inputs or self._seconds_left <= 0:
+                return verdicts, earlier
+
+    def _run_relatives(self, plan: Plan, chance: Random, rng: np.random.Generator) -> None:
         verdicts: list[Verdict] = []
         seen = {plan.case}
         hangs = [f for f in self.triage.examiner.known if f.check == "hang" and self.adaptive]
         for case in relatives(Dice(chance.randrange), self.space, plan):
+            if self._seconds_left <= 0:
+                break
             with suppress(Undefined, BadInput):
                 other = Plan(self.backend.adapt(case))
                 has = program_features(other) if hangs or self.excluded else frozenset()
@@ -289,28 +312,6 @@ class Search:
                 verdicts += self._run(other, RELATIVE_INPUTS[bool(case.transforms)], rng)
             if verdicts and verdicts[-1].check in FATAL:  # the next may well be too
                 break
-        return verdicts
-
-    def _count(self, plan: Plan, has: Features, verdicts: list[Verdict]) -> None:
-        case, tally, statuses = plan.case, self.tally, [verdict.status for verdict in verdicts]
-        tally.programs += 1
-        compared = len(statuses) - statuses.count("unsupported")
-        tally.comparisons += compared
-        if not statuses:
-            return
-        outcome = "fail" if "fail" in statuses else "pass" if compared else "unsupported"
-        counts = tally.ops.setdefault(main_op(case), {})
-        counts[outcome] = counts.get(outcome, 0) + 1
-        if outcome == "unsupported":
-            tally.unsupported += 1
-            # What the description rules out costs nothing, and says nothing of its kind.
-            self._unsupported[self._kind(case)] += not self.backend.cannot_run(plan)
-            return
-        tally.valid_programs += "invalid" not in has
-        patterned = self._used & set(VALUE_FEATURES) if compared > 1 else set()
-        patterned |= {"special values"} if patterned & set(SPECIAL_VALUES) else set()
-        for feature in (*has, *patterned):
-            tally.features[feature] = tally.features.get(feature, 0) + 1
 
     def _report(self) -> None:
         """Hands on the plainest failure, and each other that no earlier one could explain."""

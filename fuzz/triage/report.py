@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from poolfuzz.cases.model import Case
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Tally
+from poolfuzz.findings.support import Kind
 from poolfuzz.fuzz.runtime.verdict import Verdict
 from poolfuzz.fuzz.triage.examiner import Conclusions
 
@@ -23,6 +24,9 @@ class Report:
     stored: dict[str, Verdict] = field(default_factory=dict)
     changed: set[str] = field(default_factory=set)  # the stored ones that fail in another way
     foreign: dict[str, str] = field(default_factory=dict)
+    witnesses: list[Case] = field(default_factory=list)  # each of a kind that has passed
+    lacking: set[Kind] = field(default_factory=set)  # of the programs that were unsupported
+    losses: dict[str, Finding | None] = field(default_factory=dict)  # by the doubted witness
     shares: int = 1
     platform: str = ""
     python: str = ""

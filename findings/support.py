@@ -1,0 +1,38 @@
+"""What a backend has been seen to support, so that a later run can tell when it no longer does."""
+
+from typing import NamedTuple
+
+from poolfuzz.cases.model import Case
+from poolfuzz.findings.finding import Finding
+
+LOST = "no longer supported"
+
+
+class Kind(NamedTuple):
+    """What a backend supports or lacks as a whole."""
+
+    op: str
+    dtype: str
+    transforms: tuple[str, ...]
+
+
+class Witness(NamedTuple):
+    """A call of one operator that has passed."""
+
+    backend: str
+    device: str
+    case: Case
+    passed: str  # when it last did: ISO time in UTC
+
+    @property
+    def id(self) -> str:
+        op, dtype, transforms = kind_of(self.case)
+        return " ".join((self.backend, self.device, op, dtype, *transforms))
+
+
+def kind_of(case: Case) -> Kind:
+    return Kind(case.steps[0].op, case.input.dtype, tuple(each.name for each in case.transforms))
+
+
+def is_lost_support(finding: Finding) -> bool:
+    return finding.error.startswith(LOST)

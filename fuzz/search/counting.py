@@ -1,0 +1,94 @@
+"""Counts what a search has run. It is called for every program, so it must stay cheap."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
+from typing import Literal
+
+from poolfuzz.cases.family import Operator
+from poolfuzz.cases.features import SPECIAL_VALUES, VALUE_FEATURES, Features
+from poolfuzz.cases.keys import Key, parse_key
+from poolfuzz.cases.parameters import Integer, each
+from poolfuzz.cases.plan import Plan
+from poolfuzz.findings.run import ARGUMENT, AXES, Tally, widen
+from poolfuzz.fuzz.runtime.verdict import Verdict
+
+Outcome = Literal["pass", "fail", "unsupported", "refused"]
+
+
+def outcome_of(plan: Plan, verdicts: Sequence[Verdict]) -> Outcome:
+    """To refuse an invalid call is right, but a backend that can do nothing does that too."""
+    statuses = {verdict.status for verdict in verdicts}
+    if "fail" in statuses:
+        return "fail"
+    if "pass" not in statuses:
+        return "unsupported"
+    return "refused" if plan.trace.invalid else "pass"
+
+
+def count_call(tally: Tally, plan: Plan, verdicts: Sequence[Verdict]) -> None:
+    """For whatever was run: a drawn program, a relative of one, or a cell of the rule table."""
+    if not verdicts:
+        return
+    tally.comparisons += sum(verdict.status != "unsupported" for verdict in verdicts)
+    outcome = outcome_of(plan, verdicts)
+    reached = plan.case.steps[: len(plan.stages) + 1]  # nothing runs after an invalid step
+    for op in {step.op for step in reached}:
+        counts = tally.ops.setdefault(op, {})
+        counts[outcome] = counts.get(outcome, 0) + 1
+    if outcome != "unsupported":
+        ranges = tally.invalid_ranges if plan.trace.invalid else tally.ranges
+        for name, number in (*_sizes(plan), *_arguments(plan)):
+            widen(ranges, name, number)
+
+
+def count_program(
+    tally: Tally, plan: Plan, has: Features, verdicts: Sequence[Verdict], patterns: Collection[str]
+) -> None:
+    """For a drawn program, besides `count_call`. `patterns` are those of its inputs' values."""
+    tally.programs += 1
+    if not verdicts:
+        return
+    if outcome_of(plan, verdicts) == "unsupported":
+        tally.unsupported += 1
+        return
+    tally.valid_programs += not plan.trace.invalid
+    of_values = set(patterns).intersection(VALUE_FEATURES) if len(verdicts) > 1 else set()
+    if not of_values.isdisjoint(SPECIAL_VALUES):
+        of_values.add("special values")
+    for feature in has | of_values:
+        tally.features[feature] = tally.features.get(feature, 0) + 1
+
+
+def _sizes(plan: Plan) -> Iterator[tuple[str, int]]:
+    shape = plan.case.input.shape
+    yield "elements", plan.case.input.layout.size
+    yield "dimensions", len(shape)
+    yield "steps", len(plan.case.steps)
+    for stage in plan.stages:
+        if stage.axes:
+            yield from zip(("channels", "batch"), reversed(stage.planes))
+            yield from zip(reversed(AXES), (axis.size for axis in reversed(stage.axes)))
+
+
+@cache
+def _numeric(operator: Operator) -> list[tuple[str, str, bool]]:
+    """Each parameter that holds integers, the name of its range, and whether it is an index."""
+    return [
+        (name, ARGUMENT + name, isinstance(parameter, Key))
+        for name, parameter in operator.parameters.items()
+        if isinstance(parameter, Integer | Key)
+    ]
+
+
+def _arguments(plan: Plan) -> Iterator[tuple[str, int]]:
+    for step, operator in zip(plan.case.steps[: len(plan.stages) + 1], plan.operators):
+        for name, label, is_key in _numeric(operator):
+            if (value := step.args.get(name)) is not None:
+                for item in _key_items(value) if is_key else each(value):
+                    if isinstance(item, int):
+                        yield label, item
+
+
+def _key_items(key: str) -> Iterator[object]:
+    for item in parse_key(key):
+        yield from (item.start, item.stop, item.step) if isinstance(item, slice) else (item,)
