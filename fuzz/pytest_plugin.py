@@ -78,11 +78,11 @@ class CaseOnBackend(pytest.Item):
         for name, runner in runners.items():
             if name != self.name and runner.target.is_accelerator:
                 runner.worker.stop()  # an accelerator has one owner at a time
-        verdict = runners[self.name].replay(self.case)
+        verdict = runners[self.name].replay(self.case, varied=True)
         if verdict.status == "unsupported":
             pytest.skip(inert(str(verdict)))
         if verdict.mismatch:
-            pytest.fail(inert(str(verdict.mismatch)), pytrace=False)
+            pytest.fail(inert(f"{verdict.mismatch} {verdict.reason}".rstrip()), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"{self.path.name} on {self.name}"

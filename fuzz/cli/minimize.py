@@ -59,7 +59,7 @@ def minimize(
     device = device or (stored.device if stored else "cpu")
     seconds = duration(minimize_time, "--minimize-time")
     with Runner(target(python, device, preload, timeout).on(*registry.chosen([name]))) as runner:
-        first = runner.replay(wanted := trial_of(case, stored))
+        first = runner.replay(wanted := trial_of(case, stored), varied=not stored)
         if first.status == "pass" and case.input.layout.size < 2**16:
             first = runner.replay(replace(wanted, repeats=50))  # it may fail only now and then
         fault = Fault(runner, first, wanted.earlier) if first.case else None
@@ -110,12 +110,13 @@ def repro(
     device = device or (finding.device if finding else "cpu")
     if finding is None or backend not in (None, finding.backend):
         # The case is run, to learn which of its variants fails and by which check.
-        chosen, finding = registry.backend(*registry.chosen([backend or registry.DEFAULT])), None
+        is_file, finding = finding is None, None
+        chosen = registry.backend(*registry.chosen([backend or registry.DEFAULT]))
         how, where = target(python, device, preload, timeout), ""
         chosen = chosen.on(how.device)
         try:
             with Runner(how.on(chosen.name)) as runner:
-                verdict = runner.replay(case)
+                verdict = runner.replay(case, varied=is_file)
                 where = setting(shown(runner.worker.python), runner.worker.versions)
                 finding = _unminimized(finding_from(runner, verdict)) if verdict.case else None
                 finding = attributed(runner, finding) if finding and markdown else finding

@@ -1,14 +1,16 @@
 """The options that commands share, and how they read cases and print."""
 
+import fnmatch
 import json
 import math
 import os
 import re
 import shutil
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -20,6 +22,7 @@ from poolfuzz.findings.store import FILE_NAME, Store
 from poolfuzz.findings.text import inert
 
 if TYPE_CHECKING:
+    from poolfuzz.findings.known import Known
     from poolfuzz.fuzz.runtime.target import Target
     from poolfuzz.fuzz.runtime.verdict import Trial
     from poolfuzz.strategies.programs import Space
@@ -162,6 +165,44 @@ def case_or_finding(argument: str, store: Path) -> tuple[Case, Finding | None]:
     raise BadInput(
         f"{argument}: there is no such file, and no finding or cause with this id in {store}"
     )
+
+
+def _files(folder: str) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:  # to skip it would pass cases that never ran
+        raise BadInput(f"{error.filename}: cannot be read: {error.strerror}")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        # Hidden ones are not the user's: macOS's ._case.json, Jupyter's checkpoints.
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for name in names:
+            if name.lower().endswith(".json") and not name.startswith("."):
+                yield Path(parent, name)
+
+
+class Wanted(NamedTuple):
+    label: str
+    case: Case
+    finding: Finding | None
+
+
+def cases_in(argument: str, store: Path) -> list[Wanted]:
+    """Those of a file, a folder or an id."""
+    if not os.path.isdir(argument):
+        return [Wanted(argument, *case_or_finding(argument, store))]
+    if not (files := sorted(_files(argument))):
+        raise BadInput(f"{argument}: there is no .json file in this folder")
+    return [Wanted(str(file), load(file), None) for file in files]
+
+
+def known_faults(path: Path | None) -> "Known":
+    from poolfuzz.backends import registry
+    from poolfuzz.findings.known import Known, load_known
+
+    known = load_known(path) if path else Known()
+    for name in {entry.scope.backend for entry in known.entries}:
+        if not fnmatch.filter(registry.names(), name):  # it may be a plug-in of another machine's
+            say(f"poolfuzz: {path}: no backend here is called {quoted(name)}")
+    return known
 
 
 def trial_of(case: Case, finding: Finding | None) -> "Trial":

@@ -1,14 +1,15 @@
 """`poolfuzz replay` and `poolfuzz doctor`"""
 
-import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
-from typing import Annotated
+from functools import partial
+from itertools import chain, repeat
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from poolfuzz.cases import BadInput, Case, Undefined, load
+from poolfuzz.cases import Case, Undefined
 from poolfuzz.cases.trace import trace
 from poolfuzz.findings import text
 from poolfuzz.findings.finding import Finding
@@ -18,29 +19,25 @@ from poolfuzz.fuzz.cli.options import (
     CaseDevice,
     Device,
     Json,
+    KnownFile,
     Preload,
     Python,
     StoreDir,
     Timeout,
-    case_or_finding,
+    Wanted,
+    cases_in,
     emit,
+    known_faults,
     say,
     show,
     target,
     trial_of,
 )
 
-
-def _files(folder: str) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:  # to skip it would pass cases that never ran
-        raise BadInput(f"{error.filename}: cannot be read: {error.strerror}")
-
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        # Hidden ones are not the user's: macOS's ._case.json, Jupyter's checkpoints.
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        for name in names:
-            if name.lower().endswith(".json") and not name.startswith("."):
-                yield Path(parent, name)
+if TYPE_CHECKING:
+    from poolfuzz.findings.known import Known
+    from poolfuzz.fuzz.runtime.runner import Runner
+    from poolfuzz.fuzz.runtime.verdict import Verdict
 
 
 def _invalidity(case: Case) -> str:
@@ -54,12 +51,33 @@ def _invalidity(case: Case) -> str:
     return f"steps[{len(traced.stages)}] is invalid ({traced.invalid}), so an error is right"
 
 
-def _cases(argument: str, store: Path) -> list[tuple[str, Case, Finding | None]]:
-    if not os.path.isdir(argument):
-        return [(argument, *case_or_finding(argument, store))]
-    if not (files := sorted(_files(argument))):
-        raise BadInput(f"{argument}: there is no .json file in this folder")
-    return [(str(file), load(file), None) for file in files]
+Judged = tuple["Verdict", Finding | None]  # with the known fault that covers a failure
+
+
+def _judged(runner: "Runner", group: list[Wanted], known: "Known | None") -> Iterator[Judged]:
+    from poolfuzz.fuzz.check.causes import Explainer
+    from poolfuzz.fuzz.runtime.replaying import alone
+
+    with Explainer.opened(runner, None, known) if known else nullcontext() as explainer:
+        for _, case, finding in group:
+            trial = trial_of(case, finding)
+            verdict = alone(runner, trial, varied=finding is None)  # a finding's values are its own
+            cause = (
+                explainer.explain(verdict, trial.earlier) if explainer and verdict.case else None
+            )
+            yield verdict, cause if cause and cause.state == "known" else None
+
+
+def _result(wanted: Wanted, backend: str, judged: Judged) -> tuple[dict[str, Any], str]:
+    """As JSON, and as a line."""
+    verdict, known = judged
+    if verdict.status == "pass":
+        verdict = replace(verdict, reason=_invalidity(wanted.case))
+    detail = f"{verdict.mismatch.detail if verdict.mismatch else ''} {verdict.reason}".strip()
+    facts = {"verdict": verdict.status, "check": verdict.check, "detail": detail}
+    data = {"case": wanted.label, "backend": backend, **facts, "known": known and known.cause_id}
+    line = f"{wanted.label}  {backend}  {': '.join(filter(None, facts.values()))}"
+    return data, f"{line}  (known {known.cause_id}: {known.title})" if known else line
 
 
 def replay(
@@ -67,6 +85,7 @@ def replay(
         list[str], typer.Argument(metavar="CASE...", help="Files, folders or ids.")
     ],
     backend: Backends = None,
+    known: KnownFile = None,
     store: StoreDir = DEFAULT_STORE,
     python: Python = None,
     device: CaseDevice = None,
@@ -74,41 +93,44 @@ def replay(
     timeout: Timeout = "60s",
     as_json: Json = False,
 ) -> None:
-    """Run cases, and say whether each backend is right. A finding runs on its own backend."""
+    """Run cases, and say whether each backend is right. A finding runs on its own backend.
+
+    A case without values is run on several kinds. A failure that --known explains is not red.
+    """
     from poolfuzz.backends import registry
-    from poolfuzz.fuzz.runtime.replaying import replay_all
-    from poolfuzz.fuzz.runtime.verdict import Trial
+    from poolfuzz.fuzz.runtime.replaying import on_each
+    from poolfuzz.fuzz.runtime.verdict import Verdict
 
     how, chosen = target(python, device or "cpu", preload, timeout), registry.chosen(backend or [])
+    listed = known_faults(known) if known else None
     # What runs on the same backends and device runs in the same workers.
-    groups: dict[tuple[str | None, str], list[tuple[str, Trial]]] = {}
-    for label, case, finding in (
-        each for argument in arguments for each in _cases(argument, store)
-    ):
+    groups: dict[tuple[str | None, str], list[Wanted]] = {}
+    for wanted in (each for argument in arguments for each in cases_in(argument, store)):
+        finding = wanted.finding
         owner = finding.backend if finding and not backend else None
         where = finding.device if finding and not device else how.device
-        groups.setdefault((owner, where), []).append((label, trial_of(case, finding)))
+        groups.setdefault((owner, where), []).append(wanted)
     results, problems = [], []
     for (owner, where), group in groups.items():
         names = registry.chosen([owner]) if owner else chosen
         targets = [replace(how, name=name, device=where) for name in names]
-        for done in replay_all(targets, [trial for _, trial in group]):
+        for done in on_each(targets, partial(_judged, group=group, known=listed)):
             if done.problem and (backend or owner or not done.is_missing):
                 problems.append(f"{done.backend}: {done.problem}")
-            for (label, trial), verdict in zip(group, done.verdicts):
-                if verdict.status == "pass":
-                    verdict = replace(verdict, reason=_invalidity(trial.case))
-                detail = verdict.mismatch.detail if verdict.mismatch else verdict.reason
-                facts = {"verdict": verdict.status, "check": verdict.check, "detail": detail}
-                results.append({"case": label, "backend": done.backend, **facts})
+            missed = (Verdict("unavailable", reason=done.problem), None)
+            for wanted, judged in zip(group, chain(done.verdicts, repeat(missed))):
+                data, line = _result(wanted, done.backend, judged)
+                results.append(data)
                 if not as_json:
-                    show(f"{label}  {done.backend}  {verdict}")
+                    show(line)
     if as_json:
         emit({"results": results})
-    verdicts = {result["verdict"] for result in results}
-    for problem in problems or ["no backend is available"] * (verdicts == {"unavailable"}):
+    if {result["verdict"] for result in results} == {"unavailable"}:
+        problems = problems or ["no backend is available"]
+    for problem in problems:
         say(f"poolfuzz: {problem}")
-    raise typer.Exit(3 if problems or verdicts == {"unavailable"} else int("fail" in verdicts))
+    is_red = any(result["verdict"] == "fail" and not result["known"] for result in results)
+    raise typer.Exit(3 if problems else int(is_red))
 
 
 def doctor(

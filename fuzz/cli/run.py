@@ -1,12 +1,10 @@
 """`poolfuzz run`"""
 
-import fnmatch
 import secrets
 from typing import Annotated
 
 import typer
 
-from poolfuzz.cases.errors import quoted
 from poolfuzz.cases.reading import at, named
 from poolfuzz.findings.identity import PRIORITIES
 from poolfuzz.fuzz.cli.options import (
@@ -26,6 +24,7 @@ from poolfuzz.fuzz.cli.options import (
     Transforms,
     duration,
     emit,
+    known_faults,
     say,
     space,
     target,
@@ -62,7 +61,6 @@ def run(
 ) -> None:
     """Search for faults, minimize them, and keep them in the store."""
     from poolfuzz.backends import registry
-    from poolfuzz.findings.known import Known, load_known
     from poolfuzz.fuzz.cli.summary import Progress, print_summary
     from poolfuzz.fuzz.search.campaign import Campaign, Options
 
@@ -76,7 +74,7 @@ def run(
         store=store,
         seed=secrets.randbelow(10**9) if seed is None else seed,
         space=space(op or [], dtype or [], transform or []),
-        known=load_known(known) if known else Known(),
+        known=known_faults(known),
         seconds=duration(time, "--time") if time is not None else None if cases else 60.0,
         cases=cases,
         minimize_seconds=None
@@ -86,9 +84,6 @@ def run(
         scheduler=scheduler,
         fail_on=least,
     )
-    for name in {entry.scope.backend for entry in options.known.entries}:
-        if not fnmatch.filter(registry.names(), name):  # it may be a plug-in of another machine's
-            say(f"poolfuzz: {known}: no backend here is called {quoted(name)}")
     with Progress() as progress:
         campaign = Campaign(options, progress)
         campaign.execute()

@@ -1,8 +1,9 @@
 """Runs given cases on several backends, each in a worker of its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.fuzz.runtime.process import NotInstalled, cores
@@ -10,11 +11,14 @@ from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
 
+T = TypeVar("T")
+Work = Callable[[Runner], Iterable[T]]
+
 
 @dataclass
-class Replayed:
+class Replayed(Generic[T]):
     backend: str
-    verdicts: list[Verdict] = field(default_factory=list)  # one for each case
+    verdicts: list[T] = field(default_factory=list)  # as many as came before any problem
     python: str = ""
     device: str = ""
     versions: dict[str, str] = field(default_factory=dict)
@@ -22,35 +26,49 @@ class Replayed:
     is_missing: bool = False
 
 
-def _replay(target: Target, trials: Sequence[Trial], live: list[Runner]) -> Replayed:
-    done = Replayed(target.name)
+def _replay(target: Target, work: Work[T], live: list[Runner]) -> Replayed[T]:
+    done = Replayed[T](target.name)
     try:
         with Runner(target) as runner:
             live.append(runner)
             done.python = runner.worker.python
             runner.start()
             done.device, done.versions = runner.worker.device, runner.worker.versions
-            for position, trial in enumerate(trials):
-                verdict = runner.replay(trial)
-                if position and verdict.mismatch and verdict.check != "hang":
-                    runner.worker.stop()  # an earlier case may have done the harm
-                    verdict = runner.replay(trial)
+            for verdict in work(runner):
                 done.verdicts.append(verdict)
     except Unavailable as error:
         done.problem, done.is_missing = str(error), isinstance(error, NotInstalled)
-        done.verdicts += [Verdict("unavailable", reason=done.problem)] * (
-            len(trials) - len(done.verdicts)
-        )
     return done
 
 
-def replay_all(targets: Sequence[Target], trials: Sequence[Trial]) -> Iterator[Replayed]:
-    """The results come in the order of the targets."""
+def on_each(
+    targets: Sequence[Target], work: Work[T], jobs: int | None = None
+) -> Iterator[Replayed[T]]:
+    """Does `work` with a started runner for each target. The results come in their order."""
     live: list[Runner] = []
-    pool = ThreadPoolExecutor(1 if any(each.is_accelerator for each in targets) else cores())
+    shares_device = any(each.is_accelerator for each in targets)
+    pool = ThreadPoolExecutor(1 if shares_device else jobs or cores())
     try:
-        yield from pool.map(lambda target: _replay(target, trials, live), targets)
+        yield from pool.map(lambda target: _replay(target, work, live), targets)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         for runner in live:  # after Ctrl-C, this is what ends the threads
             runner.worker.kill()
+
+
+def alone(runner: Runner, trial: Trial, *, varied: bool = False) -> Verdict:
+    """The verdict on a trial, for which no earlier case in this worker is to blame."""
+    is_first = runner.is_fresh
+    verdict = runner.replay(trial, varied=varied)
+    if verdict.mismatch and verdict.check != "hang" and not is_first:
+        runner.worker.stop()
+        verdict = runner.replay(trial, varied=varied)
+    return verdict
+
+
+def replay_all(targets: Sequence[Target], trials: Sequence[Trial]) -> Iterator[Replayed[Verdict]]:
+    """With a verdict for each trial."""
+    for done in on_each(targets, lambda runner: (alone(runner, trial) for trial in trials)):
+        missed = len(trials) - len(done.verdicts)
+        done.verdicts += [Verdict("unavailable", reason=done.problem)] * missed
+        yield done

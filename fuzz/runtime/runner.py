@@ -26,6 +26,7 @@ from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import PASS, Trial, Verdict, first_failure
 from poolfuzz.oracles.checks import Mismatch, Observation, Output, judge
 from poolfuzz.oracles.expectation import Expectation, Oracle
+from poolfuzz.strategies.kinds import other_kinds
 
 MOST_GROWTH_BYTES = 150 * 2**20
 MOST_GROWTH_BYTES_ON_ACCELERATOR = 2**31
@@ -77,6 +78,11 @@ class Runner:
         if re.search("InvalidCxxCompiler|ModuleNotFoundError", problems[0]):
             raise NotInstalled(f"{problems[0]}; {self.target.advice}")
         raise Unavailable(f"no plain case passes ({problems[0]})")
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the next case will be its worker's first."""
+        return self.worker.pid is None or not self._calls
 
     def ensure_started(self) -> None:
         if self.worker.pid is None:
@@ -160,8 +166,11 @@ class Runner:
     def _checks_values(self) -> bool:
         return self.backend.has_values and self.backend.knows_rules
 
-    def replay(self, wanted: Trial | Case) -> Verdict:
-        """Any case, in each of its variants: the first failure, or else pass if any variant ran."""
+    def replay(self, wanted: Trial | Case, *, varied: bool = False) -> Verdict:
+        """Any case, in each of its variants: the first failure, or else pass if any variant ran.
+
+        If `varied`, a case without values is also run on other kinds than the default pattern.
+        """
         trial = wanted if isinstance(wanted, Trial) else Trial(wanted)
         trial = replace(trial, earlier=tuple(map(self.backend.adapt, trial.earlier)))
         case, verdicts = self.backend.adapt(trial.case), []
@@ -178,8 +187,19 @@ class Runner:
                 found = [Verdict("unsupported", reason=str(error))]
             if failure := first_failure(found):
                 return failure
+            may_vary = varied and found[0] == PASS and self.backend.has_values
+            if may_vary and (failure := self._on_other_kinds(replace(trial, case=option))):
+                return failure
             verdicts.append(found[0])
         return PASS if PASS in verdicts else verdicts[0]
+
+    def _on_other_kinds(self, trial: Trial) -> Verdict | None:
+        """The first failure, with the kind of values as its reason."""
+        for words, values in other_kinds(Plan(trial.case)):
+            # As in a search, values for which PyTorch promises nothing are left out.
+            if failure := first_failure(self.attempt(replace(trial, searching=True), [values])):
+                return replace(failure, reason=f"on {words}")
+        return None
 
     def _exchange(
         self,

@@ -12,8 +12,8 @@ from support import FAULTS, ROOT, case, poolfuzz
 
 from poolfuzz.backends.devices import has_tpu
 from poolfuzz.cases import BadInput, parse
-from poolfuzz.fuzz.cli.options import duration
-from poolfuzz.fuzz.cli.replay import _cases, _invalidity
+from poolfuzz.fuzz.cli.options import cases_in, duration
+from poolfuzz.fuzz.cli.replay import _invalidity
 
 NORM = FAULTS / "infinite-norm.json"
 WIDE = FAULTS / "bfloat16-large-window.json"
@@ -194,7 +194,7 @@ def test_a_folders_hidden_files_are_not_cases(tmp_path):
     for name in ("a.JSON", "._a.json", "more.json/b.json", ".ipynb_checkpoints/a.json"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         shutil.copy(NORM, tmp_path / name)
-    found = [label for label, _, _ in _cases(str(tmp_path), tmp_path)]
+    found = [label for label, _, _ in cases_in(str(tmp_path), tmp_path)]
     assert found == [str(tmp_path / "a.JSON"), str(tmp_path / "more.json" / "b.json")]
 
 
@@ -204,3 +204,29 @@ def test_replay_explains_the_pass_of_an_invalid_case():
 
     assert _invalidity(pool(3)).startswith("steps[1] is invalid (no window fits)")
     assert not _invalidity(pool(2))
+
+
+def test_a_case_without_values_is_replayed_on_several_kinds(tmp_path):
+    pool = ("AdaptiveAvgPool2d", {"output_size": 1})
+    bare, given = tmp_path / "bare.json", tmp_path / "given.json"
+    bare.write_text(case([1, 2, 56, 56], pool, dtype="bfloat16").dumps())
+    given.write_text(case([1, 2, 56, 56], pool, dtype="bfloat16", values=0).dumps())
+    done = poolfuzz("replay", bare, given, "--backend", "xla", "--json")
+    assert [result["verdict"] for result in done.json["results"]] == ["fail", "pass"]
+    assert done.json["results"][0]["detail"].endswith("on ones")
+
+
+def test_replay_excuses_only_what_a_known_fault_explains(tmp_path):
+    def pool(**args):
+        file = tmp_path / f"{next(iter(args))}.json"
+        file.write_text(case([1, 2, 5, 5], ("avg_pool2d", {"kernel_size": 2, **args})).dumps())
+        return file
+
+    listed, other = pool(ceil_mode=True), pool(divisor_override=3)
+    known = ("--backend", "torch", "--known", ROOT / "tests/samples/0980cbe/known.toml", "--json")
+    done = poolfuzz("replay", listed, *known, plant="ceil", cwd=tmp_path)
+    assert (done.returncode, done.json["results"][0]["verdict"]) == (0, "fail")
+    done = poolfuzz("replay", listed, other, *known, plant="ceil,divisor", cwd=tmp_path)
+    assert [bool(result["known"]) for result in done.json["results"]] == [True, False]
+    assert done.returncode == 1
+    assert not (tmp_path / ".poolfuzz").exists()

@@ -1,0 +1,1 @@
+"""From a script of the user's to a verdict on each of its lines."""
