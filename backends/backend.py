@@ -8,13 +8,18 @@ from typing import Any, Literal
 
 from poolfuzz.backends.torch_source import torch_steps
 from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.earlier import KINDS, ability_for
 from poolfuzz.cases.family import Stage
 from poolfuzz.cases.model import Case, Tensor
+from poolfuzz.cases.modes import WITHOUT_AUTOGRAD
+from poolfuzz.cases.operands import VIA
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.transforms import TRANSFORMS
 from poolfuzz.cases.views import NOT_VIEWABLE
 
+SECOND_CALLS = frozenset(map(ability_for, KINDS))
+_ONLY_ON_CPU = {VIA, "threads"}
 _INEXACT_ON_TPU = ("float64", "int64")  # emulated in part, or narrowed without a word
 # It has no reduce_window over several arrays, which indices need, and few 64-bit operations.
 _REFUSED_ON_TPU = r"(?is:UNIMPLEMENTED.*(reduce.?window|X64))"
@@ -51,6 +56,8 @@ class Backend:
     has_buffers: bool = False
     has_dynamic_shapes: bool = False
     fixes_shapes: bool = False  # whether it is exported for one size, where it could be for any
+    dynamic_export: str = ""  # source that takes the place of `f = compiled(f)` for any size
+    abilities: frozenset[str] = frozenset()  # see Plan.abilities
     has_autograd: bool = False  # on JAX's arrays; if not, `backward` is run as `vjp`
     knows_rules: bool = True  # whether it must refuse what PyTorch refuses
     framework: Literal["torch", "jax"] = "torch"  # of the arrays and the transforms
@@ -75,10 +82,16 @@ class Backend:
         """The distribution whose tracker should get its faults."""
         return self.packages[0] if self.packages else self.name
 
+    @property
+    def exports_dynamic(self) -> bool:
+        return bool(self.dynamic_export)
+
     def on(self, device: str) -> "Backend":
         """As it is on that device."""
         kind = device.partition(":")[0]
         there = replace(self, **self.by_device.get(kind, {}))
+        if kind != "cpu":
+            there = replace(there, abilities=there.abilities - _ONLY_ON_CPU)
         if kind != "tpu":
             return there
         dtypes = tuple(name for name in there.dtypes if name not in _INEXACT_ON_TPU)
@@ -110,20 +123,39 @@ class Backend:
                 replace(t, name="vjp") if t.name == "backward" else t for t in case.transforms
             ]
             case = replace(case, transforms=tuple(renamed))
-        is_refused = self.fixes_shapes and case.dynamic
-        return case if self.has_dynamic_shapes or is_refused else replace(case, dynamic=None)
+        if moot := set(case.modes) & set(WITHOUT_AUTOGRAD) - self.abilities:
+            case = replace(case, modes=tuple(mode for mode in case.modes if mode not in moot))
+        if self.exports_dynamic and case.earlier:  # only such an export takes a second size
+            case = replace(case, dynamic=True)
+        is_asked_for = (self.fixes_shapes or self.exports_dynamic) and case.dynamic
+        return case if self.has_dynamic_shapes or is_asked_for else replace(case, dynamic=None)
+
+    def compiling(self, case: Case) -> str:
+        """The source that compiles `f`."""
+        if not self.has_dynamic_shapes:
+            return (
+                self.dynamic_export if case.dynamic and self.dynamic_export else "f = compiled(f)"
+            )
+        # With None, torch.compile makes dynamic whatever has changed between two calls.
+        return f"f = compiled(f, dynamic={case.dynamic or (None if case.earlier else False)})"
 
     def cannot_run(self, plan: Plan) -> str | None:
         case = plan.case
         for wanted, known in (
             ([step.op for step in case.steps], self.ops),
-            ([case.input.dtype], self.dtypes),
+            ([case.input.dtype, *(call.case.input.dtype for call in plan.earlier)], self.dtypes),
+            ([stage.result.dtype for stage in plan.stages if _reinterprets(stage)], self.dtypes),
+            (sorted(plan.abilities), self.abilities),
             ([transform.name for transform in case.transforms], self.transforms),
         ):
             if missing := [name for name in wanted if name not in known]:
                 return f"{self.name} has no {missing[0]}"
-        if case.dynamic and self.fixes_shapes:
+        if case.dynamic and self.fixes_shapes and not self.exports_dynamic:
             return f"{self.name} is run with static shapes only"
+        if self.layouts != "strides" and _relies_on_strides(plan):
+            return f"{self.name} has no strides that would say what is a copy"
+        if any(self.adapt(call.case) != call.case for call in plan.earlier):
+            return f"{self.name} cannot be handed the layout of an earlier call"
         if "int64" not in self.dtypes and any(map(_widens, plan.stages)):
             return f"{self.name} has no int64 to sum in"
         if self.transform_depth is not None and len(case.transforms) > self.transform_depth:
@@ -138,8 +170,16 @@ class Backend:
         return re.search(self.lacks, error, re.IGNORECASE) is not None
 
 
+def _relies_on_strides(plan: Plan) -> bool:
+    return plan.trace.writes and any(operator.asks_strides for operator in plan.operators)
+
+
+def _reinterprets(stage: Stage) -> bool:
+    return stage.operator.role == "view" and stage.source.dtype != stage.result.dtype
+
+
 def _widens(stage: Stage) -> bool:
-    is_index = stage.operator.selects
+    is_index = stage.operator.selects or stage.operator.role == "view"
     return (stage.source.dtype, stage.result.dtype) == ("int32", "int64") and not is_index
 
 

@@ -1,6 +1,10 @@
 """PyTorch itself: eager kernels, autograd and torch.func, and meta tensors."""
 
-from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.backend import SECOND_CALLS, Backend
+from poolfuzz.cases.family import OUT
+from poolfuzz.cases.modes import MODES
+from poolfuzz.cases.operands import VIA
+from poolfuzz.cases.plan import SHARED_STORAGE
 
 LACKS = (
     r"not implemented for|with arguments from the '\w+' backend"
@@ -9,7 +13,15 @@ LACKS = (
     r"|Trying to use forward AD with \w+ that does not support it"
 )
 # TorchTPU registers the device as torch is imported, and compiles each operator with XLA.
-ON_TORCH_TPU = {"packages": ("torch-tpu", "torch"), "layouts": "views", "compiles": True}
+ON_TORCH_TPU = {
+    "packages": ("torch-tpu", "torch"),
+    "layouts": "views",
+    "compiles": True,
+    "abilities": SECOND_CALLS,
+}
+ABILITIES = frozenset({*SECOND_CALLS, *MODES, SHARED_STORAGE})
+# What PyTorch says that it has not built, where the operator's plainest call works.
+DECLARED_GAPS = r"does not have a deterministic implementation|NYI: .* inside (of )?vmap"
 LAZY_MODULES = ("torch._dynamo", "torch.fx.experimental.symbolic_shapes")
 
 TORCH = Backend(
@@ -17,6 +29,8 @@ TORCH = Backend(
     stack="torch",
     devices=None,
     lacks=LACKS,
+    own_limits=DECLARED_GAPS,
+    abilities=ABILITIES | {OUT, VIA},
     has_buffers=True,
     by_device={"tpu": ON_TORCH_TPU},
     preimports=(*LAZY_MODULES, "torch._decomp.decompositions_for_jvp"),
@@ -29,5 +43,6 @@ META = Backend(
     lacks=LACKS,
     builds_on=(TORCH.name,),
     has_values=False,
+    abilities=frozenset({SHARED_STORAGE}),
     preimports=LAZY_MODULES,
 )

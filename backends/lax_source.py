@@ -4,10 +4,11 @@ from collections.abc import Callable
 from itertools import accumulate
 from math import prod
 
-from poolfuzz.backends.torch_source import call, constant_name
+from poolfuzz.backends.torch_source import call, tensor_argument
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.families.pad import margins
 from poolfuzz.cases.family import Stage
+from poolfuzz.cases.keys import WHOLE, Item, format_key
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.parameters import each, literal
 from poolfuzz.cases.plan import Plan
@@ -98,7 +99,7 @@ def _adaptive(reduction: str) -> Spelling:
 def _max_unpool(stage: Stage, position: int) -> list[str]:
     shape, rank = stage.result.shape, len(stage.axes)
     planes, count = prod(shape[:-rank]), prod(stage.source.shape[-rank:])
-    indices = constant_name("indices", position)
+    indices = tensor_argument(stage.step, "indices", position)
     return [
         f"at = jnp.arange({planes})[:, None], {indices}.reshape({planes}, {count})",
         f"zeros = jnp.zeros({(planes, prod(shape[-rank:]))}, x.dtype)",
@@ -174,6 +175,19 @@ def _sum(stage: Stage, position: int) -> list[str]:
     return [f"{total}.astype(jnp.int64)" if stage.source.dtype == "uint8" else total]
 
 
+def _cat(stage: Stage, position: int) -> list[str]:
+    other = tensor_argument(stage.step, "other", position)
+    return [f"x = jnp.concatenate([x, {other}], {stage.args['dim']})"]
+
+
+def _scatter_along(item: Callable[[Stage], Item]) -> Spelling:
+    def write(stage: Stage, position: int) -> list[str]:
+        key = format_key([*[WHOLE] * _dim(stage), item(stage)])
+        return [f"x = x.at[{key}].set({tensor_argument(stage.step, 'src', position)})"]
+
+    return write
+
+
 def _filled(template: str) -> Spelling:
     """One expression, with the arguments and the `result`'s shape filled in."""
     return lambda stage, _: ["x = " + template.format(**stage.args, result=stage.result.shape)]
@@ -202,6 +216,11 @@ _SPELLINGS: dict[str, Spelling] = {
     **dict.fromkeys(
         ("squeeze", "unsqueeze", "view", "reshape", "flatten"), _filled("x.reshape({result})")
     ),
+    "cat": _cat,
+    "slice_scatter": _scatter_along(
+        lambda s: slice(*(s.args[n] for n in ("start", "end", "step")))
+    ),
+    "select_scatter": _scatter_along(lambda stage: stage.args["index"]),
     "sum": _sum,
     "argmax": _filled("x.argmax({dim}, keepdims={keepdim})"),
     "square": _filled("jnp.square(x)"),

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from poolfuzz.backends.exported import EXPORT
 from poolfuzz.backends.on_jax import jax_environment
 from poolfuzz.backends.prelude import prelude
 from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.earlier import ability_for
 from poolfuzz.cases.plan import Plan
 
 _ONLY_LOWERS = """from torch_mlir import fx
@@ -47,6 +49,12 @@ def _tosa_refuses(plan: Plan) -> str | None:
     return None
 
 
+def _for_any_size(build: str) -> dict[str, Any]:
+    """`build` is an expression in the `exported` program and its imported `module`."""
+    source = f"{prelude('mlir_any_size')}\nf = for_any_size(f, lambda exported, module: {build})"
+    return {"dynamic_export": source, "abilities": frozenset({ability_for("size")})}
+
+
 _EXPORTED = replace(
     EXPORT,
     packages=("torch-mlir", "torch"),
@@ -57,7 +65,11 @@ _EXPORTED = replace(
 )
 # What all of them share. It is no backend of its own, and only runs what fails on them.
 IMPORT = replace(
-    _EXPORTED, name="mlir-import", prelude=prelude("mlir_import"), builds_on=("torch", "torch-meta")
+    _EXPORTED,
+    name="mlir-import",
+    prelude=prelude("mlir_import"),
+    builds_on=("torch", "torch-meta"),
+    **_for_any_size("decomposed(exported)"),
 )
 LINALG = replace(
     _EXPORTED,
@@ -89,4 +101,5 @@ IREE = replace(
     prelude=prelude("iree_cpu"),
     packages=("iree-base-compiler", "iree-base-runtime", "torch-mlir", "torch"),
     stack="iree",
+    **_for_any_size("build(module)"),
 )

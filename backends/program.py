@@ -1,5 +1,6 @@
 """A case as the source of a function `run`. Workers execute this text, and reproducers print it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from textwrap import indent
@@ -7,10 +8,19 @@ from textwrap import indent
 import numpy as np
 
 from poolfuzz.backends.backend import Backend
-from poolfuzz.backends.torch_source import constant_name, has_several_results, variable, wired
+from poolfuzz.backends.modes_source import in_modes
+from poolfuzz.backends.torch_source import (
+    constant_name,
+    has_several_results,
+    passed_arguments,
+    variable,
+    wired,
+)
 from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.earlier import passed_value
 from poolfuzz.cases.layout import Layout, Shape
-from poolfuzz.cases.model import Transform
+from poolfuzz.cases.model import INPUT, Transform
+from poolfuzz.cases.parameters import literal
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.values import gap_value
 
@@ -22,6 +32,7 @@ class Parameter:
     name: str
     dtype: str
     shape: Shape
+    is_written: bool = False  # if not, it must keep its values
 
     @property
     def carrier(self) -> str:
@@ -35,21 +46,38 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Program:
-    """`run` returns the results; after a write, it returns the input's storage too."""
+    """`run` returns the results, the inputs that it wrote to, and the same of earlier calls."""
 
     source: str
-    parameters: tuple[Parameter, ...]
+    by_operand: tuple[Parameter | None, ...]  # None for one that lies in another's storage
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return [parameter for parameter in self.by_operand if parameter]
+
+    def paired(self, storages: Sequence[Array]) -> list[tuple[Parameter, Array]]:
+        """Each parameter with its own, from the storages of all calls' operands."""
+        return [(each, storage) for each, storage in zip(self.by_operand, storages) if each]
 
 
 def _function(name: str, parameters: list[str], body: list[str]) -> str:
     return f"def {name}({', '.join(parameters)}):\n" + indent("\n".join(body), "    ")
 
 
+def returns_tuple(backend: Backend, plan: Plan) -> bool:
+    """Whether `f` does, before any transform."""
+    returns_inputs = backend.layouts == "none" and plan.compared_inputs
+    return bool(plan.case.results or returns_inputs) or has_several_results(plan.case.steps[-1])
+
+
 def _steps(backend: Backend, plan: Plan) -> list[str]:
-    case, body = plan.case, wired(plan.case, backend.write_steps(plan))
-    if plan.trace.writes and backend.layouts == "none":
-        several = has_several_results(case.steps[-1])
-        return ["base = x", *body, f"return {'*' * several}x, base"]
+    case = plan.case
+    # Without views to write through, only the function itself sees what has become of an input.
+    further = [*case.results, *(plan.compared_inputs if backend.layouts == "none" else ())]
+    body = wired(case, backend.write_steps(plan), keeps_input=INPUT in further)
+    if further or plan.operators[-1].is_statement:
+        last = "*x" if has_several_results(case.steps[-1]) else "x"
+        return [*body, f"return {', '.join([last, *map(variable, further)])}"]
     *lines, last = "\n".join(body).split("\n")
     return [*lines, "return " + last.removeprefix("x = ")]
 
@@ -107,13 +135,17 @@ class _Composer:
         return _function(self.name, self.parameters, body)
 
 
+def _strided(name: str, layout: Layout) -> str:
+    return f"{name}.as_strided({layout.shape}, {layout.strides}, {layout.offset})"
+
+
 def _view_of(name: str, layout: Layout, backend: Backend) -> tuple[Shape, str]:
     """The shape in which an operand travels, and the expression that makes the operand of it."""
-    shape, strides, offset = layout
+    shape, _, offset = layout
     if layout.is_plain:
         return shape, name
     if backend.layouts == "strides":
-        return (layout.span,), f"{name}.as_strided({shape}, {strides}, {offset})"
+        return (layout.span,), _strided(name, layout)
     recipe = layout.as_views()
     assert recipe, "adapt() leaves only the layouts that views can make"
     room, steps, dims = recipe
@@ -133,44 +165,92 @@ def _view_of(name: str, layout: Layout, backend: Backend) -> tuple[Shape, str]:
     return (offset + prod(room),), text + (f".expand({shape})" if layout.is_expanded else "")
 
 
+class _Call:
+    """The statements of `run` that make one call's operands. `suffix` sets its names apart."""
+
+    def __init__(self, backend: Backend, plan: Plan, names: list[str], suffix: str) -> None:
+        self.plan, self.names = plan, [name + suffix for name in names]
+        self.body: list[str] = []
+        self.parameters: list[Parameter | None] = []
+        x = self.names[0]
+        if plan.case.input.buffer:
+            self.body += ["module = torch.nn.Module()", f'module.register_buffer("x", {x}.cpu())']
+            self.body.append(f"{x} = module.to(device).x")
+        self.bases = []
+        for name in plan.compared_inputs if backend.layouts != "none" else ():
+            self.bases.append(("base" if name == INPUT else f"base_{name}") + suffix)
+            self.body.append(f"{self.bases[-1]} = {self.names[plan.slots[name]]}")
+        self._make_operands(backend)
+        if plan.case.transforms and plan.case.transforms[0].name == "backward":
+            self.body.append(f"{x}.requires_grad_()")
+
+    def _make_operands(self, backend: Backend) -> None:
+        plan, x = self.plan, self.names[0]
+        written = {plan.slots[name] for name in plan.slots if name in plan.trace.written}
+        for slot in plan.shared:
+            self.body.append(f"{self.names[slot]} = {_strided(x, plan.operands[slot].layout)}")
+        for slot, (name, tensor, operand) in enumerate(
+            zip(self.names, plan.tensors, plan.operands)
+        ):
+            shape, view = _view_of(name, operand.layout, backend)
+            if plan.shared and not slot:
+                span = max(plan.operands[each].layout.span for each in (0, *plan.shared))
+                shape, view = (span,), _strided(x, operand.layout)
+            own = Parameter(name, tensor.dtype, shape, slot in written)
+            self.parameters.append(None if tensor.is_shared else own)
+            self.body += [f"{name} = {view}"] * (view != name and not tensor.is_shared)
+
+    def expression(self, function: str, passed: list[tuple[int, str]]) -> str:
+        steps, first_added = self.plan.case.steps, self.plan.first_added
+        values = [literal(passed_value(steps[position], name)) for position, name in passed]
+        arguments = [*self.names[:first_added], *values, *self.names[first_added:]]
+        return f"{function}({', '.join(arguments)})"
+
+
+def _calling(backend: Backend, calls: list[_Call], function: str) -> list[str]:
+    """The body of `run`. The first of `calls` is the case's own, which is made last."""
+    own, *earlier = calls
+    passed = passed_arguments(own.plan.case)
+    star = "*" * (returns_tuple(backend, own.plan) and not own.plan.case.transforms)
+    ending = [backend.before_results] * bool(backend.before_results)
+    body, kept = [], []
+    for number, call in enumerate(earlier, 1):
+        body += [*call.body, f"earlier_{number} = {call.expression(function, passed)}", *ending]
+        kept += [f"{star}earlier_{number}", *call.bases]
+    result = own.expression(function, passed)
+    if own.bases or kept:
+        result = ", ".join([star + result, *own.bases, *kept])
+    last = [f"result = {result}", *ending, "return result"] if ending else [f"return {result}"]
+    return in_modes(own.plan.case, [*body, *own.body, *last])
+
+
 def program(backend: Backend, plan: Plan) -> Program:
     case = plan.case
     constants = [constant_name(name, position) for position, name in plan.constants]
     constants += map(variable, case.inputs)
-    composer = _Composer(backend, plan, constants)
+    passed = [constant_name(name, position) for position, name in passed_arguments(case)]
+    composer = _Composer(backend, plan, constants + passed)
     parts = [_function("f", composer.parameters, _steps(backend, plan))]
     # Autograd's tape lives on torch's side of a bridge to JAX, so the bridge goes around it.
     is_bridged_last = backend.framework == "jax" and backend.runs_autograd(case)
     if "def compiled(" in backend.prelude and not is_bridged_last:
-        options = f", dynamic={bool(case.dynamic)}" if backend.has_dynamic_shapes else ""
-        parts.append(f"f = compiled(f{options})")
+        parts.append(backend.compiling(case))
     parts += [composer.wrap(transform) for transform in reversed(case.transforms)]
 
-    names, parameters, body = composer.parameters, [], []
-    if case.input.buffer:
-        body += ["module = torch.nn.Module()", 'module.register_buffer("x", x.cpu())']
-        body.append("x = module.to(device).x")
-    returns_base = plan.trace.writes and backend.layouts != "none"
-    body += ["base = x"] * returns_base
-    for name, tensor, operand in zip(names, plan.tensors, plan.operands):
-        shape, view = _view_of(name, operand.layout, backend)
-        parameters.append(Parameter(name, tensor.dtype, shape))
-        body += [f"{name} = {view}"] * (view != name)
-    if case.transforms and case.transforms[0].name == "backward":
-        body.append("x.requires_grad_()")
-    result = f"{composer.name}({', '.join(names)})"
-    if returns_base:
-        result = f"{'*' * has_several_results(case.steps[-1])}{result}, base"
-    if backend.before_results:
-        body += [f"result = {result}", backend.before_results]
-        result = "result"
+    operands = [name for name in composer.parameters if name not in passed]
+    calls = [
+        _Call(backend, each, operands, f"_{number}" * bool(number))
+        for number, each in enumerate([plan, *plan.earlier])
+    ]
+    parameters = tuple(parameter for call in calls for parameter in call.parameters)
+    names = [parameter.name for parameter in parameters if parameter]
+    body = _calling(backend, calls, composer.name)
     if is_bridged_last:
-        parts.append(_function("step", names, [*body, f"return {result}"]))
-        parts.append("run = jax.jit(compiled(step))")
+        parts += [_function("step", names, body), "run = jax.jit(compiled(step))"]
     elif backend.framework == "jax":
         parts.append(f"run = jax.jit({composer.name})")
-    elif body:
-        parts.append(_function("run", names, [*body, f"return {result}"]))
-    else:
+    elif body == [f"return {composer.name}({', '.join(names)})"]:
         parts.append(f"run = {composer.name}")
-    return Program("\n\n".join(parts) + "\n", tuple(parameters))
+    else:
+        parts.append(_function("run", names, body))
+    return Program("\n\n".join(parts) + "\n", parameters)

@@ -217,7 +217,7 @@ class Server:
             # A copy to the host would hide the device, so every result is described first.
             facts = [self.arrays.describe(result) for result in results]
             values = [self.arrays.download(result) for result in results]
-            after = [self.arrays.download(tensor) for tensor in tensors[request["writes"] :]]
+            after = {at: self.arrays.download(tensors[at]) for at in request["kept"]}
         except ChildProcessError as error:  # a compiler that runs in a process of its own
             return {"crash": described(error)}
         except Exception as error:
@@ -226,8 +226,8 @@ class Server:
             return self.account_of(error) | {"outputs": [(fact, None) for fact in facts]}
         overwritten = [
             position
-            for position, (data, array) in enumerate(zip(operands[request["writes"] :], after))
-            if array is not None and not self.is_same(data, array)
+            for position, array in after.items()
+            if array is not None and not self.is_same(operands[position], array)
         ]
         packed = [None if v is None else (v.dtype.name, v.shape, v.tobytes()) for v in values]
         return {"outputs": list(zip(facts, packed)), "overwritten": overwritten}

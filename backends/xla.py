@@ -1,6 +1,6 @@
 """torch_xla, with and without functionalization."""
 
-from poolfuzz.backends.backend import Backend, overriding
+from poolfuzz.backends.backend import SECOND_CALLS, Backend, overriding
 from poolfuzz.backends.eager import LACKS, LAZY_MODULES
 from poolfuzz.backends.prelude import prelude
 
@@ -44,6 +44,7 @@ def _backend(name: str, builds_on: str, disable_functionalization: str) -> Backe
         compiles=True,
         builds_on=(builds_on,),
         has_buffers=True,
+        abilities=SECOND_CALLS,
         before_results="sync()",  # one compilation for all the results
         worker_setup=_FELL_BACK,
         preimports=LAZY_MODULES,

@@ -5,6 +5,7 @@ from dataclasses import replace
 from poolfuzz.cases.family import Operator
 from poolfuzz.cases.layout import Shape
 from poolfuzz.cases.model import Case, Step, Tensor, Transform
+from poolfuzz.cases.operands import is_number
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.parameters import Args, TensorParameter
 from poolfuzz.cases.resize import retyped
@@ -15,7 +16,7 @@ def with_operands(operator: Operator, args: Args, shape: Shape, dtype: str) -> S
     """The step with tensor arguments that suit an input of `shape`. May raise Invalid."""
     args = dict(args)
     for name, parameter in operator.parameters.items():
-        if isinstance(parameter, TensorParameter):
+        if isinstance(parameter, TensorParameter) and not is_number(args.get(name)):
             known = {**operator.defaults, **args}
             args[name] = Tensor(
                 parameter.shape(shape, operator.rank, known), parameter.dtype or dtype

@@ -13,10 +13,12 @@ import numpy as np
 
 from poolfuzz.cases.build import in_dtype
 from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.earlier import OF_CHANGE
 from poolfuzz.cases.family import Stage
 from poolfuzz.cases.feature import Feature
 from poolfuzz.cases.layout import Layout
 from poolfuzz.cases.model import Case
+from poolfuzz.cases.modes import MODES
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.windows import Adaptive, Sliding
 
@@ -131,7 +133,10 @@ OF_STRIDES: tuple[Feature[Strided], ...] = (
 def _breaking(rule: str, prerequisite: str) -> Feature[Plan]:
     """Any broken rule is named in this way; only those with a prerequisite need an entry."""
     return Feature(
-        f"invalid: {rule}", lambda plan: plan.trace.invalid == rule, prerequisites=(prerequisite,)
+        f"invalid: {rule}",
+        lambda plan: plan.trace.invalid == rule,
+        prerequisites=(prerequisite,),
+        is_listed=False,
     )
 
 
@@ -144,11 +149,14 @@ OF_PLAN: tuple[Feature[Plan], ...] = (
     LARGE,
     Feature("module buffer", lambda plan: plan.case.input.buffer),
     Feature("several steps", lambda plan: len(plan.case.steps) > 1),
+    Feature("result read later", lambda plan: plan.case.results, prerequisites=("several steps",)),
+    Feature("aliased inputs", lambda plan: plan.shared),
     Feature("dynamic shapes", lambda plan: plan.case.dynamic),
     Feature(
         "derivative", lambda plan: plan.order or any(op.role == "backward" for op in plan.operators)
     ),
 )
+OF_MODES = tuple(Feature(mode, partial(lambda mode, modes: mode in modes, mode)) for mode in MODES)
 OF_INVALID_PLAN: tuple[Feature[Plan], ...] = (
     Feature("invalid", lambda plan: True, is_unusual=True),
     _breaking("padding over half the kernel", "padding > 0"),
@@ -280,4 +288,5 @@ TIES = Feature("ties", _has_ties)
 GROUPS: tuple[tuple[Feature[Any], ...], ...] = (
     *(OF_SLIDING_AXIS, OF_ADAPTIVE_AXIS, OF_STAGE_WITH_AXES, OF_STAGE, OF_STRIDES, OF_LAYOUT),
     *(OF_DTYPE, OF_VALUES, (TIES,), OF_INVALID_PLAN, OF_PLAN, OF_TRANSFORMED_PLAN),
+    *(OF_MODES, OF_CHANGE),
 )

@@ -15,6 +15,7 @@ from poolfuzz.cases.windows import Axis, Sliding
 
 # A "rearrangement" moves elements into a tensor of its own, as a padding does.
 Role = Literal["pool", "backward", "rearrangement", "view", "write", "consumer"]
+OUT = "out"  # the argument that names a tensor for the result
 
 
 class Flow(NamedTuple):
@@ -25,6 +26,8 @@ class Flow(NamedTuple):
     storage: int  # the length of its storage
     promised: bool = True  # whether PyTorch promises this layout; if not, it is a stand-in
     open_ended: bool = False  # whether the storage may be longer than that
+    home: str = ""  # names the storage: by its input, or by the step that made it
+    stored_as: str = ""  # the storage's dtype, if the tensor reads its bits as another
 
     @property
     def shape(self) -> Shape:
@@ -43,6 +46,8 @@ class Outcome(NamedTuple):
     axes: tuple[Axis, ...] = ()
     aliases: bool = False  # whether the results share the source's storage
     may_raise: bool = False  # PyTorch does not document the case, and some of its kernels refuse it
+    is_unsure: bool = False  # PyTorch is free to share the source's storage, or to copy
+    region: Layout | None = None  # the part that takes new values, if it is not the whole
 
 
 # Takes the arguments with their defaults. Raises Invalid if any rule is broken, and only otherwise
@@ -91,6 +96,9 @@ class Operator:
     plain_shape: Shape = (2, 2)
     has_several_results: Callable[[Args], bool] = lambda args: False  # in a tuple, even of one
     selects: bool = False  # it takes a maximum, and so can meet ties
+    asks_strides: bool = False  # whether it copies depends on strides, which some backends lack
+    is_statement: bool = False  # its call has no value: the result is its input
+    is_transformable: bool = True
     reads_storage: bool = False  # it may reach elements that are not its input's
     keeps_channels_last: bool = False  # as PyTorch documents
 
@@ -143,6 +151,9 @@ class Stage:
     axes: tuple[Axis, ...] = ()
     aliases: bool = False
     may_raise: bool = False
+    is_unsure: bool = False
+    region: Layout | None = None
+    operands: Mapping[str, Flow] = field(default_factory=dict)  # the arguments that are names
     work: int = field(init=False)  # a rough count of the elements that it touches
 
     def __post_init__(self) -> None:
@@ -153,6 +164,18 @@ class Stage:
     @property
     def result(self) -> Flow:
         return self.results[self.step.take]
+
+    @property
+    def destination(self) -> Flow | None:
+        """What it writes to."""
+        if self.operator.role == "write":
+            return self.source._replace(layout=self.region) if self.region else self.source
+        return self.operands.get(OUT)
+
+    @property
+    def resizes(self) -> bool:
+        """Whether it is given a tensor to write its result to, and that has another shape."""
+        return OUT in self.operands and self.operands[OUT].shape != self.results[0].shape
 
     @property
     def image(self) -> Shape:

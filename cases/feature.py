@@ -22,6 +22,7 @@ class Feature(Generic[Subject]):
     # there, and which one a search happens to take must not change a fault's identity.
     prerequisites: tuple[str, ...] = ()
     is_unusual: bool = False  # for a real model
+    is_listed: bool = True  # in the catalogue; if not, it only narrows one that is
     # Every case has it or its opposite, so it is essential only if the opposite passes.
     is_neutral: bool = False
     opposites: Callable[["Plan"], Iterator[Case]] | None = None  # the closest cases without it

@@ -11,6 +11,7 @@ from typing import Any
 
 from poolfuzz.cases import common_features as common
 from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.earlier import OF_CHANGE
 from poolfuzz.cases.family import Operator, Stage
 from poolfuzz.cases.feature import Feature, holding
 from poolfuzz.cases.layout import Layout, dense_strides
@@ -31,7 +32,7 @@ def _groups() -> Iterator[Iterable[Feature[Any]]]:
 
 FEATURES = {feature.words: feature for group in _groups() for feature in group}
 # Besides these, a case has "with OPERATOR" for each step, and "invalid: RULE" if it breaks one.
-CATALOGUE = tuple(words for words in FEATURES if not words.startswith("invalid: "))
+CATALOGUE = tuple(words for words, feature in FEATURES.items() if feature.is_listed)
 NEUTRAL = tuple(words for words, feature in FEATURES.items() if feature.is_neutral)
 SPECIAL_VALUES = tuple(one.words for one in common.OF_VALUES if "special values" in one.implies)
 VALUE_FEATURES = (*(one.words for one in common.OF_VALUES), common.TIES.words)
@@ -80,6 +81,9 @@ def program_features(plan: Plan) -> Features:
     found = _OF_DTYPE[case.input.dtype] + holding(common.OF_PLAN, plan)
     if case.transforms:
         found += holding(common.OF_TRANSFORMED_PLAN, plan)
+    found += holding(common.OF_MODES, case.modes) if case.modes else []
+    for change in case.earlier:
+        found += holding(OF_CHANGE, change)
     if plan.trace.invalid:
         found += [f"invalid: {plan.trace.invalid}", *holding(common.OF_INVALID_PLAN, plan)]
     for step, operator, stage in zip_longest(case.steps, plan.operators, plan.stages):

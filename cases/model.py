@@ -31,6 +31,7 @@ class Tensor:
     values: Array | None = None  # row-major; of rank 0 to fill with; None for the default pattern
     buffer: bool = False  # reached as a module's buffer
     is_abridged: bool = False  # a long list of values is written as its exceptions, if they are few
+    is_shared: bool = False  # a further input that lies in the storage of the first
 
     @cached_property
     def layout(self) -> Layout:
@@ -59,6 +60,8 @@ class Tensor:
             data["offset"] = self.offset
         if self.buffer:
             data["buffer"] = True
+        if self.is_shared:
+            data["storage"] = INPUT
         if self.values is not None:
             data["values"] = self._written(self.values)
         return data
@@ -131,17 +134,45 @@ class Transform:
         return {"name": self.name, "cotangent": self.operands[0].to_json()}
 
 
+@dataclass(frozen=True)
+class Change:
+    """The one thing in which an earlier call differs from the case. See earlier.py."""
+
+    kind: str
+    to: Any = None  # for a size, by how much it differs
+    of: Any = None  # the name of an argument or an input, or a dimension
+
+    def to_json(self) -> dict[str, Any]:
+        data = {"change": self.kind} | ({} if self.of is None else {"of": self.of})
+        if self.kind != "values":
+            data["by" if self.kind == "size" else "to"] = jsonable(self.to)
+        return data
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     input: Tensor
     steps: tuple[Step, ...]
     transforms: tuple[Transform, ...] = ()  # outermost first
     dynamic: bool | None = None  # for torch.compile; None stands for both
-    inputs: Mapping[str, Tensor] = field(default_factory=dict)  # further ones, all constants
+    inputs: Mapping[str, Tensor] = field(default_factory=dict)  # further ones
+    results: tuple[str, ...] = ()  # the names of values that are compared too, at the very end
+    modes: tuple[str, ...] = ()  # from modes.py
+    earlier: tuple[Change, ...] = ()  # the calls that come first
 
     @cached_property
     def is_chain(self) -> bool:
-        return not self.inputs and not any(step.names or step.uses for step in self.steps)
+        has_names = any(step.names or step.uses for step in self.steps)
+        return not (self.inputs or self.results or has_names)
+
+    @property
+    def named_inputs(self) -> dict[str, Tensor]:
+        return {INPUT: self.input, **self.inputs}
+
+    def with_inputs(self, inputs: Mapping[str, Tensor]) -> "Case":
+        """With other tensors for some of `named_inputs`."""
+        further = self.named_inputs | dict(inputs)
+        return replace(self, input=further.pop(INPUT), inputs=further)
 
     def tensors(self) -> Iterator[Tensor]:
         """The input, the steps' tensors, the further inputs, the transforms' from inside out."""
@@ -165,7 +196,10 @@ class Case:
             replace(t, operands=tuple(next(new) for _ in t.operands)) if t.operands else t
             for t in reversed(self.transforms)
         ]
-        return Case(first, tuple(steps), tuple(reversed(transforms)), self.dynamic, inputs)
+        outermost_first = tuple(reversed(transforms))
+        return replace(
+            self, input=first, steps=tuple(steps), transforms=outermost_first, inputs=inputs
+        )
 
     def map_tensors(self, change: Callable[[Tensor], Tensor]) -> "Case":
         return self.with_tensors([change(tensor) for tensor in self.tensors()])
@@ -182,7 +216,7 @@ class Case:
         """The oldest format that can say it."""
         abridged = (tensor.to_json() for tensor in self.tensors() if tensor.is_abridged)
         has_exceptions = any(isinstance(data.get("values"), dict) for data in abridged)
-        return 1 if self.is_chain and not has_exceptions else 2
+        return 1 if self.is_chain and not (has_exceptions or self.modes or self.earlier) else 2
 
     def with_step(self, index: int, *steps: Step) -> "Case":
         """The case with none, one or several steps in place of the one at `index`."""
@@ -197,7 +231,9 @@ class Case:
             data["transforms"] = [transform.to_json() for transform in self.transforms]
         if self.dynamic is not None:
             data["dynamic"] = self.dynamic
-        return data
+        earlier = [change.to_json() for change in self.earlier]
+        lists = {"results": list(self.results), "modes": list(self.modes), "earlier": earlier}
+        return data | {key: value for key, value in lists.items() if value}
 
     def dumps(self) -> str:
         return json.dumps(self.to_json(), allow_nan=False)

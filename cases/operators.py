@@ -17,7 +17,10 @@ def family_files(package: ModuleType) -> list[ModuleType]:
 
 
 def _gathered() -> list[Operator]:
-    found = [operator for file in family_files(families) for operator in file.OPERATORS]
+    files = family_files(families)
+    found = [operator for file in files for operator in getattr(file, "OPERATORS", ())]
+    for extended in (file.extended for file in files if hasattr(file, "extended")):
+        found = list(map(extended, found))
     return sorted(found, key=lambda operator: get_args(Role).index(operator.forward.role))
 
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from poolfuzz.cases import limits
+from poolfuzz.cases.earlier import earlier_calls, read_changes
 from poolfuzz.cases.errors import BadInput, Undefined, quoted, suggestion
 from poolfuzz.cases.family import Operator
 from poolfuzz.cases.model import FORMAT, Case, Step, Tensor, Transform
+from poolfuzz.cases.modes import read_modes
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.parameters import each
 from poolfuzz.cases.read_tensor import read_tensor
@@ -49,7 +52,8 @@ def parse(data: Any) -> Case:
     """The case that `data`, as `json.load` gives it, describes."""
     check_format(data, FORMAT)
     hints = {"case": "this looks like --json output; save only that key's value"}
-    data = fields(data, ("input", "steps"), ("format", "inputs", "transforms", "dynamic"), hints)
+    optional = ("format", "inputs", "transforms", "dynamic", "results", "modes", "earlier")
+    data = fields(data, ("input", "steps"), optional, hints)
     first = field(data, "input", lambda value: read_tensor(value, "float32", ("buffer",)))
     steps = field(data, "steps", lambda v: items(v, lambda s: _step(s, first.dtype), limits.STEPS))
     if not steps:
@@ -57,16 +61,26 @@ def parse(data: Any) -> Case:
     transforms = field(data, "transforms", lambda value: _transforms(value, first.dtype), ())
     inputs = field(data, "inputs", lambda value: _inputs(value, first.dtype), {})
     case = Case(first, steps, transforms, field(data, "dynamic", flag), inputs)
+    case = replace(
+        case,
+        results=field(data, "results", lambda value: items(value, value_name, limits.STEPS), ()),
+        modes=field(data, "modes", read_modes, ()),
+        earlier=field(data, "earlier", lambda value: read_changes(value, case), ()),
+    )
     with suppress(Undefined):
         trace(case)
-        variants(case)
+        plainest, *_ = variants(case)
+        with at("earlier"):
+            earlier_calls(plainest)
     return case
 
 
 def _inputs(data: Any, dtype: str) -> dict[str, Tensor]:
     def further(value: Any) -> Tensor:
-        if (tensor := read_tensor(value, dtype)).dtype not in (dtype, "int64"):
+        if (tensor := read_tensor(value, dtype, ("storage",))).dtype not in (dtype, "int64"):
             raise BadInput(f"its dtype must be the input's, {dtype}, or int64")
+        if tensor.is_shared and tensor.dtype != dtype:
+            raise BadInput(f"in the input's storage, its dtype must be the input's, {dtype}")
         return tensor
 
     if not isinstance(data, Mapping):

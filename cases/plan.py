@@ -6,13 +6,19 @@ from functools import cached_property
 import numpy as np
 
 from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.earlier import ability_for, earlier_calls
 from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.model import Case, Tensor
+from poolfuzz.cases.family import OUT
+from poolfuzz.cases.model import INPUT, Case, Tensor
+from poolfuzz.cases.modes import check_modes
+from poolfuzz.cases.operands import abilities_for
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.parameters import TensorParameter
 from poolfuzz.cases.trace import trace
 from poolfuzz.cases.transforms import Operand, derivative_order, signature
-from poolfuzz.cases.values import batch_entry, stored
+from poolfuzz.cases.values import batch_entry, default_values, gap_value, stored
+
+SHARED_STORAGE = "inputs that share storage"
 
 
 class Plan:
@@ -43,6 +49,40 @@ class Plan:
             self.passes = self.signature.passes
             first, *added = self.signature.operands
             self.operands = [first, *self.operands[1 : self.first_added], *added]
+        if case.modes:
+            check_modes(case, self.stages)
+        self.earlier = [Plan(call) for call in earlier_calls(case)]
+        if self.earlier and any(plan.trace.invalid for plan in (self, *self.earlier)):
+            raise Undefined("each of several calls must be valid")
+
+    @property
+    def slots(self) -> dict[str, int]:
+        """For each input, its position among the tensors."""
+        further = enumerate(self.case.inputs, 1 + len(self.constants))
+        return {INPUT: 0} | {name: slot for slot, name in further}
+
+    @cached_property
+    def shared(self) -> list[int]:
+        """The positions of the further inputs that lie in the first one's storage."""
+        return [slot for slot, tensor in enumerate(self.tensors) if tensor.is_shared]
+
+    @cached_property
+    def compared_inputs(self) -> list[str]:
+        """Those whose storage is written to, and promised afterwards."""
+        resized = {stage.operands[OUT].home for stage in self.stages if stage.resizes}
+        return [name for name in self.slots if name in self.trace.written - resized]
+
+    @property
+    def may_raise(self) -> bool:
+        return any(plan.trace.may_raise for plan in (self, *self.earlier))
+
+    @property
+    def abilities(self) -> set[str]:
+        """What a backend must be able to do, besides its operators, dtypes and transforms."""
+        case = self.case
+        found = {*case.modes, *(ability_for(change.kind) for change in case.earlier)}
+        found |= {SHARED_STORAGE} if self.shared else set()
+        return found.union(*map(abilities_for, case.steps))
 
     @property
     def implied(self) -> set[int]:
@@ -52,11 +92,33 @@ class Plan:
             n for n, t in enumerate(types, 1) if isinstance(t, TensorParameter) and t.is_implied
         }
 
+    @property
+    def places(self) -> set[int]:
+        """The positions of the further inputs that are indices or samples, and not just values."""
+        names = {
+            name
+            for step, operator in zip(self.case.steps, self.operators)
+            for key, name in step.references.items()
+            if getattr(operator.parameters[key], "is_implied", False)
+        }
+        return {slot for name, slot in self.slots.items() if name in names and slot}
+
     @cached_property
     def work(self) -> int:
         """A rough count of the elements that one run touches."""
         touched = sum(operand.layout.span for operand in self.operands)
+        touched += sum(plan.work for plan in self.earlier)
         return touched + self.passes * sum(stage.work for stage in self.stages)
+
+    def shifted_values(self, entry: int) -> list[Array | None]:
+        """The pattern, as a later entry of a batch has it. Indices follow from the others."""
+        fixed = self.implied | self.places
+        return [
+            None
+            if slot in fixed
+            else batch_entry(default_values(t.layout.size, DTYPES[t.dtype]), entry, DTYPES[t.dtype])
+            for slot, t in enumerate(self.tensors)
+        ]
 
     def storages(self, values: Sequence[Array]) -> list[Array]:
         """Each operand's storage, from the values of each of the case's tensors."""
@@ -68,4 +130,15 @@ class Plan:
                 stack = [batch_entry(array, entry * entries, dtype) for entry in range(size)]
                 array, entries = np.stack(stack, dim), entries * size
             found.append(stored(array, operand.layout, dtype))
+        if self.shared:
+            found[0] = self.common_storage(found)
         return found
+
+    def common_storage(self, storages: Sequence[Array]) -> Array:
+        """The first input's, with those that share it. Where they meet, its own values stand."""
+        slots, dtype = [*self.shared, 0], DTYPES[self.case.input.dtype]
+        common = np.full(max(len(storages[slot]) for slot in slots), gap_value(dtype), dtype.wide)
+        for slot in slots:
+            positions = self.tensors[slot].layout.positions()
+            common[positions] = storages[slot][positions]
+        return common

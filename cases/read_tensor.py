@@ -13,7 +13,7 @@ from poolfuzz.cases import limits
 from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.errors import BadInput, quoted
 from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.model import Tensor
+from poolfuzz.cases.model import INPUT, Tensor
 from poolfuzz.cases.reading import at, dtype_name, field, fields, flag, items, natural, number, text
 from poolfuzz.cases.values import default_values
 
@@ -46,7 +46,9 @@ def read_tensor(data: Any, dtype: str, extra: tuple[str, ...] = ()) -> Tensor:
         field(data, "buffer", flag, False),
         isinstance(data.get("values"), Mapping),
     )
-    return Tensor(shape, dtype, strides, offset, values, buffer, is_abridged)
+    if data.get("storage", INPUT) != INPUT:
+        raise BadInput(f'storage: an input can only lie in that of the first, "{INPUT}"')
+    return Tensor(shape, dtype, strides, offset, values, buffer, is_abridged, "storage" in data)
 
 
 def _element(dtype: Dtype, value: Any) -> int | float:

@@ -1,19 +1,24 @@
 """After one part of a case has changed, makes the rest fit again, keeping what it can."""
 
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 
 from poolfuzz.cases.build import with_operands
 from poolfuzz.cases.errors import Invalid, Undefined
-from poolfuzz.cases.graph import check_names, tidied
+from poolfuzz.cases.family import OUT
+from poolfuzz.cases.graph import check_names, rerooted, tidied, without_lost_results
+from poolfuzz.cases.layout import Shape
 from poolfuzz.cases.model import Case, Step, Tensor, Transform
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.parameters import REQUIRED, TensorParameter
 from poolfuzz.cases.resize import resized, retyped
-from poolfuzz.cases.trace import Scope, entering
+from poolfuzz.cases.trace import Scope, apply, entering
 from poolfuzz.cases.transforms import Signature, pinned
 
 
-def _refit_step(step: Step, scope: Scope) -> Step:
+def _refit_step(step: Step, scope: Scope, free: Collection[str]) -> tuple[Step, dict[str, Shape]]:
+    """The step, and the shapes that it wants for those `free` inputs that are its arguments."""
     operator, source = OPERATORS[step.op], scope.source(step)
     known = operator.full_arguments(step.with_args(**scope.operands(step)))
     args = dict(with_operands(operator, known, source.shape, source.dtype).args)
@@ -24,7 +29,18 @@ def _refit_step(step: Step, scope: Scope) -> Step:
             if parameter.is_implied and old.shape != wanted.shape:
                 old = replace(old, values=None)  # cropped indices would point elsewhere
             args[name] = resized(retyped(old, wanted.dtype), wanted.shape)
-    return replace(step, args=args | step.references)
+    named = {name: key for key, name in step.references.items() if name in free}
+    shapes: dict[str, Shape] = {name: args[key].shape for name, key in named.items()}
+    if OUT in named.values():
+        operands = {key: value for key, value in args.items() if key != OUT}
+        shapes[step.args[OUT]] = apply(Step(step.op, operands), source).results[0].shape
+    return replace(step, args=args | step.references), shapes
+
+
+def _free_inputs(case: Case) -> set[str]:
+    """The further inputs that are one step's argument and nothing else, so their shape is open."""
+    uses = Counter(name for step in case.steps for name in step.uses)
+    return {name for name in case.inputs if uses[name] == 1} - {step.on for step in case.steps}
 
 
 def _complete(step: Step) -> Step:
@@ -38,16 +54,23 @@ def _complete(step: Step) -> Step:
 def refit(case: Case, *, keep_operands: bool = False) -> Case:
     """Raises Undefined or BadInput if nothing fits. A step that is invalid is left as it is."""
     if not case.is_chain:
+        case = rerooted(without_lost_results(case))
         check_names(case)
+    free = _free_inputs(case)
     scope, steps, dtype = Scope(case, entering(case.input)), list(case.steps), case.input.dtype
     for position, step in enumerate(steps):
         try:
-            steps[position] = step if keep_operands else _refit_step(step, scope)
+            steps[position], shapes = (
+                (step, {}) if keep_operands else _refit_step(step, scope, free)
+            )
+            for name, shape in shapes.items():
+                case = case.with_inputs({name: resized(case.inputs[name], shape)})
+                scope.named[name] = entering(case.inputs[name], home=scope.named[name].home)
             steps[position] = _complete(steps[position])
             scope.advance(steps[position])
         except Invalid:
             until_invalid = (*steps[:position], _complete(steps[position]))
-            return tidied(replace(case, steps=until_invalid, transforms=()))
+            return tidied(replace(case, steps=until_invalid, transforms=(), results=()))
 
     def choose(transform: Transform, inner: Signature) -> list[Transform]:
         count = len(inner.operands)

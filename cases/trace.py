@@ -1,42 +1,54 @@
 """Follows shapes, dtypes and layouts through a case's steps, without any values."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from poolfuzz.cases import limits
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.family import Flow, Stage
-from poolfuzz.cases.graph import check_names, check_writes
+from poolfuzz.cases.graph import check_names
 from poolfuzz.cases.model import INPUT, Case, Step, Tensor
 from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.writes import check_write
 
 
 @dataclass(frozen=True)
 class Trace:
     stages: tuple[Stage, ...]  # of the steps before the invalid one
     invalid: str | None = None  # the rule that the next step breaks
+    named: Mapping[str, Flow] = field(default_factory=dict)
 
     @property
     def may_raise(self) -> bool:
         return any(stage.may_raise or stage.misses_input for stage in self.stages)
 
+    @cached_property
+    def written(self) -> set[str]:
+        """The storages that are written to."""
+        return {flow.home for stage in self.stages if (flow := stage.destination)}
+
     @property
     def writes(self) -> bool:
-        return any(stage.operator.role == "write" for stage in self.stages)
+        return bool(self.written)
 
 
-def entering(tensor: Tensor, promised: bool = True) -> Flow:
-    return Flow(
-        tensor.layout, tensor.dtype, tensor.layout.span, promised, not tensor.layout.is_plain
-    )
+def entering(tensor: Tensor, promised: bool = True, home: str = INPUT) -> Flow:
+    layout = tensor.layout
+    return Flow(layout, tensor.dtype, layout.span, promised, not layout.is_plain, home)
 
 
 class Scope:
     """What the next step may use: the previous result, and all that has a name."""
 
     def __init__(self, case: Case, first: Flow) -> None:
-        self.previous = first
-        self.named = {name: entering(t, first.promised) for name, t in case.inputs.items()}
-        self.named[INPUT] = first
+        self.named = {INPUT: first}
+        for name, tensor in case.inputs.items():
+            self.named[name] = entering(tensor, first.promised, INPUT if tensor.is_shared else name)
+        if sharing := [name for name, tensor in case.inputs.items() if tensor.is_shared]:
+            self.named |= {n: self.named[n]._replace(open_ended=True) for n in (INPUT, *sharing)}
+        self.previous = self.named[INPUT]
+        self._storages = 0
 
     def source(self, step: Step) -> Flow:
         return self.named[step.on] if step.on else self.previous
@@ -50,9 +62,16 @@ class Scope:
         stage = apply(step, self.source(step), **self.operands(step))
         if len(step.names) > len(stage.results):
             raise BadInput(f'"as" has more names than there are results, {len(stage.results)}')
+        stage.operands = {key: self.named[name] for key, name in step.references.items()}
+        if not stage.aliases:
+            stage.results = tuple(map(self._housed, stage.results))
         self.named.update(zip(step.names, stage.results))
         self.previous = stage.result
         return stage
+
+    def _housed(self, flow: Flow) -> Flow:
+        self._storages += 1
+        return flow._replace(home=str(self._storages))  # no input has such a name
 
 
 def trace(case: Case) -> Trace:
@@ -61,7 +80,6 @@ def trace(case: Case) -> Trace:
     flow = entering(case.input, all(t.name in ("backward", "grad", "vjp") for t in case.transforms))
     if not case.is_chain:
         check_names(case)
-        check_writes(case)
     scope, stages = Scope(case, flow), list[Stage]()
     for position, step in enumerate(case.steps):
         try:
@@ -70,15 +88,10 @@ def trace(case: Case) -> Trace:
             return Trace(tuple(stages), str(error))
         except BadInput as error:
             raise BadInput(f"steps[{position}]: {error}") from None
-        if stage.operator.role == "write" and not all(s.result.promised for s in stages):
-            raise Undefined("a write goes through a view whose layout is not promised")
-        if stage.operator.role == "write" and any(
-            s.operator.role == "view" and not s.aliases for s in stages
-        ):
-            raise Undefined("a write follows a reshape, which is free to copy or not")
+        check_write(case, stage, stages)
         stages.append(stage)
     limits.within(sum(stage.work for stage in stages), limits.WINDOW_WORK, "steps: the window work")
-    return Trace(tuple(stages))
+    return Trace(tuple(stages), None, scope.named)
 
 
 def apply(step: Step, source: Flow, **operands: Tensor) -> Stage:

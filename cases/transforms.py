@@ -18,6 +18,7 @@ from poolfuzz.cases.errors import BadInput, Undefined
 from poolfuzz.cases.graph import roots
 from poolfuzz.cases.layout import Layout, Shape, contiguous, dense_strides
 from poolfuzz.cases.model import INPUT, Case, Tensor, Transform
+from poolfuzz.cases.operands import abilities_for
 from poolfuzz.cases.trace import Trace, trace
 
 TRANSFORMS = ("backward", "grad", "vjp", "jvp", "vmap", "jacrev", "jacfwd")
@@ -116,6 +117,8 @@ def innermost(case: Case, traced: Trace) -> Signature:
     if case.transforms:
         if traced.writes:
             raise Undefined("a write under a transform would change a leaf")
+        if case.results or any(tensor.is_shared for tensor in case.inputs.values()):
+            raise Undefined("a transformed function has one result, and operands of their own")
         if derivative_order(case) and not all(
             DTYPES[flow.dtype].is_float for flow in (result, *(s.source for s in traced.stages))
         ):
@@ -123,6 +126,8 @@ def innermost(case: Case, traced: Trace) -> Signature:
         if not case.is_chain:
             _check_graph(case, traced)
         for stage in traced.stages:
+            if not stage.operator.is_transformable or abilities_for(stage.step):
+                raise Undefined(f"such a call of {stage.step.op} is not transformed")
             if stage.operator.reads_storage and not (
                 case.input.layout.is_plain
                 and _stays_inside(stage.result.layout, stage.source.layout)

@@ -52,6 +52,7 @@ def view_operator(
     *,
     checked: Callable[[Flow, Outcome], Outcome] = lambda source, outcome: outcome,
     features: tuple[Feature[Stage], ...] = (),
+    may_copy: bool = False,
     **traits: Any,
 ) -> Operator:
     """The method that is named like `rule`. `checked` adds what a layout alone cannot tell."""
@@ -60,10 +61,11 @@ def view_operator(
         made = rule(source.layout, **args)
         if isinstance(made, Copy):
             copy = fresh(made.shape, source.dtype, promised=source.promised)
-            return checked(source, Outcome((copy,)))
+            return checked(source, Outcome((copy,), is_unsure=True))
         layouts = made if isinstance(made, list) else [made]
         results = tuple(source._replace(layout=layout) for layout in layouts)
-        return checked(source, Outcome(results, aliases=True))
+        is_unsure = may_copy and not source.promised
+        return checked(source, Outcome(results, aliases=True, is_unsure=is_unsure))
 
     name = rule.__name__
     return Operator(

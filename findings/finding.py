@@ -54,6 +54,8 @@ class Finding:
     note: str = ""
     link: str = ""
     verdict: str = ""  # one of cause.VERDICTS, once a person has given it
+    is_listed: bool = False  # in a known-fault file
+    is_imported: bool = False  # it came into the store from such a file, and was no discovery
 
     @property
     def op(self) -> str:

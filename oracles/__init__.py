@@ -20,7 +20,7 @@ def _expect(case: Case) -> tuple[Oracle, Expectation]:
     expected = oracle.expect()
     if expected.invalid:
         raise Invalid(expected.invalid)
-    expected.base = None  # callers hand over results only
+    expected.bases, expected.earlier = {}, []  # callers hand over one call's results only
     return oracle, expected
 
 

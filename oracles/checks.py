@@ -58,22 +58,44 @@ def judge(
         return Mismatch("rejects-valid", _first_line(observed.error), diagnostics=observed.error)
     if expected.invalid:
         return Mismatch("accepts-invalid", f"expected an error ({expected.invalid}), got a result")
-    outputs, count = observed.outputs, len(expected.results)
-    if len(outputs) != count + (expected.base is not None):
-        return Mismatch("shape", f"expected {count} results, got {len(outputs)}")
+    outputs, calls = observed.outputs, [expected, *expected.earlier]
+    if len(outputs) != (count := sum(call.outputs for call in calls)):
+        bases = count - sum(len(call.results) for call in calls)
+        return Mismatch("shape", f"expected {count - bases} results, got {len(outputs) - bases}")
+    start = 0
     with np.errstate(all="ignore"):
-        for position, (value, output) in enumerate(zip(expected.results, outputs)):
-            if found := _check_output(oracle, expected, position, value, output, device):
-                return found
-        if expected.base is not None and (after := outputs[-1].values) is not None:
-            first = oracle.plan.case.input
-            base, shape = expected.base, first.shape if first.layout.is_plain else -1
-            after = after.reshape(-1)[: len(base.data)].reshape(shape)
-            base = base.map(lambda array: array.reshape(shape))
-            if found := _check_values("aliasing", base, after, count, first.dtype):
-                return found
+        for number, (own, call) in enumerate(zip((oracle, *oracle.earlier), calls)):
+            if found := _check_call(own, call, outputs[start : start + call.outputs], device):
+                return _of_earlier_call(found, number, start) if number else found
+            start += call.outputs
     if observed.overwritten is not None:
         return Mismatch("aliasing", "an input was overwritten", observed.overwritten)
+    return None
+
+
+def _of_earlier_call(found: Mismatch, number: int, start: int) -> Mismatch:
+    position, detail = start + found.output, f"in earlier call {number}, {found.detail}"
+    excerpt = found.excerpt and {**found.excerpt, "output": position}
+    return Mismatch(found.check, detail, position, excerpt)
+
+
+def _check_call(
+    oracle: Oracle, expected: Expectation, outputs: Sequence[Output], device: str | None
+) -> Mismatch | None:
+    for position, (value, output) in enumerate(zip(expected.results, outputs)):
+        if found := _check_output(oracle, expected, position, value, output, device):
+            return found
+    for position, (name, base) in enumerate(expected.bases.items(), len(expected.results)):
+        if (after := outputs[position].values) is None:
+            continue
+        tensor, length = oracle.plan.case.named_inputs[name], len(base.data)
+        if after.size < length:
+            return Mismatch("aliasing", f"the input {name} has shrunk", position)
+        is_whole = tensor.layout.is_plain and tensor.layout.size == length
+        shape = tensor.shape if is_whole else (length,)
+        after = after.reshape(-1)[:length].reshape(shape)
+        if found := _check_values("aliasing", base.reshaped(shape), after, position, tensor.dtype):
+            return found
     return None
 
 
@@ -90,7 +112,8 @@ def _check_output(
     device: str | None,
 ) -> Mismatch | None:
     dtype, shape = oracle.dtypes[position], value.data.shape
-    if output.dtype not in (dtype, None):
+    may_widen = "autocast" in oracle.plan.case.modes and DTYPES[dtype].is_half
+    if output.dtype not in (dtype, None, "float32" if may_widen else dtype):
         return Mismatch("dtype", f"expected {dtype}, got {output.dtype}", position)
     if output.shape != shape:
         got = "no shape" if output.shape is None else str(list(output.shape)).replace("-1", "?")

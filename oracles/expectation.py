@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from poolfuzz.cases.dtypes import DTYPES, Array
-from poolfuzz.cases.errors import Invalid
+from poolfuzz.cases.errors import Invalid, Undefined
 from poolfuzz.cases.family import Flow, Stage
 from poolfuzz.cases.layout import Layout, channels_last_order, contiguous, dense_strides
 from poolfuzz.cases.model import INPUT, Transform
+from poolfuzz.cases.operands import abilities_for
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.pools import keeps_channels_last
 from poolfuzz.cases.trace import Scope
@@ -33,10 +34,20 @@ class Expectation:
     values: list[Array]  # of each of the case's tensors, with nothing left to default
     storages: list[Array]  # of each operand
     results: list[Value] = field(default_factory=list)
-    base: Value | None = None  # the input's storage after a write
+    bases: dict[str, Value] = field(default_factory=dict)  # the inputs' storages that are written
     invalid: str | None = None
     # The search leaves out inputs that no real program produces, and those known to corrupt memory.
     searchable: bool = True
+    earlier: list["Expectation"] = field(default_factory=list)  # of the calls that come first
+
+    @property
+    def outputs(self) -> int:
+        """How many tensors its own call returns."""
+        return len(self.results) + len(self.bases)
+
+    @property
+    def all_storages(self) -> list[Array]:
+        return [storage for call in (self, *self.earlier) for storage in call.storages]
 
 
 class Oracle:
@@ -46,6 +57,7 @@ class Oracle:
         self.plan = plan
         case = plan.case
         flows = plan.stages[-1].results if plan.stages else ()
+        flows += () if plan.trace.invalid else tuple(plan.trace.named[n] for n in case.results)
         self.dtypes = [flow.dtype for flow in flows]
         self.checks = ["values"] * len(flows)
         if flows and plan.stages[-1].args.get("return_indices"):
@@ -57,7 +69,9 @@ class Oracle:
         # Backward kernels refuse a gradient without windows, however they are reached.
         goes_backward = any(t.name not in ("vmap", *FORWARD_MODE) for t in case.transforms)
         has_no_windows = any(not axis.windows for stage in plan.stages for axis in stage.axes)
+        self.earlier = [Oracle(call) for call in plan.earlier]
         self.may_raise = plan.trace.may_raise or (goes_backward and has_no_windows)
+        self.may_raise |= any(oracle.may_raise for oracle in self.earlier)
         # An empty window's index may lie outside the plane, and backward writes through it.
         self._is_safe = not any(
             stage.misses_input and (plan.order or stage.operator.role == "backward")
@@ -73,8 +87,8 @@ class Oracle:
         if self.plan.case.transforms:
             return found
         if all(stage.aliases for stage in stages):
-            return [flow.layout for flow in last.results]
-        if len(stages) == 1 and last.operator.role == "pool":
+            found[: len(last.results)] = (flow.layout for flow in last.results)
+        elif len(stages) == 1 and last.operator.role == "pool" and not abilities_for(last.step):
             shape = last.results[0].shape
             if keeps_channels_last(last):
                 found[0] = Layout(shape, dense_strides(shape, channels_last_order(4)))
@@ -85,11 +99,20 @@ class Oracle:
     @cached_property
     def only_copies(self) -> bool:
         """Whether each result element is an input element, so that even a zero keeps its sign."""
-        return not (self.plan.case.transforms or self.plan.case.inputs) and all(
-            stage.operator.role == "view"
+        case = self.plan.case
+        return not (case.transforms or case.inputs or any(map(abilities_for, case.steps))) and all(
+            (stage.operator.role == "view" and stage.source.dtype == stage.result.dtype)
             or (stage.operator.selects and stage.operator.role == "pool")
             for stage in self.plan.stages
         )
+
+    @cached_property
+    def _earlier_calls(self) -> list[Expectation]:
+        """Each has values of its own, so that a stale result shows."""
+        return [
+            oracle.expect(oracle.plan.shifted_values(number))
+            for number, oracle in enumerate(self.earlier, 1)
+        ]
 
     def expect(self, given: Sequence[Array | None] | None = None) -> Expectation:
         """`given` replaces the values of the case's tensors. Raises Undefined for some values."""
@@ -104,15 +127,19 @@ class Oracle:
                     self._fill(made, tensors)
             except Invalid as error:  # an index out of range stops a GPU for good
                 made.invalid, made.searchable = str(error), False
+        made.earlier = self._earlier_calls
+        if made.earlier and any(call.invalid for call in (made, *made.earlier)):
+            raise Undefined("each of several calls must be valid")
+        made.searchable &= all(call.searchable for call in made.earlier)
         return made
 
     def _fill(self, made: Expectation, tensors: list[dict[str, Array]]) -> None:
         plan = self.plan
-        further = made.storages[1 + len(plan.constants) : plan.first_added]
-        inputs = {INPUT: made.storages[0], **dict(zip(plan.case.inputs, further))}
+        inputs = self._by_name(made.storages)
         if not plan.case.transforms:
-            made.results, base, _ = evaluate(plan.stages, inputs, tensors)
-            made.base = base if plan.trace.writes else None
+            made.results, after, _ = evaluate(plan.stages, inputs, tensors)
+            made.results += [after.named[n].read(plan.trace.named[n]) for n in plan.case.results]
+            made.bases = {name: after.named[name].value for name in plan.compared_inputs}
             return
 
         def run(x: Array) -> Evaluation:
@@ -136,6 +163,10 @@ class Oracle:
             )
 
         made.results = [loop(arrays[0], plan.case.transforms)]
+
+    def _by_name(self, storages: Sequence[Array]) -> dict[str, Array | None]:
+        shared = self.plan.shared
+        return {name: None if s in shared else storages[s] for name, s in self.plan.slots.items()}
 
     @cached_property
     def _dense_stages(self) -> list[Stage]:
@@ -193,8 +224,9 @@ class Oracle:
     ) -> Machine:
         """The storages when the step at `position` is next."""
         plan = self.plan
-        slots = {INPUT: 0} | {n: s for s, n in enumerate(plan.case.inputs, 1 + len(plan.constants))}
-        machine = Machine({name: plan.tensors[s].storage(values[s]) for name, s in slots.items()})
+        storages = [tensor.storage(array) for tensor, array in zip(plan.tensors, values)]
+        storages[0] = plan.common_storage(storages) if plan.shared else storages[0]
+        machine = Machine(self._by_name(storages))
         for stage, constants in zip(plan.stages[:position], tensors):
             machine.run(stage, constants)
         return machine

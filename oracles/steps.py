@@ -10,26 +10,29 @@ import numpy as np
 
 from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.family import Flow, Stage
-from poolfuzz.cases.layout import Layout
+from poolfuzz.cases.families.via import ZERO_POINTS
+from poolfuzz.cases.family import OUT, Flow, Stage
 from poolfuzz.cases.model import INPUT
+from poolfuzz.cases.operands import VIA
 from poolfuzz.cases.operators import family_files
 from poolfuzz.cases.values import spread
 from poolfuzz.cases.windows import Fractional, Sliding
 from poolfuzz.oracles import families
-from poolfuzz.oracles.family import Computed, Tensors
+from poolfuzz.oracles.bits import reinterpreted
 from poolfuzz.oracles.links import Link, linear
+from poolfuzz.oracles.operands import Reference, error_of, overlaid
+from poolfuzz.oracles.quantized import quantized
 from poolfuzz.oracles.tolerance import Value
 
 Linker = Callable[[], list[Link]]
-REFERENCES: dict[str, Callable[[Stage, Value, Tensors], Computed]] = {
+REFERENCES: dict[str, Reference] = {
     family: each for file in family_files(families) for family, each in file.REFERENCES.items()
 }
 
 
 class Evaluation(NamedTuple):
     results: list[Value]
-    base: Value  # the input's storage afterwards
+    machine: "Machine"  # with the storages as they are afterwards
     linkers: Sequence[Linker]
 
     def links(self) -> list[Link]:
@@ -42,12 +45,6 @@ def _reading(flow: Flow) -> list[Link]:
     return [linear(flow.layout.positions().reshape(-1, 1), np.ones(1))]
 
 
-def _written(storage: Value, layout: Layout, value: Value) -> Value:
-    data, error = storage.data.copy(), storage.bound().copy()
-    layout.window(data)[...], layout.window(error)[...] = value.data, value.bound()
-    return Value(data, error)
-
-
 @dataclass(eq=False)
 class _Storage:
     """Views share one, so that each sees what is written through another."""
@@ -55,32 +52,42 @@ class _Storage:
     value: Value
     linkers: tuple[Linker, ...] = ()  # from the input to here
 
+    def read(self, flow: Flow) -> Value:
+        stored = self.value.map(flow.layout.window)
+        return reinterpreted(stored, flow.stored_as or flow.dtype, flow.dtype)
+
+    def write(self, flow: Flow, value: Value) -> None:
+        stored = reinterpreted(value.reshaped(flow.shape), flow.dtype, flow.stored_as or flow.dtype)
+        self.value = overlaid(self.value, flow.layout, stored)
+
     def read_as(self, flow: Flow) -> tuple[Linker, ...]:
         reading: Linker = partial(_reading, flow)
         return (*self.linkers, reading)
 
 
 class Machine:
-    """The storages of one run. `inputs` holds that of each input, by its name."""
+    """The storages of one run. `inputs` holds that of each input, or None for the first one's."""
 
-    def __init__(self, inputs: Mapping[str, Array]) -> None:
-        self.named = {name: _Storage(Value(array)) for name, array in inputs.items()}
+    def __init__(self, inputs: Mapping[str, Array | None]) -> None:
+        own = {name: _Storage(Value(array)) for name, array in inputs.items() if array is not None}
+        self.named = {name: own.get(name, own[INPUT]) for name in inputs}
         self.previous = self.named[INPUT]
 
     def _holder(self, stage: Stage) -> _Storage:
         return self.named[stage.step.on] if stage.step.on else self.previous
 
     def source(self, stage: Stage) -> Value:
-        return self._holder(stage).value.map(stage.source.layout.window)
+        return self._holder(stage).read(stage.source)
 
     def operands(self, stage: Stage) -> dict[str, Array]:
-        """The tensor arguments that are given by name."""
-        found = {}
+        """The tensor arguments that are given by name, and the bounds on their errors."""
+        found: dict[str, Array] = {}
         for parameter, name in stage.step.references.items():
-            value = self.named[name].value.map(stage.args[parameter].layout.window)
-            if value.bound().any():
+            value = self.named[name].read(stage.operands[parameter])
+            is_exact_only = stage.axes and parameter != OUT
+            if is_exact_only and value.bound().any():
                 raise Undefined(f"{name} is a tensor argument, and has several legal values")
-            found[parameter] = value.data
+            found |= {parameter: value.data, error_of(parameter): value.bound()}
         return found
 
     def run(self, stage: Stage, constants: dict[str, Array]) -> list[Value] | None:
@@ -90,31 +97,38 @@ class Machine:
         linkers = held.read_as(stage.source)
         if stage.operator.role != "view":
             arguments = constants | self.operands(stage)
-            computed = REFERENCES[stage.operator.family](stage, self.source(stage), arguments)
-            if stage.aliases:
-                held.value = _written(held.value, stage.source.layout, computed.results[0])
-            else:
+            computed = _reference(stage)(stage, self.source(stage), arguments)
+            if (destination := stage.destination) and not stage.resizes:
+                written = self.named[stage.step.args[OUT]] if OUT in stage.operands else held
+                written.write(destination, computed.results[0])
+            if not stage.aliases:
                 results = computed.results
                 made = [_Storage(v.map(np.ravel), (*linkers, computed.links)) for v in results]
         elif not stage.aliases:
-            made = [_Storage(self.source(stage).map(np.ravel), linkers)]
+            copy = reinterpreted(self.source(stage), stage.source.dtype, stage.result.dtype)
+            made = [_Storage(copy.map(np.ravel), linkers)]
         self.named.update(zip(stage.step.names, made))
         self.previous = made[stage.step.take]
         return results
 
 
+def _reference(stage: Stage) -> Reference:
+    plain, zero_point = REFERENCES[stage.operator.family], ZERO_POINTS.get(stage.args.get(VIA, ""))
+    return plain if zero_point is None else partial(quantized, plain)
+
+
 def evaluate(
-    stages: Sequence[Stage], inputs: Mapping[str, Array], tensors: Sequence[dict[str, Array]]
+    stages: Sequence[Stage], inputs: Mapping[str, Array | None], tensors: Sequence[dict[str, Array]]
 ) -> Evaluation:
     """`tensors` holds each step's constant tensor arguments."""
     machine, last = Machine(inputs), stages[-1]
     *_, computed = (machine.run(stage, constants) for stage, constants in zip(stages, tensors))
     held = machine.previous
     if computed is None:
-        results = [held.value.map(flow.layout.window) for flow in last.results]
+        results = [held.read(flow) for flow in last.results]
     else:
         results = [value.reshaped(flow.shape) for value, flow in zip(computed, last.results)]
-    return Evaluation(results, machine.named[INPUT].value, held.read_as(last.result))
+    return Evaluation(results, machine, held.read_as(last.result))
 
 
 def winners(stage: Stage, x: Value) -> Value | None:

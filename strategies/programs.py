@@ -40,6 +40,7 @@ class Space:
     chains: bool = True
     layouts: bool = True
     buffers: bool = True
+    abilities: frozenset[str] = frozenset()  # see Plan.abilities
     dynamic: bool = False
 
     @cached_property

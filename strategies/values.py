@@ -100,12 +100,15 @@ def values(
     found: list[Array | None] = [first]
     for slot, tensor in enumerate(plan.tensors[1:]):
         role = plan.constants[slot][1] if slot < len(plan.constants) else None
+        is_moved = role and is_backward
         if role == "indices":
             found.append(None)
-        elif tensor in plan.case.inputs.values():  # it may serve as indices or samples
+        elif slot + 1 in plan.places or tensor.dtype != dtype.name:
             found.append(tensor.values)
         elif role == "_random_samples":
             found.append(dtype.round(rng.random(tensor.layout.size) * 0.99))
         else:
-            found.append(make(pattern, tensor.layout.size) if role else varied(tensor.layout.size))
+            found.append(
+                make(pattern, tensor.layout.size) if is_moved else varied(tensor.layout.size)
+            )
     return found

@@ -87,10 +87,11 @@ OPERATORS = [
         plain={"size": (2, 2)},
         general_forms=_as_reshape,
     ),
-    view_operator(reshape, {"shape": Integers()}, plain={"shape": (2, 2)}),
+    view_operator(reshape, {"shape": Integers()}, plain={"shape": (2, 2)}, may_copy=True),
     view_operator(
         flatten,
         {"start_dim": Dimension(default=0), "end_dim": Dimension(default=-1)},
+        may_copy=True,
         general_forms=_as_reshape,
     ),
 ]

@@ -1,13 +1,18 @@
-"""Writes in place, with a number or with none."""
+"""Writes in place: with a number, with a tensor, or with neither."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import Undefined
+from poolfuzz.cases.families.slices import index
 from poolfuzz.cases.family import Flow, Operator, Outcome, Stage
 from poolfuzz.cases.feature import Feature
-from poolfuzz.cases.model import Step
-from poolfuzz.cases.parameters import Args, Scalar
+from poolfuzz.cases.keys import Key
+from poolfuzz.cases.layout import Layout, Shape, contiguous
+from poolfuzz.cases.model import Name, Step, Tensor
+from poolfuzz.cases.operands import broadcast, check_broadcast
+from poolfuzz.cases.parameters import Args, Parameter, Scalar
 
 # One that ignores the old values, so that they can be plain; or else one that reads them.
 _PLAIN_WRITES = (Step("fill_", {"value": 2}), Step("mul_", {"other": 2}))
@@ -15,19 +20,31 @@ _PLAIN_WRITES = (Step("fill_", {"value": 2}), Step("mul_", {"other": 2}))
 _WRITE = Feature[Stage](
     "write",
     lambda stage: True,
-    prerequisites=("several steps", *(f"with {step.op}" for step in _PLAIN_WRITES)),
+    prerequisites=("several steps", *(f"with {step.op}" for step in _PLAIN_WRITES), "with copy_"),
 )
 
 
-def _rule(operator: Operator, args: Args, source: Flow) -> Outcome:
-    if source.layout.shares_memory:
+def _check_operand(value: object, destination: Layout, source: Flow) -> None:
+    if isinstance(value, Tensor):
+        check_broadcast(value, destination.shape, source.dtype)
+    if destination.shares_memory or source.layout.shares_memory:
         raise Undefined("a write goes to elements that share memory")
     dtype = DTYPES[source.dtype]
-    for number in args.values():
+    if isinstance(number := value, int | float):
         is_fraction = isinstance(number, float) and not dtype.is_float
         if is_fraction or not dtype.lowest <= number <= dtype.highest:
             raise Undefined(f"{number} does not fit {source.dtype}")
+
+
+def _rule(operator: Operator, args: Args, source: Flow) -> Outcome:
+    _check_operand(next(iter(args.values()), None), source.layout, source)
     return Outcome((source,), aliases=True)
+
+
+def _assignment(operator: Operator, args: Args, source: Flow) -> Outcome:
+    region = index(source.layout, args["key"])
+    _check_operand(args["value"], region, source)
+    return Outcome((source,), aliases=True, region=region)
 
 
 def _plainer_writes(stage: Stage) -> Iterator[Step]:
@@ -35,24 +52,40 @@ def _plainer_writes(stage: Stage) -> Iterator[Step]:
         if (stage.step.op, stage.step.args) == (plain.op, plain.args):
             return
         yield plain
+    given = [value for value in stage.step.args.values() if isinstance(value, Tensor | Name)]
+    if given and stage.step.op != "copy_":
+        yield Step("copy_", {"src": given[0]})
 
 
-def _write(name: str, *numbers: str) -> Operator:
+def _part(shape: Shape, args: Args) -> Shape:
+    return index(contiguous(shape), args["key"]).shape
+
+
+def _write(name: str, **parameters: Parameter) -> Operator:
     return Operator(
         name,
         "write",
         "write",
-        dict.fromkeys(numbers, Scalar()),
+        parameters,
         _rule,
-        plain=dict.fromkeys(numbers, 2),
+        plain={key: 2 for key in parameters if key != "src"},
         features=(_WRITE,),
         general_forms=_plainer_writes,
     )
 
 
 OPERATORS = [
-    *(_write(name, "other") for name in ("add_", "sub_", "mul_")),
-    _write("fill_", "value"),
+    *(_write(name, other=broadcast("other")) for name in ("add_", "sub_", "mul_")),
+    _write("fill_", value=Scalar()),
     _write("zero_"),
     _write("neg_"),
+    _write("copy_", src=broadcast("src", takes_number=False)),
+    replace(
+        _write("assign", key=Key(), value=broadcast("value", _part)),
+        family="assign",
+        rule=_assignment,
+        call=lambda operator, x, given: f"{x}[{given['key']}] = {given['value']}",
+        is_statement=True,
+        plain={"key": "1:", "value": 2},
+    ),
 ]

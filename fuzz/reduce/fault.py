@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from math import ceil, log
 from typing import NamedTuple
 
@@ -19,9 +20,11 @@ from poolfuzz.fuzz.reduce.reducer import Attempt, fingerprint, fitted, gains, re
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import FATAL, Trial, Verdict, first_failure
 from poolfuzz.oracles.expectation import Oracle
+from poolfuzz.strategies.circumstances import likely_histories
 from poolfuzz.strategies.values import values
 
 RUNS = 10  # over which a failure rate is measured
+MOST_HISTORIES = 16  # each costs a fresh worker
 RAREST = 0.04  # below this rate, too many failing attempts would pass by chance
 _HOSTILE_PATTERNS = ("NaN", "infinity", "extreme values", "negative zero", "ties", "past 2^24")
 
@@ -63,6 +66,9 @@ class Fault:
         if 0 < failures < 3 * RAREST * runs and self.best.check not in FATAL:
             verdict, failures, runs = self._measure(replace(trial, fresh=False), 20 * RUNS)
             verdict = verdict if failures >= RAREST * runs else None
+        if verdict is None and (recalled := self._after_likely_call()):
+            trial = recalled
+            verdict, failures, runs = self._measure(trial, 1)
         if verdict is None and self._earlier and self.best.check in WRONG_RESULT:
             trial = replace(trial, earlier=self._earlier)
             verdict, failures, runs = self._measure(trial, 2)
@@ -79,9 +85,28 @@ class Fault:
             searching=Oracle(self.plan).expect().searchable,
         )
 
+    def _after_likely_call(self) -> Trial | None:
+        """The worker's cache may have taken the case for another, however long ago that ran."""
+        if self.plan.case.earlier or self.best.check in FATAL:
+            return None
+        for case in islice(likely_histories(self.plan.case), MOST_HISTORIES):
+            trial = Trial(case, fresh=True)
+            if not self.runner.backend.cannot_run(Plan(case)):
+                with suppress(Undefined):
+                    if any(each.check == self.best.check for each in self.runner.attempt(trial)):
+                        return trial
+        return None
+
+    def _needs_fresh_workers(self, trial: Trial) -> bool:
+        """Whether it fails only after its earlier calls, and a worker remembers such calls."""
+        if not self.runner.remembers(trial.case):
+            return False
+        alone = replace(trial, case=replace(trial.case, earlier=()), fresh=True)
+        return not first_failure(self._run(alone, vary_values=False))
+
     def minimize(self, trial: Trial) -> Iterator[None]:
         """Yields after each attempt."""
-        start, had, fresh = self.best, self.features, False
+        start, had, fresh = self.best, self.features, self._needs_fresh_workers(trial)
         while True:
             self._accept(start)
             self._passed.clear()

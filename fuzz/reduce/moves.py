@@ -16,6 +16,8 @@ from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.pools import MISMATCHED
 from poolfuzz.fuzz.reduce import (
     argument_moves,
+    circumstance_moves,
+    input_moves,
     operator_moves,
     step_moves,
     value_moves,
@@ -34,7 +36,7 @@ _MISMATCHED = ("invalid", f"invalid: {MISMATCHED}")
 
 
 def has_mismatched_operand(plan: Plan) -> bool:
-    return plan.trace.invalid == MISMATCHED
+    return plan.trace.invalid == MISMATCHED or any(stage.resizes for stage in plan.stages)
 
 
 def _plain(tensor: Tensor) -> Tensor:
@@ -48,7 +50,8 @@ def leaps(plan: Plan) -> Iterator[Case]:
     is_large = case.input.layout.size > 2 * 4 ** max(plan.operators[0].rank, 1)
     if len(case.steps) == 1 and is_large:
         with suppress(Undefined):
-            yield replace(plainest(case.steps[0].op, transforms=names), dynamic=case.dynamic)
+            plain = plainest(case.steps[0].op, transforms=names)
+            yield replace(plain, dynamic=case.dynamic, modes=case.modes, earlier=case.earlier)
     usual = in_dtype(case, "float32").map_tensors(_plain)
     yield usual.map_tensors(lambda tensor: replace(tensor, values=None))
     yield usual
@@ -57,7 +60,7 @@ def leaps(plan: Plan) -> Iterator[Case]:
 def plainer_mismatches(plan: Plan) -> Iterator[Case]:
     """The plainest call with one operand of the wrong shape. No gradual way leads there."""
     case = plan.case
-    if not has_mismatched_operand(plan):
+    if plan.trace.invalid != MISMATCHED:
         return
     plain = replace(plainest(case.steps[len(plan.stages)].op), dynamic=case.dynamic)
     if program_features(plan) <= {*program_features(Plan(plain)), *NEUTRAL, *_MISMATCHED} and (
@@ -79,10 +82,10 @@ def other_culprits(plan: Plan) -> Iterator[Case | Leap]:
         vector = Tensor((2,), case.input.dtype)
         whole = replace(case, input=vector, steps=(IDENTITY,))
         yield Leap(whole, same_check=True)
-    if plan.trace.writes and case.input.layout.is_expanded:
-        write = next(stage.step for stage in plan.stages if stage.operator.role == "write")
+    writes = [stage.step for stage in plan.stages if stage.operator.role == "write"]
+    if writes and case.input.layout.is_expanded:
         one = Tensor((1,), case.input.dtype)
-        yield replace(case, input=one, steps=(EXPAND_ONE, replace(write, on=None)))
+        yield replace(case, input=one, steps=(EXPAND_ONE, replace(writes[0], on=None)))
 
 
 def transforms(plan: Plan) -> Iterator[Case]:
@@ -163,8 +166,11 @@ def layouts(plan: Plan) -> Iterator[Case]:
 
 
 MOVES: tuple[Move, ...] = (
+    circumstance_moves.fewer_circumstances,
+    circumstance_moves.earlier_call_alone,
     step_moves.fewer_steps,
     step_moves.fewer_names,
+    input_moves.separate_inputs,
     leaps,
     plainer_mismatches,
     operator_moves.siblings,
@@ -179,13 +185,17 @@ MOVES: tuple[Move, ...] = (
     window_moves.smaller_windows,
     operator_moves.general_forms,
     argument_moves.input_shape,
-    step_moves.smaller_inputs,
+    input_moves.smaller_together,
+    input_moves.smaller_inputs,
+    circumstance_moves.plainer_changes,
     argument_moves.smaller_arguments,
     value_moves.plainer_values,
     value_moves.filled,
 )
 # The moves that leave the sizes alone, as far as they can: another fault may need those.
 GENTLE: tuple[Callable[[Plan], Iterator[Case]], ...] = (
+    circumstance_moves.fewer_circumstances,
+    input_moves.separate_inputs,
     argument_moves.plainer_arguments,
     window_moves.plainer_windows,
     transforms,

@@ -34,7 +34,7 @@ _OUR_FRAMES = re.compile(rf'^  File "{re.escape(worker.__file__)}", line .*\n?',
 # `--jobs` counts cores, so each worker keeps to one. The user's own settings win.
 _ONE_CORE = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"), "1"
-)
+) | {"OMP_WAIT_POLICY": "PASSIVE"}  # a case's threads would otherwise spin on the others' cores
 
 
 class NotInstalled(Unavailable):

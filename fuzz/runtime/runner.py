@@ -17,7 +17,9 @@ from poolfuzz.cases.build import plainest
 from poolfuzz.cases.dtypes import Array
 from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.families import HEALTH_CHECKS
+from poolfuzz.cases.family import OUT
 from poolfuzz.cases.model import Case
+from poolfuzz.cases.operands import VIA
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.transforms import variants
 from poolfuzz.fuzz.runtime.errors import crash_key, error_key
@@ -26,6 +28,7 @@ from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import PASS, Trial, Verdict, first_failure
 from poolfuzz.oracles.checks import Mismatch, Observation, Output, judge
 from poolfuzz.oracles.expectation import Expectation, Oracle
+from poolfuzz.strategies.circumstances import with_second_sizes
 from poolfuzz.strategies.kinds import other_kinds
 
 MOST_GROWTH_BYTES = 150 * 2**20
@@ -84,6 +87,11 @@ class Runner:
         """Whether the next case will be its worker's first."""
         return self.worker.pid is None or not self._calls
 
+    def remembers(self, case: Case) -> bool:
+        """Whether the case is about a cache that other cases in the worker may have filled."""
+        starts_anew = self.backend.has_dynamic_shapes or self.backend.exports_dynamic
+        return bool(case.earlier) and not starts_anew
+
     def ensure_started(self) -> None:
         if self.worker.pid is None:
             self._restart()
@@ -134,7 +142,8 @@ class Runner:
         fell_back, last = self.fell_back, verdicts[-1].mismatch
         # A kernel that misreads its indices, or takes bad ones, may have written out of bounds.
         was_risky = not all(expected.searchable for expected in expectations)
-        may_be_harmed = was_risky or (plan.constants and last and last.check != "rejects-valid")
+        is_exposed = plan.constants or not plan.abilities.isdisjoint((OUT, VIA))
+        may_be_harmed = was_risky or (is_exposed and last and last.check != "rejects-valid")
         if may_be_harmed and not self.target.is_accelerator:  # there, only a spoiled one goes
             self.worker.stop()
         self._recycle_if_grown()
@@ -180,7 +189,11 @@ class Runner:
             return Verdict("unsupported", reason=str(error))
         if self.backend.has_dynamic_shapes and case.dynamic is None:
             options = [replace(option, dynamic=d) for d in (False, True) for option in options]
+        if self.backend.exports_dynamic and case.dynamic:
+            options += [longer for option in options for longer in with_second_sizes(option)]
         for option in dict.fromkeys(map(self.backend.adapt, options)):
+            if self.remembers(option) and not self.is_fresh:
+                self.worker.stop()
             try:
                 found = self.attempt(replace(trial, case=option))
             except Undefined as error:
@@ -213,14 +226,14 @@ class Runner:
         made = program(self.backend, plan)
         with np.errstate(all="ignore"):
             inputs = [
-                [p.array(storage).tobytes() for p, storage in zip(made.parameters, e.storages)]
+                [p.array(storage).tobytes() for p, storage in made.paired(e.all_storages)]
                 for e in expectations
             ]
         request = {
             "source": made.source,
             "parameters": [(p.dtype, p.carrier, p.shape) for p in made.parameters],
             "inputs": inputs,
-            "writes": int(plan.trace.writes),
+            "kept": [at for at, p in enumerate(made.parameters) if not p.is_written],
             "may_hurry": may_hurry,
         }
         started = time.monotonic()

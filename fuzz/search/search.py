@@ -28,6 +28,7 @@ from poolfuzz.fuzz.search.counting import count_call, count_program
 from poolfuzz.fuzz.search.support import Support
 from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.triage import Triage
+from poolfuzz.strategies.circumstances import with_second_sizes
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.relatives import relatives
@@ -65,7 +66,8 @@ def space_for(backend: Backend, wanted: Space, exclusions: Sequence[Exclusion] =
         invalid=wanted.invalid * backend.knows_rules,
         layouts=backend.layouts != "none",
         buffers=backend.has_buffers,
-        dynamic=backend.has_dynamic_shapes,
+        dynamic=backend.has_dynamic_shapes or backend.exports_dynamic,
+        abilities=backend.abilities,
     )
 
 
@@ -126,6 +128,8 @@ class Search:
         self.position += 1
         case = self._program_at(self.position - 1)
         with suppress(Undefined):
+            if self.backend.exports_dynamic and case.dynamic:
+                case = Random(self.position).choice(with_second_sizes(case) or [case])
             plan = Plan(self.backend.adapt(case))
             has = program_features(plan)
             if not self.excluded.isdisjoint(has):
@@ -180,7 +184,8 @@ class Search:
         if chance.random() > 1 / (1 + self._unsupported[self._kind(plan.case)]):
             return None
         if plan.case.dynamic and self._seconds[True] > DYNAMIC_SHARE * sum(self._seconds.values()):
-            plan, has = Plan(replace(plan.case, dynamic=False)), has - {"dynamic shapes"}
+            plan = Plan(self.backend.adapt(replace(plan.case, dynamic=False, earlier=())))
+            has = program_features(plan)
         # Where a known fault leaves nothing to compare, mostly run the case without its cause.
         for finding in self.triage.examiner.known:
             is_costly = finding.check == "hang" or (

@@ -98,7 +98,8 @@ class Examiner:
         timeout = runner.short_timeout(3) if finding.check == "hang" else None
         for cured in (options[start:] + options[:start])[: runner.target.pace.cures]:
             with suppress(Undefined):
-                verdicts += runner.attempt(Trial(cured.case, timeout=timeout, searching=True))
+                trial = Trial(cured.case, timeout=timeout, searching=True)
+                verdicts += runner.attempt(replace(trial, fresh=runner.remembers(finding.case)))
             yield
         is_cured = any(verdict.status == "pass" for verdict in verdicts)
         failure = replace(failure, cured={**failure.cured, finding.id: is_cured})

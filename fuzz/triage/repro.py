@@ -8,9 +8,10 @@ import numpy as np
 
 from poolfuzz.backends import registry
 from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.program import program
 from poolfuzz.backends.reproducer import Claim, script
 from poolfuzz.backends.torch_source import has_several_results
-from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.findings import text
@@ -43,9 +44,23 @@ def _refuted(excerpt: Mapping[str, Any], position: int, covered: set[int]) -> di
 def _claims(
     oracle: Oracle, expected: Expectation, check: str | None, excerpt: Mapping[str, Any]
 ) -> list[Claim]:
-    plan, claims = oracle.plan, []
-    several = len(expected.results) > 1 or expected.base is not None
-    several |= not plan.case.transforms and has_several_results(plan.case.steps[-1])
+    case, claims, start = oracle.plan.case, [], 0
+    for own, call in zip((oracle, *oracle.earlier), (expected, *expected.earlier)):
+        claims += _claims_on_call(own, call, start, excerpt)
+        start += call.outputs
+    if start == 1 and (case.transforms or not has_several_results(case.steps[-1])):
+        claims = [replace(claim, position=None) for claim in claims]
+    if check == "layout":
+        return [claim for claim in claims if claim.layout]
+    # A write that went wrong shows in the input that it went to, and may show nowhere else.
+    return [claim for claim in claims if claim.whole != (check == "aliasing")]
+
+
+def _claims_on_call(
+    oracle: Oracle, expected: Expectation, start: int, excerpt: Mapping[str, Any]
+) -> list[Claim]:
+    """`start` is the position of its first result among those of all calls."""
+    claims = []
     inputs = expected.storages[0]
     zeros = np.signbit(inputs[inputs == 0])
     for position, (value, dtype) in enumerate(zip(expected.results, oracle.dtypes)):
@@ -54,21 +69,24 @@ def _claims(
         covered = {*options, *np.flatnonzero(np.isfinite(bound)).tolist()}
         claims.append(
             Claim(
-                position if several else None,
+                start + position,
                 dtype,
                 value.data,
                 bound,
                 oracle.layouts[position],
                 options,
-                _refuted(excerpt, position, covered),
+                _refuted(excerpt, start + position, covered),
                 oracle.only_copies and is_float and len(zeros) > 0 and bool(zeros.all()),
             )
         )
-    if check == "layout":
-        return [claim for claim in claims if claim.layout]
-    if (base := expected.base) is not None and check == "aliasing":
-        return [Claim(len(claims), plan.case.input.dtype, base.data, base.bound(), whole=False)]
+    for name, base in expected.bases.items():
+        dtype = oracle.plan.case.named_inputs[name].dtype
+        claims.append(Claim(start + len(claims), dtype, base.data, base.bound(), whole=False))
     return claims
+
+
+def _sent(backend: Backend, plan: Plan, expected: Expectation) -> list[Array]:
+    return [storage for _, storage in program(backend, plan).paired(expected.all_storages)]
 
 
 def reproducer(
@@ -91,7 +109,7 @@ def reproducer(
     plan = Plan(backend.adapt(case))
     oracle = Oracle(plan)
     expected = oracle.expect()
-    watches_inputs = check == "aliasing" and expected.base is None
+    watches_inputs = check == "aliasing" and not (excerpt and expected.bases)
     claims_nothing = bool(expected.invalid or watches_inputs)
     if check in ("rejects-valid", "crash") and (brief := backend.brief_prelude(diagnostics)):
         backend = replace(backend, prelude=brief, environment=lambda device: {})
@@ -100,13 +118,13 @@ def reproducer(
         return script(
             backend,
             plan,
-            expected.storages,
+            _sent(backend, plan, expected),
             [] if claims_nothing else _claims(oracle, expected, check, excerpt or {}),
             device=device,
             heading=heading,
             setting=setting,
             check=check,
-            earlier=[(each, Oracle(each).expect().storages) for each in map(Plan, earlier)],
+            earlier=[(p, _sent(backend, p, Oracle(p).expect())) for p in map(Plan, earlier)],
             invalid=expected.invalid,
             watches_inputs=watches_inputs,
             repeats=repeats,

@@ -1,7 +1,7 @@
 """Draws the steps that end a program: consumers, and writes in place."""
 
 from poolfuzz.cases.family import Flow
-from poolfuzz.cases.model import Step
+from poolfuzz.cases.model import Step, Tensor
 from poolfuzz.cases.parameters import Args
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.family import Drawing
@@ -16,8 +16,17 @@ def _reduction(dice: Dice, x: Flow) -> Args:
     return {"dim": dim, "keepdim": True} if dice.chance(0.3) else {"dim": dim}
 
 
+def _write(dice: Dice, x: Flow) -> Args:
+    number = dice.pick((2, 3, 1, 0))
+    shape = x.shape
+    if dice.chance(0.25):  # it is broadcast
+        shape = tuple(1 if dice.chance(0.4) else size for size in shape)[dice.between(0, 1) :]
+    operand = Tensor(shape, x.dtype)
+    return {"value": number, "src": operand, "other": operand if dice.chance(0.4) else number}
+
+
 DRAWINGS = {
     **dict.fromkeys(("sum", "argmax"), Drawing(share=0.1, on=_reduction)),
     "square": Drawing(share=0.1, on=lambda dice, x: {}),
-    "write": Drawing(on=lambda dice, x: dict.fromkeys(("other", "value"), dice.pick((2, 3, 1, 0)))),
+    "write": Drawing(share=2, on=_write),
 }

@@ -128,14 +128,13 @@ def test_a_wrong_name_is_refused_with_its_place(steps, rest, message):
     ("made", "reason"),
     [
         (graph(POOL, UNPOOL, values=1), "several legal values"),
-        (graph(POOL, step("neg_", "g"), inputs=POOLED), "which is a constant"),
         (graph(POOL, step("square", "g"), inputs=POOLED, transforms=["vmap"]), "does not descend"),
         (
             parse(GRAPHS["computed gradient"].to_json() | {"transforms": ["vjp"]}),
             "no derivative through grad_output",
         ),
     ],
-    ids=range(4),
+    ids=range(3),
 )
 def test_what_the_reference_cannot_settle_is_undefined(made, reason):
     with pytest.raises(Undefined, match=reason):

@@ -1,0 +1,109 @@
+"""`clone` and `contiguous`; and `view_dtype`, which is `x.view(dtype)`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.errors import Undefined, require
+from poolfuzz.cases.family import Flow, Operator, Outcome, Stage, fresh
+from poolfuzz.cases.feature import Feature
+from poolfuzz.cases.model import Step
+from poolfuzz.cases.parameters import Args, Choice, Given
+from poolfuzz.cases.reading import bare, dtype_name
+
+CLONE = Step("clone")
+_RANKS = {"channels_last": 4, "channels_last_3d": 5}
+BYTES = {name: int(name.lstrip("abfilnotu")) // 8 for name in DTYPES}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Constant(Choice):
+    """One of torch's own constants, such as a memory format."""
+
+    def read(self, data: Any, dtype: str) -> Any:
+        return super().read(bare(data), dtype)
+
+    def source(self, value: Any) -> str:
+        return "torch." + super().source(value).strip('"')
+
+
+class _Dtype(_Constant):
+    def read(self, data: Any, dtype: str) -> Any:
+        return dtype_name(data)
+
+    def features_as(self, name: str) -> tuple[Feature[Given], ...]:
+        return ()
+
+
+def _is_row_major(args: Args, source: Flow) -> bool:
+    """Whether the result is promised to be."""
+    wanted = args["memory_format"]
+    require(len(source.shape) == _RANKS.get(wanted, len(source.shape)), "wrong rank")
+    keeps_it = wanted == "preserve_format" and source.promised and source.layout.is_plain
+    return wanted == "contiguous_format" or keeps_it
+
+
+def _clone(operator: Operator, args: Args, source: Flow) -> Outcome:
+    return Outcome((fresh(source.shape, source.dtype, promised=_is_row_major(args, source)),))
+
+
+def _contiguous(operator: Operator, args: Args, source: Flow) -> Outcome:
+    is_sure = _is_row_major(args, source) and source.promised
+    if is_sure and source.layout.is_contiguous:
+        return Outcome((source,), aliases=True)
+    return Outcome((fresh(source.shape, source.dtype, promised=is_sure),), is_unsure=not is_sure)
+
+
+def _view_dtype(operator: Operator, args: Args, source: Flow) -> Outcome:
+    dtype, stored_as = args["dtype"], source.stored_as or source.dtype
+    if BYTES[dtype] == BYTES[source.dtype]:
+        return Outcome((source._replace(dtype=dtype, stored_as=stored_as),), aliases=True)
+    require(source.shape, "wrong rank")
+    length, spare = divmod(source.shape[-1] * BYTES[source.dtype], BYTES[dtype])
+    require(not spare, "last dimension is no whole number of elements")
+    if not (source.promised and source.layout.is_plain and source.layout.size):
+        raise Undefined("the reference changes the size of elements only in a plain tensor")
+    # It is a view, but the reference keeps one size of element in each storage.
+    return Outcome((fresh((*source.shape[:-1], length), dtype),), is_unsure=True)
+
+
+_FORMATS = ("contiguous_format", *_RANKS)
+_OTHER_SIZE = Feature[Stage](
+    "elements of another size", lambda s: BYTES[s.source.dtype] != BYTES[s.result.dtype]
+)
+
+OPERATORS = [
+    Operator(
+        "clone",
+        "clone",
+        "consumer",
+        {
+            "memory_format": _Constant(
+                options=("preserve_format", *_FORMATS), default="preserve_format"
+            )
+        },
+        _clone,
+    ),
+    Operator(
+        "contiguous",
+        "contiguous",
+        "view",
+        {"memory_format": _Constant(options=_FORMATS, default="contiguous_format")},
+        _contiguous,
+        asks_strides=True,
+    ),
+    Operator(
+        "view_dtype",
+        "view_dtype",
+        "view",
+        {"dtype": _Dtype(options=("int32", "float32", *(d for d in DTYPES if "32" not in d)))},
+        _view_dtype,
+        call=lambda operator, x, given: f"{x}.view({given['dtype']})",
+        features=(
+            _OTHER_SIZE,
+            Feature("bits as another dtype", lambda stage: True, is_unusual=True),
+        ),
+        plain={"dtype": "uint8"},
+        is_transformable=False,
+    ),
+]

@@ -1,0 +1,122 @@
+"""A new tensor from two: `cat`, and the scatters, which put one into a view of the other."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from poolfuzz.cases.errors import Undefined, require
+from poolfuzz.cases.families import slices, strides
+from poolfuzz.cases.family import Flow, Operator, Outcome, fresh
+from poolfuzz.cases.feature import Feature
+from poolfuzz.cases.layout import Layout, Shape, contiguous
+from poolfuzz.cases.model import Tensor
+from poolfuzz.cases.operands import check_dtype
+from poolfuzz.cases.parameters import Args, Dimension, Integer, Integers, Parameter, TensorParameter
+from poolfuzz.cases.pools import MISMATCHED
+from poolfuzz.cases.views import dims_of, layout_of, wrap
+
+
+def _joined_shape(shape: Shape, rank: int, args: Args) -> Shape:
+    dim, old = wrap(args["dim"], len(shape)), args.get("other")
+    is_given = isinstance(old, Tensor) and len(old.shape) == len(shape)
+    return (*shape[:dim], old.shape[dim] if old and is_given else shape[dim], *shape[dim + 1 :])
+
+
+def _cat(operator: Operator, args: Args, source: Flow) -> Outcome:
+    shape, other = source.shape, args["other"]
+    if (0,) in (shape, other.shape):
+        raise Undefined("cat skips a tensor of shape [0], whatever the other is")
+    dim = wrap(args["dim"], len(shape))
+    require(other.shape == _joined_shape(shape, 0, args), MISMATCHED)
+    check_dtype(other, source.dtype)
+    joined = (*shape[:dim], shape[dim] + other.shape[dim], *shape[dim + 1 :])
+    return Outcome((fresh(joined, source.dtype),))
+
+
+def _slice(x: Layout, dim: int, start: int | None, end: int | None, step: int) -> Layout:
+    dims, dim = dims_of(x), wrap(dim, len(x.shape))
+    require(step > 0, "slice step not positive")
+    (size, stride), taken = dims[dim], range(x.shape[dim])[start:end:step]
+    dims[dim] = (len(taken), stride * min(step, size))
+    return layout_of(dims, taken.start * stride if taken else 0)
+
+
+def _scatter(
+    name: str, view: Callable[..., Layout], parameters: Mapping[str, Parameter], **traits: Any
+) -> Operator:
+    def region(shape: Shape, args: Args) -> Layout:
+        return view(contiguous(shape), **{key: args[key] for key in parameters})
+
+    def rule(operator: Operator, args: Args, source: Flow) -> Outcome:
+        part = region(source.shape, args)
+        if operator.reads_storage:
+            _check_is_whole_storage(source, part)
+        if args["src"].shape != part.shape:
+            raise Undefined("some scatters broadcast their source, and others refuse it")
+        check_dtype(args["src"], source.dtype)
+        return Outcome((fresh(source.shape, source.dtype),), region=part)
+
+    src = TensorParameter(shape=lambda shape, rank, args: region(shape, args).shape)
+    return Operator(name, name, "rearrangement", {"src": src, **parameters}, rule, **traits)
+
+
+def _check_is_whole_storage(source: Flow, part: Layout) -> None:
+    is_whole = source.layout.is_plain and source.storage == source.layout.size
+    if not (source.promised and is_whole) or source.open_ended:
+        raise Undefined("strides are given for a tensor that is not the whole of its storage")
+    if part.span > source.storage or part.shares_memory:
+        raise Undefined("a scatter goes past the storage, or to elements that share memory")
+
+
+OPERATORS = [
+    Operator(
+        "cat",
+        "cat",
+        "rearrangement",
+        {"other": TensorParameter(shape=_joined_shape), "dim": Dimension(default=0)},
+        _cat,
+        call=lambda operator, x, given: (
+            f"torch.cat([{x}, {given['other']}], {given.get('dim', '0')})"
+        ),
+    ),
+    _scatter(
+        "slice_scatter",
+        _slice,
+        {
+            "dim": Dimension(default=0),
+            "start": Integer(default=None),
+            "end": Integer(default=None),
+            "step": Integer(default=1, least=1),
+        },
+        plain={"start": 1},
+        features=(
+            Feature("slice step", lambda stage: stage.args["step"] > 1),
+            Feature("negative bound", lambda s: min(s.args["start"] or 0, s.args["end"] or 0) < 0),
+        ),
+    ),
+    _scatter(
+        "select_scatter",
+        slices.select,
+        {"dim": Dimension(), "index": Integer()},
+        plain={"dim": 0, "index": 0},
+        features=(Feature("negative bound", lambda stage: stage.args["index"] < 0),),
+    ),
+    _scatter(
+        "diagonal_scatter",
+        strides.diagonal,
+        {"offset": Integer(default=0), "dim1": Dimension(default=0), "dim2": Dimension(default=1)},
+        features=(Feature("diagonal offset", lambda stage: stage.args["offset"]),),
+    ),
+    _scatter(
+        "as_strided_scatter",
+        strides.as_strided,
+        {
+            "size": Integers(avoids_zero=True),
+            "stride": Integers(avoids_zero=True),
+            "storage_offset": Integer(default=None),
+        },
+        plain={"size": (2,), "stride": (2,)},
+        reads_storage=True,
+        is_transformable=False,
+        features=(Feature("storage_offset", lambda s: s.args["storage_offset"] is not None),),
+    ),
+]

@@ -1,0 +1,79 @@
+"""The `via` argument: a pool on a oneDNN or quantized tensor, which has kernels of its own."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from poolfuzz.cases.errors import Invalid, Undefined
+from poolfuzz.cases.family import OUT, Flow, Operator, Outcome
+from poolfuzz.cases.feature import Feature
+from poolfuzz.cases.operands import VIA
+from poolfuzz.cases.parameters import Args, Choice, Given
+from poolfuzz.cases.windows import Axis, Sliding
+
+SCALE = 0.25
+ZERO_POINTS = {"quint8": 100, "qint8": 4}
+_FAMILIES = ("max_pool", "avg_pool", "adaptive_avg_pool")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Kind(Choice):
+    def source(self, value: Any) -> str:
+        return super().source(value).strip('"') if value else "None"
+
+    def features_as(self, name: str) -> tuple[Feature[Given], ...]:
+        return (
+            Feature("oneDNN tensor", lambda given: given.value == "mkldnn"),
+            Feature("quantized", lambda given: given.value in ZERO_POINTS),
+            Feature("qint8", lambda given: given.value == "qint8", implies=("quantized",)),
+        )
+
+    def plainer(self, value: Any, rank: int) -> Any:
+        return iter(["quint8"] if value == "qint8" else [])
+
+    def can_spoil(self, value: Any) -> bool:
+        return False
+
+
+def _is_plain(axis: Axis) -> bool:
+    if isinstance(axis, Sliding):
+        return axis.dilation == 1 and not axis.ceil_mode and axis.kernel <= axis.size < 2**10
+    return axis.windows > 0 and axis.size % axis.windows == 0
+
+
+def _must_work(operator: Operator, args: Args, source: Flow, outcome: Outcome) -> bool:
+    """These kernels refuse much, and document none of it. They must take what models use most."""
+    is_spelled_out = all(len(value) == 2 for value in args.values() if isinstance(value, tuple))
+    is_image = operator.rank == 2 and len(source.shape) == 4 and source.layout.size > 0
+    has_options = args.get("divisor_override") or any(max(axis) >= 2**10 for axis in outcome.axes)
+    return is_spelled_out and is_image and not has_options and all(map(_is_plain, outcome.axes))
+
+
+def extended(operator: Operator) -> Operator:
+    def rule(_: Operator, args: Args, source: Flow) -> Outcome:
+        own = {name: value for name, value in args.items() if name != VIA}
+        if not args[VIA]:
+            return operator.rule(operator, own, source)
+        if source.dtype != "float32" or args.get("return_indices") or args.get(OUT):
+            raise Undefined(f"{args[VIA]} is made from float32, and gives one result of its own")
+        try:
+            outcome = operator.rule(operator, own, source)
+        except Invalid as rule:
+            raise Undefined(f"the rules of {args[VIA]} tensors are their own: {rule}") from None
+        return outcome._replace(
+            results=(outcome.results[0]._replace(promised=False),),
+            may_raise=outcome.may_raise or not _must_work(operator, own, source, outcome),
+        )
+
+    def call(_: Operator, x: str, given: dict[str, str]) -> str:
+        own = {name: source for name, source in given.items() if name != VIA}
+        if (kind := given.get(VIA, "None")) == "None":
+            return operator.call(operator, x, own)
+        if kind not in ZERO_POINTS:
+            return f"{operator.call(operator, f'{x}.to_mkldnn()', own)}.to_dense()"
+        quantized = f"torch.quantize_per_tensor({x}, {SCALE}, {ZERO_POINTS[kind]}, torch.{kind})"
+        return f"{operator.call(operator, quantized, own)}.dequantize()"
+
+    if operator.family not in _FAMILIES or operator.forward is not operator:
+        return operator
+    kind = _Kind(options=("mkldnn", *ZERO_POINTS), default=None)
+    return replace(operator, parameters={**operator.parameters, VIA: kind}, rule=rule, call=call)

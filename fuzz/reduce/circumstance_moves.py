@@ -1,0 +1,55 @@
+"""Fewer modes, and the shortest history."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from poolfuzz.cases.earlier import LAYOUTS
+from poolfuzz.cases.errors import BadInput, Undefined
+from poolfuzz.cases.features import program_features
+from poolfuzz.cases.model import Case, Change
+from poolfuzz.cases.parameters import each, smaller
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.refit import refit
+from poolfuzz.fuzz.reduce.move import Leap
+
+
+def fewer_circumstances(plan: Plan) -> Iterator[Case]:
+    case = plan.case
+    if case.modes or case.earlier:
+        yield replace(case, modes=(), earlier=())
+    for mode in case.modes:
+        yield replace(case, modes=tuple(other for other in case.modes if other != mode))
+    for at in range(len(case.earlier)):
+        yield replace(case, earlier=case.earlier[:at] + case.earlier[at + 1 :])
+    if any(stage.resizes for stage in plan.stages):
+        with suppress(Undefined, BadInput):
+            yield refit(case)
+
+
+def earlier_call_alone(plan: Plan) -> Iterator[Leap]:
+    """It may be wrong all by itself."""
+    for number, call in enumerate(plan.earlier, 1):
+        yield Leap(call.case.with_values(call.shifted_values(number)), adds=program_features(call))
+
+
+def _plainer(change: Change) -> Iterator[Change]:
+    if change.kind != "values":
+        yield Change("values")
+    if change.kind == "layout":
+        yield from (
+            replace(change, to=name) for name in list(LAYOUTS)[: list(LAYOUTS).index(change.to)]
+        )
+    elif change.kind == "size":
+        yield from (replace(change, to=by) for by in (1, *smaller(change.to)))
+    elif isinstance(change.to, tuple):
+        yield from (replace(change, to=item) for item in dict.fromkeys(each(change.to)))
+    elif type(change.to) is int:
+        yield from (replace(change, to=less) for less in smaller(change.to, 0))
+
+
+def plainer_changes(plan: Plan) -> Iterator[Case]:
+    earlier = plan.case.earlier
+    for at, change in enumerate(earlier):
+        for new in _plainer(change):
+            yield replace(plan.case, earlier=(*earlier[:at], new, *earlier[at + 1 :]))

@@ -1,0 +1,58 @@
+"""Smaller further inputs, and less that they have in common."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from poolfuzz.cases.model import Case, Step, Tensor
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.parameters import smaller
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.resize import resized, without_dim
+
+
+def separate_inputs(plan: Plan) -> Iterator[Case]:
+    for name, tensor in plan.case.inputs.items():
+        if tensor.is_shared:
+            yield plan.case.with_inputs({name: replace(tensor, is_shared=False, offset=0)})
+            for offset in smaller(tensor.offset, 0):
+                yield plan.case.with_inputs({name: replace(tensor, offset=offset)})
+
+
+def smaller_inputs(plan: Plan) -> Iterator[Case]:
+    for name, tensor in plan.case.inputs.items():
+        for dim, size in enumerate(tensor.shape):
+            for new in smaller(size):
+                less = resized(tensor, (*tensor.shape[:dim], new, *tensor.shape[dim + 1 :]))
+                yield plan.case.with_inputs({name: less})
+
+
+def _without_dimension(step: Step, dim: int, rank: int) -> Step:
+    types = OPERATORS[step.op].parameters
+    args = {
+        n: v if v is None else types[n].without_dimension(v, dim, rank)
+        for n, v in step.args.items()
+    }
+    return replace(step, args=args)
+
+
+def _shorter(tensor: Tensor, dim: int, by: int) -> Tensor:
+    """`dim` counts from the end, as broadcasting does."""
+    sizes = list(tensor.shape)
+    if -dim <= len(sizes) and sizes[dim] > by:
+        sizes[dim] -= by
+    return resized(tensor, tuple(sizes))
+
+
+def smaller_together(plan: Plan) -> Iterator[Case]:
+    """Steps that meet one dimension in several tensors hold each other's sizes in place."""
+    case, rank = plan.case, len(plan.case.input.shape)
+    if len(case.steps) + len(case.inputs) < 2:
+        return
+    inputs = case.named_inputs.items()
+    for dim in range(rank) if rank > 1 else ():
+        flat = {name: without_dim(t, dim) for name, t in inputs if len(t.shape) == rank}
+        steps = tuple(_without_dimension(step, dim, rank) for step in case.steps)
+        yield replace(case.with_inputs(flat), steps=steps)
+    for dim, size in enumerate(case.input.shape, -rank) if case.inputs else ():
+        for new in smaller(size):
+            yield case.with_inputs({name: _shorter(t, dim, size - new) for name, t in inputs})

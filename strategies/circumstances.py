@@ -1,0 +1,154 @@
+"""Draws what a call is made amid: modes, earlier calls, `out` and other kinds of tensor."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from random import Random
+from typing import Any
+
+from poolfuzz.cases.dtypes import FLOATS
+from poolfuzz.cases.earlier import LAYOUTS, ability_for, can_vary, varied_step
+from poolfuzz.cases.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.family import OUT
+from poolfuzz.cases.model import INPUT, Case, Change, Name, Tensor
+from poolfuzz.cases.modes import MODES
+from poolfuzz.cases.operands import VIA
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.parameters import Choice, Flag, Scalar
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.trace import trace
+from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.layouts import layout
+
+# Of the programs that can have each. A mode costs next to nothing, and hides no other fault.
+MODE_SHARE, THREADS_SHARE = 0.07, 0.15
+EARLIER_SHARE, OUT_SHARE, VIA_SHARE = 0.16, 0.12, 0.12
+MOST_REPEATED_WORK = 2**17
+_KINDS = {"argument": 6, "size": 4, "layout": 2, "dtype": 2, "offset": 1, "values": 1}
+_OUT_NAME = Name("out")
+
+
+def _in_modes(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
+    shares = {mode: THREADS_SHARE if mode == "threads" else MODE_SHARE for mode in MODES}
+    modes = [mode for mode, share in shares.items() if mode in abilities and dice.chance(share)]
+    return replace(case, modes=tuple(modes)) if modes else case
+
+
+def _taking(case: Case, name: str) -> list[int]:
+    steps = enumerate(case.steps)
+    return [position for position, step in steps if name in OPERATORS[step.op].parameters]
+
+
+def _with_via(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
+    if VIA not in abilities or not (places := _taking(case, VIA)) or not dice.chance(VIA_SHARE):
+        return case
+    step = case.steps[position := dice.pick(places)]
+    kinds = OPERATORS[step.op].parameters[VIA]
+    assert isinstance(kinds, Choice)
+    return case.with_step(position, step.with_args(**{VIA: dice.pick(kinds.options)}))
+
+
+def _with_out(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
+    if OUT not in abilities or not (places := _taking(case, OUT)) or not dice.chance(OUT_SHARE):
+        return case
+    if (traced := trace(case)).invalid:
+        return case
+    stage = traced.stages[position := dice.pick(places)]
+    shape = stage.results[0].shape
+    if dice.chance(0.25):
+        shape = dice.pick(((0,), (*shape[:-1], shape[-1] + 1), shape[::-1], (1,)))
+    out = Tensor(shape, case.input.dtype)
+    out = out.laid_out(layout(dice, shape)) if dice.chance(0.7) else out
+    written = stage.step.with_args(**{OUT: _OUT_NAME})
+    return case.with_step(position, written).with_inputs({_OUT_NAME: out})
+
+
+def _other_value(dice: Dice, case: Case, name: str) -> Any:
+    step = case.steps[varied_step(case, name)]
+    parameter = OPERATORS[step.op].parameters[name]
+    value = step.args.get(name, parameter.default)
+    if isinstance(parameter, Flag):
+        return not value
+    if value is None or isinstance(parameter, Scalar) or value == ():
+        return dice.pick([number for number in (1, 2, 3) if number != value])
+    by = dice.pick((1, -1, 2))
+    if not isinstance(value, tuple):
+        return value + by
+    moved = range(len(value)) if dice.chance(0.4) else [dice.below(len(value))]
+    return tuple((item or 0) + by if at in moved else item for at, item in enumerate(value))
+
+
+def varying_arguments(case: Case) -> list[str]:
+    parameters = (item for step in case.steps for item in OPERATORS[step.op].parameters.items())
+    return list(dict.fromkeys(name for name, parameter in parameters if can_vary(name, parameter)))
+
+
+def _change(dice: Dice, case: Case, kind: str) -> Change:
+    x = case.input
+    if kind == "argument" and (names := varying_arguments(case)):
+        return Change(kind, _other_value(dice, case, name := dice.pick(names)), name)
+    if kind == "size" and x.shape:
+        dim = -1 - dice.pick((0, dice.below(len(x.shape))))
+        return Change(kind, dice.pick((1, -1, 2, -2, x.shape[dim], 3)), dim)
+    if kind == "layout":
+        others = [name for name, strides in LAYOUTS.items() if strides(x.shape) != x.layout.strides]
+        return Change(kind, dice.pick(others or list(LAYOUTS)))
+    if kind == "dtype":
+        return Change(kind, dice.pick([dtype for dtype in FLOATS if dtype != x.dtype]))
+    if kind == "offset":
+        name = dice.pick([n for n, tensor in case.inputs.items() if tensor.is_shared] or [INPUT])
+        offset = case.named_inputs[name].offset
+        return Change(kind, offset + dice.pick((1, 2, -1, -offset) if offset else (1, 2)), name)
+    return Change("values")
+
+
+def _if_defined(case: Case) -> Plan | None:
+    with suppress(Undefined, BadInput, Invalid):
+        return Plan(case)
+    return None
+
+
+def _after_earlier_calls(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
+    kinds = {kind: weight for kind, weight in _KINDS.items() if ability_for(kind) in abilities}
+    is_aliased = any(tensor.is_shared for tensor in case.inputs.values())
+    if not kinds or not dice.chance(3 * EARLIER_SHARE if is_aliased else EARLIER_SHARE):
+        return case
+    if is_aliased and "offset" in kinds:  # where inputs alias, how they do is the thing to vary
+        kinds["offset"] = sum(kinds.values())
+    wanted = dice.pick((1, 1, 1, 2))
+    for _ in range(wanted + 2):
+        change = _change(dice, case, dice.weighted(kinds))
+        longer = replace(case, earlier=(*case.earlier, change))
+        plan = _if_defined(longer) if len(case.earlier) < wanted else None
+        if plan and plan.work <= MOST_REPEATED_WORK and plan.abilities <= set(abilities):
+            case = longer
+    return case
+
+
+def amid(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
+    """The case, by chance in each of the circumstances that leave it defined."""
+    for draw in (_with_via, _with_out, _in_modes, _after_earlier_calls) if abilities else ():
+        with suppress(Undefined, BadInput):
+            changed = draw(dice, case, abilities)
+            case = changed if changed is case or _if_defined(changed) else case
+    return case
+
+
+def with_second_sizes(case: Case) -> list[Case]:
+    """What is exported for any size proves it on two: the case after each of a few others."""
+    for dim in reversed(range(len(case.input.shape))) if not case.earlier else ():
+        steps = dict.fromkeys((1, 2, case.input.shape[dim]))
+        longer = (replace(case, earlier=(Change("size", by, dim),)) for by in steps)
+        if case.input.shape[dim] > 1 and (valid := list(filter(_if_defined, longer))):
+            return valid
+    return []
+
+
+def likely_histories(case: Case) -> Iterator[Case]:
+    """The case after one call that a cache may have taken for it: the same, but for one thing."""
+    dice = Dice(Random(0).randrange)
+    names = varying_arguments(case)
+    changes = [Change("argument", _other_value(dice, case, n), n) for n in names for _ in range(2)]
+    changes += [_change(dice, case, kind) for kind in _KINDS if kind != "argument"]
+    options = (replace(case, earlier=(change,)) for change in dict.fromkeys(changes))
+    return filter(_if_defined, options)

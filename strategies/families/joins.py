@@ -1,0 +1,73 @@
+"""Draws the steps that take a second tensor, and those that copy or reinterpret one."""
+
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.families.copies import BYTES
+from poolfuzz.cases.family import Flow
+from poolfuzz.cases.layout import Shape, contiguous
+from poolfuzz.cases.model import Tensor
+from poolfuzz.cases.parameters import Args
+from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.families import slices, strides
+from poolfuzz.strategies.family import Drawing
+
+_FORMATS = {4: "channels_last", 5: "channels_last_3d"}
+
+
+def _sizes(dice: Dice, scale: str) -> Shape:
+    lengths = (2, 3, 4, 1, 5, 6) if scale in ("tiny", "channels", "empty") else (8, 16, 17, 33)
+    return tuple(dice.pick(lengths) for _ in range(dice.pick((0, 1, 1, 2))))
+
+
+def _like(drawing: Drawing, dice: Dice, x: Flow) -> Args:
+    assert drawing.on
+    return drawing.on(dice, x)
+
+
+def _memory_format(dice: Dice, x: Flow) -> Args:
+    if not dice.chance(0.4):
+        return {}
+    return {"memory_format": _FORMATS.get(len(x.shape), "contiguous_format")}
+
+
+def _view_dtype(dice: Dice, x: Flow) -> Args:
+    others = [name for name in DTYPES if name != x.dtype]
+    alike = [name for name in others if BYTES[name] == BYTES[x.dtype]]
+    return {"dtype": dice.pick(others if dice.chance(0.35) else alike)}
+
+
+def _cat(dice: Dice, x: Flow) -> Args:
+    sizes, dim = list(x.shape), dice.place(len(x.shape))
+    sizes[dim] = dice.pick((sizes[dim], sizes[dim], 1, 2, 3, 0))
+    return {"other": Tensor(tuple(sizes)), "dim": dim}
+
+
+def _slice_scatter(dice: Dice, x: Flow) -> Args:
+    size = x.shape[dim := dice.place(len(x.shape))]
+    start = dice.between(0, size - 1)
+    end = dice.between(start + 1, size + 2)
+    bounds = {"start": dice.either_sign(start, size), "end": dice.either_sign(end, size)}
+    given = {name: bound for name, bound in bounds.items() if not dice.chance(0.3)}
+    return {"dim": dim, **given, **({"step": dice.between(2, 3)} if dice.chance(0.3) else {})}
+
+
+def _as_strided_scatter(dice: Dice, x: Flow) -> Args:
+    whole = x._replace(layout=contiguous(x.shape), storage=x.layout.size)
+    return _like(strides.DRAWINGS["as_strided"], dice, whole)
+
+
+def _assign(dice: Dice, x: Flow) -> Args:
+    key = _like(slices.DRAWINGS["index"], dice, x)
+    return {**key, "value": dice.pick((2, 0))} if dice.chance(0.2) else key
+
+
+DRAWINGS = {
+    "clone": Drawing(share=0.3, on=_memory_format),
+    "contiguous": Drawing(share=0.5, on=_memory_format),
+    "view_dtype": Drawing(share=0.5, on=_view_dtype),
+    "assign": Drawing(share=1, on=_assign),
+    "cat": Drawing(share=1, on=_cat, sizes=_sizes),
+    "slice_scatter": Drawing(share=0.7, on=_slice_scatter, sizes=_sizes),
+    "select_scatter": Drawing(share=0.4, on=slices.DRAWINGS["select"].on, sizes=_sizes),
+    "diagonal_scatter": Drawing(share=0.4, on=strides.DRAWINGS["diagonal"].on, sizes=_sizes),
+    "as_strided_scatter": Drawing(share=0.3, on=_as_strided_scatter, sizes=_sizes),
+}

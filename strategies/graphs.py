@@ -1,0 +1,159 @@
+"""Draws longer programs over several tensors, so that a compiler has something to fuse."""
+
+from dataclasses import replace
+from string import ascii_lowercase
+from typing import TYPE_CHECKING
+
+from poolfuzz.cases.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.families.copies import CLONE
+from poolfuzz.cases.families.slices import IDENTITY
+from poolfuzz.cases.family import Flow
+from poolfuzz.cases.graph import chained, tidied, used_names
+from poolfuzz.cases.keys import format_key
+from poolfuzz.cases.layout import Shape
+from poolfuzz.cases.model import INPUT, Case, Name, Step, Tensor
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.plan import SHARED_STORAGE
+from poolfuzz.cases.trace import entering, trace
+from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.layouts import layout
+from poolfuzz.strategies.steps import step_on
+
+if TYPE_CHECKING:
+    from poolfuzz.strategies.programs import Space
+
+LENGTHS = (2, 2, 3, 3, 4, 5, 6, 8)
+MOST_ELEMENTS = 2**13  # of any one value
+_SIZES = (4, 2, 3, 5, 6, 8, 16, 1, 7, 9)
+_RESULT_NAMES = ascii_lowercase[:20]
+_INPUT_NAMES = ("y", "z", "w", "v")
+# A program is of one temper: what it mostly does is rare in one that mixes everything.
+_TEMPERS = (
+    {"view": 4, "pool": 4, "rearrangement": 3, "consumer": 1},
+    {"view": 3, "write": 6, "rearrangement": 1, "consumer": 1},
+    {"view": 4, "pool": 3, "write": 3, "rearrangement": 2, "consumer": 1},
+)
+
+
+class _Graph:
+    """Each step names its source and its result, until the program is finished."""
+
+    def __init__(self, dice: Dice, space: "Space", x: Tensor) -> None:
+        self.dice, self.space = dice, space
+        self.case = Case(self._laid_out(x), ())
+        self.flows: dict[str, Flow] = {INPUT: entering(self.case.input)}
+        self.last = INPUT
+
+    def _laid_out(self, tensor: Tensor) -> Tensor:
+        is_odd = self.space.layouts and self.dice.chance(0.25)
+        return tensor.laid_out(layout(self.dice, tensor.shape)) if is_odd else tensor
+
+    def add_input(self, shape: Shape) -> str:
+        if len(self.case.inputs) == len(_INPUT_NAMES):
+            raise Undefined("there are inputs enough")
+        name, x = _INPUT_NAMES[len(self.case.inputs)], self.case.input
+        tensor = self._laid_out(Tensor(shape, x.dtype))
+        if SHARED_STORAGE in self.space.abilities and self.dice.chance(0.35):
+            tensor = replace(tensor, offset=self.dice.between(0, x.layout.span), is_shared=True)
+        self.case = self.case.with_inputs({name: tensor})
+        self.flows = self.flows | {name: entering(tensor)}
+        return name
+
+    def add(self, step: Step, on: str) -> str:
+        name = _RESULT_NAMES[len(self.case.steps)]
+        steps = (*self.case.steps, replace(step, on=on, names=(name,)))
+        traced = trace(longer := replace(self.case, steps=steps))
+        if (
+            traced.invalid
+            or traced.may_raise
+            or not 0 < traced.named[name].layout.size < MOST_ELEMENTS
+        ):
+            raise Undefined("the step would leave little to compare")
+        self.case, self.flows, self.last = longer, dict(traced.named), name
+        return name
+
+    def grow(self, role: str) -> None:
+        """By a step and those that make its operands; by nothing if they do not fit."""
+        before, source = dict(vars(self)), self._source()
+        x = self.flows[source]
+        options = self.space.of_role(role)
+        if role == "pool":
+            options = {
+                op: w for op, w in options.items() if 0 < len(x.shape) - OPERATORS[op].rank < 3
+            }
+        try:
+            if options:
+                step = step_on(self.dice, OPERATORS[self.dice.weighted(options)], x)
+                self.add(self._with_named_operands(step, source), source)
+        except (Invalid, Undefined, BadInput):
+            vars(self).update(before)
+
+    def _source(self) -> str:
+        if not self.case.steps:
+            return INPUT
+        where = self.dice.weighted({"last": 11, "input": 6, "any": 3})
+        names = self.case.named_inputs if where == "input" else self.flows
+        return self.last if where == "last" else self.dice.pick(list(names))
+
+    def _with_named_operands(self, step: Step, source: str) -> Step:
+        for key, value in step.args.items():
+            if isinstance(value, Tensor) and not OPERATORS[step.op].rank:
+                step = step.with_args(**{key: self._operand(value, source)})
+        return step
+
+    def _operand(self, wanted: Tensor, source: str) -> Tensor | Name:
+        origin = self.dice.weighted({"constant": 1, "input": 2, "source": 3, "any": 4})
+        if origin == "constant" or wanted.dtype != self.case.input.dtype:
+            return wanted
+        donors = [name for name, flow in self.flows.items() if _can_give(flow, wanted)]
+        if origin == "input" or not donors:
+            return Name(self.add_input(wanted.shape))
+        donor = source if origin == "source" and source in donors else self.dice.pick(donors)
+        part = self._part(donor, wanted.shape)
+        may_overlap = self.flows[part].home == self.flows[source].home
+        if CLONE.op in self.space.ops and self.dice.chance(0.75 if may_overlap else 0.15):
+            part = self.add(CLONE, part)
+        return Name(part)
+
+    def _part(self, name: str, shape: Shape) -> str:
+        whole = self.flows[name].shape
+        if whole == shape and not self.dice.chance(0.2):
+            return name
+        if IDENTITY.op not in self.space.ops:
+            raise Undefined("no part can be taken")
+        spare = len(whole) - len(shape)
+        items: list[int | slice] = [self.dice.below(size) for size in whole[:spare]]
+        for size, length in zip(whole[spare:], shape):
+            start = self.dice.between(0, size - length)
+            items.append(slice(start or None, start + length if start + length < size else None))
+        return self.add(IDENTITY.with_args(key=format_key(items)), name)
+
+    def finished(self) -> Case:
+        """What no step uses is returned, and some of the rest, which a write may change."""
+        case, used = self.case, used_names(self.case)
+        made = [s.names[0] for s in case.steps[:-1] if OPERATORS[s.op].role != "write"]
+        results = [name for name in made if name not in used or self.dice.chance(0.15)]
+        return tidied(chained(replace(case, results=tuple(results))))
+
+
+def _can_give(flow: Flow, wanted: Tensor) -> bool:
+    sizes = zip(reversed(flow.shape), reversed(wanted.shape))
+    is_large = len(flow.shape) >= len(wanted.shape) and all(own >= n for own, n in sizes)
+    return flow.dtype == wanted.dtype and is_large
+
+
+def graph(dice: Dice, space: "Space", dtype: str) -> Case:
+    """Raises Undefined if no step fits."""
+    temper, length = dice.pick(_TEMPERS), dice.pick(LENGTHS)
+    planes = (dice.between(1, 2), dice.between(1, 3)) if "pool" in temper else ()
+    rank = 2 if planes else dice.pick((1, 2, 2, 3))
+    shape = (*planes, *(dice.pick(_SIZES) for _ in range(rank)))
+    made = _Graph(dice, space, Tensor(shape, dtype))
+    if "write" in temper and dice.chance(0.5):
+        made.add_input(shape)
+    for _ in range(2 * length):
+        if len(made.case.steps) < length:
+            made.grow(dice.weighted(temper))
+    if not made.case.steps:
+        raise Undefined("no step fits")
+    return made.finished()
