@@ -19,6 +19,7 @@ from poolfuzz.cases.transforms import TRANSFORMS
 from poolfuzz.cases.views import NOT_VIEWABLE
 
 SECOND_CALLS = frozenset(map(ability_for, KINDS))
+_OF_EAGER_KERNELS = {*WITHOUT_AUTOGRAD, "deterministic"}  # an export or JAX never sees these
 _ONLY_ON_CPU = {VIA, "threads"}
 _INEXACT_ON_TPU = ("float64", "int64")  # emulated in part, or narrowed without a word
 # It has no reduce_window over several arrays, which indices need, and few 64-bit operations.
@@ -57,7 +58,7 @@ class Backend:
     has_dynamic_shapes: bool = False
     fixes_shapes: bool = False  # whether it is exported for one size, where it could be for any
     dynamic_export: str = ""  # source that takes the place of `f = compiled(f)` for any size
-    abilities: frozenset[str] = frozenset()  # see Plan.abilities
+    abilities: frozenset[str] = frozenset(WITHOUT_AUTOGRAD)  # see Plan.abilities
     has_autograd: bool = False  # on JAX's arrays; if not, `backward` is run as `vjp`
     knows_rules: bool = True  # whether it must refuse what PyTorch refuses
     framework: Literal["torch", "jax"] = "torch"  # of the arrays and the transforms
@@ -123,7 +124,7 @@ class Backend:
                 replace(t, name="vjp") if t.name == "backward" else t for t in case.transforms
             ]
             case = replace(case, transforms=tuple(renamed))
-        if moot := set(case.modes) & set(WITHOUT_AUTOGRAD) - self.abilities:
+        if moot := set(case.modes) & _OF_EAGER_KERNELS - self.abilities:
             case = replace(case, modes=tuple(mode for mode in case.modes if mode not in moot))
         if self.exports_dynamic and case.earlier:  # only such an export takes a second size
             case = replace(case, dynamic=True)

@@ -1,7 +1,7 @@
 """torch.compile, with AOTAutograd alone and with Inductor."""
 
 from poolfuzz.backends.backend import Backend, overriding
-from poolfuzz.backends.eager import ABILITIES, LACKS, DECLARED_GAPS, ON_TORCH_TPU
+from poolfuzz.backends.eager import ABILITIES, DECLARED_GAPS, LACKS, ON_TORCH_TPU
 
 # With fullgraph, Dynamo raises where it would otherwise fall back to eager: at a graph break, and
 # at its recompile limit. The reset keeps that limit from ever being reached.

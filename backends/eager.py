@@ -43,6 +43,6 @@ META = Backend(
     lacks=LACKS,
     builds_on=(TORCH.name,),
     has_values=False,
-    abilities=frozenset({SHARED_STORAGE}),
+    abilities=frozenset({SHARED_STORAGE, *MODES}),
     preimports=LAZY_MODULES,
 )

@@ -13,6 +13,7 @@ EXPORT = Backend(
     transforms=(),
     layouts="none",
     compiles=True,
+    abilities=frozenset(),
     fixes_shapes=True,
     builds_on=("torch", "torch-meta"),
     head_start=prelude("export_shortcut"),

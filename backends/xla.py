@@ -1,8 +1,9 @@
 """torch_xla, with and without functionalization."""
 
 from poolfuzz.backends.backend import SECOND_CALLS, Backend, overriding
-from poolfuzz.backends.eager import LACKS, LAZY_MODULES
+from poolfuzz.backends.eager import DECLARED_GAPS, LACKS, LAZY_MODULES
 from poolfuzz.backends.prelude import prelude
+from poolfuzz.cases.modes import WITHOUT_AUTOGRAD
 
 # torch_xla counts each operator that it hands to the CPU under the operator's aten name.
 _FELL_BACK = """
@@ -44,7 +45,8 @@ def _backend(name: str, builds_on: str, disable_functionalization: str) -> Backe
         compiles=True,
         builds_on=(builds_on,),
         has_buffers=True,
-        abilities=SECOND_CALLS,
+        abilities=SECOND_CALLS | {*WITHOUT_AUTOGRAD, "deterministic"},
+        own_limits=DECLARED_GAPS,
         before_results="sync()",  # one compilation for all the results
         worker_setup=_FELL_BACK,
         preimports=LAZY_MODULES,

@@ -55,7 +55,7 @@ def parse(data: Any) -> Case:
     optional = ("format", "inputs", "transforms", "dynamic", "results", "modes", "earlier")
     data = fields(data, ("input", "steps"), optional, hints)
     first = field(data, "input", lambda value: read_tensor(value, "float32", ("buffer",)))
-    steps = field(data, "steps", lambda v: items(v, lambda s: _step(s, first.dtype), limits.STEPS))
+    steps = field(data, "steps", lambda v: items(v, lambda s: read_step(s, first.dtype), limits.STEPS))
     if not steps:
         raise BadInput("steps: a case needs at least one")
     transforms = field(data, "transforms", lambda value: _transforms(value, first.dtype), ())
@@ -102,7 +102,7 @@ def _operator(value: Any) -> tuple[Operator, dict[str, Any]]:
     raise BadInput(f"unknown operator {quoted(value)}; {suggestion(name, OPERATORS)}")
 
 
-def _step(data: Any, dtype: str) -> Step:
+def read_step(data: Any, dtype: str) -> Step:
     data = fields(data, ("op",), ("args", "take", "on", "as"), _STEP_HINTS)
     operator, implied = field(data, "op", _operator)
     with at("args"):
