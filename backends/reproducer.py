@@ -3,19 +3,25 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
+from math import prod
 from textwrap import fill, indent
+from typing import TypeVar
 
 import numpy as np
 
 from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.formulas import MOST_LISTED, formula
 from poolfuzz.backends.prelude import opening
 from poolfuzz.backends.program import Parameter, program
 from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.layout import Layout
 from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.transforms import Operand
 
+T = TypeVar("T")
+_AT_EACH_END = 4
 _TO_NUMPY = {"torch": "{}.detach().cpu(){}.numpy()", "jax": "np.asarray({}){}"}
 
 
@@ -32,6 +38,9 @@ class Claim:
     refuted: dict[int, float] | None = None  # an answer that is none of the many legal ones
     signed: bool = False  # whether the signs of zeros count
     whole: bool = True  # if not, it is a storage: its shape is open, and it may be longer
+    # Flat positions, among them some that were wrong. A long result is checked only
+    # there and at its ends.
+    focus: Sequence[int] | None = None
 
 
 def _spelled(values: Array, dtype: str) -> str:
@@ -56,16 +65,46 @@ def _numbers(values: Array, dtype: str) -> str:
     return fill(text, 96, subsequent_indent="    ", break_on_hyphens=False)
 
 
-def _input(parameter: Parameter, storage: Array, framework: str) -> str:
-    array, shape = parameter.array(storage), ""
-    if 0 < array.size <= 12:
+def _input(parameter: Parameter, operand: Operand, storage: Array, framework: str) -> str:
+    name, array, shape, before = parameter.name, parameter.array(storage), "", []
+    if made := formula(name, operand, storage, prod(parameter.shape), DTYPES[parameter.dtype]):
+        numbers, shape, before = name, f".reshape({parameter.shape})", made.lines
+        if len(places := made.exceptions):
+            exceptions = _numbers(array[places], parameter.dtype)
+            before.append(f"{name}[{_numbers(places, 'int64')}] = {exceptions}")
+    elif 0 < array.size <= 12:
         numbers = _spelled(array.reshape(parameter.shape), parameter.dtype)
     else:
         numbers, shape = _numbers(array, parameter.dtype), f".reshape({parameter.shape})"
     if framework == "jax":
-        return f"{parameter.name} = jnp.array({numbers}, jnp.{parameter.dtype}){shape}"
-    made = f"torch.tensor({numbers}, dtype=torch.{parameter.dtype})"
-    return f"{parameter.name} = {made}{shape}.to(device)"
+        tensor = f"jnp.array({numbers}, jnp.{parameter.dtype}){shape}"
+    else:
+        tensor = f"torch.tensor({numbers}, dtype=torch.{parameter.dtype}){shape}.to(device)"
+    return "\n".join([*before, f"{name} = {tensor}"])
+
+
+def _inputs(backend: Backend, plan: Plan, storages: Sequence[Array]) -> list[str]:
+    given = zip(program(backend, plan).parameters, plan.operands, storages)
+    return [_input(*each, backend.framework) for each in given]
+
+
+def _sampled(claim: Claim) -> tuple[Claim, list[int]]:
+    """The claim about a few of the elements, and their positions."""
+    size = claim.values.size
+    ends = [*range(_AT_EACH_END), *range(size - _AT_EACH_END, size)]
+    places = sorted({*ends, *(claim.focus or ()), *(claim.options or ()), *(claim.refuted or ())})
+
+    def moved(by_place: dict[int, T] | None) -> dict[int, T]:
+        return {places.index(place): value for place, value in (by_place or {}).items()}
+
+    fewer = replace(
+        claim,
+        values=claim.values.reshape(-1)[places],
+        tolerance=None if claim.tolerance is None else claim.tolerance.reshape(-1)[places],
+        options=moved(claim.options),
+        refuted=moved(claim.refuted),
+    )
+    return fewer, places
 
 
 def _assertions(backend: Backend, claim: Claim, check: str | None, name: str) -> list[str]:
@@ -93,6 +132,9 @@ def _assertions(backend: Backend, claim: Claim, check: str | None, name: str) ->
     widen = (".double()" if is_torch else ".astype(np.float64)") if dtype.is_float else ""
     lines.append(f"got = {_TO_NUMPY[backend.framework].format(name, widen)}.ravel()")
     lines[-1] += "" if claim.whole else f"[:{claim.values.size}]"
+    if claim.focus is not None and claim.values.size > MOST_LISTED:
+        claim, places = _sampled(claim)
+        lines.append(f"got = got[{_numbers(np.array(places), 'int64')}]  # a sample")
     for place, legal in (claim.options or {}).items():
         lines.append(f"assert got[{place}] in {_numbers(np.array(legal), 'float64')}, got")
     tolerance = np.zeros(1) if claim.tolerance is None else claim.tolerance.reshape(-1)
@@ -175,7 +217,7 @@ def script(
     made = program(backend, plan)
     imports, setup = opening(backend, device)
     names = [parameter.name for parameter in made.parameters]
-    body = [_input(p, s, backend.framework) for p, s in zip(made.parameters, storages)]
+    body = _inputs(backend, plan, storages)
     if patience:
         imports = "import faulthandler\n" + imports
         body.append(f"faulthandler.dump_traceback_later({patience:g}, exit=True)")
@@ -210,7 +252,7 @@ def script(
 
 def _earlier_call(backend: Backend, plan: Plan, storages: Sequence[Array]) -> str:
     made = program(backend, plan)
-    inputs = [_input(p, s, backend.framework) for p, s in zip(made.parameters, storages)]
+    inputs = _inputs(backend, plan, storages)
     call = f"print(run({', '.join(p.name for p in made.parameters)}))  # the fault needs this first"
     return "\n".join([made.source, *inputs, call]) + "\n\n"
 

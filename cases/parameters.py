@@ -19,6 +19,9 @@ from poolfuzz.cases.resize import resized
 T = TypeVar("T")
 Args = Mapping[str, Any]
 REQUIRED: Any = type("Required", (), {"__repr__": lambda self: "REQUIRED"})()
+BIT_WIDTHS = (7, 8, 15, 16, 31, 32)  # past which a signed or an unsigned integer wraps
+LARGE, HUGE = 16, 2**14
+LARGE_ARGUMENTS = ("large stride", "large dilation", "large padding", "large divisor")
 
 
 class Chance(Protocol):
@@ -52,8 +55,49 @@ def literal(value: Any) -> str:
 
 
 def smaller(number: int, least: int = 1) -> list[int]:
-    steps = (least, least + 1, number // 2, number * 3 // 4, number - 1)
-    return [n for n in dict.fromkeys(steps) if least <= n < number]
+    """Boldest first. Each step down is half the last, so a threshold is found by bisection."""
+    steps = [least, least + 1]
+    # What wraps an integer does not go wrong at every number past some threshold.
+    for edge in (2**bits for bits in BIT_WIDTHS if 2**bits < number):
+        steps += [edge, edge + 1, edge + number % 64]
+    steps += [number // 2, number * 3 // 4]
+    if number > 16:
+        steps += [number - (number >> shift) for shift in range(3, number.bit_length())]
+    return [n for n in dict.fromkeys([*steps, number - 1]) if least <= n < number]
+
+
+def magnitude_features(largest: Callable[[Given], int]) -> tuple[Feature[Given], ...]:
+    """They start short of 16 and 32 bits, so that all the cases of one wrap are on one side."""
+    sizes = ("large window", "large plane", "huge plane", "many elements")
+    return (
+        Feature(
+            "huge argument",
+            lambda given: largest(given) >= HUGE,
+            prerequisites=(*LARGE_ARGUMENTS, *sizes),
+            is_unusual=True,
+        ),
+        Feature(
+            "argument past 2^30",
+            lambda given: largest(given) > 2**30,
+            implies=("huge argument",),
+            is_unusual=True,
+        ),
+    )
+
+
+def outsized(numbers: Sequence[int], shape: Shape | None) -> int:
+    """The largest magnitude, unless an input of this shape has as many elements."""
+    largest = max(map(abs, numbers), default=0)
+    return largest if shape is None or largest > math.prod(shape) else 0
+
+
+def large(words: str, **traits: Any) -> Feature[Given]:
+    """One of LARGE_ARGUMENTS. Which numbers an invalid step has is an accident."""
+    return Feature(
+        words,
+        lambda given: given.shape and any(abs(n) > LARGE for n in each(given.value)),
+        **traits,
+    )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -85,6 +129,14 @@ class Parameter:
     def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
         return iter(())
 
+    def numbers(self, value: Any) -> list[int]:
+        """The integers in the value."""
+        return []
+
+    def with_number(self, value: Any, at: int, number: int) -> Any:
+        """The value with another integer in place of `numbers(value)[at]`."""
+        raise NotImplementedError
+
     def renumbered(self, value: Any, old: int, new: int) -> Any:
         """The value for an input whose size `old` has become `new`."""
         return value
@@ -111,9 +163,25 @@ class Parameter:
 class Integer(Parameter):
     least: int = 0  # the minimizer stops here: an invalid case must not break a second rule
     avoids_zero: bool = False  # 1 is plainer than 0
+    is_size: bool = True  # or a position: it is not huge for a tensor that is as large
 
     def read(self, data: Any, dtype: str) -> Any:
         return integer(data)
+
+    def features_as(self, name: str) -> tuple[Feature[Given], ...]:
+        return (*self.features, *magnitude_features(self._largest))
+
+    def _largest(self, given: Given) -> int:
+        return outsized(self.numbers(given.value), given.shape if self.is_size else None)
+
+    def numbers(self, value: Any) -> list[int]:
+        return [item for item in each(value) if item is not None]
+
+    def with_number(self, value: Any, at: int, number: int) -> Any:
+        if not isinstance(value, tuple):
+            return number
+        at = [place for place, item in enumerate(value) if item is not None][at]
+        return (*value[:at], number, *value[at + 1 :])
 
     def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
         if isinstance(value, tuple):
@@ -154,10 +222,10 @@ _NEGATIVE_DIMENSION = Feature[Given](
 
 class Dimension(Integer):
     def features_as(self, name: str) -> tuple[Feature[Given], ...]:
-        return (*self.features, _NEGATIVE_DIMENSION)
+        return (*super().features_as(name), _NEGATIVE_DIMENSION)
 
     def _less_negative(self, value: int, shape: Shape) -> list[int]:
-        return [value + len(shape)]
+        return [value + len(shape)] if value >= -LARGE else super()._less_negative(value, shape)
 
     def renumbered(self, value: Any, old: int, new: int) -> Any:
         return value

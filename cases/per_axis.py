@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from poolfuzz.cases.errors import require
 from poolfuzz.cases.family import Operator, Stage
 from poolfuzz.cases.feature import Feature
 from poolfuzz.cases.model import Case, Step
-from poolfuzz.cases.parameters import Args, Chance, Given, Integer, each
+from poolfuzz.cases.parameters import LARGE, Args, Chance, Given, Integer, each, large, outsized
 from poolfuzz.cases.reading import integer, one_or_many
 from poolfuzz.cases.resize import resized
 from poolfuzz.cases.windows import Adaptive, Axis, Sliding
@@ -47,7 +48,7 @@ class PerAxis(Integer):
         return one_or_many(integer, holes=self.has_holes)(data)
 
     def features_as(self, name: str) -> tuple[Feature[Given], ...]:
-        found = [*self.features, *_SPELLINGS]
+        found = [*super().features_as(name), *_SPELLINGS]
         if self.means != "kernel":
             found.append(Feature(f"1-tuple {name}", _is_one_tuple, implies=("1-tuple",)))
         if self.has_holes:
@@ -165,11 +166,37 @@ _SPELLINGS: tuple[Feature[Given], ...] = (
     ),
 )
 
+
+def _leaves_wide_gaps(given: Given) -> bool:
+    if given.shape is None or max(each(given.value), default=0) <= LARGE:
+        return False
+    strides, kernels = (per_axis(v, given.rank) for v in (given.value, given.args["kernel_size"]))
+    return any(stride > kernel + LARGE for stride, kernel in zip(strides, kernels))
+
+
+def extents(args: Args, rank: int) -> list[int]:
+    """How far each axis's window spans, also for a step that is invalid."""
+    kernels, dilations = each(args.get("kernel_size")), each(args.get("dilation", 1))
+    return [d * (k - 1) + 1 for k, d, _ in zip(cycle(kernels), cycle(dilations), range(rank))]
+
+
+class _Dilation(PerAxis):
+    def _largest(self, given: Given) -> int:
+        """A window's extent can wrap where neither of its factors does."""
+        dilations = each(given.value)
+        spans = extents(given.args, given.rank) if max(dilations, default=1) > 1 else []
+        return outsized([*dilations, *spans], None)
+
+
+LARGE_STRIDE = Feature("large stride", _leaves_wide_gaps, implies=("stride > kernel",))
+LARGE_PADDING = large("large padding", implies=("padding > 0",), prerequisites=("many elements",))
 KERNEL = PerAxis(means="kernel")
 STRIDE = PerAxis(
     means="stride",
     default=None,
+    is_size=False,
     features=(
+        LARGE_STRIDE,
         Feature("stride given", lambda given: given.value),
         Feature(
             "stride omitted", lambda given: not given.value, is_neutral=True, opposites=_with_stride
@@ -181,12 +208,19 @@ PADDING = PerAxis(
     means="padding",
     default=0,
     least=0,
-    features=(Feature("padding > 0", lambda given: max(each(given.value), default=0) > 0),),
+    is_size=False,
+    features=(
+        Feature("padding > 0", lambda given: max(each(given.value), default=0) > 0),
+        LARGE_PADDING,
+    ),
 )
-DILATION = PerAxis(
+DILATION = _Dilation(
     means="dilation",
     default=1,
-    features=(Feature("dilation > 1", lambda given: max(each(given.value), default=1) > 1),),
+    features=(
+        Feature("dilation > 1", lambda given: max(each(given.value), default=1) > 1),
+        large("large dilation", implies=("dilation > 1",), prerequisites=("large plane",)),
+    ),
 )
 
 

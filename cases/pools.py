@@ -22,7 +22,7 @@ from poolfuzz.cases.layout import Shape, channels_last_order, dense_strides
 from poolfuzz.cases.model import Tensor
 from poolfuzz.cases.parameters import Args, Parameter, TensorParameter, literal
 from poolfuzz.cases.per_axis import KERNEL, STRIDE, PerAxis, sliding_axes
-from poolfuzz.cases.windows import Axis
+from poolfuzz.cases.windows import Axis, may_overflow
 
 MISMATCHED = "operand's shape mismatched"
 WINDOW = {"kernel_size": KERNEL, "stride": STRIDE}
@@ -81,7 +81,7 @@ def _forward(rule: ShapeRule, operator: Operator, args: Args, source: Flow) -> O
     results = [fresh(made.shape, source.dtype, promised=promised)]
     if args.get("return_indices"):
         results.append(fresh(made.shape, "int64"))
-    return Outcome(tuple(results), made.axes, may_raise=made.may_raise)
+    return Outcome(tuple(results), made.axes, may_raise=made.may_raise or may_overflow(made.axes))
 
 
 def _backward(rule: ShapeRule, operator: Operator, args: Args, source: Flow) -> Outcome:
@@ -91,7 +91,8 @@ def _backward(rule: ShapeRule, operator: Operator, args: Args, source: Flow) -> 
     tensors = [value for value in args.values() if isinstance(value, Tensor)]
     require(all(tensor.shape == made.shape for tensor in tensors), MISMATCHED)
     _check_defined(operator, args, source)
-    may_raise = made.may_raise or 0 in made.shape[-operator.rank :]  # the kernels check for this
+    is_empty = 0 in made.shape[-operator.rank :]  # the kernels check for this
+    may_raise = made.may_raise or is_empty or may_overflow(made.axes)
     return Outcome((fresh(source.shape, source.dtype),), made.axes, may_raise=may_raise)
 
 

@@ -92,7 +92,7 @@ def integer(value: Any) -> int:
         value = int(value)
     if not isinstance(value, int) or isinstance(value, bool):
         raise BadInput(f"expected an integer, got {quoted(value)}")
-    if abs(value) > limits.INTEGER:
+    if not -limits.INTEGER - 1 <= value <= limits.INTEGER:
         raise BadInput(f"the integer is past the limit of {limits.INTEGER:,}")
     return value
 
@@ -100,6 +100,7 @@ def integer(value: Any) -> int:
 def natural(value: Any) -> int:
     if (size := integer(value)) < 0:
         raise BadInput(f"expected 0 or more, got {size}")
+    limits.within(size, limits.SIZE, "the integer")
     return size
 
 

@@ -1,12 +1,15 @@
 """A tensor in another shape or dtype, as like the old one as it can be."""
 
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.layout import Layout, Shape, dense_strides
 from poolfuzz.cases.model import Tensor
+
+_MOST_REPEATED = 2**20  # elements that are filled from a smaller tensor's values
 
 
 def with_dim(tensor: Tensor, at: int) -> Tensor:
@@ -47,7 +50,11 @@ def resized(tensor: Tensor, shape: Shape) -> Tensor:
         return resized(changed, shape)
     old, values = tensor.layout, tensor.values
     shrinks = all(new <= size for new, size in zip(shape, old.shape))
-    if values is not None and values.ndim:
+    if prod(max(size, 1) for size in shape) > max(
+        old.size, _MOST_REPEATED
+    ):  # it may be past every limit
+        values = None if values is None or values.ndim else values
+    elif values is not None and values.ndim:
         taken = [np.arange(new) % max(size, 1) for new, size in zip(shape, old.shape)]
         values = values.reshape(old.shape)[np.ix_(*taken)] if old.size else None
     # Of two dimensions with one stride, the one of size 1 is the inner one.

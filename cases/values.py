@@ -8,12 +8,12 @@ from poolfuzz.cases.dtypes import Array, Dtype
 from poolfuzz.cases.layout import Layout
 
 LONG = 64  # more values than this are too many to read
-_GOLDEN = (5**0.5 - 1) / 2
+GOLDEN = (5**0.5 - 1) / 2
 
 
 def spread(count: int) -> Array:
     """Fractions in [0, 1) that look shuffled, and whose start does not depend on `count`."""
-    return np.arange(1, count + 1) * _GOLDEN % 1
+    return np.arange(1, count + 1) * GOLDEN % 1
 
 
 @lru_cache(maxsize=2)  # an input and its cotangent; at a real model's size this takes seconds
@@ -21,12 +21,17 @@ def _shuffle(count: int) -> Array:
     return np.argsort(spread(count), kind="stable")
 
 
+def whole_numbers(dtype: Dtype) -> int:
+    """How far the dtype can count."""
+    return int(1 / dtype.roundoff) if dtype.is_float else int(min(dtype.highest, 2**53))
+
+
 def default_values(count: int, dtype: Dtype) -> Array:
     """-1, 2, -3, 4 and so on, shuffled; they repeat only when the dtype has no more to give."""
     order = _shuffle(count)
     if dtype.lowest == 0:
         return np.asarray((order + 1) % 256)
-    exact = int(1 / dtype.roundoff) if dtype.is_float else int(min(dtype.highest, 2**53))
+    exact = whole_numbers(dtype)
     # Each second lap swaps the signs, which doubles the supply of distinct values.
     signs = np.where((order + order // exact * (exact % 2 == 0)) % 2, 1, -1)
     return np.asarray(signs * (order % exact + 1), dtype.wide)

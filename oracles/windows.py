@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from poolfuzz.cases import limits
 from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.family import Stage
@@ -49,6 +50,14 @@ def _fixed(axes: tuple[Sliding | Adaptive, ...]) -> Windows:
     return _combine([axis.taps()[None] for axis in axes], [axis.size for axis in axes])
 
 
+def whole_kernels(stage: Stage) -> Windows:
+    """With a tap for each element of the kernel, where `windows` may leave out the padding."""
+    axes = [axis for axis in stage.axes if isinstance(axis, Sliding)]
+    if all(axis.reach == axis.kernel for axis in axes):
+        return _fixed(stage.axes)
+    return _combine([axis.kernel_taps()[None] for axis in axes], [axis.size for axis in axes])
+
+
 def windows(stage: Stage, samples: Array | None = None) -> Windows:
     if samples is None:
         return _fixed(stage.axes)
@@ -71,15 +80,22 @@ def windows(stage: Stage, samples: Array | None = None) -> Windows:
 def divisors(stage: Stage) -> Array:
     """What an average pool divides each window's sum by."""
     counts = _counts(stage.axes, bool(stage.args.get("count_include_pad")))
-    override = stage.args.get("divisor_override")
-    return np.full(counts.size, override) if override else counts
+    if override := stage.args.get("divisor_override"):
+        counts = np.full(counts.size, override, counts.dtype)
+    if DTYPES[stage.source.dtype].is_float:
+        return counts.astype(np.float64)
+    # A sum that has not overflowed is below these bounds, so its quotient is 0 at or past them.
+    return np.clip(counts, -limits.INTEGER, limits.INTEGER).astype(np.int64)
 
 
 @lru_cache(maxsize=4)
 def _counts(axes: tuple[Sliding | Adaptive, ...], with_padding: bool) -> Array:
-    counts = np.ones((), np.int64)
+    could_wrap = prod(axis.width for axis in axes) > limits.INTEGER
+    counts = np.ones(1, object if could_wrap else np.int64)
     for axis in axes:
-        margin = axis.padding if isinstance(axis, Sliding) and with_padding else 0
-        taps = axis.taps()
-        counts = np.multiply.outer(counts, ((taps >= -margin) & (taps < axis.size + margin)).sum(1))
+        if isinstance(axis, Sliding):
+            along = axis.touched(axis.padding * with_padding)[1]
+        else:
+            along = (axis.taps() >= 0).sum(1)
+        counts = np.multiply.outer(counts, along.astype(counts.dtype))
     return counts.reshape(-1)

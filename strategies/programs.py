@@ -11,20 +11,22 @@ from hypothesis import strategies as st
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.family import Flow, Operator
+from poolfuzz.cases.layout import Shape
 from poolfuzz.cases.model import Case, Tensor
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.trace import apply, entering, trace
 from poolfuzz.cases.transforms import TRANSFORMS
-from poolfuzz.strategies import transforms
+from poolfuzz.strategies import tails, transforms
 from poolfuzz.strategies.dice import Dice, hypothesis_dice
 from poolfuzz.strategies.families.consumers import NONLINEAR
 from poolfuzz.strategies.invalid import broken
 from poolfuzz.strategies.layouts import laid_out
-from poolfuzz.strategies.steps import DRAWINGS, alone, led_by, step_on
+from poolfuzz.strategies.steps import DRAWINGS, alone, led_by, step_on, with_a_tail
 
 _DTYPES = {"float32": 62, "float64": 9, "float16": 8, "bfloat16": 9, "int64": 5}
 MOST_WORK = 2**21
+ALIASED_SHARE = 0.08  # of the programs with a tail
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Space:
     buffers: bool = True
     abilities: frozenset[str] = frozenset()  # see Plan.abilities
     dynamic: bool = False
+    tails: float = 0.1  # the share of programs with a size or an argument far out
+    clips_windows: bool = False  # whether the backend spends nothing on a window's padding
 
     @cached_property
     def weights(self) -> dict[str, float]:
@@ -84,27 +88,46 @@ class Space:
 def programs(draw: st.DrawFn, space: Space) -> Case:
     dice = hypothesis_dice(draw)
     try:
-        case = _program(dice, space)
-        plan = Plan(case)
+        case = program(dice, space, has_tail=dice.chance(space.tails))
     except (Invalid, Undefined, BadInput):
         reject()
-    untransformed = space.transformed == 1 and not case.transforms
-    if plan.work > MOST_WORK or (plan.trace.invalid and not space.invalid) or untransformed:
-        reject()
     return case
+
+
+def program(dice: Dice, space: Space, *, has_tail: bool) -> Case:
+    """Raises Invalid, Undefined or BadInput if what is drawn is not for this space."""
+    plan = Plan(_program(dice, space, has_tail))
+    untransformed = space.transformed == 1 and not plan.case.transforms
+    if (plan.trace.invalid and not space.invalid) or untransformed:
+        raise Undefined("it is not of the kind that was asked for")
+    if has_tail:
+        is_affordable = tails.is_affordable(dice, plan, clips_windows=space.clips_windows)
+    else:
+        is_affordable = plan.work <= MOST_WORK
+    if not is_affordable:
+        raise Undefined("it would take too long")
+    return plan.case
 
 
 def dtype_for(dice: Dice, space: Space, operator: Operator) -> str:
     return dice.weighted({d: _DTYPES.get(d, 2.5) for d in space.dtypes if d in operator.dtypes})
 
 
-def _program(dice: Dice, space: Space) -> Case:
+def _program(dice: Dice, space: Space, has_tail: bool) -> Case:
     operator = OPERATORS[dice.weighted(space.weights)]
     dtype = dtype_for(dice, space, operator)
     is_view_like = operator.role in ("view", "write", "consumer")
-    case = (_around_view if is_view_like else _around_kernel)(dice, space, operator, dtype)
+    if has_tail:
+        case = _with_a_tail(dice, space, operator, dtype, is_view_like)
+    elif is_view_like:
+        case = _around_view(dice, space, operator, dtype, _small_shape(dice))
+    else:
+        case = _around_kernel(dice, space, alone(dice, operator, dtype))
     case = replace(case, dynamic=dice.chance(0.3) if space.dynamic else None)
-    if dice.chance(space.invalid):
+    if has_tail and trace(case).invalid:
+        return case
+    # A rule that is broken on a large tensor and goes unchecked may fill the memory.
+    if not has_tail and dice.chance(space.invalid):
         return broken(dice, case)
     if space.transforms and operator.role != "backward" and dice.chance(space.transformed):
         with suppress(Undefined, BadInput):
@@ -135,8 +158,25 @@ def then(dice: Dice, case: Case, x: Flow, op: str) -> tuple[Case, Flow]:
     return replace(case, steps=(*case.steps, step)), results[step.take]
 
 
-def _around_kernel(dice: Dice, space: Space, operator: Operator, dtype: str) -> Case:
-    case = alone(dice, operator, dtype)
+def _with_a_tail(
+    dice: Dice, space: Space, operator: Operator, dtype: str, is_view_like: bool
+) -> Case:
+    is_aliased = bool(space.invalid) and dice.chance(ALIASED_SHARE)
+    if not is_view_like:
+        if is_aliased:
+            return tails.with_aliased_argument(dice, alone(dice, operator, dtype))
+        case = with_a_tail(dice, operator, dtype)
+        return case if trace(case).invalid else _around_kernel(dice, space, case)
+    is_long, shape = not is_aliased and dice.chance(0.6), _small_shape(dice)
+    shape = tails.long_shape(dice, shape) if is_long else shape
+    case = _around_view(dice, space, operator, dtype, shape)
+    if is_aliased:
+        return tails.with_aliased_argument(dice, case)
+    return case if is_long and dice.chance(0.5) else tails.with_far_argument(dice, case)
+
+
+def _around_kernel(dice: Dice, space: Space, case: Case) -> Case:
+    operator = OPERATORS[case.steps[0].op]
     if space.leaders and operator.role != "backward" and dice.chance(0.16):
         case = led_by(dice, OPERATORS[dice.weighted(space.leaders)], case)
     traced = trace(case)
@@ -152,11 +192,15 @@ def _around_kernel(dice: Dice, space: Space, operator: Operator, dtype: str) -> 
     return then(dice, case, x, dice.weighted(options))[0] if options else case
 
 
-def _around_view(dice: Dice, space: Space, operator: Operator, dtype: str) -> Case:
+def _small_shape(dice: Dice) -> Shape:
     shape = [dice.pick((2, 3, 4, 1, 5, 6)) for _ in range(dice.pick((1, 2, 2, 3, 3, 4)))]
     if dice.chance(0.1):
         shape[dice.below(len(shape))] = dice.pick((16, 32, 33, 0))
-    case = Case(Tensor(tuple(shape), dtype), ())
+    return tuple(shape)
+
+
+def _around_view(dice: Dice, space: Space, operator: Operator, dtype: str, shape: Shape) -> Case:
+    case = Case(Tensor(shape, dtype), ())
     x, others = entering(case.input), space.of_role("view")
     chain = [dice.weighted(others) for _ in range(dice.pick((0, 0, 1, 1, 2, 3)) if others else 0)]
     chain.append(operator.name)

@@ -14,23 +14,37 @@ from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.families.consumers import NONLINEAR
 from poolfuzz.strategies.invalid import broken
 from poolfuzz.strategies.layouts import laid_out
-from poolfuzz.strategies.programs import Space, dtype_for, then
+from poolfuzz.strategies.programs import Space, dtype_for, program, then
 from poolfuzz.strategies.steps import alone, step_on
 
 POOLS_FOR_EACH_DRAW = 10
 VIEWS_FOR_EACH_DRAW = 3
 LONGEST_SHARED_AXIS = 24  # it may be squared or cubed
+TAILS_FOR_EACH_DRAW = 1
+MOST_VARIED_WORK = 2**16  # of a program whose relatives have its input's shape
 INVALID_SHARE = 0.3  # of the plain relatives, each of which is also run unbroken
 
 
 def relatives(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
-    """The program in other layouts; with other arguments or pools; its views taken further."""
+    """The program in other layouts; with other arguments or pools; its views taken further.
+
+    Programs with a tail follow, which are too rare among the drawn ones to meet every operator.
+    """
+    yield from _variations(dice, space, plan)
+    for _ in range(TAILS_FOR_EACH_DRAW if space.tails else 0):
+        with suppress(Invalid, Undefined, BadInput):
+            yield program(dice, space, has_tail=True)
+
+
+def _variations(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
     case = plan.case
     if space.layouts:
         yield laid_out(dice, case, 0.5 + 0.5 / len(plan.tensors))
     varied, count = _one_step_more, VIEWS_FOR_EACH_DRAW
     if any(stage.axes for stage in plan.stages):
         varied, count = _other_pool, POOLS_FOR_EACH_DRAW
+    elif plan.work > MOST_VARIED_WORK:
+        return
     elif plan.operators[-1].role == "rearrangement":
         varied, count = _other_arguments, POOLS_FOR_EACH_DRAW
     # A transform costs as much as all the plain ones together.
@@ -48,7 +62,7 @@ def _other_pool(dice: Dice, space: Space, plan: Plan) -> Case:
     """One axis of the program's windows, in any pool that can have it."""
     axis = dice.pick([axis for stage in plan.stages for axis in stage.axes])
     options = space.borrowers.get(type(axis))
-    if axis.size > LONGEST_SHARED_AXIS or not options:
+    if max(axis) > LONGEST_SHARED_AXIS or not options:
         raise Undefined("there is no such pool")
     operator = OPERATORS[dice.weighted(options)]
     return alone(dice, operator, dtype_for(dice, space, operator), shared=axis)

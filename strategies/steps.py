@@ -8,7 +8,7 @@ from poolfuzz.cases.model import Case, Step, Tensor
 from poolfuzz.cases.operators import family_files
 from poolfuzz.cases.trace import entering
 from poolfuzz.cases.windows import Axis
-from poolfuzz.strategies import families
+from poolfuzz.strategies import families, tails
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.family import Drawing, Geometry
 
@@ -37,6 +37,23 @@ def alone(dice: Dice, operator: Operator, dtype: str, shared: Axis | None = None
     """A step with an input made for it. One axis is like `shared`, as far as it can be."""
     is_narrow = DTYPES[dtype].is_half or DTYPES[dtype].highest < 2**16
     scale = dice.weighted(_SMALL_SCALES if shared else _NARROW_SCALES if is_narrow else _SCALES)
+    return _at_scale(dice, operator, dtype, scale, shared)
+
+
+def with_a_tail(dice: Dice, operator: Operator, dtype: str) -> Case:
+    """A step with an input made for it, and a size or an argument far out. It may be invalid."""
+    case = _at_scale(dice, operator, dtype, "tiny")
+    if operator.rank:
+        return tails.stretched(dice, case)
+    if is_long := dice.chance(0.7):
+        x = Tensor(tails.long_shape(dice, case.input.shape), dtype)
+        case = Case(x, (step_on(dice, operator, entering(x)),))
+    return case if is_long and dice.chance(0.5) else tails.with_far_argument(dice, case)
+
+
+def _at_scale(
+    dice: Dice, operator: Operator, dtype: str, scale: str, shared: Axis | None = None
+) -> Case:
     channels = dice.pick(_CHANNELS) if scale == "channels" else dice.between(1, 3)
     if scale == "empty":
         batch: Shape = (0,)

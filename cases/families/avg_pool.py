@@ -7,7 +7,7 @@ from poolfuzz.cases.errors import require
 from poolfuzz.cases.family import Operator
 from poolfuzz.cases.feature import Feature
 from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.parameters import Args, Flag, Integer
+from poolfuzz.cases.parameters import Args, Flag, Integer, large
 from poolfuzz.cases.per_axis import PADDING
 from poolfuzz.cases.pools import WINDOW, Pooling, backward, module, pool, sliding_pool
 
@@ -21,7 +21,9 @@ _DIVISOR = Integer(
     default=None,
     least=1,
     usual=2,
+    is_size=False,
     features=(
+        large("large divisor", implies=("divisor_override",)),
         Feature("divisor_override", lambda given: given.value),
         Feature(
             "negative divisor",

@@ -9,8 +9,16 @@ from poolfuzz.cases.family import Flow, Operator, Outcome, Stage, fresh, functio
 from poolfuzz.cases.feature import Feature
 from poolfuzz.cases.layout import Shape
 from poolfuzz.cases.parameters import Args
-from poolfuzz.cases.per_axis import DILATION, KERNEL, PADDING, PerAxis, per_axis, sliding_axes
-from poolfuzz.cases.windows import Axis, Sliding
+from poolfuzz.cases.per_axis import (
+    DILATION,
+    KERNEL,
+    LARGE_STRIDE,
+    PADDING,
+    PerAxis,
+    per_axis,
+    sliding_axes,
+)
+from poolfuzz.cases.windows import Axis, Sliding, may_overflow
 
 
 def _columns_shape(planes: Shape, axes: Sequence[Axis]) -> Shape:
@@ -36,7 +44,8 @@ def _im2col(operator: Operator, args: Args, source: Flow) -> Outcome:
     axes = _axes(shape[-2:], args)
     result = fresh(_columns_shape(shape[:-2], axes), source.dtype)
     is_unbatched = len(shape) == 3  # the kernels take it, and the docs say that they do not
-    return Outcome((result,), axes, may_raise=is_unbatched or _has_one_tuple(args))
+    may_raise = is_unbatched or _has_one_tuple(args) or may_overflow(axes)
+    return Outcome((result,), axes, may_raise=may_raise)
 
 
 def _col2im(operator: Operator, args: Args, source: Flow) -> Outcome:
@@ -49,14 +58,14 @@ def _col2im(operator: Operator, args: Args, source: Flow) -> Outcome:
     require(not spare, "rows not a multiple of the kernel")
     require(shape[-1] == prod(axis.windows for axis in axes), "columns not one for each window")
     result = fresh((*shape[:-2], channels, *sizes), source.dtype)
-    return Outcome((result,), axes, may_raise=_has_one_tuple(args))
+    return Outcome((result,), axes, may_raise=_has_one_tuple(args) or may_overflow(axes))
 
 
 _WINDOW = {
     "kernel_size": KERNEL,
     "dilation": DILATION,
     "padding": PADDING,
-    "stride": PerAxis(means="stride", default=1),
+    "stride": PerAxis(means="stride", default=1, is_size=False, features=(LARGE_STRIDE,)),
 }
 _WIDE_PADDING = Feature[Stage](
     "padding over half the kernel",

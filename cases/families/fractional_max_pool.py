@@ -32,6 +32,9 @@ class _Ratio(PerAxis):
     def features_as(self, name: str) -> tuple[Feature[Given], ...]:
         return (Feature(name, lambda given: given.value),)
 
+    def numbers(self, value: Any) -> list[int]:
+        return []
+
     def describing(self, axes: Sequence[Axis], old: Any) -> Any:
         return None  # output_size takes its place
 

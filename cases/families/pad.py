@@ -9,7 +9,8 @@ from poolfuzz.cases.errors import Undefined, require
 from poolfuzz.cases.family import Flow, Operator, Outcome, Stage, fresh, functional
 from poolfuzz.cases.feature import Feature
 from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.parameters import Args, Choice, Given, Integers, Scalar, each
+from poolfuzz.cases.parameters import LARGE, Args, Choice, Given, Integers, Scalar, each
+from poolfuzz.cases.per_axis import LARGE_PADDING
 
 MODES = ("constant", "replicate", "reflect", "circular")
 
@@ -74,6 +75,8 @@ class _Amounts(Integers):
             yield tuple(map(abs, amounts))
         if not any(amounts) or any(before != after for before, after in pairs(amounts)):
             yield (1,) * max(len(amounts), 2)
+        if max(amounts, default=0) > LARGE:
+            yield tuple(max(pair) for pair in pairs(amounts)[::-1] for _ in pair)
 
     def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
         amounts = each(value)
@@ -97,7 +100,9 @@ def _of_valid(words: str, test: Any, **traits: Any) -> Feature[Given]:
 
 
 _AMOUNTS = _Amounts(
+    is_size=False,
     features=(
+        LARGE_PADDING,
         _of_valid("pad of nothing", lambda given: not any(map(any, given))),
         _of_valid("uneven pad", lambda given: any(before != after for before, after in given)),
         _of_valid(
@@ -113,7 +118,7 @@ _AMOUNTS = _Amounts(
             implies=("pad of several dimensions",),
         ),
         Feature("pad wider than input", _is_wider_than_input, is_unusual=True),
-    )
+    ),
 )
 _VALUE = Scalar(
     default=None,

@@ -7,8 +7,9 @@ from poolfuzz.cases.errors import Undefined, require
 from poolfuzz.cases.family import Stage
 from poolfuzz.cases.keys import WHOLE, Item, Key, format_key, parse_key
 from poolfuzz.cases.layout import Layout, Shape
+from poolfuzz.cases.long_steps import refusing_long_steps
 from poolfuzz.cases.model import Step
-from poolfuzz.cases.parameters import Dimension, Integer, Integers
+from poolfuzz.cases.parameters import Args, Dimension, Integer, Integers
 from poolfuzz.cases.views import dims_of, layout_of, view_operator, wrap
 
 IDENTITY = Step("index", {"key": ":"})
@@ -91,13 +92,18 @@ def _split_as_index(stage: Stage) -> Iterator[Step]:
     return _indexing(stage, slice(sum(lengths[:-1]), sum(lengths)))
 
 
+def slice_steps(args: Args) -> list[int]:
+    return [item.step or 1 for item in parse_key(args["key"]) if isinstance(item, slice)]
+
+
+_INDEX = view_operator(
+    index,
+    {"key": Key()},
+    plain={"key": "1:"},
+    call=lambda operator, x, given: f"{x}[{given['key']}]",
+)
 OPERATORS = [
-    view_operator(
-        index,
-        {"key": Key()},
-        plain={"key": "1:"},
-        call=lambda operator, x, given: f"{x}[{given['key']}]",
-    ),
+    refusing_long_steps(_INDEX, slice_steps),
     view_operator(
         narrow,
         {"dim": Dimension(), "start": Integer(), "length": Integer()},

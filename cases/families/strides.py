@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from poolfuzz.cases import limits
 from poolfuzz.cases.errors import Undefined, require
 from poolfuzz.cases.family import Flow, Outcome, Stage
 from poolfuzz.cases.feature import Feature
 from poolfuzz.cases.layout import Layout, Shape
+from poolfuzz.cases.long_steps import refusing_long_steps, usable_stride
 from poolfuzz.cases.model import Step
 from poolfuzz.cases.parameters import Dimension, Dimensions, Integer, Integers, each
 from poolfuzz.cases.views import dims_of, layout_of, view_operator, wrap
@@ -46,7 +48,8 @@ def unfold(x: Layout, dimension: int, size: int, step: int) -> Layout:
     length, stride = dims[dim]
     require(step > 0, "stride not positive")
     require(0 <= size <= length, "length out of range")
-    dims[dim] = ((length - size) // step + 1, stride * step)
+    count = (length - size) // step + 1
+    dims[dim] = (count, usable_stride(count, stride * step))
     return layout_of([*dims, (size, stride)], x.offset)
 
 
@@ -67,7 +70,10 @@ def as_strided(x: Layout, size: Shape, stride: Shape, storage_offset: int | None
     require(min(size + stride, default=0) >= 0 and (storage_offset or 0) >= 0, "negative size")
     if not x.size:
         raise Undefined("an empty tensor has no promised storage")
-    return Layout(size, stride, x.offset if storage_offset is None else storage_offset)
+    offset = x.offset if storage_offset is None else storage_offset
+    if 0 in size:  # nothing is read, however far away
+        return Layout(size, tuple(usable_stride(0, s) for s in stride), min(offset, limits.STORAGE))
+    return Layout(size, tuple(map(usable_stride, size, stride)), offset)
 
 
 def _within_storage(source: Flow, outcome: Outcome) -> Outcome:
@@ -124,6 +130,29 @@ _SPACING = (
     Feature("overlapping view", _overlaps, is_unusual=True),
     Feature("view with gaps", _has_gaps),
 )
+_UNFOLD = view_operator(
+    unfold,
+    {"dimension": Dimension(), "size": Integer(avoids_zero=True), "step": Integer()},
+    plain={"dimension": 0, "size": 1, "step": 1},
+    features=_SPACING,
+)
+_AS_STRIDED = view_operator(
+    as_strided,
+    {
+        "size": Integers(avoids_zero=True),
+        "stride": Integers(avoids_zero=True),
+        "storage_offset": Integer(default=None),
+    },
+    checked=_within_storage,
+    plain={"size": (2, 2), "stride": (1, 2)},
+    reads_storage=True,
+    plainer_steps=_with_fewer_dimensions,
+    features=(
+        *_SPACING,
+        Feature("zero stride", lambda stage: 0 in stage.result.layout.strides, is_unusual=True),
+        Feature("storage_offset", lambda stage: stage.args["storage_offset"] is not None),
+    ),
+)
 
 OPERATORS = [
     view_operator(
@@ -134,32 +163,13 @@ OPERATORS = [
     ),
     view_operator(permute, {"dims": _Permutation()}, plain={"dims": (1, 0)}),
     view_operator(expand, {"size": _ExpandedSizes(avoids_zero=True)}, plain={"size": (2, 2)}),
-    view_operator(
-        unfold,
-        {"dimension": Dimension(), "size": Integer(avoids_zero=True), "step": Integer()},
-        plain={"dimension": 0, "size": 1, "step": 1},
-        features=_SPACING,
-    ),
+    refusing_long_steps(_UNFOLD, lambda args: [args["step"]]),
     view_operator(
         diagonal,
         {"offset": Integer(default=0), "dim1": Dimension(default=0), "dim2": Dimension(default=1)},
         features=(Feature("diagonal offset", lambda stage: stage.args["offset"]),),
     ),
-    view_operator(
-        as_strided,
-        {
-            "size": Integers(avoids_zero=True),
-            "stride": Integers(avoids_zero=True),
-            "storage_offset": Integer(default=None),
-        },
-        checked=_within_storage,
-        plain={"size": (2, 2), "stride": (1, 2)},
-        reads_storage=True,
-        plainer_steps=_with_fewer_dimensions,
-        features=(
-            *_SPACING,
-            Feature("zero stride", lambda stage: 0 in stage.result.layout.strides, is_unusual=True),
-            Feature("storage_offset", lambda stage: stage.args["storage_offset"] is not None),
-        ),
+    refusing_long_steps(
+        _AS_STRIDED, lambda args: each(args["stride"]) + each(args["storage_offset"])
     ),
 ]

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from poolfuzz.cases.model import Case, Step
 from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.parameters import smaller
+from poolfuzz.cases.parameters import LARGE, Args, smaller
+from poolfuzz.cases.per_axis import per_axis_parameters
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.resize import resized, without_dim
 
@@ -31,14 +32,25 @@ def _is_shaped_by_axes(plan: Plan) -> bool:
     return bool(plan.stages and plan.stages[0].axes)
 
 
+def _large_options(step: Step) -> Args:
+    """The large numbers that have no say in the windows."""
+    operator = OPERATORS[step.op]
+    return {
+        name: value
+        for name, value in step.args.items()
+        if name not in per_axis_parameters(operator)
+        and any(abs(number) > LARGE for number in operator.parameters[name].numbers(value))
+    }
+
+
 def smaller_arguments(plan: Plan) -> Iterator[Case]:
     case = plan.case
     shapes = [case.input.shape, *(stage.result.shape for stage in plan.stages)]
     for position, (step, operator, shape) in enumerate(zip(case.steps, plan.operators, shapes)):
+        args, steps = step.args, [replace(step, take=0)] if step.take else []
         if not position and _is_shaped_by_axes(plan):
-            continue
-        steps = [replace(step, take=0)] if step.take else []
-        for name, value in step.args.items():
+            args, steps = _large_options(step), []
+        for name, value in args.items():
             options = operator.parameters[name].smaller(value, shape)
             steps += [step.with_args(**{name: new}) for new in options]
         yield from (case.with_step(position, changed) for changed in steps)

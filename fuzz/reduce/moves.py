@@ -183,6 +183,7 @@ MOVES: tuple[Move, ...] = (
     window_moves.single_axis,
     window_moves.plainer_windows,
     window_moves.smaller_windows,
+    window_moves.gathered,
     operator_moves.general_forms,
     argument_moves.input_shape,
     input_moves.smaller_together,

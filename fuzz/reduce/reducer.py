@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poolfuzz.backends.backend import Backend
+from poolfuzz.cases.cost import is_costly_if_accepted
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.features import NEUTRAL, VALUE_FEATURES, Features, features
 from poolfuzz.cases.model import Case
@@ -22,6 +23,8 @@ from poolfuzz.fuzz.reduce.moves import MOVES, has_mismatched_operand
 from poolfuzz.fuzz.runtime.verdict import Trial
 
 _HARMLESS = {*NEUTRAL, "stride given", "batch > 1", "channels > 1", "unbatched operand"}
+# A smaller input makes an argument huge beside it, and a dropped pool leaves its sizes unnamed.
+_HARMLESS |= {"huge argument", "many elements"}
 
 
 class Attempt(NamedTuple):
@@ -36,10 +39,14 @@ StillFails = Callable[[Attempt], Case | None]
 
 def fitted(backend: Backend, candidate: Case, origin: Plan) -> Plan | None:
     """A changed case made whole, if it can be and the backend can run it."""
+    most = 4 * origin.work + 2**22  # a square of one long axis may not fit into the memory
+    if candidate.input.layout.span > most:
+        return None
     with suppress(Undefined, BadInput, Invalid), np.errstate(all="ignore"):
         whole = refit(candidate, keep_operands=has_mismatched_operand(origin))
         plan = Plan(backend.adapt(whole))
-        return None if backend.cannot_run(plan) else plan
+        is_costly = plan.work > most or is_costly_if_accepted(plan)
+        return None if is_costly or backend.cannot_run(plan) else plan
     return None
 
 

@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import product
+from math import prod
 from typing import Any
 
+from poolfuzz.cases import common_features
 from poolfuzz.cases.features import Features, axis_features
 from poolfuzz.cases.model import Case
-from poolfuzz.cases.parameters import smaller
+from poolfuzz.cases.parameters import LARGE, smaller
 from poolfuzz.cases.per_axis import with_axes
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.resize import resized, with_dim
 from poolfuzz.cases.windows import Adaptive, Axis, Fractional, Sliding
+from poolfuzz.fuzz.reduce.move import Leap
 
 
 def _is_sound(axis: Axis) -> bool:
@@ -60,12 +63,24 @@ def _plainer(axis: Axis) -> Iterator[Axis]:
             yield _examples()[max(options, key=lambda found: (len(found), sorted(found)))]
 
 
+def _less_far_out(axis: Sliding) -> Iterator[Sliding]:
+    """One of the numbers may be all that the fault needs, and must not shrink with the others."""
+    for kernel in smaller(axis.kernel) if max(axis) > LARGE else ():
+        padding = min(axis.padding, kernel // 2)
+        yield axis._replace(kernel=kernel, stride=min(axis.stride, kernel), padding=padding)
+        if axis.stride != axis.kernel:
+            yield _resized(axis, axis.windows, axis.overhang, kernel=kernel, padding=padding)
+    if LARGE < axis.padding <= axis.stride:
+        yield from (axis._replace(padding=n, stride=n) for n in smaller(axis.padding))
+
+
 def _shorter(axis: Axis) -> Iterator[Axis]:
     if isinstance(axis, Sliding):
         count, overhang = axis.windows, axis.overhang
         if example := _examples().get(axis_features(axis)):
             yield example
         yield from (_resized(axis, n, overhang) for n in smaller(count))
+        yield from _less_far_out(axis)
         tail = max(-1, min(overhang, 1))
         for kernel in smaller(axis.kernel):
             stride = kernel + max(-1, min(axis.stride - axis.kernel, 1))
@@ -157,3 +172,35 @@ def planes(plan: Plan) -> Iterator[Case]:
     for new in dict.fromkeys(options):
         wanted = operator.input_shape(new, stage.axes) if stage else new + shape[-rank:]
         yield replace(case, input=resized(case.input, wanted))
+
+
+def _repeated(axis: Axis, times: int) -> Axis:
+    if isinstance(axis, Sliding):
+        size = max(axis.size * times, _resized(axis, axis.windows * times, axis.overhang).size)
+        return axis._replace(size=size)
+    return axis._replace(size=axis.size * times, windows=axis.windows * times)
+
+
+def gathered(plan: Plan) -> Iterator[Leap]:
+    """Where only the number of elements counts, they move inwards: to the channels, to the plane.
+
+    Otherwise one fault would have a signature for each way to spread them.
+    """
+    stage = plan.stages[0] if plan.stages else None
+    if not (stage and stage.axes and common_features.LARGE.test(plan)):
+        return
+    *batch, channels = stage.planes
+    *outer, last = stage.axes
+    count, rows = prod(stage.planes), prod(axis.size for axis in outer)
+    options = []
+    if rows > 1 and (flat := [_trivial(axis) for axis in outer]) != outer:
+        options.append((stage.planes, [*flat, _repeated(last, rows)]))
+    for kept in (1, 2, count):  # channels-last takes two channels
+        if kept <= count and (kept, count) != (channels, channels):
+            options.append(
+                ((*[1] * len(batch), kept), [*outer, _repeated(last, -(-count // kept))])
+            )
+    for new, axes in options:
+        x = resized(plan.case.input, stage.operator.input_shape(new, axes))
+        changed = replace(with_axes(plan.case, 0, stage, axes), input=x)
+        yield Leap(changed, adds=common_features.SIZES - {"large window"}, same_check=True)

@@ -9,18 +9,18 @@ from poolfuzz.cases.family import Stage
 from poolfuzz.oracles.family import Computed, Tensors, scattered
 from poolfuzz.oracles.links import Linear
 from poolfuzz.oracles.tolerance import Value
-from poolfuzz.oracles.windows import windows
+from poolfuzz.oracles.windows import whole_kernels
 
 
 def _pairing(stage: Stage) -> tuple[Array, Array]:
     """The positions in the columns that are not padding, and the image's position for each."""
-    frame = windows(stage)
+    frame = whole_kernels(stage)
     pixels = np.where(frame.inside, frame.sources(prod(stage.planes)), -1).swapaxes(1, 2).ravel()
     return np.flatnonzero(pixels >= 0), pixels[pixels >= 0]
 
 
 def im2col(stage: Stage, x: Value, tensors: Tensors) -> Computed:
-    columns = x.map(lambda a: windows(stage).gather(a, 0).swapaxes(1, 2))
+    columns = x.map(lambda a: whole_kernels(stage).gather(a, 0).swapaxes(1, 2))
 
     def copying() -> Linear:
         entries, pixels = _pairing(stage)

@@ -57,8 +57,10 @@ def lp_pool(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     if p == np.inf:
         return _infinite_norm(x, frame, dtype)
     # PyTorch scales the average by the kernel's size, also where a window overhangs the input.
-    divisor, size = divisors(stage), prod(axis.width for axis in stage.axes)
+    divisor, size = divisors(stage), float(prod(axis.width for axis in stage.axes))
     total = summed(raised(x, p, dtype).map(lambda a: frame.gather(a, 0)), dtype, divisor / size)
+    if padding := size - frame.positions.shape[-1]:  # the average may underflow before it is scaled
+        total.error = total.bound() + (total.data != 0) * padding * dtype.tiny
 
     def links() -> list[Link]:
         regular = np.where(np.abs(total.data) > 8 * total.bound(), total.data, np.nan)

@@ -1,0 +1,162 @@
+"""Takes one or two sizes or arguments of a small case far out. The rest stays small, and cheap."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from math import prod
+
+from poolfuzz.cases.cost import effort, is_costly_if_accepted
+from poolfuzz.cases.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.family import Stage
+from poolfuzz.cases.layout import Shape
+from poolfuzz.cases.model import Case, Tensor
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.parameters import Dimension, Integer
+from poolfuzz.cases.per_axis import PerAxis, with_axes
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.refit import refit
+from poolfuzz.cases.trace import trace
+from poolfuzz.strategies import magnitudes
+from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.long_axes import lengthened, with_long_windows
+
+USUAL_WORK = 2**18  # a case that costs n times this is kept once in n times
+MOST_WORK = 2**22
+MOST_EFFORT = 2**22
+SECOND_TAIL = 0.2
+TRIES = 4
+
+
+def is_affordable(dice: Dice, plan: Plan, *, clips_windows: bool) -> bool:
+    if is_costly_if_accepted(plan):
+        return False
+    shapes = [flow.shape for stage in plan.stages for flow in stage.results]
+    elements = max((prod(max(n, 1) for n in shape) for shape in shapes), default=0)
+    work = max(plan.work, elements) * (1 + plan.order)
+    if work > MOST_WORK or effort(plan, clips_windows=clips_windows) > MOST_EFFORT:
+        return False
+    return work <= USUAL_WORK or dice.chance(USUAL_WORK / work)
+
+
+def _batch(dice: Dice) -> int:
+    return magnitudes.size(dice, 2, 10, 16)
+
+
+def _channels(dice: Dice) -> int:
+    return magnitudes.size(dice, 7, 12, 16)
+
+
+def _sides(dice: Dice, sizes: Shape) -> Shape:
+    """Of a large plane: a square, or else a strip along any one axis."""
+    elements = magnitudes.size(dice, 15 if dice.chance(0.5) else 9, 16, 19)
+    if dice.chance(0.5):
+        at = dice.below(len(sizes))
+        width = 1 if dice.chance(0.3) else max(prod(sizes[:at] + sizes[at + 1 :]), 1)
+        return (*sizes[:at], -(-elements // width), *sizes[at + 1 :])
+    side = int(elements ** (1 / len(sizes))) + 1
+    return tuple(side + dice.between(0, 2) for _ in sizes)
+
+
+def long_shape(dice: Dice, shape: Shape) -> Shape:
+    """For a step without windows."""
+    sizes = list(shape)
+    if dice.chance(0.75):
+        sizes[dice.below(len(sizes))] = magnitudes.size(dice, 3, 12, 17)
+        return tuple(sizes)
+    return (*(min(n, 2) for n in shape[:-2]), *_sides(dice, shape[-2:]))
+
+
+def _with_planes(case: Case, stage: Stage, planes: Shape) -> Case:
+    shape = stage.operator.input_shape(planes, stage.axes)
+    return replace(case, input=Tensor(shape, case.input.dtype))
+
+
+def _large_batch(dice: Dice, case: Case, stage: Stage) -> Case:
+    return _with_planes(case, stage, (_batch(dice), stage.planes[-1]))
+
+
+def _many_channels(dice: Dice, case: Case, stage: Stage) -> Case:
+    batch = [min(size, 2) for size in stage.planes[:-1]]
+    return _with_planes(case, stage, (*batch, _channels(dice)))
+
+
+def _large_plane(dice: Dice, case: Case, stage: Stage) -> Case:
+    sides = _sides(dice, tuple(axis.size for axis in stage.axes))
+    axes = [a if n == a.size else lengthened(dice, a, n) for a, n in zip(stage.axes, sides)]
+    planes = (*[1] * (len(stage.planes) - 1), 2 if dice.chance(0.3) else 1)
+    shape = stage.operator.input_shape(planes, axes)
+    return replace(with_axes(case, 0, stage, axes), input=Tensor(shape, case.input.dtype))
+
+
+def _long_windows(dice: Dice, case: Case, stage: Stage) -> Case:
+    axes, at = list(stage.axes), dice.below(len(stage.axes))
+    axes[at] = with_long_windows(dice, stage.operator, axes[at])
+    if axes[at].size < 2**8 and dice.chance(0.3):
+        axes = [axes[at]] * len(axes)
+    if min(stage.operator.input_shape(stage.planes, axes)) < 0:
+        raise Invalid("an input that holds the windows needs some")
+    return with_axes(case, 0, stage, axes)
+
+
+def _options(stage: Stage) -> list[str]:
+    """The integers that have no say in the windows."""
+    parameters = stage.operator.parameters.items()
+    return [name for name, p in parameters if isinstance(p, Integer) and not isinstance(p, PerAxis)]
+
+
+def _large_option(dice: Dice, case: Case, stage: Stage) -> Case:
+    number = magnitudes.argument(dice) * (-1 if dice.chance(0.15) else 1)
+    return case.with_step(0, stage.step.with_args(**{dice.pick(_options(stage)): number}))
+
+
+def stretched(dice: Dice, case: Case) -> Case:
+    """A case of one step with windows, with a tail. It may have become invalid."""
+    for _ in range(1 + dice.chance(SECOND_TAIL)):
+        if not (stages := trace(case).stages):
+            break
+        ways: dict[Callable[[Dice, Case, Stage], Case], float] = {
+            _long_windows: 8,
+            _large_batch: 3,
+            _many_channels: 3,
+            _large_plane: 3,
+            _large_option: 2.5 * bool(_options(stages[0])),
+        }
+        case = refit(dice.weighted(ways)(dice, case, stages[0]))
+    return case
+
+
+def _with_number(dice: Dice, case: Case, draw: Callable[[int], int], *, dimensions: bool) -> Case:
+    """`draw` takes the number that it replaces, in the last step."""
+    step = case.steps[-1]
+    operator = OPERATORS[step.op]
+    places = [
+        (name, value, at, number)
+        for name, value in {**operator.defaults, **step.args}.items()
+        if dimensions or not isinstance(operator.parameters[name], Dimension)
+        for at, number in enumerate(operator.parameters[name].numbers(value))
+    ]
+    if not places:
+        return case
+    name, value, at, number = dice.pick(places)
+    changed = operator.parameters[name].with_number(value, at, draw(number))
+    return case.with_step(len(case.steps) - 1, step.with_args(**{name: changed}))
+
+
+def with_far_argument(dice: Dice, case: Case) -> Case:
+    """The case with one number far out and still valid; unchanged if a few tries give none."""
+
+    def far(old: int) -> int:
+        longest = max(case.input.shape, default=1)
+        number = dice.between(1, longest) if dice.chance(0.4) else magnitudes.argument(dice)
+        return -number if old < 0 or dice.chance(0.15) else number
+
+    for _ in range(TRIES):
+        with suppress(Undefined, BadInput):
+            if not trace(changed := _with_number(dice, case, far, dimensions=False)).invalid:
+                return changed
+    return case
+
+
+def with_aliased_argument(dice: Dice, case: Case) -> Case:
+    """The case with a number that only a wrap would make the old one. Mostly it is invalid."""
+    return _with_number(dice, case, lambda old: magnitudes.alias(dice, old), dimensions=True)
