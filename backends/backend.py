@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from poolfuzz.backends.torch_source import torch_steps
+from poolfuzz.cases import limits
+from poolfuzz.cases.cost import effort
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.earlier import KINDS, ability_for
 from poolfuzz.cases.family import Stage
@@ -87,6 +89,11 @@ class Backend:
     def exports_dynamic(self) -> bool:
         return bool(self.dynamic_export)
 
+    @property
+    def clips_windows(self) -> bool:
+        """Eager kernels cut a window down to the input, where a compiler pads the input."""
+        return not self.compiles
+
     def on(self, device: str) -> "Backend":
         """As it is on that device."""
         kind = device.partition(":")[0]
@@ -165,6 +172,8 @@ class Backend:
             return f"PyTorch's rules do not bind {self.name}"
         if plan.trace.invalid == NOT_VIEWABLE and self.layouts != "strides":
             return f"{self.name} has no strides that could forbid a view"
+        if effort(plan, clips_windows=self.clips_windows) > limits.WINDOW_WORK:
+            return f"{self.name} would take too long to walk this much padding"
         return self.refuses(plan)
 
     def says_it_lacks(self, error: str) -> bool:

@@ -80,6 +80,8 @@ def formula(
     # Nested batches are rounded in between, which NumPy cannot do for every dtype.
     if length <= MOST_LISTED or len(operand.batches) > 1 or not (layout.size and layout.shape):
         return None
+    if len(storage) != layout.span:  # other inputs lie in it too
+        return None
     entry = layout.window(storage)
     for dim, _ in operand.batches:
         entry = entry.take([0], dim)

@@ -84,8 +84,9 @@ def _input(parameter: Parameter, operand: Operand, storage: Array, framework: st
 
 
 def _inputs(backend: Backend, plan: Plan, storages: Sequence[Array]) -> list[str]:
-    given = zip(program(backend, plan).parameters, plan.operands, storages)
-    return [_input(*each, backend.framework) for each in given]
+    operands = [operand for call in (plan, *plan.earlier) for operand in call.operands]
+    sent = [(p, operand) for p, operand in zip(program(backend, plan).by_operand, operands) if p]
+    return [_input(*pair, storage, backend.framework) for pair, storage in zip(sent, storages)]
 
 
 def _sampled(claim: Claim) -> tuple[Claim, list[int]]:

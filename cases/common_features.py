@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from poolfuzz.cases import size_features
 from poolfuzz.cases.build import in_dtype
 from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.earlier import OF_CHANGE
@@ -95,6 +96,7 @@ OF_STAGE_WITH_AXES: tuple[Feature[Stage], ...] = (
     Feature("many channels", lambda stage: stage.planes[-1] > 3, prerequisites=("channels > 1",)),
     Feature("large window", lambda stage: _window_size(stage) > 16, prerequisites=("large plane",)),
     Feature("large plane", lambda stage: prod(stage.image[-len(stage.axes) :]) > 100),
+    *size_features.OF_STAGE_WITH_AXES,
 )
 
 
@@ -141,12 +143,16 @@ def _breaking(rule: str, prerequisite: str) -> Feature[Plan]:
 
 
 # Kernels take other paths past some number of elements, whichever dimensions those lie along.
-SIZES = frozenset({"batch > 1", "channels > 1", "many channels", "large window", "large plane"})
+SIZES = frozenset(
+    {"batch > 1", "channels > 1", "many channels", "large window", "large plane"}
+    | {feature.words for feature in size_features.OF_STAGE_WITH_AXES}
+)
 LARGE: Feature[Plan] = Feature(
     "large tensor", lambda plan: plan.operands[0].layout.size > 2000, is_neutral=True
 )
 OF_PLAN: tuple[Feature[Plan], ...] = (
     LARGE,
+    *size_features.OF_PLAN,
     Feature("module buffer", lambda plan: plan.case.input.buffer),
     Feature("several steps", lambda plan: len(plan.case.steps) > 1),
     Feature("result read later", lambda plan: plan.case.results, prerequisites=("several steps",)),

@@ -3,6 +3,7 @@
 from math import inf, prod
 
 from poolfuzz.cases.family import Stage
+from poolfuzz.cases.operands import VIA
 from poolfuzz.cases.parameters import each
 from poolfuzz.cases.per_axis import extents
 from poolfuzz.cases.plan import Plan
@@ -21,6 +22,8 @@ def _naive_work(stage: Stage) -> int:
 
 def _clipped_work(stage: Stage) -> int:
     """PyTorch clips a sum's window in one go, and walks a maximum's up to the input."""
+    if stage.args.get(VIA):  # these kernels are another library's
+        return _naive_work(stage)
     takes_maximum = stage.operator.selects or inf in stage.args.values()
     if not (takes_maximum and stage.axes):
         return stage.work
@@ -30,7 +33,8 @@ def _clipped_work(stage: Stage) -> int:
 
 def effort(plan: Plan, *, clips_windows: bool) -> int:
     """The elements that a backend visits. One that does not clip builds and reads the padding."""
-    return plan.passes * sum(map(_clipped_work if clips_windows else _naive_work, plan.stages))
+    stages = [stage for call in (plan, *plan.earlier) for stage in call.stages]
+    return plan.passes * sum(map(_clipped_work if clips_windows else _naive_work, stages))
 
 
 def is_costly_if_accepted(plan: Plan) -> bool:

@@ -159,7 +159,8 @@ class Stage:
     def __post_init__(self) -> None:
         self.work = max(prod(self.planes if self.axes else self.result.shape), 1)
         for axis in self.axes:
-            self.work *= max(axis.windows, 1) * axis.width
+            self.work *= max(axis.windows, 1) * axis.reach
+        self.work = max(self.work, self.result.layout.size)
 
     @property
     def result(self) -> Flow:

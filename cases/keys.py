@@ -10,7 +10,15 @@ from poolfuzz.cases import limits
 from poolfuzz.cases.errors import BadInput, quoted
 from poolfuzz.cases.feature import Feature
 from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.parameters import Chance, Given, Integer, Parameter, smaller
+from poolfuzz.cases.parameters import (
+    Chance,
+    Given,
+    Integer,
+    Parameter,
+    magnitude_features,
+    outsized,
+    smaller,
+)
 from poolfuzz.cases.reading import integer
 
 Item = int | slice | EllipsisType | None
@@ -31,7 +39,7 @@ def _item(text: str) -> Item:
     parts = [part.strip() for part in text.split(":")]
     numbers = [int(part) if _INTEGER.fullmatch(part) else None for part in parts]
     readable = all(
-        part in ("", "None") if number is None else abs(number) < 2**63
+        part in ("", "None") if number is None else -(2**63) <= number < 2**63
         for part, number in zip(parts, numbers)
     )
     if not text or not readable or len(parts) > 3:
@@ -118,8 +126,13 @@ def _simpler_items(item: Item, size: int) -> Iterator[Item]:
         yield slice(item.start, item.stop)
         yield slice(None, item.stop, item.step)
         yield slice(item.start, None, item.step)
-        yield from (slice(n, item.stop, item.step) for n in smaller(item.start or 0))
-        yield from (slice(item.start, n, item.step) for n in smaller(item.stop or 0))
+        yield from (slice(n, item.stop, item.step) for n in _nearer_zero(item.start))
+        yield from (slice(item.start, n, item.step) for n in _nearer_zero(item.stop))
+        yield from (slice(item.start, item.stop, n) for n in smaller(item.step or 1, 2))
+
+
+def _nearer_zero(bound: int | None) -> list[int]:
+    return [-n for n in smaller(-bound)] if bound and bound < 0 else smaller(bound or 0)
 
 
 class Key(Parameter):
@@ -134,7 +147,17 @@ class Key(Parameter):
         return format_key(parse_key(value))
 
     def features_as(self, name: str) -> tuple[Feature[Given], ...]:
-        return _FEATURES
+        return (*_FEATURES, *magnitude_features(self._largest))
+
+    def _largest(self, given: Given) -> int:
+        return outsized(self.numbers(given.value), given.shape)
+
+    def numbers(self, value: Any) -> list[int]:
+        return [int(number) for number in _INTEGER.findall(value)]
+
+    def with_number(self, value: Any, at: int, number: int) -> Any:
+        start, end = list(_INTEGER.finditer(value))[at].span()
+        return f"{value[:start]}{number}{value[end:]}"
 
     def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
         items = parse_key(value)

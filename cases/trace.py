@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import prod
 
 from poolfuzz.cases import limits
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
@@ -104,7 +105,8 @@ def apply(step: Step, source: Flow, **operands: Tensor) -> Stage:
         raise BadInput(f'"take" is {step.take}, but the last result is {len(outcome.results) - 1}')
     stage = Stage(step, operator, args, source, *outcome)
     for result in stage.results:
-        limits.within(result.layout.size, limits.ELEMENTS, "the number of result elements")
+        elements = prod(max(size, 1) for size in result.shape)  # NumPy bounds an empty array too
+        limits.within(elements, limits.ELEMENTS, "the number of result elements")
         limits.within(len(result.shape), limits.RANK, "the result's rank")
     limits.within(stage.work, limits.WINDOW_WORK, "the window work")
     return stage

@@ -37,7 +37,9 @@ def cases(
         if OPERATORS[name].role != "backward" or "backward" in glob
     )
     chosen = tuple(map(dtype_name, [dtypes] if isinstance(dtypes, str) else dtypes))
-    space = Space(tuple(names), chosen, (), invalid=0, chains=False, layouts=layouts, buffers=False)
+    space = Space(
+        tuple(names), chosen, (), invalid=0, chains=False, layouts=layouts, buffers=False, tails=0
+    )
     if not space.weights:
         raise BadInput("PyTorch defines none of these operators for these dtypes")
     return _with_values(programs(space), hostile_values)

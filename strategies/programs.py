@@ -46,6 +46,7 @@ class Space:
     dynamic: bool = False
     tails: float = 0.1  # the share of programs with a size or an argument far out
     clips_windows: bool = False  # whether the backend spends nothing on a window's padding
+    near: tuple[Case, ...] = ()  # if any, programs are these at other sizes, layouts and dtypes
 
     @cached_property
     def weights(self) -> dict[str, float]:

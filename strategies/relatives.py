@@ -30,6 +30,8 @@ def relatives(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
 
     Programs with a tail follow, which are too rare among the drawn ones to meet every operator.
     """
+    if space.near:  # other arguments would no longer be the user's call
+        return
     yield from _variations(dice, space, plan)
     for _ in range(TAILS_FOR_EACH_DRAW if space.tails else 0):
         with suppress(Invalid, Undefined, BadInput):

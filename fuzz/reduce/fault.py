@@ -25,6 +25,7 @@ from poolfuzz.strategies.values import values
 
 RUNS = 10  # over which a failure rate is measured
 MOST_HISTORIES = 16  # each costs a fresh worker
+LARGE_WORK = 2**13  # past this an input costs more than a program, and bisection takes many
 RAREST = 0.04  # below this rate, too many failing attempts would pass by chance
 _HOSTILE_PATTERNS = ("NaN", "infinity", "extreme values", "negative zero", "ties", "past 2^24")
 
@@ -188,8 +189,9 @@ class Fault:
         wanted = [name for name in _HOSTILE_PATTERNS if name in self.features] * 3
         usual = [name for name in _HOSTILE_PATTERNS if name not in self.features]
         names = (*wanted, "negative", "positive", "distinct", "random", "constant")
+        most = 1 if plan.work > LARGE_WORK else None
         with np.errstate(all="ignore"):
-            return [values(plan, pattern, rng, usual) for pattern in names]
+            return [values(plan, pattern, rng, usual) for pattern in names[:most]]
 
     def _run(self, trial: Trial, vary_values: bool) -> list[Verdict]:
         plan = Plan(trial.case)

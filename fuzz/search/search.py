@@ -68,6 +68,7 @@ def space_for(backend: Backend, wanted: Space, exclusions: Sequence[Exclusion] =
         buffers=backend.has_buffers,
         dynamic=backend.has_dynamic_shapes or backend.exports_dynamic,
         abilities=backend.abilities,
+        clips_windows=backend.clips_windows,
     )
 
 

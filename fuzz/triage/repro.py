@@ -16,10 +16,13 @@ from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.findings import text
 from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.identity import ERRORS
+from poolfuzz.fuzz.runtime.verdict import FATAL
 from poolfuzz.oracles.expectation import Expectation, Oracle
 from poolfuzz.oracles.tolerance import Value
 
 MOST_OPTIONS = 256
+MOST_SHOWN = 8
 
 
 def _options(value: Value, pool: range) -> dict[int, list[int]]:
@@ -41,12 +44,20 @@ def _refuted(excerpt: Mapping[str, Any], position: int, covered: set[int]) -> di
     return wrong if covered.isdisjoint(wrong) else {}
 
 
+def _focus(excerpt: Mapping[str, Any], position: int, check: str | None) -> list[int] | None:
+    """Enough positions to show the failure; None if it is not known where that lies."""
+    if not excerpt:
+        return [] if check in (*ERRORS, *FATAL) else None
+    wrong = [at for at, is_wrong in enumerate(excerpt["wrong"], int(excerpt["start"])) if is_wrong]
+    return wrong[:MOST_SHOWN] if excerpt.get("output") == position else []
+
+
 def _claims(
     oracle: Oracle, expected: Expectation, check: str | None, excerpt: Mapping[str, Any]
 ) -> list[Claim]:
     case, claims, start = oracle.plan.case, [], 0
     for own, call in zip((oracle, *oracle.earlier), (expected, *expected.earlier)):
-        claims += _claims_on_call(own, call, start, excerpt)
+        claims += _claims_on_call(own, call, start, check, excerpt)
         start += call.outputs
     if start == 1 and (case.transforms or not has_several_results(case.steps[-1])):
         claims = [replace(claim, position=None) for claim in claims]
@@ -57,7 +68,7 @@ def _claims(
 
 
 def _claims_on_call(
-    oracle: Oracle, expected: Expectation, start: int, excerpt: Mapping[str, Any]
+    oracle: Oracle, expected: Expectation, start: int, check: str | None, excerpt: Mapping[str, Any]
 ) -> list[Claim]:
     """`start` is the position of its first result among those of all calls."""
     claims = []
@@ -77,11 +88,12 @@ def _claims_on_call(
                 options,
                 _refuted(excerpt, start + position, covered),
                 oracle.only_copies and is_float and len(zeros) > 0 and bool(zeros.all()),
+                focus=_focus(excerpt, start + position, check),
             )
         )
-    for name, base in expected.bases.items():
-        dtype = oracle.plan.case.named_inputs[name].dtype
-        claims.append(Claim(start + len(claims), dtype, base.data, base.bound(), whole=False))
+    for position, (name, base) in enumerate(expected.bases.items(), start + len(claims)):
+        dtype, focus = oracle.plan.case.named_inputs[name].dtype, _focus(excerpt, position, check)
+        claims.append(Claim(position, dtype, base.data, base.bound(), whole=False, focus=focus))
     return claims
 
 
