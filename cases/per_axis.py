@@ -18,6 +18,8 @@ from poolfuzz.cases.windows import Adaptive, Axis, Sliding
 if TYPE_CHECKING:
     from poolfuzz.cases.plan import Plan
 
+_LARGEST_SQUARE = 2**21  # elements
+
 
 def per_axis(value: Any, rank: int, *, repeat: bool = True) -> tuple[Any, ...]:
     """An argument in its full spelling. With `repeat`, a 1-tuple counts as its one item."""
@@ -135,6 +137,8 @@ def _squared(plan: "Plan") -> Iterator[Case]:
     for (position, _, rank, spelled), stage in zip(_spelled(plan), plan.stages):
         if all(len(set(each(value))) <= 1 for value in spelled.values()):
             continue
+        if max(axis.size for axis in stage.axes) ** rank > _LARGEST_SQUARE:
+            continue  # the small squares alone would pass, and prove nothing
         squares: list[list[Axis]] = [[axis] * rank for axis in stage.axes]
         if isinstance(stage.axes[0], Adaptive):  # the same windows, and as many along each axis
             most = max(axis.windows for axis in stage.axes)
