@@ -55,7 +55,9 @@ def parse(data: Any) -> Case:
     optional = ("format", "inputs", "transforms", "dynamic", "results", "modes", "earlier")
     data = fields(data, ("input", "steps"), optional, hints)
     first = field(data, "input", lambda value: read_tensor(value, "float32", ("buffer",)))
-    steps = field(data, "steps", lambda v: items(v, lambda s: read_step(s, first.dtype), limits.STEPS))
+    steps = field(
+        data, "steps", lambda v: items(v, lambda s: read_step(s, first.dtype), limits.STEPS)
+    )
     if not steps:
         raise BadInput("steps: a case needs at least one")
     transforms = field(data, "transforms", lambda value: _transforms(value, first.dtype), ())

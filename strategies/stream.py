@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, given, settings
 
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.cases.model import Case
+from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.near import neighbour
 from poolfuzz.strategies.programs import Space, programs
 
 MOST_REJECTIONS = 2000
@@ -19,6 +21,8 @@ def stream(space: Space, seed: int) -> Callable[[int], Case]:
     case with near-copies, each of which wastes a compilation, and what it draws depends on the
     size of the batch and on which modules are imported.
     """
+    if space.near:
+        return lambda position: neighbour(Dice(Random(f"{seed}:{position}").randrange), space)
     drawn: list[Case] = []
 
     @settings(database=None, deadline=None, suppress_health_check=list(HealthCheck))

@@ -13,7 +13,7 @@ from poolfuzz import __version__
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.findings.store import StoreError
-from poolfuzz.fuzz.cli import bisect, diff, minimize, replay, run, setup, triage
+from poolfuzz.fuzz.cli import bisect, check, diff, minimize, replay, run, setup, triage
 from poolfuzz.fuzz.cli.options import say
 
 app = typer.Typer(
@@ -22,6 +22,8 @@ app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
 )
+app.command()(check.check)
+app.command("import")(check.import_script)
 for command in (
     run.run,
     diff.diff,

@@ -67,11 +67,11 @@ def describe_cause(cause: Cause) -> str:
     state = "  regressed" * (cause.state == "regressed")
     lines = (
         f"{cause.priority}{state}  {cause.id}  {cause.heading}      on {', '.join(cause.backends)}",
-        f"  {_short(case_line(lead.case))}",
-        f"  {_short(lead.detail)}      {'; '.join(asides)}".rstrip(),
+        f"  {shortened(case_line(lead.case))}",
+        f"  {shortened(lead.detail)}      {'; '.join(asides)}".rstrip(),
     )
     return text.inert("\n".join(lines))
 
 
-def _short(line: str) -> str:
-    return line if len(line) <= WIDEST else f"{line[: WIDEST - 3]}..."
+def shortened(line: str, widest: int = WIDEST) -> str:
+    return line if len(line) <= widest else f"{line[: widest - 3]}..."

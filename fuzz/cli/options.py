@@ -18,6 +18,7 @@ from poolfuzz.cases import BadInput, Case, load
 from poolfuzz.cases.errors import quoted
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.identity import PRIORITIES, Priority
 from poolfuzz.findings.store import FILE_NAME, Store
 from poolfuzz.findings.text import inert
 
@@ -61,6 +62,11 @@ Transforms = Annotated[
 ]
 Seed = Annotated[int | None, typer.Option(metavar="N", help="Default: a new one.")]
 Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: the cores.")]
+Cases = Annotated[int | None, typer.Option(min=1, metavar="N", help="Programs for each backend.")]
+FailOn = Annotated[
+    str, typer.Option(metavar="high|medium|low", help="The least priority that is red.")
+]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on Dask.")]
 KnownFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Known faults.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 
@@ -81,6 +87,21 @@ def duration(text: str, option: str, *, may_be_zero: bool = False) -> float:
     return seconds
 
 
+def priority(name: str) -> Priority:
+    from poolfuzz.cases.reading import at, named
+
+    with at("--fail-on"):
+        return PRIORITIES[PRIORITIES.index(named(name, "priority", PRIORITIES))]
+
+
+def interpreter(given: str, option: str) -> str:
+    inside = Path(given, "bin", "python")
+    # Not resolved: a virtual environment's interpreter is a link out of it.
+    if (found := shutil.which(inside if os.path.isfile(inside) else given)) is None:
+        raise BadInput(f"{option}: {given} is not an interpreter or a virtual environment")
+    return os.path.abspath(found)
+
+
 def target(
     python: str | None, device: str, preload: Path | None, timeout: str, prefix: str = "--"
 ) -> "Target":
@@ -89,14 +110,7 @@ def target(
     from poolfuzz.fuzz.runtime.target import Target
 
     memory_limit()  # refuses a bad setting now, and not in the middle of the night
-    if python is not None:
-        inside = Path(python, "bin", "python")
-        # Not resolved: a virtual environment's interpreter is a link out of it.
-        if (found := shutil.which(inside if os.path.isfile(inside) else python)) is None:
-            raise BadInput(
-                f"{prefix}python: {python} is not an interpreter or a virtual environment"
-            )
-        python = os.path.abspath(found)
+    python = None if python is None else interpreter(python, f"{prefix}python")
     if preload is not None and not os.path.isfile(preload):
         raise BadInput(f"{prefix}preload: {preload} is not a file that can be read")
     file = str(preload.absolute()) if preload else None

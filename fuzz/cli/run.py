@@ -5,26 +5,30 @@ from typing import Annotated
 
 import typer
 
-from poolfuzz.cases.reading import at, named
-from poolfuzz.findings.identity import PRIORITIES
+from poolfuzz.cases.errors import BadInput
 from poolfuzz.fuzz.cli.options import (
     DEFAULT_STORE,
     Backends,
+    Cases,
     Device,
     Dtypes,
+    FailOn,
     Jobs,
     Json,
     KnownFile,
     Ops,
     Preload,
     Python,
+    Scheduler,
     Seed,
     StoreDir,
     Timeout,
     Transforms,
+    cases_in,
     duration,
     emit,
     known_faults,
+    priority,
     say,
     space,
     target,
@@ -34,12 +38,14 @@ from poolfuzz.fuzz.cli.options import (
 def run(
     backend: Backends = None,
     op: Ops = None,
+    near: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CASE", help="Only these calls, at other sizes, layouts and dtypes."),
+    ] = None,
     time: Annotated[
         str | None, typer.Option(metavar="T", help="90s, 5m or 2h. Default: 60s.")
     ] = None,
-    cases: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Programs for each backend.")
-    ] = None,
+    cases: Cases = None,
     seed: Seed = None,
     dtype: Dtypes = None,
     transform: Transforms = None,
@@ -48,10 +54,8 @@ def run(
         str | None, typer.Option(metavar="T", help="After the search.")
     ] = None,
     known: KnownFile = None,
-    fail_on: Annotated[
-        str, typer.Option(metavar="high|medium|low", help="The least priority that is red.")
-    ] = "low",
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on Dask.")] = None,
+    fail_on: FailOn = "low",
+    scheduler: Scheduler = None,
     store: StoreDir = DEFAULT_STORE,
     python: Python = None,
     device: Device = "cpu",
@@ -63,9 +67,15 @@ def run(
     from poolfuzz.backends import registry
     from poolfuzz.fuzz.cli.summary import Progress, print_summary
     from poolfuzz.fuzz.search.campaign import Campaign, Options
+    from poolfuzz.strategies.near import near as around
 
-    with at("--fail-on"):
-        least = PRIORITIES[PRIORITIES.index(named(fail_on, "priority", PRIORITIES))]
+    least, searched = priority(fail_on), space(op or [], dtype or [], transform or [])
+    if near:
+        searched = around(searched, [each.case for path in near for each in cases_in(path, store)])
+        if not searched.near:
+            raise BadInput(
+                "--near: none of these cases is valid and has the chosen operators and dtypes"
+            )
     options = Options(
         targets=tuple(
             map(target(python, device, preload, timeout).on, registry.chosen(backend or []))
@@ -73,7 +83,7 @@ def run(
         required=bool(backend),
         store=store,
         seed=secrets.randbelow(10**9) if seed is None else seed,
-        space=space(op or [], dtype or [], transform or []),
+        space=searched,
         known=known_faults(known),
         seconds=duration(time, "--time") if time is not None else None if cases else 60.0,
         cases=cases,

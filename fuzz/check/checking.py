@@ -1,0 +1,195 @@
+"""Checks an imported program on each backend, and then searches near it."""
+
+import signal
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from poolfuzz.cases.files import write_whole
+from poolfuzz.findings.cause import Cause, causes_of
+from poolfuzz.findings.finding import ALARMING, Finding
+from poolfuzz.findings.identity import PRIORITIES
+from poolfuzz.findings.run import Run
+from poolfuzz.findings.store import Store, StoreError
+from poolfuzz.fuzz.check.causes import Explainer
+from poolfuzz.fuzz.check.pieces import Imported
+from poolfuzz.fuzz.check.recording import Call
+from poolfuzz.fuzz.check.verdicts import Judge, Outcome
+from poolfuzz.fuzz.runtime.replaying import Replayed, on_each
+from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.search.campaign import Campaign, Options, Watcher
+from poolfuzz.fuzz.triage.repro import reproducer_of
+from poolfuzz.strategies.near import near
+
+MINIMIZE_SECONDS = 180.0  # for each backend
+
+
+@dataclass
+class Checked:
+    imported: Imported
+    options: Options
+    outcomes: dict[str, dict[Call, Outcome]] = field(default_factory=dict)  # by backend
+    versions: dict[str, dict[str, str]] = field(default_factory=dict)
+    absent: dict[str, str] = field(default_factory=dict)  # backends that did not start, and why
+    problems: list[str] = field(default_factory=list)  # why the harness could not do its job
+    search: Run | None = None
+    nearby: list[Finding] = field(default_factory=list)
+    reproducers: dict[str, Path] = field(default_factory=dict)  # by a finding's id
+
+    def outcome(self, backend: str, call: Call) -> Outcome:
+        """Also for a call that has no case."""
+        return self.outcomes[backend].get(call) or Outcome("unsupported", self.imported.gaps[call])
+
+    @property
+    def failures(self) -> list[Outcome]:
+        return [o for own in self.outcomes.values() for o in own.values() if o.status == "fail"]
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Those behind the program's own calls."""
+        return list(
+            {each.finding.id: each.finding for each in self.failures if each.finding}.values()
+        )
+
+    @property
+    def causes(self) -> list[Cause]:
+        return causes_of(self.findings)
+
+    @property
+    def nearby_causes(self) -> list[Cause]:
+        own = {cause.id for cause in self.causes}
+        return [cause for cause in causes_of(self.nearby) if cause.id not in own]
+
+    @property
+    def status(self) -> int:
+        """The exit status. Only what was recorded whole, compared and right is green."""
+        important = PRIORITIES[: PRIORITIES.index(self.options.fail_on) + 1]
+        if self.problems:
+            return 3
+        if any(not each.finding or each.finding.priority in important for each in self.failures):
+            return 1
+        return 2 if self.imported.recording.is_faulty or not self.imported.pieces else 0
+
+    def to_json(self) -> dict[str, Any]:
+        own = {cause.id for cause in self.causes}
+        findings = list({each.id: each for each in (*self.nearby, *self.findings)}.values())
+        data = self.imported.to_json()
+        for call, entry in zip(self.imported.calls, data["calls"]):
+            outcomes = {name: own_calls[call] for name, own_calls in self.outcomes.items()}
+            entry["verdicts"] = {name: each.status for name, each in outcomes.items()}
+            entry["details"] = {name: _details(each) for name, each in outcomes.items()}
+        backends = {name: {"status": "ran", "versions": v} for name, v in self.versions.items()}
+        backends |= {
+            name: {"status": "unavailable", "reason": r} for name, r in self.absent.items()
+        }
+        return data | {
+            "backends": backends,
+            "causes": [c.to_json() | {"nearby": c.id not in own} for c in causes_of(findings)],
+            "findings": [each.to_json() for each in findings],
+            "reproducers": {key: str(path) for key, path in self.reproducers.items()},
+            "search": self.search and self.search.to_json(),
+            "problems": self.problems,
+        }
+
+
+def _details(outcome: Outcome) -> dict[str, str | None]:
+    finding = outcome.finding
+    return {
+        "reason": outcome.reason,
+        "cause": finding.cause_id if finding else None,
+        "finding": finding.id if finding else None,
+        "workaround": outcome.workaround or None,
+    }
+
+
+def check_calls(
+    imported: Imported, options: Options, announce: Callable[[str], None] = lambda name: None
+) -> Checked:
+    """The program's own calls. `announce` is told of each backend that is done."""
+    checked = Checked(imported, options)
+    if not imported.pieces:
+        return checked
+    with Store(options.store, create=True):  # fails before anything is started
+        pass
+    seconds = MINIMIZE_SECONDS if options.minimize_seconds is None else options.minimize_seconds
+
+    def work(runner: Runner) -> Iterator[tuple[Call, Outcome]]:
+        with Explainer.opened(runner, options.store, options.known, seconds) as explainer:
+            yield from Judge(runner, explainer, imported).outcomes()
+
+    for done in on_each(options.targets, work, options.jobs):
+        _take(checked, done)
+        announce(done.backend)
+    everything = [each.status for own in checked.outcomes.values() for each in own.values()]
+    if not checked.problems and {"pass", "fail"}.isdisjoint(everything):
+        checked.problems.append("nothing was compared on any backend")
+    return checked
+
+
+def _take(checked: Checked, done: Replayed[tuple[Call, Outcome]]) -> None:
+    name, imported, is_named = done.backend, checked.imported, checked.options.required
+    outcomes = dict(done.verdicts)
+    if done.problem:
+        checked.absent[name] = done.problem
+        if done.is_missing and not is_named:
+            return
+        checked.problems.append(f"{name}: {done.problem}")
+    else:
+        checked.versions[name] = done.versions
+        if is_named and all(each.status == "unsupported" for each in outcomes.values()):
+            checked.problems.append(f"{name}: nothing was compared: every call is unsupported")
+    for call, outcome in outcomes.items():
+        if outcome == Outcome("pass") and call in imported.gaps:
+            outcomes[call] = Outcome("pass", f"but not under its transforms: {imported.gaps[call]}")
+    missed = Outcome("unavailable", done.problem)
+    checked.outcomes[name] = {call: outcomes.get(call, missed) for call in imported.calls}
+
+
+def search_nearby(checked: Checked, watcher: Watcher) -> None:
+    """A campaign around the program's cases, on the backends that could run some of them."""
+    options, cases = checked.options, [piece.case for piece in checked.imported.pieces]
+    able = [
+        name
+        for name in checked.versions
+        if any(each.status != "unsupported" for each in checked.outcomes[name].values())
+    ]
+    targets = tuple(target for target in options.targets if target.name in able)
+    if not (targets and (space := near(options.space, cases)).near):
+        return
+    with Store(options.store) as store:
+        hits = {finding.id: finding.hits for finding in store.findings()}
+    campaign = Campaign(replace(options, targets=targets, space=space, required=False), watcher)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        campaign.execute()
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    checked.search, ledger = campaign.run, campaign.ledger
+    checked.problems += [f"nearby: {problem}" for problem in campaign.run.problems]
+    with Store(options.store) as store:
+        # The campaign has met these in the store, and taken them for an earlier run's.
+        news = {each.cause_id: each.state for each in checked.findings if each.state in ALARMING}
+        for finding in ledger.findings.values():
+            if finding.cause_id in news and finding.state == "known":
+                finding.state = news[finding.cause_id]
+                store.put(finding)
+    checked.nearby = [
+        finding
+        for finding in ledger.findings.values()
+        if finding.state in ALARMING or finding.hits > hits.get(finding.id, 0)
+    ]
+
+
+def write_reproducers(checked: Checked, folder: Path) -> None:
+    """The smallest case and a standalone script, for each finding of the program's own."""
+    try:
+        for finding in checked.findings:
+            folder.mkdir(parents=True, exist_ok=True)
+            script = folder / f"repro_{finding.id}.py"
+            write_whole(script, reproducer_of(finding))
+            write_whole(script.with_suffix(".json"), finding.case.dumps() + "\n")
+            checked.reproducers[finding.id] = script
+    except OSError as error:
+        raise StoreError(f"{folder}: cannot be written: {error.strerror}") from None

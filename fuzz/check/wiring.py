@@ -1,0 +1,88 @@
+"""Connected calls as one case."""
+
+from collections import Counter
+from collections.abc import Container, Sequence
+from dataclasses import replace
+
+from poolfuzz.cases.errors import Invalid, Undefined
+from poolfuzz.cases.graph import tidied
+from poolfuzz.cases.model import INPUT, Case, Name, Step, Tensor
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.parameters import TensorParameter
+from poolfuzz.fuzz.check.binding import slot
+from poolfuzz.fuzz.check.recording import Sighting
+
+
+class _Wiring:
+    def __init__(self, sightings: Sequence[Sighting]) -> None:
+        first = sightings[0]
+        self.root = first.given[first.call.on]
+        self.input = first.call.tensors[first.call.on]
+        self.inputs: dict[str, Tensor] = {}
+        self.names = {self.root.tensor: INPUT}
+        self.steps: list[Step] = []
+        self._readers = Counter(each.storage for sighting in sightings for each in sighting.given)
+
+    def name_of(self, sighting: Sighting, at: int) -> str:
+        """A tensor that no step has made becomes an input."""
+        identity = sighting.given[at]
+        if identity.tensor not in self.names:
+            self.names[identity.tensor] = name = f"x{len(self.inputs) + 2}"
+            tensor = sighting.call.tensors[at]
+            is_shared = identity.storage == self.root.storage and tensor.dtype == self.input.dtype
+            self.inputs[name] = replace(tensor, buffer=False, is_shared=is_shared)
+        return self.names[identity.tensor]
+
+    def operand(self, sighting: Sighting, key: str, at: int) -> Tensor | Name:
+        assert sighting.call.step
+        identity = sighting.given[at]
+        is_own = identity.tensor not in self.names and self._readers[identity.storage] == 1
+        if is_own and isinstance(OPERATORS[sighting.call.step.op].parameters[key], TensorParameter):
+            return replace(sighting.call.tensors[at], buffer=False)
+        return Name(self.name_of(sighting, at))
+
+    def add(self, sighting: Sighting) -> None:
+        call = sighting.call
+        assert call.step
+        on: str | None = self.name_of(sighting, call.on)
+        if not self.steps:
+            on = None
+        elif on in (previous := self.steps[-1]).names:
+            self.steps[-1], on = replace(previous, take=previous.names.index(on)), None
+        operands = {
+            key: self.operand(sighting, key, slot(name))
+            for key, name in call.step.references.items()
+        }
+        count, stem = len(sighting.results), f"y{len(self.steps) + 1}"
+        names = tuple(stem + f"_{index}" * (count > 1) for index in range(count))
+        self.names |= {each.tensor: name for each, name in zip(sighting.results, names)}
+        step = _with_implied(call.step.with_args(**operands), call.tensors[call.on])
+        self.steps.append(replace(step, on=on, names=names))
+
+
+def _with_implied(step: Step, source: Tensor) -> Step:
+    """With the tensors that the framework has drawn for itself, such as random samples."""
+    operator = OPERATORS[step.op]
+    for name, parameter in operator.parameters.items():
+        if (
+            isinstance(parameter, TensorParameter)
+            and parameter.is_implied
+            and name not in step.args
+        ):
+            try:
+                shape = parameter.shape(source.shape, operator.rank, step.args)
+            except Invalid as rule:
+                raise Undefined(f"it breaks a rule of PyTorch's: {rule}") from None
+            step = step.with_args(**{name: Tensor(shape, parameter.dtype or source.dtype)})
+    return step
+
+
+def wired(sightings: Sequence[Sighting], needed: Container[int]) -> Case:
+    """`needed` are the tensors that the rest of the program may read."""
+    wiring = _Wiring(sightings)
+    for sighting in sightings:
+        wiring.add(sighting)
+    made = (each.tensor for sighting in sightings[:-1] for each in sighting.results)
+    results = tuple(wiring.names[tensor] for tensor in made if tensor in needed)
+    case = Case(wiring.input, tuple(wiring.steps), inputs=wiring.inputs, results=results)
+    return tidied(replace(case, modes=sightings[0].call.modes))

@@ -1,0 +1,215 @@
+"""`poolfuzz import` and `poolfuzz check`"""
+
+import secrets
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from poolfuzz.fuzz.cli.options import (
+    DEFAULT_STORE,
+    Backends,
+    Cases,
+    Device,
+    Dtypes,
+    FailOn,
+    Jobs,
+    Json,
+    KnownFile,
+    Ops,
+    Preload,
+    Python,
+    Scheduler,
+    Seed,
+    StoreDir,
+    Timeout,
+    Transforms,
+    duration,
+    emit,
+    interpreter,
+    known_faults,
+    priority,
+    say,
+    show,
+    space,
+    target,
+)
+
+if TYPE_CHECKING:
+    from poolfuzz.fuzz.check.pieces import Imported
+
+ScriptFile = Annotated[
+    Path, typer.Argument(metavar="SCRIPT", readable=False, help="It is run, so you must trust it.")
+]
+Arguments = Annotated[
+    list[str] | None, typer.Argument(metavar="[-- ARGS]", help="The script's own.")
+]
+ScriptTime = Annotated[str, typer.Option(metavar="T", help="Stop the script after this long.")]
+Patience = Annotated[
+    str, typer.Option(metavar="T", help="Stop it when it has only repeated itself for this long.")
+]
+Values = Annotated[
+    bool, typer.Option("--values", help="Keep the values of tensors, which may be private.")
+]
+SEARCH_SECONDS = 20.0
+
+
+def _import(
+    path: Path,
+    arguments: list[str] | None,
+    pythons: list[str],
+    seconds: str,
+    patience: str,
+    keeps_values: bool,
+) -> "Imported":
+    from poolfuzz.fuzz.check.pieces import imported
+    from poolfuzz.fuzz.check.script import Script, record
+
+    limits = duration(seconds, "--script-time"), duration(patience, "--patience")
+    return imported(record(Script(path, tuple(arguments or ()), *limits, keeps_values), pythons))
+
+
+def _say_how_it_ended(found: "Imported", script: Path) -> None:
+    from poolfuzz.fuzz.cli.table import reasons_for_nothing
+
+    recording = found.recording
+    if recording.notice:
+        say(f"poolfuzz: {recording.notice}")
+        if found.pieces:
+            say("poolfuzz: what it had done until then was kept, and nothing later was seen")
+    for line in () if found.pieces else reasons_for_nothing(found, script.name):
+        say(f"poolfuzz: {line}")
+
+
+def import_script(
+    script: ScriptFile,
+    out: Annotated[Path, typer.Option(metavar="DIR", readable=False, help="For the case files.")],
+    arguments: Arguments = None,
+    python: Annotated[
+        str | None,
+        typer.Option(
+            "--script-python",
+            "--python",
+            metavar="PATH",
+            help="The one with the script's packages.",
+        ),
+    ] = None,
+    script_time: ScriptTime = "60s",
+    patience: Patience = "10s",
+    values: Values = False,
+    as_json: Json = False,
+) -> None:
+    """Run a script on eager PyTorch, and write its pooling and view calls as case files.
+
+    This executes the script, as `python SCRIPT` would. The case files are only data.
+    """
+    from poolfuzz.fuzz.check.files import write_cases
+    from poolfuzz.fuzz.check.script import interpreters
+    from poolfuzz.fuzz.cli.table import limits_of, untested
+    from poolfuzz.reports.wording import counted
+
+    pythons = [interpreter(python, "--python")] if python else interpreters()
+    found = _import(script, arguments, pythons, script_time, patience, values)
+    files = write_cases(found, out)
+    if as_json:
+        emit(found.to_json() | {"files": {str(file): lines for file, lines in files.items()}})
+    if files:
+        caveats = (
+            f"{p.subject.source}: {p.subject.op} is {p.caveat}" for p in found.pieces if p.caveat
+        )
+        lines = [f"{file}  {', '.join(sources)}" for file, sources in files.items()]
+        lines += [*dict.fromkeys(caveats), *untested(found), *limits_of(found)]
+        lines.append(f"Wrote {counted(len(files), 'case')}; `poolfuzz replay {out}` runs them.")
+        (say if as_json else show)("\n".join(lines))
+    _say_how_it_ended(found, script)
+    raise typer.Exit(2 if found.recording.is_faulty or not files else 0)
+
+
+def check(
+    script: ScriptFile,
+    arguments: Arguments = None,
+    backend: Backends = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="T", help="Of search nearby; 0s for none. Default: 20s.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", readable=False, help="For reproducers. Default: in the store."),
+    ] = None,
+    script_python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The one with the script's packages.")
+    ] = None,
+    script_time: ScriptTime = "60s",
+    patience: Patience = "10s",
+    values: Values = False,
+    op: Ops = None,
+    cases: Cases = None,
+    seed: Seed = None,
+    dtype: Dtypes = None,
+    transform: Transforms = None,
+    jobs: Jobs = None,
+    minimize_time: Annotated[
+        str | None, typer.Option(metavar="T", help="For each backend, and again nearby.")
+    ] = None,
+    known: KnownFile = None,
+    fail_on: FailOn = "low",
+    scheduler: Scheduler = None,
+    store: StoreDir = DEFAULT_STORE,
+    python: Python = None,
+    device: Device = "cpu",
+    preload: Preload = None,
+    timeout: Timeout = "60s",
+    as_json: Json = False,
+) -> None:
+    """Run a script, and check each of its pooling and view calls on each backend.
+
+    This executes the script, as `python SCRIPT` would, on eager PyTorch and without --preload.
+    Then it searches nearby: --op, --dtype, --transform and --cases apply to that search alone.
+    The status is 1 if one of the script's own calls is wrong, whatever is found nearby.
+    """
+    from poolfuzz.backends import registry
+    from poolfuzz.fuzz.check.checking import check_calls, search_nearby, write_reproducers
+    from poolfuzz.fuzz.check.script import interpreters
+    from poolfuzz.fuzz.cli import table
+    from poolfuzz.fuzz.cli.summary import Progress
+    from poolfuzz.fuzz.search.campaign import Options
+    from poolfuzz.reports.wording import counted
+
+    how, usual = target(python, device, preload, timeout), None if cases else SEARCH_SECONDS
+    options = Options(
+        targets=tuple(map(how.on, registry.chosen(backend or []))),
+        required=bool(backend),
+        store=store,
+        seed=secrets.randbelow(10**9) if seed is None else seed,
+        space=space(op or [], dtype or [], transform or []),
+        known=known_faults(known),
+        seconds=usual if time is None else duration(time, "--time", may_be_zero=True),
+        cases=cases,
+        minimize_seconds=None
+        if minimize_time is None
+        else duration(minimize_time, "--minimize-time", may_be_zero=True),
+        jobs=jobs,
+        scheduler=scheduler,
+        fail_on=priority(fail_on),
+    )
+    pythons = interpreters(how.python)
+    pythons = [interpreter(script_python, "--script-python")] if script_python else pythons
+    found = _import(script, arguments, pythons, script_time, patience, values)
+    tell = say if as_json else show
+    if found.pieces:
+        say(f"recorded {counted(len(found.calls), 'distinct call')}")
+    checked = check_calls(found, options, lambda name: say(f"done with {name}"))
+    write_reproducers(checked, out or store / "reproducers")
+    if checked.outcomes:
+        tell(f"\n{table.own_calls(checked)}")
+        if options.seconds != 0:
+            with Progress() as progress:
+                search_nearby(checked, progress)
+            tell(f"\n{table.nearby(checked)}")
+    if as_json:
+        emit(checked.to_json())
+    _say_how_it_ended(found, script)
+    for problem in checked.problems:
+        say(f"poolfuzz: {problem}")
+    tell(table.conclusion(checked))
+    raise typer.Exit(checked.status)
