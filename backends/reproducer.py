@@ -185,13 +185,13 @@ def _checking(
             f'    raise AssertionError("expected an error: {invalid}")',
         ]
     lines = [f"result = {call}"]
-    if plan.trace.may_raise:
+    if plan.may_raise:
         lines = [*attempt, "    result = None  # an error is a right answer too"]
     checks = []
     for claim in claims:
         name = "result" if claim.position is None else f"result[{claim.position}]"
         checks += _assertions(backend, claim, check, name)
-    if plan.trace.may_raise and checks:
+    if plan.may_raise and checks:
         return [*lines, "if result is not None:", indent("\n".join(checks), "    ")]
     return lines + checks
 
@@ -219,14 +219,15 @@ def script(
     imports, setup = opening(backend, device)
     names = [parameter.name for parameter in made.parameters]
     body = _inputs(backend, plan, storages)
+    kept = ", ".join(each.name for each in made.parameters if not each.is_written)
     if patience:
         imports = "import faulthandler\n" + imports
         body.append(f"faulthandler.dump_traceback_later({patience:g}, exit=True)")
     if watches_inputs:
-        body.append(f"before = [t.cpu().clone() for t in [{', '.join(names)}]]")
+        body.append(f"before = [t.cpu().clone() for t in [{kept}]]")
     body += _checking(backend, plan, f"run({', '.join(names)})", claims, check, invalid)
     if watches_inputs:
-        body.append(f"after = [t.detach().cpu() for t in [{', '.join(names)}]]")
+        body.append(f"after = [t.detach().cpu() for t in [{kept}]]")
         body.append("torch.testing.assert_close(after, before, rtol=0, atol=0, equal_nan=True)")
     body += ["faulthandler.cancel_dump_traceback_later()"] * bool(patience)
     main = "\n".join(body)

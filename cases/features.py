@@ -69,6 +69,8 @@ def _stage_features(stage: Stage) -> list[str]:
         found += holding(common.OF_LAYOUT, layout)  # the strides of unit dimensions mean nothing
     else:
         found += layout_features(layout, operator.input_axes)
+    for flow in stage.operands.values():
+        found += layout_features(flow.layout, operator.input_axes)
     if stage.axes:
         found += holding(common.OF_STAGE_WITH_AXES, stage)
     for axis in stage.axes:

@@ -45,7 +45,8 @@ def symptom(check: str, features: Collection[str]) -> str:
     """
     if check == "crash" and "invalid" in features:
         return "accepts-invalid"
-    is_wrong = check in WRONG_RESULT or (check == "aliasing" and "write" in features)
+    writes = "write" in features or "out=" in features
+    is_wrong = check in WRONG_RESULT or (check == "aliasing" and writes)
     return "wrong result" if is_wrong else check
 
 

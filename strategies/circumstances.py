@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from random import Random
 from typing import Any
 
@@ -24,6 +25,7 @@ from poolfuzz.strategies.layouts import layout
 MODE_SHARE, THREADS_SHARE = 0.07, 0.15
 EARLIER_SHARE, OUT_SHARE, VIA_SHARE = 0.16, 0.12, 0.12
 MOST_REPEATED_WORK = 2**17
+LONGEST_FOREIGN_AXIS = 2**12  # what such a kernel spends on a huge argument is not known
 _KINDS = {"argument": 6, "size": 4, "layout": 2, "dtype": 2, "offset": 1, "values": 1}
 _OUT_NAME = Name("out")
 
@@ -41,6 +43,8 @@ def _taking(case: Case, name: str) -> list[int]:
 
 def _with_via(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
     if VIA not in abilities or not (places := _taking(case, VIA)) or not dice.chance(VIA_SHARE):
+        return case
+    if any(max(axis) > LONGEST_FOREIGN_AXIS for s in trace(case).stages for axis in s.axes):
         return case
     step = case.steps[position := dice.pick(places)]
     kinds = OPERATORS[step.op].parameters[VIA]
@@ -63,19 +67,23 @@ def _with_out(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
     return case.with_step(position, written).with_inputs({_OUT_NAME: out})
 
 
-def _other_value(dice: Dice, case: Case, name: str) -> Any:
+def _other_values(case: Case, name: str) -> list[Any]:
+    """Close to the case's own, and not all valid."""
     step = case.steps[varied_step(case, name)]
     parameter = OPERATORS[step.op].parameters[name]
     value = step.args.get(name, parameter.default)
     if isinstance(parameter, Flag):
-        return not value
+        return [not value]
     if value is None or isinstance(parameter, Scalar) or value == ():
-        return dice.pick([number for number in (1, 2, 3) if number != value])
-    by = dice.pick((1, -1, 2))
+        return [number for number in (1, 2, 3) if number != value]
     if not isinstance(value, tuple):
-        return value + by
-    moved = range(len(value)) if dice.chance(0.4) else [dice.below(len(value))]
-    return tuple((item or 0) + by if at in moved else item for at, item in enumerate(value))
+        return [value + by for by in (1, -1, 2)]
+    places = range(len(value))
+    return [
+        tuple((item or 0) + by if at in moved else item for at, item in enumerate(value))
+        for moved in (places, *([at] for at in places))
+        for by in (1, -1, 2)
+    ]
 
 
 def varying_arguments(case: Case) -> list[str]:
@@ -86,7 +94,8 @@ def varying_arguments(case: Case) -> list[str]:
 def _change(dice: Dice, case: Case, kind: str) -> Change:
     x = case.input
     if kind == "argument" and (names := varying_arguments(case)):
-        return Change(kind, _other_value(dice, case, name := dice.pick(names)), name)
+        name = dice.pick(names)
+        return Change(kind, dice.pick(_other_values(case, name)), name)
     if kind == "size" and x.shape:
         dim = -1 - dice.pick((0, dice.below(len(x.shape))))
         return Change(kind, dice.pick((1, -1, 2, -2, x.shape[dim], 3)), dim)
@@ -147,8 +156,11 @@ def with_second_sizes(case: Case) -> list[Case]:
 def likely_histories(case: Case) -> Iterator[Case]:
     """The case after one call that a cache may have taken for it: the same, but for one thing."""
     dice = Dice(Random(0).randrange)
-    names = varying_arguments(case)
-    changes = [Change("argument", _other_value(dice, case, n), n) for n in names for _ in range(2)]
-    changes += [_change(dice, case, kind) for kind in _KINDS if kind != "argument"]
-    options = (replace(case, earlier=(change,)) for change in dict.fromkeys(changes))
-    return filter(_if_defined, options)
+    groups = [
+        [Change("argument", value, name) for value in _other_values(case, name)]
+        for name in varying_arguments(case)
+    ]
+    groups += [[_change(dice, case, k) for _ in range(4)] for k in _KINDS if k != "argument"]
+    for group in groups:
+        options = (replace(case, earlier=(change,)) for change in group)
+        yield from islice(filter(_if_defined, options), 1)

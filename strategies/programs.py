@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.family import Flow, Operator
+from poolfuzz.cases.graph import tidied
 from poolfuzz.cases.layout import Shape
 from poolfuzz.cases.model import Case, Tensor
 from poolfuzz.cases.operators import OPERATORS
@@ -18,14 +19,17 @@ from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.trace import apply, entering, trace
 from poolfuzz.cases.transforms import TRANSFORMS
 from poolfuzz.strategies import tails, transforms
+from poolfuzz.strategies.circumstances import amid
 from poolfuzz.strategies.dice import Dice, hypothesis_dice
 from poolfuzz.strategies.families.consumers import NONLINEAR
+from poolfuzz.strategies.graphs import graph
 from poolfuzz.strategies.invalid import broken
 from poolfuzz.strategies.layouts import laid_out
 from poolfuzz.strategies.steps import DRAWINGS, alone, led_by, step_on, with_a_tail
 
 _DTYPES = {"float32": 62, "float64": 9, "float16": 8, "bfloat16": 9, "int64": 5}
 MOST_WORK = 2**21
+LONG_SHARE = 0.2
 ALIASED_SHARE = 0.08  # of the programs with a tail
 
 
@@ -89,7 +93,10 @@ class Space:
 def programs(draw: st.DrawFn, space: Space) -> Case:
     dice = hypothesis_dice(draw)
     try:
-        case = program(dice, space, has_tail=dice.chance(space.tails))
+        if space.chains and dice.chance(LONG_SHARE):
+            case = long_program(dice, space)
+        else:
+            case = program(dice, space, has_tail=dice.chance(space.tails))
     except (Invalid, Undefined, BadInput):
         reject()
     return case
@@ -97,7 +104,21 @@ def programs(draw: st.DrawFn, space: Space) -> Case:
 
 def program(dice: Dice, space: Space, *, has_tail: bool) -> Case:
     """Raises Invalid, Undefined or BadInput if what is drawn is not for this space."""
-    plan = Plan(_program(dice, space, has_tail))
+    return _checked(dice, space, _program(dice, space, has_tail), has_tail)
+
+
+def long_program(dice: Dice, space: Space) -> Case:
+    """Several steps over several tensors. It raises as `program` does."""
+    case = graph(dice, space, dtype_for(dice, space, OPERATORS[dice.weighted(space.weights)]))
+    case = replace(case, dynamic=dice.chance(0.2) if space.dynamic else None)
+    if space.transforms and dice.chance(space.transformed):
+        with suppress(Undefined, BadInput):
+            case = _transformed(dice, space, tidied(replace(case, results=())))
+    return _checked(dice, space, case, has_tail=False)
+
+
+def _checked(dice: Dice, space: Space, case: Case, has_tail: bool) -> Case:
+    plan = Plan(amid(dice, case, space.abilities))
     untransformed = space.transformed == 1 and not plan.case.transforms
     if (plan.trace.invalid and not space.invalid) or untransformed:
         raise Undefined("it is not of the kind that was asked for")

@@ -10,11 +10,12 @@ from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.trace import entering
 from poolfuzz.strategies import transforms
+from poolfuzz.strategies.circumstances import amid
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.families.consumers import NONLINEAR
 from poolfuzz.strategies.invalid import broken
 from poolfuzz.strategies.layouts import laid_out
-from poolfuzz.strategies.programs import Space, dtype_for, program, then
+from poolfuzz.strategies.programs import Space, dtype_for, long_program, program, then
 from poolfuzz.strategies.steps import alone, step_on
 
 POOLS_FOR_EACH_DRAW = 10
@@ -28,7 +29,7 @@ INVALID_SHARE = 0.3  # of the plain relatives, each of which is also run unbroke
 def relatives(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
     """The program in other layouts; with other arguments or pools; its views taken further.
 
-    Programs with a tail follow, which are too rare among the drawn ones to meet every operator.
+    A long program and one with a tail follow: the drawn ones are too few to meet every operator.
     """
     if space.near:  # other arguments would no longer be the user's call
         return
@@ -36,11 +37,14 @@ def relatives(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
     for _ in range(TAILS_FOR_EACH_DRAW if space.tails else 0):
         with suppress(Invalid, Undefined, BadInput):
             yield program(dice, space, has_tail=True)
+    if space.chains:
+        with suppress(Invalid, Undefined, BadInput):
+            yield long_program(dice, space)
 
 
 def _variations(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
     case = plan.case
-    if space.layouts:
+    if space.layouts and not plan.shared:
         yield laid_out(dice, case, 0.5 + 0.5 / len(plan.tensors))
     varied, count = _one_step_more, VIEWS_FOR_EACH_DRAW
     if any(stage.axes for stage in plan.stages):
@@ -55,8 +59,15 @@ def _variations(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
         with suppress(Invalid, Undefined, BadInput):
             other = varied(dice, space, plan)
             other = _transformed_like(dice, other, case) if is_transformed else other
-            yield laid_out(dice, other, 0.45) if space.layouts else other
-            if space.invalid and not is_transformed and dice.chance(INVALID_SHARE):
+            yield amid(
+                dice, laid_out(dice, other, 0.45) if space.layouts else other, space.abilities
+            )
+            if (
+                space.invalid
+                and not is_transformed
+                and other.is_chain
+                and dice.chance(INVALID_SHARE)
+            ):
                 yield broken(dice, other)
 
 
@@ -80,7 +91,7 @@ def _one_step_more(dice: Dice, space: Space, plan: Plan) -> Case:
     options = space.of_role("write" if dice.chance(0.3) else "view")
     if not options or plan.trace.writes:
         raise Undefined("no step may follow")
-    case = replace(plan.case, transforms=())
+    case = replace(plan.case, transforms=(), modes=(), earlier=())
     return then(dice, case, plan.stages[-1].result, dice.weighted(options))[0]
 
 

@@ -24,6 +24,14 @@ def case(shape, *steps, transforms=(), **tensor):
     )
 
 
+def step(op, on=None, names=None, **args):
+    return {"op": op, "args": args, "on": on, "as": names}
+
+
+def graph(*steps, shape=(1, 2, 4, 4), values=None, **rest):
+    return parse({"input": {"shape": shape, "values": values}, "steps": steps, **rest})
+
+
 def start(*arguments, plant=None, **options):
     command = [sys.executable, "-m", "poolfuzz", *map(str, arguments)]
     environment = {**os.environ, **options.pop("env", {})}

@@ -5,12 +5,21 @@ from typing import Any
 
 from poolfuzz.cases.errors import Undefined, require
 from poolfuzz.cases.families import slices, strides
-from poolfuzz.cases.family import Flow, Operator, Outcome, fresh
+from poolfuzz.cases.family import Flow, Operator, Outcome, Stage, fresh
 from poolfuzz.cases.feature import Feature
 from poolfuzz.cases.layout import Layout, Shape, contiguous
+from poolfuzz.cases.long_steps import refusing_long_steps
 from poolfuzz.cases.model import Tensor
 from poolfuzz.cases.operands import check_dtype
-from poolfuzz.cases.parameters import Args, Dimension, Integer, Integers, Parameter, TensorParameter
+from poolfuzz.cases.parameters import (
+    Args,
+    Dimension,
+    Integer,
+    Integers,
+    Parameter,
+    TensorParameter,
+    each,
+)
 from poolfuzz.cases.pools import MISMATCHED
 from poolfuzz.cases.views import dims_of, layout_of, wrap
 
@@ -40,6 +49,14 @@ def _slice(x: Layout, dim: int, start: int | None, end: int | None, step: int) -
     return layout_of(dims, taken.start * stride if taken else 0)
 
 
+def _bounds(stage: Stage) -> list[int]:
+    return [stage.args[name] or 0 for name in ("start", "end")]
+
+
+def _is_over_long(stage: Stage) -> bool:
+    return max(map(abs, _bounds(stage))) > stage.source.shape[stage.args["dim"]]
+
+
 def _scatter(
     name: str, view: Callable[..., Layout], parameters: Mapping[str, Parameter], **traits: Any
 ) -> Operator:
@@ -56,7 +73,8 @@ def _scatter(
         return Outcome((fresh(source.shape, source.dtype),), region=part)
 
     src = TensorParameter(shape=lambda shape, rank, args: region(shape, args).shape)
-    return Operator(name, name, "rearrangement", {"src": src, **parameters}, rule, **traits)
+    made = Operator(name, name, "rearrangement", {"src": src, **parameters}, rule, **traits)
+    return refusing_long_steps(made, lambda args: each(args.get("step") or args.get("stride")))
 
 
 def _check_is_whole_storage(source: Flow, part: Layout) -> None:
@@ -90,7 +108,8 @@ OPERATORS = [
         plain={"start": 1},
         features=(
             Feature("slice step", lambda stage: stage.args["step"] > 1),
-            Feature("negative bound", lambda s: min(s.args["start"] or 0, s.args["end"] or 0) < 0),
+            Feature("negative bound", lambda stage: min(_bounds(stage)) < 0),
+            Feature("over-long bound", _is_over_long, prerequisites=("whole slice",)),
         ),
     ),
     _scatter(

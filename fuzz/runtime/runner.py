@@ -289,7 +289,8 @@ class Runner:
         if not self.backend.says_it_lacks(mismatch.diagnostics):
             return False
         names = tuple(transform.name for transform in plan.case.transforms)
-        return any(self._lacks(stage.step.op, stage.source.dtype, names) for stage in plan.stages)
+        stages = (stage for call in (plan, *plan.earlier) for stage in call.stages)
+        return any(self._lacks(stage.step.op, stage.source.dtype, names) for stage in stages)
 
     def _lacks(self, op: str, dtype: str, transforms: tuple[str, ...]) -> bool:
         if len(transforms) > 1 and any(self._lacks(op, dtype, (name,)) for name in transforms):

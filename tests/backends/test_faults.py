@@ -42,6 +42,17 @@ VERDICTS = [
     ("write-through-unfold", "torch-aot", "aliasing"),
     ("write-through-unfold", "torch", None),
     ("max-1d-ceil-mode", "mlir-stablehlo", "values"),
+    ("shift-rows", "torch-inductor", None),
+    ("snapshot-then-write", "torch-inductor", None),
+    ("pool-slice-restride", "torch-inductor", "values"),
+    ("pool-slice-restride", "torch-aot", None),
+    ("pool-into-gaps", "torch", "values"),
+    ("aliased-at-another-offset", "torch-aot", "values"),
+    ("aliased-at-another-offset", "torch", None),
+    ("adaptive-dynamic-width", "iree", "values"),
+    ("adaptive-dynamic-width", "torch-aot", None),
+    ("divisor-of-an-earlier-call", "xla", "values"),
+    ("divisor-of-an-earlier-call", "torch", None),
 ]
 RIGHT_RESULTS = {
     "backward-indices-layout": [1, 0, 0, 2, 0, 3, 4, 0],
@@ -57,6 +68,10 @@ RIGHT_RESULTS = {
     "infinite-norm": [3],
     "average-gradient-ceil-mode": [1 / 3, 1 / 3, 5 / 6, 1 / 2],
     "max-1d-ceil-mode": [1, 3, 4],
+    "pool-slice-restride": [1, 2],
+    "pool-into-gaps": [3, 3],
+    "aliased-at-another-offset": [13, 4, 5, 6],
+    "adaptive-dynamic-width": [2, 7],
 }
 
 
@@ -114,6 +129,8 @@ def test_a_lacking_dtype_is_unsupported_but_a_lacking_argument_is_a_finding(runn
         ("write-through-unfold", "torch-aot", "torch"),
         ("max-1d-ceil-mode", "mlir-stablehlo", "mlir-linalg"),
         ("window-misses-input", "torch", "jax"),
+        ("aliased-at-another-offset", "torch-aot", "torch"),
+        ("adaptive-dynamic-width", "iree", "torch"),
     ],
 )
 def test_a_reproducer_fails_only_where_the_fault_is(runner, tmp_path, name, failing, right):

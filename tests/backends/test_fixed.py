@@ -16,6 +16,10 @@ FIXED = [fault.finding for fault in load_known(ROOT / "tests" / "samples" / "fix
         ("grad-of-max-pool", "torchax", "rejects-valid"),
         ("infinite-norm", "torch", "values"),
         ("second-derivative-channels-last", "torch", "rejects-valid"),
+        ("shift-rows", "torch-inductor", "values"),
+        ("snapshot-then-write", "torch-inductor", "values"),
+        ("pool-slice-restride", "torch-inductor", "values"),
+        ("pool-into-gaps", "torch", "values"),
     ],
 )
 def test_a_fault_that_was_reported_replays(runner, former_python, name, backend, check):

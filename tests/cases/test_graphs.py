@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import ROOT
+from support import ROOT, graph, step
 
 from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.cases import BadInput, Case, Step, Tensor, Undefined, parse
@@ -13,14 +13,6 @@ from poolfuzz.cases.transforms import variants
 from poolfuzz.fuzz.reduce.reducer import reduce
 from poolfuzz.fuzz.runtime.verdict import Trial
 from poolfuzz.oracles import reference
-
-
-def step(op, on=None, names=None, **args):
-    return {"op": op, "args": args, "on": on, "as": names}
-
-
-def graph(*steps, shape=(1, 2, 4, 4), values=None, **rest):
-    return parse({"input": {"shape": shape, "values": values}, "steps": steps, **rest})
 
 
 POOL = step("max_pool2d", names=["y", "where"], kernel_size=2, return_indices=True)
