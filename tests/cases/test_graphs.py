@@ -14,7 +14,6 @@ from poolfuzz.fuzz.reduce.reducer import reduce
 from poolfuzz.fuzz.runtime.verdict import Trial
 from poolfuzz.oracles import reference
 
-
 POOL = step("max_pool2d", names=["y", "where"], kernel_size=2, return_indices=True)
 UNPOOL = step("max_unpool2d", indices="where", kernel_size=2)
 POOLED = {"g": {"shape": [1, 2, 2, 2], "strides": [1, 1, 2, 4], "offset": 3}}

@@ -1,4 +1,4 @@
-"""Cases with several tensors, modes or earlier calls: their right results, and what is left open."""
+"""Cases with several tensors, modes or earlier calls: their results, and what is left open."""
 
 import re
 
