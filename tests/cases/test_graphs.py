@@ -92,7 +92,7 @@ def test_a_chain_is_built_and_written_as_before():
 def test_the_examples_in_the_docs_are_valid():
     text = (ROOT / "docs" / "case-format.md").read_text()
     examples = [loads(block) for block in re.findall(r"```json\n(.*?)```", text, re.DOTALL)]
-    assert [made.is_chain for made in examples if reference(made)] == [True, False]
+    assert [made.is_chain for made in examples if reference(made)] == [True, False, True]
 
 
 @pytest.mark.parametrize(
