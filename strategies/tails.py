@@ -48,7 +48,7 @@ def _channels(dice: Dice) -> int:
 
 def _sides(dice: Dice, sizes: Shape) -> Shape:
     """Of a large plane: a square, or else a strip along any one axis."""
-    elements = magnitudes.size(dice, 15 if dice.chance(0.5) else 9, 16, 19)
+    elements = magnitudes.size(dice, 16 if dice.chance(0.5) else 9, 16, 19)
     if dice.chance(0.5):
         at = dice.below(len(sizes))
         width = 1 if dice.chance(0.3) else max(prod(sizes[:at] + sizes[at + 1 :]), 1)
@@ -98,15 +98,14 @@ def _long_windows(dice: Dice, case: Case, stage: Stage) -> Case:
     return with_axes(case, 0, stage, axes)
 
 
-def _options(stage: Stage) -> list[str]:
-    """The integers that have no say in the windows."""
-    parameters = stage.operator.parameters.items()
-    return [name for name, p in parameters if isinstance(p, Integer) and not isinstance(p, PerAxis)]
-
-
-def _large_option(dice: Dice, case: Case, stage: Stage) -> Case:
-    number = magnitudes.argument(dice) * (-1 if dice.chance(0.15) else 1)
-    return case.with_step(0, stage.step.with_args(**{dice.pick(_options(stage)): number}))
+def _with_large_options(dice: Dice, case: Case) -> Case:
+    """An integer that has no say in the windows costs nothing, so it joins other tails."""
+    step = case.steps[0]
+    for name, parameter in OPERATORS[step.op].parameters.items():
+        if isinstance(parameter, Integer) and not isinstance(parameter, PerAxis) and dice.chance(0.25):
+            sign = -1 if dice.chance(0.15) else 1
+            step = step.with_args(**{name: sign * magnitudes.argument(dice)})
+    return case.with_step(0, step)
 
 
 def stretched(dice: Dice, case: Case) -> Case:
@@ -118,11 +117,10 @@ def stretched(dice: Dice, case: Case) -> Case:
             _long_windows: 8,
             _large_batch: 3,
             _many_channels: 3,
-            _large_plane: 3,
-            _large_option: 2.5 * bool(_options(stages[0])),
+            _large_plane: 3.5,
         }
         case = refit(dice.weighted(ways)(dice, case, stages[0]))
-    return case
+    return _with_large_options(dice, case)
 
 
 def _with_number(dice: Dice, case: Case, draw: Callable[[int], int], *, dimensions: bool) -> Case:

@@ -14,6 +14,7 @@ from poolfuzz.strategies.windows import PLANE_ELEMENTS, side_of
 
 _MODES = {"constant": 4, "replicate": 2, "reflect": 2, "circular": 2}
 _VALUES = {2: 3, 0: 2, -1: 2, 0.1: 2, -inf: 4, inf: 0.5, nan: 0.5}
+_LONG = 100  # dimensions are rare from here on, and the only ones with room for a wide reflection
 Pair = tuple[int, int]
 
 
@@ -47,7 +48,8 @@ def _around(dice: Dice, mode: str, size: int, crops: bool) -> Pair:
     for side in (0, 1) if crops else ():
         cuts[side] = dice.between(0, min(2, size - cuts[0] - (mode != "constant")))
     # At its widest, a reflection or a wrap reaches the far edge.
-    most = int(min(widest(mode, size - sum(cuts)), size + 2 if dice.chance(0.2) else 2))
+    is_wide = dice.chance(0.2 if size < _LONG else 0.7)
+    most = int(min(widest(mode, size - sum(cuts)), size + 2 if is_wide else 2))
     before = dice.between(0, most)
     after = before if dice.chance(0.4) else dice.between(0, most)
     return -cuts[0] or before, -cuts[1] or after
