@@ -94,3 +94,13 @@ def lengthened(dice: Dice, axis: Axis, size: int) -> Axis:
         return axis._replace(size=size)
     most = size - axis.kernel if isinstance(axis, Fractional) else size + 2
     return axis._replace(size=size, windows=dice.between(1, most))
+
+
+def shortened(dice: Dice, axis: Axis) -> Axis:
+    """An axis that adds little to the cost of a tail elsewhere."""
+    kernel, windows = dice.between(1, 2), dice.between(1, 2)
+    if isinstance(axis, Sliding):
+        return Sliding(kernel * windows, kernel, kernel, ceil_mode=axis.ceil_mode)
+    if isinstance(axis, Adaptive):
+        return Adaptive(kernel + windows - 1, windows)
+    return Fractional(kernel + windows, kernel, windows)

@@ -1,6 +1,6 @@
 """Takes one or two sizes or arguments of a small case far out. The rest stays small, and cheap."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from math import prod
@@ -16,10 +16,12 @@ from poolfuzz.cases.per_axis import PerAxis, with_axes
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.refit import refit
 from poolfuzz.cases.trace import trace
+from poolfuzz.cases.windows import Axis
 from poolfuzz.strategies import magnitudes
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.long_axes import lengthened, with_long_windows
+from poolfuzz.strategies.long_axes import lengthened, shortened, with_long_windows
 
+CHEAP_WORK = 2**16
 USUAL_WORK = 2**18  # a case that costs n times this is kept once in n times
 MOST_WORK = 2**22
 MOST_EFFORT = 2**22
@@ -66,43 +68,62 @@ def long_shape(dice: Dice, shape: Shape) -> Shape:
     return (*(min(n, 2) for n in shape[:-2]), *_sides(dice, shape[-2:]))
 
 
-def _with_planes(case: Case, stage: Stage, planes: Shape) -> Case:
-    shape = stage.operator.input_shape(planes, stage.axes)
+def _with(case: Case, stage: Stage, planes: Shape, axes: Sequence[Axis]) -> Case:
+    shape = stage.operator.input_shape(planes, axes)
+    if min(shape) < 0:
+        raise Invalid("an input that holds the windows needs some")
+    if tuple(axes) != stage.axes:
+        case = with_axes(case, 0, stage, axes)
     return replace(case, input=Tensor(shape, case.input.dtype))
 
 
+def _slimmed(dice: Dice, axes: Sequence[Axis], times: int) -> list[Axis]:
+    """Cuts axes short, one by one, until they are cheap to have this many times over."""
+    axes = list(axes)
+    for at in dice.shuffled(range(len(axes))):
+        if times * prod(max(a.size, a.windows * a.reach) for a in axes) > CHEAP_WORK:
+            axes[at] = shortened(dice, axes[at])
+    return axes
+
+
+def _with_planes(dice: Dice, case: Case, stage: Stage, planes: Shape) -> Case:
+    return _with(case, stage, planes, _slimmed(dice, stage.axes, prod(planes)))
+
+
 def _large_batch(dice: Dice, case: Case, stage: Stage) -> Case:
-    return _with_planes(case, stage, (_batch(dice), stage.planes[-1]))
+    return _with_planes(dice, case, stage, (_batch(dice), stage.planes[-1]))
 
 
 def _many_channels(dice: Dice, case: Case, stage: Stage) -> Case:
     batch = [min(size, 2) for size in stage.planes[:-1]]
-    return _with_planes(case, stage, (*batch, _channels(dice)))
+    return _with_planes(dice, case, stage, (*batch, _channels(dice)))
 
 
 def _large_plane(dice: Dice, case: Case, stage: Stage) -> Case:
     sides = _sides(dice, tuple(axis.size for axis in stage.axes))
     axes = [a if n == a.size else lengthened(dice, a, n) for a, n in zip(stage.axes, sides)]
     planes = (*[1] * (len(stage.planes) - 1), 2 if dice.chance(0.3) else 1)
-    shape = stage.operator.input_shape(planes, axes)
-    return replace(with_axes(case, 0, stage, axes), input=Tensor(shape, case.input.dtype))
+    return _with(case, stage, planes, axes)
 
 
 def _long_windows(dice: Dice, case: Case, stage: Stage) -> Case:
     axes, at = list(stage.axes), dice.below(len(stage.axes))
-    axes[at] = with_long_windows(dice, stage.operator, axes[at])
-    if axes[at].size < 2**8 and dice.chance(0.3):
-        axes = [axes[at]] * len(axes)
-    if min(stage.operator.input_shape(stage.planes, axes)) < 0:
-        raise Invalid("an input that holds the windows needs some")
-    return with_axes(case, 0, stage, axes)
+    long = with_long_windows(dice, stage.operator, axes.pop(at))
+    if long.size < 2**8 and dice.chance(0.3):
+        return _with(case, stage, stage.planes, [long] * len(stage.axes))
+    axes = _slimmed(dice, axes, prod(stage.planes) * long.size)
+    return _with(case, stage, stage.planes, [*axes[:at], long, *axes[at:]])
 
 
 def _with_large_options(dice: Dice, case: Case) -> Case:
     """An integer that has no say in the windows costs nothing, so it joins other tails."""
     step = case.steps[0]
     for name, parameter in OPERATORS[step.op].parameters.items():
-        if isinstance(parameter, Integer) and not isinstance(parameter, PerAxis) and dice.chance(0.25):
+        if (
+            isinstance(parameter, Integer)
+            and not isinstance(parameter, PerAxis)
+            and dice.chance(0.25)
+        ):
             sign = -1 if dice.chance(0.15) else 1
             step = step.with_args(**{name: sign * magnitudes.argument(dice)})
     return case.with_step(0, step)

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from hypothesis import find, given, settings
 from torch import tensor
 
+from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.cases import parse
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.features import CATALOGUE, features
@@ -23,10 +24,12 @@ from poolfuzz.strategies.stream import stream
 from poolfuzz.strategies.transforms import is_small
 from poolfuzz.strategies.values import patterns, values
 
+EVERYTHING = Space(dynamic=True, abilities=BUILT_IN["torch"].abilities)
+
 
 @pytest.fixture(scope="module")
 def drawn():
-    return list(map(stream(Space(dynamic=True), seed=0), range(4000)))
+    return list(map(stream(EVERYTHING, seed=0), range(4000)))
 
 
 @pytest.fixture(scope="module")
@@ -81,8 +84,8 @@ def test_most_programs_are_small_valid_and_distinct(drawn):
 
 
 def test_a_program_depends_only_on_the_seed_and_its_position(drawn):
-    assert stream(Space(dynamic=True), seed=0)(1234) == drawn[1234]
-    assert stream(Space(dynamic=True), seed=1)(1234) != drawn[1234]
+    assert stream(EVERYTHING, seed=0)(1234) == drawn[1234]
+    assert stream(EVERYTHING, seed=1)(1234) != drawn[1234]
 
 
 def test_every_program_survives_the_round_trip_through_json(drawn):
