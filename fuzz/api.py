@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -11,14 +10,11 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from poolfuzz.backends import registry
-from poolfuzz.backends.recorder import Recorder
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.findings.finding import Finding
-from poolfuzz.fuzz.check.binding import wanted
 from poolfuzz.fuzz.check.checking import Checked, check_calls, search_nearby
+from poolfuzz.fuzz.check.in_process import record_call
 from poolfuzz.fuzz.check.pieces import imported
-from poolfuzz.fuzz.check.recording import MOST_VALUES, TINY, Recording
-from poolfuzz.fuzz.check.script import short_name
 from poolfuzz.fuzz.cli import options, table
 from poolfuzz.fuzz.search.campaign import Campaign, Options
 from poolfuzz.fuzz.triage.repro import reproducer_of
@@ -95,23 +91,6 @@ class _Silent:
         pass
 
 
-def _recorded(model: Callable[..., Any], call: Callable[[], object], most_values: int) -> Recording:
-    roots = [os.path.abspath(entry) for entry in sys.path]
-    recording = Recording(lambda file: short_name(file, roots))
-
-    def take(event: Mapping[str, Any]) -> None:
-        recording.add(event)
-        if recording.is_full:
-            recorder.is_on, recording.notice = (
-                False,
-                "The recording was full before the model ended.",
-            )
-
-    recorder = Recorder(wanted(), take, most_values)
-    recorder.record(call, model)
-    return recording
-
-
 def check(
     module: Callable[..., Any],
     /,
@@ -143,8 +122,7 @@ def check(
     if seconds and threading.current_thread() is not threading.main_thread():
         raise BadInput("time: only the main thread can search nearby")
     listed = options.known_faults(_path(known))
-    most_values = MOST_VALUES if values else TINY
-    found = imported(_recorded(module, lambda: module(*inputs, **kwargs or {}), most_values))
+    found = imported(record_call(module, inputs, kwargs, keeps_values=values))
     with ExitStack() as stack:
         folder = store or stack.enter_context(TemporaryDirectory(prefix="poolfuzz-"))
         chosen = Options(

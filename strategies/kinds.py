@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import Array
+from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.plan import Plan
 from poolfuzz.strategies.values import PATTERNS, values
 
@@ -28,9 +28,14 @@ def other_kinds(plan: Plan) -> Iterator[tuple[str, list[Array | None]]]:
     if plan.case.input.values is not None or plan.trace.invalid:
         return
     affordable = max(1, WORK // (1 + plan.work * (1 + plan.order)))
-    for words, pattern in list(KINDS.items())[:affordable]:
+    # Random integers use every bit, which no index or count of a model's does.
+    is_float = DTYPES[plan.case.input.dtype].is_float
+    kinds = [kind for kind in KINDS.items() if is_float or kind[1] != "random"]
+    for words, pattern in kinds[:affordable]:
         with np.errstate(all="ignore"):
             drawn = values(plan, pattern, np.random.default_rng(0), _UNUSUAL)
+        if not is_float:
+            drawn[1:] = [None] * len(drawn[1:])
         if words == ONES:  # a backward call moves its gradient, and its input only places maxima
             slot = int(plan.operators[0].role == "backward" and bool(plan.constants))
             drawn[slot] = None if (old := drawn[slot]) is None else np.ones((), old.dtype)

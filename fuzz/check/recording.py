@@ -3,8 +3,9 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +77,13 @@ class Sighting:
     call: Call
     given: list[Identity]
     results: list[Identity] = field(default_factory=list)
+
+
+def short_name(file: str, roots: Sequence[str]) -> str:
+    """The path from the nearest of the folders that Python imports from."""
+    paths = (Path(file), Path(file).resolve())
+    below = (p.relative_to(r) for p in paths for r in filter(None, roots) if p.is_relative_to(r))
+    return min(map(str, below), key=len, default=Path(file).name)
 
 
 def _tensor(form: Mapping[str, Any], values: list[Any] | None) -> Tensor:

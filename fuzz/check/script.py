@@ -17,7 +17,7 @@ from poolfuzz.backends import record_script
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.fuzz.check.binding import wanted
-from poolfuzz.fuzz.check.recording import MOST_VALUES, TINY, Recording
+from poolfuzz.fuzz.check.recording import MOST_VALUES, TINY, Recording, short_name
 from poolfuzz.fuzz.runtime.places import lease, shown
 from poolfuzz.fuzz.runtime.process import START_SECONDS
 from poolfuzz.fuzz.runtime.target import Target
@@ -54,13 +54,6 @@ def interpreters(preferred: str | None = None) -> list[str]:
     inside = [os.path.join(folder, "bin", "python") for folder in active if folder]
     found = (preferred, *inside, sys.executable, Target().interpreter)
     return list(dict.fromkeys(each for each in found if each and os.path.exists(each)))
-
-
-def short_name(file: str, roots: Sequence[str]) -> str:
-    """The path from the nearest of the folders that Python imports from."""
-    paths = (Path(file), Path(file).resolve())
-    below = (p.relative_to(r) for p in paths for r in filter(None, roots) if p.is_relative_to(r))
-    return min(map(str, below), key=len, default=Path(file).name)
 
 
 def record(script: Script, pythons: Sequence[str]) -> Recording:

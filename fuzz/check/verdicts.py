@@ -13,6 +13,7 @@ from poolfuzz.cases.plan import SHARED_STORAGE, Plan
 from poolfuzz.cases.transforms import variants
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.check.causes import Explainer
+from poolfuzz.fuzz.check.packing import packs
 from poolfuzz.fuzz.check.pieces import Imported, Piece
 from poolfuzz.fuzz.check.recording import Call
 from poolfuzz.fuzz.check.spellings import Spelling, equivalents
@@ -73,10 +74,14 @@ class Judge:
         self._outcomes: dict[Case, Outcome] = {}
         self._verdicts: dict[Case, tuple[Verdict, tuple[Case, ...]]] = {}
         self._findings: dict[Case, Finding | None] = {}
+        self._blindness = (
+            "" if runner.backend.has_values else "in shape and dtype: it has no values"
+        )
         self._advised: set[tuple[str, str]] = set()
 
     def outcomes(self) -> Iterator[tuple[Call, Outcome]]:
         """A call's outcome comes again each time that more is known of it."""
+        self._run_packs()
         so_far: dict[Call, Outcome] = {}
         for piece in self.imported.pieces:
             if all(call in so_far and so_far[call].status == "fail" for call in piece.calls):
@@ -84,6 +89,20 @@ class Judge:
             for call, outcome in self._of_piece(piece):
                 so_far[call] = _joined(so_far.get(call), outcome, piece.case.transforms)
                 yield call, so_far[call]
+
+    def _run_packs(self) -> None:
+        backend = self.runner.backend
+        if not backend.compiles or backend.layouts == "strides":  # a pack's layouts go unchecked
+            return
+
+        def runs(piece: Piece) -> bool:
+            return not backend.cannot_run(Plan(backend.adapt(piece.case)))
+
+        plain = [piece for piece in self.imported.pieces if not piece.case.transforms]
+        to_run = (each for piece in plain for each in ([piece] if runs(piece) else piece.parts))
+        for pack, cases in packs(each.case for each in to_run if runs(each)):
+            if self.runner.replay(pack, varied=True) == PASS:
+                self._outcomes |= dict.fromkeys(cases, Outcome("pass", self._blindness))
 
     def _of_piece(self, piece: Piece) -> Iterator[tuple[Call, Outcome]]:
         """If it is not right as a whole, each call is tried alone, to see which are to blame."""
@@ -96,7 +115,7 @@ class Judge:
             return
         alone = {call: each for part in piece.parts for call, each in self._of_piece(part)}
         if whole.status == "unsupported":
-            apart = f"alone, and not with the calls around it: {whole.reason}"
+            apart = "alone: the backend cannot run it together with the calls around it"
             alone = {
                 c: replace(o, reason=apart) if o == Outcome("pass") else o for c, o in alone.items()
             }
@@ -131,10 +150,9 @@ class Judge:
                 return Outcome("fail", f"{verdict.mismatch} {verdict.reason}".rstrip(), trial)
         if PASS not in verdicts:
             return Outcome("unsupported", verdicts[0].reason)
-        if not self.runner.backend.has_values:
-            return Outcome("pass", "in shape and dtype; this backend computes no values")
         is_thinner = case.transforms and trial.input.shape != case.input.shape
-        caveats = [f"without {each}, which this backend lacks" for each in without]
+        caveats = [self._blindness] * bool(self._blindness)
+        caveats += [f"without {each}, which this backend lacks" for each in without]
         caveats += ["with its transforms tried on a smaller batch"] * bool(is_thinner)
         return Outcome("pass", ", and ".join(caveats))
 
