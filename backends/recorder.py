@@ -169,7 +169,7 @@ class Recorder:
                 break
             inside = file[len(self._torch_folder) :]
             if caller == BY_PROGRAM and file != __file__ and inside not in _RELAYS:
-                is_layer = inside.startswith(_LAYERS) and frame.f_code.co_name == "forward"
+                is_layer = inside.startswith(_LAYERS) and "forward" in frame.f_code.co_name
                 caller = BY_LAYER if is_layer else BY_TORCH
             frame = frame.f_back
         return caller, frame

@@ -122,7 +122,7 @@ def _bound(spelling: Spelling, call: Mapping[str, Any]) -> Bound:
         given |= zip(spelling.listed, items)
     match given.pop(INPUT, None):
         case {"tensor": on}:
-            dtype = call["tensors"][on]["dtype"]
+            dtype = call["tensors"][on].get("dtype", "")
         case _:
             raise BadInput("its input is no tensor")
     args = {}

@@ -155,8 +155,9 @@ class Recording:
         )
         self.repeats = 0
         try:
+            bound = bind(noted)
             call.tensors = tuple(map(_tensor, noted["tensors"], values))
-            call.step, call.on = bind(noted)
+            call.step, call.on = bound
         except BadInput as error:
             call.refusal = str(error)
             if not any(is_subject(each.operator) for each in candidates(noted)):
