@@ -52,6 +52,8 @@ class Backend:
     layouts: Literal["strides", "views", "none"] = "strides"
     compiles: bool = False  # whether a new program costs far more than a new input
 
+    fuses: bool = False  # whether it fuses and reorders a program's writes, views and pools
+
     builds_on: tuple[str, ...] = ()  # the backends whose faults it inherits
 
     transform_depth: int | None = None
@@ -136,7 +138,8 @@ class Backend:
         if self.exports_dynamic and case.earlier:  # only such an export takes a second size
             case = replace(case, dynamic=True)
         is_asked_for = (self.fixes_shapes or self.exports_dynamic) and case.dynamic
-        return case if self.has_dynamic_shapes or is_asked_for else replace(case, dynamic=None)
+        is_kept = self.has_dynamic_shapes or is_asked_for or case.dynamic is None
+        return case if is_kept else replace(case, dynamic=None)
 
     def compiling(self, case: Case) -> str:
         """The source that compiles `f`."""

@@ -90,7 +90,7 @@ class Step:
     on: str | None = None  # the name of what it applies to; None for the previous result
     names: tuple[str, ...] = ()  # of its results, for later steps
 
-    @property
+    @cached_property
     def references(self) -> dict[str, Name]:
         """The tensor arguments that are given by name."""
         return {key: value for key, value in self.args.items() if isinstance(value, Name)}

@@ -24,6 +24,15 @@ SHARED_STORAGE = "inputs that share storage"
 class Plan:
     """Raises Undefined if PyTorch leaves the case open."""
 
+    _last: "Plan | None" = None
+
+    @classmethod
+    def of(cls, case: Case) -> "Plan":
+        """A drawn case is planned to see that it is defined, and again at once to be run."""
+        if not (last := cls._last) or last.case is not case:
+            cls._last = last = cls(case)
+        return last
+
     def __init__(self, case: Case) -> None:
         self.case = case
         self.trace = trace(case)
@@ -55,7 +64,7 @@ class Plan:
         if self.earlier and any(plan.trace.invalid for plan in (self, *self.earlier)):
             raise Undefined("each of several calls must be valid")
 
-    @property
+    @cached_property
     def slots(self) -> dict[str, int]:
         """For each input, its position among the tensors."""
         further = enumerate(self.case.inputs, 1 + len(self.constants))
@@ -84,7 +93,7 @@ class Plan:
         found |= {SHARED_STORAGE} if self.shared else set()
         return found.union(*map(abilities_for, case.steps))
 
-    @property
+    @cached_property
     def implied(self) -> set[int]:
         """The positions of the tensors whose values, if not given, follow from the others."""
         types = [self.operators[position].parameters[name] for position, name in self.constants]
@@ -92,7 +101,7 @@ class Plan:
             n for n, t in enumerate(types, 1) if isinstance(t, TensorParameter) and t.is_implied
         }
 
-    @property
+    @cached_property
     def places(self) -> set[int]:
         """The positions of the further inputs that are indices or samples, and not just values."""
         names = {

@@ -28,6 +28,15 @@ def _check_resize(case: Case, name: str) -> None:
         raise Undefined("a resize leaves open what else reads that storage")
 
 
+def _is_the_destination(flow: Flow, stage: Stage, before: Sequence[Stage]) -> bool:
+    """Equal layouts will not do: PyTorch also compares the strides of dimensions of size 1."""
+    if stage.region is None:
+        return flow is stage.source
+    # Python ends `x[key] += 1` by assigning the view to its own place.
+    taken = (s for s in before if s.operator.role == "view" and s.source is stage.source)
+    return any(s.result is flow and s.args.get("key") == stage.args["key"] for s in taken)
+
+
 def check_write(case: Case, stage: Stage, before: Sequence[Stage]) -> None:
     """Raises Undefined if the stage writes, and PyTorch does not say what comes of it."""
     if (destination := stage.destination) is None:
@@ -40,6 +49,6 @@ def check_write(case: Case, stage: Stage, before: Sequence[Stage]) -> None:
     if OUT in stage.operands:
         read.append(stage.source)
     else:  # each element may be made from itself
-        read = [flow for flow in read if flow is not destination]
+        read = [flow for flow in read if not _is_the_destination(flow, stage, before)]
     if any(overlap(flow, destination) for flow in read):
         raise Undefined("a write's source and destination overlap")

@@ -22,8 +22,8 @@ from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.layouts import layout
 
 # Of the programs that can have each. A mode costs next to nothing, and hides no other fault.
-MODE_SHARE, THREADS_SHARE = 0.07, 0.15
-EARLIER_SHARE, OUT_SHARE, VIA_SHARE = 0.16, 0.12, 0.12
+MODE_SHARE, THREADS_SHARE = 0.06, 0.12
+EARLIER_SHARE, OUT_SHARE, VIA_SHARE = 0.12, 0.08, 0.08
 MOST_REPEATED_WORK = 2**17
 LONGEST_FOREIGN_AXIS = 2**12  # what such a kernel spends on a huge argument is not known
 _KINDS = {"argument": 6, "size": 4, "layout": 2, "dtype": 2, "offset": 1, "values": 1}
@@ -113,30 +113,40 @@ def _change(dice: Dice, case: Case, kind: str) -> Change:
 
 def _if_defined(case: Case) -> Plan | None:
     with suppress(Undefined, BadInput, Invalid):
-        return Plan(case)
+        return Plan.of(case)
     return None
 
 
 def _after_earlier_calls(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
     kinds = {kind: weight for kind, weight in _KINDS.items() if ability_for(kind) in abilities}
     is_aliased = any(tensor.is_shared for tensor in case.inputs.values())
-    if not kinds or not dice.chance(3 * EARLIER_SHARE if is_aliased else EARLIER_SHARE):
+    if not kinds or not dice.chance(4 * EARLIER_SHARE if is_aliased else EARLIER_SHARE):
         return case
     if is_aliased and "offset" in kinds:  # where inputs alias, how they do is the thing to vary
         kinds["offset"] = sum(kinds.values())
-    wanted = dice.pick((1, 1, 1, 2))
-    for _ in range(wanted + 2):
+    wanted = dice.pick((1, 1, 1, 1, 1, 2))
+    for _ in range(wanted + 1):
+        if len(case.earlier) == wanted:
+            break
         change = _change(dice, case, dice.weighted(kinds))
         longer = replace(case, earlier=(*case.earlier, change))
-        plan = _if_defined(longer) if len(case.earlier) < wanted else None
+        plan = _if_defined(longer)
         if plan and plan.work <= MOST_REPEATED_WORK and plan.abilities <= set(abilities):
             case = longer
     return case
 
 
+def seeded(dice: Dice) -> Dice:
+    """For the many choices that no user's test shrinks: one of Hypothesis costs as much as ten."""
+    return Dice(Random(dice.below(2**32)).randrange)
+
+
 def amid(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
     """The case, by chance in each of the circumstances that leave it defined."""
-    for draw in (_with_via, _with_out, _in_modes, _after_earlier_calls) if abilities else ():
+    if not abilities:
+        return case
+    dice = seeded(dice)
+    for draw in (_with_via, _with_out, _in_modes, _after_earlier_calls):
         with suppress(Undefined, BadInput):
             changed = draw(dice, case, abilities)
             case = changed if changed is case or _if_defined(changed) else case

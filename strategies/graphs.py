@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.families.copies import CLONE
 from poolfuzz.cases.families.slices import IDENTITY
-from poolfuzz.cases.family import Flow
+from poolfuzz.cases.family import Flow, Stage
 from poolfuzz.cases.graph import chained, tidied, used_names
 from poolfuzz.cases.keys import format_key
 from poolfuzz.cases.layout import Shape
 from poolfuzz.cases.model import INPUT, Case, Name, Step, Tensor
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import SHARED_STORAGE
-from poolfuzz.cases.trace import entering, trace
+from poolfuzz.cases.trace import Scope, entering
+from poolfuzz.cases.writes import check_write
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.layouts import layout
 from poolfuzz.strategies.steps import step_on
@@ -41,8 +42,13 @@ class _Graph:
     def __init__(self, dice: Dice, space: "Space", x: Tensor) -> None:
         self.dice, self.space = dice, space
         self.case = Case(self._laid_out(x), ())
-        self.flows: dict[str, Flow] = {INPUT: entering(self.case.input)}
+        self.scope = Scope(self.case, entering(self.case.input))
+        self.stages: tuple[Stage, ...] = ()
         self.last = INPUT
+
+    @property
+    def flows(self) -> dict[str, Flow]:
+        return self.scope.named
 
     def _laid_out(self, tensor: Tensor) -> Tensor:
         is_odd = self.space.layouts and self.dice.chance(0.25)
@@ -56,25 +62,27 @@ class _Graph:
         if SHARED_STORAGE in self.space.abilities and self.dice.chance(0.35):
             tensor = replace(tensor, offset=self.dice.between(0, x.layout.span), is_shared=True)
         self.case = self.case.with_inputs({name: tensor})
-        self.flows = self.flows | {name: entering(tensor)}
+        self.flows[name] = entering(tensor, home=INPUT if tensor.is_shared else name)
         return name
 
     def add(self, step: Step, on: str) -> str:
         name = _RESULT_NAMES[len(self.case.steps)]
-        steps = (*self.case.steps, replace(step, on=on, names=(name,)))
-        traced = trace(longer := replace(self.case, steps=steps))
+        step = replace(step, on=on, names=(name,))
+        self.case = replace(self.case, steps=(*self.case.steps, step))
+        stage = self.scope.advance(step)
+        check_write(self.case, stage, self.stages)
         if (
-            traced.invalid
-            or traced.may_raise
-            or not 0 < traced.named[name].layout.size < MOST_ELEMENTS
+            stage.may_raise
+            or stage.misses_input
+            or not 0 < stage.result.layout.size < MOST_ELEMENTS
         ):
             raise Undefined("the step would leave little to compare")
-        self.case, self.flows, self.last = longer, dict(traced.named), name
+        self.stages, self.last = (*self.stages, stage), name
         return name
 
     def grow(self, role: str) -> None:
         """By a step and those that make its operands; by nothing if they do not fit."""
-        before, source = dict(vars(self)), self._source()
+        before, flows, source = dict(vars(self)), dict(self.flows), self._source()
         x = self.flows[source]
         options = self.space.of_role(role)
         if role == "pool":
@@ -87,6 +95,7 @@ class _Graph:
                 self.add(self._with_named_operands(step, source), source)
         except (Invalid, Undefined, BadInput):
             vars(self).update(before)
+            self.scope.named = flows
 
     def _source(self) -> str:
         if not self.case.steps:

@@ -19,7 +19,7 @@ from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.trace import apply, entering, trace
 from poolfuzz.cases.transforms import TRANSFORMS
 from poolfuzz.strategies import tails, transforms
-from poolfuzz.strategies.circumstances import amid
+from poolfuzz.strategies.circumstances import amid, seeded
 from poolfuzz.strategies.dice import Dice, hypothesis_dice
 from poolfuzz.strategies.families.consumers import NONLINEAR
 from poolfuzz.strategies.graphs import graph
@@ -29,7 +29,6 @@ from poolfuzz.strategies.steps import DRAWINGS, alone, led_by, step_on, with_a_t
 
 _DTYPES = {"float32": 62, "float64": 9, "float16": 8, "bfloat16": 9, "int64": 5}
 MOST_WORK = 2**21
-LONG_SHARE = 0.2
 ALIASED_SHARE = 0.08  # of the programs with a tail
 
 
@@ -48,6 +47,7 @@ class Space:
     buffers: bool = True
     abilities: frozenset[str] = frozenset()  # see Plan.abilities
     dynamic: bool = False
+    long: float = 0.2  # the share of programs with several steps over several tensors
     tails: float = 0.1  # the share of programs with a size or an argument far out
     clips_windows: bool = False  # whether the backend spends nothing on a window's padding
     near: tuple[Case, ...] = ()  # if any, programs are these at other sizes, layouts and dtypes
@@ -93,8 +93,8 @@ class Space:
 def programs(draw: st.DrawFn, space: Space) -> Case:
     dice = hypothesis_dice(draw)
     try:
-        if space.chains and dice.chance(LONG_SHARE):
-            case = long_program(dice, space)
+        if space.chains and dice.chance(space.long):
+            case = long_program(seeded(dice), space)
         else:
             case = program(dice, space, has_tail=dice.chance(space.tails))
     except (Invalid, Undefined, BadInput):
@@ -118,7 +118,7 @@ def long_program(dice: Dice, space: Space) -> Case:
 
 
 def _checked(dice: Dice, space: Space, case: Case, has_tail: bool) -> Case:
-    plan = Plan(amid(dice, case, space.abilities))
+    plan = Plan.of(amid(dice, case, space.abilities))
     untransformed = space.transformed == 1 and not plan.case.transforms
     if (plan.trace.invalid and not space.invalid) or untransformed:
         raise Undefined("it is not of the kind that was asked for")
@@ -164,7 +164,7 @@ def _program(dice: Dice, space: Space, has_tail: bool) -> Case:
 def _if_still_valid(case: Case, changed: Case) -> Case:
     """A layout can make a view impossible, which is worth trying, or leave the case open."""
     with suppress(Undefined, BadInput):
-        return Plan(changed).case
+        return Plan.of(changed).case
     return case
 
 

@@ -22,6 +22,7 @@ POOLS_FOR_EACH_DRAW = 10
 VIEWS_FOR_EACH_DRAW = 3
 LONGEST_SHARED_AXIS = 24  # it may be squared or cubed
 TAILS_FOR_EACH_DRAW = 1
+LONG_CHANCE = 0.5
 MOST_VARIED_WORK = 2**16  # of a program whose relatives have its input's shape
 INVALID_SHARE = 0.3  # of the plain relatives, each of which is also run unbroken
 
@@ -29,7 +30,7 @@ INVALID_SHARE = 0.3  # of the plain relatives, each of which is also run unbroke
 def relatives(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
     """The program in other layouts; with other arguments or pools; its views taken further.
 
-    A long program and one with a tail follow: the drawn ones are too few to meet every operator.
+    Long programs and those with a tail follow: the drawn ones are too few to meet every operator.
     """
     if space.near:  # other arguments would no longer be the user's call
         return
@@ -37,7 +38,7 @@ def relatives(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
     for _ in range(TAILS_FOR_EACH_DRAW if space.tails else 0):
         with suppress(Invalid, Undefined, BadInput):
             yield program(dice, space, has_tail=True)
-    if space.chains:
+    if space.chains and dice.chance(LONG_CHANCE):
         with suppress(Invalid, Undefined, BadInput):
             yield long_program(dice, space)
 

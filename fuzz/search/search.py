@@ -68,6 +68,7 @@ def space_for(backend: Backend, wanted: Space, exclusions: Sequence[Exclusion] =
         buffers=backend.has_buffers,
         dynamic=backend.has_dynamic_shapes or backend.exports_dynamic,
         abilities=backend.abilities,
+        long=2 * wanted.long if backend.fuses else wanted.long,
         clips_windows=backend.clips_windows,
     )
 
@@ -131,7 +132,7 @@ class Search:
         with suppress(Undefined):
             if self.backend.exports_dynamic and case.dynamic:
                 case = Random(self.position).choice(with_second_sizes(case) or [case])
-            plan = Plan(self.backend.adapt(case))
+            plan = Plan.of(self.backend.adapt(case))
             has = program_features(plan)
             if not self.excluded.isdisjoint(has):
                 self.tally.excluded += 1
@@ -307,7 +308,7 @@ class Search:
             if self._seconds_left <= 0:
                 break
             with suppress(Undefined, BadInput):
-                other = Plan(self.backend.adapt(case))
+                other = Plan.of(self.backend.adapt(case))
                 has = program_features(other) if hangs or self.excluded else frozenset()
                 is_allowed = self.excluded.isdisjoint(has) and (
                     self.space.invalid or not other.trace.invalid

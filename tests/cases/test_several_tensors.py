@@ -39,6 +39,10 @@ RIGHT = {
         ),
         [1, 1, 2, 4],
     ),
+    "augmented assignment": (
+        graph(HEAD, step("add_", other=1), step("assign", "x", key=":2", value="head"), **COUNTING),
+        [2, 3, 3, 4],
+    ),
     "broadcast": (
         graph(step("view", size=[2, 2]), step("mul_", other=TWO), **COUNTING),
         [8, 18, 24, 36],
