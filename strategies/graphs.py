@@ -13,6 +13,7 @@ from poolfuzz.cases.keys import format_key
 from poolfuzz.cases.layout import Shape
 from poolfuzz.cases.model import INPUT, Case, Name, Step, Tensor
 from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.parameters import TensorParameter
 from poolfuzz.cases.plan import SHARED_STORAGE
 from poolfuzz.cases.trace import Scope, entering
 from poolfuzz.cases.writes import check_write
@@ -23,15 +24,15 @@ from poolfuzz.strategies.steps import step_on
 if TYPE_CHECKING:
     from poolfuzz.strategies.programs import Space
 
-LENGTHS = (2, 2, 3, 3, 4, 5, 6, 8)
+LENGTHS = (2, 3, 4, 5, 6, 6, 7, 8)
 MOST_ELEMENTS = 2**13  # of any one value
 _SIZES = (4, 2, 3, 5, 6, 8, 16, 1, 7, 9)
 _RESULT_NAMES = ascii_lowercase[:20]
 _INPUT_NAMES = ("y", "z", "w", "v")
 # A program is of one temper: what it mostly does is rare in one that mixes everything.
 _TEMPERS = (
-    {"view": 4, "pool": 4, "rearrangement": 3, "consumer": 1},
-    {"view": 3, "write": 6, "rearrangement": 1, "consumer": 1},
+    {"view": 6, "pool": 4, "rearrangement": 2, "consumer": 1},
+    {"view": 2, "write": 7, "rearrangement": 1, "consumer": 0.5},
     {"view": 4, "pool": 3, "write": 3, "rearrangement": 2, "consumer": 1},
 )
 
@@ -84,13 +85,13 @@ class _Graph:
         """By a step and those that make its operands; by nothing if they do not fit."""
         before, flows, source = dict(vars(self)), dict(self.flows), self._source()
         x = self.flows[source]
-        options = self.space.of_role(role)
+        options = {op: w * _interest(op, x) for op, w in self.space.of_role(role).items()}
         if role == "pool":
             options = {
                 op: w for op, w in options.items() if 0 < len(x.shape) - OPERATORS[op].rank < 3
             }
         try:
-            if options:
+            if any(options.values()):
                 step = step_on(self.dice, OPERATORS[self.dice.weighted(options)], x)
                 self.add(self._with_named_operands(step, source), source)
         except (Invalid, Undefined, BadInput):
@@ -111,7 +112,7 @@ class _Graph:
         return step
 
     def _operand(self, wanted: Tensor, source: str) -> Tensor | Name:
-        origin = self.dice.weighted({"constant": 1, "input": 2, "source": 3, "any": 4})
+        origin = self.dice.weighted({"constant": 0.5, "input": 2, "source": 4, "any": 4})
         if origin == "constant" or wanted.dtype != self.case.input.dtype:
             return wanted
         donors = [name for name, flow in self.flows.items() if _can_give(flow, wanted)]
@@ -143,6 +144,15 @@ class _Graph:
         made = [s.names[0] for s in case.steps[:-1] if OPERATORS[s.op].role != "write"]
         results = [name for name in made if name not in used or self.dice.chance(0.15)]
         return tidied(chained(replace(case, results=tuple(results))))
+
+
+def _interest(op: str, x: Flow) -> float:
+    """A long program is drawn for what one step cannot show: second tensors, and shared storage."""
+    operator = OPERATORS[op]
+    if operator.reads_storage:
+        return 0 if not x.promised else 1 if x.layout.is_plain else 5
+    takes_tensor = any(isinstance(each, TensorParameter) for each in operator.parameters.values())
+    return 3 if takes_tensor and operator.role == "write" else 1
 
 
 def _can_give(flow: Flow, wanted: Tensor) -> bool:

@@ -25,6 +25,7 @@ from poolfuzz.fuzz.reduce.cure import cures
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict
 from poolfuzz.fuzz.search.counting import count_call, count_program
+from poolfuzz.fuzz.search.dataflow import meetings
 from poolfuzz.fuzz.search.support import Support
 from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.triage import Triage
@@ -45,6 +46,10 @@ RELATIVE_INPUTS = (3, 1)  # without and with transforms
 
 
 Drawn = tuple[Plan, Features]
+
+
+def _is_long(plan: Plan) -> bool:
+    return len(plan.stages) > 3 or (len(plan.stages) > 1 and not plan.case.is_chain)
 
 
 def space_for(backend: Backend, wanted: Space, exclusions: Sequence[Exclusion] = ()) -> Space:
@@ -145,8 +150,11 @@ class Search:
         return (main_op(case), case.input.dtype, *sorted({t.name for t in case.transforms}))
 
     @staticmethod
-    def _combinations(case: Case, has: Features) -> list[tuple[str, ...]]:
-        op = main_op(case)
+    def _combinations(plan: Plan, has: Features) -> list[tuple[str, ...]]:
+        if _is_long(plan):  # its many features would drown what only a long program can show
+            setting = [*sorted(plan.abilities), *["derivative"] * bool(plan.order)]
+            return [*dict.fromkeys(meetings(plan)), ("long",), *combinations(setting, 2)]
+        op = main_op(plan.case)
         telling = sorted(f for f in has if f not in NEUTRAL and not f.startswith("with "))
         # Forward and backward are different kernels, and so is each rank.
         family = f"{OPERATORS[op].forward.name} {'derivative' in has}"
@@ -159,7 +167,7 @@ class Search:
     def _promise(self, drawn: Drawn) -> float:
         """How much a program would cover that this backend has not been tried on."""
         case = drawn[0].case
-        pairs = self._combinations(case, drawn[1])
+        pairs = self._combinations(*drawn)
         novelty = sum(1 / (1 + self._covered[pair]) for pair in pairs) / len(pairs) ** 0.5
         return float(novelty / (1 + 4 * self._unsupported[self._kind(case)]))
 
@@ -172,7 +180,8 @@ class Search:
         if not runnable:
             return next(iter(options), None)
         for drawn in runnable:
-            spares = self._spares.setdefault(OPERATORS[main_op(drawn[0].case)].family, [])
+            family = "" if _is_long(drawn[0]) else OPERATORS[main_op(drawn[0].case)].family
+            spares = self._spares.setdefault(family, [])
             spares.append(drawn)
             del spares[:-MOST_SPARES]
         return spares.pop(max(range(len(spares)), key=lambda at: self._promise(spares[at])))
@@ -201,7 +210,7 @@ class Search:
                 plan = chance.choice(cured)
                 has = program_features(plan)
         if self.pace.picks_programs:
-            self._covered.update(self._combinations(plan.case, has))
+            self._covered.update(self._combinations(plan, has))
         return plan, has
 
     def _inputs(self, plan: Plan, most: int, rng: np.random.Generator) -> list[list[Array | None]]:
