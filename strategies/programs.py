@@ -65,6 +65,14 @@ class Space:
         return {op.name: DRAWINGS[op.family].share * share(op) / totals[op.family] for op in usable}
 
     @cached_property
+    def tail_weights(self) -> dict[str, float]:
+        """Sizes choose a kernel's path, and seldom a view's."""
+        has_kernel = ("pool", "backward", "rearrangement")
+        return {
+            n: w * (3 if OPERATORS[n].role in has_kernel else 1) for n, w in self.weights.items()
+        }
+
+    @cached_property
     def borrowers(self) -> dict[type | None, dict[str, float]]:
         """For each kind of axis, the operators that can take one over from another step."""
         kinds: dict[type | None, dict[str, float]] = {}
@@ -136,7 +144,7 @@ def dtype_for(dice: Dice, space: Space, operator: Operator) -> str:
 
 
 def _program(dice: Dice, space: Space, has_tail: bool) -> Case:
-    operator = OPERATORS[dice.weighted(space.weights)]
+    operator = OPERATORS[dice.weighted(space.tail_weights if has_tail else space.weights)]
     dtype = dtype_for(dice, space, operator)
     is_view_like = operator.role in ("view", "write", "consumer")
     if has_tail:
@@ -151,7 +159,9 @@ def _program(dice: Dice, space: Space, has_tail: bool) -> Case:
     # A rule that is broken on a large tensor and goes unchecked may fill the memory.
     if not has_tail and dice.chance(space.invalid):
         return broken(dice, case)
-    if space.transforms and operator.role != "backward" and dice.chance(space.transformed):
+    # A transform doubles what a large case costs.
+    transformed = space.transformed**2 if has_tail else space.transformed
+    if space.transforms and operator.role != "backward" and dice.chance(transformed):
         with suppress(Undefined, BadInput):
             case = _transformed(dice, space, case)
     if space.layouts:

@@ -21,7 +21,7 @@ from poolfuzz.strategies.steps import alone, step_on
 POOLS_FOR_EACH_DRAW = 10
 VIEWS_FOR_EACH_DRAW = 3
 LONGEST_SHARED_AXIS = 24  # it may be squared or cubed
-TAILS_FOR_EACH_DRAW = 1
+TAILS_FOR_EACH_DRAW = 2
 LONG_CHANCE = 0.5
 MOST_VARIED_WORK = 2**16  # of a program whose relatives have its input's shape
 INVALID_SHARE = 0.3  # of the plain relatives, each of which is also run unbroken

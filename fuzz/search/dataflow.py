@@ -1,4 +1,4 @@
-"""The ways in which a program's steps meet, which is what a compiler's fusions and reorderings see."""
+"""The ways in which the steps of a program meet, which is what a compiler fuses and reorders."""
 
 from collections.abc import Iterator
 

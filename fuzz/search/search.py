@@ -218,9 +218,11 @@ class Search:
         if plan.trace.invalid or not self.backend.has_values:
             most = 1
         affordable = self.pace.work // (1 + plan.work * (1 + plan.order))
-        count = min(most, max(2, affordable))
+        count = min(most, max(1, affordable))
         rest = names[1:]
         rng.shuffle(rest)
+        if not affordable and rng.random() < 0.5:  # its only input is not always the plainest
+            names = rest
         found: dict[tuple[bytes, ...], list[Array | None]] = {}  # a repeated input tells nothing
         for pattern in ([names[0], *rest] * 3)[:count]:
             arrays = values(plan, pattern, rng, self.excluded)
