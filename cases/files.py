@@ -14,6 +14,7 @@ from poolfuzz.cases.model import Case
 from poolfuzz.cases.parse import parse
 from poolfuzz.cases.reading import at
 
+CONTEXT = 60  # characters on each side of a syntax error
 # Python's habits and editors' tricks, by the text at which the JSON breaks off.
 _SLIPS = {
     r"\Z": "the text ends too early",
@@ -71,13 +72,30 @@ def _slip(error: json.JSONDecodeError) -> str:
     return next((hint for start, hint in _SLIPS.items() if re.match(start, after)), error.msg)
 
 
+def pointed_at(text: str, line: int, column: int) -> str:
+    """To end a message: the line, or what is near the column, and under it a mark there."""
+    whole = text.split("\n", line)[line - 1].rstrip()
+    if not whole.strip():  # the text broke off, and its last line shows where
+        whole = text.rstrip().rpartition("\n")[2]
+        column = len(whole) + 1
+    start = max(0, column - 1 - CONTEXT)
+    before = "..." * bool(start) + whole[start : column - 1]
+    after = whole[column - 1 : column + CONTEXT] + "..." * (len(whole) > column + CONTEXT)
+    before, after = _printable(before).lstrip(), _printable(after)
+    return f"\n  {before}{after}\n  {' ' * len(before)}^" if whole else ""
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.replace("\t", " "))
+
+
 def loads(text: str) -> Case:
     try:
         return parse(_objects(json.loads(text, object_pairs_hook=tuple)))
     except json.JSONDecodeError as error:
-        raise BadInput(
-            f"line {error.lineno}, column {error.colno}: not JSON: {_slip(error)}"
-        ) from None
+        place = f"line {error.lineno}, column {error.colno}"
+        line = pointed_at(text, error.lineno, error.colno)
+        raise BadInput(f"{place}: not JSON: {_slip(error)}{line}") from None
     except RecursionError:
         raise BadInput("the JSON is nested too deeply") from None
     except BadInput:

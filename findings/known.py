@@ -1,7 +1,11 @@
 """The known-fault file: faults that people have reviewed, and what a backend lacks by design."""
 
+import re
 import tomllib
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -12,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 
 from poolfuzz.cases.errors import BadInput, Undefined, quoted, suggestion
 from poolfuzz.cases.features import CATALOGUE
-from poolfuzz.cases.files import loads, read_text
+from poolfuzz.cases.files import loads, pointed_at, read_text
 from poolfuzz.cases.operators import OPERATORS, matching
 from poolfuzz.cases.reading import bare, check_format, dtype_name, fields, items, named, text
 from poolfuzz.cases.reading import field as read
@@ -23,6 +27,8 @@ from poolfuzz.findings.identity import CHECKS
 
 FORMAT = 2
 _MOST = 100_000
+# A vendor may add any other, so only what looks like a slip of one of these is refused.
+DEVICES = ("cpu", "cuda", "tpu", "xpu", "mps", "hpu", "npu", "ipu", "mtia", "mlu", "musa")
 
 
 @dataclass(frozen=True)
@@ -33,22 +39,35 @@ class Scope:
     devices: tuple[str, ...] = ()
     versions: dict[str, SpecifierSet] = field(default_factory=dict)
 
+    def is_on(self, device: str) -> bool:
+        return not self.devices or not {device, device.partition(":")[0]}.isdisjoint(self.devices)
+
     def is_for(self, backend: str, device: str) -> bool:
-        names = {device, device.partition(":")[0]}
-        is_on_device = not self.devices or not names.isdisjoint(self.devices)
-        return fnmatchcase(backend, self.backend) and is_on_device
+        return fnmatchcase(backend, self.backend) and self.is_on(device)
 
     def unmet(self, versions: dict[str, str]) -> list[str]:
         """Each bound that these versions break, in words."""
         installed = {canonicalize_name(name): version for name, version in versions.items()}
         return [
-            f"{name} is {version or 'not installed'}, not {wanted}"
+            f"{name} is {version}, not {wanted}" if version else no_such_package(name, versions)
             for name, wanted in self.versions.items()
             if not _satisfies(version := installed.get(canonicalize_name(name)), wanted)
         ]
 
+    def objections(self, device: str, versions: dict[str, str]) -> Iterator[tuple[str, str]]:
+        """Each key that turns it off in a way that its writer may not expect, and how."""
+        if self.is_on(device):
+            if unmet := self.unmet(versions):
+                yield "versions", "; ".join(unmet)
+        elif odd := [name for name in self.devices if name.partition(":")[0] not in DEVICES]:
+            yield "devices", f"the device is {device}, not {', '.join(map(quoted, odd))}"
+
     def covers(self, backend: str, device: str, versions: dict[str, str]) -> bool:
         return self.is_for(backend, device) and not self.unmet(versions)
+
+
+def no_such_package(name: str, versions: dict[str, str]) -> str:
+    return f"the backend has no package {quoted(name)}; {suggestion(name, versions)}"
 
 
 def _satisfies(version: str | None, wanted: SpecifierSet) -> bool:
@@ -89,6 +108,20 @@ class Known:
     def entries(self) -> tuple[KnownFault | Exclusion, ...]:
         return (*self.faults, *self.exclusions)
 
+    def notices(self, backend: str, device: str, versions: dict[str, str]) -> list[str]:
+        """No entry is turned off in silence, unless it plainly is for another device."""
+        off = Counter(
+            (key, what, why)
+            for what, entries in (("known faults", self.faults), ("exclusions", self.exclusions))
+            for entry in entries
+            if fnmatchcase(backend, entry.scope.backend)
+            for key, why in entry.scope.objections(device, versions)
+        )
+        return [
+            f"{backend}: `{key}` turns off {count} of the {what}: {why}"
+            for (key, what, why), count in off.items()
+        ]
+
 
 def _strings(data: dict[str, Any], key: str, reader: Any = text) -> tuple[str, ...]:
     return tuple(
@@ -112,8 +145,16 @@ def _versions(data: Any) -> dict[str, SpecifierSet]:
     return {name: read(data, name, version_range) for name in data}
 
 
+def device_name(value: Any) -> str:
+    name = text(value).strip().lower()
+    kind = name.partition(":")[0]
+    if kind not in DEVICES and (close := get_close_matches(kind[:100], DEVICES, 1, cutoff=0.8)):
+        raise BadInput(f'unknown device {quoted(value)}; did you mean "{close[0]}"?')
+    return name
+
+
 def _scope(data: dict[str, Any]) -> Scope:
-    devices = tuple(device.lower() for device in _strings(data, "devices"))
+    devices = _strings(data, "devices", device_name)
     return Scope(read(data, "backend", text), devices, read(data, "versions", _versions, {}))
 
 
@@ -211,13 +252,22 @@ def _exclusion(data: Any) -> Exclusion:
     )
 
 
+def _line_of(source: str, error: Exception) -> str:
+    """tomllib gives the place only in its message."""
+    if place := re.search(r"\(at line (\d+), column (\d+)\)$", str(error)):
+        return pointed_at(source, int(place[1]), int(place[2]))
+    if str(error).endswith("(at end of document)"):
+        return pointed_at(source + "\n", source.count("\n") + 2, 1)
+    return ""
+
+
 def load_known(path: str | Path) -> Known:
     try:
         source = read_text(Path(path))
         try:
             data = tomllib.loads(source)
         except (ValueError, RecursionError) as error:
-            raise BadInput(f"not TOML: {error}") from None
+            raise BadInput(f"not TOML: {error}{_line_of(source, error)}") from None
         check_format(data, FORMAT)
         data = fields(data, (), ("format", "cause", "fault", "exclusion"))
         for key in ("cause", "fault", "exclusion"):
