@@ -62,49 +62,77 @@ shard() {
     if grep -qs '^Interrupted after' "$here/log"; then echo 143 >"$here/status"; fi
 }
 
-# Runs a step of the merge. If it fails, the night is red, and the other steps still run.
-step() {
-    "$poolfuzz" "$@" --store "$dir/store" && return
+# Notes what went wrong outside the store. The reports are told, so that none of them is green.
+broken() {
     verdict=3
-    problems+="- \`poolfuzz $1\` failed: see the job's log."$'\n'
-    return 1
+    problems+=("$1")
 }
 
-merge() {
-    local verdict=0 problems="" rows="" stores=() others=() place=() backend here status outcome format
+# Runs a step of the merge. If it fails, the other steps still run.
+step() {
+    "$poolfuzz" "$@" --store "$dir/store" || broken "\`poolfuzz $1\` failed: see the job's log."
+}
+
+# Leaves in `untested` a line for each backend that the night did not fully test.
+merge_stores() {
+    local backend words=()
+    # What a broken shard found before it broke is kept too.
+    for backend in "${backends[@]}"; do words+=("$dir/shards/$backend/store" --expect "$backend"); done
+    # It prints only after it has merged.
+    untested=$("$poolfuzz" merge "${words[@]}" --store "$dir/store") || [[ -n $untested ]] || return
+    if [[ -n $untested ]]; then verdict=3; fi
+}
+
+# Adds a row for each shard to `rows`.
+judge_shards() {
+    local backend status outcome
     for backend in "${backends[@]}"; do
-        here=$dir/shards/$backend
-        status=$(cat "$here/status" 2>/dev/null)
+        status=$(cat "$dir/shards/$backend/status" 2>/dev/null)
         case $status in
         0) outcome="nothing new" ;;
         1) outcome="**new or regressed causes**" verdict=$((verdict ? verdict : 1)) ;;
-        "") outcome="**broken**: it is missing, or did not finish" verdict=3 ;;
-        *) outcome="**broken**: exit status $status" verdict=3 ;;
+        "") outcome="**broken**: it is missing, or did not finish" ;;
+        *) outcome="**broken**: exit status $status" ;;
         esac
-        rows+="| $backend | $(cat "$here/seed" 2>/dev/null) | $outcome |"$'\n'
-        if [[ -s $here/place ]]; then mapfile -t place <"$here/place"; fi
-        # What a broken shard found before it broke is kept too.
-        if [[ -d $here/store ]]; then stores+=("$here/store"); fi
+        if [[ $'\n'$untested == *$'\n'"$backend"[:\ ]* ]]; then
+            if [[ $status == [01] ]]; then outcome="**broken**: it was not fully tested"; fi
+        elif [[ $status != [01] ]]; then
+            broken "The shard of $backend is ${outcome//\*/}."
+        elif [[ $status == 0 ]] && grep -qs ' was barely tested: ' "$dir/shards/$backend/log"; then
+            outcome="**barely tested**"
+        fi
+        rows+="| $backend | $(cat "$dir/shards/$backend/seed" 2>/dev/null) | $outcome |"$'\n'
+        if [[ -s $dir/shards/$backend/place ]]; then mapfile -t place <"$dir/shards/$backend/place"; fi
     done
+}
 
+merge() {
+    local verdict=0 rows="" untested="" merged=yes problems=() others=() place=() told=() backend line format
     rm -rf "$dir/report" && mkdir -p "$dir/report" || exit 3
-    for backend in ${NIGHTLY_COMPARE:-}; do others+=(--backend "$backend"); done
+    merge_stores || { merged="" && broken "\`poolfuzz merge\` failed: see the job's log."; }
+    judge_shards
     # Once merged they are set aside, so that tomorrow none can stand in for a missing shard.
-    if ((${#stores[@]})) && step merge "${stores[@]}"; then
+    if [[ -n $merged && -d $dir/shards ]]; then
         rm -rf "$dir/merged-shards" && mv "$dir/shards" "$dir/merged-shards"
+        for backend in ${NIGHTLY_COMPARE:-}; do others+=(--backend "$backend"); done
         step triage compare ${others[@]+"${others[@]}"} ${place[@]+"${place[@]}"}
     fi
+    for line in ${problems[@]+"${problems[@]}"}; do told+=(--problem "$line"); done
     if [[ -d $dir/store ]]; then
         for format in html md csv junit; do
-            step report --format "$format" --out "$dir/report/report.${format/junit/xml}"
+            step report --format "$format" --out "$dir/report/report.${format/junit/xml}" ${told[@]+"${told[@]}"}
         done
     fi
 
-    printf '| Shard | Seed | Outcome |\n| --- | --- | --- |\n%s\n%s\n' "$rows" "$problems" |
-        tee "$dir/report/summary.md"
+    {
+        printf '| Shard | Seed | Outcome |\n| --- | --- | --- |\n%s\n' "$rows"
+        for line in ${problems[@]+"${problems[@]}"}; do echo "- $line"; done
+        echo
+    } | tee "$dir/report/summary.md"
     if [[ -f $dir/report/report.md ]]; then
         cat "$dir/report/report.md" >>"$dir/report/summary.md"
     fi
+    if [[ -n $untested ]]; then printf 'Not fully tested:\n%s\n' "$untested"; fi
     echo "The reports are in $dir/report."
     return "$verdict"
 }

@@ -15,7 +15,7 @@ ARGUMENT = "argument "  # starts the name of any range that is not one of SIZES
 class Tally:
     """What one backend did in one campaign."""
 
-    status: str = "ran"  # or "unavailable"
+    status: str = "ran"  # or "unavailable", or "missing" from a merge
     reason: str = ""  # why it was unavailable, or broke down
     versions: dict[str, str] = field(default_factory=dict)
     programs: int = 0

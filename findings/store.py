@@ -1,11 +1,13 @@
 """The store: findings and campaigns as JSON in SQLite. Every change is one transaction."""
 
 import json
+import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Self, TypeVar
 
 from poolfuzz.cases.errors import BadInput, quoted
@@ -14,6 +16,7 @@ from poolfuzz.cases.parse import parse
 from poolfuzz.findings.cause import Cause, causes_of
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Run
+from poolfuzz.findings.support import Witness
 
 FORMAT = 2
 FILE_NAME = "store.sqlite"
@@ -21,7 +24,9 @@ _TABLES = (
     "findings (id TEXT PRIMARY KEY, data TEXT NOT NULL)",
     "runs (id TEXT PRIMARY KEY, data TEXT NOT NULL)",
     "aliases (id TEXT PRIMARY KEY, target TEXT NOT NULL)",  # ids that became another
-    "queue (id TEXT PRIMARY KEY, data TEXT NOT NULL)",  # all that format 2 needs added to format 1
+    # These are all that format 2 needs added to format 1.
+    "queue (id TEXT PRIMARY KEY, data TEXT NOT NULL)",
+    "witnesses (id TEXT PRIMARY KEY, data TEXT NOT NULL)",
 )
 # SQLite's own words for these do not say what to do.
 _CAUSES = {
@@ -52,41 +57,69 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
+def _connect(path: Path, mode: str, stack: ExitStack) -> sqlite3.Connection:
+    address = f"{path.absolute().as_uri()}?mode={mode}"
+    db = sqlite3.connect(address, timeout=60, isolation_level=None, uri=True)
+    return stack.enter_context(closing(db))
+
+
+def _to_read(path: Path, stack: ExitStack) -> sqlite3.Connection:
+    """A killed run may have left a journal to roll back. That is done in a copy."""
+    db = _connect(path, "ro", stack)
+    try:
+        db.execute("PRAGMA user_version")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorname != "SQLITE_READONLY_ROLLBACK":
+            raise
+        copy = Path(stack.enter_context(TemporaryDirectory(prefix="poolfuzz-store-")))
+        for name in (path.name, f"{path.name}-journal"):
+            shutil.copyfile(path.with_name(name), copy / name)
+        return _connect(copy / path.name, "rw", stack)
+    return db
+
+
 class Store:
-    def __init__(self, folder: str | Path, *, create: bool = False) -> None:
+    def __init__(
+        self, folder: str | Path, *, create: bool = False, read_only: bool = False
+    ) -> None:
         self.folder = Path(folder)
         path = self.folder / FILE_NAME
-        with self._guarded():
+        with self._guarded(), ExitStack() as stack:
             if self.folder.name == FILE_NAME and self.folder.is_file():
                 raise BadInput(f"{folder}: a store is named by its folder, {self.folder.parent}")
             if not create and not path.is_file():
                 raise BadInput(f"{folder}: there is no store here; `poolfuzz run` makes one")
             if create:
                 self.folder.mkdir(parents=True, exist_ok=True)
-            self._db = sqlite3.connect(path, timeout=60, isolation_level=None)
+            self._db = _to_read(path, stack) if read_only else _connect(path, "rwc", stack)
             self._db.execute("PRAGMA trusted_schema = OFF")
-            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            self._prepare(create)
+            self._held = stack.pop_all()
+
+    def _prepare(self, create: bool) -> None:
+        version = self._db.execute("PRAGMA user_version").fetchone()[0]
         if version > FORMAT:
-            self._db.close()
             raise BadInput(
-                f"{folder}: store format {version} is newer than this poolfuzz reads ({FORMAT});"
-                " upgrade it"
+                f"{self.folder}: store format {version} is newer than this poolfuzz reads"
+                f" ({FORMAT}); upgrade it"
             )
-        self._has_queue = create or version != 1  # reading leaves an older store as it is
-        if not version:
-            with self._guarded():  # pending findings are large, and come and go
-                self._db.execute("PRAGMA auto_vacuum = FULL")
-        if create or not version:  # writing now shows at once that a store is read-only
+        if not version and not create:
+            raise BadInput(f"{self.folder}: the store is empty; no run has written to it")
+        if not version:  # pending findings are large, and come and go
+            self._db.execute("PRAGMA auto_vacuum = FULL")
+        if create:  # writing now shows at once that a store is read-only
             with self.transaction():
                 for table in _TABLES:
                     self._db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
                 self._db.execute(f"PRAGMA user_version = {FORMAT}")
+        # Reading leaves an older store as it is.
+        self._tables = {name for (name,) in self._db.execute("SELECT name FROM sqlite_master")}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._db.close()
+        self._held.close()
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -154,7 +187,20 @@ class Store:
             return Queued(**{**data, "case": parse(data["case"])})
 
         query = "SELECT id, data FROM queue ORDER BY rowid"
-        return self._rows(read, query) if self._has_queue else []
+        return self._rows(read, query) if "queue" in self._tables else []
+
+    def witnesses(self, place: tuple[str, ...] = ()) -> list[Witness]:
+        """`place` is a backend and a device."""
+
+        def read(data: dict[str, Any]) -> Witness:
+            return Witness(**{**data, "case": parse(data["case"])})
+
+        query = "SELECT id, data FROM witnesses WHERE instr(id, ?) = 1"
+        start = "".join(f"{name} " for name in place)
+        return self._rows(read, query, start) if "witnesses" in self._tables else []
+
+    def put_witness(self, witness: Witness) -> None:
+        self._put("witnesses", witness.id, witness._asdict() | {"case": witness.case.to_json()})
 
     def enqueue(self, entry: Queued) -> None:
         self._put("queue", entry.id, entry._asdict() | {"case": entry.case.to_json()})
@@ -200,6 +246,7 @@ class Store:
         """Adds another store's records. Of two accounts of one finding, the later one stands."""
         with self.transaction():
             self._merge_queue(other)
+            self._merge_witnesses(other)
             for run in other.runs():
                 self.put_run(run)
             mine = {finding.id: finding for finding in self.findings()}
@@ -217,6 +264,19 @@ class Store:
                 self.absorb(key, by_cause[successor])
             elif key not in by_cause and key not in found_again:
                 self.retire(key, successor)
+
+    def _merge_witnesses(self, other: "Store") -> None:
+        """Without parsing their cases: every shard holds thousands."""
+        if "witnesses" not in other._tables:
+            return
+        with other._guarded():
+            theirs = other._db.execute("SELECT id, data FROM witnesses").fetchall()
+        self._db.executemany(
+            "INSERT INTO witnesses VALUES (?, ?) ON CONFLICT (id) DO UPDATE"
+            " SET data = excluded.data"
+            " WHERE json_extract(excluded.data, '$.passed') > json_extract(data, '$.passed')",
+            theirs,
+        )
 
     def _merge_queue(self, other: "Store") -> None:
         """A store that has the run which queued a failure, but not the failure, has settled it."""
@@ -238,4 +298,5 @@ def _combined(a: Finding, b: Finding) -> Finding:
     later.others = {**earlier.others, **later.others}
     later.note, later.link = later.note or earlier.note, later.link or earlier.link
     later.verdict = later.verdict or earlier.verdict
+    later.is_listed |= earlier.is_listed
     return later if later.root or not earlier.root else later.in_cause_of(earlier)

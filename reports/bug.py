@@ -1,5 +1,7 @@
 """One finding as a Markdown bug report, ready to paste in an upstream tracker."""
 
+from collections.abc import Iterator
+
 from poolfuzz import __version__
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
@@ -21,12 +23,15 @@ _EXPECTED = {
 
 
 def bug_report(finding: Finding, script: str) -> str:
+    heading = Cause(finding.cause_id, (finding,)).heading
+    return f"# {prose(heading)}\n\n{bug_body(finding, script)}"
+
+
+def bug_body(finding: Finding, script: str, *, with_appendices: bool = True) -> str:
     lead = _EXPECTED.get(finding.check, "The result differs from an independent NumPy reference")
-    case, cause = finding.case.dumps(), Cause(finding.cause_id, (finding,))
-    names = {"cause": cause.id, "finding": finding.id}
+    names = {"cause": finding.cause_id, "finding": finding.id}
     found_as = ", ".join(f"{kind} {code(key)}" for kind, key in names.items() if key)
     parts = [
-        f"# {prose(cause.heading)}",
         "" if finding.reproduced else f"**This failure was not reproduced.** {NOT_REPRODUCED}",
         "## Expected and observed",
         f"{lead}:\n\n{fenced(clipped(finding.detail, 2000))}" if finding.detail else f"{lead}.",
@@ -39,14 +44,17 @@ def bug_report(finding: Finding, script: str) -> str:
         "## Circumstances",
         _circumstances(finding),
         _others(finding),
-        finding.diagnostics.strip()
-        and folded("Diagnostics", fenced(clipped(finding.diagnostics, MOST_DIAGNOSTICS))),
-        folded("The case, for <code>poolfuzz replay</code>", fenced(case, "json"))
-        if len(case) <= LONGEST_CASE
-        else "",
+        *(_appendices(finding) if with_appendices else ()),
         f"Found by poolfuzz {__version__} as {found_as}.",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _appendices(finding: Finding) -> Iterator[str]:
+    if finding.diagnostics.strip():
+        yield folded("Diagnostics", fenced(clipped(finding.diagnostics, MOST_DIAGNOSTICS)))
+    if len(case := finding.case.dumps()) <= LONGEST_CASE:
+        yield folded("The case, for <code>poolfuzz replay</code>", fenced(case, "json"))
 
 
 def _differences(finding: Finding) -> str:

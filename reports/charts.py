@@ -42,9 +42,11 @@ def _scale(most: int) -> tuple[int, list[Tick]]:
 
 
 def _discoveries(night: Night) -> pd.DataFrame:
-    """The finding with which each cause was first seen."""
+    """The finding with which each cause was first seen, unless a known-fault file brought it."""
+    imported = [each.id for cause in night.causes for each in cause.findings if each.is_imported]
     placed = night.findings[night.findings["cause"] != ""]
-    return placed.sort_values("first_seen").drop_duplicates("cause")
+    first = placed.sort_values("first_seen").drop_duplicates("cause")
+    return first[~first["id"].isin(imported)]
 
 
 def by_day(night: Night) -> Chart | None:
@@ -70,19 +72,20 @@ def by_day(night: Night) -> Chart | None:
     )
     labelled = range(len(span) - 1, -1, -ceil(len(span) / 7))
     across = [Tick(round((n + 0.5) * slot, 1), f"{span[n]:%b %d}") for n in labelled]
-    caption = f"{counted(sum(counts), 'cause')} first seen in {len(span)} days (UTC)."
+    caption = f"{counted(sum(counts), 'cause')} discovered in {len(span)} days (UTC)."
     return Chart(caption, across, up, bars)
 
 
 def within_campaign(night: Night) -> Chart | None:
     """A curve that still climbs at the end says that a longer search would find more."""
-    if night.findings.empty or night.latest.empty:
+    latest = night.latest[night.latest["place"].isin(night.recent)]
+    if night.findings.empty or latest.empty:
         return None
-    joined = _discoveries(night).merge(night.latest[["place", "started"]], on="place")
+    joined = _discoveries(night).merge(latest[["place", "started"]], on="place")
     times = sorted(joined[joined["first_seen"] >= joined["started"]]["found_after_seconds"])
     if not times:
         return None
-    end = max(times[-1], night.latest["run_seconds"].max(), night.latest["seconds"].max()) or 1.0
+    end = max(times[-1], latest["run_seconds"].max(), latest["seconds"].max()) or 1.0
     top, up = _scale(len(times))
     # One step for each pixel at most, however many causes there are.
     steps = {round(WIDTH * time / end): count for count, time in enumerate(times, 1)}

@@ -1,7 +1,7 @@
 """The page's list: each cause with its findings, and what filters and links know them by."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
@@ -13,19 +13,45 @@ from poolfuzz.reports.status import (
     causeless_status,
     is_triaged,
     joined,
-    places,
+    place,
     status,
 )
 from poolfuzz.reports.wording import clipped
+
+
+class Sighting(NamedTuple):
+    """Filters on these must all fit one finding."""
+
+    backend: str
+    check: str
+    operators: list[str]  # and their families
+    is_open: bool
 
 
 class Entry(NamedTuple):
     id: str
     status: str
     finding: Finding  # whose evidence it opens to
-    keys: dict[str, list[str]]  # each filter's values, and "ids" and "text"
+    ids: list[str]  # that lead to it
+    former_ids: list[str]
+    sightings: Sequence[Sighting] = ()
     cause: Cause | None = None
     members: Sequence["Entry"] = ()  # the cause's other findings
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """For the page's script."""
+        finding, cause = self.finding, self.cause
+        said = (finding.note, finding.link, finding.verdict)
+        return {
+            "status": self.status,
+            "priority": cause.priority if cause else "",
+            "owner": inert(cause.owner) if cause else "",
+            "ids": _inert(self.ids),
+            "formerIds": _inert(self.former_ids),
+            "text": _inert(filter(None, (finding.title, clipped(finding.detail, 400), *said))),
+            "sightings": self.sightings,
+        }
 
 
 FormerIds = dict[str, list[str]]
@@ -38,48 +64,41 @@ def entries(night: Night) -> Iterator[Entry]:
     for cause in night.causes:
         yield _cause(cause, former)
     for finding in night.causeless:
-        said = causeless_status(finding)
-        keys = _names([finding.id], finding, former) | _filters(said, [finding])
-        yield Entry(finding.id, said, finding, keys)
+        entry = _finding(finding, causeless_status(finding), former)
+        yield entry._replace(sightings=[_sighting(finding)])
+
+
+def _finding(finding: Finding, said: str, former: FormerIds) -> Entry:
+    return Entry(finding.id, said, finding, [finding.id], former.get(finding.id, []))
 
 
 def _cause(cause: Cause, former: FormerIds) -> Entry:
     recent, triaged = {finding.id for finding in joined(cause)}, is_triaged(cause)
     # A lead that was moved to the backend at fault leaves its own sighting to be listed.
     members = [
-        Entry(
-            finding.id,
-            "joined" if finding.id in recent else status(finding.state, triaged),
-            finding,
-            _names([finding.id], finding, former),
-        )
-        for finding in cause.findings
-        if finding is not cause.lead
+        _finding(each, "joined" if each.id in recent else status(each.state, triaged), former)
+        for each in cause.findings
+        if each is not cause.lead
     ]
     ids = [cause.id, cause.lead.id] if cause.lead is cause.findings[0] else [cause.id]
-    said, lead = cause_status(cause), cause.to_file()
-    keys = _names(ids, lead, former) | _filters(said, cause.findings)
-    keys |= _keys(priority=[cause.priority], owner=[cause.owner])
-    return Entry(cause.id, said, lead, keys, cause, members)
-
-
-def _names(ids: list[str], finding: Finding, former: FormerIds) -> dict[str, list[str]]:
-    said = (finding.note, finding.link, finding.verdict)
-    return _keys(
-        ids=[name for key in ids for name in (key, *former.get(key, ()))],
-        text=filter(None, (finding.title, clipped(finding.detail, 400), *said)),
+    return Entry(
+        cause.id,
+        cause_status(cause),
+        cause.to_file(),
+        ids,
+        [name for key in ids for name in former.get(key, ())],
+        list(map(_sighting, cause.findings)),
+        cause,
+        members,
     )
 
 
-def _filters(said: str, findings: Sequence[Finding]) -> dict[str, list[str]]:
-    ops = [op for finding in findings for op in (finding.op, *finding.ops)]
-    return _keys(
-        status=[said],
-        backend=places(findings),
-        check=(finding.check for finding in findings),
-        operator=[*ops, *map(family, ops)],
-    )
+def _sighting(finding: Finding) -> Sighting:
+    ops = [finding.op, *finding.ops]
+    where = inert(place(finding.backend, finding.device))
+    names = _inert([*ops, *map(family, ops)])
+    return Sighting(where, inert(finding.check), names, finding.state != "fixed")
 
 
-def _keys(**values: Iterable[str]) -> dict[str, list[str]]:
-    return {name: list(dict.fromkeys(map(inert, texts))) for name, texts in values.items()}
+def _inert(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(map(inert, texts)))

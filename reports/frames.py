@@ -12,13 +12,22 @@ from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause, causes_of, news_first
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.run import Run, Tally
+from poolfuzz.findings.run import ARGUMENT, Run, Tally
 from poolfuzz.findings.store import Store
+from poolfuzz.reports.nights import nights
+from poolfuzz.reports.reach import barely_tested
 from poolfuzz.reports.status import cause_status, causeless_status, is_triaged, status, trouble
 
-__all__ = ["causes_frame", "features_frame", "findings_frame", "operators_frame", "runs_frame"]
+__all__ = [
+    "causes_frame",
+    "features_frame",
+    "findings_frame",
+    "operators_frame",
+    "ranges_frame",
+    "runs_frame",
+]
 
-VERDICTS = ("pass", "fail", "unsupported")
+OUTCOMES = ("pass", "fail", "unsupported", "refused")
 _TIME = "time"
 _CAUSE: dict[str, Any] = {
     **dict.fromkeys(("id", "title", "owner", "version", "priority", "state", "status"), str),
@@ -52,9 +61,16 @@ _RUN: dict[str, Any] = {
     "run_seconds": float,
     **dict.fromkeys(("exclusions", "problems", "notices"), object),
     "shadow": float,
+    "night": int,
+    "barely_tested": str,
 }
-_OPERATOR: dict[str, Any] = {**_KEY, "family": str, "op": str, **dict.fromkeys(VERDICTS, int)}
+_OPERATOR: dict[str, Any] = {**_KEY, "family": str, "op": str, **dict.fromkeys(OUTCOMES, int)}
 _FEATURE: dict[str, Any] = {**_KEY, "feature": str, "programs": int}
+_RANGE: dict[str, Any] = {
+    **_KEY,
+    **{"kind": str, "name": str, "valid": bool},
+    **dict.fromkeys(("least", "most"), object),  # they may not fit in 64 bits
+}
 _GROUPS = {"view": "views", "write": "in-place writes", "consumer": "consumers"}
 
 
@@ -77,7 +93,7 @@ def runs_frame(store_dir: str | Path) -> pd.DataFrame:
 
 
 def operators_frame(store_dir: str | Path) -> pd.DataFrame:
-    """Programs that passed, failed and were unsupported, for each run, backend and operator."""
+    """Calls by their outcome, for each run, backend and operator."""
     with Store(store_dir) as store:
         return tabulate_operators(store.runs())
 
@@ -86,6 +102,12 @@ def features_frame(store_dir: str | Path) -> pd.DataFrame:
     """Programs compared, for each run, backend and feature of the catalogue."""
     with Store(store_dir) as store:
         return tabulate_features(store.runs())
+
+
+def ranges_frame(store_dir: str | Path) -> pd.DataFrame:
+    """The least and the most of each size and argument, for each run and backend."""
+    with Store(store_dir) as store:
+        return tabulate_ranges(store.runs())
 
 
 def family(op: str) -> str:
@@ -139,6 +161,7 @@ def _finding_row(finding: Finding, **of_its_cause: str) -> dict[str, Any]:
 
 
 def tabulate_runs(runs: Sequence[Run]) -> pd.DataFrame:
+    numbers = {run.id: number for number, night in enumerate(nights(runs)) for run in night}
     rows = (
         {
             **key,
@@ -148,6 +171,8 @@ def tabulate_runs(runs: Sequence[Run]) -> pd.DataFrame:
             "trouble": trouble(run, tally),
             "versions": text.versions(tally.versions),
             "run_seconds": run.seconds,
+            "night": numbers[run.id],
+            "barely_tested": barely_tested(tally),
             **{name: getattr(run, name) for name in ("exclusions", "problems", "notices")},
         }
         for key, run, tally in _tallies(runs)
@@ -158,7 +183,7 @@ def tabulate_runs(runs: Sequence[Run]) -> pd.DataFrame:
 def tabulate_operators(runs: Sequence[Run], *, only_latest: bool = False) -> pd.DataFrame:
     rows = (
         {**key, "family": family(op), "op": op}
-        | {verdict: tally.ops.get(op, {}).get(verdict, 0) for verdict in VERDICTS}
+        | {outcome: tally.ops.get(op, {}).get(outcome, 0) for outcome in OUTCOMES}
         for key, _, tally in _tallies(runs)
         if key["latest"] or not only_latest
         for op in {**OPERATORS, **tally.ops}
@@ -171,9 +196,22 @@ def tabulate_features(runs: Sequence[Run], *, only_latest: bool = False) -> pd.D
         {**key, "feature": feature, "programs": tally.features.get(feature, 0)}
         for key, _, tally in _tallies(runs)
         if key["latest"] or not only_latest
-        for feature in dict.fromkeys(CATALOGUE)
+        for feature in dict.fromkeys((*CATALOGUE, *tally.features))
+        if feature in CATALOGUE or not feature.startswith(("with ", "invalid: "))
     )
     return _frame(rows, _FEATURE)
+
+
+def tabulate_ranges(runs: Sequence[Run], *, only_latest: bool = False) -> pd.DataFrame:
+    rows = (
+        {**key, "kind": "argument" if name.startswith(ARGUMENT) else "size"}
+        | {"name": name.removeprefix(ARGUMENT), "valid": valid, "least": least, "most": most}
+        for key, _, tally in _tallies(runs)
+        if key["latest"] or not only_latest
+        for valid, ranges in ((True, tally.ranges), (False, tally.invalid_ranges))
+        for name, (least, most) in ranges.items()
+    )
+    return _frame(rows, _RANGE)
 
 
 def _tallies(runs: Sequence[Run]) -> Iterator[tuple[dict[str, Any], Run, Tally]]:

@@ -30,9 +30,9 @@ def junit(night: Night) -> str:
             _pending(suite, finding)
     for row in night.backends:
         _backend(root, row)
-    if not night.backends:
+    if problems := night.problems + ["no campaign has run"] * (not night.backends):
         test = _test(SubElement(root, "testsuite", name="poolfuzz"), "campaign")
-        SubElement(test, "error", message="no campaign has run")
+        SubElement(test, "error", message=_message(*problems))
     for element in (root, *root):
         for total, tag in _TOTALS.items():
             element.set(total, str(sum(1 for _ in element.iter(tag))))
@@ -86,3 +86,7 @@ def _backend(root: Element, row: Row) -> None:
     test.set("time", suite.attrib["time"])
     if row["trouble"]:
         SubElement(test, "error", message=_message(row["trouble"])).text = row["trouble"]
+    elif row["barely_tested"]:
+        SubElement(test, "skipped", message=f"barely tested: {row['barely_tested']}")
+    elif row["is_older"]:
+        SubElement(test, "skipped", message="no longer run")

@@ -1,8 +1,8 @@
 """The last night as every report tells it: its causes, its frames, and the verdict on it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -11,10 +11,20 @@ from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.store import Store
 from poolfuzz.findings.text import inert
 from poolfuzz.reports import frames
+from poolfuzz.reports.filing import Tracker
+from poolfuzz.reports.nights import accounts
 from poolfuzz.reports.status import STATUSES, cause_status, is_pending, place, places
 from poolfuzz.reports.wording import counted, percent
 
 Row = dict[str, Any]
+
+
+class Gap(NamedTuple):
+    """Something that keeps the night from being green, and is no finding."""
+
+    subject: str
+    verdict: str
+    reason: str
 
 
 def rows(frame: pd.DataFrame) -> list[Row]:
@@ -42,63 +52,85 @@ def _news(causes: list[Cause]) -> str:
 
 
 class Night:
-    def __init__(self, store: Store, script: Callable[[Finding], str]) -> None:
-        runs = store.runs()
-        self._script = script
+    def __init__(
+        self,
+        store: Store,
+        script: Callable[[Finding], str],
+        problems: Sequence[str] = (),
+        trackers: Mapping[str, Tracker] | None = None,
+    ) -> None:
+        self.history = runs = store.runs()
+        self._script, self.trackers = script, trackers or {}
+        self.problems = list(map(inert, problems))  # outside the store
         self.aliases = store.aliases()
         self.causes, self.causeless = frames.ranked(store.findings())
         self.news = [cause for cause in self.causes if cause.is_alarming()]
         self.fail_on = runs[-1].fail_on if runs else "low"
         self.pending = list(filter(is_pending, self.causeless))
+        self._accounts = {inert(name): account for name, account in accounts(runs).items()}
+        self.recent = [name for name, account in self._accounts.items() if not account.nights_ago]
         self.findings = _placed(frames.tabulate_findings(self.causes, self.causeless))
         self.runs = _placed(frames.tabulate_runs(runs))
         self.operators = _placed(frames.tabulate_operators(runs, only_latest=True))
-        self.features = _placed(frames.tabulate_features(runs, only_latest=True))
+        self.features = self._recent(frames.tabulate_features(runs, only_latest=True))
+        self.ranges = self._recent(frames.tabulate_ranges(runs, only_latest=True))
         self.latest = self.runs[self.runs["latest"]].sort_values("place")
 
         counts = Counter(map(cause_status, self.causes))
         self.counts = {name: counts[name] for name in STATUSES} | {"pending": len(self.pending)}
         queued = Counter(inert(place(entry.backend, entry.device)) for entry in store.queue())
-        self.backends = self._backends(queued)
+        self.backends = list(self._backends(queued))
         self.troubled = [row for row in self.backends if row["trouble"]]
-        self.exclusions = sorted({line for row in self.backends for line in row["exclusions"]})
-        self.notices = list(dict.fromkeys(line for row in self.backends for line in row["notices"]))
+        self.thin = [row for row in self.backends if row["barely_tested"]]
+        self._tonight = [row for row in self.backends if not row["is_older"]]
+        self.exclusions = sorted({line for row in self._tonight for line in row["exclusions"]})
+        self.notices = list(dict.fromkeys(line for row in self._tonight for line in row["notices"]))
 
-    def _backends(self, queued: Counter[str]) -> list[Row]:
+    def _recent(self, frame: pd.DataFrame) -> pd.DataFrame:
+        placed = _placed(frame)
+        return placed[placed["place"].isin(self.recent)]
+
+    def _backends(self, queued: Counter[str]) -> Iterator[Row]:
         alarms, standing = _by_place(self.news), _by_place(self.causes)
         pending = Counter(inert(place(each.backend, each.device)) for each in self.pending)
-        newest = self.latest["started"].max()
-        return [
-            {
+        for row in rows(self.latest):
+            name, account = row["place"], self._accounts[row["place"]]
+            is_told = account.trouble or account.nights_ago
+            yield {
                 **row,
-                "alarms": alarms[row["place"]],
-                "standing": standing[row["place"]],
-                "pending": pending[row["place"]],
+                "alarms": alarms[name],
+                "standing": standing[name],
+                "pending": pending[name],
                 # A run that was killed has not counted what it queued.
-                "waiting": max(row["waiting"], queued[row["place"]]),
-                # A shard that never reported leaves an older night's numbers in its place.
-                "is_older": newest - row["started"] > pd.Timedelta(hours=18),
+                "waiting": max(row["waiting"], queued[name]),
+                "trouble": inert(account.trouble),
+                "barely_tested": "" if is_told else row["barely_tested"],
+                "is_older": account.nights_ago > 0,
             }
-            for row in rows(self.latest)
-        ]
 
-    def troubles(self) -> list[tuple[str, str]]:
-        """The backends that were not fully tested, gathered by the reason."""
-        groups = self.latest[self.latest["trouble"] != ""].groupby("trouble")["place"]
-        return sorted((", ".join(names), str(reason)) for reason, names in groups)
+    def untested(self) -> list[Gap]:
+        """Backends with the same trouble are told together."""
+        groups: dict[str, list[str]] = {}
+        for row in self.troubled:
+            groups.setdefault(row["trouble"], []).append(row["place"])
+        return [
+            *(Gap("The night", "had a problem", problem) for problem in self.problems),
+            *(Gap(", ".join(names), "not fully tested", why) for why, names in groups.items()),
+            *(Gap(row["place"], "barely tested", row["barely_tested"]) for row in self.thin),
+        ]
 
     def script(self, finding: Finding) -> str:
         return inert(self._script(finding))
 
     def _total(self, name: str) -> int:
-        return sum(row[name] for row in self.backends)
+        return sum(row[name] for row in self._tonight)
 
     @property
     def mood(self) -> str:
         """Only "good" may look green. A pending finding may yet turn out to be news."""
         if any(cause.is_alarming(self.fail_on) for cause in self.news):
             return "bad"
-        is_open = self.news or self.troubled or self.pending
+        is_open = self.news or self.pending or self.untested()
         return "good" if self.backends and not is_open else "doubtful"
 
     @property
@@ -108,29 +140,48 @@ class Night:
             said = said or ["no new cause so far"]
             said.append(f"{counted(len(self.pending), 'finding')} pending")
         if self.troubled:
-            share = f"{len(self.troubled)} of {counted(len(self.backends), 'backend')}"
-            said.append(f"{share} not fully tested")
+            said.append(f"{self._share(self.troubled)} not fully tested")
+        if self.thin:
+            said.append(f"{self._share(self.thin)} barely tested")
+        if self.problems:
+            said.append("the night had a problem")
         if not self.backends:
             said.append("no campaign has run")
         headline = "; ".join(said) or "nothing new"
         return headline[0].upper() + headline[1:]
 
+    def _share(self, some: list[Row]) -> str:
+        return f"{len(some)} of {counted(len(self.backends), 'backend')}"
+
+    @property
+    def advice(self) -> str:
+        """Whether to act, and on what."""
+        urgent = sum(cause.is_alarming(self.fail_on) for cause in self.news)
+        if urgent:
+            return f"Read {counted(urgent, 'cause')} now."
+        if self.untested():
+            return "Do not take this night for a pass."
+        if self.news:
+            return f"None reaches the priority that fails a run, {self.fail_on}."
+        if self.pending:
+            return "The next run settles what is pending."
+        return "There is nothing to do." if self.backends else ""
+
     @property
     def effort(self) -> str:
         if not self.backends:
             return "Start one with poolfuzz run."
-        compared = sum(row["comparisons"] > 0 for row in self.backends)
-        said = (
+        compared = sum(row["comparisons"] > 0 for row in self._tonight)
+        return (
             f"{counted(self._total('comparisons'), 'comparison')} of"
             f" {counted(self._total('programs'), 'program')} on {counted(compared, 'backend')}."
         )
-        if older := self._total("is_older"):
-            said += f" The numbers of {counted(older, 'backend')} are from an earlier night."
-        return said
 
     def caveats(self) -> list[str]:
         """Where a cause could be hiding, a sentence each."""
         said = []
+        if gone := [r["place"] for r in self.backends if r["is_older"] and not r["trouble"]]:
+            said.append(f"No longer run: {', '.join(gone)}.")
         if shadowed := self._total("shadowed"):
             share = percent(shadowed / max(self._total("programs") + self._total("avoided"), 1))
             said.append(f"Known causes, which can hide others, shadowed {share} of the search.")

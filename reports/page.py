@@ -6,19 +6,24 @@ from collections.abc import Iterator
 from importlib.resources import files
 from io import StringIO
 from typing import Any
+from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from poolfuzz import __version__
 from poolfuzz.findings import text
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.identity import PRIORITIES
 from poolfuzz.reports import charts, coverage, wording
 from poolfuzz.reports.entries import entries
 from poolfuzz.reports.escaping import web_link
 from poolfuzz.reports.excerpt import laid_out
+from poolfuzz.reports.filing import issue_form
 from poolfuzz.reports.night import Night
+from poolfuzz.reports.picture import CELL, picture
 from poolfuzz.reports.status import STATUSES, place
+from poolfuzz.reports.trend import trend
 
 # How many causes are in view at first. The others wait as text, which costs a browser little.
 FEWEST_SHOWN, MOST_SHOWN = 15, 100
@@ -31,6 +36,17 @@ def _shown(value: Any) -> Any:
 
 def _asset(name: str) -> str:
     return (files("poolfuzz.reports") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _view(**filters: str) -> str:
+    """A link to the list, as page.js reads it."""
+    return "#" + urlencode({**{k: text.inert(v) for k, v in filters.items()}, "at": "causes"})
+
+
+def _link(key: str) -> str:
+    return (
+        f"#{key}" if key.isascii() and key.isalnum() else "#" + urlencode({"id": text.inert(key)})
+    )
 
 
 def page(night: Night) -> str:
@@ -58,20 +74,37 @@ def page(night: Night) -> str:
         versions=text.versions,
         laid_out=laid_out,
         web_link=web_link,
+        picture=picture,
+        span=wording.span,
+        link=_link,
     )
-    environment.globals.update(script_of=night.script, not_reproduced=wording.NOT_REPRODUCED)
-    script = _asset("page.js")
+
+    def form_of(cause: Cause, script: str) -> str:
+        tracker = night.trackers.get(cause.owner)
+        return issue_form(tracker, cause, script) if tracker and cause.state != "fixed" else ""
+
+    environment.globals.update(
+        script_of=night.script,
+        form_of=form_of,
+        view=_view,
+        cell_size=CELL,
+        not_reproduced=wording.NOT_REPRODUCED,
+    )
+    script, listed = _asset("page.js"), list(entries(night))
     parts = environment.get_template("page.html").generate(
         night=night,
         version=__version__,
         statuses=STATUSES,
         priorities=PRIORITIES,
         owners=sorted({cause.owner for cause in night.causes}),
-        entries=entries(night),
+        entries=listed,
+        dropped_ids=[text.inert(key) for key, successor in night.aliases.items() if not successor],
         shown=min(max(len(night.news), FEWEST_SHOWN), MOST_SHOWN),
         places=sorted({*night.findings["place"], *night.latest["place"]}),
         checks=sorted(set(night.findings["check"])),
-        grid=coverage.grid(night),
+        grid=coverage.grid(night, listed),
+        reached=coverage.reached(night),
+        trend=trend(night.causes, night.history),
         exercised=coverage.exercised(night),
         gaps=coverage.gaps(night),
         charts=charts,

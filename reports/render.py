@@ -1,12 +1,13 @@
 """A store's report, in any of the formats."""
 
 import csv
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from poolfuzz.cases.errors import BadInput, quoted, suggestion
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.store import Store
 from poolfuzz.reports.escaping import spreadsheet_cell
+from poolfuzz.reports.filing import Tracker
 from poolfuzz.reports.junit import junit
 from poolfuzz.reports.night import Night
 from poolfuzz.reports.page import page
@@ -28,8 +29,15 @@ FORMATS: dict[str, Callable[[Night], str]] = {
 }
 
 
-def render(store: Store, format: str, script: Callable[[Finding], str]) -> str:
-    """`script` gives a finding's reproducer. The result is to be saved as UTF-8."""
+def render(
+    store: Store,
+    format: str,
+    script: Callable[[Finding], str],
+    *,
+    problems: Sequence[str] = (),
+    trackers: Mapping[str, Tracker] | None = None,
+) -> str:
+    """`script` gives a finding's reproducer; `trackers` are by owner. Save the result as UTF-8."""
     if format not in FORMATS:
         raise BadInput(f"unknown report format {quoted(format)}; {suggestion(format, FORMATS)}")
-    return FORMATS[format](Night(store, script))
+    return FORMATS[format](Night(store, script, problems, trackers))

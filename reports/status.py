@@ -9,15 +9,16 @@ from poolfuzz.findings.run import Run, Tally
 STATUSES = {
     "regressed": "causes that were fixed, and fail again",
     "new": "causes first found in the last run",
-    "untriaged": "causes found by an earlier run, with no note, link or verdict",
-    "known": "causes with a note, a link or a verdict",
+    "untriaged": "causes found by an earlier run, on which nobody has had a word",
+    "known": "causes in a known-fault file, or with a note, a link or a verdict",
     "fixed": "causes that no longer fail",
     "pending": "findings that have no cause yet; the next run minimizes them",
 }
 
 
 def is_triaged(cause: Cause) -> bool:
-    return bool(cause.note or cause.link or cause.verdict)
+    is_listed = any(finding.is_listed for finding in cause.findings)
+    return is_listed or bool(cause.note or cause.link or cause.verdict)
 
 
 def status(state: State, triaged: bool) -> str:

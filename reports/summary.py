@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
+from poolfuzz.reports.coverage import reached
 from poolfuzz.reports.escaping import code, fenced, folded, linked, prose, table
 from poolfuzz.reports.night import Night, Row
 from poolfuzz.reports.status import cause_status, place
@@ -16,6 +17,7 @@ from poolfuzz.reports.wording import (
     moment,
     percent,
     reliability,
+    span,
     spread,
 )
 
@@ -65,8 +67,8 @@ def _short(words: str) -> str:
 def _overview(night: Night) -> str:
     counts = [f"{n:,} {name}" for name, n in night.counts.items() if n and name != "pending"]
     lines = [
-        f"- ⚠️ **{prose(_short(places))}** not fully tested: {code(gist(reason))}"
-        for places, reason in night.troubles()
+        f"- ⚠️ **{prose(_short(subject))}** {verdict}: {code(gist(reason))}"
+        for subject, verdict, reason in night.untested()
     ]
     lines += [f"- {prose(_short(line))}" for line in (*night.caveats(), *night.notices)]
     said = night.effort + (f" Causes: {', '.join(counts)}." if counts else "")
@@ -154,6 +156,7 @@ def _result(row: Row) -> str:
     said = [f"❌ {counted(row['alarms'], 'cause')} to read"] if row["alarms"] else []
     said += [f"{row['pending']:,} pending"] if row["pending"] else []
     said += ["⚠️ not fully tested"] if row["trouble"] else []
+    said += ["⚠️ barely tested"] if row["barely_tested"] else []
     return ", ".join(said) or ("from an earlier night" if row["is_older"] else "✅ nothing new")
 
 
@@ -165,4 +168,7 @@ def _left_out(night: Night) -> str:
     if missed := night.unexercised():
         listed = ", ".join(map(code, missed))
         parts.append(folded(f"{counted(len(missed), 'feature')} not exercised", listed))
+    if body := [[_short(r.name), span(r.valid), span(r.invalid)] for r in reached(night)]:
+        lines = table(["Size or argument", "In valid calls", "In invalid calls"], body).split("\n")
+        parts.append(folded("Ranges reached", _within(SHARE // 4, iter(lines), len(lines))))
     return "\n\n".join(parts)

@@ -1,5 +1,6 @@
 """Counts, times and long texts, as every report writes them."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from poolfuzz.findings.cause import Cause
@@ -11,6 +12,21 @@ NOT_REPRODUCED = "It was seen once, as shown below, and the same case did not fa
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def number(value: int) -> str:
+    """Exactly. One at the edge of 32 or more bits is easier to know as a power."""
+    power = (abs(value) + 2).bit_length() - 1
+    rest = abs(value) - 2**power
+    if power < 31 or abs(rest) > 2:
+        return f"{value:,}"
+    sign, rest = ("-", -rest) if value < 0 else ("", rest)
+    return f"{sign}2^{power}{rest:+}" if rest else f"{sign}2^{power}"
+
+
+def span(numbers: Sequence[int]) -> str:
+    ends = dict.fromkeys((min(numbers), max(numbers))) if numbers else {}
+    return " to ".join(map(number, ends))
 
 
 def duration(seconds: float) -> str:

@@ -25,6 +25,7 @@ def _accept(store: Store, key: str, known: Path | None, said: Mapping[str, str])
     for finding in cause_in(store, key).findings:
         state = "known" if known and finding.state in ALARMING else finding.state
         words: dict[str, Any] = {name: value for name, value in said.items() if value}
+        words["is_listed"] = bool(known) or finding.is_listed
         store.put(replace(finding, state=state, cause=finding.cause_id, updated=now(), **words))
     return cause_in(store, key)
 
@@ -54,8 +55,9 @@ def mark(
 ) -> None:
     """Mark a cause as known, in a file that can be reviewed."""
     from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.utils import canonicalize_name
 
-    from poolfuzz.findings.known import verdict_name
+    from poolfuzz.findings.known import device_name, no_such_package, verdict_name
 
     try:
         versions = {each.name: each.specifier for each in map(Requirement, version or [])}
@@ -64,7 +66,11 @@ def mark(
     said = {"note": note, "link": link, "verdict": verdict and verdict_name(verdict)}
     with store_of(context, store) as opened, opened.transaction():
         cause = _accept(opened, key, known, said)
-        _write(known, [cause], devices=device or [], versions=versions)
+        seen = {name: found for each in cause.findings for name, found in each.versions.items()}
+        for name in versions if seen else ():
+            if canonicalize_name(name) not in map(canonicalize_name, seen):
+                raise BadInput(f"--version: {no_such_package(name, seen)}")
+        _write(known, [cause], devices=list(map(device_name, device or [])), versions=versions)
     say(f"{known}: {cause.id} is known, with {', '.join(each.id for each in cause.findings)}")
 
 
@@ -107,7 +113,7 @@ def split(
         key = digest("split from", old.id, first.id)
         for finding in leaving:  # what was said of the old cause is not about the new one
             moved = replace(finding, cause=key, root=first.backend, owner=owner)
-            opened.put(replace(moved, note="", link="", verdict=""))
+            opened.put(replace(moved, note="", link="", verdict="", is_listed=False))
         said = {"note": old.note, "link": old.link, "verdict": old.verdict}
         causes = [_accept(opened, old.id, known, said), _accept(opened, key, known, {})]
         if known:

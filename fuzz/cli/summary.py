@@ -19,6 +19,7 @@ from poolfuzz.findings.run import Run
 from poolfuzz.fuzz.cli.describe import describe_cause
 from poolfuzz.fuzz.search.campaign import Campaign
 from poolfuzz.fuzz.search.difference import Difference
+from poolfuzz.reports.reach import barely_tested
 from poolfuzz.reports.wording import counted
 
 LOG_EVERY_SECONDS = 15
@@ -124,8 +125,11 @@ def _gaps(run: Run) -> Iterator[str]:
     yield from run.notices
     yield from (f"excluded on {line}" for line in run.exclusions)
     for name, tally in run.backends.items():
-        if tally.reason and not any(problem.startswith(f"{name}:") for problem in run.problems):
+        is_told = any(problem.startswith(f"{name}:") for problem in run.problems)
+        if tally.reason and not is_told:
             yield f"{name} did not run: {tally.reason}"
+        elif not is_told and (little := barely_tested(tally)):
+            yield f"{name} was barely tested: {little}."
         if tally.harness_errors:
             cause = tally.harness_error.strip().rpartition("\n")[2]
             yield f"{name}: poolfuzz itself failed on {tally.harness_errors} cases: {cause}"
@@ -150,6 +154,10 @@ def print_summary(campaign: Campaign, *, stderr: bool = False) -> None:
     outcome = f"{len(news)} new or regressed cause{'s' * (len(news) != 1)}"
     if below := sum(not cause.is_alarming(run.fail_on) for cause in news):
         outcome += f", {below} below --fail-on {run.fail_on}"
+    if run.problems:
+        outcome += ", but not everything was tested"
+    elif thin := [n for n, t in run.backends.items() if t.status == "ran" and barely_tested(t)]:
+        outcome += f"; {counted(len(thin), 'backend')} barely tested"
     lines = [*_changes(campaign, causes), *_gaps(run)]
     if any(not finding.minimized for finding in campaign.ledger.findings.values()):
         lines.append("The next run on this store finishes the pending minimization.")

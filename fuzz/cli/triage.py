@@ -1,4 +1,4 @@
-"""`poolfuzz triage`, `poolfuzz merge` and `poolfuzz report`"""
+"""`poolfuzz triage` and `poolfuzz report`"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +14,7 @@ from poolfuzz.cases.files import write_whole
 from poolfuzz.findings.cause import causes_of, news_first
 from poolfuzz.findings.finding import ALARMING, Finding
 from poolfuzz.findings.store import Store, StoreError
-from poolfuzz.fuzz.cli import judging
+from poolfuzz.fuzz.cli import judging, merging
 from poolfuzz.fuzz.cli.options import (
     DEFAULT_STORE,
     Backends,
@@ -26,7 +26,6 @@ from poolfuzz.fuzz.cli.options import (
     Timeout,
     cause_in,
     emit,
-    say,
     show,
     store_of,
     target,
@@ -40,6 +39,7 @@ triage = typer.Typer(help="List and show causes, mark them known, and merge or s
 for command in (judging.mark, judging.merge, judging.split):
     triage.command()(command)
 Id = Annotated[str, typer.Argument(metavar="ID")]
+merge = merging.merge
 
 
 @triage.callback(invoke_without_command=True)
@@ -153,23 +153,6 @@ def compare(
         show(f"{finding.id}  {finding.backend}: {finding.title}\n  {text.others(finding)}")
 
 
-def merge(
-    sources: Annotated[list[Path], typer.Argument(metavar="STORE...", help="Stores to read.")],
-    store: StoreDir = DEFAULT_STORE,
-) -> None:
-    """Add the findings and campaigns of other stores to this one."""
-    from contextlib import ExitStack
-
-    with ExitStack() as stack:
-        others = [stack.enter_context(Store(source)) for source in sources]
-        target = stack.enter_context(Store(store, create=True))
-        with target.transaction():
-            for other in others:
-                if not other.folder.samefile(store):
-                    target.merge(other)
-        say(f"{store}: {len(target.findings())} findings from {len(target.runs())} campaigns")
-
-
 class Format(StrEnum):
     html = "html"
     md = "md"
@@ -186,8 +169,15 @@ def report(
         ),
     ] = None,
     store: StoreDir = DEFAULT_STORE,
+    problem: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TEXT", help="What went wrong outside the store. It is not green then."
+        ),
+    ] = None,
 ) -> None:
     """Write a report of the store."""
+    from poolfuzz.backends.trackers import TRACKERS
     from poolfuzz.cases.errors import Undefined
     from poolfuzz.fuzz.triage.repro import reproducer_of
     from poolfuzz.reports.render import render
@@ -200,8 +190,8 @@ def report(
 
     by_suffix = {".md": Format.md, ".csv": Format.csv, ".xml": Format.junit}
     format = format or by_suffix.get(out.suffix if out else "", Format.html)
-    with Store(store) as opened:
-        text = render(opened, format.value, script)
+    with Store(store, read_only=True) as opened:
+        text = render(opened, format.value, script, problems=problem or [], trackers=TRACKERS)
     out = out or (store / "report.html" if format is Format.html else None)
     if out is None or str(out) == "-":
         return print(text, end="")

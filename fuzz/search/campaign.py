@@ -3,7 +3,7 @@
 import signal
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import ceil, inf
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from poolfuzz.cases.model import Case
-from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.finding import ALARMING, Finding
 from poolfuzz.findings.identity import Priority
 from poolfuzz.findings.known import Known
 from poolfuzz.findings.run import Run, Tally
@@ -22,6 +22,8 @@ from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.lane import Order, Setup, close_lanes, perform
 from poolfuzz.fuzz.triage.ledger import Ledger
 from poolfuzz.fuzz.triage.report import Report
+from poolfuzz.reports.reach import barely_tested
+from poolfuzz.reports.wording import counted
 from poolfuzz.strategies.programs import Space
 
 ORDER_SECONDS = 1.0
@@ -30,6 +32,7 @@ SHARED_DEVICE_ORDER_SECONDS = 60.0  # each such order starts a runtime
 STOP_SECONDS = 2.0  # for orders under way, after an interruption
 MOST_HARNESS_ERRORS = 0.01  # of the programs
 FEWEST_PROGRAMS = 10
+SLOWEST_EAGER_SECONDS, SLOWEST_COMPILED_SECONDS = 0.5, 30.0  # for a program, on average
 LANE_SPACING = 2**40  # between the positions at which lanes start
 # After the search, each lane checks failures that look like known ones for this share of the time.
 RECHECK_SHARE, LEAST_RECHECK_SECONDS = 0.05, 10.0
@@ -71,6 +74,7 @@ class _Lane:
     alive: bool = True
     stored: list[Finding] = field(default_factory=list)  # yet to be replayed
     queued: dict[str, Case] = field(default_factory=dict)  # yet to be handed over
+    doubted: dict[str, Case] = field(default_factory=dict)  # witnesses, yet to be replayed
     foreign: tuple[str, ...] = ()  # the ids in the order under way
 
 
@@ -176,6 +180,8 @@ class Campaign:
 
     def _is_owed_a_turn(self, lane: _Lane) -> bool:
         """However short the time, each backend gets a few programs in which to compare one."""
+        if self.phase == "minimizing":  # or lost support could pass for nothing new
+            return bool(lane.doubted)
         tally = self.run.backends[lane.setup.target.name]
         tried = tally.programs + tally.excluded + tally.harness_errors
         return self.phase == "searching" and not tally.valid_programs and tried < FEWEST_PROGRAMS
@@ -228,8 +234,8 @@ class Campaign:
             longest = min(SHARED_DEVICE_ORDER_SECONDS, self.phase_seconds / len(self._lanes))
         seconds = max(0.01, min(longest, self.phase_seconds - self.elapsed))
         clock = self.elapsed if self.phase == "searching" else self.run.seconds
-        known, stored = self._known(lane), lane.stored
-        return Order(lane.setup, seconds, clock, positions, known, stored, foreign, lane.queued)
+        work = (self._known(lane), lane.stored, foreign, lane.queued, lane.doubted)
+        return Order(lane.setup, seconds, clock, positions, *work)
 
     def _searching_order(self, lane: _Lane) -> Order | None:
         if not lane.positions:
@@ -241,7 +247,8 @@ class Campaign:
         order = self._order(lane, lane.positions[:0])
         allowed = max(LEAST_RECHECK_SECONDS, RECHECK_SHARE * self.phase_seconds)
         may_recheck = (lane.has_work or lane.queued) and lane.recheck_seconds < allowed
-        return order if lane.is_minimizing or order.foreign or order.stored or may_recheck else None
+        is_asked = order.foreign or order.stored or order.doubted
+        return order if lane.is_minimizing or is_asked or may_recheck else None
 
     def _receive(self, timeout: float) -> None:
         for key, answer in self._host.collect(timeout):
@@ -262,6 +269,9 @@ class Campaign:
             if report.is_first:
                 lane.stored += self.ledger.orphans(key)
             self.ledger.record(key, backend, report)
+            lane.doubted = {k: case for k, case in lane.doubted.items() if k not in report.losses}
+            if report.lacking:
+                lane.doubted |= self.ledger.witnesses[backend].doubt(report.lacking)
             if report.problem:
                 self._lose(lane, report)
             elif not lane.started:
@@ -302,36 +312,50 @@ class Campaign:
         if not is_excused and (problem := f"{name}: {report.problem}") not in self.run.problems:
             self.run.problems.append(problem)
 
+    def _problems(self, target: Target) -> Iterator[str]:
+        """Why the run says too little about a backend, besides what has ended its lanes."""
+        tally = self.run.backends[target.name]
+        is_excused = tally.status == "unavailable" or (tally.reason and not self.options.required)
+        is_told = any(problem.startswith(f"{target.name}:") for problem in self.run.problems)
+        if self.phase != "starting" and not (is_excused or is_told):
+            if not tally.valid_programs:
+                why = "every valid program was unsupported" if tally.unsupported else ""
+                yield f"nothing was compared: {tally.reason or why or 'no program was run'}"
+            elif self._is_too_slow(target):
+                pace = f"a program took {tally.seconds / tally.programs:.3g} s"
+                yield f"barely tested: {barely_tested(tally)}; {pace}"
+        if tally.harness_errors > tally.programs * MOST_HARNESS_ERRORS:
+            yield f"a fault in poolfuzz itself:\n{tally.harness_error}"
+        if tally.unexplained_losses > tally.programs * MOST_HARNESS_ERRORS:
+            cause = f"{tally.unexplained_losses} workers were lost, and no single case does it"
+            yield f"{cause}; the last at {tally.last_unexplained.strip()}"
+
+    def _is_too_slow(self, target: Target) -> bool:
+        """Whether it was barely tested for its own slowness, and not since little was asked."""
+        tally, findings = self.run.backends[target.name], self.ledger.findings.values()
+        slowest = SLOWEST_COMPILED_SECONDS if target.backend.compiles else SLOWEST_EAGER_SECONDS
+        # A hang is slow too, but then the run has something to say.
+        has_news = any(f.backend == target.name and f.state in ALARMING for f in findings)
+        return (
+            self.options.cases is None
+            and not (self.interrupted or has_news)
+            and tally.seconds > slowest * max(tally.programs, FEWEST_PROGRAMS)
+            and bool(barely_tested(tally))
+        )
+
     def _conclude(self) -> None:
         run = self.run
-        searched = self.phase != "starting"
-        for name, tally in run.backends.items() if searched else ():
-            is_excused = tally.status == "unavailable" or (
-                tally.reason and not self.options.required
-            )
-            if (
-                not tally.valid_programs
-                and not is_excused
-                and not any(p.startswith(f"{name}:") for p in run.problems)
-            ):
-                why = tally.reason or (
-                    "every valid program was unsupported"
-                    if tally.unsupported
-                    else "no program was run"
-                )
-                run.problems.append(f"{name}: nothing was compared: {why}")
-        for name, tally in run.backends.items():
-            if tally.harness_errors > tally.programs * MOST_HARNESS_ERRORS:
-                run.problems.append(f"{name}: a fault in poolfuzz itself:\n{tally.harness_error}")
-            if tally.unexplained_losses > tally.programs * MOST_HARNESS_ERRORS:
-                cause = f"{tally.unexplained_losses} workers were lost, and no single case does it"
-                run.problems.append(
-                    f"{name}: {cause}; the last at {tally.last_unexplained.strip()}"
-                )
+        for target in self.options.targets:
+            run.problems += [f"{target.name}: {problem}" for problem in self._problems(target)]
+            findings = (f for f in self.ledger.findings.values() if f.backend == target.name)
+            if count := sum(finding.id in self.ledger.unsupported for finding in findings):
+                unchecked = counted(count, "known finding")
+                run.notices.append(f"{target.name}: {unchecked} could not be replayed: unsupported")
         if not run.comparisons and not run.problems:
             run.problems.append("nothing was compared on any backend")
         for entry in self._store.queue():
             if entry.backend in run.backends and entry.device == run.device:
                 run.backends[entry.backend].waiting += 1
+        run.fixed = [each.id for each in self.ledger.findings.values() if each.state == "fixed"]
         run.finished = not self.interrupted
         self._store.put_run(run)

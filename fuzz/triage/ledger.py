@@ -1,19 +1,21 @@
 """A finding's life, and its cause's: what a campaign's reports mean for the store."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
 from poolfuzz.cases.model import Case
 from poolfuzz.findings.cause import Cause, causes_of
 from poolfuzz.findings.finding import ALARMING, Finding, State
+from poolfuzz.findings.identity import digest
 from poolfuzz.findings.known import Known
 from poolfuzz.findings.run import Run
 from poolfuzz.findings.store import Queued, Store, now
+from poolfuzz.findings.support import LOST, is_lost_support
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import Verdict
 from poolfuzz.fuzz.triage.explain import covering
 from poolfuzz.fuzz.triage.report import Report
+from poolfuzz.fuzz.triage.witnesses import Witnesses
 
 _WHAT_PEOPLE_SAY = ("note", "link", "verdict")
 
@@ -34,6 +36,8 @@ class Ledger:
         self.findings: dict[str, Finding] = {}  # of this campaign's backends, on its device
         self.changed: set[str] = set()  # the ids whose state this campaign has changed
         self.spread: dict[str, set[str]] = {}  # by known cause: its further backends and operators
+        self.unsupported: set[str] = set()  # the open findings whose cases could not be run
+        self.witnesses: dict[str, Witnesses] = {}  # by backend
         self._opened: set[str] = set()
         self._others = {finding.id: finding for finding in store.findings()}  # not replayed
         self._pending: dict[str, set[str]] = {}  # by lane
@@ -52,29 +56,25 @@ class Ledger:
         own = [f for f in self._others.values() if (f.backend, f.device) == place]
         self.findings |= {finding.id: self._others.pop(finding.id) for finding in own}
         self._opened.add(target.name)
+        self.witnesses[target.name] = Witnesses(self.store, self.run, target.name)
         return own
 
     def _read_known(self, target: Target, versions: dict[str, str], is_run: bool) -> None:
         if not is_run and target.name in self.run.backends:
             return
-        off: Counter[str] = Counter()
+        if is_run:
+            self.run.notices += self.known.notices(target.name, target.device, versions)
         for fault in self.known.faults:
-            if not fault.scope.is_for(target.name, target.device):
-                continue
-            if unmet := fault.scope.unmet(versions):
-                off["; ".join(unmet)] += is_run
+            if not fault.scope.covers(target.name, target.device, versions):
                 continue
             entry = replace(fault.finding, device=target.device, first_seen=now(), hits=0)
+            entry.is_imported = True
             finding = self._others.get(entry.id)
             finding = finding if finding and finding.device == entry.device else entry
             finding = finding.in_cause_of(entry) if entry.cause else finding
             _take_words(finding, entry, finding)
-            finding.ops = sorted({*finding.ops, *entry.ops})
+            finding.ops, finding.is_listed = sorted({*finding.ops, *entry.ops}), True
             self._others[entry.id] = finding
-        self.run.notices += [
-            f"{target.name}: `versions` turns off {count} of the known faults: {why}"
-            for why, count in (+off).items()
-        ]
 
     def queued(self, backend: str) -> dict[str, Case]:
         place = (backend, self.run.device)
@@ -86,7 +86,8 @@ class Ledger:
         return [
             f
             for f in (*self.findings.values(), *unopened)
-            if f.backend in backends and f.minimized and f.state != "fixed" and not f.is_changed
+            if f.backend in backends and f.minimized and f.state != "fixed"
+            if not f.is_changed and not is_lost_support(f)
         ]
 
     def orphans(self, lane: str) -> list[Finding]:
@@ -104,6 +105,10 @@ class Ledger:
                     news += self._minimized(finding)
             for finding in report.conclusions.regrouped:
                 self._regroup(finding)
+            for key, lost in report.losses.items():
+                news += self._lost(lost, self.witnesses[backend].last_passed(key)) if lost else []
+            if report.witnesses:
+                self.witnesses[backend].add(report.witnesses)
             self._became |= report.conclusions.became
             self._count(backend, report)
             if not report.problem or report.pending:
@@ -139,6 +144,8 @@ class Ledger:
         if other := self.store.get(finding.id):  # a person or a campaign may have added to it
             finding.ops = sorted({*finding.ops, *other.ops})
             finding.others = {**other.others, **finding.others}
+            finding.is_listed |= other.is_listed
+            finding.is_imported |= other.is_imported
             _take_words(finding, finding, other)
         self.findings[finding.id] = finding
         self.store.put(finding)
@@ -164,12 +171,33 @@ class Ledger:
             return []
         elif verdict.status == "pass" and finding.reproduced:
             finding.state = "fixed"
+        elif verdict.status == "unsupported" and is_lost_support(finding):
+            finding.state, finding.last_seen = "regressed" if before == "fixed" else "known", now()
         elif before != "fixed":  # a backend that has dropped the operator has not mended it
             finding.state = "known"
+            self.unsupported |= {finding.id} if verdict.status == "unsupported" else set()
         finding.updated = now()
         self._save(finding)
         if finding.state == before or finding.state == "known":
             return []
+        self.changed.add(finding.id)
+        return [finding]
+
+    def _lost(self, finding: Finding, last_passed: str) -> list[Finding]:
+        """Losses that are put in the same words, and may have come together, have one cause."""
+        if finding.id in self.findings:  # its replay has settled its state
+            return []
+        alike = [
+            each
+            for each in self.findings.values()
+            if (each.backend, each.error) == (finding.backend, finding.error)
+            and each.state != "fixed"
+            and each.first_seen > last_passed
+        ]
+        finding.cause = alike[0].cause_id if alike else digest(LOST, finding.id)
+        finding.state = alike[0].state if alike else "regressed"
+        finding.first_seen = finding.last_seen = finding.updated = now()
+        self._save(finding)
         self.changed.add(finding.id)
         return [finding]
 
@@ -189,6 +217,9 @@ class Ledger:
         else:
             finding.state = _joining(siblings := self._siblings(finding))
             _take_words(finding, finding, *siblings)
+            # Its cause may be listed for another backend, which this store has not run.
+            finding.is_listed = any(each.is_listed for each in siblings)
+            finding.is_imported = bool(siblings) and all(each.is_imported for each in siblings)
         if finding.state == "known":
             self.spread.setdefault(finding.cause_id, set()).add(finding.backend)
         self._became.pop(finding.id, None)

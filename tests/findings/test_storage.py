@@ -10,6 +10,7 @@ import pytest
 from support import ROOT, case
 
 from poolfuzz.cases import BadInput
+from poolfuzz.cases.files import loads
 from poolfuzz.findings.cause import causes_of
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.known import load_known, version_range
@@ -137,6 +138,7 @@ def test_a_known_fault_file_as_windows_saves_it_is_the_same(tmp_path, encoding):
         ('[exclusion]\nbackend = "xla"', "needs double brackets"),
         ('[[exclusion]]\nbackend = "xla"\nfeatures = "with veiw"', 'did you mean "view"'),
         ('[[exclusion]]\nbackend = "xla"\nops = "*"\nversions.torch = 2.10', "needs quotes"),
+        ('[[exclusion]]\nbackend = "xla"\nops = "*"\ndevices = ["cpuu"]', 'did you mean "cpu"'),
         pytest.param("format = " + "9" * 5000, "not TOML", id="digits"),
     ],
 )
@@ -144,6 +146,59 @@ def test_a_bad_known_fault_file_names_the_place(tmp_path, text, message):
     (tmp_path / "known.toml").write_text(text)
     with pytest.raises(BadInput, match=f"known.toml: .*{message}"):
         load_known(tmp_path / "known.toml")
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("format = 1\r\n\tnote = oops\r\n", ["note = oops", "       ^"]),
+        ('a = 1\nnote = "\x1b[2J"', ['note = "\\x1b[2J"', "        ^"]),
+        ("a = [1,\n\n", ["a = [1,", "       ^"]),
+    ],
+)
+def test_a_toml_syntax_error_shows_its_line(tmp_path, text, shown):
+    (tmp_path / "known.toml").write_text(text, newline="")
+    with pytest.raises(BadInput) as raised:
+        load_known(tmp_path / "known.toml")
+    assert str(raised.value).split("\n  ")[1:] == shown
+
+
+@pytest.mark.parametrize("before", ["\n", '"a": [' + "1, " * 10**4 + "1], "], ids=["short", "long"])
+def test_a_json_syntax_error_shows_the_part_of_its_line_that_matters(before):
+    with pytest.raises(BadInput) as raised:
+        loads("{" + before + '"b": True}')
+    _, line, mark = str(raised.value).split("\n")
+    assert (line[mark.index("^") :], len(line) < 80) == ("True}", True)
+
+
+@pytest.mark.parametrize(
+    ("limit", "said"),
+    [
+        ('versions = {pytorch = "==2.9.0"}', 'no package "pytorch"; did you mean "torch"?'),
+        ('versions = {torch = "<2"}', "torch is 2.9.0, not <2"),
+        ('devices = ["gpu"]', 'the device is cpu, not "gpu"'),
+    ],
+)
+def test_no_entry_is_turned_off_in_silence(tmp_path, limit, said):
+    mark_known(path := tmp_path / "known.toml", causes_of([FINDING]))
+    exclusion = '[[exclusion]]\nbackend = "x*"\nops = "pad"'
+    for_another = f'{exclusion}\ndevices = "cuda"'
+    path.write_text("\n".join([path.read_text(), limit, exclusion, limit, for_another]))
+    notices = load_known(path).notices("xla", "cpu", {"torch": "2.9.0"})
+    assert [said in notice for notice in notices] == [True, True]
+
+
+def test_a_killed_runs_store_is_read_without_being_changed(tmp_path):
+    with Store(tmp_path / "live", create=True) as store:
+        store.put(FINDING)
+        store._db.execute("PRAGMA cache_size = 1")  # so that the write reaches the file
+        with store.transaction():
+            store.put(replace(FINDING, id="half", diagnostics="x" * 10**6))
+            killed = shutil.copytree(tmp_path / "live", tmp_path / "killed")
+    before = {file: file.read_bytes() for file in killed.iterdir()}
+    with Store(killed, read_only=True) as store:
+        assert [finding.id for finding in store.findings()] == [FINDING.id]
+    assert len(before) == 2 and {file: file.read_bytes() for file in killed.iterdir()} == before
 
 
 def test_the_page_of_known_faults_is_made_from_the_shipped_list():

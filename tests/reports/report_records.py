@@ -51,7 +51,7 @@ def finding(key="aaaa", op="max_pool2d", **changed):
 
 def run(backend="xla", started=NIGHT, *, tally=None, **changed):
     counts = {
-        "programs": 15,
+        "programs": 45,
         "comparisons": 240,
         "seconds": 60.0,
         "ops": {"max_pool2d": {"pass": 9, "fail": 2}, "MaxPool1d": {"pass": 3, "fail": 1}},
@@ -124,6 +124,14 @@ def hostile_records():
         finding("member", **words, **tables, **lists),
         finding("pending", minimized=False, **words, **tables, **lists),
     )
+
+
+def listed(page):
+    return page.locator("#list > *").evaluate_all("nodes => nodes.map(node => node.dataset.id)")
+
+
+def opened(page):
+    return page.locator(".card[open]").evaluate_all("all => all.map(e => e.parentNode.dataset.id)")
 
 
 class Tags(HTMLParser):

@@ -1,10 +1,7 @@
 """The page in a real browser. Every test also fails on a network request or a script error."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from report_records import (
     HOSTILE,
     SCRIPT,
@@ -12,6 +9,8 @@ from report_records import (
     fill,
     finding,
     hostile_records,
+    listed,
+    opened,
     ranked_causes,
     report,
     run,
@@ -20,47 +19,15 @@ from report_records import (
 from poolfuzz.findings.store import Store
 from poolfuzz.findings.text import inert
 
-FLAGS = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update"),
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
-        yield browser
-        browser.close()
-
 
 @pytest.fixture
-def visit(browser, tmp_path):
-    file, requests, errors = tmp_path / "report.html", [], []
-
+def visit(browse, tmp_path):
     def visit(*records, script=SCRIPT, fragment="", **options):
+        file = tmp_path / "report.html"
         file.write_text(report(tmp_path, "html", *records, script=script), encoding="utf-8")
-        context = browser.new_context(offline=True, **options)
-        context.grant_permissions(["clipboard-read", "clipboard-write"])
-        page = context.new_page()
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", errors.append)
-        page.on("console", errors.append)  # what the page's policy blocks is logged here
-        page.goto(file.as_uri() + fragment)
-        return page
+        return browse(file, fragment, **options)
 
-    yield visit
-    for context in browser.contexts:
-        context.close()
-    assert [url.partition("#")[0] for url in requests] == [file.as_uri()]
-    assert errors == []
-
-
-def listed(page):
-    return page.locator("#list > *").evaluate_all("nodes => nodes.map(node => node.dataset.id)")
+    return visit
 
 
 def many(count):
@@ -80,7 +47,7 @@ def test_filters_narrow_the_list_together_and_clear(visit):
     )
     everything = ["c-regressed", "c-new", "c-known", "c-untriaged", "c-fixed", "pending"]
     assert listed(page) == everything
-    for label, choice in {"Backend": "torch", "State": "untriaged", "Check": "crash"}.items():
+    for label, choice in {"Backend": "torch", "State": "untriaged"}.items():
         page.get_by_label(label, exact=True).select_option(choice)
         assert listed(page) == ["c-untriaged"]
         page.get_by_role("button", name="Clear").click()
@@ -125,25 +92,47 @@ def test_a_cause_opens_to_its_lead_and_then_to_its_other_findings(visit):
 
 
 @pytest.mark.parametrize(
-    ("key", "opened"),
+    ("key", "cards", "notice"),
     [
-        ("c-old", ["c-old"]),
-        ("on-torch", ["c-old"]),
-        ("former-cause", ["c-old"]),
-        ("on-xla", ["c-old", "on-xla"]),
-        ("former-finding", ["c-old", "on-xla"]),
-        ("waits", ["waits"]),
-        ("dropped", []),
+        ("c-old", ["c-old"], ""),
+        ("on-torch", ["c-old"], ""),
+        ("former-cause", ["c-old"], "former-cause is now c-old."),
+        ("on-xla", ["c-old", "on-xla"], ""),
+        ("former-finding", ["c-old", "on-xla"], "former-finding is now on-xla."),
+        ("waits", ["waits"], ""),
+        ("dropped", [], "dropped was dropped: it did not fail again, and never became a cause."),
+        ("<b>", [], "No cause or finding in this report has the id <b>."),
+        ("backend=gone", [], "This report has no backend “gone” to filter by."),
     ],
 )
-def test_a_link_opens_what_has_or_once_had_that_id(visit, tmp_path, key, opened):
+def test_a_link_opens_what_has_or_once_had_that_id(visit, tmp_path, key, cards, notice):
     with Store(fill(tmp_path, *ranked_causes(), finding("waits", minimized=False))) as store:
         store.retire("former-cause", "c-old")
         store.retire("former-finding", "on-xla")
         store.retire("dropped", None)
     page = visit(fragment=f"#{key}")
-    ids = page.locator(".card[open]").evaluate_all("all => all.map(e => e.parentNode.dataset.id)")
-    assert ids == opened and listed(page) == opened[:1]
+    assert (opened(page), page.locator("#notice").text_content()) == (cards, notice)
+    assert page.locator("#notice").is_visible() == bool(notice)
+
+
+def test_several_checks_are_picked_together_and_the_tiles_follow(visit):
+    checks = ("values", "gradient", "crash")
+    page = visit(run(), *(finding(check, check=check) for check in checks))
+    expect(page.locator(".tile.new")).to_have_text("3 new3 high")
+    page.get_by_text("All checks").click()
+    for check in checks[:2]:
+        page.get_by_role("checkbox", name=check).check()
+    page.reload()
+    assert listed(page) == ["c-gradient", "c-values"]
+    expect(page.locator(".tile.new b")).to_have_text("2")
+
+
+def test_typing_is_one_step_back(visit):
+    page = visit(run(), *every_state())
+    page.get_by_role("searchbox").press_sequentially("avg_p")
+    assert listed(page) == ["c-new"]
+    page.go_back()
+    expect(page.get_by_role("searchbox")).to_have_value("")
 
 
 def test_a_large_cause_builds_a_few_findings_and_the_linked_one(visit):
@@ -152,6 +141,7 @@ def test_a_large_cause_builds_a_few_findings_and_the_linked_one(visit):
     expect(page.locator('[data-id="f33"] .observed')).to_be_visible()
     page.get_by_role("button", name="Show more findings").click()
     expect(page.locator(".finding")).to_have_count(39)
+    expect(page.locator('[data-id="f11"] summary').first).to_be_focused()
     expect(page.get_by_role("button", name="Show more findings")).to_be_hidden()
 
 
@@ -161,14 +151,19 @@ def test_a_phone_needs_no_sideways_scrolling(visit):
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
-def test_a_family_opens_and_a_failing_cell_leads_to_its_causes(visit):
-    page = visit(run(), run("torch"), *every_state())
-    cell = page.locator('a[data-backend="torch"][data-operator="max_pool2d"]')
+def test_a_cell_lists_the_causes_that_are_open_on_its_backend_in_its_operator(visit):
+    cured = finding("cured", backend="jax", state="fixed", cause="c-high")
+    page = visit(run(), run("jax"), *ranked_causes(), cured)
+    cell = page.locator('td[title^="jax, avg_pool2d:"] a')
     expect(cell).to_be_hidden()
-    expect(page.locator('a[data-backend="torch"][data-operator="max_pool"]')).to_have_text("✗ 3")
-    page.locator(".family button").get_by_text("max_pool", exact=True).click()
+    # Its failed calls have no cause in this operator, though c-old has one on another backend.
+    expect(page.locator('td[title^="jax, max_pool:"]')).to_have_text("✓ 12")
+    page.locator(".family button").get_by_text("avg_pool", exact=True).click()
+    expect(cell).to_have_text("✗ 1")
     cell.click()
-    assert listed(page) == ["c-untriaged"]
+    expect(page.locator("#count")).to_have_text("Showing 1 of 1")
+    page.get_by_label("Operator").select_option("max_pool2d")
+    assert listed(page) == []
 
 
 def test_a_cause_shows_both_sides_next_to_each_other_and_copies_its_script(visit):
@@ -183,12 +178,13 @@ def test_a_cause_shows_both_sides_next_to_each_other_and_copies_its_script(visit
 
 def test_causes_past_the_first_few_are_built_when_paged_to_searched_for_or_linked(visit):
     page = visit(run(), *many(200), fragment="#k150")
-    assert listed(page) == ["c-k150"]
-    expect(page.locator(".observed")).to_be_visible()
-    page.get_by_role("button", name="Clear").click()
-    expect(page.locator("#count")).to_have_text("Showing 15 of 200")
-    page.get_by_role("button", name="Show more").click()
-    expect(page.locator(".cause")).to_have_count(115)
+    expect(page.locator(".observed:visible")).to_be_in_viewport()
+    expect(page.locator("#count")).to_have_text("Showing 16 of 200")
+    for first in ("c-k015", "c-k115"):
+        page.get_by_role("button", name="Show more").press("Enter")
+        expect(page.locator(f'[data-id="{first}"] summary').first).to_be_focused()
+    page.reload()
+    expect(page.locator(".cause")).to_have_count(200)
     page.get_by_role("searchbox").fill("note199.")
     assert listed(page) == ["c-k199"]
 

@@ -98,11 +98,6 @@ def test_one_backends_breakdown_is_told_once_and_still_taints_its_run(tmp_path):
     assert "**jax, torch** not fully tested: `the run had a problem with xla`" in markdown
 
 
-def test_a_shard_that_did_not_report_is_said_to_be_from_an_earlier_night(tmp_path):
-    markdown = report(tmp_path, "md", run("xla"), run("jax", NIGHT_BEFORE))
-    assert "| jax | from an earlier night |" in markdown and "| xla | ✅" in markdown
-
-
 @pytest.mark.parametrize("format", ["html", "md", "junit"])
 def test_what_was_not_compared_is_shown(tmp_path, format):
     counts = {"unsupported": 811, "fallback": 822, "excluded": 833, "unexplained": 844}

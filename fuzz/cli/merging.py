@@ -1,0 +1,71 @@
+"""`poolfuzz merge`"""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from poolfuzz.cases.errors import BadInput
+from poolfuzz.findings.run import Run, Tally
+from poolfuzz.findings.store import Store, StoreError, now
+from poolfuzz.fuzz.cli.options import DEFAULT_STORE, StoreDir, say, show
+from poolfuzz.reports.nights import accounts
+from poolfuzz.reports.wording import gist
+
+MISSING = "its shard left no run to merge"
+
+
+def merge(
+    sources: Annotated[list[Path], typer.Argument(metavar="STORE...", help="Stores to read.")],
+    store: StoreDir = DEFAULT_STORE,
+    expect: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A backend that must have a new run in these stores."),
+    ] = None,
+) -> None:
+    """Add the findings and campaigns of other stores to this one.
+
+    With --expect, a store that cannot be read is passed over. Each backend that the night did not
+    fully test is printed, and makes the status 3.
+    """
+    with ExitStack() as stack:
+        others = list(_opened(stack, sources, may_lack=bool(expect)))
+        target = stack.enter_context(Store(store, create=True))
+        with target.transaction():
+            before = {run.id for run in target.runs()}
+            for other in others:
+                if not other.folder.samefile(store):
+                    target.merge(other)
+            _record_missing(target, expect or [], before)
+        runs = target.runs()
+        say(f"{store}: {len(target.findings())} findings from {len(runs)} campaigns")
+    untested = {name: each.trouble for name, each in accounts(runs).items() if each.trouble}
+    if expect and untested:
+        show("\n".join(f"{name}: {gist(reason)}" for name, reason in untested.items()))
+        raise typer.Exit(3)
+
+
+def _opened(stack: ExitStack, sources: list[Path], may_lack: bool) -> Iterator[Store]:
+    for source in sources:
+        try:
+            yield stack.enter_context(Store(source, read_only=True))
+        except (BadInput, StoreError) as error:
+            if not may_lack:
+                raise
+            say(f"poolfuzz: {error}")
+
+
+def _record_missing(store: Store, expected: list[str], before: set[str]) -> None:
+    """As a run, so that no report takes an earlier night's for this one."""
+    runs = store.runs()
+    arrived = [run for run in runs if run.id not in before]
+    missing = [name for name in expected if all(name not in run.backends for run in arrived)]
+    if missing:
+        like = next(reversed(arrived or runs), Run("", "", 0))
+        run = Run(uuid.uuid4().hex, max(now(), like.started), like.seed, like.device)
+        run.backends = {name: Tally(status="missing", reason=MISSING) for name in missing}
+        run.finished, run.fail_on = True, like.fail_on
+        store.put_run(run)
