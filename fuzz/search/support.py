@@ -53,7 +53,8 @@ class Support:
 def _is_telling(plan: Plan) -> bool:
     """Whether it is cheap to replay, and can have passed only by running its one operator."""
     is_one_call = len(plan.case.steps) == 1 and plan.case.input.layout.size > 0
-    return is_one_call and not plan.trace.may_raise and plan.work <= MOST_WORK
+    is_plain = not plan.abilities  # a mode or another kind of tensor may reach another kernel
+    return is_one_call and is_plain and not plan.trace.may_raise and plan.work <= MOST_WORK
 
 
 def _lacks(runner: Runner, case: Case) -> str:

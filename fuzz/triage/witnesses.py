@@ -15,11 +15,12 @@ class Witnesses:
         self._store, self._run, self._backend = store, run, backend
         self._unheard = {kind_of(w.case): w for w in store.witnesses((backend, run.device))}
         self._doubted: dict[str, Witness] = {}
-        self._stood_in: set[str] = set()  # the operators for which another kind was doubted
+        self._heard: set[str] = set()  # the operators that have passed, or had a stand-in
 
     def add(self, cases: Iterable[Case]) -> None:
         for case in cases:
             self._unheard.pop(kind_of(case), None)
+            self._heard.add(kind_of(case).op)
             self._store.put_witness(Witness(self._backend, self._run.device, case, now()))
 
     def doubt(self, lacking: Iterable[Kind]) -> dict[str, Case]:
@@ -31,9 +32,9 @@ class Witnesses:
 
     def _stand_in(self, op: str) -> Kind | None:
         """While an operator has not passed in this run, any witness of it may show a loss."""
-        if op in self._stood_in or self._run.backends[self._backend].ops.get(op, {}).get("pass"):
+        if op in self._heard:
             return None
-        self._stood_in.add(op)
+        self._heard.add(op)
         own = (kind for kind in self._unheard if kind.op == op)
         return min(own, key=lambda kind: (kind.transforms, kind.dtype != "float32"), default=None)
 

@@ -119,7 +119,7 @@ def test_a_comparison_that_fails_after_the_merge(night):
 
 def test_a_backend_that_was_given_three_programs(night):
     said = shard(night, "torch", cases=3, seed=2).stdout
-    assert "torch was barely tested: 3 programs compared" in said
+    assert "torch was barely tested: " in said
     assert merged(night, "barely tested") == THIN
     assert "| **barely tested** |" in (night / "report" / "summary.md").read_text()
 

@@ -1,17 +1,20 @@
 """Whole campaigns on real torch, with the faults of plants.py."""
 
 import json
+import shutil
 import signal
 import time
 
 import psutil
 import pytest
+from nights import PLAIN
 from support import case, poolfuzz, run_script, start
 
 from poolfuzz.findings.store import Store
 from poolfuzz.fuzz.runtime.hosts import DaskHost
 
 NARROW = ("--backend", "torch", "--op", "avg_pool2d", "--dtype", "float32", "--transform", "none")
+NARROW += ("--known", PLAIN)
 
 
 def run(store, *more, cases=20, seed=1, **options):
@@ -30,6 +33,10 @@ def run(store, *more, cases=20, seed=1, **options):
     )
 
 
+def drawn(done):
+    return sum(done.json["backends"]["torch"][name] for name in ("programs", "excluded"))
+
+
 def states(done):
     return [(finding["essential"], finding["state"]) for finding in done.json["findings"]]
 
@@ -38,14 +45,14 @@ def test_a_clean_backend_is_green_and_the_seed_settles_what_is_drawn(tmp_path):
     one, two = (run(tmp_path / str(jobs), "--jobs", jobs, plant="chatty") for jobs in (1, 2))
     assert (one.returncode, one.json["findings"]) == (0, [])
     first, second = (done.json["backends"]["torch"] for done in (one, two))
-    assert (first["status"], first["programs"]) == ("ran", 20)
+    assert (first["status"], drawn(one)) == ("ran", 20)
     assert first["comparisons"] == second["comparisons"] == one.json["comparisons"] > 400
     assert first["features"] == second["features"]
     assert "noise" not in one.stderr
 
 
 def test_a_findings_life(tmp_path):
-    store, known = tmp_path / "store", tmp_path / "known.toml"
+    store, known = tmp_path / "store", shutil.copy(PLAIN, tmp_path)
     found = run(store, plant="ceil")
     assert (found.returncode, states(found)) == (1, [(["ceil_mode"], "new")])
     key = found.json["findings"][0]["id"]
@@ -101,7 +108,7 @@ def test_a_lost_worker_gives_a_minimized_finding_and_the_search_goes_on(
         True,
     )
     assert detail in finding["detail"]
-    assert (done.returncode, done.json["backends"]["torch"]["programs"]) == (1, 12)
+    assert (done.returncode, drawn(done)) == (1, 12)
 
 
 @pytest.fixture
@@ -150,10 +157,13 @@ def test_a_backend_that_was_not_really_tested_is_never_green(tmp_path, plant, me
 def test_exclusions_are_left_out_and_reported(tmp_path):
     known = tmp_path / "known.toml"
     known.write_text(
-        '[[exclusion]]\nbackend = "torch"\nfeatures = ["ceil_mode", "NaN"]\nreason = "by design"\n'
+        f'{PLAIN.read_text()}[[exclusion]]\nbackend = "torch"\nfeatures = ["ceil_mode", "NaN"]\nreason = "by design"\n'
     )
     done = run(tmp_path, "--known", known, cases=40, plant="ceil")
-    assert (done.returncode, done.json["exclusions"]) == (0, ["torch: ceil_mode, NaN (by design)"])
+    assert (done.returncode, done.json["exclusions"][1:]) == (
+        0,
+        ["torch: ceil_mode, NaN (by design)"],
+    )
     assert done.json["backends"]["torch"]["excluded"] > 0
     assert "NaN" not in done.json["backends"]["torch"]["features"]
 
@@ -264,7 +274,7 @@ def test_a_lost_dask_worker_loses_no_finding_and_does_not_end_the_campaign(tmp_p
     assert process.returncode == 1, err
     result = json.loads(out)
     assert [finding["id"] for finding in result["findings"]] == [key]
-    assert result["backends"]["torch"]["programs"] == 400
+    assert sum(result["backends"]["torch"][name] for name in ("programs", "excluded")) == 400
 
 
 def test_the_timeout_is_for_one_input_and_not_for_all_of_a_programs(tmp_path):

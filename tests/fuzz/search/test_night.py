@@ -1,10 +1,14 @@
 """What turns a run red, and what does not. Real torch, with the faults of plants.py."""
 
+import shutil
+
+from nights import PLAIN
 from support import FAULTS, poolfuzz, run_script
 
 from poolfuzz.findings.store import Store
 
 NARROW = ("--op", "avg_pool2d", "--dtype", "float32", "--transform", "none", "--seed", 1, "--json")
+NARROW += ("--known", PLAIN)
 
 
 def run(store, *more, backends=("torch",), cases=12, **options):
@@ -20,7 +24,7 @@ CEIL = "avg_pool2d gives wrong values when ceil_mode"
 
 
 def test_a_fault_that_a_backend_inherits_is_its_bases_cause(tmp_path):
-    known, both = tmp_path / "known.toml", tmp_path / "both"
+    known, both = shutil.copy(PLAIN, tmp_path), tmp_path / "both"
     (cause,) = run(both, backends=["torch", "torch-aot"], cases=3, plant="kernel").json["causes"]
     assert (cause["title"], cause["backends"]) == (CEIL, ["torch", "torch-aot"])
     assert (cause["owner"], cause["priority"], cause["state"]) == ("torch", "high", "new")
@@ -108,7 +112,7 @@ def test_what_waits_is_counted_kept_and_checked_by_the_next_run(tmp_path):
 
 
 def test_a_bound_on_versions_that_turns_entries_off_is_said(tmp_path):
-    known = tmp_path / "known.toml"
+    known = shutil.copy(PLAIN, tmp_path)
     key = run(tmp_path / "0", plant="ceil").json["causes"][0]["id"]
     poolfuzz(
         "triage", "mark", key, "--known", known, "--version", "torch<2", "--store", tmp_path / "0"
