@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from poolfuzz.cases import limits
 from poolfuzz.cases.errors import BadInput, quoted, suggestion
 from poolfuzz.cases.feature import Feature
 from poolfuzz.cases.layout import Shape
@@ -197,7 +198,8 @@ class Integer(Parameter):
             )
 
     def _less_negative(self, value: int, shape: Shape) -> list[int]:
-        return [-n for n in smaller(-value, 0)]
+        mirrored = [min(-value, limits.INTEGER)] * (value < -LARGE)
+        return mirrored + [-n for n in smaller(-value, 0)]
 
     def renumbered(self, value: Any, old: int, new: int) -> Any:
         if isinstance(value, tuple):

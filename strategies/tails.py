@@ -40,12 +40,10 @@ def is_affordable(dice: Dice, plan: Plan, *, clips_windows: bool) -> bool:
     return work <= USUAL_WORK or dice.chance(USUAL_WORK / work)
 
 
-def _batch(dice: Dice) -> int:
-    return magnitudes.size(dice, 2, 10, 16)
-
-
-def _channels(dice: Dice) -> int:
-    return magnitudes.size(dice, 7, 12, 16)
+def _planes(dice: Dice, first: int, common: int) -> int:
+    if dice.chance(0.04):  # a GPU's grid ends at 2^16 along the dimensions that count planes
+        return magnitudes.size(dice, 16, 16, 16)
+    return magnitudes.size(dice, first, common, 15)
 
 
 def _sides(dice: Dice, sizes: Shape) -> Shape:
@@ -91,12 +89,12 @@ def _with_planes(dice: Dice, case: Case, stage: Stage, planes: Shape) -> Case:
 
 
 def _large_batch(dice: Dice, case: Case, stage: Stage) -> Case:
-    return _with_planes(dice, case, stage, (_batch(dice), stage.planes[-1]))
+    return _with_planes(dice, case, stage, (_planes(dice, 2, 10), stage.planes[-1]))
 
 
 def _many_channels(dice: Dice, case: Case, stage: Stage) -> Case:
     batch = [min(size, 2) for size in stage.planes[:-1]]
-    return _with_planes(dice, case, stage, (*batch, _channels(dice)))
+    return _with_planes(dice, case, stage, (*batch, _planes(dice, 7, 12)))
 
 
 def _large_plane(dice: Dice, case: Case, stage: Stage) -> Case:
