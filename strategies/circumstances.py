@@ -7,6 +7,7 @@ from itertools import islice
 from random import Random
 from typing import Any
 
+from poolfuzz.cases import limits
 from poolfuzz.cases.dtypes import FLOATS
 from poolfuzz.cases.earlier import LAYOUTS, ability_for, can_vary, varied_step
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
@@ -15,7 +16,7 @@ from poolfuzz.cases.model import INPUT, Case, Change, Name, Tensor
 from poolfuzz.cases.modes import MODES
 from poolfuzz.cases.operands import VIA
 from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.parameters import Choice, Flag, Scalar
+from poolfuzz.cases.parameters import Choice, Flag, Scalar, each
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.trace import trace
 from poolfuzz.strategies.dice import Dice
@@ -76,6 +77,8 @@ def _other_values(case: Case, name: str) -> list[Any]:
         return [not value]
     if value is None or isinstance(parameter, Scalar) or value == ():
         return [number for number in (1, 2, 3) if number != value]
+    if any(abs(item or 0) > limits.INTEGER - 2 for item in each(value)):
+        return [1]
     if not isinstance(value, tuple):
         return [value + by for by in (1, -1, 2)]
     places = range(len(value))

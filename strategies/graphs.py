@@ -30,7 +30,7 @@ _SIZES = (4, 2, 3, 5, 6, 8, 16, 1, 7, 9)
 _RESULT_NAMES = ascii_lowercase[:20]
 _INPUT_NAMES = ("y", "z", "w", "v")
 # A program is of one temper: what it mostly does is rare in one that mixes everything.
-_TEMPERS = (
+_TEMPERS: tuple[dict[str, float], ...] = (
     {"view": 6, "pool": 4, "rearrangement": 2, "consumer": 1},
     {"view": 2, "write": 7, "rearrangement": 1, "consumer": 0.5},
     {"view": 4, "pool": 3, "write": 3, "rearrangement": 2, "consumer": 1},
