@@ -16,6 +16,7 @@ import traceback
 from typing import Any
 
 HERE = os.path.dirname(os.path.abspath(__file__))
+_HANDING_OVER = ("function(*args", "run_path(")  # what is raised past these calls is the script's
 
 
 def neighbour(name: str) -> Any:
@@ -32,9 +33,8 @@ def failure(error: BaseException, script: str) -> dict[str, Any]:
     lines = [frame.lineno for frame in frames if frame.filename == script]
     if isinstance(error, SyntaxError) and error.filename == script:
         lines.append(error.lineno)
-    ours = frames[-1].filename == f"{HERE}/recorder.py" and "function(*" not in (
-        frames[-1].line or ""
-    )
+    last = [frame.line or "" for frame in frames if os.path.dirname(frame.filename) == HERE][-1]
+    ours = not any(call in last for call in _HANDING_OVER)
     return {
         "raised": type(error).__name__,
         "message": str(error)[:2000],

@@ -28,7 +28,9 @@ _RELAYS = (
     *(os.path.join("nn", "functional.py"), os.path.join("utils", "_device.py")),
 )
 _LAYERS = os.path.join("nn", "modules", "")
+_GENERATED = "<eval_with_key>"  # the code of a torch.fx graph
 _TRANSFORMS = {"Vmap": "vmap", "Grad": "vjp", "Jvp": "jvp"}
+_LONG = 256  # a longer list is a data set, unless it starts with a tensor
 _LEAST_STORAGES = 4096  # that are remembered before the freed ones are swept out
 
 Event = dict[str, Any]
@@ -60,6 +62,7 @@ class Recorder:
         self._torch_folder = os.path.join(os.path.dirname(str(self.torch.__file__)), "")
         reductions = importlib.import_module("torch.multiprocessing.reductions")
         self._weak_storage = reductions.StorageWeakRef
+        self._not_the_programs: tuple[str, ...] = (__file__, _GENERATED)
         self._serials = itertools.count(1)
         self._tensors = importlib.import_module("torch.utils.weak").WeakIdKeyDictionary()
         self._storages: dict[int | None, tuple[Any, int]] = {}
@@ -91,21 +94,22 @@ class Recorder:
         with register(self.watch), self.mode():
             yield
 
-    def record(self, call: Callable[[], object], model: Any) -> None:
-        """Notes one eager call of a model that was made before the recorder."""
+    def record(self, model: Any, args: Any, options: Mapping[str, Any], folder: str) -> None:
+        """One eager call of a model. The files in `folder` have led here, and are not its own."""
+        self._not_the_programs += (folder,)
         for module in model.modules() if isinstance(model, self.torch.nn.Module) else ():
             self.watch(module)
         stance = getattr(self.torch.compiler, "set_stance", None)
         has_compiled = stance is not None and "torch._dynamo" in sys.modules
         eagerly = stance("force_eager") if stance and has_compiled else contextlib.nullcontext()
         with eagerly, self.noting():
-            call()
+            model(*args, **options)
 
     def run(self, function: Any, args: Any, options: Mapping[str, Any]) -> Any:
         if not self.is_on:
             return function(*args, **options)
         name = _name(function)
-        if name in self.wanted:
+        if name in self.wanted and not self._is_tracing():
             caller, frame = self._caller()
             if caller <= self.wanted[name]:
                 return self._run_wanted(function, args, options, frame)
@@ -123,15 +127,18 @@ class Recorder:
         place = (frame.f_code.co_filename, frame.f_lineno)
         with self._lock:
             given = self._tensors_in([args, list(options.values())])
+            slots = {id(tensor): at for at, tensor in reversed(list(enumerate(given)))}
+            modules = list(self.modules.values())
+            buffers = {id(each) for module in modules for each in module._buffers.values()}
             call = {
                 "name": _name(function),
                 "home": _home(function),
                 "place": place,
-                "args": [self._plain(each, given) for each in args],
-                "options": {key: self._plain(value, given) for key, value in options.items()},
+                "args": [self._plain(each, slots) for each in args],
+                "options": {key: self._plain(value, slots) for key, value in options.items()},
                 # One that is written in Python has done so before the hook sees the call.
                 "fills_defaults": inspect.isfunction(function),
-                "tensors": [self._form(tensor) for tensor in given],
+                "tensors": [{**self._form(each), "buffer": id(each) in buffers} for each in given],
                 "modes": self._modes(),
                 "transforms": self._transforms(),
             }
@@ -160,15 +167,20 @@ class Recorder:
             self._others.add(name)
             self.tell({"other": name})
 
+    def _is_tracing(self) -> bool:
+        """An export's calls compute nothing, and what is done to note them would join its graph."""
+        is_compiling = getattr(self.torch.compiler, "is_compiling", bool)
+        return bool(is_compiling() or self.torch._C._get_tracing_state())
+
     def _caller(self) -> tuple[int, FrameType]:
         """Who made the call, and the innermost frame outside torch."""
         frame, caller = sys._getframe(1), BY_PROGRAM
         while frame.f_back:
             file = frame.f_code.co_filename
-            if file != __file__ and not file.startswith(self._torch_folder):
+            is_torchs, inside = file.startswith(self._torch_folder), file[len(self._torch_folder) :]
+            if not (is_torchs or file.startswith(self._not_the_programs)):
                 break
-            inside = file[len(self._torch_folder) :]
-            if caller == BY_PROGRAM and file != __file__ and inside not in _RELAYS:
+            if caller == BY_PROGRAM and is_torchs and inside not in _RELAYS:
                 is_layer = inside.startswith(_LAYERS) and "forward" in frame.f_code.co_name
                 caller = BY_LAYER if is_layer else BY_TORCH
             frame = frame.f_back
@@ -177,20 +189,20 @@ class Recorder:
     def _tensors_in(self, value: Any) -> list[Any]:
         if isinstance(value, self.torch.Tensor):
             return [value]
-        if isinstance(value, (tuple, list)):
+        is_sequence = isinstance(value, (tuple, list))
+        if is_sequence and (len(value) <= _LONG or isinstance(value[0], self.torch.Tensor)):
             return [tensor for item in value for tensor in self._tensors_in(item)]
         return []
 
-    def _plain(self, value: Any, given: list[Any]) -> Any:
+    def _plain(self, value: Any, slots: Mapping[int, int]) -> Any:
         """An argument as JSON. A tensor is its position among the call's tensors."""
         if isinstance(value, self.torch.Tensor):
-            at = next((at for at, each in enumerate(given) if each is value), None)
-            return {"tensor": at} if at is not None else {"unknown": "Tensor"}
+            return {"tensor": slots[id(value)]} if id(value) in slots else {"unknown": "Tensor"}
         if isinstance(value, (tuple, list)):
             kind = "tuple" if isinstance(value, tuple) else "list"
-            return {kind: [self._plain(item, given) for item in value]}
+            return {kind: [self._plain(item, slots) for item in value]}
         if isinstance(value, slice):
-            return {"slice": [self._plain(n, given) for n in (value.start, value.stop, value.step)]}
+            return {"slice": [self._plain(n, slots) for n in (value.start, value.stop, value.step)]}
         if value is ...:
             return {"ellipsis": None}
         if value is None or isinstance(value, (bool, str)):
@@ -210,10 +222,7 @@ class Recorder:
             return {**form, "kind": "mkldnn"}
         if tensor.is_quantized:  # what it stands for is floats
             form.update(kind=form["dtype"], dtype="float32")
-        modules = list(self.modules.values())
-        is_buffer = any(each is tensor for module in modules for each in module._buffers.values())
-        place = {"strides": list(tensor.stride()), "offset": tensor.storage_offset()}
-        return {**form, **place, "buffer": is_buffer}
+        return {**form, "strides": list(tensor.stride()), "offset": tensor.storage_offset()}
 
     def _identity(self, tensor: Any) -> list[int]:
         """The serial numbers of the tensor and of its storage."""
@@ -241,11 +250,13 @@ class Recorder:
     def _values(self, call: str, given: list[Any]) -> list[Any]:
         """Those of small tensors, the first time that the call is made."""
         found: list[Any] = [None] * len(given)
+        real = (self.torch.Tensor, self.torch.nn.Parameter)  # a subclass may only stand for values
         if hash(call) not in self._valued:
             self._valued.add(hash(call))
             for at, tensor in enumerate(given):
                 with contextlib.suppress(Exception):  # meta and batched tensors have none
-                    if tensor.numel() <= self.most_values and not tensor.is_complex():
+                    is_real = type(tensor) in real and not tensor.is_complex()
+                    if is_real and tensor.numel() <= self.most_values:
                         found[at] = tensor.detach().flatten().tolist()
         return found
 

@@ -98,7 +98,8 @@ def wanted() -> dict[str, int]:
 
 
 def candidates(call: Mapping[str, Any]) -> list[Spelling]:
-    named = _spellings()[call["name"]]
+    """The one that is named like the call comes first."""
+    named = sorted(_spellings()[call["name"]], key=lambda each: each.operator.name != call["name"])
     return [each for each in named if each.home == call["home"]] or named
 
 

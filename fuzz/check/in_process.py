@@ -9,6 +9,8 @@ from poolfuzz.backends.recorder import Recorder
 from poolfuzz.fuzz.check.binding import wanted
 from poolfuzz.fuzz.check.recording import MOST_VALUES, TINY, Recording, short_name
 
+_OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+
 
 def record_call(
     model: Callable[..., Any],
@@ -28,5 +30,5 @@ def record_call(
             recording.notice = "The recording was full before the model had ended."
 
     recorder = Recorder(wanted(), take, MOST_VALUES if keeps_values else TINY)
-    recorder.record(lambda: model(*args, **kwargs or {}), model)
+    recorder.record(model, args, kwargs or {}, _OURS)
     return recording

@@ -37,7 +37,7 @@ class Piece:
 class Imported:
     recording: Recording
     pieces: list[Piece] = field(default_factory=list)  # a call's plain one comes first
-    gaps: dict[Call, str] = field(default_factory=dict)  # why a call, or its derivative, has none
+    gaps: dict[Call, str] = field(default_factory=dict)  # why a call has none, or lacks one of them
 
     @property
     def calls(self) -> list[Call]:
@@ -53,8 +53,8 @@ class Imported:
     @property
     def others(self) -> list[str]:
         """The names of the operators that have no case at all."""
-        listed = {call.name for call in (*self.calls, *self.untested)}
-        everything = self.recording.others | {call.name for call in self.recording.calls}
+        listed = {call.op for call in (*self.calls, *self.untested)}
+        everything = self.recording.others | {call.op for call in self.recording.calls}
         return sorted(everything - listed)
 
     def to_json(self) -> dict[str, Any]:
@@ -95,6 +95,7 @@ class _Cutter:
         self._uses = Counter(each.tensor for one in recording.sightings for each in one.given)
         self._seen: set[Hashable] = set()
         self._alone: dict[tuple[Call, tuple[str, ...]], Piece | None] = {}
+        self._refusals: dict[tuple[Call, tuple[str, ...]], str] = {}
         self._kept: set[Hashable] = set()
 
     def add(self, group: list[Sighting]) -> None:
@@ -107,6 +108,16 @@ class _Cutter:
                 if (key := (piece.calls, without_values(piece.case))) not in self._kept:
                     self._kept.add(key)
                     self.made.pieces.append(piece)
+
+    def finish(self) -> Imported:
+        """A call that cannot stand alone is no gap if it is part of a larger piece."""
+        made = self.made
+        covered = {(c, _names(piece.case.transforms)) for piece in made.pieces for c in piece.calls}
+        made.gaps = {call: call.refusal for call in made.recording.calls if call.refusal}
+        for key, reason in self._refusals.items():
+            if key not in covered:
+                made.gaps.setdefault(key[0], reason)
+        return made
 
     def _is_new(self, group: list[Sighting]) -> bool:
         """Whether other calls are in it, or are wired in another way, than in any earlier one."""
@@ -158,7 +169,7 @@ class _Cutter:
                 self._alone[key] = _within_limits(self._case([sighting], transforms), call)
             except (BadInput, Undefined) as reason:
                 self._alone[key] = None
-                self.made.gaps.setdefault(call, str(reason))
+                self._refusals[key] = str(reason)
         return self._alone[key]
 
     def _case(self, sightings: list[Sighting], transforms: Transforms) -> Case:
@@ -192,7 +203,6 @@ def _within_limits(case: Case, call: Call) -> Piece:
 
 def imported(recording: Recording) -> Imported:
     cutter = _Cutter(recording)
-    cutter.made.gaps |= {call: call.refusal for call in recording.calls if call.refusal}
     for group in connected(recording.sightings):
         cutter.add(group)
-    return cutter.made
+    return cutter.finish()

@@ -31,7 +31,7 @@ class Call:
     """One distinct call: a line, an operator, its arguments, and the form of its tensors."""
 
     source: str  # such as model.py:12
-    name: str
+    op: str
     step: Step | None = None  # None if no step can say it, and `refusal` says why
     refusal: str = ""
     on: int = 0
@@ -51,10 +51,6 @@ class Call:
     @property
     def has_windows(self) -> bool:
         return self.step is not None and OPERATORS[self.step.op].rank > 0
-
-    @property
-    def op(self) -> str:
-        return self.step.op if self.step else self.name
 
     @property
     def setting(self) -> tuple[str, ...]:
@@ -146,7 +142,8 @@ class Recording:
 
     def _new(self, noted: Mapping[str, Any], values: list[Any]) -> Call | None:
         file, line = noted["place"]
-        call = Call(f"{self.name_of(file)}:{line}", noted["name"], modes=read_modes(noted["modes"]))
+        operator = candidates(noted)[0].operator
+        call = Call(f"{self.name_of(file)}:{line}", operator.name, modes=read_modes(noted["modes"]))
         if not self._has_room(call, [tuple(form.get("shape", ())) for form in noted["tensors"]]):
             self.left_out[call.source] += 1
             return None
@@ -157,17 +154,17 @@ class Recording:
         try:
             bound = bind(noted)
             call.tensors = tuple(map(_tensor, noted["tensors"], values))
-            call.step, call.on = bound
+            call.step, call.on, call.op = bound.step, bound.on, bound.step.op
         except BadInput as error:
             call.refusal = str(error)
-            if not any(is_subject(each.operator) for each in candidates(noted)):
-                self.others.add(call.name)
+            if not is_subject(operator):
+                self.others.add(call.op)
                 return call
         self.calls.append(call)
         return call
 
     def _has_room(self, call: Call, shapes: list[tuple[int, ...]]) -> bool:
-        line = (call.source, call.name)
+        line = (call.source, call.op)
         alike = (*line, *shapes)
         is_large = any(math.prod(shape) > LARGE for shape in shapes)
         most = MOST_ON_ONE_LARGE_SHAPE if is_large else MOST_ON_ONE_SHAPE

@@ -28,7 +28,8 @@ MOST_REPEATS = 50_000  # in a row, however fast they come
 LAST_WORDS = 600
 # torch.compile would trace the hook, and the script is to run eagerly.
 _EAGER = {"TORCHDYNAMO_DISABLE": "1", "TORCH_COMPILE_DISABLE": "1", "PYTHONUNBUFFERED": "1"}
-_POLITE = {"OMP_WAIT_POLICY": "passive"}  # spinning threads would starve the reading of its events
+# Spinning threads would starve the reading of its events, and a plot's window would hold it up.
+_POLITE = {"OMP_WAIT_POLICY": "passive", "MPLBACKEND": "agg"}
 _NOT_SCRIPTS = {
     ".json": "`poolfuzz replay` runs a case file",
     ".ipynb": "in a notebook, call poolfuzz.check(model, *inputs)",
@@ -101,7 +102,9 @@ class _Session:
                 os.close(theirs)
             with process:
                 try:
-                    stopped = self._listen(process, events)
+                    stopped = "you pressed Ctrl-C"
+                    with suppress(KeyboardInterrupt):
+                        stopped = self._listen(process, events)
                     events.close()
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(STOP_SECONDS)

@@ -101,7 +101,7 @@ class Judge:
         plain = [piece for piece in self.imported.pieces if not piece.case.transforms]
         to_run = (each for piece in plain for each in ([piece] if runs(piece) else piece.parts))
         for pack, cases in packs(each.case for each in to_run if runs(each)):
-            if self.runner.replay(pack, varied=True) == PASS:
+            if self.runner.replay(pack, varied=True) == PASS and not self.runner.fell_back:
                 self._outcomes |= dict.fromkeys(cases, Outcome("pass", self._blindness))
 
     def _of_piece(self, piece: Piece) -> Iterator[tuple[Call, Outcome]]:
@@ -152,6 +152,7 @@ class Judge:
             return Outcome("unsupported", verdicts[0].reason)
         is_thinner = case.transforms and trial.input.shape != case.input.shape
         caveats = [self._blindness] * bool(self._blindness)
+        caveats += ["by falling back to the CPU"] * self.runner.fell_back
         caveats += [f"without {each}, which this backend lacks" for each in without]
         caveats += ["with its transforms tried on a smaller batch"] * bool(is_thinner)
         return Outcome("pass", ", and ".join(caveats))

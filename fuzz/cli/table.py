@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from poolfuzz.backends import torch_source
-from poolfuzz.cases.model import Case
+from poolfuzz.cases.model import Case, Tensor
 from poolfuzz.findings import text
 from poolfuzz.fuzz.check.checking import Checked
 from poolfuzz.fuzz.check.pieces import Imported
@@ -28,10 +28,16 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:MOST_NAMED]) + f" and {rest} more" * (rest > 0)
 
 
+def _written(call: Call) -> str:
+    if call.step is None:
+        return call.op
+    return torch_source.call(call.step.with_args(**dict.fromkeys(call.step.references, Tensor(()))))
+
+
 def _what(calls: list[Call]) -> str:
     """A line's call as it is written, or else its operators."""
     ops = list(dict.fromkeys(call.op for call in calls))
-    written = {torch_source.call(call.step) if call.step else call.op for call in calls}
+    written = set(map(_written, calls))
     said = written.pop() if len(written) == 1 else ", ".join(ops)
     return shortened(said, WIDEST_CALL) + f" ({len(calls)} calls)" * (len(calls) > len(ops))
 
@@ -117,9 +123,9 @@ def limits_of(imported: Imported) -> Iterator[str]:
 
 def reasons_for_nothing(imported: Imported, name: str) -> Iterator[str]:
     if not imported.untested:
-        yield f"{name} called no pooling, padding or view operator, so there is nothing to check"
+        yield f"{name} called none of the pooling, padding and view operators that poolfuzz knows"
     else:
-        yield f"{name} made no call that a case can hold, so there is nothing to check"
+        yield f"{name} made no call that a case can hold"
         yield from untested(imported)
 
 

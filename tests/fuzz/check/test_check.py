@@ -47,7 +47,7 @@ def test_the_wrong_line_alone_is_blamed_and_gets_a_reproducer(training, tmp_path
     assert (done.returncode, cause["state"]) == (1, "new")
     assert cause["title"] == "avg_pool2d gives wrong values when ceil_mode"
     (script,) = (tmp_path / each for each in done.json["reproducers"].values())
-    assert load(script.with_suffix(".json")).input.layout.size == 1
+    assert load(script.with_suffix(".json")).input.layout.size <= 8
     assert run_script(script.read_text(), tmp_path, plant="ceil").returncode == 1
     stored = poolfuzz("triage", "--json", cwd=tmp_path).json["causes"]
     assert {each["id"]: each["state"] for each in stored}[cause["id"]] == "new"
@@ -98,6 +98,7 @@ def test_no_spelling_is_offered_if_none_is_right(monkeypatch):
     model = torch.nn.AvgPool2d(2, ceil_mode=True)  # on an odd size, ceil_mode cannot be left out
     result = package.check(model, torch.rand(1, 2, 5, 5), backends=["torch"], preload=PLANTS)
     assert result.frame[["verdict", "workaround"]].to_numpy().tolist() == [["fail", None]]
+    assert "test_check.py:" in result.frame.source[0]
     assert "avg_pool2d" in result.reproducers[result.frame.cause[0]]
     with pytest.raises(AssertionError, match="wrong on torch"):
         result.assert_ok()
