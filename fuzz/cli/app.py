@@ -13,7 +13,7 @@ from poolfuzz import __version__
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.findings.store import StoreError
-from poolfuzz.fuzz.cli import bisect, check, diff, minimize, replay, run, setup, triage
+from poolfuzz.fuzz.cli import bisect, check, diff, merging, minimize, replay, run, setup, triage
 from poolfuzz.fuzz.cli.options import say
 
 app = typer.Typer(
@@ -32,7 +32,7 @@ for command in (
     minimize.repro,
     triage.report,
     bisect.bisect,
-    triage.merge,
+    merging.merge,
     setup.setup,
     replay.doctor,
 ):

@@ -165,4 +165,7 @@ def conclusion(checked: Checked) -> str:
         return "Nothing was checked."
     lines = counted(len({call.source for call in tested}), "line")
     verdict = f"{len(wrong)} wrong" if wrong else "none wrong"
-    return f"Checked {counted(len(tested), 'distinct call')} at {lines}: {verdict}."
+    gaps = {call.source for call, outcome in pairs if outcome.status not in ("pass", "fail")}
+    gaps |= {call.source for call in checked.imported.untested}
+    rest = f" Some calls at {counted(len(gaps), 'line')} were not tested." * bool(gaps)
+    return f"Checked {counted(len(tested), 'distinct call')} at {lines}: {verdict}.{rest}"
