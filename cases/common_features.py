@@ -15,10 +15,10 @@ from poolfuzz.cases import size_features
 from poolfuzz.cases.build import in_dtype
 from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.earlier import OF_CHANGE
-from poolfuzz.cases.family import Stage
+from poolfuzz.cases.family import OUT, Stage
 from poolfuzz.cases.feature import Feature
 from poolfuzz.cases.layout import Layout
-from poolfuzz.cases.model import Case
+from poolfuzz.cases.model import Case, Tensor
 from poolfuzz.cases.modes import MODES
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.windows import Adaptive, Sliding
@@ -82,12 +82,13 @@ def _window_size(stage: Stage) -> int:
     )
 
 
+def _has_empty_tensor(stage: Stage) -> bool:
+    given = (v for name, v in stage.args.items() if isinstance(v, Tensor) and name != OUT)
+    return any(0 in tensor.shape for tensor in (stage.source, stage.result, *given))
+
+
 OF_STAGE: tuple[Feature[Stage], ...] = (
-    Feature(
-        "empty tensor",
-        lambda stage: 0 in stage.source.shape or 0 in stage.result.shape,
-        is_unusual=True,
-    ),
+    Feature("empty tensor", _has_empty_tensor, is_unusual=True),
 )
 OF_STAGE_WITH_AXES: tuple[Feature[Stage], ...] = (
     Feature("unbatched", lambda stage: len(stage.planes) == 1),
