@@ -50,7 +50,7 @@ class Baseline:
 
     def _observe(self, plan: Plan, storages: list[Any]) -> Observation:
         made, names = program(self.backend, plan), dict(self.names)
-        arrays = [p.array(s).reshape(p.shape) for p, s in zip(made.parameters, storages)]
+        arrays = [p.array(s).reshape(p.shape) for p, s in made.paired(storages)]
         self.programs.add(text := hash(made.source + str(made.parameters)))
         self.inputs.add(hash((text, *(array.tobytes() for array in arrays))))
         started = time.perf_counter()
@@ -93,7 +93,9 @@ class Baseline:
         drawn = values(plan, names[pattern % len(names)], np.random.default_rng(values_seed))
         oracle = Oracle(plan)
         expected = oracle.expect(drawn)
-        if expected.searchable and judge(oracle, expected, self._observe(plan, expected.storages)):
+        if expected.searchable and judge(
+            oracle, expected, self._observe(plan, expected.all_storages)
+        ):
             return plan.case.with_values(drawn)
         return None
 

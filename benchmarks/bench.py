@@ -26,6 +26,7 @@ from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 
 CORES = sorted(os.sched_getaffinity(0))
+PLANTS = Path(__file__).with_name("plants.py")
 TOOLS = ("poolfuzz", "baseline")
 PARTS = ("faults", "two-cores", "speed", "scaling")
 _ONE_AT_A_TIME = threading.Lock()
@@ -194,9 +195,7 @@ def scaling(seconds: float) -> None:
 
 def main(
     parts: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(PARTS)}.")] = None,
-    planted: Annotated[Path, typer.Option(help="A file of planted faults.")] = Path(
-        "../shared/planted.py"
-    ),
+    planted: Annotated[Path, typer.Option(help="A file of planted faults.")] = PLANTS,
     seeds: int = 5,
     limit: Annotated[float, typer.Option(help="Seconds for each planted fault.")] = 30,
     seconds: Annotated[float, typer.Option(help="Seconds for each rate.")] = 60,
@@ -204,8 +203,7 @@ def main(
 ) -> None:
     parts = parts or list(PARTS)
     if {"faults", "two-cores"} & set(parts) and not planted.is_file():
-        print(f"There is no {planted}; --planted names a file of planted faults.\n")
-        parts = [part for part in parts if part not in ("faults", "two-cores")]
+        raise typer.BadParameter(f"there is no {planted}", param_hint="--planted")
     if "faults" in parts:
         planted_faults(planted, seeds, limit)
     if "two-cores" in parts:
