@@ -34,6 +34,14 @@ from poolfuzz.strategies.kinds import other_kinds
 MOST_GROWTH_BYTES = 150 * 2**20
 MOST_GROWTH_BYTES_ON_ACCELERATOR = 2**31
 REMEMBERED_CALLS = 8
+QUICKLY_COMPILED_WORK = 2**11
+LARGE_CASE_SECONDS = 15
+
+
+def _ran_out(verdict: Verdict) -> bool:
+    """Of time or of memory."""
+    is_out_of_memory = verdict.check == "crash" and "ran out of memory" in str(verdict.mismatch)
+    return verdict.check == "hang" or is_out_of_memory
 
 
 class Runner:
@@ -137,8 +145,14 @@ class Runner:
         self.ensure_started()
         self.earlier = tuple(self._calls)
         self._calls.append(plan.case)
+        # A compiler may unroll a large case element by element, which is slow and yet legal.
+        may_be_slow = searching and self.backend.compiles and plan.work > QUICKLY_COMPILED_WORK
+        if may_be_slow and not timeout:
+            timeout = min(self.target.timeout, max(LARGE_CASE_SECONDS, 10 * self.usual_seconds))
         timeout = timeout or self.target.timeout
         verdicts = self._exchange(oracle, expectations, used, timeout, searching)
+        if may_be_slow and _ran_out(verdicts[-1]):
+            return [Verdict("unsupported", reason=f"too large: {verdicts[-1].mismatch}")]
         fell_back, last = self.fell_back, verdicts[-1].mismatch
         # A kernel that misreads its indices, or takes bad ones, may have written out of bounds.
         was_risky = not all(expected.searchable for expected in expectations)

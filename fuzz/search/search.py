@@ -131,13 +131,22 @@ class Search:
             and self.excluded.isdisjoint(features(Plan(case)))
         )
 
+    def _planned(self, case: Case) -> Plan:
+        """Without its earlier calls, if one of them is outside what may be searched."""
+        plan = Plan.of(self.backend.adapt(case))
+        for call in plan.earlier:
+            is_excluded = self.excluded and not self.excluded.isdisjoint(program_features(call))
+            if is_excluded or call.case.input.dtype not in self.space.dtypes:
+                return Plan(replace(plan.case, earlier=()))
+        return plan
+
     def _draw(self) -> Drawn | None:
         self.position += 1
         case = self._program_at(self.position - 1)
         with suppress(Undefined):
             if self.backend.exports_dynamic and case.dynamic:
                 case = Random(self.position).choice(with_second_sizes(case) or [case])
-            plan = Plan.of(self.backend.adapt(case))
+            plan = self._planned(case)
             has = program_features(plan)
             if not self.excluded.isdisjoint(has):
                 self.tally.excluded += 1
@@ -319,7 +328,7 @@ class Search:
             if self._seconds_left <= 0:
                 break
             with suppress(Undefined, BadInput):
-                other = Plan.of(self.backend.adapt(case))
+                other = self._planned(case)
                 has = program_features(other) if hangs or self.excluded else frozenset()
                 is_allowed = self.excluded.isdisjoint(has) and (
                     self.space.invalid or not other.trace.invalid
