@@ -1,7 +1,10 @@
 """Causes and findings as a terminal shows them."""
 
-from poolfuzz.backends.torch_source import call, wired
-from poolfuzz.cases.model import Case, Tensor
+from collections.abc import Iterator
+
+from poolfuzz.backends.torch_source import has_several_results
+from poolfuzz.cases.model import INPUT, Case, Name, Step, Tensor
+from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
@@ -12,21 +15,52 @@ WIDEST = 160
 def _tensor(tensor: Tensor) -> str:
     strides = f", strides {list(tensor.strides)}" if tensor.strides is not None else ""
     offset = f", offset {tensor.offset}" if tensor.offset else ""
-    return f"{tensor.dtype}{list(tensor.shape)}{strides}{offset}"
+    place = f" in {INPUT}'s storage" * tensor.is_shared
+    return f"{tensor.dtype}{list(tensor.shape)}{strides}{offset}{place}"
+
+
+def call_on(step: Step, source: str) -> str:
+    operator, given = OPERATORS[step.op], {}
+    for name, value in step.args.items():
+        if isinstance(value, Tensor | Name):
+            given[name] = value if isinstance(value, Name) else name
+        else:
+            given[name] = operator.parameters[name].source(value)
+    return operator.call(operator, source, given)
+
+
+def _statements(case: Case) -> Iterator[str]:
+    """As a person would write them. A chain goes on in `x`, and a graph's results have names."""
+    previous = INPUT
+    for position, step in enumerate(case.steps, 1):
+        source = step.on or previous
+        made, is_last = call_on(step, source), position == len(case.steps)
+        if OPERATORS[step.op].is_statement:
+            yield from (made, *(f"{name} = {source}" for name in step.names))
+            previous = source
+        elif is_last and not step.names and (position == 1 or not case.is_chain):
+            yield made
+        elif step.names and has_several_results(step):
+            names = [*step.names, *["_"] * step.take][: max(len(step.names), step.take + 1)]
+            names[step.take] = previous = "y" if names[step.take] == "_" else names[step.take]
+            yield f"{', '.join(names)}, *_ = {made}"
+        else:
+            previous = step.names[0] if step.names else INPUT if case.is_chain else "y"
+            takes_one = has_several_results(step) and (case.transforms or not is_last)
+            yield f"{previous} = {made}" + f"[{step.take}]" * bool(takes_one)
 
 
 def case_line(case: Case) -> str:
-    calls = [call(step, position) for position, step in enumerate(case.steps)]
-    if len(calls) > 1 or not case.is_chain:
-        calls = wired(case, [f"x = {each}" for each in calls])
-    tensors = {"x": case.input, **case.inputs} | {
+    tensors = case.named_inputs | {
         name: value
         for step in case.steps
         for name, value in step.args.items()
         if isinstance(value, Tensor)
     }
-    inputs = "; ".join(f"{name}: {_tensor(tensor)}" for name, tensor in tensors.items())
-    return f"{'; '.join(calls)}      {inputs}"
+    facts = [f"{name}: {_tensor(tensor)}" for name, tensor in tensors.items()]
+    facts += [f"also returns {', '.join(case.results)}"] * bool(case.results)
+    facts += [f"in {', '.join(case.modes)}"] * bool(case.modes)
+    return f"{'; '.join(_statements(case))}      {'; '.join(facts)}"
 
 
 def _reliability(finding: Finding) -> str:

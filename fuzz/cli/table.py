@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from poolfuzz.backends import torch_source
-from poolfuzz.cases.model import Case, Tensor
+from poolfuzz.cases.model import INPUT, Case, Name
 from poolfuzz.findings import text
 from poolfuzz.fuzz.check.checking import Checked
 from poolfuzz.fuzz.check.pieces import Imported
 from poolfuzz.fuzz.check.recording import Call
 from poolfuzz.fuzz.check.verdicts import Outcome
-from poolfuzz.fuzz.cli.describe import case_line, describe_cause, shortened
+from poolfuzz.fuzz.cli.describe import call_on, case_line, describe_cause, shortened
 from poolfuzz.reports.wording import counted
 
 BACKENDS_IN_A_TABLE = 5
@@ -31,7 +30,7 @@ def _some(names: Sequence[str]) -> str:
 def _written(call: Call) -> str:
     if call.step is None:
         return call.op
-    return torch_source.call(call.step.with_args(**dict.fromkeys(call.step.references, Tensor(()))))
+    return call_on(call.step.with_args(**{key: Name(key) for key in call.step.references}), INPUT)
 
 
 def _what(calls: list[Call]) -> str:

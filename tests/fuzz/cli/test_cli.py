@@ -12,6 +12,7 @@ from support import FAULTS, ROOT, case, poolfuzz
 
 from poolfuzz.backends.devices import has_tpu
 from poolfuzz.cases import BadInput, parse
+from poolfuzz.fuzz.cli.describe import case_line
 from poolfuzz.fuzz.cli.options import cases_in, duration
 from poolfuzz.fuzz.cli.replay import _invalidity
 
@@ -230,3 +231,23 @@ def test_replay_excuses_only_what_a_known_fault_explains(tmp_path):
     assert [bool(result["known"]) for result in done.json["results"]] == [True, False]
     assert done.returncode == 1
     assert not (tmp_path / ".poolfuzz").exists()
+
+
+def test_a_case_is_shown_as_a_person_would_write_it():
+    def line(*steps, **more):
+        return case_line(parse({"input": {"shape": [1, 4]}, "steps": list(steps), **more}))
+
+    head = {"op": "index", "args": {"key": ":, :2"}}
+    pool = {"op": "max_pool1d", "args": {"kernel_size": 2, "return_indices": True}}
+    shift = {"op": "assign", "args": {"key": ":, 2:", "value": "old"}, "on": "x"}
+    unpool = {"op": "max_unpool1d", "args": {"indices": "at", "kernel_size": 2}}
+    assert line(pool, head).startswith(
+        "x = F.max_pool1d(x, 2, return_indices=True)[0]; x = x[:, :2] "
+    )
+    assert line(head, {"op": "clone", "as": "old"}, shift, modes=["no_grad"]) == (
+        "y = x[:, :2]; old = y.clone(); x[:, 2:] = old      x: float32[1, 4]; in no_grad"
+    )
+    assert (
+        "best, at, *_ = F.max_pool1d(x, 2, return_indices=True); F.max_unpool1d(best, at, 2)"
+        in (line(pool | {"as": ["best", "at"]}, unpool))
+    )
