@@ -30,7 +30,8 @@ test: install
 	$(PYTEST)
 
 # For use while editing: no compiler, no browser and no whole campaign.
-QUICK := cases findings oracles strategies backends/test_names.py fuzz/triage test_released.py
+QUICK := cases findings oracles strategies backends/test_names.py fuzz/triage \
+	fuzz/check/test_recording.py test_released.py
 test-quick: .venv/installed
 	$(PYTEST) $(QUICK:%=tests/%)
 
