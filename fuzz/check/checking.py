@@ -65,10 +65,10 @@ class Checked:
     def status(self) -> int:
         """The exit status. Only what was recorded whole, compared and right is green."""
         important = PRIORITIES[: PRIORITIES.index(self.options.fail_on) + 1]
-        if self.problems:
-            return 3
         if any(not each.finding or each.finding.priority in important for each in self.failures):
             return 1
+        if self.problems:
+            return 3
         return 2 if self.imported.recording.is_faulty or not self.imported.pieces else 0
 
     def to_json(self) -> dict[str, Any]:

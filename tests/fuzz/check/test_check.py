@@ -93,6 +93,36 @@ def test_a_spelling_that_was_run_and_is_right_is_offered(former_python):
     assert row.workaround in repr(result)
 
 
+def test_the_gradient_of_an_mnist_models_pool_fails_on_the_first_torchax(former_python):
+    first, second = torch.nn.Conv2d(1, 2, 3), torch.nn.Conv2d(2, 2, 3)
+    result = package.check(
+        lambda x: second(F.max_pool2d(first(x), 2)),
+        torch.rand(1, 1, 8, 8),
+        backends="torchax",
+        python=former_python,
+    )
+    (row,) = result.frame.itertuples()
+    assert (row.op, row.verdict) == ("max_pool2d", "fail")
+    assert "under backward" in row.title
+
+
+def test_calls_that_are_wrong_only_together_are_all_blamed(tmp_path):
+    (tmp_path / "stale.py").write_text(
+        "import torch\nreal = torch.Tensor.clone\n"
+        "torch.Tensor.clone = lambda x: x if x._base is not None else real(x)\n"
+    )
+
+    def model(state):
+        before = state[1:].clone()
+        state.mul_(2)
+        return before
+
+    result = package.check(model, torch.rand(40), backends="torch", preload=tmp_path / "stale.py")
+    assert result.frame.groupby("op").verdict.first().to_dict() == dict.fromkeys(
+        ("index", "clone", "mul_"), "fail"
+    )
+
+
 def test_no_spelling_is_offered_if_none_is_right(monkeypatch):
     monkeypatch.setenv("PLANT", "ceil")
     model = torch.nn.AvgPool2d(2, ceil_mode=True)  # on an odd size, ceil_mode cannot be left out
