@@ -43,11 +43,12 @@ def _cost(case: Case) -> int:
 
 
 def _affordable(case: Case) -> Case:
-    if _cost(case) > FULL_SIZE_WORK:
-        for smaller in thinner(case):
-            with suppress(BadInput, Undefined):
-                if _cost(case := smaller) <= FULL_SIZE_WORK:
-                    break
+    cost = _cost(case)
+    for smaller in thinner(case):
+        if cost <= FULL_SIZE_WORK:
+            break
+        with suppress(BadInput, Undefined):
+            cost, case = _cost(smaller), smaller
     return case
 
 
@@ -58,9 +59,9 @@ def _pinned_if_large(case: Case) -> Case:
 
 def _within_abilities(backend: Backend, case: Case) -> tuple[Case, list[str]]:
     """Without what the backend cannot be given, if the results are the same without it."""
-    plan = Plan(backend.adapt(variants(case)[0]))
+    plan = Plan(variants(case)[0])
     lacking = plan.abilities - backend.abilities
-    dropped = [mode for mode in case.modes if mode in lacking]
+    dropped = [mode for mode in backend.adapt(case).modes if mode in lacking]
     case = replace(case, modes=tuple(mode for mode in case.modes if mode not in lacking))
     if SHARED_STORAGE in lacking and not plan.trace.writes:
         dropped.append(SHARED_STORAGE)
@@ -96,7 +97,9 @@ class Judge:
             return
 
         def runs(piece: Piece) -> bool:
-            return not backend.cannot_run(Plan(backend.adapt(piece.case)))
+            with suppress(Undefined):  # it may have needed a layout that does not arrive
+                return not backend.cannot_run(Plan(backend.adapt(piece.case)))
+            return False
 
         plain = [piece for piece in self.imported.pieces if not piece.case.transforms]
         to_run = (each for piece in plain for each in ([piece] if runs(piece) else piece.parts))
