@@ -141,9 +141,10 @@ def test_lost_support_is_a_regression_and_fixes_nothing(tmp_path):
     assert (told._replace(junit=told.junit - {"skipped"}), "fixed" in said) == (RED, False)
     assert "2 known findings could not be replayed" in said
     assert causes(tmp_path) == [*(("known", title) for title in known), ("regressed", lost)]
-    assert night(3, preload=lacking, cases=5)[0].status == 0
-    night(4, cases=1, plant="unchecked,ceil")
-    assert ("fixed", lost) in causes(tmp_path)
+    for preload, state in ((lacking, "known"), (PLANTS, "fixed"), (lacking, "regressed")):
+        brief = ("--backend", "torch", "--op", "square", "--cases", 1, "--jobs", 1)
+        poolfuzz("run", *brief, "--preload", preload, "--store", tmp_path / "store")
+        assert (state, lost) in causes(tmp_path)
 
 
 def test_slow_kernels_end_the_search_near_its_time_and_are_barely_tested(tmp_path):

@@ -126,8 +126,9 @@ def test_a_worker_is_ended_before_it_takes_the_machines_memory(ceiling):
 
 def test_a_crash_that_needs_an_earlier_case_is_not_blamed_on_a_later_one(tmp_path):
     done = run(tmp_path, cases=40, plant="poison")
-    # Two pools in one program are a true case of it.
-    assert [f for f in done.json["findings"] if len(f["case"]["steps"]) == 1] == []
+    # Two pools in one program are a true case of it, and so is a case with an earlier call.
+    cases = [finding["case"] for finding in done.json["findings"]]
+    assert [each for each in cases if len(each["steps"]) == 1 and "earlier" not in each] == []
     assert done.returncode == 3
     assert "workers were lost, and no single case does it" in done.stderr
 
@@ -157,7 +158,8 @@ def test_a_backend_that_was_not_really_tested_is_never_green(tmp_path, plant, me
 def test_exclusions_are_left_out_and_reported(tmp_path):
     known = tmp_path / "known.toml"
     known.write_text(
-        f'{PLAIN.read_text()}[[exclusion]]\nbackend = "torch"\nfeatures = ["ceil_mode", "NaN"]\nreason = "by design"\n'
+        PLAIN.read_text()
+        + '[[exclusion]]\nbackend = "torch"\nfeatures = ["ceil_mode", "NaN"]\nreason = "by design"\n'
     )
     done = run(tmp_path, "--known", known, cases=40, plant="ceil")
     assert (done.returncode, done.json["exclusions"][1:]) == (
