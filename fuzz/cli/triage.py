@@ -14,7 +14,7 @@ from poolfuzz.cases.files import write_whole
 from poolfuzz.findings.cause import causes_of, news_first
 from poolfuzz.findings.finding import ALARMING, Finding
 from poolfuzz.findings.store import Store, StoreError
-from poolfuzz.fuzz.cli import judging, merging
+from poolfuzz.fuzz.cli import judging
 from poolfuzz.fuzz.cli.options import (
     DEFAULT_STORE,
     Backends,
@@ -39,7 +39,6 @@ triage = typer.Typer(help="List and show causes, mark them known, and merge or s
 for command in (judging.mark, judging.merge, judging.split):
     triage.command()(command)
 Id = Annotated[str, typer.Argument(metavar="ID")]
-merge = merging.merge
 
 
 @triage.callback(invoke_without_command=True)
