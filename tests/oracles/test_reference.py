@@ -64,7 +64,9 @@ def test_it_agrees_with_eager_torch_apart_from_the_known_faults(runner):
 def test_each_order_of_derivative_agrees_with_finite_differences_of_the_one_below(inner):
     space = Space(POOLS, ("float64",), (), invalid=0, layouts=False, buffers=False)
     rng, nonzero = np.random.default_rng(1), 0
-    for drawn in map(stream(space, seed=len(inner)), range(80)):
+    for drawn in map(stream(space, seed=len(inner)), range(100)):
+        if not drawn.is_chain or drawn.results:
+            continue
         squared = replace(drawn, steps=(*drawn.steps, *case([1], ("square", {})).steps * 2))
         if Plan(drawn).work > 5000 or Plan(drawn).trace.may_raise or not drawn.input.layout.size:
             continue
