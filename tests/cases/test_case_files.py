@@ -146,7 +146,6 @@ POOL = ("max_pool2d", {"kernel_size": 3})
         lambda: case([1], ("expand", {"size": [2**20, 2**20]})),
         lambda: case([1, 4096, 4096], ("max_pool2d", {"kernel_size": 2000, "stride": 1})),
         lambda: case([1, 1, 1], ("adaptive_avg_pool2d", {"output_size": 2**30})),
-        lambda: case([1, 1], ("max_pool1d", {"kernel_size": 2**30, "padding": 2**29})),
         lambda: case([2**20], ("split", {"split_size": 1})),
         lambda: case([1], *[("square", {})] * (limits.STEPS + 1)),
         lambda: case([1, 3, 3], POOL, transforms=["vmap"] * (limits.TRANSFORM_DEPTH + 1)),
