@@ -6,8 +6,8 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 import pytest
-from nights import nightly, shard
-from support import PLANTS, poolfuzz
+from nights import PLAIN, nightly, shard
+from support import PLANTS, case, poolfuzz
 
 from poolfuzz.findings.store import FILE_NAME, Store
 
@@ -17,6 +17,15 @@ import runpy
 import torch.nn.functional as F
 
 F.avg_pool2d = runpy.run_path({str(PLANTS)!r})["unavailable"]
+"""
+# To raise is right for this case, so a backend without the operator passes it.
+UNCHECKED = f"""
+[[fault]]
+id = "unchecked"
+backend = "torch"
+check = "accepts-invalid"
+when = ["invalid", "invalid: zero divisor"]
+case = '{case([1, 1, 1], ("avg_pool2d", {"kernel_size": 1, "divisor_override": 0})).dumps()}'
 """
 SLOW = """
 import time
@@ -126,6 +135,7 @@ def test_a_backend_that_was_given_three_programs(night):
 
 def test_lost_support_is_a_regression_and_fixes_nothing(tmp_path):
     (lacking := tmp_path / "lacking.py").write_text(WITHOUT_POOLS)
+    (tmp_path / "known.toml").write_text(PLAIN.read_text() + UNCHECKED)
     known = [
         "avg_pool2d accepts invalid input when zero divisor",
         "avg_pool2d gives wrong values when ceil_mode",

@@ -28,7 +28,7 @@ def pages(tmp_path_factory):
     shard(folder, "torch", "--minimize-time", 0, "--op", "square", cases=1, plant="ceil")
     shard(folder, "torch-meta", cases=3)
     merge("first")
-    shard(folder, "torch", seed=2, plant="ceil,unchecked")
+    shard(folder, "torch", seed=2, plant="ceil")
     shard(folder, "torch-meta", seed=2)
     merge("second")
     shard(folder, "torch", seed=3, plant="ceil,divisor")
@@ -149,7 +149,7 @@ def test_a_phone_shows_the_id_the_windows_and_both_sides(browse, pages, ceil):
 def test_the_trend_and_the_ranges_are_those_of_the_runs(browse, pages):
     page = browse(pages / "third.html")
     expect(page.locator(".trend tbody th")).to_have_text(["torch"])
-    expect(page.locator(".bars")).to_have_attribute("aria-label", "0, 2, 2")
+    expect(page.locator(".bars")).to_have_attribute("aria-label", "0, 1, 2")
     with Store(pages / "store") as store:
         least, most = store.runs()[-2].backends["torch"].ranges["argument kernel_size"]
     row = page.locator(".ranges tr", has_text="kernel_size=")
