@@ -159,7 +159,8 @@ def test_exclusions_are_left_out_and_reported(tmp_path):
     known = tmp_path / "known.toml"
     known.write_text(
         PLAIN.read_text()
-        + '[[exclusion]]\nbackend = "torch"\nfeatures = ["ceil_mode", "NaN"]\nreason = "by design"\n'
+        + '[[exclusion]]\nbackend = "torch"\nfeatures = ["ceil_mode", "NaN"]\n'
+        + 'reason = "by design"\n'
     )
     done = run(tmp_path, "--known", known, cases=40, plant="ceil")
     assert (done.returncode, done.json["exclusions"][1:]) == (
