@@ -1,7 +1,7 @@
 """torch.compile, with AOTAutograd alone and with Inductor."""
 
 from poolfuzz.backends.backend import Backend, overriding
-from poolfuzz.backends.eager import ABILITIES, DECLARED_GAPS, LACKS, ON_TORCH_TPU
+from poolfuzz.backends.eager import ABILITIES, LACKS, NOT_DETERMINISTIC, ON_TORCH_TPU
 
 # With fullgraph, Dynamo raises where it would otherwise fall back to eager: at a graph break, and
 # at its recompile limit. The reset keeps that limit from ever being reached.
@@ -63,7 +63,7 @@ def _backend(name: str, compiler: str, install: str, *preimports: str) -> Backen
         devices=None,
         environment=lambda device: {**always, **overriding(_HARMLESS)},
         lacks=LACKS,
-        own_limits=DECLARED_GAPS,
+        own_limits=NOT_DETERMINISTIC,
         abilities=ABILITIES,
         transforms=("backward",),
         transform_depth=1,  # AOTAutograd documents that it has no double backward

@@ -20,8 +20,7 @@ ON_TORCH_TPU = {
     "abilities": SECOND_CALLS,
 }
 ABILITIES = frozenset({*SECOND_CALLS, *MODES, SHARED_STORAGE})
-# What PyTorch says that it has not built, where the operator's plainest call works.
-DECLARED_GAPS = r"does not have a deterministic implementation|NYI: .* inside (of )?vmap"
+NOT_DETERMINISTIC = "does not have a deterministic implementation"  # the mode promises this error
 LAZY_MODULES = ("torch._dynamo", "torch.fx.experimental.symbolic_shapes")
 
 TORCH = Backend(
@@ -29,7 +28,7 @@ TORCH = Backend(
     stack="torch",
     devices=None,
     lacks=LACKS,
-    own_limits=DECLARED_GAPS,
+    own_limits=NOT_DETERMINISTIC,
     abilities=ABILITIES | {OUT, VIA},
     has_buffers=True,
     by_device={"tpu": ON_TORCH_TPU},

@@ -220,6 +220,7 @@ def script(
     names = [parameter.name for parameter in made.parameters]
     body = _inputs(backend, plan, storages)
     kept = ", ".join(each.name for each in made.parameters if not each.is_written)
+    watches_inputs &= bool(kept)
     if patience:
         imports = "import faulthandler\n" + imports
         body.append(f"faulthandler.dump_traceback_later({patience:g}, exit=True)")

@@ -1,7 +1,7 @@
 """torch_xla, with and without functionalization."""
 
 from poolfuzz.backends.backend import SECOND_CALLS, Backend, overriding
-from poolfuzz.backends.eager import DECLARED_GAPS, LACKS, LAZY_MODULES
+from poolfuzz.backends.eager import LACKS, LAZY_MODULES, NOT_DETERMINISTIC
 from poolfuzz.backends.prelude import prelude
 from poolfuzz.cases.modes import WITHOUT_AUTOGRAD
 
@@ -46,7 +46,7 @@ def _backend(name: str, builds_on: str, disable_functionalization: str) -> Backe
         builds_on=(builds_on,),
         has_buffers=True,
         abilities=SECOND_CALLS | {*WITHOUT_AUTOGRAD, "deterministic"},
-        own_limits=DECLARED_GAPS,
+        own_limits=NOT_DETERMINISTIC,
         before_results="sync()",  # one compilation for all the results
         worker_setup=_FELL_BACK,
         preimports=LAZY_MODULES,

@@ -84,7 +84,8 @@ def _window_size(stage: Stage) -> int:
 
 def _has_empty_tensor(stage: Stage) -> bool:
     given = (v for name, v in stage.args.items() if isinstance(v, Tensor) and name != OUT)
-    return any(0 in tensor.shape for tensor in (stage.source, stage.result, *given))
+    shapes = (stage.source.shape, stage.result.shape, *(tensor.shape for tensor in given))
+    return any(0 in shape for shape in shapes)
 
 
 OF_STAGE: tuple[Feature[Stage], ...] = (

@@ -99,6 +99,7 @@ class Operator:
     asks_strides: bool = False  # whether it copies depends on strides, which some backends lack
     is_statement: bool = False  # its call has no value: the result is its input
     is_transformable: bool = True
+    is_batchable: Callable[[Args], bool] = lambda args: True  # by vmap, or in a Jacobian
     reads_storage: bool = False  # it may reach elements that are not its input's
     keeps_channels_last: bool = False  # as PyTorch documents
 

@@ -125,7 +125,10 @@ def innermost(case: Case, traced: Trace) -> Signature:
             raise Undefined("integers have no derivative")
         if not case.is_chain:
             _check_graph(case, traced)
+        batches = any(each.name in ("vmap", "jacrev", "jacfwd") for each in case.transforms)
         for stage in traced.stages:
+            if batches and not stage.operator.is_batchable(stage.args):
+                raise Undefined(f"such a call of {stage.step.op} is not batched")
             if not stage.operator.is_transformable or abilities_for(stage.step):
                 raise Undefined(f"such a call of {stage.step.op} is not transformed")
             if stage.operator.reads_storage and not (

@@ -101,7 +101,7 @@ class Space:
 def programs(draw: st.DrawFn, space: Space) -> Case:
     dice = hypothesis_dice(draw)
     try:
-        if space.chains and dice.chance(space.long):
+        if space.of_role("view") and dice.chance(space.long):
             case = long_program(seeded(dice), space)
         else:
             case = program(dice, space, has_tail=dice.chance(space.tails))

@@ -43,6 +43,11 @@ def _is_row_major(args: Args, source: Flow) -> bool:
     return wanted == "contiguous_format" or keeps_it
 
 
+def _is_batchable(args: Args) -> bool:
+    """With a batch dimension added, a format for one rank means nothing, and vmap says so."""
+    return args["memory_format"] not in _RANKS
+
+
 def _clone(operator: Operator, args: Args, source: Flow) -> Outcome:
     return Outcome((fresh(source.shape, source.dtype, promised=_is_row_major(args, source)),))
 
@@ -83,6 +88,7 @@ OPERATORS = [
             )
         },
         _clone,
+        is_batchable=_is_batchable,
     ),
     Operator(
         "contiguous",
@@ -91,6 +97,7 @@ OPERATORS = [
         {"memory_format": _Constant(options=_FORMATS, default="contiguous_format")},
         _contiguous,
         asks_strides=True,
+        is_batchable=_is_batchable,
     ),
     Operator(
         "view_dtype",

@@ -212,6 +212,8 @@ class Runner:
                 found = self.attempt(replace(trial, case=option))
             except Undefined as error:
                 found = [Verdict("unsupported", reason=str(error))]
+            if self.remembers(option) and first_failure(found):
+                self.worker.stop()  # what it has left in the cache would fail later cases
             if failure := first_failure(found):
                 return failure
             may_vary = varied and found[0] == PASS and self.backend.has_values

@@ -122,7 +122,7 @@ def reproducer(
     oracle = Oracle(plan)
     expected = oracle.expect()
     watches_inputs = check == "aliasing" and not (excerpt and expected.bases)
-    claims_nothing = bool(expected.invalid or watches_inputs)
+    claims_nothing = bool(expected.invalid or (watches_inputs and not expected.bases))
     if check in ("rejects-valid", "crash") and (brief := backend.brief_prelude(diagnostics)):
         backend = replace(backend, prelude=brief, environment=lambda device: {})
         claims_nothing = True
