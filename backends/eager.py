@@ -42,6 +42,6 @@ META = Backend(
     lacks=LACKS,
     builds_on=(TORCH.name,),
     has_values=False,
-    abilities=frozenset({SHARED_STORAGE, *MODES}),
+    abilities=frozenset({SHARED_STORAGE, *MODES}) - {"autocast"},
     preimports=LAZY_MODULES,
 )

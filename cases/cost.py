@@ -31,10 +31,19 @@ def _clipped_work(stage: Stage) -> int:
     return max(stage.work, windows * sum(axis.width for axis in stage.axes))
 
 
+def _listed_positions(stage: Stage) -> int:
+    """vmap scatters by a list of the positions between the bounds, and does not clip those first."""
+    numbers = [abs(value) for value in stage.args.values() if isinstance(value, int)]
+    return max(numbers, default=0) if stage.region else 0
+
+
 def effort(plan: Plan, *, clips_windows: bool) -> int:
     """The elements that a backend visits. One that does not clip builds and reads the padding."""
     stages = [stage for call in (plan, *plan.earlier) for stage in call.stages]
-    return plan.passes * sum(map(_clipped_work if clips_windows else _naive_work, stages))
+    work = sum(map(_clipped_work if clips_windows else _naive_work, stages))
+    return plan.passes * (
+        work + sum(map(_listed_positions, stages if plan.case.transforms else ()))
+    )
 
 
 def is_costly_if_accepted(plan: Plan) -> bool:

@@ -69,7 +69,9 @@ def _view_dtype(operator: Operator, args: Args, source: Flow) -> Outcome:
     if not (source.promised and source.layout.is_plain and source.layout.size):
         raise Undefined("the reference changes the size of elements only in a plain tensor")
     # It is a view, but the reference keeps one size of element in each storage.
-    return Outcome((fresh((*source.shape[:-1], length), dtype),), is_unsure=True)
+    result = fresh((*source.shape[:-1], length), dtype)
+    has_open_strides = 1 in source.shape  # PyTorch checks even those that are never taken
+    return Outcome((result,), may_raise=has_open_strides, is_unsure=True)
 
 
 _FORMATS = ("contiguous_format", *_RANKS)

@@ -168,6 +168,21 @@ def test_a_setting_of_the_process_is_restored_even_after_an_error(runner, mode):
     assert np.frombuffer(data, dtype).tolist() == [1, 0]
 
 
+def test_a_stride_that_is_never_taken_may_forbid_a_view_as_bytes(runner):
+    steps = step("reshape", shape=[1]), step("view_dtype", dtype="uint8")
+    assert runner("torch").replay(graph(*steps, shape=[1], strides=[2])).status == "pass"
+
+
+def test_a_scatter_whose_bound_vmap_would_count_up_to_is_not_run(runner):
+    far = step("slice_scatter", src={"shape": [1]}, start=-(2**32))
+    verdicts = [runner("torch").replay(graph(far, shape=[1], transforms=t)) for t in ([], ["vmap"])]
+    assert [verdict.status for verdict in verdicts] == ["pass", "unsupported"]
+
+
+def test_autocast_has_no_meta_device(runner):
+    assert runner("torch-meta").replay(graph(POOL, modes=["autocast"])).status == "unsupported"
+
+
 def test_a_dtype_that_only_an_earlier_call_lacks_is_unsupported(runner):
     made = graph(step("avg_pool3d", kernel_size=1), earlier=[{"change": "dtype", "to": "half"}])
     assert runner("torch").replay(made).status == "unsupported"
