@@ -32,7 +32,7 @@ def _clipped_work(stage: Stage) -> int:
 
 
 def _listed_positions(stage: Stage) -> int:
-    """vmap scatters by a list of the positions between the bounds, and does not clip those first."""
+    """vmap scatters by a list of the positions between the bounds, without clipping those."""
     numbers = [abs(value) for value in stage.args.values() if isinstance(value, int)]
     return max(numbers, default=0) if stage.region else 0
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from support import graph, step
+from support import case, graph, step
 
 from poolfuzz.cases import BadInput, Undefined
 from poolfuzz.cases.files import loads
@@ -169,8 +169,8 @@ def test_a_setting_of_the_process_is_restored_even_after_an_error(runner, mode):
 
 
 def test_a_stride_that_is_never_taken_may_forbid_a_view_as_bytes(runner):
-    steps = step("reshape", shape=[1]), step("view_dtype", dtype="uint8")
-    assert runner("torch").replay(graph(*steps, shape=[1], strides=[2])).status == "pass"
+    steps = ("reshape", {"shape": [-1, 1, 1]}), ("view_dtype", {"dtype": "uint8"})
+    assert runner("torch").replay(case([1], *steps, strides=[2])).status == "pass"
 
 
 def test_a_scatter_whose_bound_vmap_would_count_up_to_is_not_run(runner):
