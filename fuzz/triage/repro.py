@@ -63,6 +63,8 @@ def _claims(
         claims = [replace(claim, position=None) for claim in claims]
     if check == "layout":
         return [claim for claim in claims if claim.layout]
+    if check == "rejects-valid":  # a lazy backend may raise only when an input is read again
+        return claims
     # A write that went wrong shows in the input that it went to, and may show nowhere else.
     return [claim for claim in claims if claim.whole != (check == "aliasing")]
 
@@ -123,6 +125,7 @@ def reproducer(
     expected = oracle.expect()
     watches_inputs = check == "aliasing" and not (excerpt and expected.bases)
     claims_nothing = bool(expected.invalid or (watches_inputs and not expected.bases))
+    watches_inputs |= check == "rejects-valid" and plan.trace.writes
     if check in ("rejects-valid", "crash") and (brief := backend.brief_prelude(diagnostics)):
         backend = replace(backend, prelude=brief, environment=lambda device: {})
         claims_nothing = True
