@@ -77,6 +77,9 @@ class Backend:
     # Source that workers run once, before they fork, so it must start no thread. It may define
     # `warm_up()`, and the context `shortcut()`, which speeds up the search and no final verdict.
     head_start: str = ""
+    # Source that workers run after `head_start`. It defines `reached()`: plain data on the parts
+    # of the backend's own Python code that have run since it was last called.
+    watch: str = ""
     # A shorter prelude for the reproducer of an error or a crash, given its diagnostics, or None.
     brief_prelude: Callable[[str], str | None] = field(default=lambda said: None, repr=False)
     preimports: tuple[str, ...] = ()  # modules that would otherwise load again after each restart

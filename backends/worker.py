@@ -188,6 +188,7 @@ class Server:
         return {
             "runs": runs,
             "fell_back": "fell_back" in self.names and bool(self.names["fell_back"]()),
+            "reached": self.names["reached"]() if "reached" in self.names else None,
             "spoiled": "error" in runs[-1] and not self.device_works(),
             "cpu": cpu_seconds() - started,
         }
@@ -286,6 +287,7 @@ def import_framework(settings: dict[str, Any]) -> dict[str, Any]:
     with contextlib.suppress(Exception):
         exec(settings["head_start"], names)
         names["warm_up"]()
+    exec(settings.get("watch", ""), names)
     # Workers are killed, so what an import meant to remove at exit would pile up.
     for made in gc.get_objects():
         if type(made) is tempfile.TemporaryDirectory:

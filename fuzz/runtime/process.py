@@ -148,6 +148,7 @@ class WorkerProcess:
             # Some of these touch a GPU as they load, which no process may do before it forks.
             "preimports": () if target.is_accelerator else backend.preimports,
             "head_start": "" if target.is_accelerator else backend.head_start,
+            "watch": backend.watch,
             "releases_device": target.is_accelerator,
         }
         with suppress(OSError):

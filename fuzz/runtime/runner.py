@@ -51,6 +51,7 @@ class Runner:
         self.earlier: tuple[Case, ...] = ()  # the calls in this worker before the last program
         self._calls: deque[Case] = deque(maxlen=REMEMBERED_CALLS)
         self.fell_back = False  # on the last program
+        self.reached: deque[Any] = deque(maxlen=256)  # what `Backend.watch` has said, in order
         self.framework_seconds = 0.0
         self.usual_seconds = 0.0  # about the longest that a recent program took
         self._lacking: dict[tuple[Any, ...], bool] = {}
@@ -279,6 +280,8 @@ class Runner:
         try:
             self.fell_back = bool(reply["fell_back"])
             self.framework_seconds += reply["cpu"]
+            if reply["reached"]:
+                self.reached.append(reply["reached"])
             if reply["spoiled"]:
                 self.worker.stop()
             if "crash" in (last := reply["runs"][-1]):

@@ -26,6 +26,7 @@ from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict
 from poolfuzz.fuzz.search.counting import count_call, count_program
 from poolfuzz.fuzz.search.dataflow import meetings
+from poolfuzz.fuzz.search.feedback import Feedback
 from poolfuzz.fuzz.search.support import Support
 from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.triage import Triage
@@ -96,6 +97,7 @@ class Search:
         self.tally, self.support = Tally(), Support()
         self.deadline = inf  # by time.monotonic(); after it a program gets one input
         self.position = 0
+        self.feedback = Feedback(runner, space)
         self._program_at = stream(space, seed)
         self._covered: Counter[tuple[str, ...]] = Counter()
         self._unsupported: Counter[tuple[str, ...]] = Counter()
@@ -142,7 +144,9 @@ class Search:
 
     def _draw(self) -> Drawn | None:
         self.position += 1
-        case = self._program_at(self.position - 1)
+        return self._admitted(self._program_at(self.position - 1))
+
+    def _admitted(self, case: Case) -> Drawn | None:
         with suppress(Undefined):
             if self.backend.exports_dynamic and case.dynamic:
                 case = Random(self.position).choice(with_second_sizes(case) or [case])
@@ -198,7 +202,11 @@ class Search:
     def _choose(self, chance: Random) -> Drawn | None:
         if not self.adaptive:
             return self._draw()
-        if (drawn := self._most_promising() if self.pace.picks_programs else self._draw()) is None:
+        if varied := self.feedback.propose(chance):
+            drawn = self._admitted(varied)
+        else:
+            drawn = self._most_promising() if self.pace.picks_programs else self._draw()
+        if drawn is None:
             return None
         plan, has = drawn
         if chance.random() > 1 / (1 + self._unsupported[self._kind(plan.case)]):
@@ -282,7 +290,8 @@ class Search:
         cheap, before = not self.pace.picks_programs, self.runner.framework_seconds
         most = self.pace.inputs[bool(plan.case.transforms)]
         with np.errstate(all="ignore"):
-            verdicts = self._run(plan, most, rng)
+            with self.feedback.watching([plan], self.tally):
+                verdicts = self._run(plan, most, rng)
             self.tally.fallback += self.runner.fell_back
             count_program(self.tally, plan, has, verdicts, self._used)
             if verdicts and verdicts[0].status == "unsupported":
