@@ -2,6 +2,7 @@
 
 from poolfuzz.backends.backend import Backend, overriding
 from poolfuzz.backends.eager import ABILITIES, LACKS, NOT_DETERMINISTIC, ON_TORCH_TPU
+from poolfuzz.backends.watching import pooling_lines
 
 # With fullgraph, Dynamo raises where it would otherwise fall back to eager: at a graph break, and
 # at its recompile limit. The reset keeps that limit from ever being reached.
@@ -51,6 +52,11 @@ _HARMLESS = {
 # Its key covers torch's Python files, but not libtorch or a lowering that is registered from
 # outside. AOTAutograd's cache goes with it. Kernels are still cached, by their generated source.
 _NO_GRAPH_CACHE = {"TORCHINDUCTOR_FX_GRAPH_CACHE": "0"}
+_LOWERINGS = (
+    "torch._inductor.lowering",
+    "torch._inductor.decomposition",
+    "torch._decomp.decompositions",
+)
 
 
 def _backend(name: str, compiler: str, install: str, *preimports: str) -> Backend:
@@ -74,6 +80,7 @@ def _backend(name: str, compiler: str, install: str, *preimports: str) -> Backen
         by_device={"tpu": ON_TORCH_TPU},
         worker_setup=_REALLY_COMPILES,
         head_start=_SHORTCUT + _WARM_UP * (compiler == "inductor"),
+        watch=pooling_lines(*_LOWERINGS) if compiler == "inductor" else "",
         preimports=("torch._dynamo", "torch._functorch.aot_autograd", *preimports),
     )
 

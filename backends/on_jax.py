@@ -3,6 +3,7 @@
 from poolfuzz.backends.backend import Backend, overriding
 from poolfuzz.backends.lax_source import LAX_OPS, lax_refuses, lax_steps
 from poolfuzz.backends.prelude import TORCH_IMPORTS, prelude
+from poolfuzz.backends.watching import pooling_lines
 
 _HARMLESS = {
     "JAX_DISABLE_JIT": "0",
@@ -55,6 +56,7 @@ TORCHAX = Backend(
     abilities=frozenset(),
     builds_on=("torch", JAX.name),
     has_autograd=True,
+    watch=pooling_lines("torchax.ops.jaten", "torchax.ops.jtorch", "torchax.decompositions"),
     boilerplate=_WHERE_TRACED,
     framework="jax",
 )

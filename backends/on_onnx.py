@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from poolfuzz.backends.exported import EXPORT
 from poolfuzz.backends.prelude import prelude
+from poolfuzz.backends.watching import pooling_lines
 from poolfuzz.cases.dtypes import DTYPES
 
 # What ONNX's reference evaluator gets wrong in the same way is the exporter's fault.
@@ -29,4 +30,5 @@ RUNTIME = replace(
     prelude=prelude("onnx_runtime"),
     packages=("onnxruntime", *EXPORTER.packages),
     builds_on=(EXPORTER.name,),
+    watch=pooling_lines("onnxscript.function_libs.torch_lib.ops.nn"),
 )

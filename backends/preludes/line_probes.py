@@ -1,0 +1,156 @@
+"""Notes which lines of a backend's pooling functions run. It suits Python 3.9.
+
+Each such function is compiled again, with a probe before every statement, and keeps its name, its
+line numbers and its identity. Nothing else is slowed down, as it would be by a trace function.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import gc
+import hashlib
+import inspect
+import mmap
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.machinery import SourceFileLoader
+from importlib.util import decode_source, find_spec
+from types import CodeType, FunctionType
+from typing import Any
+
+FLAGS = "__lines_run__"  # a builtin, so that no module gains a name
+POSTPONED_ANNOTATIONS = __import__("__future__").annotations.compiler_flag
+LONGEST_TEXT = 80
+
+
+def inner(code: CodeType) -> list[CodeType]:
+    return [each for each in code.co_consts if isinstance(each, CodeType)]
+
+
+def names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*map(names_in, inner(code)))
+
+
+def pooling_functions(module: CodeType, lines: list[str]) -> list[CodeType]:
+    """Those with "pool" in their name, and the undecorated helpers that nothing else calls."""
+    uses = [(code, names_in(code)) for code in inner(module)]
+    functions = [c for c, _ in uses if c.co_flags & inspect.CO_NEWLOCALS and c.co_name[0] != "<"]
+    plain = {c.co_name for c in functions if not lines[c.co_firstlineno - 1].startswith("@")}
+    chosen: set[str] = set()
+    more = {code.co_name for code in functions if "pool" in code.co_name}
+    while more:
+        chosen |= more
+        inside = {name for code, names in uses if code.co_name in chosen for name in names}
+        outside = {name for code, names in uses if code.co_name not in chosen for name in names}
+        more = (plain & inside) - outside - chosen
+    return [code for code in functions if code.co_name in chosen]
+
+
+def definition(code: CodeType, lines: list[str]) -> Any:
+    """Parsing the whole file would delay each start."""
+    text = "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))
+    is_indented = text[0].isspace()
+    tree: Any = ast.parse("if True:\n" * is_indented + text)
+    ast.increment_lineno(tree, code.co_firstlineno - 1 - is_indented)
+    return tree.body[0].body[0] if is_indented else tree.body[0]
+
+
+def does_something(statement: ast.stmt) -> bool:
+    is_text = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+    return not (is_text or isinstance(statement, (ast.Global, ast.Nonlocal)))
+
+
+def blocks(function: ast.AST) -> Iterator[list[ast.stmt]]:
+    for node in list(ast.walk(function)):
+        for _, value in ast.iter_fields(node):
+            if isinstance(value, list) and value and isinstance(value[0], ast.stmt):
+                yield value
+
+
+def probe(number: int, place: ast.stmt) -> ast.stmt:
+    flag = ast.Subscript(ast.Name(FLAGS, ast.Load()), ast.Constant(number), ast.Store())
+    return ast.copy_location(ast.Assign([flag], ast.Constant(1)), place)
+
+
+def probed(code: CodeType, function: Any, first: int) -> tuple[CodeType, list[int]]:
+    """The new code, and the lines of its probes, which are numbered from `first`."""
+    numbers: list[int] = []
+    for node in list(ast.walk(function)):
+        if isinstance(node, ast.If) and not node.orelse:
+            node.orelse = [ast.copy_location(ast.Pass(), node)]  # a branch, on the test's own line
+    for block in blocks(function):
+        statements, block[:] = block[:], []
+        for statement in statements:
+            if does_something(statement):
+                block.append(probe(first + len(numbers), statement))
+                numbers.append(statement.lineno)
+            block.append(statement)
+    tree = ast.fix_missing_locations(ast.Module([function], []))
+    flags = code.co_flags & POSTPONED_ANNOTATIONS
+    module = compile(tree, code.co_filename, "exec", flags, dont_inherit=True)
+    (made,) = (each for each in inner(module) if each.co_name == code.co_name)
+    return made, numbers
+
+
+class Watch:
+    def __init__(self, modules: tuple[str, ...]) -> None:
+        self.probes: list[tuple[str, str, int, str]] = []  # file, function, line and text
+        self.waiting: dict[str, dict[CodeType, CodeType]] = {}  # by module: old code, new code
+        for name in modules:
+            with suppress(Exception):  # another release has other files
+                self.prepare(name)
+        self.digest = hashlib.sha256(repr(self.probes).encode()).hexdigest()[:12]
+        # Forked workers share these, so they outlast a restart and even a crash.
+        self.flags = mmap.mmap(-1, len(self.probes) or 1)
+        self.told = mmap.mmap(-1, len(self.probes) or 1)
+        self.has_told = mmap.mmap(-1, 1)
+        setattr(builtins, FLAGS, self.flags)
+        self.install()
+
+    def prepare(self, name: str) -> None:
+        """Imports nothing: some modules touch a device as they load, which must follow the fork."""
+        package, *rest = name.split(".")
+        spec: Any = find_spec(package)
+        path = os.path.join(next(iter(spec.submodule_search_locations)), *rest) + ".py"
+        loader, file = SourceFileLoader(name, path), name.replace(".", "/") + ".py"
+        lines = [f"{line}\n" for line in decode_source(loader.get_data(path)).split("\n")]
+        module: Any = loader.get_code(name)
+        for code in pooling_functions(module, lines):
+            with suppress(Exception):
+                function = definition(code, lines)
+                if isinstance(next(filter(does_something, function.body)), ast.Raise):
+                    continue  # it only stands for an operator that is not there
+                made, numbers = probed(code, function, len(self.probes))
+                texts = [lines[number - 1].strip()[:LONGEST_TEXT] for number in numbers]
+                self.probes += [(file, code.co_name, *line) for line in zip(numbers, texts)]
+                self.waiting.setdefault(name, {})[code] = made
+
+    def install(self) -> None:
+        """A module that loads late is watched from the next program, which follows a plain case."""
+        loaded = [name for name in self.waiting if name in sys.modules]
+        tables = {id(vars(sys.modules[name])): self.waiting.pop(name) for name in loaded}
+        # Decorators and tables of operators hold functions that the module no longer names.
+        for each in gc.get_objects() if tables else ():
+            if type(each) is FunctionType and (table := tables.get(id(each.__globals__))):
+                each.__code__ = table.get(each.__code__, each.__code__)
+
+    def reached(self) -> dict[str, Any] | None:
+        if not self.probes:
+            return None
+        self.install()
+        now, before = self.flags[:], self.told[:]
+        self.flags[:] = bytes(len(now))
+        self.told[:] = ever = bytes(map(max, now, before))
+        branches = [number for number, flag in enumerate(now) if flag]
+        if self.has_told[0] and ever == before:
+            return {"branches": branches, "lines": None} if branches else None
+        self.has_told[0] = 1
+        missed = set(self.probes) - {line for line, flag in zip(self.probes, ever) if flag}
+        unreached: dict[str, dict[str, dict[str, str]]] = {}
+        for file, function, number, text in sorted(missed, key=lambda line: (line[0], line[2])):
+            unreached.setdefault(file, {}).setdefault(function, {})[str(number)] = text
+        lines = {"digest": self.digest, "total": len(set(self.probes)), "unreached": unreached}
+        return {"branches": branches, "lines": lines}
