@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
 from poolfuzz.findings.identity import Priority
+from poolfuzz.findings.lines import Lines
 
 Ranges = dict[str, list[int]]  # by name: the least and the most, which may be past 64 bits
 AXES = ("depth", "height", "width")
@@ -41,6 +42,7 @@ class Tally:
     ranges: Ranges = field(default_factory=dict)  # of the valid calls that were compared
     invalid_ranges: Ranges = field(default_factory=dict)
     families: list[str] = field(default_factory=list)  # of the operators that it was to search
+    lines: Lines | None = None  # of its pooling code, if that is Python and is watched
 
     @property
     def shadow(self) -> float:
@@ -60,6 +62,18 @@ class Tally:
         self.last_unexplained = other.last_unexplained or self.last_unexplained
         self.harness_error = other.harness_error or self.harness_error
         self.versions = other.versions or self.versions
+        if other.lines:
+            self.add_lines(other.lines)
+
+    def add_lines(self, lines: Lines) -> None:
+        self.lines = self.lines.then(lines) if self.lines else lines
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        tally = cls(**data)
+        if data.get("lines") is not None:
+            tally.lines = Lines(**data["lines"])
+        return tally
 
 
 def _add(totals: dict[str, int], counts: dict[str, int]) -> None:
@@ -106,5 +120,5 @@ class Run:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        backends = {name: Tally(**tally) for name, tally in data["backends"].items()}
+        backends = {name: Tally.from_json(tally) for name, tally in data["backends"].items()}
         return cls(**{**data, "backends": backends})
