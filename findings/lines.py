@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -12,7 +13,14 @@ class Lines:
     total: int
     unreached: dict[str, dict[str, dict[str, str]]]  # file: function: line number: text
 
-    def __iter__(self) -> Iterator[tuple[str, str, int, str]]:
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        lines = cls(**data)
+        if lines.reached < 0:  # counting them reads each, so other damage shows here too
+            raise ValueError("more lines are unreached than there are")
+        return lines
+
+    def missed(self) -> Iterator[tuple[str, str, int, str]]:
         """The file, function, number and text of each unreached line, in order."""
         for file, functions in sorted(self.unreached.items()):
             found = [(int(n), name, t) for name, some in functions.items() for n, t in some.items()]
@@ -20,14 +28,14 @@ class Lines:
 
     @property
     def reached(self) -> int:
-        return self.total - sum(1 for _ in self)
+        return self.total - sum(1 for _ in self.missed())
 
     def then(self, later: "Lines") -> "Lines":
         """What the two have reached together. Of different code, only the later counts."""
         if later.digest != self.digest:
             return later
         unreached: dict[str, dict[str, dict[str, str]]] = {}
-        for file, function, number, text in later:
+        for file, function, number, text in later.missed():
             if str(number) in self.unreached.get(file, {}).get(function, {}):
                 unreached.setdefault(file, {}).setdefault(function, {})[str(number)] = text
         return Lines(self.digest, self.total, unreached)

@@ -72,7 +72,7 @@ class Tally:
     def from_json(cls, data: dict[str, Any]) -> Self:
         tally = cls(**data)
         if data.get("lines") is not None:
-            tally.lines = Lines(**data["lines"])
+            tally.lines = Lines.from_json(data["lines"])
         return tally
 
 

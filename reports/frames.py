@@ -14,6 +14,7 @@ from poolfuzz.findings.cause import Cause, causes_of, news_first
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import ARGUMENT, Run, Tally
 from poolfuzz.findings.store import Store
+from poolfuzz.reports.lines import totals
 from poolfuzz.reports.nights import nights
 from poolfuzz.reports.reach import barely_tested
 from poolfuzz.reports.status import cause_status, causeless_status, is_triaged, status, trouble
@@ -22,6 +23,7 @@ __all__ = [
     "causes_frame",
     "features_frame",
     "findings_frame",
+    "lines_frame",
     "operators_frame",
     "ranges_frame",
     "runs_frame",
@@ -63,6 +65,7 @@ _RUN: dict[str, Any] = {
     "shadow": float,
     "night": int,
     "barely_tested": str,
+    **dict.fromkeys(("lines", "lines_reached"), int),
 }
 _OPERATOR: dict[str, Any] = {**_KEY, "family": str, "op": str, **dict.fromkeys(OUTCOMES, int)}
 _FEATURE: dict[str, Any] = {**_KEY, "feature": str, "programs": int}
@@ -70,6 +73,10 @@ _RANGE: dict[str, Any] = {
     **_KEY,
     **{"kind": str, "name": str, "valid": bool},
     **dict.fromkeys(("least", "most"), object),  # they may not fit in 64 bits
+}
+_LINE: dict[str, Any] = {
+    **dict.fromkeys(("backend", "device", "versions", "file", "function"), str),
+    **{"line": int, "text": str},
 }
 _GROUPS = {"view": "views", "write": "in-place writes", "consumer": "consumers"}
 
@@ -108,6 +115,17 @@ def ranges_frame(store_dir: str | Path) -> pd.DataFrame:
     """The least and the most of each size and argument, for each run and backend."""
     with Store(store_dir) as store:
         return tabulate_ranges(store.runs())
+
+
+def lines_frame(store_dir: str | Path) -> pd.DataFrame:
+    """A row for each line of a backend's pooling code that no run on that code has reached."""
+    with Store(store_dir) as store:
+        rows = (
+            dict(zip(_LINE, (each.backend, each.device, text.versions(each.versions), *line)))
+            for each in totals(store.runs())
+            for line in each.lines.missed()
+        )
+        return _frame(rows, _LINE)
 
 
 def family(op: str) -> str:
@@ -173,6 +191,8 @@ def tabulate_runs(runs: Sequence[Run]) -> pd.DataFrame:
             "run_seconds": run.seconds,
             "night": numbers[run.id],
             "barely_tested": barely_tested(tally),
+            "lines": tally.lines.total if tally.lines else 0,
+            "lines_reached": tally.lines.reached if tally.lines else 0,
             **{name: getattr(run, name) for name in ("exclusions", "problems", "notices")},
         }
         for key, run, tally in _tallies(runs)

@@ -15,7 +15,7 @@ from poolfuzz import __version__
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.identity import PRIORITIES
-from poolfuzz.reports import charts, coverage, wording
+from poolfuzz.reports import charts, coverage, lines, wording
 from poolfuzz.reports.entries import entries
 from poolfuzz.reports.escaping import web_link
 from poolfuzz.reports.excerpt import laid_out
@@ -77,6 +77,8 @@ def page(night: Night) -> str:
         picture=picture,
         span=wording.span,
         link=_link,
+        share=lines.share,
+        by_function=lines.by_function,
     )
 
     def form_of(cause: Cause, script: str) -> str:
@@ -87,6 +89,7 @@ def page(night: Night) -> str:
         script_of=night.script,
         form_of=form_of,
         view=_view,
+        place=place,
         cell_size=CELL,
         not_reproduced=wording.NOT_REPRODUCED,
     )
@@ -107,6 +110,7 @@ def page(night: Night) -> str:
         trend=trend(night.causes, night.history),
         exercised=coverage.exercised(night),
         gaps=coverage.gaps(night),
+        watched=lines.totals(night.history),
         charts=charts,
         style=Markup(_asset("page.css")),
         script=Markup(script),

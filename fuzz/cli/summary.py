@@ -19,6 +19,7 @@ from poolfuzz.findings.run import Run
 from poolfuzz.fuzz.cli.describe import describe_cause
 from poolfuzz.fuzz.search.campaign import Campaign
 from poolfuzz.fuzz.search.difference import Difference
+from poolfuzz.reports.lines import share
 from poolfuzz.reports.reach import barely_tested
 from poolfuzz.reports.wording import counted
 
@@ -122,6 +123,8 @@ def _changes(campaign: Campaign, causes: list[Cause]) -> Iterator[str]:
 
 def _gaps(run: Run) -> Iterator[str]:
     """What was not tested, or not settled."""
+    if shares := [f"{name} {share(t.lines)}" for name, t in run.backends.items() if t.lines]:
+        yield f"Pooling lines reached: {', '.join(shares)}."
     yield from run.notices
     yield from (f"excluded on {line}" for line in run.exclusions)
     for name, tally in run.backends.items():
