@@ -21,9 +21,16 @@ from importlib.util import decode_source, find_spec
 from types import CodeType, FunctionType
 from typing import Any
 
-FLAGS = "__lines_run__"  # a builtin, so that no module gains a name
 POSTPONED_ANNOTATIONS = __import__("__future__").annotations.compiler_flag
 LONGEST_TEXT = 80
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
+
+
+def clipped(text: str) -> str:
+    return text if len(text) <= LONGEST_TEXT else f"{text[: LONGEST_TEXT - 3]}..."
 
 
 def inner(code: CodeType) -> list[CodeType]:
@@ -70,44 +77,42 @@ def blocks(function: ast.AST) -> Iterator[list[ast.stmt]]:
                 yield value
 
 
-def probe(number: int, place: ast.stmt) -> ast.stmt:
-    flag = ast.Subscript(ast.Name(FLAGS, ast.Load()), ast.Constant(number), ast.Store())
+def probe(flags: str, number: int, place: ast.stmt) -> ast.stmt:
+    flag = ast.Subscript(ast.Name(flags, ast.Load()), ast.Constant(number), ast.Store())
     return ast.copy_location(ast.Assign([flag], ast.Constant(1)), place)
 
 
-def probed(code: CodeType, function: Any, first: int) -> tuple[CodeType, list[int]]:
+def probed(code: CodeType, function: Any, flags: str, first: int) -> tuple[CodeType, list[int]]:
     """The new code, and the lines of its probes, which are numbered from `first`."""
     numbers: list[int] = []
-    for node in list(ast.walk(function)):
-        if isinstance(node, ast.If) and not node.orelse:
-            node.orelse = [ast.copy_location(ast.Pass(), node)]  # a branch, on the test's own line
     for block in blocks(function):
         statements, block[:] = block[:], []
         for statement in statements:
             if does_something(statement):
-                block.append(probe(first + len(numbers), statement))
+                block.append(probe(flags, first + len(numbers), statement))
                 numbers.append(statement.lineno)
             block.append(statement)
     tree = ast.fix_missing_locations(ast.Module([function], []))
-    flags = code.co_flags & POSTPONED_ANNOTATIONS
-    module = compile(tree, code.co_filename, "exec", flags, dont_inherit=True)
+    future = code.co_flags & POSTPONED_ANNOTATIONS
+    module = compile(tree, code.co_filename, "exec", future, dont_inherit=True)
     (made,) = (each for each in inner(module) if each.co_name == code.co_name)
     return made, numbers
 
 
 class Watch:
     def __init__(self, modules: tuple[str, ...]) -> None:
+        self.name = f"__lines_{digest(modules)}__"
         self.probes: list[tuple[str, str, int, str]] = []  # file, function, line and text
         self.waiting: dict[str, dict[CodeType, CodeType]] = {}  # by module: old code, new code
         for name in modules:
             with suppress(Exception):  # another release has other files
                 self.prepare(name)
-        self.digest = hashlib.sha256(repr(self.probes).encode()).hexdigest()[:12]
+        self.digest = digest(self.probes)
         # Forked workers share these, so they outlast a restart and even a crash.
         self.flags = mmap.mmap(-1, len(self.probes) or 1)
-        self.told = mmap.mmap(-1, len(self.probes) or 1)
-        self.has_told = mmap.mmap(-1, 1)
-        setattr(builtins, FLAGS, self.flags)
+        self.told = mmap.mmap(-1, 1 + len(self.flags))
+        setattr(builtins, self.name, self.flags)  # so that no module gains a name
+        gc.unfreeze()  # or the functions could not be found; the worker freezes before it forks
         self.install()
 
     def prepare(self, name: str) -> None:
@@ -123,34 +128,29 @@ class Watch:
                 function = definition(code, lines)
                 if isinstance(next(filter(does_something, function.body)), ast.Raise):
                     continue  # it only stands for an operator that is not there
-                made, numbers = probed(code, function, len(self.probes))
-                texts = [lines[number - 1].strip()[:LONGEST_TEXT] for number in numbers]
+                made, numbers = probed(code, function, self.name, len(self.probes))
+                texts = [clipped(lines[number - 1].strip()) for number in numbers]
                 self.probes += [(file, code.co_name, *line) for line in zip(numbers, texts)]
                 self.waiting.setdefault(name, {})[code] = made
 
     def install(self) -> None:
         """A module that loads late is watched from the next program, which follows a plain case."""
-        loaded = [name for name in self.waiting if name in sys.modules]
+        loaded = [name for name in self.waiting if sys.modules.get(name)]
         tables = {id(vars(sys.modules[name])): self.waiting.pop(name) for name in loaded}
         # Decorators and tables of operators hold functions that the module no longer names.
         for each in gc.get_objects() if tables else ():
-            if type(each) is FunctionType and (table := tables.get(id(each.__globals__))):
-                each.__code__ = table.get(each.__code__, each.__code__)
+            table = tables.get(id(each.__globals__)) if type(each) is FunctionType else None
+            if table and each.__code__ in table:
+                each.__code__ = table[each.__code__]
 
     def reached(self) -> dict[str, Any] | None:
-        if not self.probes:
-            return None
+        """All that has not run so far; None if that is as it was last told."""
         self.install()
-        now, before = self.flags[:], self.told[:]
-        self.flags[:] = bytes(len(now))
-        self.told[:] = ever = bytes(map(max, now, before))
-        branches = [number for number, flag in enumerate(now) if flag]
-        if self.has_told[0] and ever == before:
-            return {"branches": branches, "lines": None} if branches else None
-        self.has_told[0] = 1
-        missed = set(self.probes) - {line for line, flag in zip(self.probes, ever) if flag}
+        if not self.probes or self.told[:] == b"!" + (flags := self.flags[:]):
+            return None
+        self.told[:] = b"!" + flags  # so that the first call tells, even if nothing has run
+        missed = set(self.probes) - {line for line, flag in zip(self.probes, flags) if flag}
         unreached: dict[str, dict[str, dict[str, str]]] = {}
         for file, function, number, text in sorted(missed, key=lambda line: (line[0], line[2])):
             unreached.setdefault(file, {}).setdefault(function, {})[str(number)] = text
-        lines = {"digest": self.digest, "total": len(set(self.probes)), "unreached": unreached}
-        return {"branches": branches, "lines": lines}
+        return {"digest": self.digest, "total": len(set(self.probes)), "unreached": unreached}
