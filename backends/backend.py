@@ -54,6 +54,8 @@ class Backend:
 
     fuses: bool = False  # whether it fuses and reorders a program's writes, views and pools
 
+    together: int = 1  # the most programs that the search puts in one compilation
+
     builds_on: tuple[str, ...] = ()  # the backends whose faults it inherits
 
     transform_depth: int | None = None

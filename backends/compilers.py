@@ -75,6 +75,7 @@ def _backend(name: str, compiler: str, install: str, *preimports: str) -> Backen
         transform_depth=1,  # AOTAutograd documents that it has no double backward
         compiles=True,
         fuses=True,
+        together=16 if compiler == "inductor" else 1,
         builds_on=("torch-aot",) if compiler == "inductor" else ("torch", "torch-meta"),
         has_dynamic_shapes=True,
         by_device={"tpu": ON_TORCH_TPU},

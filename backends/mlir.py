@@ -101,5 +101,6 @@ IREE = replace(
     prelude=prelude("iree_cpu"),
     packages=("iree-base-compiler", "iree-base-runtime", "torch-mlir", "torch"),
     stack="iree",
+    together=16,
     **_for_any_size("build(module)"),
 )

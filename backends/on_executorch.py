@@ -12,6 +12,7 @@ PORTABLE = replace(
     packages=("executorch", "torch"),
     stack="executorch",
     lacks=r"not Aten Canonical|not in Core ATen|Missing out variants|Missing operator|0x:?14\b",
+    together=48,
     builds_on=(EXPORT.name,),
 )
 XNNPACK = replace(

@@ -29,6 +29,7 @@ RUNTIME = replace(
     name="onnxruntime",
     prelude=prelude("onnx_runtime"),
     packages=("onnxruntime", *EXPORTER.packages),
+    together=48,
     builds_on=(EXPORTER.name,),
     watch=pooling_lines("onnxscript.function_libs.torch_lib.ops.nn"),
 )

@@ -21,5 +21,6 @@ OPENVINO = replace(
     # It computes 64-bit types in 32 bits, as documented, and NumPy has no bfloat16 to give it.
     dtypes=tuple(name for name in DTYPES if name not in ("float64", "int64", "bfloat16")),
     fixes_shapes=False,  # convert_model makes every size dynamic
+    together=24,
     builds_on=(EXPORT.name,),
 )

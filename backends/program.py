@@ -60,7 +60,7 @@ class Program:
         return [(each, storage) for each, storage in zip(self.by_operand, storages) if each]
 
 
-def _function(name: str, parameters: list[str], body: list[str]) -> str:
+def function(name: str, parameters: list[str], body: list[str]) -> str:
     return f"def {name}({', '.join(parameters)}):\n" + indent("\n".join(body), "    ")
 
 
@@ -70,7 +70,7 @@ def returns_tuple(backend: Backend, plan: Plan) -> bool:
     return bool(plan.case.results or returns_inputs) or has_several_results(plan.case.steps[-1])
 
 
-def _steps(backend: Backend, plan: Plan) -> list[str]:
+def step_lines(backend: Backend, plan: Plan) -> list[str]:
     case = plan.case
     # Without views to write through, only the function itself sees what has become of an input.
     further = [*case.results, *(plan.compared_inputs if backend.layouts == "none" else ())]
@@ -132,7 +132,7 @@ class _Composer:
         else:
             body = [f"return {api}({self.name})({everything})"]
         self.name, self.operands = f"{name}_{self.name}", self.operands + added
-        return _function(self.name, self.parameters, body)
+        return function(self.name, self.parameters, body)
 
 
 def _strided(name: str, layout: Layout) -> str:
@@ -165,7 +165,7 @@ def _view_of(name: str, layout: Layout, backend: Backend) -> tuple[Shape, str]:
     return (offset + prod(room),), text + (f".expand({shape})" if layout.is_expanded else "")
 
 
-class _Call:
+class Call:
     """The statements of `run` that make one call's operands. `suffix` sets its names apart."""
 
     def __init__(self, backend: Backend, plan: Plan, names: list[str], suffix: str) -> None:
@@ -200,14 +200,14 @@ class _Call:
             self.parameters.append(None if tensor.is_shared else own)
             self.body += [f"{name} = {view}"] * (view != name and not tensor.is_shared)
 
-    def expression(self, function: str, passed: list[tuple[int, str]]) -> str:
+    def expression(self, callee: str, passed: list[tuple[int, str]]) -> str:
         steps, first_added = self.plan.case.steps, self.plan.first_added
         values = [literal(passed_value(steps[position], name)) for position, name in passed]
         arguments = [*self.names[:first_added], *values, *self.names[first_added:]]
-        return f"{function}({', '.join(arguments)})"
+        return f"{callee}({', '.join(arguments)})"
 
 
-def _calling(backend: Backend, calls: list[_Call], function: str) -> list[str]:
+def _calling(backend: Backend, calls: list[Call], callee: str) -> list[str]:
     """The body of `run`. The first of `calls` is the case's own, which is made last."""
     own, *earlier = calls
     passed = passed_arguments(own.plan.case)
@@ -215,22 +215,26 @@ def _calling(backend: Backend, calls: list[_Call], function: str) -> list[str]:
     ending = [backend.before_results] * bool(backend.before_results)
     body, kept = [], []
     for number, call in enumerate(earlier, 1):
-        body += [*call.body, f"earlier_{number} = {call.expression(function, passed)}", *ending]
+        body += [*call.body, f"earlier_{number} = {call.expression(callee, passed)}", *ending]
         kept += [f"{star}earlier_{number}", *call.bases]
-    result = own.expression(function, passed)
+    result = own.expression(callee, passed)
     if own.bases or kept:
         result = ", ".join([star + result, *own.bases, *kept])
     last = [f"result = {result}", *ending, "return result"] if ending else [f"return {result}"]
     return in_modes(own.plan.case, [*body, *own.body, *last])
 
 
+def constant_names(plan: Plan) -> list[str]:
+    """Of the tensors that `f` takes after the input."""
+    names = [constant_name(name, position) for position, name in plan.constants]
+    return [*names, *map(variable, plan.case.inputs)]
+
+
 def program(backend: Backend, plan: Plan) -> Program:
     case = plan.case
-    constants = [constant_name(name, position) for position, name in plan.constants]
-    constants += map(variable, case.inputs)
     passed = [constant_name(name, position) for position, name in passed_arguments(case)]
-    composer = _Composer(backend, plan, constants + passed)
-    parts = [_function("f", composer.parameters, _steps(backend, plan))]
+    composer = _Composer(backend, plan, constant_names(plan) + passed)
+    parts = [function("f", composer.parameters, step_lines(backend, plan))]
     # Autograd's tape lives on torch's side of a bridge to JAX, so the bridge goes around it.
     is_bridged_last = backend.framework == "jax" and backend.runs_autograd(case)
     if "def compiled(" in backend.prelude and not is_bridged_last:
@@ -239,18 +243,18 @@ def program(backend: Backend, plan: Plan) -> Program:
 
     operands = [name for name in composer.parameters if name not in passed]
     calls = [
-        _Call(backend, each, operands, f"_{number}" * bool(number))
+        Call(backend, each, operands, f"_{number}" * bool(number))
         for number, each in enumerate([plan, *plan.earlier])
     ]
     parameters = tuple(parameter for call in calls for parameter in call.parameters)
     names = [parameter.name for parameter in parameters if parameter]
     body = _calling(backend, calls, composer.name)
     if is_bridged_last:
-        parts += [_function("step", names, body), "run = jax.jit(compiled(step))"]
+        parts += [function("step", names, body), "run = jax.jit(compiled(step))"]
     elif backend.framework == "jax":
         parts.append(f"run = jax.jit({composer.name})")
     elif body == [f"return {composer.name}({', '.join(names)})"]:
         parts.append(f"run = {composer.name}")
     else:
-        parts.append(_function("run", names, body))
+        parts.append(function("run", names, body))
     return Program("\n\n".join(parts) + "\n", parameters)

@@ -53,6 +53,11 @@ class Space:
     near: tuple[Case, ...] = ()  # if any, programs are these at other sizes, layouts and dtypes
 
     @cached_property
+    def small(self) -> "Space":
+        """Its cheapest part: one small call, in no special circumstances."""
+        return replace(self, depth=1, abilities=frozenset(), dynamic=False, long=0, tails=0)
+
+    @cached_property
     def weights(self) -> dict[str, float]:
         def share(op: Operator) -> float:
             call = 0.2 if op.is_module else 0.4 if op.role == "backward" else 1

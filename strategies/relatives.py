@@ -38,7 +38,7 @@ def relatives(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
     for _ in range(TAILS_FOR_EACH_DRAW if space.tails else 0):
         with suppress(Invalid, Undefined, BadInput):
             yield program(dice, space, has_tail=True)
-    if space.of_role("view") and dice.chance(LONG_CHANCE):
+    if space.long and space.of_role("view") and dice.chance(LONG_CHANCE):
         with suppress(Invalid, Undefined, BadInput):
             yield long_program(dice, space)
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from poolfuzz.backends.program import program
+from poolfuzz.backends.program import Program, program
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.build import plainest
 from poolfuzz.cases.dtypes import Array
@@ -26,8 +26,9 @@ from poolfuzz.fuzz.runtime.errors import crash_key, error_key
 from poolfuzz.fuzz.runtime.process import Lost, NotInstalled, WorkerProcess
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import PASS, Trial, Verdict, first_failure
-from poolfuzz.oracles.checks import Mismatch, Observation, Output, judge
-from poolfuzz.oracles.expectation import Expectation, Oracle
+from poolfuzz.oracles.checks import Mismatch, Observation, Output
+from poolfuzz.oracles.expectation import Oracle
+from poolfuzz.oracles.several import Expectations, expect_all
 from poolfuzz.strategies.circumstances import with_second_sizes
 from poolfuzz.strategies.kinds import other_kinds
 
@@ -54,6 +55,7 @@ class Runner:
         self.reached: deque[Any] = deque(maxlen=256)  # what `Backend.watch` has said, in order
         self.framework_seconds = 0.0
         self.usual_seconds = 0.0  # about the longest that a recent program took
+        self._origin: tuple[str, ...] = ()  # of the last error
         self._lacking: dict[tuple[Any, ...], bool] = {}
         self._served = self._settled_memory = 0
 
@@ -81,9 +83,8 @@ class Runner:
         for op in ops:
             if self.worker.pid is None:
                 self.worker.start()
-            oracle = Oracle(Plan(plainest(op, dtype)))
             timeout = max(self.target.timeout, self.target.pace.least_start_seconds)
-            verdict = self._exchange(oracle, [oracle.expect()], [[None]], timeout, True)[0]
+            verdict = self._try_plain(plainest(op, dtype), timeout)
             if verdict.status == "pass":
                 return
             problems.append(f"{op}: {verdict.mismatch}")
@@ -104,6 +105,10 @@ class Runner:
     def ensure_started(self) -> None:
         if self.worker.pid is None:
             self._restart()
+
+    def note_calls(self, cases: Sequence[Case]) -> None:
+        self.earlier = tuple(self._calls)
+        self._calls.extend(cases)
 
     def run(
         self,
@@ -126,42 +131,29 @@ class Runner:
         self.fell_back = False
         if reason := self.backend.cannot_run(plan):
             return [Verdict("unsupported", reason=reason)]
-        oracle, expectations, used = Oracle(plan), [], []
-        for values in inputs or [[tensor.values for tensor in plan.tensors]]:
-            try:
-                expected = oracle.expect(values)
-            except Undefined:
-                if not searching:
-                    raise
-                continue
-            if expected.invalid and not (plan.trace.invalid or self._checks_values()):
-                return [
-                    Verdict("unsupported", reason=f"{self.backend.name} does not check indices")
-                ]
-            if expected.searchable or not searching:
-                expectations.append(expected)
-                used.append(values)
-        if not expectations:
+        inputs = inputs or [[tensor.values for tensor in plan.tensors]]
+        expected = expect_all(Oracle(plan), inputs, searching=searching)
+        if expected.has_bad_indices and not self._checks_values():
+            return [Verdict("unsupported", reason=f"{self.backend.name} does not check indices")]
+        if not expected.given:
             return []
         self.ensure_started()
-        self.earlier = tuple(self._calls)
-        self._calls.append(plan.case)
+        self.note_calls([plan.case])
         # A compiler may unroll a large case element by element, which is slow and yet legal.
         may_be_slow = searching and self.backend.compiles and plan.work > QUICKLY_COMPILED_WORK
         if may_be_slow and not timeout:
             timeout = min(self.target.timeout, max(LARGE_CASE_SECONDS, 10 * self.usual_seconds))
         timeout = timeout or self.target.timeout
-        verdicts = self._exchange(oracle, expectations, used, timeout, searching)
+        verdicts = self._exchange(expected, timeout, searching)
         if may_be_slow and _ran_out(verdicts[-1]):
             return [Verdict("unsupported", reason=f"too large: {verdicts[-1].mismatch}")]
         fell_back, last = self.fell_back, verdicts[-1].mismatch
         # A kernel that misreads its indices, or takes bad ones, may have written out of bounds.
-        was_risky = not all(expected.searchable for expected in expectations)
         is_exposed = plan.constants or not plan.abilities.isdisjoint((OUT, VIA))
-        may_be_harmed = was_risky or (is_exposed and last and last.check != "rejects-valid")
+        may_be_harmed = expected.is_risky or (is_exposed and last and last.check != "rejects-valid")
         if may_be_harmed and not self.target.is_accelerator:  # there, only a spoiled one goes
             self.worker.stop()
-        self._recycle_if_grown()
+        self.recycle_if_grown()
         if last and last.check == "rejects-valid" and self._is_unsupported(plan, last):
             verdicts = [Verdict("unsupported", reason=last.detail)]
         self.fell_back = fell_back
@@ -231,21 +223,38 @@ class Runner:
                 return replace(failure, reason=f"on {words}")
         return None
 
-    def _exchange(
-        self,
-        oracle: Oracle,
-        expectations: list[Expectation],
-        given: Sequence[Sequence[Array | None]],
-        timeout: float,
-        may_hurry: bool,
-    ) -> list[Verdict]:
-        plan = oracle.plan
-        made = program(self.backend, plan)
+    def _try_plain(self, case: Case, timeout: float) -> Verdict:
+        plan = Plan(case)
+        expected = Expectations(Oracle(plan), [[None] * len(plan.tensors)], searching=False)
+        return self._exchange(expected, timeout, True)[0]
+
+    def _exchange(self, expected: Expectations, timeout: float, may_hurry: bool) -> list[Verdict]:
+        plan = expected.oracle.plan
+        try:
+            made = program(self.backend, plan)
+            observations = self.observe(made, expected.storages, timeout, may_hurry=may_hurry)
+        except Lost as lost:
+            # Which input it was is for triage to find out; mostly it is the program.
+            mismatch = Mismatch(
+                lost.check, f"the worker {lost.cause}", diagnostics=lost.diagnostics
+            )
+            key = crash_key(lost.cause, lost.diagnostics) if lost.check == "crash" else ""
+            return [Verdict("fail", mismatch, plan.case.with_values(expected.given[0]), error=key)]
+        verdicts = []
+        for found, values in zip(expected.judge(observations, self.worker.device), expected.given):
+            raised = found and found.check == "rejects-valid"
+            key = error_key(*self._origin) if raised else ""
+            verdicts.append(
+                Verdict("fail", found, plan.case.with_values(values), error=key) if found else PASS
+            )
+        return verdicts
+
+    def observe(
+        self, made: Program, storages: list[list[Array]], timeout: float, *, may_hurry: bool
+    ) -> list[Observation]:
+        """What the worker makes of each input, up to the first error. Raises Lost."""
         with np.errstate(all="ignore"):
-            inputs = [
-                [p.array(storage).tobytes() for p, storage in made.paired(e.all_storages)]
-                for e in expectations
-            ]
+            inputs = [[p.array(s).tobytes() for p, s in made.paired(each)] for each in storages]
         request = {
             "source": made.source,
             "parameters": [(p.dtype, p.carrier, p.shape) for p in made.parameters],
@@ -255,26 +264,12 @@ class Runner:
         }
         started = time.monotonic()
         try:
-            reply = self.worker.ask(request, timeout)
-            observations = self._observations(reply)
-        except Lost as lost:
-            # Which input it was is for triage to find out; mostly it is the program.
-            mismatch = Mismatch(
-                lost.check, f"the worker {lost.cause}", diagnostics=lost.diagnostics
-            )
+            observations = self._observations(self.worker.ask(request, timeout))
+        except Lost:
             self.worker.stop()
-            key = crash_key(lost.cause, lost.diagnostics) if lost.check == "crash" else ""
-            return [Verdict("fail", mismatch, plan.case.with_values(given[0]), error=key)]
+            raise
         self.usual_seconds = max(self.usual_seconds * 0.9, time.monotonic() - started)
-        verdicts = []
-        for expected, values, observed in zip(expectations, given, observations):
-            found = judge(oracle, expected, observed, self.worker.device)
-            raised = found and found.check == "rejects-valid"
-            key = error_key(*reply["runs"][-1]["origin"]) if raised else ""
-            verdicts.append(
-                Verdict("fail", found, plan.case.with_values(values), error=key) if found else PASS
-            )
-        return verdicts
+        return observations
 
     def _observations(self, reply: dict[str, Any]) -> list[Observation]:
         try:
@@ -287,6 +282,7 @@ class Runner:
             if "crash" in (last := reply["runs"][-1]):
                 diagnostics = f"{last['crash']}\n\n{self.worker.diagnostics()}"
                 raise Lost("crash", "saw its compiler die", diagnostics)
+            self._origin = last.get("origin", ())
             return [self._observation(run) for run in reply["runs"]]
         except (KeyError, IndexError, TypeError, ValueError):
             raise Lost("crash", "answered with garbage") from None
@@ -317,17 +313,14 @@ class Runner:
         if (key := (op, dtype, transforms)) not in self._lacking:
             self._lacking[key] = False
             with suppress(Undefined):
-                oracle = Oracle(Plan(self.backend.adapt(plainest(*key))))
-                expected = oracle.expect()
+                case = self.backend.adapt(plainest(*key))
                 self.ensure_started()
-                values = [[None] * len(oracle.plan.tensors)]
-                verdict = self._exchange(oracle, [expected], values, self.target.timeout, True)[0]
-                found = verdict.mismatch
+                found = self._try_plain(case, self.target.timeout).mismatch
                 if found and found.check == "rejects-valid":
                     self._lacking[key] = self.backend.says_it_lacks(found.diagnostics)
         return self._lacking[key]
 
-    def _recycle_if_grown(self) -> None:
+    def recycle_if_grown(self) -> None:
         """Compilation caches grow with every program."""
         self._served += 1
         if self._served % self.target.pace.programs_per_memory_check == 0:

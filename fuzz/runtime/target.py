@@ -18,6 +18,7 @@ class Pace:
     shares: int  # of a campaign's time
     inputs: tuple[int, int]  # for each program, without and with transforms
     work: int  # elements for each program: larger programs get fewer inputs
+    opening_seconds: float  # in which the search widens from small programs to all
     picks_programs: bool  # the most promising of several, instead of each with its relatives
     avoids_known: float  # the chance that a known cause is taken out of a drawn program
     cures: int  # that are tried on a failure which fits a known cause
@@ -33,6 +34,7 @@ EAGER = Pace(
     shares=1,
     inputs=(6, 2),
     work=60_000,
+    opening_seconds=6,
     picks_programs=False,
     avoids_known=0,
     cures=8,
@@ -46,6 +48,7 @@ COMPILING = Pace(
     shares=2,
     inputs=(18, 12),
     work=300_000,
+    opening_seconds=40,
     picks_programs=True,
     avoids_known=0.85,
     cures=1,

@@ -10,7 +10,7 @@ from poolfuzz.cases.keys import Key, parse_key
 from poolfuzz.cases.parameters import Integer, each
 from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.run import ARGUMENT, AXES, Tally, widen
-from poolfuzz.fuzz.runtime.verdict import Verdict
+from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict
 
 Outcome = Literal["pass", "fail", "unsupported", "refused"]
 
@@ -57,6 +57,14 @@ def count_program(
         of_values.add("special values")
     for feature in has | of_values:
         tally.features[feature] = tally.features.get(feature, 0) + 1
+
+
+def count_unexplained(tally: Tally, verdict: Verdict) -> None:
+    assert verdict.case and verdict.mismatch
+    tally.unexplained += 1
+    tally.unexplained_losses += verdict.check in FATAL
+    ops = ", ".join(step.op for step in verdict.case.steps)
+    tally.last_unexplained = f"{ops}: {verdict.mismatch}\n{verdict.mismatch.diagnostics[-2000:]}"
 
 
 def _sizes(plan: Plan) -> Iterator[tuple[str, int]]:

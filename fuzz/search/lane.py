@@ -25,7 +25,8 @@ from poolfuzz.fuzz.runtime.contrast import runner_for
 from poolfuzz.fuzz.runtime.places import shown
 from poolfuzz.fuzz.runtime.process import NotInstalled
 from poolfuzz.fuzz.runtime.target import Target
-from poolfuzz.fuzz.runtime.verdict import FATAL, Trial, Verdict
+from poolfuzz.fuzz.runtime.verdict import Trial
+from poolfuzz.fuzz.search.counting import count_unexplained
 from poolfuzz.fuzz.search.search import Search, space_for
 from poolfuzz.fuzz.search.support import loss, unless_lacking
 from poolfuzz.fuzz.triage.failure import Failure, afresh, fails_like, has_changed
@@ -103,7 +104,7 @@ class Lane:
         triage, search = self.triage, self.search
         triage.learn(order.known)
         triage.resume(order.queued)
-        search.tally, search.deadline = report.tally, time.monotonic() + order.seconds_left
+        search.chooser.tally, search.deadline = report.tally, time.monotonic() + order.seconds_left
         report.tally.families = sorted({OPERATORS[op].family for op in search.space.weights})
         report.tally.versions = self.runner.worker.versions
         report.platform = self.runner.worker.platform
@@ -116,10 +117,12 @@ class Lane:
             report.losses[key] = None  # so that it is not tried again if this raises
             with _contained(report):
                 report.losses[key] = loss(self.runner, witness)
-        search.position = order.positions.start
+        search.chooser.position = order.positions.start
         foreign, started = sorted(order.foreign, key=_is_loud), time.monotonic()
         while (elapsed := time.monotonic() - started) < order.seconds:
-            may_search = search.position in order.positions and not report.has_nothing_to_draw
+            may_search = (
+                search.chooser.position in order.positions and not report.has_nothing_to_draw
+            )
             if order.positions and not may_search:
                 break  # what is left belongs to --minimize-time
             is_due = triage.is_urgent or self._triaging < TRIAGE_SHARE * (
@@ -193,14 +196,6 @@ class Lane:
             self.triage.add(replace(failure, copy_of=finding) if is_copy else failure)
 
 
-def _count_unexplained(verdict: Verdict, tally: Tally) -> None:
-    assert verdict.case and verdict.mismatch
-    tally.unexplained += 1
-    tally.unexplained_losses += verdict.check in FATAL
-    ops = ", ".join(step.op for step in verdict.case.steps)
-    tally.last_unexplained = f"{ops}: {verdict.mismatch}\n{verdict.mismatch.diagnostics[-2000:]}"
-
-
 _LANES: dict[str, Lane] = {}
 _ACCELERATOR = threading.Lock()  # on a Dask worker, several lanes share one process
 
@@ -227,11 +222,11 @@ def _perform(order: Order) -> Report:
     except Exception:
         report.problem = f"a fault in poolfuzz itself:\n{traceback.format_exc()}"
     if lane := _LANES.get(key):
-        report.position = max(report.position, lane.search.position)
+        report.position = max(report.position, lane.search.chooser.position)
         lane.triage.tell(report)
         lane.search.support.tell(report)
         while report.conclusions.unexplained:
-            _count_unexplained(report.conclusions.unexplained.pop(), report.tally)
+            count_unexplained(report.tally, report.conclusions.unexplained.pop())
     return report
 
 

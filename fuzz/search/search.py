@@ -1,56 +1,45 @@
-"""One backend's search: chooses each next program, and runs it on many inputs."""
+"""One backend's search: runs each next program on many inputs, and hands on what fails."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations
 from math import inf
 from random import Random
 
 import numpy as np
 
 from poolfuzz.backends.backend import Backend
-from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.dtypes import Array
 from poolfuzz.cases.errors import BadInput, Undefined
-from poolfuzz.cases.features import NEUTRAL, Features, features, program_features, value_features
+from poolfuzz.cases.features import Features, features, program_features
 from poolfuzz.cases.model import Case
-from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.signature import main_op
 from poolfuzz.findings.known import Exclusion
 from poolfuzz.findings.run import Tally
-from poolfuzz.fuzz.reduce.cure import cures
 from poolfuzz.fuzz.runtime.runner import Runner
-from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict
-from poolfuzz.fuzz.search.counting import count_call, count_program
-from poolfuzz.fuzz.search.dataflow import meetings
+from poolfuzz.fuzz.runtime.together import run_together
+from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict, first_failure
+from poolfuzz.fuzz.search.choice import Chooser, Drawn
+from poolfuzz.fuzz.search.company import Company, Member
+from poolfuzz.fuzz.search.counting import count_call, count_program, count_unexplained
 from poolfuzz.fuzz.search.feedback import Feedback
+from poolfuzz.fuzz.search.inputs import Varied, varied
+from poolfuzz.fuzz.search.rule_table import RuleTable
 from poolfuzz.fuzz.search.support import Support
 from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.triage import Triage
-from poolfuzz.strategies.circumstances import with_second_sizes
+from poolfuzz.oracles.expectation import Oracle
+from poolfuzz.oracles.several import can_stack, expect_all
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.relatives import relatives
-from poolfuzz.strategies.rules import rule_breakers
-from poolfuzz.strategies.stream import stream
-from poolfuzz.strategies.values import patterns, values
+from poolfuzz.strategies.values import Maker, fresh, from_stock
 
-DRAW_SECONDS = 0.004
-CHOOSING_SHARE = 0.02  # of a compilation's time that may go into choosing the program
-MOST_SPARES = 12
-DYNAMIC_SHARE = 0.4  # of the time, at most: symbolic sizes compile many times slower
-TABLE_SHARE, POSITIONS_PER_CELL = 0.06, 4  # for the table of operators and rules
 RELATIVE_INPUTS = (3, 1)  # without and with transforms
-
-
-Drawn = tuple[Plan, Features]
-
-
-def _is_long(plan: Plan) -> bool:
-    return len(plan.stages) > 3 or (len(plan.stages) > 1 and not plan.case.is_chain)
+STACKED_INPUTS, STACKED_WORK = 11, 2**13  # for a small pool, whose reference takes all at once
+POSITIONS_PER_STOCK = 32
 
 
 def space_for(backend: Backend, wanted: Space, exclusions: Sequence[Exclusion] = ()) -> Space:
@@ -79,6 +68,13 @@ def space_for(backend: Backend, wanted: Space, exclusions: Sequence[Exclusion] =
     )
 
 
+def _relative_inputs(plan: Plan) -> int:
+    usual = RELATIVE_INPUTS[bool(plan.case.transforms)]
+    if can_stack(plan) and any(stage.axes for stage in plan.stages):
+        return max(usual, min(STACKED_INPUTS, STACKED_WORK // plan.work))
+    return usual
+
+
 class Search:
     def __init__(
         self,
@@ -94,34 +90,21 @@ class Search:
         self.runner, self.triage, self.seed, self.adaptive = runner, triage, seed, adaptive
         self.backend, self.pace, self.space = runner.backend, runner.target.pace, space
         self.excluded = {feature for exclusion in exclusions for feature in exclusion.features}
-        self.tally, self.support = Tally(), Support()
+        self.support, self.feedback = Support(), Feedback(runner, space)
+        self.chooser = Chooser(runner.target, space, seed, self.excluded)
         self.deadline = inf  # by time.monotonic(); after it a program gets one input
-        self.position = 0
-        self.feedback = Feedback(runner, space)
-        self._program_at = stream(space, seed)
-        self._covered: Counter[tuple[str, ...]] = Counter()
-        self._unsupported: Counter[tuple[str, ...]] = Counter()
-        self._spares: dict[str, list[Drawn]] = {}
-        self._program_seconds = self._own_seconds = 0.0
-        self._seconds = {False: 0.0, True: 0.0}  # by whether shapes were dynamic
-        self._used: set[str] = set()  # the value patterns of the current program
+        may_join = adaptive and not (space.near or runner.target.against)
+        self._company = Company(self.backend.together if may_join else 1)
+        self._table = RuleTable(space, seed, lambda case: not self.excluded or self.covers(case))
+        self._own_seconds = 0.0
         self._failures: list[Failure] = []  # of the current program and its relatives
-        self._is_shadowed = False  # whether a known cause has touched the current program
-        self._table, self._cell, self._table_seconds = self._rule_table(), 0, 0.0
         self._epoch = 0.0  # when the campaign's search time was zero
-        if space.weights:
-            self._program_at(-1)  # Hypothesis sets itself up, before the clock starts
+        if space.weights:  # Hypothesis sets itself up, before the clock starts
+            self.chooser.stream_of(space.small if adaptive else space)(-1)
 
-    def _rule_table(self) -> list[Case]:
-        """Unchecked arguments are a finite table, so it is walked instead of being searched."""
-        space = self.space
-        if not (space.invalid and space.dtypes):
-            return []
-        dtype = "float32" if "float32" in space.dtypes else space.dtypes[0]
-        ops = [op for op in space.ops if not OPERATORS[op].is_module]
-        table = [case for op in ops for case in rule_breakers(op, dtype)]
-        Random(self.seed).shuffle(table)
-        return [case for case in table if not self.excluded or self.covers(case)]
+    @property
+    def tally(self) -> Tally:
+        return self.chooser.tally
 
     def covers(self, case: Case) -> bool:
         """Whether the case lies in the part of the space that this search may draw from."""
@@ -133,183 +116,149 @@ class Search:
             and self.excluded.isdisjoint(features(Plan(case)))
         )
 
-    def _planned(self, case: Case) -> Plan:
-        """Without its earlier calls, if one of them is outside what may be searched."""
-        plan = Plan.of(self.backend.adapt(case))
-        for call in plan.earlier:
-            is_excluded = self.excluded and not self.excluded.isdisjoint(program_features(call))
-            if is_excluded or call.case.input.dtype not in self.space.dtypes:
-                return Plan(replace(plan.case, earlier=()))
-        return plan
-
-    def _draw(self) -> Drawn | None:
-        self.position += 1
-        return self._admitted(self._program_at(self.position - 1))
-
-    def _admitted(self, case: Case) -> Drawn | None:
-        with suppress(Undefined):
-            if self.backend.exports_dynamic and case.dynamic:
-                case = Random(self.position).choice(with_second_sizes(case) or [case])
-            plan = self._planned(case)
-            has = program_features(plan)
-            if not self.excluded.isdisjoint(has):
-                self.tally.excluded += 1
-                return None
-            return plan, has
-        return None
-
-    @staticmethod
-    def _kind(case: Case) -> tuple[str, ...]:
-        return (main_op(case), case.input.dtype, *sorted({t.name for t in case.transforms}))
-
-    @staticmethod
-    def _combinations(plan: Plan, has: Features) -> list[tuple[str, ...]]:
-        if _is_long(plan):  # its many features would drown what only a long program can show
-            setting = [*sorted(plan.abilities), *["derivative"] * bool(plan.order)]
-            return [*dict.fromkeys(meetings(plan)), ("long",), *combinations(setting, 2)]
-        op = main_op(plan.case)
-        telling = sorted(f for f in has if f not in NEUTRAL and not f.startswith("with "))
-        # Forward and backward are different kernels, and so is each rank.
-        family = f"{OPERATORS[op].forward.name} {'derivative' in has}"
-        return [
-            (op,),
-            *((op, f) for f in telling),
-            *((family, *p) for p in combinations(telling, 2)),
-        ]
-
-    def _promise(self, drawn: Drawn) -> float:
-        """How much a program would cover that this backend has not been tried on."""
-        case = drawn[0].case
-        pairs = self._combinations(*drawn)
-        novelty = sum(1 / (1 + self._covered[pair]) for pair in pairs) / len(pairs) ** 0.5
-        return float(novelty / (1 + 4 * self._unsupported[self._kind(case)]))
-
-    def _most_promising(self) -> Drawn | None:
-        """The best spare program of the family that comes up, so families keep their shares."""
-        count = 2 + min(14, int(self._program_seconds * CHOOSING_SHARE / DRAW_SECONDS))
-        spares: list[Drawn] = []
-        options = list(filter(None, (self._draw() for _ in range(count))))
-        runnable = [drawn for drawn in options if not self.backend.cannot_run(drawn[0])]
-        if not runnable:
-            return next(iter(options), None)
-        for drawn in runnable:
-            family = "" if _is_long(drawn[0]) else OPERATORS[main_op(drawn[0].case)].family
-            spares = self._spares.setdefault(family, [])
-            spares.append(drawn)
-            del spares[:-MOST_SPARES]
-        return spares.pop(max(range(len(spares)), key=lambda at: self._promise(spares[at])))
-
-    def _choose(self, chance: Random) -> Drawn | None:
-        if not self.adaptive:
-            return self._draw()
-        if varied := self.feedback.propose(chance):
-            drawn = self._admitted(varied)
-        else:
-            drawn = self._most_promising() if self.pace.picks_programs else self._draw()
-        if drawn is None:
-            return None
-        plan, has = drawn
-        if chance.random() > 1 / (1 + self._unsupported[self._kind(plan.case)]):
-            return None
-        if plan.case.dynamic and self._seconds[True] > DYNAMIC_SHARE * sum(self._seconds.values()):
-            plan = Plan(self.backend.adapt(replace(plan.case, dynamic=False, earlier=())))
-            has = program_features(plan)
-        # Where a known fault leaves nothing to compare, mostly run the case without its cause.
-        for finding in self.triage.examiner.known:
-            is_costly = finding.check == "hang" or (
-                self.pace.avoids_known and chance.random() < self.pace.avoids_known
-            )
-            if is_costly and finding.fits(finding.check, has):
-                self._is_shadowed = True
-                if not (cured := cures(self.backend, plan, has, finding)):
-                    self.tally.avoided += 1
-                    return None
-                plan = chance.choice(cured)
-                has = program_features(plan)
-        if self.pace.picks_programs:
-            self._covered.update(self._combinations(plan, has))
-        return plan, has
-
-    def _inputs(self, plan: Plan, most: int, rng: np.random.Generator) -> list[list[Array | None]]:
-        names = patterns(DTYPES[plan.case.input.dtype], self.excluded)
-        if plan.trace.invalid or not self.backend.has_values:
-            most = 1
-        affordable = self.pace.work // (1 + plan.work * (1 + plan.order))
-        count = min(most, max(1, affordable))
-        rest = names[1:]
-        rng.shuffle(rest)
-        if not affordable and rng.random() < 0.5:  # its only input is not always the plainest
-            names = rest
-        found: dict[tuple[bytes, ...], list[Array | None]] = {}  # a repeated input tells nothing
-        for pattern in ([names[0], *rest] * 3)[:count]:
-            arrays = values(plan, pattern, rng, self.excluded)
-            given = [array for array in arrays if array is not None]
-            dtype = DTYPES[plan.case.input.dtype]
-            if self.excluded and any(self.excluded & set(value_features(a, dtype)) for a in given):
-                continue
-            if found.setdefault(tuple(array.tobytes() for array in given), arrays) is arrays:
-                self._used.add(pattern)
-        return list(found.values())
-
-    def step(self, clock: float) -> None:
-        """Runs one drawn program. `clock` is the campaign's search time so far."""
-        self._epoch, self._is_shadowed = time.monotonic() - clock, False
-        start, started = self.position, time.monotonic()
+    def step(self, clock: float, space: Space | None = None) -> None:
+        """About one compilation's worth. `clock` is the campaign's search time so far."""
+        self._epoch, chooser = time.monotonic() - clock, self.chooser
+        start, started = chooser.position, time.monotonic()
         chance = Random(f"{self.seed}:{start}:inputs")
-        if chosen := self._choose(chance):
-            self._run_program(*chosen, chance)
-        self.tally.shadowed += self._is_shadowed
+        with np.errstate(all="ignore"):
+            if self._company.waiting:
+                self._run_company(self._company.waiting.pop())
+            else:
+                self._run_next(space or self._space_for_now(start), chance)
         self._own_seconds += time.monotonic() - started
-        for cell in self._cells_due(start) if self._seconds_left > 0 else ():
-            self._try_cell(self._table[cell])
+        if self._seconds_left > 0:
+            table, positions = self._table, range(start, chooser.position)
+            due = table.due_after(self._own_seconds) if self.adaptive else table.due_at(positions)
+            for case in due:
+                self._try_cell(case)
 
     @property
     def _seconds_left(self) -> float:
         return self.deadline - time.monotonic()
 
-    def _cells_due(self, start: int) -> range:
-        """The table gets a share of the time, or of the positions if the seed must settle all."""
-        if self.adaptive:
-            is_due = self._table_seconds < TABLE_SHARE * self._own_seconds
-            first, self._cell = self._cell, self._cell + is_due
-            return range(first, min(self._cell, len(self._table)))
-        first, end = (position // POSITIONS_PER_CELL for position in (start, self.position))
-        return range(first, min(end, len(self._table)))
+    def _space_for_now(self, position: int) -> Space:
+        """Most faults fit in a small program, so the others come in by degrees."""
+        is_wide = Random(position).random() < self._own_seconds / self.pace.opening_seconds
+        return self.space if is_wide or not self.adaptive else self.space.small
+
+    def _choose(self, space: Space, chance: Random) -> Drawn | None:
+        chooser = self.chooser
+        if not self.adaptive:
+            return chooser.draw(space)
+        if varied := self.feedback.propose(chance):
+            drawn = chooser.admitted(varied)
+        else:
+            drawn = (chooser.most_promising if self.pace.picks_programs else chooser.draw)(space)
+        return drawn and chooser.steered(drawn, self.triage.examiner.known, chance)
+
+    def _run_next(self, space: Space, chance: Random) -> None:
+        self.chooser.is_shadowed = False
+        if chosen := self._choose(space, chance):
+            plan, has = chosen
+            rng = np.random.default_rng(chance.getrandbits(64))
+            if members := self._gathered(chosen, space, chance, rng):
+                self._run_company(members)
+            else:
+                verdicts = self._run_alone(plan, has, self._inputs(plan, rng))
+                is_alive = verdicts and verdicts[-1].check not in FATAL
+                if is_alive and not (self.pace.picks_programs or plan.trace.invalid):
+                    self._run_relatives(plan, space, chance, rng)
+        self.tally.shadowed += self._report() or self.chooser.is_shadowed
 
     def _try_cell(self, case: Case) -> None:
         started = time.monotonic()
         verdict = self.runner.replay(case)
-        self._table_seconds += time.monotonic() - started
+        self._table.seconds += time.monotonic() - started
         count_call(self.tally, Plan(case), [verdict])
         if verdict.case:
             self.triage.add(Failure(verdict, time.monotonic() - self._epoch))
 
-    def _run_program(self, plan: Plan, has: Features, chance: Random) -> None:
-        rng = np.random.default_rng(chance.getrandbits(64))
-        self._used, self._failures = set(), []
-        cheap, before = not self.pace.picks_programs, self.runner.framework_seconds
-        most = self.pace.inputs[bool(plan.case.transforms)]
-        with np.errstate(all="ignore"):
-            with self.feedback.watching([plan], self.tally):
-                verdicts = self._run(plan, most, rng)
-            self.tally.fallback += self.runner.fell_back
-            count_program(self.tally, plan, has, verdicts, self._used)
-            if verdicts and verdicts[0].status == "unsupported":
-                # What the description rules out costs nothing, and says nothing of its kind.
-                self._unsupported[self._kind(plan.case)] += not self.backend.cannot_run(plan)
-            if cheap and verdicts and verdicts[-1].check not in FATAL and not plan.trace.invalid:
-                self._run_relatives(plan, chance, rng)
-        spent = self.runner.framework_seconds - before
-        self._program_seconds += (spent - self._program_seconds) / 8
-        self._seconds[bool(plan.case.dynamic)] += spent
-        self._report()
+    def _inputs(
+        self, plan: Plan, rng: np.random.Generator, most: int = 0, maker: Maker = fresh
+    ) -> Varied:
+        most = most or self.pace.inputs[bool(plan.case.transforms)]
+        if plan.trace.invalid or not self.backend.has_values:
+            most = 1
+        return varied(plan, most, self.pace.work, rng, self.excluded, maker)
 
-    def _run(self, plan: Plan, most_inputs: int, rng: np.random.Generator) -> list[Verdict]:
-        verdicts, earlier = self._in_time(plan, self._inputs(plan, most_inputs, rng))
-        when = time.monotonic() - self._epoch
-        self._failures += [Failure(v, when, earlier=earlier) for v in verdicts if v.case]
+    def _gathered(
+        self, leader: Drawn, space: Space, chance: Random, rng: np.random.Generator
+    ) -> list[Member]:
+        """The leader and its company, or nothing if it must run alone."""
+        company, known = self._company, self.triage.examiner.known
+
+        def joining(drawn: Drawn | None) -> list[Member]:
+            if not drawn or not company.admits(*drawn) or self.backend.cannot_run(drawn[0]):
+                return []
+            plan, has = drawn
+            if any(finding.fits(finding.check, has) for finding in known):
+                return []
+            inputs, patterns = self._inputs(plan, rng)
+            expected = expect_all(Oracle(plan), inputs, searching=True)
+            return [Member(has, expected, patterns)] if expected.given else []
+
+        members = joining(leader)
+        for case in company.candidates(leader[0].case, space, chance) if members else ():
+            members += joining(self.chooser.admitted(case))
+            if len(members) >= company.size:
+                break
+        return members
+
+    def _run_company(self, members: list[Member]) -> None:
+        """A program counts once it has passed, or has been run alone."""
+        company = self._company
+        if len(members) == 1:
+            return self._run_member(members[0])
+        before = self.runner.framework_seconds
+        with self.feedback.watching([member.plan for member in members], self.tally):
+            found = run_together(self.runner, [member.expected for member in members])
+        self.chooser.note_cost(members[0].plan, self.runner.framework_seconds - before)
+        if found is None:
+            return company.split(members)
+        company.note_success(members)
+        for member, verdicts in zip(members, found):
+            if failure := first_failure(verdicts):
+                company.waiting.append([replace(member, failure=failure)])
+            else:
+                self._count(member.plan, verdicts)
+                self._count_drawn(member.plan, member.has, verdicts, member.patterns)
+                self.chooser.note_covered(member.plan, member.has)
+
+    def _run_member(self, member: Member) -> None:
+        inputs = [list(values) for values in member.expected.given]
+        verdicts = self._run_alone(member.plan, member.has, Varied(inputs, member.patterns))
+        if member.failure and not first_failure(verdicts):
+            count_unexplained(self.tally, member.failure)
+        self.tally.shadowed += self._report()
+
+    def _run_alone(self, plan: Plan, has: Features, values: Varied) -> list[Verdict]:
+        before = self.runner.framework_seconds
+        with self.feedback.watching([plan], self.tally):
+            verdicts = self._run(plan, values.inputs)
+        self.chooser.note_cost(plan, self.runner.framework_seconds - before)
+        self.tally.fallback += self.runner.fell_back
+        self._count_drawn(plan, has, verdicts, values.patterns)
+        if verdicts and verdicts[0].status == "unsupported":
+            self.chooser.note_unsupported(plan)
+        return verdicts
+
+    def _count_drawn(
+        self, plan: Plan, has: Features, verdicts: list[Verdict], patterns: set[str]
+    ) -> None:
+        count_program(self.tally, plan, has, verdicts, patterns)
+        has_failed = any(verdict.status != "pass" for verdict in verdicts)
+        self._company.learn(plan, has, has_failed=has_failed)
+
+    def _count(self, plan: Plan, verdicts: list[Verdict]) -> None:
         count_call(self.tally, plan, verdicts)
         self.support.note(plan, verdicts)
+
+    def _run(self, plan: Plan, inputs: list[list[Array | None]]) -> list[Verdict]:
+        verdicts, earlier = self._in_time(plan, inputs)
+        when = time.monotonic() - self._epoch
+        self._failures += [Failure(v, when, earlier=earlier) for v in verdicts if v.case]
+        self._count(plan, verdicts)
         return verdicts
 
     def _in_time(
@@ -329,15 +278,20 @@ class Search:
             if has_failed or not inputs or self._seconds_left <= 0:
                 return verdicts, earlier
 
-    def _run_relatives(self, plan: Plan, chance: Random, rng: np.random.Generator) -> None:
+    def _run_relatives(
+        self, plan: Plan, space: Space, chance: Random, rng: np.random.Generator
+    ) -> None:
         verdicts: list[Verdict] = []
-        seen = {plan.case}
+        seen, stock = (
+            {plan.case},
+            from_stock(self.seed + self.chooser.position // POSITIONS_PER_STOCK),
+        )
         hangs = [f for f in self.triage.examiner.known if f.check == "hang" and self.adaptive]
-        for case in relatives(Dice(chance.randrange), self.space, plan):
+        for case in relatives(Dice(chance.randrange), space, plan):
             if self._seconds_left <= 0:
                 break
             with suppress(Undefined, BadInput):
-                other = self._planned(case)
+                other = self.chooser.planned(case)
                 has = program_features(other) if hangs or self.excluded else frozenset()
                 is_allowed = self.excluded.isdisjoint(has) and (
                     self.space.invalid or not other.trace.invalid
@@ -345,18 +299,24 @@ class Search:
                 if other.case in seen or not is_allowed or any(f.fits("hang", has) for f in hangs):
                     continue
                 seen.add(other.case)
-                verdicts += self._run(other, RELATIVE_INPUTS[bool(case.transforms)], rng)
+                verdicts += self._run(
+                    other, self._inputs(other, rng, _relative_inputs(other), stock).inputs
+                )
             if verdicts and verdicts[-1].check in FATAL:  # the next may well be too
                 break
 
-    def _report(self) -> None:
-        """Hands on the plainest failure, and each other that no earlier one could explain."""
+    def _report(self) -> bool:
+        """Hands on the plainest failure, and each other that no earlier one could explain.
+
+        Says whether any looks like a known fault.
+        """
+        failures, self._failures = self._failures, []
         reported: list[Failure] = []
-        for failure in sorted(self._failures, key=lambda each: len(each.features)):
+        for failure in sorted(failures, key=lambda each: len(each.features)):
             if not any(
                 (each.check, each.verdict.error) == (failure.check, failure.verdict.error)
                 and each.features <= failure.features
                 for each in reported
             ):
                 reported.append(failure)
-                self._is_shadowed |= self.triage.add(failure)
+        return sum(map(self.triage.add, reported)) > 0
