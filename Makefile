@@ -12,6 +12,7 @@ $(BIN)/uv:
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --compile-bytecode --editable '.[dask,dev]'
+	$(BIN)/python -m compileall -q backends cases findings fuzz oracles reports strategies
 	touch $@
 
 install: .venv/installed

@@ -85,6 +85,7 @@ class Backend:
     # A shorter prelude for the reproducer of an error or a crash, given its diagnostics, or None.
     brief_prelude: Callable[[str], str | None] = field(default=lambda said: None, repr=False)
     preimports: tuple[str, ...] = ()  # modules that would otherwise load again after each restart
+    starts_cold: bool = False  # whether only transforms and modes need those
     by_device: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # fields that differ
 
     @property

@@ -33,6 +33,7 @@ TORCH = Backend(
     has_buffers=True,
     by_device={"tpu": ON_TORCH_TPU},
     preimports=(*LAZY_MODULES, "torch._decomp.decompositions_for_jvp"),
+    starts_cold=True,
 )
 
 META = Backend(

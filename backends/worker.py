@@ -33,6 +33,7 @@ from typing import Any
 
 HEADER = struct.Struct("<4sQ")
 MAGIC = b"pool"
+WARM, COLD = b"!", b"?"  # ask for a child; a cold one comes sooner, without the head start
 WRAPPERS = (
     "torch._dynamo",
     "torch._inductor",
@@ -281,6 +282,11 @@ def import_framework(settings: dict[str, Any]) -> dict[str, Any]:
         # torch_xla links against it, and a statically linked Python has not loaded it.
         ctypes.CDLL(os.path.join(*sysconfig.get_config_vars("LIBDIR", "INSTSONAME")))
         exec(settings["imports"], names)
+    return names
+
+
+def get_ahead(settings: dict[str, Any], names: dict[str, Any]) -> None:
+    """Does once what each child would otherwise do again."""
     for module in settings["preimports"]:
         with contextlib.suppress(Exception):  # only a head start
             importlib.import_module(module)
@@ -289,11 +295,10 @@ def import_framework(settings: dict[str, Any]) -> dict[str, Any]:
         names["warm_up"]()
     exec(settings.get("watch", ""), names)
     # Workers are killed, so what an import meant to remove at exit would pile up.
+    gc.unfreeze()
     for made in gc.get_objects():
         if type(made) is tempfile.TemporaryDirectory:
             made.cleanup()
-    gc.freeze()  # children then share these pages, and collect faster
-    return names
 
 
 def main() -> None:
@@ -309,18 +314,26 @@ def main() -> None:
     if (settings := receive(control)) is None or hung_up.poll(0):
         return
     try:
+        gc.disable()  # an import leaves little garbage, and collections take a fifth of its time
         names = import_framework(settings)
+        if is_ahead := not settings["is_cold"]:
+            get_ahead(settings, names)
     except Exception as error:
         send(
             control, {"failed": described(error), "missing": isinstance(error, ModuleNotFoundError)}
         )
         return
     send(control, {"imported": True})
-    while descriptors := socket.recv_fds(control, 1, 1)[1]:
-        with socket.socket(fileno=descriptors[0]) as channel:
+    while (asked := socket.recv_fds(control, 1, 1))[1]:
+        if asked[0] != COLD and not is_ahead:
+            get_ahead(settings, names)
+            is_ahead = True
+        gc.freeze()  # children then share these pages, and collect faster
+        with socket.socket(fileno=asked[1][0]) as channel:
             channel.set_inheritable(False)
             if not (pid := os.fork()):
                 try:
+                    gc.enable()
                     control.close()
                     os.setpgid(0, 0)  # so that a compiler that it starts can be ended with it
                     die_with_parent()

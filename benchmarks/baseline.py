@@ -4,6 +4,7 @@ It uses the project's own strategies, reference and checks, and searches on past
 framework kills it, it starts again with another seed. Only the time inside the test is counted.
 """
 
+import gc
 import multiprocessing
 import os
 import runpy
@@ -39,9 +40,9 @@ class Baseline:
         self.backend = registry.backend(name)
         os.environ.update(self.backend.environment("cpu"), OMP_NUM_THREADS="1")
         imports, setup = opening(self.backend, "cpu")
-        self.names = worker.import_framework(
-            {"imports": imports, "preimports": self.backend.preimports, "head_start": ""}
-        )
+        self.names = worker.import_framework({"imports": imports})
+        worker.get_ahead({"preimports": self.backend.preimports, "head_start": ""}, self.names)
+        gc.freeze()
         self.setup, self.preload = setup, preload
         self.programs: set[int] = set()
         self.inputs: set[int] = set()

@@ -13,8 +13,8 @@ from poolfuzz.oracles.checks import Mismatch
 Inputs = Sequence[Sequence[Array | None]]
 
 
-def runner_for(target: Target) -> Runner:
-    return Contrast(target, target.against) if target.against else Runner(target)
+def runner_for(target: Target, *, cold: bool = False) -> Runner:
+    return Contrast(target, target.against) if target.against else Runner(target, cold=cold)
 
 
 class Contrast(Runner):

@@ -70,7 +70,8 @@ class Uv:
 
     def installed_python(self, versions: str) -> str:
         options = ("--system", "--no-project", "--no-python-downloads")
-        return self._run("python", "find", *options, versions).strip()
+        command = [find_uv_bin(), "python", "find", *options, versions]
+        return output_of(command, self._cache).strip()  # to ask pip for its index takes a second
 
     def newest(self, python: str, requirements: Sequence[str], *options: str) -> list[str]:
         """A pin for each of the requirements, and for what they depend on."""

@@ -96,8 +96,9 @@ class _Clock:
 
 
 class WorkerProcess:
-    def __init__(self, target: Target) -> None:
-        """Starts the import. `start` waits for it."""
+    def __init__(self, target: Target, *, cold: bool = False) -> None:
+        """Starts the import. `start` waits for it. A `cold` one does without preimports."""
+        self.is_cold = cold
         self.backend = backend = target.backend
         try:
             require_device(backend, target.device)
@@ -149,6 +150,7 @@ class WorkerProcess:
             "preimports": () if target.is_accelerator else backend.preimports,
             "head_start": "" if target.is_accelerator else backend.head_start,
             "watch": backend.watch,
+            "is_cold": cold,
             "releases_device": target.is_accelerator,
         }
         with suppress(OSError):
@@ -182,7 +184,8 @@ class WorkerProcess:
                 self._imported = True
             self._channel, theirs = socket.socketpair()
             with theirs:
-                socket.send_fds(self._control, [b"!"], [theirs.fileno()])
+                kind = worker.COLD if self.is_cold else worker.WARM
+                socket.send_fds(self._control, [kind], [theirs.fileno()])
             self.pid = pid = int(
                 self._receive(self._control, self._parent.pid, START_SECONDS)["pid"]
             )

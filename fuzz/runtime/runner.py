@@ -46,9 +46,9 @@ def _ran_out(verdict: Verdict) -> bool:
 
 
 class Runner:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, *, cold: bool = False) -> None:
         self.target, self.backend = target, target.backend
-        self.worker = WorkerProcess(target)
+        self.worker = WorkerProcess(target, cold=cold)
         self.earlier: tuple[Case, ...] = ()  # the calls in this worker before the last program
         self._calls: deque[Case] = deque(maxlen=REMEMBERED_CALLS)
         self.fell_back = False  # on the last program

@@ -113,6 +113,12 @@ class Target:
         return backend.install or f"run `poolfuzz setup {self.name}{option}`" * bool(backend.stack)
 
     @property
+    def may_start_cold(self) -> bool:
+        """A module that loads late must not be taken for a hang, and a preload may load any."""
+        is_plain = not (self.preload or self.against or self.is_accelerator)
+        return self.backend.starts_cold and is_plain and self.timeout >= Target.timeout
+
+    @property
     def pace(self) -> Pace:
         return COMPILING if self.backend.compiles else EAGER
 

@@ -29,6 +29,7 @@ from poolfuzz.strategies.programs import Space
 ORDER_SECONDS = 1.0
 CLUSTER_ORDER_SECONDS = 1.8  # each costs several round trips; one ends within STOP_SECONDS
 SHARED_DEVICE_ORDER_SECONDS = 60.0  # each such order starts a runtime
+EARLY_SECONDS = 4.0  # of its search that a lane may have while others are starting
 STOP_SECONDS = 2.0  # for orders under way, after an interruption
 MOST_HARNESS_ERRORS = 0.01  # of the programs
 FEWEST_PROGRAMS = 10
@@ -71,11 +72,24 @@ class _Lane:
     has_work: bool = False
     shares: int = 1
     started: bool = False
+    is_cold: bool = False
+    is_starting: bool = True  # whether the order under way is off the clock
     alive: bool = True
     stored: list[Finding] = field(default_factory=list)  # yet to be replayed
     queued: dict[str, Case] = field(default_factory=dict)  # yet to be handed over
     doubted: dict[str, Case] = field(default_factory=dict)  # witnesses, yet to be replayed
     foreign: tuple[str, ...] = ()  # the ids in the order under way
+
+    @property
+    def is_ready(self) -> bool:
+        return self.started and not (self.stored or self.is_cold)
+
+    @property
+    def is_late(self) -> bool:
+        return self.alive and not self.is_ready
+
+
+OrderFor = Callable[[_Lane], Order | None]
 
 
 class Campaign:
@@ -99,9 +113,9 @@ class Campaign:
         options = self.options
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(self, "interrupted", True))
-        with Store(options.store, create=True):  # fails before anything is started
-            pass
-        self._host = self._make_host()
+        with Store(options.store, create=True) as store:  # fails before anything is started
+            is_first_run = not (options.known.faults or store.runs() or store.findings())
+        self._host = self._make_host(is_first_run)
         try:
             with Store(options.store) as self._store:
                 self.ledger = Ledger(self._store, options.known, self.run, self.watcher.announce)
@@ -112,7 +126,7 @@ class Campaign:
         finally:
             self._host.close()
 
-    def _make_host(self) -> Host:
+    def _make_host(self, is_first_run: bool) -> Host:
         options, count = self.options, len(self.options.targets)
         clean_up = partial(close_lanes, self.run.id)
         on_accelerator = options.targets[0].is_accelerator
@@ -121,6 +135,8 @@ class Campaign:
         )
         slots = cluster.slots if cluster else 1 if on_accelerator else options.jobs or cores()
         copies = ceil(slots / count)
+        is_narrowed = options.space.near or options.space.transformed == 1
+        may_look_first = is_first_run and options.cases is None and not is_narrowed
         for target in options.targets:
             for copy in range(copies):
                 if options.cases is None:
@@ -138,6 +154,7 @@ class Campaign:
                     options.known.exclusions,
                     adaptive=options.cases is None,
                     shares_device=on_accelerator and count > 1,
+                    looks_first=may_look_first and target.may_start_cold and not self._lanes,
                 )
                 self._lanes[setup.key] = _Lane(setup, positions)
         return cluster or LocalHost(
@@ -146,16 +163,30 @@ class Campaign:
 
     def _search(self) -> None:
         options = self.options
-        self._phase("searching", options.seconds or inf, self._searching_order)
+        self._phase("searching", options.seconds or inf, self._searching_order, self._early_seconds)
         self.run.seconds = round(self.elapsed, 3)
         again = options.seconds or max(60.0, self.run.seconds)
         limit = again if options.minimize_seconds is None else options.minimize_seconds
         self._phase("minimizing", limit, self._minimizing_order)
 
-    def _phase(self, name: str, seconds: float, order_for: Callable[[_Lane], Order | None]) -> None:
-        self.phase, self.phase_started, self.phase_seconds = name, time.monotonic(), seconds
+    @property
+    def _early_seconds(self) -> float:
+        """How much of the search time the lanes have had while others were starting."""
+        return sum(lane.seconds for lane in self._lanes.values()) / self._host.slots
+
+    @property
+    def _clock(self) -> float:
+        """The search time so far."""
+        clocks = {"starting": self._early_seconds, "searching": self.elapsed}
+        return clocks.get(self.phase, self.run.seconds)
+
+    def _phase(self, name: str, seconds: float, order_for: OrderFor, already: float = 0.0) -> None:
+        self.phase, self.phase_seconds = name, seconds
+        self.phase_started = time.monotonic() - already
         while True:
             lanes = sorted((lane for lane in self._lanes.values() if lane.alive), key=self._served)
+            if name == "starting":  # one that is under way goes first, and may find something
+                lanes.sort(key=lambda lane: not lane.started)
             busy = sum(lane.busy_since is not None for lane in lanes)
             if self.elapsed >= seconds:
                 lanes = [lane for lane in lanes if self._is_owed_a_turn(lane)]
@@ -170,6 +201,7 @@ class Campaign:
                         tuple(finding.id for finding in order.foreign),
                         busy + 1,
                     )
+                    lane.is_starting = name == "starting" and not order.seconds
                     self._host.submit(lane.setup.key, order)
             if not busy:
                 return
@@ -203,10 +235,23 @@ class Campaign:
         return lane.seconds / (lane.shares * (1 + 3 * fruitfulness))
 
     def _starting_order(self, lane: _Lane) -> Order | None:
-        if lane.started and not lane.stored:
-            return None
+        if lane.is_ready:
+            return self._searching_order(lane) if self._may_search_early(lane) else None
         known, stored = self._known(lane), lane.stored[:20]
         return Order(lane.setup, positions=lane.positions, known=known, stored=stored)
+
+    def _may_search_early(self, lane: _Lane) -> bool:
+        """Not before its own known faults and its bases' are replayed: they judge its failures."""
+        options, target = self.options, lane.setup.target
+        if not options.seconds or options.cases or self.run.problems or target.is_accelerator:
+            return False
+        late = {each.setup.target.name for each in self._lanes.values() if each.is_late}
+        half_its_share = options.seconds * self._host.slots / len(self._lanes) / 2
+        return (
+            bool(late and lane.positions)
+            and late.isdisjoint(each.name for each in (target, *target.ancestors))
+            and lane.seconds + ORDER_SECONDS / 2 < min(EARLY_SECONDS, half_its_share)
+        )
 
     def _known(self, lane: _Lane) -> list[Finding]:
         target = lane.setup.target
@@ -233,14 +278,13 @@ class Campaign:
         if lane.setup.shares_device:  # each gets a turn, however short the time
             longest = min(SHARED_DEVICE_ORDER_SECONDS, self.phase_seconds / len(self._lanes))
         seconds = max(0.01, min(longest, self.phase_seconds - self.elapsed))
-        clock = self.elapsed if self.phase == "searching" else self.run.seconds
         work = (self._known(lane), lane.stored, foreign, lane.queued, lane.doubted)
-        return Order(lane.setup, seconds, clock, positions, *work)
+        return Order(lane.setup, seconds, self._clock, positions, *work)
 
     def _searching_order(self, lane: _Lane) -> Order | None:
         if not lane.positions:
             return None
-        left = self.phase_seconds - self.elapsed
+        left = (self.options.seconds or inf) - self._clock
         return replace(self._order(lane, lane.positions), seconds_left=left)
 
     def _minimizing_order(self, lane: _Lane) -> Order | None:
@@ -255,27 +299,27 @@ class Campaign:
             report = answer if isinstance(answer, Report) else Report(problem=answer)
             lane = self._lanes[key]
             backend = lane.setup.target.name
-            if self.phase != "starting":
+            if not lane.is_starting:
                 lane.seconds += (spent := time.monotonic() - (lane.busy_since or 0))
                 lane.recheck_seconds += spent * (
                     self.phase == "minimizing" and report.has_rechecked
                 )
                 lane.queued = {}
-            lane.busy_since, lane.foreign = None, ()
+            lane.busy_since, lane.foreign, lane.is_cold = None, (), report.is_cold
             lane.is_minimizing, lane.has_work = report.is_minimizing, report.has_work
             lane.positions = range(max(report.position, lane.positions.start), lane.positions.stop)
             lane.stored = [finding for finding in lane.stored if finding.id not in report.stored]
             self.run.backends[backend].add(report.tally)
             if report.is_first:
                 lane.stored += self.ledger.orphans(key)
+            if not (lane.started or report.problem):
+                self._welcome(lane, report)
             self.ledger.record(key, backend, report)
             lane.doubted = {k: case for k, case in lane.doubted.items() if k not in report.losses}
             if report.lacking:
                 lane.doubted |= self.ledger.witnesses[backend].doubt(report.lacking)
             if report.problem:
                 self._lose(lane, report)
-            elif not lane.started:
-                self._welcome(lane, report)
         if time.monotonic() - self._saved_at > 2:
             self._saved_at = time.monotonic()
             running = (

@@ -36,6 +36,7 @@ from poolfuzz.strategies.programs import Space
 
 TRIAGE_SHARE = 0.15  # of the search's time; the rest of the backlog waits for the end
 FIRST_SEARCH_SECONDS = 2.0  # so that triage has a choice of failures, and can take the smallest
+FIRST_LOOK_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Setup:
     exclusions: tuple[Exclusion, ...]
     adaptive: bool
     shares_device: bool  # then the worker lives only as long as an order
+    looks_first: bool = False  # for a first cause, before all of the framework has loaded
 
 
 @dataclass
@@ -83,7 +85,7 @@ def _is_loud(finding: Finding) -> bool:
 class Lane:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.runner = runner_for(setup.target)
+        self.runner = runner_for(setup.target, cold=setup.looks_first)
         try:
             self.runner.start()
         except Unavailable:
@@ -111,13 +113,15 @@ class Lane:
         report.python = shown(self.runner.worker.python)
         report.shares = self.setup.target.pace.shares
         report.has_nothing_to_draw = not search.space.weights
+        search.chooser.position = order.positions.start
+        if self.runner.worker.is_cold:
+            self._leave_the_cold(report)
         for finding in order.stored:
             self._replay_stored(finding, report)
         for key, witness in order.doubted.items():
             report.losses[key] = None  # so that it is not tried again if this raises
             with _contained(report):
                 report.losses[key] = loss(self.runner, witness)
-        search.chooser.position = order.positions.start
         foreign, started = sorted(order.foreign, key=_is_loud), time.monotonic()
         while (elapsed := time.monotonic() - started) < order.seconds:
             may_search = (
@@ -125,6 +129,8 @@ class Lane:
             )
             if order.positions and not may_search:
                 break  # what is left belongs to --minimize-time
+            if triage.examiner.conclusions.findings and not self.setup.shares_device:
+                break  # it is announced at once
             is_due = triage.is_urgent or self._triaging < TRIAGE_SHARE * (
                 self._searching + self._triaging - FIRST_SEARCH_SECONDS
             )
@@ -146,9 +152,25 @@ class Lane:
         if self.setup.shares_device:
             self.runner.worker.stop()
 
-    def _search_once(self, clock: float, tally: Tally) -> None:
+    def _leave_the_cold(self, report: Report) -> None:
+        """In two orders, so that what the first has found is announced before the second."""
+        if not report.is_first:
+            self.runner.worker.is_cold = False
+            return self.runner.start()
+        report.is_cold, triage, started = True, self.triage, time.monotonic()
+        plain = replace(self.search.space.small, transforms=())
+        while plain.weights and not triage.examiner.conclusions.findings:
+            if time.monotonic() - started > FIRST_LOOK_SECONDS * (1 + triage.has_work):
+                break
+            with _contained(report):
+                if triage.has_work:
+                    triage.step()
+                else:
+                    self._search_once(0.0, report.tally, plain)
+
+    def _search_once(self, clock: float, tally: Tally, space: Space | None = None) -> None:
         wall, host, framework = time.monotonic(), time.thread_time(), self.runner.framework_seconds
-        self.search.step(clock)
+        self.search.step(clock, space)
         tally.seconds += (spent := time.monotonic() - wall)
         tally.host_cpu_seconds += time.thread_time() - host
         tally.framework_cpu_seconds += self.runner.framework_seconds - framework
@@ -160,7 +182,9 @@ class Lane:
         repeats = max(finding.repeats, 3 * RUNS if finding.case.input.layout.size < 2**14 else 3)
         timeout = runner.short_timeout(5) if finding.check == "hang" else None
         trial = Trial(finding.case, finding.earlier, repeats=repeats, timeout=timeout)
-        verdict = first = runner.replay(trial)
+        verdict = first = runner.replay(replace(trial, repeats=1))
+        if not verdict.case:
+            verdict = first = runner.replay(trial)
         expected = None if finding.state == "fixed" else finding.check
         if finding.is_sure and (verdict.check != expected or has_changed(finding, verdict)):
             runner.worker.stop()  # a change of state must not be the doing of an earlier case

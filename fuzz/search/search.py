@@ -99,7 +99,9 @@ class Search:
         self._own_seconds = 0.0
         self._failures: list[Failure] = []  # of the current program and its relatives
         self._epoch = 0.0  # when the campaign's search time was zero
-        if space.weights:  # Hypothesis sets itself up, before the clock starts
+        if (
+            space.weights and not runner.worker.is_cold
+        ):  # Hypothesis sets itself up, before the clock starts
             self.chooser.stream_of(space.small if adaptive else space)(-1)
 
     @property

@@ -31,6 +31,7 @@ class Report:
     platform: str = ""
     python: str = ""
     is_first: bool = False  # of this lane in this process: it knows of no earlier failure
+    is_cold: bool = False  # it has had a first look, and is not yet ready for all programs
     problem: str = ""  # the lane cannot go on
     is_missing: bool = False  # the problem is that the backend is not installed
     has_nothing_to_draw: bool = False
