@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from poolfuzz.backends.backend import Backend
-from poolfuzz.backends.modes_source import in_modes
 from poolfuzz.backends.program import (
     Call,
     Program,
@@ -14,12 +13,14 @@ from poolfuzz.backends.program import (
 )
 from poolfuzz.cases.plan import Plan
 
+BACKWARD = "backward"  # the one transform that is applied outside what is compiled
+
 
 def can_join(plan: Plan) -> bool:
-    """Whether it is one valid call, which no neighbour in the same modes could change."""
+    """Whether it is one valid call, which no neighbour could change."""
     case = plan.case
-    has_own_terms = case.earlier or case.dynamic or case.input.buffer or "autocast" in case.modes
-    is_plain = [transform.name for transform in case.transforms] in ([], ["backward"])
+    has_own_terms = case.earlier or case.dynamic or case.input.buffer or case.modes
+    is_plain = [transform.name for transform in case.transforms] in ([], [BACKWARD])
     return is_plain and not (has_own_terms or plan.trace.invalid or plan.may_raise)
 
 
@@ -31,7 +32,7 @@ def joint_program(backend: Backend, plans: Sequence[Plan]) -> tuple[Program, lis
     """The program, and how many inputs each plan has written to.
 
     `run` returns the results of each plan in turn, and then those inputs of each. All of the plans
-    have the same modes and transforms.
+    have the same transforms.
     """
     first = plans[0].case
     parts, calls, results, arguments = [], list[Call](), [], []
@@ -53,5 +54,5 @@ def joint_program(backend: Backend, plans: Sequence[Plan]) -> tuple[Program, lis
     body = [*(line for call in calls for line in call.body), f"return *{result}, {_listed(bases)}"]
     parameters = tuple(parameter for call in calls for parameter in call.parameters)
     names = [parameter.name for parameter in parameters if parameter]
-    parts.append(function("run", names, in_modes(first, body)))
+    parts.append(function("run", names, body))
     return Program("\n\n".join(parts) + "\n", parameters), [len(call.bases) for call in calls]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from random import Random
 
-from poolfuzz.backends.joint import can_join
+from poolfuzz.backends.joint import BACKWARD, can_join
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.features import Features
 from poolfuzz.cases.model import Case
@@ -16,10 +16,13 @@ from poolfuzz.oracles.several import Expectations
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.programs import Space, long_program, program
 
+Trait = tuple[str, str]  # a family and a feature, or an operator alone
+
 MOST_WORK = 2**12  # of each; a compiler may unroll a larger one
 MOST_RISK = 0.15
-FEWEST, GROWTH = 6, 1.5
-DRAWS_FOR_EACH = 5
+FEWEST, GROWTH = 12, 1.5
+DRAWS_FOR_EACH = 6
+SHARE = 0.6  # of the time; the rest goes to programs that are chosen, and run alone
 
 
 @dataclass
@@ -34,50 +37,63 @@ class Member:
         return self.expected.oracle.plan
 
 
+def _traits(plan: Plan, has: Features) -> list[Trait]:
+    own = [feature for feature in has if not feature.startswith("with ")]
+    traits = [(operator.family, feature) for operator in plan.operators for feature in own]
+    return list({*traits, *((operator.name, "") for operator in plan.operators)})
+
+
 class Company:
-    """One error spoils a whole compilation, so what has gone with errors is kept out."""
+    """One error spoils a whole compilation, so a program joins only if it is likely to pass."""
 
     def __init__(self, most: int) -> None:
         self.most, self.size = most, float(min(most, FEWEST))
         self.waiting: list[list[Member]] = []  # the last is next
-        self._errors: Counter[tuple[str, str]] = Counter()
-        self._runs: Counter[tuple[str, str]] = Counter()
+        self.seconds = 0.0
+        self._failures: Counter[Trait] = Counter()
+        self._runs: Counter[Trait] = Counter()
+        self._novel = self._novel_failures = 0  # programs with a trait that had not been run
 
-    @staticmethod
-    def _traits(plan: Plan, has: Features) -> list[tuple[str, str]]:
-        names = {operator.forward.name for operator in plan.operators}
-        return [(name, feature) for name in names for feature in has]
+    def is_due(self, search_seconds: float) -> bool:
+        return self.most > 1 and self.seconds < SHARE * search_seconds
+
+    def _risk(self, trait: Trait) -> float:
+        untried = (self._novel_failures + 0.3) / (self._novel + 1)
+        return (self._failures[trait] + untried / 2) / (self._runs[trait] + 1 / 2)
 
     def admits(self, plan: Plan, has: Features) -> bool:
-        if self.most < 2 or plan.work > MOST_WORK or not can_join(plan):
-            return False
-        traits = self._traits(plan, has)
-        return all(self._errors[trait] <= MOST_RISK * self._runs[trait] for trait in traits)
+        is_able = plan.work <= MOST_WORK and can_join(plan)
+        return is_able and all(self._risk(trait) <= MOST_RISK for trait in _traits(plan, has))
 
     def learn(self, plan: Plan, has: Features, *, has_failed: bool) -> None:
-        if self.most > 1 and can_join(plan):
-            traits = self._traits(plan, has)
-            self._runs.update(traits)
-            self._errors.update(traits if has_failed else ())
+        if self.most < 2 or plan.trace.invalid:
+            return
+        traits = _traits(plan, has)
+        if not all(self._runs[trait] for trait in traits):
+            self._novel += 1
+            self._novel_failures += has_failed
+        if has_failed:  # what has passed before is blamed last
+            traits = [t for t in traits if self._runs[t] == self._failures[t]] or traits
+            self._failures.update(traits)
+        self._runs.update(traits)
 
-    def candidates(self, leader: Case, space: Space, chance: Random) -> Iterator[Case]:
-        """Small programs in the leader's modes and with its transform."""
-        names = tuple(transform.name for transform in leader.transforms)
-        like = replace(
-            space,
-            transforms=names,
-            transformed=len(names),
-            depth=1,
-            invalid=0,
-            dynamic=False,
-            abilities=frozenset(),
-        )
+    def candidates(self, space: Space, chance: Random) -> Iterator[Case]:
+        """Small programs, all without a derivative or all with `backward`."""
         dice = Dice(chance.randrange)
-        for _ in range(int(DRAWS_FOR_EACH * self.size)):
+        may_go_back = BACKWARD in space.transforms and dice.chance(space.transformed)
+        like = replace(
+            space.small,
+            ops=tuple(op for op in space.ops if self._risk((op, "")) <= MOST_RISK),
+            transforms=(BACKWARD,) * may_go_back,
+            transformed=may_go_back,
+            invalid=0,
+        )
+        may_draw = like.weights and (may_go_back or space.transformed < 1)
+        for _ in range(int(DRAWS_FOR_EACH * self.size) if may_draw else 0):
             with suppress(Invalid, Undefined, BadInput):
-                is_long = like.of_role("view") and dice.chance(like.long)
+                is_long = like.of_role("view") and dice.chance(space.long)
                 case = long_program(dice, like) if is_long else program(dice, like, has_tail=False)
-                yield replace(case, modes=leader.modes, dynamic=leader.dynamic)
+                yield replace(case, dynamic=False if space.dynamic else None)
 
     def note_success(self, members: list[Member]) -> None:
         if len(members) >= self.size / GROWTH:

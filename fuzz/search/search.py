@@ -124,10 +124,12 @@ class Search:
         start, started = chooser.position, time.monotonic()
         chance = Random(f"{self.seed}:{start}:inputs")
         with np.errstate(all="ignore"):
-            if self._company.waiting:
-                self._run_company(self._company.waiting.pop())
+            space = space or self._space_for_now(start)
+            if self._company.waiting or self._company.is_due(self._own_seconds):
+                self._run_company(space, chance)
+                self._company.seconds += time.monotonic() - started
             else:
-                self._run_next(space or self._space_for_now(start), chance)
+                self._run_next(space, chance)
         self._own_seconds += time.monotonic() - started
         if self._seconds_left > 0:
             table, positions = self._table, range(start, chooser.position)
@@ -159,13 +161,10 @@ class Search:
         if chosen := self._choose(space, chance):
             plan, has = chosen
             rng = np.random.default_rng(chance.getrandbits(64))
-            if members := self._gathered(chosen, space, chance, rng):
-                self._run_company(members)
-            else:
-                verdicts = self._run_alone(plan, has, self._inputs(plan, rng))
-                is_alive = verdicts and verdicts[-1].check not in FATAL
-                if is_alive and not (self.pace.picks_programs or plan.trace.invalid):
-                    self._run_relatives(plan, space, chance, rng)
+            verdicts = self._run_alone(plan, has, self._inputs(plan, rng))
+            is_alive = verdicts and verdicts[-1].check not in FATAL
+            if is_alive and not (self.pace.picks_programs or plan.trace.invalid):
+                self._run_relatives(plan, space, chance, rng)
         self.tally.shadowed += self._report() or self.chooser.is_shadowed
 
     def _try_cell(self, case: Case) -> None:
@@ -184,34 +183,30 @@ class Search:
             most = 1
         return varied(plan, most, self.pace.work, rng, self.excluded, maker)
 
-    def _gathered(
-        self, leader: Drawn, space: Space, chance: Random, rng: np.random.Generator
-    ) -> list[Member]:
-        """The leader and its company, or nothing if it must run alone."""
-        company, known = self._company, self.triage.examiner.known
-
-        def joining(drawn: Drawn | None) -> list[Member]:
-            if not drawn or not company.admits(*drawn) or self.backend.cannot_run(drawn[0]):
-                return []
-            plan, has = drawn
+    def _gathered(self, space: Space, chance: Random) -> list[Member]:
+        company, known, members = self._company, self.triage.examiner.known, list[Member]()
+        self.chooser.position += 1
+        rng = np.random.default_rng(chance.getrandbits(64))
+        for plan, has in filter(
+            None, map(self.chooser.admitted, company.candidates(space, chance))
+        ):
+            if not company.admits(plan, has) or self.backend.cannot_run(plan):
+                continue
             if any(finding.fits(finding.check, has) for finding in known):
-                return []
+                continue
             inputs, patterns = self._inputs(plan, rng)
-            expected = expect_all(Oracle(plan), inputs, searching=True)
-            return [Member(has, expected, patterns)] if expected.given else []
-
-        members = joining(leader)
-        for case in company.candidates(leader[0].case, space, chance) if members else ():
-            members += joining(self.chooser.admitted(case))
+            if (expected := expect_all(Oracle(plan), inputs, searching=True)).given:
+                members.append(Member(has, expected, patterns))
             if len(members) >= company.size:
                 break
         return members
 
-    def _run_company(self, members: list[Member]) -> None:
+    def _run_company(self, space: Space, chance: Random) -> None:
         """A program counts once it has passed, or has been run alone."""
         company = self._company
-        if len(members) == 1:
-            return self._run_member(members[0])
+        members = company.waiting.pop() if company.waiting else self._gathered(space, chance)
+        if len(members) < 2:
+            return self._run_member(members[0]) if members else self._run_next(space, chance)
         before = self.runner.framework_seconds
         with self.feedback.watching([member.plan for member in members], self.tally):
             found = run_together(self.runner, [member.expected for member in members])
