@@ -1,4 +1,4 @@
-"""`make bench`: poolfuzz beside the baseline. docs/performance.md holds the figures."""
+"""`make bench`: poolfuzz beside the baseline and a release. docs/performance.md holds the figures."""
 
 import os
 import re
@@ -7,15 +7,17 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from itertools import product
+from itertools import chain, product
 from multiprocessing import Pipe
 from pathlib import Path
 from queue import SimpleQueue
 from statistics import geometric_mean
 from typing import Annotated, Any
 
+import release  # type: ignore[import-not-found]
 import typer
 
 from poolfuzz.backends import registry
@@ -27,8 +29,10 @@ from poolfuzz.fuzz.runtime.target import Target
 
 CORES = sorted(os.sched_getaffinity(0))
 PLANTS = Path(__file__).with_name("plants.py")
-TOOLS = ("poolfuzz", "baseline")
-PARTS = ("faults", "two-cores", "speed", "scaling")
+TOOLS = ("poolfuzz", "baseline")  # besides, poolfuzz with "small" cases, or each program "alone"
+PARTS = ("start", "first-cause", "small", "faults", "two-cores", "xla", "together", "speed", "scaling")
+TOGETHER = ("onnxruntime", "executorch", "torch-inductor", "iree")
+RATES = "Programs/s, comparisons/s, share of CPU time in the framework, peak GB."
 _ONE_AT_A_TIME = threading.Lock()
 # For each live fault of torch_xla: the operator family, and what a failure must have to be it.
 XLA_FAULTS = {
@@ -67,6 +71,8 @@ def trial(
     planted: Path | None = None,
     fault: str = "",
     scheduler: str | None = None,
+    python: str | None = None,
+    wanted: int = 0,
 ) -> Any:
     request = {
         "tool": tool,
@@ -77,8 +83,10 @@ def trial(
         "seed": seed,
         "planted": planted and str(planted.absolute()),
         "scheduler": scheduler,
+        "python": python,
+        "wanted": wanted,
     }
-    blame = _planted_blame if planted else _xla_blame if backend == "xla" else lambda case: []
+    blame = _planted_blame if planted else _xla_blame if wanted else lambda case: []
     ours, theirs = Pipe()
     with (
         tempfile.TemporaryFile() as log,
@@ -102,7 +110,7 @@ def trial(
     return message
 
 
-def side_by_side(backend: str, seconds: float, seeds: int = 1, **options: Any) -> list[list[Any]]:
+def side_by_side(backend: str, seconds: float, seeds: int = 1, tools: tuple[str, str] = TOOLS, **options: Any) -> list[list[Any]]:
     """Each tool's trials. They take turns on each core, so that both tools meet the same noise."""
     free: SimpleQueue[int] = SimpleQueue()
     for core in CORES[:2]:
@@ -116,7 +124,7 @@ def side_by_side(backend: str, seconds: float, seeds: int = 1, **options: Any) -
             free.put(core)
 
     with ThreadPoolExecutor(len(CORES[:2])) as pool:
-        done = list(pool.map(on_a_free_core, product(range(1, seeds + 1), TOOLS)))
+        done = list(pool.map(on_a_free_core, product(range(1, seeds + 1), tools)))
     return [done[0::2], done[1::2]]
 
 
@@ -130,48 +138,64 @@ def _result_faults(planted: Path) -> list[str]:
     return [name for name, fault in faults.items() if fault[1] == "result"]
 
 
+def _print_times(name: str, results: list[list[Any]], fault: str, limit: float) -> list[list[float]]:
+    rows = [[min(limit, r["times"].get(fault, limit)) for r in row if r] for row in results]
+    print(f"  {name:24}", " | ".join(_times(row, limit) for row in rows), flush=True)
+    return rows
+
+
+def _print_means(tables: list[list[list[float]]]) -> None:
+    ours, theirs = (geometric_mean(chain(*rows)) for rows in zip(*tables))
+    print(f"  geometric mean: {ours:.2f} | {theirs:.2f}, a ratio of {theirs / ours:.1f}\n")
+
+
 def planted_faults(planted: Path, seeds: int, limit: float) -> None:
     print(f"Seconds to each planted fault: poolfuzz | the baseline. A miss counts as {limit:g}.")
-    totals: list[list[float]] = [[], []]
+    tables = []
     for name in _result_faults(planted):
-        rows = [
-            [min(limit, r["times"].get("planted", limit)) for r in row if r]
-            for row in side_by_side("torch", limit, seeds, planted=planted, fault=name)
-        ]
-        for total, row in zip(totals, rows):
-            total += row
-        print(f"  {name:22}", " | ".join(_times(row, limit) for row in rows), flush=True)
-    ours, theirs = map(geometric_mean, totals)
-    print(f"  geometric mean: {ours:.2f} | {theirs:.2f}, a ratio of {theirs / ours:.1f}\n")
+        results = side_by_side("torch", limit, seeds, planted=planted, fault=name, wanted=1)
+        tables.append(_print_times(name, results, "planted", limit))
+    _print_means(tables)
 
 
 def on_two_cores(planted: Path, limit: float) -> None:
     print("Seconds to each planted fault, for poolfuzz on two cores.")
     for name in _result_faults(planted):
-        times = trial("poolfuzz", "torch", CORES[:2], limit, planted=planted, fault=name)["times"]
-        print(f"  {name:22}", _times([times.get("planted", limit)], limit), flush=True)
+        result = trial("poolfuzz", "torch", CORES[:2], limit, planted=planted, fault=name, wanted=1)
+        _print_times(name, [[result]], "planted", limit)
     print()
 
 
-def speed(backends: list[str], seconds: float) -> None:
-    print("Programs/s, comparisons/s, share of CPU time in the framework, peak GB.")
+def xla_faults(seeds: int, limit: float) -> None:
+    print(f"Seconds to each fault of xla: poolfuzz | the baseline. A miss counts as {limit:g}.")
+    results = side_by_side("xla", limit, seeds, wanted=len(XLA_FAULTS))
+    _print_means([_print_times(name, results, name, limit) for name in XLA_FAULTS])
+
+
+def _print_rates(backend: str, tools: tuple[str, str], results: list[Any]) -> None:
+    for tool, r in zip(tools, results):
+        if r:
+            figures = f"{r['programs']:7.2f} {r['comparisons']:8.1f} {r['framework_share']:5.0%}"
+            print(f"  {backend:15}{tool:9}{figures} {r['peak_bytes'] / 1e9:5.2f}", flush=True)
+    if all(results):
+        ratios = (results[0][key] / results[1][key] for key in ("programs", "comparisons"))
+        print(f"  {backend:15}{'ratio':9}" + "{:7.2f} {:8.2f}".format(*ratios))
+
+
+def rates(backends: Sequence[str], seconds: float, tools: tuple[str, str]) -> None:
+    print(RATES)
     for backend in backends:
-        results = [row[0] for row in side_by_side(backend, seconds)]
-        for tool, r in zip(TOOLS, results):
-            if r:
-                figures = (
-                    f"{r['programs']:7.1f} {r['comparisons']:8.1f} {r['framework_share']:5.0%}"
-                )
-                print(f"  {backend:15}{tool:9}{figures} {r['peak_bytes'] / 1e9:5.2f}", flush=True)
-                print(
-                    "".join(
-                        f"{'':28}{name} after {t:.1f} s\n" for name, t in sorted(r["times"].items())
-                    ),
-                    end="",
-                )
-        if all(results):
-            ratios = (results[0][key] / results[1][key] for key in ("programs", "comparisons"))
-            print(f"  {backend:15}{'ratio':9}" + "{:7.2f} {:8.2f}".format(*ratios))
+        _print_rates(backend, tools, [row[0] for row in side_by_side(backend, seconds, 1, tools)])
+    print()
+
+
+def small_cases(seconds: float) -> None:
+    print(RATES)
+    python = release.released_python()
+    with ThreadPoolExecutor(len(CORES[:2])) as pool:
+        ours = pool.submit(trial, "small", "torch", CORES[:1], seconds, python=python)
+        theirs = pool.submit(release.released_rates, seconds, CORES[:2][-1])
+    _print_rates("torch", ("poolfuzz", release.RELEASE), [ours.result(), theirs.result()])
     print()
 
 
@@ -201,17 +225,23 @@ def main(
     seconds: Annotated[float, typer.Option(help="Seconds for each rate.")] = 60,
     backend: Annotated[list[str] | None, typer.Option(help="Default: all.")] = None,
 ) -> None:
-    parts = parts or list(PARTS)
-    if {"faults", "two-cores"} & set(parts) and not planted.is_file():
+    measurements: dict[str, Callable[[], None]] = {
+        "start": release.start,
+        "first-cause": lambda: release.first_cause(seeds),
+        "small": lambda: small_cases(seconds),
+        "faults": lambda: planted_faults(planted, seeds, limit),
+        "two-cores": lambda: on_two_cores(planted, limit),
+        "xla": lambda: xla_faults(seeds, seconds),
+        "together": lambda: rates(backend or TOGETHER, 3 * seconds, ("poolfuzz", "alone")),
+        "speed": lambda: rates(backend or list(registry.BUILT_IN), seconds, TOOLS),
+        "scaling": lambda: scaling(seconds),
+    }
+    if not planted.is_file():
         raise typer.BadParameter(f"there is no {planted}", param_hint="--planted")
-    if "faults" in parts:
-        planted_faults(planted, seeds, limit)
-    if "two-cores" in parts:
-        on_two_cores(planted, limit)
-    if "speed" in parts:
-        speed(backend or list(registry.BUILT_IN), seconds)
-    if "scaling" in parts:
-        scaling(seconds)
+    if unknown := set(parts or ()) - set(measurements):
+        raise typer.BadParameter(f"there is no part {min(unknown)}", param_hint="PARTS")
+    for part in parts or PARTS:
+        measurements[part]()
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ from poolfuzz.cases.parse import parse
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.campaign import Campaign, Options
+from poolfuzz.fuzz.search.company import Company
+from poolfuzz.strategies.programs import Space
 from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.triage import Triage
 
@@ -70,12 +72,16 @@ def trial(
     planted: str | None,
     jobs: int,
     scheduler: str | None,
+    python: str | None,
+    wanted: int,
 ) -> dict[str, Any]:
+    """`wanted` is the number of faults after which it stops. bench.py names the tools."""
+
     def blame(case: Case) -> list[str]:
         channel.send(case)
         return list(channel.recv())
 
-    watch = Stopwatch(blame, int(bool(planted)))
+    watch = Stopwatch(blame, wanted)
     if tool == "baseline":
         baseline = Baseline(backends[0], planted)
         baseline.search(seed, seconds, watch.is_enough)
@@ -84,16 +90,19 @@ def trial(
     else:
         with tempfile.TemporaryDirectory() as store:
             options = Options(
-                tuple(Target(name, preload=planted) for name in backends),
+                tuple(Target(name, python, preload=planted) for name in backends),
                 Path(store),
                 seed,
+                space=Space(long=0, tails=0) if tool == "small" else Space(),
                 seconds=seconds,
                 minimize_seconds=0,
                 jobs=jobs,
                 scheduler=scheduler,
             )
-            if planted or backends == ["xla"]:
+            if wanted:
                 watch.overhear_triage()
+            if tool == "alone":
+                Company.is_due = lambda *_: False  # type: ignore[method-assign]
             campaign = Campaign(options, watch)
             campaign.execute()
         if campaign.run.problems and not campaign.interrupted:
