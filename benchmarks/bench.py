@@ -30,7 +30,17 @@ from poolfuzz.fuzz.runtime.target import Target
 CORES = sorted(os.sched_getaffinity(0))
 PLANTS = Path(__file__).with_name("plants.py")
 TOOLS = ("poolfuzz", "baseline")  # besides, poolfuzz with "small" cases, or each program "alone"
-PARTS = ("start", "first-cause", "small", "faults", "two-cores", "xla", "together", "speed", "scaling")
+PARTS = (
+    "start",
+    "first-cause",
+    "small",
+    "faults",
+    "two-cores",
+    "xla",
+    "together",
+    "speed",
+    "scaling",
+)
 TOGETHER = ("onnxruntime", "executorch", "torch-inductor", "iree")
 RATES = "Programs/s, comparisons/s, share of CPU time in the framework, peak GB."
 _ONE_AT_A_TIME = threading.Lock()
@@ -110,7 +120,9 @@ def trial(
     return message
 
 
-def side_by_side(backend: str, seconds: float, seeds: int = 1, tools: tuple[str, str] = TOOLS, **options: Any) -> list[list[Any]]:
+def side_by_side(
+    backend: str, seconds: float, seeds: int = 1, tools: tuple[str, str] = TOOLS, **options: Any
+) -> list[list[Any]]:
     """Each tool's trials. They take turns on each core, so that both tools meet the same noise."""
     free: SimpleQueue[int] = SimpleQueue()
     for core in CORES[:2]:
@@ -138,7 +150,9 @@ def _result_faults(planted: Path) -> list[str]:
     return [name for name, fault in faults.items() if fault[1] == "result"]
 
 
-def _print_times(name: str, results: list[list[Any]], fault: str, limit: float) -> list[list[float]]:
+def _print_times(
+    name: str, results: list[list[Any]], fault: str, limit: float
+) -> list[list[float]]:
     rows = [[min(limit, r["times"].get(fault, limit)) for r in row if r] for row in results]
     print(f"  {name:24}", " | ".join(_times(row, limit) for row in rows), flush=True)
     return rows

@@ -107,7 +107,9 @@ def first_cause(seeds: int) -> None:
         began = time.monotonic()
         subprocess.run([Target().interpreter, "-c", "import torch"], check=True)
         imported, began = time.monotonic() - began, time.monotonic()
-        subprocess.run([sys.executable, "-m", "poolfuzz", "setup", *FUZZED], check=True, stdout=PIPE)
+        subprocess.run(
+            [sys.executable, "-m", "poolfuzz", "setup", *FUZZED], check=True, stdout=PIPE
+        )
         with _run(*_each("--backend", FUZZED), "--time", "3m", f"--seed={seed}") as process:
             found = _wait_for(process, "new ") - began
         ratios.append(found / imported)

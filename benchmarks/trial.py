@@ -20,9 +20,9 @@ from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.campaign import Campaign, Options
 from poolfuzz.fuzz.search.company import Company
-from poolfuzz.strategies.programs import Space
 from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.triage import Triage
+from poolfuzz.strategies.programs import Space
 
 
 class Stopwatch:
