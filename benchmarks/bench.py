@@ -1,4 +1,4 @@
-"""`make bench`: poolfuzz beside the baseline and a release. docs/performance.md holds the figures."""
+"""`make bench`: poolfuzz beside the baseline and a release. See docs/performance.md."""
 
 import os
 import re

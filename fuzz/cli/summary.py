@@ -70,13 +70,15 @@ class Progress:
 
     def update(self, campaign: Campaign) -> None:
         is_live = self._console.is_terminal and not self._console.is_dumb_terminal
-        if campaign.phase == self._phase and time.monotonic() - self._shown_at < (
+        is_early = campaign.phase == "starting" and campaign.run.comparisons
+        phase = "starting and searching" if is_early else campaign.phase
+        if phase == self._phase and time.monotonic() - self._shown_at < (
             0.5 if is_live else LOG_EVERY_SECONDS
         ):
             return
-        self._shown_at, self._phase = time.monotonic(), campaign.phase
+        self._shown_at, self._phase = time.monotonic(), phase
         limit = f" of {campaign.phase_seconds:.0f}" if campaign.phase_seconds < inf else ""
-        status = f"{campaign.phase}, {campaign.elapsed:.0f}{limit} s"
+        status = f"{phase}, {campaign.elapsed:.0f}{limit} s"
         if is_live:
             self._live.start()
             self._live.update(_table(campaign, status), refresh=True)

@@ -27,6 +27,7 @@ from poolfuzz.fuzz.runtime.process import NotInstalled
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import Trial
 from poolfuzz.fuzz.search.counting import count_unexplained
+from poolfuzz.fuzz.search.line_counter import LineCounter
 from poolfuzz.fuzz.search.search import Search, space_for
 from poolfuzz.fuzz.search.support import loss, unless_lacking
 from poolfuzz.fuzz.triage.failure import Failure, afresh, fails_like, has_changed
@@ -100,6 +101,7 @@ class Lane:
         self.search = Search(
             self.runner, self.triage, space, setup.seed, exclusions, adaptive=setup.adaptive
         )
+        self.lines = LineCounter(self.runner)
         self._searching = self._triaging = 0.0
 
     def work(self, order: Order, report: Report) -> None:
@@ -249,6 +251,7 @@ def _perform(order: Order) -> Report:
         report.position = max(report.position, lane.search.chooser.position)
         lane.triage.tell(report)
         lane.search.support.tell(report)
+        lane.lines.count(report.tally)
         while report.conclusions.unexplained:
             count_unexplained(report.tally, report.conclusions.unexplained.pop())
     return report

@@ -24,7 +24,6 @@ from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict, first_failure
 from poolfuzz.fuzz.search.choice import Chooser, Drawn
 from poolfuzz.fuzz.search.company import Company, Member
 from poolfuzz.fuzz.search.counting import count_call, count_program, count_unexplained
-from poolfuzz.fuzz.search.feedback import Feedback
 from poolfuzz.fuzz.search.inputs import Varied, varied
 from poolfuzz.fuzz.search.rule_table import RuleTable
 from poolfuzz.fuzz.search.support import Support
@@ -90,7 +89,7 @@ class Search:
         self.runner, self.triage, self.seed, self.adaptive = runner, triage, seed, adaptive
         self.backend, self.pace, self.space = runner.backend, runner.target.pace, space
         self.excluded = {feature for exclusion in exclusions for feature in exclusion.features}
-        self.support, self.feedback = Support(), Feedback(runner, space)
+        self.support = Support()
         self.chooser = Chooser(runner.target, space, seed, self.excluded)
         self.deadline = inf  # by time.monotonic(); after it a program gets one input
         may_join = adaptive and not (space.near or runner.target.against)
@@ -150,10 +149,7 @@ class Search:
         chooser = self.chooser
         if not self.adaptive:
             return chooser.draw(space)
-        if varied := self.feedback.propose(chance):
-            drawn = chooser.admitted(varied)
-        else:
-            drawn = (chooser.most_promising if self.pace.picks_programs else chooser.draw)(space)
+        drawn = (chooser.most_promising if self.pace.picks_programs else chooser.draw)(space)
         return drawn and chooser.steered(drawn, self.triage.examiner.known, chance)
 
     def _run_next(self, space: Space, chance: Random) -> None:
@@ -208,8 +204,7 @@ class Search:
         if len(members) < 2:
             return self._run_member(members[0]) if members else self._run_next(space, chance)
         before = self.runner.framework_seconds
-        with self.feedback.watching([member.plan for member in members], self.tally):
-            found = run_together(self.runner, [member.expected for member in members])
+        found = run_together(self.runner, [member.expected for member in members])
         self.chooser.note_cost(members[0].plan, self.runner.framework_seconds - before)
         if found is None:
             return company.split(members)
@@ -231,8 +226,7 @@ class Search:
 
     def _run_alone(self, plan: Plan, has: Features, values: Varied) -> list[Verdict]:
         before = self.runner.framework_seconds
-        with self.feedback.watching([plan], self.tally):
-            verdicts = self._run(plan, values.inputs)
+        verdicts = self._run(plan, values.inputs)
         self.chooser.note_cost(plan, self.runner.framework_seconds - before)
         self.tally.fallback += self.runner.fell_back
         self._count_drawn(plan, has, verdicts, values.patterns)

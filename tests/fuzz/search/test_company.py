@@ -56,7 +56,7 @@ def test_a_wrong_result_is_one_programs_and_an_error_is_nobodys(runner):
     assert statuses(runner("onnxruntime"), one_tuple, AVERAGE) is None
 
 
-@pytest.mark.parametrize(("plant", "check"), [("divisor", "values"), ("refusing", "rejects-valid")])
+@pytest.mark.parametrize(("plant", "check"), [("ceil", "values"), ("hostile", "rejects-valid")])
 def test_a_search_hands_on_only_what_has_failed_alone(monkeypatch, plant, check):
     monkeypatch.setenv("PLANT", plant)
     with Runner(Target("openvino", preload=str(PLANTS))) as runner:
@@ -73,4 +73,4 @@ def test_a_search_hands_on_only_what_has_failed_alone(monkeypatch, plant, check)
             search.step(0)
     assert len(alone) < search.tally.programs == 12
     assert all(failure.case.steps in alone for failure in failures)
-    assert any("divisor_override" in f.features and f.check == check for f in failures)
+    assert any("ceil_mode" in f.features and f.check == check for f in failures)
