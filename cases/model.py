@@ -242,7 +242,7 @@ class Case:
         return isinstance(other, Case) and self.to_json() == other.to_json()
 
     def __hash__(self) -> int:
-        return hash((self.input.shape, tuple(step.op for step in self.steps)))
+        return hash((self.input.shape, self.input.strides, *(step.op for step in self.steps)))
 
     def __repr__(self) -> str:
         return f"parse({self.to_json()!r})"

@@ -23,7 +23,7 @@ from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.stream import stream
 
 DRAW_SECONDS = 0.004
-CHOOSING_SHARE = 0.02  # of a compilation's time that may go into choosing the program
+CHOOSING_SHARE = 0.1  # of a compilation's time that may go into choosing the program
 MOST_SPARES = 12
 DYNAMIC_SHARE = 0.4  # of the time, at most: symbolic sizes compile many times slower
 

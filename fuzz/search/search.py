@@ -131,10 +131,7 @@ class Search:
                 self._run_next(space, chance)
         self._own_seconds += time.monotonic() - started
         if self._seconds_left > 0:
-            table, positions = self._table, range(start, chooser.position)
-            due = table.due_after(self._own_seconds) if self.adaptive else table.due_at(positions)
-            for case in due:
-                self._try_cell(case)
+            self._walk_table(range(start, chooser.position))
 
     @property
     def _seconds_left(self) -> float:
@@ -163,13 +160,16 @@ class Search:
                 self._run_relatives(plan, space, chance, rng)
         self.tally.shadowed += self._report() or self.chooser.is_shadowed
 
-    def _try_cell(self, case: Case) -> None:
-        started = time.monotonic()
-        verdict = self.runner.replay(case)
-        self._table.seconds += time.monotonic() - started
-        count_call(self.tally, Plan(case), [verdict])
-        if verdict.case:
-            self.triage.add(Failure(verdict, time.monotonic() - self._epoch))
+    def _walk_table(self, positions: range) -> None:
+        table, started = self._table, time.monotonic()
+        for case in (
+            table.due_after(self._own_seconds) if self.adaptive else table.due_at(positions)
+        ):
+            verdict = self.runner.replay(case)
+            count_call(self.tally, Plan(case), [verdict])
+            if verdict.case:
+                self.triage.add(Failure(verdict, time.monotonic() - self._epoch))
+        table.seconds += time.monotonic() - started
 
     def _inputs(
         self, plan: Plan, rng: np.random.Generator, most: int = 0, maker: Maker = fresh

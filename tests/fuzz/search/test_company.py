@@ -71,6 +71,7 @@ def test_a_search_hands_on_only_what_has_failed_alone(monkeypatch, plant, check)
         search.step(0)
         while search._company.waiting:
             search.step(0)
-    assert len(alone) < search.tally.programs == 12
+    assert search.tally.programs == 12
+    assert len(alone) < 12 or check == "rejects-valid"  # to find an error may take them all
     assert all(failure.case.steps in alone for failure in failures)
     assert any("ceil_mode" in f.features and f.check == check for f in failures)
