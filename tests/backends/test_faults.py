@@ -168,3 +168,18 @@ def test_a_reproducer_sees_a_shape_that_changes_on_the_way_to_the_host(runner, t
     assert (
         "AssertionError: torch.Size([1, 0])" in run_script(script, tmp_path, backend="xla").stderr
     )
+
+
+def test_a_reproducer_reads_again_the_source_that_a_write_has_spoiled(runner, tmp_path):
+    written = case([2], ("squeeze", {}), ("copy_", {"src": {"shape": [2]}}))
+    verdict = runner("xla").replay(written)
+    assert verdict.check == "rejects-valid"
+    on_xla, on_torch = (
+        reproducer(BUILT_IN[name], verdict.case, check=verdict.check, heading="copy_")
+        for name in ("xla", "torch")
+    )
+    assert "is deleted" in run_script(on_xla, tmp_path, backend="xla").stderr
+    assert run_script(on_torch, tmp_path).returncode == 0
+    # The result and the destination are right here, so only reading the source again can tell.
+    spoiling = on_torch.replace("x.copy_(src2)", "(x.copy_(src2), src2.zero_())[0]")
+    assert "not equal" in run_script(spoiling, tmp_path).stderr
