@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from random import Random
 
-from poolfuzz.backends.joint import BACKWARD, can_join
+from poolfuzz.backends.joint import can_join
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.features import Features
 from poolfuzz.cases.model import Case
@@ -18,7 +18,8 @@ from poolfuzz.strategies.programs import Space, long_program, program
 
 Trait = tuple[str, str]  # a family and a feature, or an operator alone
 
-MOST_WORK = 2**12  # of each; a compiler may unroll a larger one
+MOST_WORK = 2**10  # of each; a compiler may unroll a larger one
+SLOW_SECONDS = 15
 MOST_RISK = 0.15
 FEWEST, GROWTH = 12, 1.5
 DRAWS_FOR_EACH = 6
@@ -66,7 +67,7 @@ class Company:
         return is_able and all(self._risk(trait) <= MOST_RISK for trait in _traits(plan, has))
 
     def learn(self, plan: Plan, has: Features, *, has_failed: bool) -> None:
-        if self.most < 2 or plan.trace.invalid:
+        if self.most < 2 or plan.trace.invalid or plan.case.transforms:
             return
         traits = _traits(plan, has)
         if not all(self._runs[trait] for trait in traits):
@@ -78,17 +79,10 @@ class Company:
         self._runs.update(traits)
 
     def candidates(self, space: Space, chance: Random) -> Iterator[Case]:
-        """Small programs, all without a derivative or all with `backward`."""
         dice = Dice(chance.randrange)
-        may_go_back = BACKWARD in space.transforms and dice.chance(space.transformed)
-        like = replace(
-            space.small,
-            ops=tuple(op for op in space.ops if self._risk((op, "")) <= MOST_RISK),
-            transforms=(BACKWARD,) * may_go_back,
-            transformed=may_go_back,
-            invalid=0,
-        )
-        may_draw = like.weights and (may_go_back or space.transformed < 1)
+        ops = tuple(op for op in space.ops if self._risk((op, "")) <= MOST_RISK)
+        like = replace(space.small, ops=ops, transforms=(), invalid=0)
+        may_draw = like.weights and space.transformed < 1
         for _ in range(int(DRAWS_FOR_EACH * self.size) if may_draw else 0):
             with suppress(Invalid, Undefined, BadInput):
                 is_long = like.of_role("view") and dice.chance(space.long)
@@ -99,8 +93,10 @@ class Company:
         if len(members) >= self.size / GROWTH:
             self.size = min(self.most, self.size * GROWTH)
 
-    def split(self, members: list[Member]) -> None:
+    def split(self, members: list[Member], seconds: float) -> None:
+        """In halves, unless it was so slow that each halving would cost as much again."""
         if not self.waiting:
             self.size = max(min(self.most, FEWEST), self.size / GROWTH)
         middle = len(members) // 2
-        self.waiting += [members[middle:], members[:middle]]
+        halves = [members[middle:], members[:middle]]
+        self.waiting += [[each] for each in members] if seconds > SLOW_SECONDS else halves

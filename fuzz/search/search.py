@@ -203,11 +203,10 @@ class Search:
         members = company.waiting.pop() if company.waiting else self._gathered(space, chance)
         if len(members) < 2:
             return self._run_member(members[0]) if members else self._run_next(space, chance)
-        before = self.runner.framework_seconds
+        started = time.monotonic()
         found = run_together(self.runner, [member.expected for member in members])
-        self.chooser.note_cost(members[0].plan, self.runner.framework_seconds - before)
         if found is None:
-            return company.split(members)
+            return company.split(members, time.monotonic() - started)
         company.note_success(members)
         for member, verdicts in zip(members, found):
             if failure := first_failure(verdicts):

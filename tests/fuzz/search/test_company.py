@@ -6,7 +6,6 @@ from support import PLANTS, case, graph, step
 
 from poolfuzz.backends import registry
 from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.transforms import variants
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.together import run_together
@@ -27,7 +26,7 @@ JOINING = [name for name, backend in registry.BUILT_IN.items() if backend.togeth
 def statuses(runner, *cases):
     rng, members = np.random.default_rng(0), []
     for count, each in enumerate(cases, 2):
-        plan = Plan(runner.backend.adapt(variants(each)[0]))
+        plan = Plan(runner.backend.adapt(each))
         inputs = varied(plan, count, 10**6, rng, SPECIAL).inputs
         members.append(expect_all(Oracle(plan), inputs, searching=True))
     found = run_together(runner, members)
@@ -40,10 +39,7 @@ def test_each_program_gets_a_verdict_on_each_of_its_inputs(name):
         assert statuses(runner, AVERAGE, INDICES, PADDED) == [["pass"] * n for n in (2, 3, 4)]
 
 
-def test_gradients_and_writes_go_to_their_own_programs(runner):
-    pools = [("avg_pool1d", {"kernel_size": 2}), ("max_pool1d", {"kernel_size": 3})]
-    backward = [case([1, 2, 6], pool, transforms=["backward"]) for pool in pools]
-    assert statuses(runner("torch-aot"), *backward) == [["pass"] * 2, ["pass"] * 3]
+def test_writes_go_to_their_own_programs(runner):
     write = graph(step("narrow", dim=2, start=1, length=2), step("fill_", value=9))
     found = statuses(runner("torch-aot"), write, INDICES, write)
     assert found == [["pass"] * n for n in (2, 3, 4)]
