@@ -5,6 +5,7 @@ import re
 import runpy
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
@@ -71,6 +72,18 @@ def _clean_torch() -> Runner:
     return Runner(Target())
 
 
+def _interpreter(tool: str, backend: str) -> list[str]:
+    """The baseline runs in the backend's environment, and borrows what that lacks from ours."""
+    if tool != "baseline":
+        return [sys.executable]
+    borrowing = (
+        f"import runpy, site, sys; site.addsitedir({sysconfig.get_path('purelib')!r});"
+        f" sys.path.append({str(Path(__file__).parent)!r}); del sys.argv[0];"
+        " runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    return [Target(backend).interpreter, "-c", borrowing]
+
+
 def trial(
     tool: str,
     backend: str,
@@ -101,7 +114,11 @@ def trial(
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("trial.py"), str(theirs.fileno())],
+            [
+                *_interpreter(tool, backend),
+                Path(__file__).with_name("trial.py"),
+                str(theirs.fileno()),
+            ],
             env=os.environ | ({"PLANTED": fault} if fault else {}),
             pass_fds=[theirs.fileno()],
             stdout=log,
@@ -115,7 +132,9 @@ def trial(
                 ours.send(blame(message))
         except EOFError:
             log.seek(0)
-            print(f"  ({tool} on {backend}, seed {seed}, failed: {log.read()[-400:]!r})")
+            print(
+                f"  ({tool} on {backend}, seed {seed}, failed: {log.read()[-400:]!r})", flush=True
+            )
             return None
     return message
 

@@ -98,9 +98,8 @@ class Search:
         self._own_seconds = 0.0
         self._failures: list[Failure] = []  # of the current program and its relatives
         self._epoch = 0.0  # when the campaign's search time was zero
-        if (
-            space.weights and not runner.worker.is_cold
-        ):  # Hypothesis sets itself up, before the clock starts
+        # Hypothesis sets itself up, before the clock starts.
+        if space.weights and not runner.worker.is_cold:
             self.chooser.stream_of(space.small if adaptive else space)(-1)
 
     @property
@@ -162,9 +161,8 @@ class Search:
 
     def _walk_table(self, positions: range) -> None:
         table, started = self._table, time.monotonic()
-        for case in (
-            table.due_after(self._own_seconds) if self.adaptive else table.due_at(positions)
-        ):
+        due = table.due_after(self._own_seconds) if self.adaptive else table.due_at(positions)
+        for case in due:
             verdict = self.runner.replay(case)
             count_call(self.tally, Plan(case), [verdict])
             if verdict.case:
@@ -183,9 +181,8 @@ class Search:
         company, known, members = self._company, self.triage.examiner.known, list[Member]()
         self.chooser.position += 1
         rng = np.random.default_rng(chance.getrandbits(64))
-        for plan, has in filter(
-            None, map(self.chooser.admitted, company.candidates(space, chance))
-        ):
+        candidates = map(self.chooser.admitted, company.candidates(space, chance))
+        for plan, has in filter(None, candidates):
             if not company.admits(plan, has) or self.backend.cannot_run(plan):
                 continue
             if any(finding.fits(finding.check, has) for finding in known):
