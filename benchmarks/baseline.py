@@ -42,12 +42,23 @@ class Baseline:
         imports, setup = opening(self.backend, "cpu")
         self.names = worker.import_framework({"imports": imports})
         worker.get_ahead({"preimports": self.backend.preimports, "head_start": ""}, self.names)
+        self._warm_up()
         gc.freeze()
         self.setup, self.preload = setup, preload
         self.programs: set[int] = set()
         self.inputs: set[int] = set()
         self.seconds = self.framework_seconds = 0.0
         self.peak_bytes = 0
+
+    def _warm_up(self) -> None:
+        """Hypothesis reads the source for constants during its first examples."""
+
+        @settings(max_examples=30, database=None, suppress_health_check=list(HealthCheck))
+        @given(programs(space_for(self.backend, Space())))
+        def draw(case: Case) -> None:
+            pass
+
+        draw()
 
     def _observe(self, plan: Plan, storages: list[Any]) -> Observation:
         made, names = program(self.backend, plan), dict(self.names)
