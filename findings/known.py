@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from poolfuzz.cases.errors import BadInput, Undefined, quoted, suggestion
-from poolfuzz.cases.features import CATALOGUE
+from poolfuzz.cases.features import CATALOGUE, FEATURES
 from poolfuzz.cases.files import loads, pointed_at, read_text
 from poolfuzz.cases.operators import OPERATORS, matching
 from poolfuzz.cases.reading import bare, check_format, dtype_name, fields, items, named, text
@@ -159,7 +159,7 @@ def _scope(data: dict[str, Any]) -> Scope:
 
 
 def _feature(value: Any) -> str:
-    spellings = {name.lower(): name for name in CATALOGUE} | {"inf": "infinity"}
+    spellings = {name.lower(): name for name in FEATURES} | {"inf": "infinity"}
     if text(value).startswith("invalid: "):
         return str(value)
     if value.startswith("with "):

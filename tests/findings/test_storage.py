@@ -1,5 +1,6 @@
 """The store and the known-fault file, and the samples that every later version must open."""
 
+import json
 import runpy
 import shutil
 import sqlite3
@@ -10,6 +11,7 @@ import pytest
 from support import ROOT, case
 
 from poolfuzz.cases import BadInput
+from poolfuzz.cases.features import FEATURES
 from poolfuzz.cases.files import loads
 from poolfuzz.findings.cause import causes_of
 from poolfuzz.findings.finding import Finding
@@ -217,3 +219,9 @@ def test_a_pending_finding_that_a_shard_dropped_is_gone_after_the_merge(tmp_path
         shard.retire(FINDING.id, None)
         merged.merge(shard)
         assert merged.findings() == []
+
+
+def test_a_known_fault_file_can_name_every_feature_that_a_finding_can_have(tmp_path):
+    file = tmp_path / "known.toml"
+    file.write_text(f'[[exclusion]]\nbackend = "*"\nfeatures = {json.dumps(list(FEATURES))}\n')
+    assert load_known(file).exclusions[0].features == tuple(FEATURES)
