@@ -33,7 +33,7 @@ class Stopwatch:
         self.times: dict[str, float] = {}
         self.peak = 0
         self._log = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
-        self._sampled = 0.0
+        self._sampled, self._unfinished = 0.0, ""
 
     def is_enough(self, case: Case, seconds: float) -> bool:
         for fault in self.blame(case):
@@ -46,7 +46,8 @@ class Stopwatch:
     def update(self, campaign: Campaign) -> None:
         if not self.wanted and time.monotonic() - self._sampled > 5:
             self._sampled, self.peak = time.monotonic(), max(self.peak, memory(psutil.Process()))
-        for line in self._log.readlines():
+        *lines, self._unfinished = (self._unfinished + self._log.read()).split("\n")
+        for line in lines:
             data, seconds = json.loads(line)
             campaign.interrupted |= self.is_enough(parse(data), seconds)
 
