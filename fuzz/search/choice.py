@@ -25,6 +25,7 @@ from poolfuzz.strategies.stream import stream
 DRAW_SECONDS = 0.004
 CHOOSING_SHARE = 0.1  # of a compilation's time that may go into choosing the program
 MOST_SPARES = 12
+OPENING_WORK = 2**10
 DYNAMIC_SHARE = 0.4  # of the time, at most: symbolic sizes compile many times slower
 
 Drawn = tuple[Plan, Features]
@@ -110,6 +111,8 @@ class Chooser:
         runnable = [drawn for drawn in options if not self.backend.cannot_run(drawn[0])]
         if not runnable:
             return next(iter(options), None)
+        if space is not self.space:  # the opening; a larger program has more features to promise
+            runnable = [each for each in runnable if each[0].work <= OPENING_WORK] or runnable
         for drawn in runnable:
             family = "" if _is_long(drawn[0]) else OPERATORS[main_op(drawn[0].case)].family
             spares = self._spares.setdefault(family, [])
