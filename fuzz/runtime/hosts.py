@@ -1,6 +1,8 @@
 """Where lanes run: in local processes, or on the workers of a Dask cluster."""
 
+import ctypes
 import multiprocessing
+import os
 import signal
 import threading
 import time
@@ -19,6 +21,8 @@ from poolfuzz.backends.worker import die_with_parent
 Perform = Callable[[Any], Any]  # carries out an order, and gives the report
 Reports = list[tuple[str, Any]]  # by lane; a string in place of a report says why the lane is lost
 CLOSE_SECONDS = 90.0  # for a lane to end its order and give an accelerator back
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+KEPT_BYTES = 2**25  # as far as glibc would raise both by itself
 
 
 class Host(Protocol):
@@ -100,6 +104,14 @@ class LocalHost:
             process.join()
 
 
+def _perform_on_cluster(perform: Perform, order: Any) -> Any:
+    """Dask has its workers return each freed array to the system, at a cost of page faults."""
+    if os.environ.pop("MALLOC_TRIM_THRESHOLD_", None):
+        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, KEPT_BYTES)
+    return perform(order)
+
+
 class DaskHost:
     """Each lane stays on one Dask worker. If that is lost, the lane starts again on another."""
 
@@ -151,7 +163,9 @@ class DaskHost:
             self._homes[key] = min(workers, key=list(self._homes.values()).count)
         # With no worker left, it waits for a name that none has, until collect() finds it a home.
         home = [self._homes.get(key, key)]
-        future = self._client.submit(self._perform, order, workers=home, pure=False)
+        future = self._client.submit(
+            _perform_on_cluster, self._perform, order, workers=home, pure=False
+        )
         future.add_done_callback(lambda _: self._has_news.set())
         self._busy[future] = key, order
 
