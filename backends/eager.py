@@ -41,6 +41,7 @@ META = Backend(
     prelude='device = "meta"\n',
     stack="torch",
     lacks=LACKS,
+    own_limits=NOT_DETERMINISTIC,
     builds_on=(TORCH.name,),
     has_values=False,
     abilities=frozenset({SHARED_STORAGE, *MODES}) - {"autocast"},
