@@ -20,9 +20,9 @@ from poolfuzz.fuzz.runtime.hosts import DaskHost, Host, LocalHost
 from poolfuzz.fuzz.runtime.process import cores
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.lane import Order, Setup, close_lanes, perform
+from poolfuzz.fuzz.search.problems import FEWEST_PROGRAMS, of_harness, of_search
 from poolfuzz.fuzz.triage.ledger import Ledger
 from poolfuzz.fuzz.triage.report import Report
-from poolfuzz.reports.reach import barely_tested
 from poolfuzz.reports.wording import counted
 from poolfuzz.strategies.programs import Space
 
@@ -31,9 +31,6 @@ CLUSTER_ORDER_SECONDS = 1.8  # each costs several round trips; one ends within S
 SHARED_DEVICE_ORDER_SECONDS = 60.0  # each such order starts a runtime
 EARLY_SECONDS = 4.0  # of its search that a lane may have while others are starting
 STOP_SECONDS = 2.0  # for orders under way, after an interruption
-MOST_HARNESS_ERRORS = 0.01  # of the programs
-FEWEST_PROGRAMS = 10
-SLOWEST_EAGER_SECONDS, SLOWEST_COMPILED_SECONDS = 0.5, 30.0  # for a program, on average
 LANE_SPACING = 2**40  # between the positions at which lanes start
 # After the search, each lane checks failures that look like known ones for this share of the time.
 RECHECK_SHARE, LEAST_RECHECK_SECONDS = 0.05, 10.0
@@ -357,35 +354,16 @@ class Campaign:
             self.run.problems.append(problem)
 
     def _problems(self, target: Target) -> Iterator[str]:
-        """Why the run says too little about a backend, besides what has ended its lanes."""
         tally = self.run.backends[target.name]
         is_excused = tally.status == "unavailable" or (tally.reason and not self.options.required)
         is_told = any(problem.startswith(f"{target.name}:") for problem in self.run.problems)
         if self.phase != "starting" and not (is_excused or is_told):
-            if not tally.valid_programs:
-                why = "every valid program was unsupported" if tally.unsupported else ""
-                yield f"nothing was compared: {tally.reason or why or 'no program was run'}"
-            elif self._is_too_slow(target):
-                pace = f"a program took {tally.seconds / tally.programs:.3g} s"
-                yield f"barely tested: {barely_tested(tally)}; {pace}"
-        if tally.harness_errors > tally.programs * MOST_HARNESS_ERRORS:
-            yield f"a fault in poolfuzz itself:\n{tally.harness_error}"
-        if tally.unexplained_losses > tally.programs * MOST_HARNESS_ERRORS:
-            cause = f"{tally.unexplained_losses} workers were lost, and no single case does it"
-            yield f"{cause}; the last at {tally.last_unexplained.strip()}"
-
-    def _is_too_slow(self, target: Target) -> bool:
-        """Whether it was barely tested for its own slowness, and not since little was asked."""
-        tally, findings = self.run.backends[target.name], self.ledger.findings.values()
-        slowest = SLOWEST_COMPILED_SECONDS if target.backend.compiles else SLOWEST_EAGER_SECONDS
-        # A hang is slow too, but then the run has something to say.
-        has_news = any(f.backend == target.name and f.state in ALARMING for f in findings)
-        return (
-            self.options.cases is None
-            and not (self.interrupted or has_news)
-            and tally.seconds > slowest * max(tally.programs, FEWEST_PROGRAMS)
-            and bool(barely_tested(tally))
-        )
+            # A hang is slow too, but then the run has something to say.
+            findings = self.ledger.findings.values()
+            has_news = any(f.backend == target.name and f.state in ALARMING for f in findings)
+            may_be_slow = self.options.cases is not None or self.interrupted or has_news
+            yield from of_search(tally, compiles=target.backend.compiles, may_be_slow=may_be_slow)
+        yield from of_harness(tally)
 
     def _conclude(self) -> None:
         run = self.run

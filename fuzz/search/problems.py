@@ -1,0 +1,34 @@
+"""Why a finished run says too little about a backend, besides what has ended its lanes."""
+
+from collections.abc import Iterator
+
+from poolfuzz.findings.run import Tally
+from poolfuzz.reports.reach import barely_tested
+
+MOST_HARNESS_ERRORS = 0.01  # of the programs
+FEWEST_PROGRAMS = 10
+SLOWEST_EAGER_SECONDS, SLOWEST_COMPILED_SECONDS = 0.5, 30.0  # for a program, on average
+
+
+def of_search(tally: Tally, *, compiles: bool, may_be_slow: bool) -> Iterator[str]:
+    if not tally.valid_programs:
+        why = "every valid program was unsupported" if tally.unsupported else ""
+        yield f"nothing was compared: {tally.reason or why or 'no program was run'}"
+    elif not may_be_slow and _is_too_slow(tally, compiles):
+        pace = f"a program took {tally.seconds / tally.programs:.3g} s"
+        yield f"barely tested: {barely_tested(tally)}; {pace}"
+
+
+def _is_too_slow(tally: Tally, compiles: bool) -> bool:
+    """Whether it was barely tested for its own slowness, and not since little was asked."""
+    slowest = SLOWEST_COMPILED_SECONDS if compiles else SLOWEST_EAGER_SECONDS
+    is_slow = tally.seconds > slowest * max(tally.programs, FEWEST_PROGRAMS)
+    return is_slow and bool(barely_tested(tally))
+
+
+def of_harness(tally: Tally) -> Iterator[str]:
+    if tally.harness_errors > tally.programs * MOST_HARNESS_ERRORS:
+        yield f"a fault in poolfuzz itself:\n{tally.harness_error}"
+    if tally.unexplained_losses > tally.programs * MOST_HARNESS_ERRORS:
+        cause = f"{tally.unexplained_losses} workers were lost, and no single case does it"
+        yield f"{cause}; the last at {tally.last_unexplained.strip()}"
