@@ -1,16 +1,13 @@
 """A target against another build of it: only what the other gets right can fail."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from poolfuzz.cases.dtypes import Array
 from poolfuzz.cases.plan import Plan
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import PASS, Trial, Verdict
 from poolfuzz.oracles.checks import Mismatch
-
-Inputs = Sequence[Sequence[Array | None]]
+from poolfuzz.oracles.several import Inputs
 
 
 def runner_for(target: Target, *, cold: bool = False) -> Runner:
