@@ -46,6 +46,11 @@ def effort(plan: Plan, *, clips_windows: bool) -> int:
     )
 
 
+def compiled_work(plan: Plan) -> int:
+    """The elements that a compiler may unroll or fold, one by one. The padding is among them."""
+    return max(plan.work, sum(map(_naive_work, plan.stages)))
+
+
 def is_costly_if_accepted(plan: Plan) -> bool:
     """Whether a backend that wraps an invalid window to 32 bits would fill the memory, or hang.
 

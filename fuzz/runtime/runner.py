@@ -14,6 +14,7 @@ import numpy as np
 from poolfuzz.backends.program import Program, program
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.build import plainest
+from poolfuzz.cases.cost import compiled_work
 from poolfuzz.cases.dtypes import Array
 from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.families import HEALTH_CHECKS
@@ -140,7 +141,8 @@ class Runner:
         self.ensure_started()
         self.note_calls([plan.case])
         # A compiler may unroll a large case element by element, which is slow and yet legal.
-        may_be_slow = searching and self.backend.compiles and plan.work > QUICKLY_COMPILED_WORK
+        is_compiled = searching and self.backend.compiles
+        may_be_slow = is_compiled and compiled_work(plan) > QUICKLY_COMPILED_WORK
         if may_be_slow and not timeout:
             timeout = min(self.target.timeout, max(LARGE_CASE_SECONDS, 10 * self.usual_seconds))
         timeout = timeout or self.target.timeout

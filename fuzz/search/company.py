@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from poolfuzz.backends.joint import can_join
+from poolfuzz.cases.cost import compiled_work
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.features import Features
 from poolfuzz.cases.model import Case
@@ -63,7 +64,7 @@ class Company:
         return (self._failures[trait] + untried / 2) / (self._runs[trait] + 1 / 2)
 
     def admits(self, plan: Plan, has: Features) -> bool:
-        is_able = plan.work <= MOST_WORK and can_join(plan)
+        is_able = compiled_work(plan) <= MOST_WORK and can_join(plan)
         return is_able and all(self._risk(trait) <= MOST_RISK for trait in _traits(plan, has))
 
     def learn(self, plan: Plan, has: Features, *, has_failed: bool) -> None:
