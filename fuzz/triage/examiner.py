@@ -9,6 +9,7 @@ from typing import TypeVar, cast
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import WRONG_RESULT
 from poolfuzz.fuzz.reduce.cure import cures
@@ -98,8 +99,9 @@ class Examiner:
         timeout = runner.short_timeout(3) if finding.check == "hang" else None
         for cured in (options[start:] + options[:start])[: runner.target.pace.cures]:
             with suppress(Undefined):
-                trial = Trial(cured.case, timeout=timeout, searching=True)
-                verdicts += runner.attempt(replace(trial, fresh=runner.remembers(finding.case)))
+                fresh = runner.remembers(finding.case) or self._may_be_confused(cured)
+                trial = Trial(cured.case, fresh=fresh, timeout=timeout, searching=True)
+                verdicts += runner.attempt(trial)
             yield
         is_cured = any(verdict.status == "pass" for verdict in verdicts)
         failure = replace(failure, cured={**failure.cured, finding.id: is_cured})
@@ -108,6 +110,12 @@ class Examiner:
                 return replace(failure, verdict=other, earlier=runner.earlier, copy_of=None)
             self._defer(Failure(other, failure.found_after, earlier=runner.earlier))
         return failure
+
+    def _may_be_confused(self, cured: Plan) -> bool:
+        """Whether a cache is known to take such a case for the similar one that has just failed."""
+        cached = (f for f in self.known if f.earlier or self.runner.remembers(f.case))
+        families = {OPERATORS[finding.op].family for finding in cached}
+        return any(operator.family in families for operator in cured.operators)
 
     def _reduce(self, failure: Failure) -> Work[Failure | None]:
         """Stops early at a case for which there is a cheaper experiment."""
