@@ -105,6 +105,11 @@ def program_features(plan: Plan) -> Features:
     return frozenset(found)
 
 
+def dtype_features(plan: Plan) -> Features:
+    """Of every dtype that a step is given, which need not be the input's."""
+    return frozenset(words for stage in plan.stages for words in _OF_DTYPE[stage.source.dtype])
+
+
 def value_features(values: Array, dtype: Dtype) -> list[str]:
     return holding(common.OF_VALUES, common.Values.of(values, dtype))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.features import NEUTRAL, SPECIAL_VALUES, Features, features
+from poolfuzz.cases.features import NEUTRAL, SPECIAL_VALUES, Features, dtype_features, features
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.identity import ERRORS, WRONG_RESULT, symptom
@@ -107,7 +107,8 @@ class Fault:
 
     def minimize(self, trial: Trial) -> Iterator[None]:
         """Yields after each attempt."""
-        start, had, fresh = self.best, self.features, self._needs_fresh_workers(trial)
+        start, fresh = self.best, self._needs_fresh_workers(trial)
+        had = self.features | dtype_features(self.plan)
         while True:
             self._accept(start)
             self._passed.clear()

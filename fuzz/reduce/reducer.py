@@ -14,7 +14,7 @@ import numpy as np
 from poolfuzz.backends.backend import Backend
 from poolfuzz.cases.cost import is_costly_if_accepted
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
-from poolfuzz.cases.features import NEUTRAL, VALUE_FEATURES, Features, features
+from poolfuzz.cases.features import NEUTRAL, VALUE_FEATURES, Features, dtype_features, features
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.refit import refit
@@ -116,7 +116,7 @@ class _Descent:
         self.tried.add(key)
         allowed = self.features | offer.adds
         if len(plan.stages) < len(self.plan.stages):  # a dropped step's values were there all along
-            allowed |= frozenset(VALUE_FEATURES)
+            allowed |= frozenset(VALUE_FEATURES) | dtype_features(self.plan)
         is_larger = plan.work > 4 * self.plan.work + 2**12  # as a square of one long axis is
         if is_larger or gains(allowed, features(plan)):
             return None

@@ -17,15 +17,19 @@ from poolfuzz.oracles.expectation import Oracle
 
 
 def _result(plan: Plan, position: int, index: int) -> Iterator[Tensor]:
-    """A step's result as a tensor: contiguous, and then in the layout that the step gives it."""
+    """A step's result as a tensor: contiguous, in the step's own layout, and overflowed."""
     flow = plan.stages[position].results[index]
     head = replace(plan.case, steps=plan.case.steps[: position + 1])
     head = replace(head, transforms=(), results=(), modes=(), earlier=())
     with suppress(Undefined):
         if not (expected := Oracle(Plan(head)).expect()).invalid:
-            values = DTYPES[flow.dtype].round(np.array(expected.results[index].data))
-            made = Tensor(flow.shape, flow.dtype, values=values.reshape(-1))
+            dtype, result = DTYPES[flow.dtype], expected.results[index]
+            values = dtype.round(np.array(result.data)).reshape(-1)
+            made = Tensor(flow.shape, flow.dtype, values=values)
             yield from (made, made.laid_out(flow.layout))
+            is_open = np.isinf(result.bound()).reshape(-1)
+            if dtype.is_float and is_open.any():
+                yield replace(made, values=np.where(is_open, np.copysign(np.inf, values), values))
 
 
 def _named(plan: Plan, name: str) -> Iterator[Tensor]:

@@ -4,8 +4,10 @@ import pytest
 from support import FAULTS, case
 
 from poolfuzz.cases import load
+from poolfuzz.cases.parse import parse
 from poolfuzz.fuzz.reduce.fault import Fault
 from poolfuzz.fuzz.runtime.verdict import Verdict
+from poolfuzz.fuzz.triage.examiner import Examiner
 from poolfuzz.fuzz.triage.failure import Failure, minimal_finding
 from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.oracles.checks import Mismatch
@@ -170,3 +172,41 @@ def test_a_compilers_hang_neither_starves_the_search_nor_shrinks_to_a_slow_compi
         urgent[name] = triage.is_urgent
     assert urgent == {"torch": True, "xla": False}
     assert runner("xla").short_timeout() == runner("xla").target.timeout
+
+
+def test_a_step_that_only_makes_integers_for_the_next_is_dropped(runner):
+    indices = ("argmax", {"dim": 0, "keepdim": True})
+    pool = ("avg_pool2d", {"kernel_size": [1, 2], "divisor_override": 1})
+    finding = minimal(runner("xla"), case([2, 1, 1, 2], indices, pool, values=[2, -2, -1, -1]))
+    assert [step.op for step in finding.case.steps] == ["avg_pool2d"]
+    assert "integer dtype" in finding.signature
+    assert finding.priority == "medium"
+
+
+@pytest.mark.parametrize("backend", ["xla", "torchax"])
+def test_a_step_that_only_overflows_into_the_next_is_dropped(runner, backend):
+    average = ("avg_pool2d", {"kernel_size": [2, 1]})
+    maximum = ("max_pool1d", {"kernel_size": 1, "return_indices": True})
+    made = case([1, 2, 2], average, maximum, values=[2, -3e38, 4, -3e38])
+    finding = minimal(runner(backend), made)
+    assert len(finding.case.steps) == 1
+    assert finding.check == "indices"
+
+
+def test_a_cache_that_is_known_to_confuse_calls_does_not_spoil_a_cure(runner):
+    def pool(shape, **args):
+        return case(shape, ("avg_pool2d", {"kernel_size": [1, 2], **args}))
+
+    xla = runner("xla")
+    second_call = parse(
+        pool([1, 1, 1, 2]).to_json()
+        | {"format": 2, "earlier": [{"change": "argument", "of": "divisor_override", "to": 1}]}
+    )
+    cache, wrap = (
+        minimal(xla, made) for made in (second_call, pool([1, 1, 1, 2], divisor_override=2**31))
+    )
+    xla.worker.stop()
+    examiner = Examiner(xla)
+    examiner.findings += [cache, wrap]
+    list(examiner.examine(Failure(xla.replay(pool([1, 1, 1, 6], divisor_override=2**31 + 5)))))
+    assert [key for key, _ in examiner.conclusions.hits] == [wrap.id]
