@@ -179,6 +179,7 @@ MOVES: tuple[Move, ...] = (
     settings,
     layouts,
     window_moves.planes,
+    window_moves.later_planes,
     argument_moves.plainer_arguments,
     window_moves.single_axis,
     window_moves.plainer_windows,

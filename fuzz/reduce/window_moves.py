@@ -174,6 +174,18 @@ def planes(plan: Plan) -> Iterator[Case]:
         yield replace(case, input=resized(case.input, wanted))
 
 
+def later_planes(plan: Plan) -> Iterator[Case]:
+    """To crop keeps the first planes, and the values that fail may lie in another."""
+    tensor, rank = plan.case.input, plan.operators[0].rank
+    if not (rank and tensor.values is not None and tensor.values.ndim and tensor.layout.size):
+        return
+    for dim, size in enumerate(tensor.shape[:-rank]):
+        if size > 1:
+            later = tensor.values.reshape(tensor.shape).take(range(size // 2, size), axis=dim)
+            half = replace(resized(tensor, later.shape), values=later.reshape(-1))
+            yield replace(plan.case, input=half)
+
+
 def _repeated(axis: Axis, times: int) -> Axis:
     if isinstance(axis, Sliding):
         size = max(axis.size * times, _resized(axis, axis.windows * times, axis.overhang).size)

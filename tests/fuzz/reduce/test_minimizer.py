@@ -210,3 +210,10 @@ def test_a_cache_that_is_known_to_confuse_calls_does_not_spoil_a_cure(runner):
     examiner.findings += [cache, wrap]
     list(examiner.examine(Failure(xla.replay(pool([1, 1, 1, 6], divisor_override=2**31 + 5)))))
     assert [key for key, _ in examiner.conclusions.hits] == [wrap.id]
+
+
+def test_values_that_fail_in_one_plane_need_no_other(runner):
+    values = [1] * 12 + [-18704, -9360, -18704, -18736, -9, -1] + [1] * 6
+    layer = ("avg_pool2d", {"kernel_size": [2, 3]})
+    finding = minimal(runner("xla"), case([1, 4, 2, 3], layer, dtype="float16", values=values))
+    assert finding.essential == ["float16"]
