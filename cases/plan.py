@@ -82,6 +82,11 @@ class Plan:
         return [name for name in self.slots if name in self.trace.written - resized]
 
     @property
+    def destinations(self) -> set[str]:
+        """The inputs in whose storage an `out` lies."""
+        return {stage.operands[OUT].home for stage in self.stages if OUT in stage.operands}
+
+    @property
     def may_raise(self) -> bool:
         return any(plan.trace.may_raise for plan in (self, *self.earlier))
 

@@ -47,6 +47,7 @@ VERDICTS = [
     ("pool-slice-restride", "torch-inductor", "values"),
     ("pool-slice-restride", "torch-aot", None),
     ("pool-into-gaps", "torch", "values"),
+    ("out-given-new-strides", "torch", "aliasing"),
     ("aliased-at-another-offset", "torch-aot", "values"),
     ("aliased-at-another-offset", "torch", None),
     ("adaptive-dynamic-width", "iree", "values"),
@@ -70,6 +71,7 @@ RIGHT_RESULTS = {
     "max-1d-ceil-mode": [1, 3, 4],
     "pool-slice-restride": [1, 2],
     "pool-into-gaps": [3, 3],
+    "out-given-new-strides": [1, 2, 3, 4],
     "aliased-at-another-offset": [13, 4, 5, 6],
     "adaptive-dynamic-width": [2, 7],
 }
