@@ -22,6 +22,7 @@ from poolfuzz.cases.transforms import Operand
 
 T = TypeVar("T")
 _AT_EACH_END = 4
+_MOST_TERMS = 100  # Python nests a sum, and cannot compile one of thousands
 _TO_NUMPY = {"torch": "{}.detach().cpu(){}.numpy()", "jax": "np.asarray({}){}"}
 
 
@@ -61,7 +62,11 @@ def _numbers(values: Array, dtype: str) -> str:
         else:
             parts += [f"[{', '.join(loose)}]"] * bool(loose) + [f"[{item}] * {count}"]
             loose = []
-    text = " + ".join(parts + [f"[{', '.join(loose)}]"] * bool(loose))
+    parts += [f"[{', '.join(loose)}]"] * bool(loose)
+    if len(parts) <= _MOST_TERMS:
+        text = " + ".join(parts)
+    else:
+        text = f"[{', '.join(f'*{part}' for part in parts)}]"
     return fill(text, 96, subsequent_indent="    ", break_on_hyphens=False)
 
 

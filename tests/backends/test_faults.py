@@ -158,6 +158,14 @@ def test_a_reproducer_can_fail_where_a_tie_leaves_every_element_open(tmp_path):
     assert "no choice among tied elements" in run_script(to_both, tmp_path).stderr
 
 
+def test_a_reproducer_compiles_with_thousands_of_gaps_between_its_values(tmp_path):
+    values = np.random.default_rng(0).integers(100, size=3000).tolist()
+    gapped = case([3000], ("square", {}), strides=[12], values=values)
+    script = reproducer(BUILT_IN["torch"], gapped, check="values", heading="gaps")
+    passed = run_script(script, tmp_path)
+    assert passed.returncode == 0, passed.stderr
+
+
 def test_the_jax_adapter_does_not_write_programs_that_only_it_makes_slow(runner):
     sliced = case([1, 1, 900], ("adaptive_avg_pool1d", {"output_size": 877}))
     assert runner("jax").replay(sliced).status == "unsupported"
