@@ -158,7 +158,7 @@ def _interest(op: str, x: Flow) -> float:
 def _can_give(flow: Flow, wanted: Tensor) -> bool:
     sizes = zip(reversed(flow.shape), reversed(wanted.shape))
     is_large = len(flow.shape) >= len(wanted.shape) and all(own >= n for own, n in sizes)
-    return flow.dtype == wanted.dtype and is_large
+    return flow.dtype == wanted.dtype and is_large and 0 not in flow.shape
 
 
 def graph(dice: Dice, space: "Space", dtype: str) -> Case:

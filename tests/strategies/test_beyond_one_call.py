@@ -1,14 +1,19 @@
 """The strategies reach each kind of case that is more than one plain call, and torch agrees."""
 
+from random import Random
+
 import numpy as np
 import pytest
 
 from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.cases.features import program_features
 from poolfuzz.cases.files import loads
+from poolfuzz.cases.model import Tensor
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.writes import overlap
 from poolfuzz.fuzz.search.search import space_for
+from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.graphs import _Graph
 from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.stream import stream
 from poolfuzz.strategies.values import values
@@ -61,6 +66,15 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_is_reached(plans, kind):
     assert any(map(KINDS[kind], plans))
+
+
+def test_no_operand_is_cut_from_an_empty_input():
+    wanted = Tensor((2,), "float32")
+    for seed in range(30):
+        growing = _Graph(Dice(Random(seed).randrange), Space(), Tensor((3, 2), "float32"))
+        empty = growing.add_input((0, 2))
+        growing._operand(wanted, "x")
+        assert all(step.on != empty for step in growing.case.steps)
 
 
 def test_each_is_written_and_read_again(plans):
