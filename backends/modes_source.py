@@ -1,8 +1,7 @@
 """Puts the statements of a run into the modes that its case asks for, and restores each after."""
 
-from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.model import Case
-from poolfuzz.cases.modes import THREADS
+from poolfuzz.cases.modes import THREADS, autocast_dtype
 
 # For each setting of the whole process: how it is read, how it is set, and to what.
 _SETTINGS = {
@@ -22,7 +21,7 @@ def in_modes(case: Case, body: list[str]) -> list[str]:
             start = [f"{mode} = torch.{read}()", f"torch.{put}({value})", "try:"]
             body = [*start, *_indented(body), "finally:", f"    torch.{put}({mode})"]
         elif mode == "autocast":
-            narrow = case.input.dtype if DTYPES[case.input.dtype].is_half else "bfloat16"
+            narrow = autocast_dtype(case)
             body = [f"with torch.autocast(x.device.type, torch.{narrow}):", *_indented(body)]
         else:
             body = [f"with torch.{mode}():", *_indented(body)]

@@ -20,6 +20,17 @@ def read_modes(data: Any) -> tuple[str, ...]:
     return tuple(mode for mode in MODES if mode in given)
 
 
+def autocast_dtype(case: Case) -> str:
+    return case.input.dtype if DTYPES[case.input.dtype].is_half else "bfloat16"
+
+
+def check_one_region(case: Case, earlier: Case) -> None:
+    """All calls are made in one autocast region, which has one 16-bit type."""
+    dtype = earlier.input.dtype
+    if "autocast" in case.modes and DTYPES[dtype].is_half and dtype != autocast_dtype(case):
+        raise Undefined(f"an earlier call is in {dtype}, under autocast to {autocast_dtype(case)}")
+
+
 def check_modes(case: Case, stages: Sequence[Stage]) -> None:
     if derivative_order(case) and any(mode in WITHOUT_AUTOGRAD for mode in case.modes):
         raise Undefined("a derivative is taken in a mode that has none")

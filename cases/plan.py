@@ -10,7 +10,7 @@ from poolfuzz.cases.earlier import ability_for, earlier_calls
 from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.family import OUT
 from poolfuzz.cases.model import INPUT, Case, Tensor
-from poolfuzz.cases.modes import check_modes
+from poolfuzz.cases.modes import check_modes, check_one_region
 from poolfuzz.cases.operands import abilities_for
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.parameters import TensorParameter
@@ -61,6 +61,8 @@ class Plan:
         if case.modes:
             check_modes(case, self.stages)
         self.earlier = [Plan(call) for call in earlier_calls(case)]
+        for call in self.earlier:
+            check_one_region(case, call.case)
         if self.earlier and any(plan.trace.invalid for plan in (self, *self.earlier)):
             raise Undefined("each of several calls must be valid")
 

@@ -179,6 +179,13 @@ def test_a_scatter_whose_bound_vmap_would_count_up_to_is_not_run(runner):
     assert [verdict.status for verdict in verdicts] == ["pass", "unsupported"]
 
 
+@pytest.mark.parametrize(("dtype", "status"), [("bfloat16", "pass"), ("float16", "unsupported")])
+def test_an_earlier_call_has_the_16_bit_type_of_its_autocast_region(runner, dtype, status):
+    earlier = [{"change": "dtype", "to": dtype}]
+    joined = graph(step("cat", other=TWO), modes=["autocast"], earlier=earlier, **COUNTING)
+    assert runner("torch").replay(joined).status == status
+
+
 def test_autocast_has_no_meta_device(runner):
     assert runner("torch-meta").replay(graph(POOL, modes=["autocast"])).status == "unsupported"
 
