@@ -1,6 +1,7 @@
 """Cases with several tensors, modes or earlier calls: their results, and what is left open."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -184,6 +185,15 @@ def test_an_earlier_call_has_the_16_bit_type_of_its_autocast_region(runner, dtyp
     earlier = [{"change": "dtype", "to": dtype}]
     joined = graph(step("cat", other=TWO), modes=["autocast"], earlier=earlier, **COUNTING)
     assert runner("torch").replay(joined).status == status
+
+
+def test_a_change_does_not_pass_to_another_argument_of_the_same_name():
+    windows = step("unfold", dimension=0, size=2, step=2)
+    earlier = [{"change": "argument", "of": "size", "to": [1, 4]}]
+    both = graph(windows, step("view", size=[4, 1]), earlier=earlier, **COUNTING)
+    assert Plan(both).earlier
+    with pytest.raises(Undefined, match="size cannot take"):
+        Plan(replace(both, steps=both.steps[:1]))
 
 
 def test_autocast_has_no_meta_device(runner):
