@@ -180,7 +180,7 @@ class Call:
         for name in plan.compared_inputs if backend.layouts != "none" else ():
             self.bases.append(("base" if name == INPUT else f"base_{name}") + suffix)
             # A kernel may give `out` new strides, which only a view taken beforehand shows.
-            view = "[...]" * (backend.layouts == "strides" and name in plan.destinations)
+            view = "[...]" * (backend.layouts == "strides" and name in plan.out_storages)
             self.body.append(f"{self.bases[-1]} = {self.names[plan.slots[name]]}{view}")
         self._make_operands(backend)
         if plan.case.transforms and plan.case.transforms[0].name == "backward":

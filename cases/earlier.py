@@ -59,9 +59,8 @@ def _argument(case: Case, change: Change) -> Case:
     parameter = OPERATORS[case.steps[position].op].parameters[change.of]
     if change.to is not None:
         # Once a step is dropped, the name may be that of another operator's argument.
-        given = list(change.to) if isinstance(change.to, tuple) else change.to
         try:
-            parameter.read(given, case.input.dtype)
+            parameter.read(change.to, case.input.dtype)
         except BadInput as error:
             raise Undefined(f"{change.of} cannot take the earlier call's value") from error
     changed = case.steps[position].with_args(**{change.of: change.to})

@@ -84,8 +84,8 @@ class Plan:
         return [name for name in self.slots if name in self.trace.written - resized]
 
     @property
-    def destinations(self) -> set[str]:
-        """The inputs in whose storage an `out` lies."""
+    def out_storages(self) -> set[str]:
+        """Those in which an `out` lies, each named as in `Flow.home`."""
         return {stage.operands[OUT].home for stage in self.stages if OUT in stage.operands}
 
     @property
