@@ -12,6 +12,7 @@ from poolfuzz.cases.cost import effort
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.earlier import KINDS, ability_for
 from poolfuzz.cases.family import Stage
+from poolfuzz.cases.layout import Layout, contiguous, dense_strides
 from poolfuzz.cases.model import Case, Tensor
 from poolfuzz.cases.modes import WITHOUT_AUTOGRAD
 from poolfuzz.cases.operands import VIA
@@ -51,6 +52,12 @@ class Backend:
     # How it receives a layout: as strides, as views of a dense tensor, or not at all.
     layouts: Literal["strides", "views", "none"] = "strides"
     compiles: bool = False  # whether a new program costs far more than a new input
+
+    # With no layouts: whether it is still handed the order of an input's dimensions in memory,
+    # as an export is.
+    keeps_order: bool = False
+    precision: str = "the script's dtypes"  # what it computes in, for the heading of `check`
+    converts_to_any_size: bool = False  # whether it makes an export's sizes dynamic by itself
 
     fuses: bool = False  # whether it fuses and reorders a program's writes, views and pools
 
@@ -98,6 +105,15 @@ class Backend:
         return bool(self.dynamic_export)
 
     @property
+    def shapes(self) -> str:
+        """For which sizes `check` has it compile a call, in words."""
+        if self.has_dynamic_shapes:
+            return "static and dynamic"
+        if self.converts_to_any_size:
+            return "dynamic"
+        return "static" if self.compiles else "not compiled"
+
+    @property
     def clips_windows(self) -> bool:
         """Eager kernels cut a window down to the input, where a compiler pads the input."""
         return not self.compiles
@@ -129,7 +145,10 @@ class Backend:
             if lost and not layout.is_plain:
                 shared = layout.shares_memory and tensor.values is not None
                 values = tensor.array().copy() if shared else tensor.values
-                tensor = replace(tensor, strides=None, offset=0, values=values)
+                order = layout.order() if self.keeps_order and not layout.is_expanded else None
+                dense = Layout(layout.shape, dense_strides(layout.shape, order))
+                dense = contiguous(layout.shape) if dense.is_contiguous else dense
+                tensor = replace(tensor.laid_out(dense), values=values)
             return tensor if self.has_buffers else replace(tensor, buffer=False)
 
         if self.layouts != "strides" or not self.has_buffers:

@@ -12,6 +12,7 @@ EXPORT = Backend(
     ops=without_writes(),
     transforms=(),
     layouts="none",
+    keeps_order=True,
     compiles=True,
     abilities=frozenset(),
     fixes_shapes=True,

@@ -20,7 +20,9 @@ OPENVINO = replace(
     ),
     # It computes 64-bit types in 32 bits, as documented, and NumPy has no bfloat16 to give it.
     dtypes=tuple(name for name in DTYPES if name not in ("float64", "int64", "bfloat16")),
-    fixes_shapes=False,  # convert_model makes every size dynamic
+    fixes_shapes=False,
+    converts_to_any_size=True,
+    precision="float32 (its default may be bfloat16)",
     together=24,
     builds_on=(EXPORT.name,),
 )

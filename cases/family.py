@@ -110,6 +110,8 @@ class Operator:
     is_module: bool = False
     function: "Operator | None" = None  # for a module or a backward call
     unspoken: Callable[[Args], Args] = lambda args: {}  # the function's arguments that it infers
+    # From the arguments of aten's kernel and the input's shape, the function's that lead to them.
+    from_kernel: Callable[[Args, Shape], Args] = lambda args, shape: args
 
     # For the minimizer.
     plainer_steps: Callable[[Step], Iterable[Step]] = lambda step: ()  # of the same operator

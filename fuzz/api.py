@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from poolfuzz.backends import registry
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.findings.finding import Finding
-from poolfuzz.fuzz.check.checking import Checked, check_calls, search_nearby
+from poolfuzz.fuzz.check.checking import TEST_SECONDS, Checked, check_calls, search_nearby
 from poolfuzz.fuzz.check.in_process import record_call
 from poolfuzz.fuzz.check.pieces import imported
 from poolfuzz.fuzz.cli import options, table
@@ -30,7 +30,7 @@ COLUMNS = (
 
 
 class Result:
-    """True if something was checked, and nothing was wrong. It prints as the command's table."""
+    """True if all of the model's calls were tested, and are right. It prints as the table."""
 
     def __init__(self, checked: Checked) -> None:
         self._checked = checked
@@ -41,6 +41,11 @@ class Result:
 
     def __bool__(self) -> bool:
         return self.ok
+
+    @property
+    def incomplete(self) -> list[str]:
+        """Each thing that was not tested, with the way to get it tested."""
+        return self._checked.incomplete
 
     @property
     def frame(self) -> "pd.DataFrame":
@@ -72,7 +77,7 @@ class Result:
         checked, found = self._checked, self._checked.imported
         lines = [table.own_calls(checked)] if checked.outcomes else []
         lines += [table.nearby(checked)] if checked.search else []
-        lines += [] if found.pieces else table.reasons_for_nothing(found, "the model")
+        lines += [] if found.pieces else [table.reason_for_nothing(found, "the model")]
         lines += filter(None, (found.recording.notice, *checked.problems))
         return "\n".join([*lines, table.conclusion(checked)])
 
@@ -99,6 +104,8 @@ def check(
     kwargs: Mapping[str, Any] | None = None,
     time: str | float = 0,
     values: bool = False,
+    test_time: str | float = TEST_SECONDS,
+    allow_incomplete: bool = False,
     known: StrPath | None = None,
     store: StrPath | None = None,
     seed: int | None = None,
@@ -122,7 +129,8 @@ def check(
     if seconds and threading.current_thread() is not threading.main_thread():
         raise BadInput("time: only the main thread can search nearby")
     listed = options.known_faults(_path(known))
-    found = imported(record_call(module, inputs, kwargs, keeps_values=values))
+    test_seconds = options.duration(str(test_time), "test_time")
+    found = imported(record_call(module, inputs, kwargs), shares_values=values)
     with ExitStack() as stack:
         folder = store or stack.enter_context(TemporaryDirectory(prefix="poolfuzz-"))
         chosen = Options(
@@ -134,7 +142,9 @@ def check(
             seconds=seconds,
             jobs=jobs,
         )
-        checked = check_calls(found, chosen)
+        checked = check_calls(
+            found, chosen, test_seconds=test_seconds, allows_incomplete=allow_incomplete
+        )
         if seconds:
             search_nearby(checked, _Silent())
     return Result(checked)

@@ -47,6 +47,7 @@ def jit(module: Any, lowering: str, to_linalg: str = "canonicalize") -> Any:
 
     def run(inputs: Any) -> Any:
         outputs = [torch.empty(shape, dtype=dtype) for shape, dtype in results]
+        inputs = [x.contiguous() for x in inputs]  # the IR's tensors have no strides
         engine.invoke("main", *map(memref, [*inputs, *outputs]))
         return outputs
 

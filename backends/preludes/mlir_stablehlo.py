@@ -27,7 +27,8 @@ def build(module: Any) -> Any:
     program = cpu.client.compile_and_load(text, [cpu], xla_client.CompileOptions())
 
     def run(inputs: Any) -> Any:
-        results = program.execute([jax.dlpack.from_dlpack(x.clone()) for x in inputs])
+        copies = [x.clone(memory_format=torch.contiguous_format) for x in inputs]
+        results = program.execute([jax.dlpack.from_dlpack(x) for x in copies])
         return [torch.from_dlpack(y) for y in results]
 
     return run

@@ -63,6 +63,14 @@ def _rule(shape: Shape, rank: int, args: Args) -> Pooling:
     return Pooling(shape[:-rank] + wanted[-rank:], axes)
 
 
+def _from_kernel(args: Args, shape: Shape) -> Args:
+    """aten's kernel takes the result's size, and no window. This window implies that size."""
+    sizes = args["output_size"]
+    strides = [max(size // max(n, 1), 1) for size, n in zip(sizes, shape[-len(sizes) :])]
+    kernel = [size - (n - 1) * s for size, n, s in zip(sizes, shape[-len(sizes) :], strides)]
+    return {"indices": args["indices"], "kernel_size": kernel, "stride": strides}
+
+
 def _module_call(operator: Operator, x: str, given: dict[str, str]) -> str:
     late = {name: given.pop(name) for name in list(given) if name in ("indices", "output_size")}
     made = f"torch.nn.{operator.name}({argument_list(operator, given)})"
@@ -77,6 +85,7 @@ def _operators(rank: int) -> Iterator[Operator]:
         {"indices": _INDICES, **WINDOW, "padding": PADDING, "output_size": _OUTPUT_SIZE},
         plain=dict.fromkeys(WINDOW, (2,) * rank),
         input_shape=lambda planes, axes: planes + tuple(axis.windows for axis in axes),
+        from_kernel=_from_kernel,
     )
     yield from (function, module(function, "MaxUnpool", _module_call))
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-from poolfuzz.backends.recorder import BY_LAYER, BY_PROGRAM, BY_TORCH
+from poolfuzz.backends.recording.recorder import BY_LAYER, BY_PROGRAM, BY_TORCH
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.cases.family import Operator
 from poolfuzz.cases.keys import Item, Key, format_key
@@ -81,6 +81,8 @@ def _spellings() -> dict[str, list[Spelling]]:
             names = {name, operator.name} if spelling.home == "functional" else {name}
             if "return_indices" in operator.parameters:
                 names.add(name + _INDEXED)
+            if operator.role == "pool":
+                names.add(f"_{name}")  # as aten names some kernels
             for each in names:
                 found.setdefault(each, []).append(spelling)
     return found
@@ -95,6 +97,11 @@ def wanted() -> dict[str, int]:
         return BY_LAYER if is_subject(operator) else BY_PROGRAM
 
     return {n: max(callers(s.operator) for s in own) for n, own in _spellings().items()}
+
+
+def kernels() -> list[str]:
+    """The names that the forward pools may have in aten."""
+    return [name for name, own in _spellings().items() if own[0].operator.role == "pool"]
 
 
 def candidates(call: Mapping[str, Any]) -> list[Spelling]:
@@ -130,6 +137,10 @@ def _bound(spelling: Spelling, call: Mapping[str, Any]) -> Bound:
     for name, value in given.items():
         parameter = operator.parameters.get(name)
         args[name] = _key(value) if isinstance(parameter, Key) else _data(value)
+    if call["schema"] and operator.role == "pool":
+        args = dict(operator.from_kernel(args, tuple(call["tensors"][on].get("shape", ()))))
+        if call["schema"]["results"] == 2:
+            args["return_indices"] = True
     if kinds := {form["kind"] for form in call["tensors"] if "kind" in form}:
         if VIA not in operator.parameters:
             raise BadInput(f"it is not checked on a tensor of {min(kinds)}")
@@ -151,6 +162,9 @@ def _bound(spelling: Spelling, call: Mapping[str, Any]) -> Bound:
 
 def _arguments(spelling: Spelling, call: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     args, order, parameters = call["args"], spelling.order, spelling.operator.parameters
+    if call["schema"] and spelling.operator.role == "pool":
+        _, *names = call["schema"]["arguments"]
+        order = (INPUT, *(name if name in parameters else f"_{name}" for name in names))
     if len(args) > len(order):
         if not isinstance(parameters.get(order[-1]), Integers):
             raise BadInput(f"it has {len(args)} positional arguments, and a step has {len(order)}")

@@ -8,29 +8,58 @@ from typing import Any
 
 from poolfuzz.cases.files import write_whole
 from poolfuzz.findings.cause import Cause, causes_of
+from poolfuzz.findings.exit_status import status_of
 from poolfuzz.findings.finding import ALARMING, Finding
 from poolfuzz.findings.identity import PRIORITIES
 from poolfuzz.findings.run import Run
 from poolfuzz.findings.store import Store, StoreError
 from poolfuzz.fuzz.check.causes import Explainer
+from poolfuzz.fuzz.check.gaps import Gap
+from poolfuzz.fuzz.check.interpreters import beside_script, other_release, script_has
+from poolfuzz.fuzz.check.outcome import Outcome
 from poolfuzz.fuzz.check.pieces import Imported
 from poolfuzz.fuzz.check.recording import Call
-from poolfuzz.fuzz.check.verdicts import Judge, Outcome
+from poolfuzz.fuzz.check.verdicts import Judge
+from poolfuzz.fuzz.runtime.places import shown
 from poolfuzz.fuzz.runtime.replaying import Replayed, on_each
 from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.campaign import Campaign, Options, Watcher
 from poolfuzz.fuzz.triage.repro import reproducer_of
 from poolfuzz.strategies.near import near
 
-MINIMIZE_SECONDS = 180.0  # for each backend
+TEST_SECONDS, MINIMIZE_SECONDS = 600.0, 180.0  # for each backend
+BAD_SCRIPT = 2  # the exit status, as for any bad input
+
+Done = Replayed[tuple[Call, Outcome]]
+
+
+@dataclass(frozen=True)
+class Tested:
+    """What was run in a backend's name."""
+
+    target: Target
+    versions: dict[str, str]
+
+    def to_json(self) -> dict[str, Any]:
+        target, backend = self.target, self.target.backend
+        return {
+            "status": "ran",
+            "versions": self.versions,
+            "python": shown(target.interpreter),
+            "device": target.device,
+            "precision": backend.precision,
+            "shapes": backend.shapes,
+        }
 
 
 @dataclass
 class Checked:
     imported: Imported
     options: Options
+    allows_incomplete: bool = False
     outcomes: dict[str, dict[Call, Outcome]] = field(default_factory=dict)  # by backend
-    versions: dict[str, dict[str, str]] = field(default_factory=dict)
+    tested: dict[str, Tested] = field(default_factory=dict)
     absent: dict[str, str] = field(default_factory=dict)  # backends that did not start, and why
     problems: list[str] = field(default_factory=list)  # why the harness could not do its job
     search: Run | None = None
@@ -39,7 +68,7 @@ class Checked:
 
     def outcome(self, backend: str, call: Call) -> Outcome:
         """Also for a call that has no case."""
-        return self.outcomes[backend].get(call) or Outcome("unsupported", self.imported.gaps[call])
+        return self.outcomes[backend].get(call) or Outcome.untested(self.imported.gaps[call])
 
     @property
     def failures(self) -> list[Outcome]:
@@ -62,14 +91,35 @@ class Checked:
         return [cause for cause in causes_of(self.nearby) if cause.id not in own]
 
     @property
+    def gaps(self) -> list[Gap]:
+        """All that went untested. Backends with the same gap are named together."""
+        backends: dict[Gap, dict[str, None]] = {}
+        for name, outcomes in self.outcomes.items():
+            for call, outcome in outcomes.items():
+                if gap := outcome.gap:
+                    backends.setdefault(gap.at(f"{call.source}: {call.op}"), {})[name] = None
+        on_some = (gap.at(f"on {', '.join(names)}") for gap, names in backends.items())
+        return [*self.imported.unheld, *on_some]
+
+    @property
+    def incomplete(self) -> list[str]:
+        """Each reason why the answer is not the whole truth, whether or not that is allowed."""
+        recording = self.imported.recording
+        ending = [f"{recording.notice}; mend the script"] if recording.is_faulty else []
+        return [*self.problems, *ending, *map(str, self.gaps)]
+
+    @property
     def status(self) -> int:
         """The exit status. Only what was recorded whole, compared and right is green."""
         important = PRIORITIES[: PRIORITIES.index(self.options.fail_on) + 1]
-        if any(not each.finding or each.finding.priority in important for each in self.failures):
-            return 1
-        if self.problems:
-            return 3
-        return 2 if self.imported.recording.is_faulty or not self.imported.pieces else 0
+        wrong = [f for f in self.failures if not f.finding or f.finding.priority in important]
+        has_no_call = not self.imported.pieces and not self.gaps
+        if not (wrong or self.problems) and (self.imported.recording.is_faulty or has_no_call):
+            return BAD_SCRIPT
+        # What may be allowed is a gap beside something that was tested, in a sound harness.
+        is_allowed = self.allows_incomplete and self.imported.pieces
+        untested = self.problems if is_allowed else self.incomplete
+        return int(status_of(wrong=wrong, incomplete=untested))
 
     def to_json(self) -> dict[str, Any]:
         own = {cause.id for cause in self.causes}
@@ -79,11 +129,13 @@ class Checked:
             outcomes = {name: own_calls[call] for name, own_calls in self.outcomes.items()}
             entry["verdicts"] = {name: each.status for name, each in outcomes.items()}
             entry["details"] = {name: _details(each) for name, each in outcomes.items()}
-        backends = {name: {"status": "ran", "versions": v} for name, v in self.versions.items()}
+        backends = {name: each.to_json() for name, each in self.tested.items()}
         backends |= {
             name: {"status": "unavailable", "reason": r} for name, r in self.absent.items()
         }
         return data | {
+            "status": self.status,
+            "incomplete": self.incomplete,
             "backends": backends,
             "causes": [c.to_json() | {"nearby": c.id not in own} for c in causes_of(findings)],
             "findings": [each.to_json() for each in findings],
@@ -104,10 +156,18 @@ def _details(outcome: Outcome) -> dict[str, str | None]:
 
 
 def check_calls(
-    imported: Imported, options: Options, announce: Callable[[str], None] = lambda name: None
+    imported: Imported,
+    options: Options,
+    announce: Callable[[str], None] = lambda name: None,
+    *,
+    test_seconds: float = TEST_SECONDS,
+    allows_incomplete: bool = False,
 ) -> Checked:
-    """The program's own calls. `announce` is told of each backend that is done."""
-    checked = Checked(imported, options)
+    """The program's own calls. `announce` is told of each backend that is done.
+
+    A backend runs in the program's own interpreter if that has it, and it starts there.
+    """
+    checked, recording = Checked(imported, options, allows_incomplete), imported.recording
     if not imported.pieces:
         return checked
     with Store(options.store, create=True):  # fails before anything is started
@@ -116,45 +176,53 @@ def check_calls(
 
     def work(runner: Runner) -> Iterator[tuple[Call, Outcome]]:
         with Explainer.opened(runner, options.store, options.known, seconds) as explainer:
-            yield from Judge(runner, explainer, imported).outcomes()
+            yield from Judge(runner, explainer, imported, test_seconds).outcomes()
 
-    for done in on_each(options.targets, work, options.jobs):
-        _take(checked, done)
+    nearest = [beside_script(recording, target) for target in options.targets]
+    for usual, target, done in zip(options.targets, nearest, on_each(nearest, work, options.jobs)):
+        problem = done.problem
+        if done.is_missing and target.interpreter != usual.interpreter:
+            target, (done,) = usual, on_each([usual], work)
+        is_scripts = script_has(recording, usual)
+        gap = other_release(recording, done.versions, problem) if is_scripts else None
+        _take(checked, target, done, gap)
         announce(done.backend)
-    everything = [each.status for own in checked.outcomes.values() for each in own.values()]
-    if not checked.problems and {"pass", "fail"}.isdisjoint(everything):
+    outcomes = (each for own in checked.outcomes.values() for each in own.values())
+    if not checked.problems and not any(each.was_compared for each in outcomes):
         checked.problems.append("nothing was compared on any backend")
     return checked
 
 
-def _take(checked: Checked, done: Replayed[tuple[Call, Outcome]]) -> None:
-    name, imported, is_named = done.backend, checked.imported, checked.options.required
-    outcomes = dict(done.verdicts)
+def _take(checked: Checked, target: Target, done: Done, gap: Gap | None) -> None:
+    """Adds one backend's outcomes. `gap` holds for all of them."""
+    name, is_named = done.backend, checked.options.required
+    outcomes = {call: outcome.but_for(gap) for call, outcome in done.verdicts}
     if done.problem:
         checked.absent[name] = done.problem
-        if done.is_missing and not is_named:
+        if done.is_missing and not is_named and not done.versions:
             return
         checked.problems.append(f"{name}: {done.problem}")
     else:
-        checked.versions[name] = done.versions
-        if is_named and all(each.status == "unsupported" for each in outcomes.values()):
+        checked.tested[name] = Tested(target, done.versions)
+        if is_named and not any(each.was_compared for each in outcomes.values()):
             checked.problems.append(f"{name}: nothing was compared: every call is unsupported")
-    for call, outcome in outcomes.items():
-        if outcome == Outcome("pass") and call in imported.gaps:
-            outcomes[call] = Outcome("pass", f"but not under its transforms: {imported.gaps[call]}")
     missed = Outcome("unavailable", done.problem)
-    checked.outcomes[name] = {call: outcomes.get(call, missed) for call in imported.calls}
+    checked.outcomes[name] = {call: outcomes.get(call, missed) for call in checked.imported.calls}
 
 
 def search_nearby(checked: Checked, watcher: Watcher) -> None:
     """A campaign around the program's cases, on the backends that could run some of them."""
     options, cases = checked.options, [piece.case for piece in checked.imported.pieces]
-    able = [
-        name
-        for name in checked.versions
-        if any(each.status != "unsupported" for each in checked.outcomes[name].values())
-    ]
-    targets = tuple(target for target in options.targets if target.name in able)
+
+    def could_run(outcome: Outcome) -> bool:
+        is_refused = outcome.status == "fail" and not outcome.finding
+        return outcome.was_compared and not is_refused
+
+    targets = tuple(
+        tested.target
+        for name, tested in checked.tested.items()
+        if any(map(could_run, checked.outcomes[name].values()))
+    )
     if not (targets and (space := near(options.space, cases)).near):
         return
     with Store(options.store) as store:

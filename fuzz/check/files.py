@@ -1,11 +1,14 @@
 """An imported program as a folder of case files."""
 
 import json
+import os
 import re
+from itertools import count
 from pathlib import Path
 
 from poolfuzz.cases import limits
-from poolfuzz.cases.files import write_whole
+from poolfuzz.cases.errors import BadInput
+from poolfuzz.cases.files import read_text, write_whole
 from poolfuzz.cases.model import Case
 from poolfuzz.findings.identity import digest
 from poolfuzz.findings.store import StoreError
@@ -20,29 +23,67 @@ def _text(case: Case) -> str:
     return f"{text if len(text) < limits.FILE_BYTES else without_values(case).dumps()}\n"
 
 
-def _file_name(piece: Piece) -> str:
-    """Such as model-12-max_pool2d-backward-1a2b3c.json. The same call gets it in every import."""
+def _stem(piece: Piece) -> str:
+    """Such as model-12-max_pool2d-backward-1a2b3c. The same call gets it in every import."""
     file, _, line = piece.subject.source.rpartition(":")
     stem = re.sub(r"\W+", "_", Path(file).stem)[:60]
     names = [transform.name for transform in piece.case.transforms]
-    key = digest(without_values(piece.case).dumps())[:6]
-    return "-".join([stem, line, piece.subject.op, *names, key]) + ".json"
+    key = digest(piece.case.dumps())[:6]
+    return "-".join([stem, line, piece.subject.op, *names, key])
+
+
+def _write_new(folder: Path, stem: str, text: str) -> Path:
+    """Returns a file with this text. One that has another, such as an edited case, is kept."""
+    names = (f"{stem}-{number}.json" if number > 1 else f"{stem}.json" for number in count(1))
+    for file in (folder / name for name in names):
+        if not os.path.lexists(file):
+            write_whole(file, text)
+            break
+        if file.is_file() and file.read_bytes() == text.encode():
+            break
+    return file
+
+
+def read_index(folder: Path) -> dict[str, list[str]]:
+    """The lines of each file of earlier imports. Raises BadInput if the index is not ours."""
+    path, index = folder / INDEX, dict[str, list[str]]()
+    if not os.path.lexists(path):
+        return index
+    not_ours = BadInput(f"{path}: poolfuzz did not write this file; choose another --out")
+    try:
+        entries = [json.loads(line) for line in read_text(path).splitlines() if line.strip()]
+    except ValueError:
+        raise not_ours from None
+    for entry in entries:
+        match entry:
+            case {"file": str(name), "sources": [*lines], **rest} if not rest and name not in index:
+                if not name.endswith(".json") or not all(isinstance(each, str) for each in lines):
+                    raise not_ours
+                index[name] = lines
+            case _:
+                raise not_ours
+    return index
 
 
 def write_cases(imported: Imported, folder: Path) -> dict[Path, list[str]]:
-    """Each file that was written, with its lines. Lines that make the same case share a file."""
+    """Each file that was written, with its lines. Lines that make the same case share a file.
+
+    No file in the folder is replaced but the index, which keeps what earlier imports have listed.
+    """
     files: dict[Case, Path] = {}
     sources: dict[Path, list[str]] = {}
+    index = read_index(folder)
     try:
         for piece in imported.pieces:
-            if (key := without_values(piece.case)) not in files:
+            if piece.case not in files:
                 folder.mkdir(parents=True, exist_ok=True)
-                files[key] = folder / _file_name(piece)
-                write_whole(files[key], _text(piece.case))
-            lines = [*sources.get(files[key], ()), *(call.source for call in piece.calls)]
-            sources[files[key]] = list(dict.fromkeys(lines))
+                files[piece.case] = _write_new(folder, _stem(piece), _text(imported.shown(piece)))
+            file = files[piece.case]
+            lines = [*sources.get(file, ()), *(call.source for call in piece.calls)]
+            sources[file] = list(dict.fromkeys(lines))
+            index[file.name] = list(dict.fromkeys([*index.get(file.name, ()), *lines]))
         if sources:
-            entries = ({"file": file.name, "sources": lines} for file, lines in sources.items())
+            entries = ({"file": name, "sources": lines} for name, lines in index.items())
             write_whole(folder / INDEX, "".join(f"{json.dumps(entry)}\n" for entry in entries))
     except OSError as error:
         raise StoreError(f"{folder}: cannot be written: {error.strerror}") from None

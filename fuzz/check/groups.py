@@ -1,7 +1,7 @@
 """Which of a recording's calls are connected: by a result, or by a storage that is written to."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from poolfuzz.cases import limits
@@ -38,6 +38,30 @@ def _written(sighting: Sighting) -> set[int]:
         return {sighting.given[sighting.call.on].storage}
     given, made = ({each.storage for each in side} for side in (sighting.given, sighting.results))
     return set() if role == "view" else given & made
+
+
+def without_arithmetic(group: Sequence[Sighting]) -> list[Sighting]:
+    """Without the writes that no view and no other reader can tell from `x = x + y`."""
+    kept = []
+    for position, sighting in enumerate(group):
+        call = sighting.call
+        assert call.step
+        is_arithmetic = OPERATORS[call.step.op].role == "write" and not call.is_subject
+        if not is_arithmetic or _is_aliased(group, position):
+            kept.append(sighting)
+    return kept
+
+
+def _is_aliased(group: Sequence[Sighting], position: int) -> bool:
+    """Whether another call reaches the storage that this one writes to, but not by its result."""
+    (storage,) = _written(group[position])
+    afterwards = {each.tensor for sighting in group[position:] for each in sighting.results}
+    for sighting in group:
+        older = [e for e in sighting.given if e.storage == storage and e.tensor not in afterwards]
+        writes_there = storage in _written(sighting) and not sighting.call.is_subject
+        if len(older) > (1 if writes_there else 0):
+            return True
+    return False
 
 
 def connected(sightings: Iterable[Sighting]) -> Iterator[list[Sighting]]:

@@ -1,34 +1,71 @@
 """Records one call of a model in this process, whose caller has imported the framework."""
 
 import os
+import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from multiprocessing.process import BaseProcess
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
+from unittest import mock
 
-from poolfuzz.backends.recorder import Recorder
-from poolfuzz.fuzz.check.binding import wanted
-from poolfuzz.fuzz.check.recording import MOST_VALUES, TINY, Recording, short_name
+from poolfuzz.backends.recording.hooks import recording, replaced
+from poolfuzz.backends.recording.recorder import Recorder
+from poolfuzz.backends.recording.script import installed
+from poolfuzz.fuzz.check.binding import kernels, wanted
+from poolfuzz.fuzz.check.interpreters import backends_packages
+from poolfuzz.fuzz.check.recording import Recording, short_name
 
-_OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+_OURS = os.path.dirname(os.path.dirname(__file__))
 
 
 def record_call(
-    model: Callable[..., Any],
-    args: Sequence[Any] = (),
-    kwargs: Mapping[str, Any] | None = None,
-    *,
-    keeps_values: bool = False,
+    model: Callable[..., Any], args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
 ) -> Recording:
     """What the model raises is the caller's to see."""
     roots = [os.path.abspath(entry) for entry in sys.path]
-    recording = Recording(lambda file: short_name(file, roots))
+    made = Recording(lambda file: short_name(file, roots))
+    recorder = Recorder(wanted(), made.add, reads_values=True, hidden_folder=_OURS)
+    made.python, made.installed = sys.executable, installed(backends_packages())
+    if isinstance(model, recorder.torch.nn.Module):
+        for module in model.modules():
+            recorder.watch(module)
+    with _eagerly(recorder.torch), _noticing_processes(recorder), recording(recorder, kernels()):
+        model(*args, **kwargs or {})
+    return made
 
-    def take(event: Mapping[str, Any]) -> None:
-        recording.add(event)
-        if recording.is_full:
-            recorder.is_on = False
-            recording.notice = "The recording was full before the model had ended."
 
-    recorder = Recorder(wanted(), take, MOST_VALUES if keeps_values else TINY)
-    recorder.record(model, args, kwargs or {}, _OURS)
-    return recording
+@contextmanager
+def _eagerly(torch: Any) -> Iterator[None]:
+    """Turns torch.compile off: for what it has wrapped already, and for what it is yet to wrap."""
+    with ExitStack() as stack:
+        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(mock.patch.dict(os.environ, TORCHDYNAMO_DISABLE="1"))
+        yield
+
+
+@contextmanager
+def _noticing_processes(recorder: Recorder) -> Iterator[None]:
+    """Notes a gap if the model starts a Python process, or sends anything to one."""
+
+    def noticed(function: Any, applies: Callable[..., bool] = lambda *_, **__: True) -> Any:
+        def call(*args: Any, **options: Any) -> Any:
+            if applies(*args, **options):
+                recorder.cannot_see("another process")
+            return function(*args, **options)
+
+        return call
+
+    def runs_python(process: Any, args: Any, *_: Any, **__: Any) -> bool:
+        return "python" in str(args) or "torchrun" in str(args)
+
+    start_program = noticed(subprocess.Popen.__init__, runs_python)
+    with (
+        replaced(os, "fork", noticed(os.fork)),
+        replaced(BaseProcess, "start", noticed(BaseProcess.start)),
+        replaced(ForkingPickler, "dumps", staticmethod(noticed(ForkingPickler.dumps))),
+        replaced(subprocess.Popen, "__init__", start_program),
+    ):
+        yield

@@ -6,26 +6,40 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import BadInput, Undefined
 from poolfuzz.cases.model import Case, Transform
 from poolfuzz.cases.modes import WITHOUT_AUTOGRAD
 from poolfuzz.cases.parse import parse
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.transforms import derivative_order, variants
-from poolfuzz.fuzz.check.groups import connected
+from poolfuzz.fuzz.check.gaps import SMALLER_INPUT, Gap
+from poolfuzz.fuzz.check.groups import connected, without_arithmetic
 from poolfuzz.fuzz.check.recording import Call, Recording, Sighting
 from poolfuzz.fuzz.check.wiring import wired
+from poolfuzz.fuzz.runtime.runner import Sample
 from poolfuzz.strategies.near import thinner, without_values
+
+MOST_SHARED_VALUES = 2**20  # of one tensor, in a case that is written out with --values
 
 Transforms = tuple[Transform, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Piece:
-    case: Case
+    case: Case  # without values, so that it can be shown and stored
     calls: tuple[Call, ...]  # one for each step
-    caveat: str = ""  # how it differs from what the program did
+    samples: list[Sample] = field(default_factory=list)  # the program's own values, kept private
+    gap: Gap | None = None  # how the case differs from what the program did
+    is_another_call: bool = False  # whether its result is not of the shape that the program got
     parts: tuple["Piece", ...] = ()  # its calls alone, if it has several
+
+    def add_sample(self, valued: Case) -> None:
+        """Keeps the values of a case that is this one but for them."""
+        sample = [tensor.values for tensor in valued.tensors()]
+        known = (list(map(id, each)) for each in self.samples)  # equal values are one array
+        if any(each is not None for each in sample) and list(map(id, sample)) not in known:
+            self.samples.append(sample)
 
     @property
     def subject(self) -> Call:
@@ -37,7 +51,19 @@ class Piece:
 class Imported:
     recording: Recording
     pieces: list[Piece] = field(default_factory=list)  # a call's plain one comes first
-    gaps: dict[Call, str] = field(default_factory=dict)  # why a call has none, or lacks one of them
+    gaps: dict[Call, Gap] = field(default_factory=dict)  # why a call has none, or lacks one of them
+    shares_values: bool = False  # whether the user lets the program's values be shown and stored
+
+    def shown(self, piece: Piece) -> Case:
+        """Its case as it may be written out: with values only if the user has asked for that."""
+        if not (self.shares_values and piece.samples):
+            return piece.case
+        tensors = list(piece.case.tensors())
+        for slot, values in enumerate(piece.samples[0]):
+            if values is not None and values.size <= MOST_SHARED_VALUES:
+                wide = values.astype(DTYPES[tensors[slot].dtype].wide)
+                tensors[slot] = replace(tensors[slot], values=wide)
+        return piece.case.with_tensors(tensors)
 
     @property
     def calls(self) -> list[Call]:
@@ -49,6 +75,12 @@ class Imported:
     def untested(self) -> list[Call]:
         covered = set(self.calls)
         return [call for call in self.recording.calls if call in self.gaps and call not in covered]
+
+    @property
+    def unheld(self) -> list[Gap]:
+        """What the program ran, or would have run, and no case holds."""
+        calls = (self.gaps[call].at(f"{call.source}: {call.op}") for call in self.untested)
+        return list(dict.fromkeys([*self.recording.gaps, *calls]))
 
     @property
     def others(self) -> list[str]:
@@ -63,11 +95,12 @@ class Imported:
         places = {c: (piece, at) for piece in self.pieces for at, c in enumerate(piece.calls)}
         for call in self.calls:
             piece, at = places[call]
-            calls.append(call.to_json() | {"case": piece.case.to_json(), "step": at})
+            calls.append(call.to_json() | {"case": self.shown(piece).to_json(), "step": at})
         return {
             "calls": calls,
-            "untested": [each.to_json() | {"reason": self.gaps[each]} for each in self.untested],
-            "left_out": dict(recording.left_out),
+            "untested": [
+                each.to_json() | {"reason": self.gaps[each].reason} for each in self.untested
+            ],
             "other_operators": self.others,
             "notice": recording.notice,
         }
@@ -75,14 +108,16 @@ class Imported:
 
 def _plan(case: Case) -> Plan:
     """Raises BadInput if it is past a limit, and Undefined if PyTorch leaves it open."""
-    parse(without_values(case).to_json())
+    parse(case.to_json())
     return Plan(variants(case)[0])
 
 
-def _ways(call: Call) -> list[Transforms]:
-    """The transforms under which the call is checked: its own, and autograd around those."""
-    backward = [(Transform("backward"), *call.transforms)] * call.has_gradient
-    return [(), *[call.transforms] * bool(call.transforms), *backward]
+def _result_shapes(plan: Plan) -> list[list[tuple[int, ...]]]:
+    return [[flow.shape for flow in stage.results] for stage in plan.stages]
+
+
+def _shapes_seen(call: Call) -> list[tuple[int, ...]]:
+    return [shape for shape, _ in call.results or ()]
 
 
 def _names(transforms: Transforms) -> tuple[str, ...]:
@@ -90,33 +125,44 @@ def _names(transforms: Transforms) -> tuple[str, ...]:
 
 
 class _Cutter:
-    def __init__(self, recording: Recording) -> None:
-        self.made = Imported(recording)
+    def __init__(self, recording: Recording, shares_values: bool) -> None:
+        self.recording = recording
+        self.made = Imported(recording, shares_values=shares_values)
         self._uses = Counter(each.tensor for one in recording.sightings for each in one.given)
         self._seen: set[Hashable] = set()
-        self._alone: dict[tuple[Call, tuple[str, ...]], Piece | None] = {}
-        self._refusals: dict[tuple[Call, tuple[str, ...]], str] = {}
-        self._kept: set[Hashable] = set()
+        self._alone: dict[tuple[Call, tuple[str, ...]], Piece] = {}
+        self._joint: dict[tuple[tuple[Call, ...], Case], Piece] = {}
+        self._refusals: dict[tuple[Call, tuple[str, ...]], Gap] = {}
+        self._pieces: dict[Piece, None] = {}
 
     def add(self, group: list[Sighting]) -> None:
-        if not any(each.call.is_subject for each in group) or not self._is_new(group):
+        if not any(each.call.is_subject for each in group):
             return
-        ways = {_names(way): way for each in group for way in _ways(each.call)}
+        if not self._is_new(group) and not any(each.values for each in group):
+            return
+        ways = {_names(way): way for each in group for way in self._ways(each.call)}
         for names, transforms in ways.items():
-            under = [each for each in group if names in map(_names, _ways(each.call))]
-            for piece in self._cut(under, transforms):
-                if (key := (piece.calls, without_values(piece.case))) not in self._kept:
-                    self._kept.add(key)
-                    self.made.pieces.append(piece)
+            under = [each for each in group if names in map(_names, self._ways(each.call))]
+            self._pieces.update(dict.fromkeys(self._cut(under, transforms)))
+
+    def _ways(self, call: Call) -> list[Transforms]:
+        """The transforms under which the call is checked: its own, and autograd around those."""
+        ways = [(), call.transforms]
+        if call.has_gradient:
+            ways.append((Transform("backward"), *call.transforms))
+            if self.recording.differentiates_twice:
+                ways.append((Transform("backward"), *ways[-1]))
+        return ways
 
     def finish(self) -> Imported:
         """A call that cannot stand alone is no gap if it is part of a larger piece."""
         made = self.made
+        made.pieces = list(self._pieces)
         covered = {(c, _names(piece.case.transforms)) for piece in made.pieces for c in piece.calls}
-        made.gaps = {call: call.refusal for call in made.recording.calls if call.refusal}
-        for key, reason in self._refusals.items():
-            if key not in covered:
-                made.gaps.setdefault(key[0], reason)
+        made.gaps = {call: Gap(call.refusal) for call in self.recording.calls if call.refusal}
+        for (call, names), gap in self._refusals.items():
+            if (call, names) not in covered:
+                made.gaps.setdefault(call, gap.at(f"under {', '.join(names)}") if names else gap)
         return made
 
     def _is_new(self, group: list[Sighting]) -> bool:
@@ -136,7 +182,7 @@ class _Cutter:
         needed: set[int] = set()
         for sighting in sightings:
             own = [each.tensor for each in sighting.results]
-            taken = [t for t in own if t in self.made.recording.used or self._uses[t] > inner[t]]
+            taken = [t for t in own if t in self.recording.used or self._uses[t] > inner[t]]
             needed.update(taken if taken or any(inner[tensor] for tensor in own) else own)
         return needed
 
@@ -153,27 +199,40 @@ class _Cutter:
     def _together(self, sightings: list[Sighting], transforms: Transforms) -> Piece | None:
         calls = tuple(each.call for each in sightings)
         with suppress(BadInput, Undefined):
-            plan = _plan(case := self._case(sightings, transforms))
+            valued = self._case(sightings, transforms)
+            plan = _plan(case := without_values(valued))
             made = [tuple((f.shape, f.dtype) for f in stage.results) for stage in plan.stages]
-            is_as_seen = made[:-1] == [call.results for call in calls[:-1]]
+            has_dtypes = made[:-1] == [call.results for call in calls[:-1]]
+            is_as_seen = has_dtypes and _result_shapes(plan) == list(map(_shapes_seen, calls))
             # A step that is free to raise would excuse an error in any other.
             if is_as_seen and not (plan.trace.invalid or plan.trace.may_raise):
-                parts = (self._single(each, transforms) for each in sightings)
-                return Piece(case, calls, parts=tuple(filter(None, parts)))
+                piece = self._joint.setdefault((calls, case), Piece(case, calls))
+                piece.parts = tuple(filter(None, (self._single(s, transforms) for s in sightings)))
+                piece.add_sample(valued)
+                return piece
         return None
 
     def _single(self, sighting: Sighting, transforms: Transforms) -> Piece | None:
         call = sighting.call
-        if (key := (call, _names(transforms))) not in self._alone:
-            try:
-                self._alone[key] = _within_limits(self._case([sighting], transforms), call)
-            except (BadInput, Undefined) as reason:
-                self._alone[key] = None
-                self._refusals[key] = str(reason)
-        return self._alone[key]
+        if (key := (call, _names(transforms))) in self._refusals:
+            return None
+        try:
+            valued = self._case([sighting], transforms)
+            if key not in self._alone:
+                self._alone[key] = _within_limits(without_values(valued), call)
+        except BadInput as limit:
+            self._refusals[key] = Gap(str(limit), SMALLER_INPUT)
+            return None
+        except Undefined as reason:
+            self._refusals[key] = Gap(str(reason))
+            return None
+        piece = self._alone[key]
+        if piece.case.input.shape == valued.input.shape:
+            piece.add_sample(valued)
+        return piece
 
     def _case(self, sightings: list[Sighting], transforms: Transforms) -> Case:
-        case = wired(sightings, self._needed(sightings))
+        case = wired(sightings, self._needed(sightings), self.recording.tensors_of)
         if not transforms:
             return case
         # A transform gets operands of its own, and torch.func's derivatives hold in any mode.
@@ -184,25 +243,33 @@ class _Cutter:
 
 
 def _within_limits(case: Case, call: Call) -> Piece:
-    """The call as it was made, or else on a smaller batch."""
+    """The call as it was made, or else on a smaller batch. Raises as `_plan` does."""
     try:
-        plan, caveat = _plan(case), ""
+        plan = _plan(case)
     except BadInput:
         pairs = tuple(replace(each, size=2) for each in case.transforms)
         for smaller in (paired := replace(case, transforms=pairs), *thinner(paired)):
             with suppress(BadInput, Undefined):
-                case, plan = smaller, _plan(smaller)
-                caveat = f"on {list(case.input.shape)}, as the real size is past a case's limits"
-                break
-        else:
-            raise
-    if plan.trace.invalid and call.results is None:
-        raise Undefined(f"it breaks a rule of PyTorch's: {plan.trace.invalid}")
-    return Piece(case, (call,), caveat)
+                _plan(smaller)
+                size = list(smaller.input.shape)
+                reason = f"it was run on {size} only, as the real size is past a case's limits"
+                return Piece(smaller, (call,), gap=Gap(reason, SMALLER_INPUT))
+        raise
+    if call.results is None:  # it raised, or was never finished
+        if plan.trace.invalid:
+            raise Undefined(f"it breaks a rule of PyTorch's: {plan.trace.invalid}")
+    elif _result_shapes(plan) != [_shapes_seen(call)]:
+        got = " and ".join(str(list(shape)) for shape in _shapes_seen(call))
+        shapes = [str(list(shape)) for own in _result_shapes(plan) for shape in own]
+        reason = f"the script got {got}, and the case gives {' and '.join(shapes) or 'an error'}"
+        gap = Gap(reason, "write the call with torch.nn.functional and plain arguments")
+        return Piece(case, (call,), gap=gap, is_another_call=True)
+    return Piece(case, (call,))
 
 
-def imported(recording: Recording) -> Imported:
-    cutter = _Cutter(recording)
-    for group in connected(recording.sightings):
-        cutter.add(group)
+def imported(recording: Recording, *, shares_values: bool = False) -> Imported:
+    cutter = _Cutter(recording, shares_values)
+    for whole in connected(recording.sightings):
+        for group in connected(without_arithmetic(whole)):
+            cutter.add(group)
     return cutter.finish()

@@ -1,8 +1,7 @@
 """What a program has done with the operators that we know, gathered from the recorder's events."""
 
+import base64
 import json
-import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,20 +9,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.backends.recording.values import UNREADABLE
+from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import BadInput
-from poolfuzz.cases.layout import Layout
+from poolfuzz.cases.layout import Layout, Shape
 from poolfuzz.cases.model import Step, Tensor, Transform
 from poolfuzz.cases.modes import read_modes
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.fuzz.check.binding import bind, candidates, is_subject
+from poolfuzz.fuzz.check.gaps import UNSEEN, Gap
+from poolfuzz.fuzz.runtime.process import memory_limit
 
-TINY = 16  # the elements of a tensor whose values are kept unasked: a literal, and nobody's data
-MOST_VALUES = 2**20  # when they are asked for
-MOST_CALLS, MOST_SIGHTINGS = 2000, 200_000
-# A loop makes ever new calls at one line, as `data[i : i + 64]` does. A few stand for the rest.
-MOST_AT_ONE_LINE, MOST_ON_ONE_SHAPE, MOST_ON_ONE_LARGE_SHAPE = 64, 12, 2
-LARGE = 2**20
+MOST_CALLS = 50_000  # distinct ones; more would not fit into memory
+MOST_SIGHTINGS = 200_000  # past these, a repeat on no new values is only counted
+SHARE_FOR_VALUES = 0.25  # of the memory that a worker may have
+
+Digests = Sequence[str | None]  # of the values of each of a call's tensors
 
 
 @dataclass(eq=False)
@@ -35,14 +36,14 @@ class Call:
     step: Step | None = None  # None if no step can say it, and `refusal` says why
     refusal: str = ""
     on: int = 0
-    tensors: tuple[Tensor, ...] = ()
+    tensors: tuple[Tensor, ...] = ()  # without values
+    device: str = "cpu"
     modes: tuple[str, ...] = ()
     transforms: tuple[Transform, ...] = ()  # torch.func's, outermost first
-    results: tuple[tuple[tuple[int, ...], str], ...] | None = (
-        None  # shapes and dtypes, if it returned
-    )
+    results: tuple[tuple[Shape, str], ...] | None = None  # shapes and dtypes, if it returned
     has_gradient: bool = False  # in any of its sightings
     count: int = 0
+    samples: list[Digests] = field(default_factory=list)  # the values that were kept
 
     @property
     def is_subject(self) -> bool:
@@ -73,6 +74,7 @@ class Sighting:
     call: Call
     given: list[Identity]
     results: list[Identity] = field(default_factory=list)
+    values: Digests | None = None  # if they were kept
 
 
 def short_name(file: str, roots: Sequence[str]) -> str:
@@ -82,7 +84,7 @@ def short_name(file: str, roots: Sequence[str]) -> str:
     return min(map(str, below), key=len, default=Path(file).name)
 
 
-def _tensor(form: Mapping[str, Any], values: list[Any] | None) -> Tensor:
+def _tensor(form: Mapping[str, Any]) -> Tensor:
     if "unknown" in form:
         raise BadInput(f"it has {form['unknown']}")
     if (dtype := DTYPES.get(form["dtype"])) is None:
@@ -90,71 +92,135 @@ def _tensor(form: Mapping[str, Any], values: list[Any] | None) -> Tensor:
     if "strides" not in form:
         return Tensor(tuple(form["shape"]), dtype.name)
     layout = Layout(tuple(form["shape"]), tuple(form["strides"]), form["offset"])
-    made = Tensor((), dtype.name, buffer=form["buffer"]).laid_out(layout)
-    if not values:
-        return made
-    return replace(made, values=np.array(values, dtype.wide).reshape(layout.shape or (1,)))
+    return Tensor((), dtype.name, buffer=form["buffer"]).laid_out(layout)
+
+
+def _identity(process: int, tensor: int, storage: int) -> Identity:
+    """Each process counts from 1, so its own number sets its tensors apart."""
+    return Identity(process << 48 | tensor, process << 48 | storage)
 
 
 class Recording:
+    """The program's values are in its memory, and are never written anywhere by it."""
+
     def __init__(self, name_of: Callable[[str], str]) -> None:
         """`name_of` shortens a file's path."""
         self.name_of = name_of
+        self.python = ""  # the interpreter that ran the program
+        self.installed: dict[str, str] = {}  # its releases of the backends' packages
         self.calls: list[Call] = []
         self.sightings: list[Sighting] = []
         self.used: set[int] = set()  # the tensors that some other operator has taken
         self.others: set[str] = set()  # the names of the other operators
-        self.left_out: Counter[str] = Counter()  # by line: calls past its limit
+        self.differentiates_twice = False  # whether it has asked for the graph of a gradient
         self.repeats = 0  # since the last new call
         self.notice = ""  # how the program ended, if that was not in the usual way
         self.is_faulty = False  # whether that was by a fault of its own
+        self._gaps: dict[Gap, None] = {}
+        self._traced: dict[str, None] = {}  # the lines that ran while a model was exported
         self._known: dict[str, Call] = {}
-        self._variants: Counter[tuple[Any, ...]] = Counter()
-        self._running: dict[int, Sighting] = {}
+        self._running: dict[tuple[int, int], Sighting] = {}
+        self._bytes: dict[str, bytes] = {}  # by digest
+        self._arrays: dict[tuple[str, str], Array] = {}
+        self._room_for_values = SHARE_FOR_VALUES * memory_limit()
 
     @property
-    def is_full(self) -> bool:
-        return len(self.calls) >= MOST_CALLS or len(self.sightings) >= MOST_SIGHTINGS
+    def gaps(self) -> list[Gap]:
+        """What the program ran, or would have run, and the recording lacks."""
+        lines = {call.source for call in self.calls}
+        only_traced = (UNSEEN["traced"].at(line) for line in self._traced if line not in lines)
+        return [*self._gaps, *only_traced]
 
-    def add(self, event: Mapping[str, Any]) -> None:
+    def lacks(self, gap: Gap) -> None:
+        self._gaps[gap] = None
+
+    def lacks_values_of(self, call: Call) -> bool:
+        """Whether some that were to be kept could not be read, or found no room."""
+        digests = {digest for sample in call.samples for digest in sample if digest}
+        return UNREADABLE in digests or not digests <= self._bytes.keys()
+
+    def tensors_of(self, sighting: Sighting) -> list[Tensor]:
+        """With the values of that sighting, or else of its call's first. They are not widened."""
+        call = sighting.call
+        digests = sighting.values or next(iter(call.samples), [None] * len(call.tensors))
+        return [
+            replace(tensor, values=self._array(digest, tensor.dtype))
+            for tensor, digest in zip(call.tensors, digests)
+        ]
+
+    def _array(self, digest: str | None, dtype: str) -> Array | None:
+        if digest is None or digest not in self._bytes:
+            return None
+        if (digest, dtype) not in self._arrays:
+            array = np.frombuffer(self._bytes[digest], DTYPES[dtype].carrier)
+            if DTYPES[dtype].is_float:  # any backend may flush subnormal numbers to zero
+                is_subnormal = (array != 0) & (np.abs(array) < np.finfo(array.dtype).tiny)
+                array = np.where(is_subnormal, 0, array) if is_subnormal.any() else array
+            self._arrays[digest, dtype] = array
+        return self._arrays[digest, dtype]
+
+    def add(self, event: Mapping[str, Any], process: int = 0) -> None:
         if "call" in event:
-            self._called(event)
+            self._called(event, process)
         elif "returned" in event:
-            self._returned(event)
+            self._returned(event, process)
         elif "used" in event:
-            self.used.update(event["used"])
+            self.used.update(_identity(process, each, 0).tensor for each in event["used"])
         elif "other" in event:
             self.others.add(event["other"])
+        elif "digest" in event:
+            self._keep_values(event["digest"], base64.b64decode(event["bytes"]))
+        elif "traced" in event:
+            named = candidates({"name": event["traced"], "home": ""})
+            if is_subject(named[0].operator):
+                self._traced[self._source(event["place"])] = None
+        elif "unseen" in event:
+            self.lacks(UNSEEN[event["unseen"]].at(self._source(event["place"])))
+        elif "differentiates_twice" in event:
+            self.differentiates_twice = True
 
-    def _called(self, event: Mapping[str, Any]) -> None:
+    def _source(self, place: Sequence[Any]) -> str:
+        file, line = place
+        return f"{self.name_of(file)}:{line}"
+
+    def _keep_values(self, digest: str, data: bytes) -> None:
+        if digest not in self._bytes and len(data) <= self._room_for_values:
+            self._bytes[digest] = data
+            self._room_for_values -= len(data)
+
+    def _called(self, event: Mapping[str, Any], process: int) -> None:
         self.repeats += 1
         key = json.dumps(event["call"])
-        if (call := self._known.get(key) or self._new(event["call"], event["values"])) is None:
-            return
-        self._known[key] = call
+        if key not in self._known:
+            if len(self._known) >= MOST_CALLS:
+                return self.lacks(UNSEEN["too many"].at(self._source(event["call"]["place"])))
+            self._known[key] = self._new(event["call"])
+            self.repeats = 0
+        call, values = self._known[key], event["values"]
         call.count += 1
-        given = [Identity(*each) for each in event["given"]]
+        given = [_identity(process, *each) for each in event["given"]]
         if call.step is None:
             self.used.update(each.tensor for each in given)
-        else:
-            self.sightings.append(sighting := Sighting(call, given))
-            self._running[event["serial"]] = sighting
+            return
+        if values in call.samples:  # another process has had the same
+            values = None
+        if values:
+            call.samples.append(values)
+        if values or call.count == 1 or len(self.sightings) < MOST_SIGHTINGS:
+            self.sightings.append(sighting := Sighting(call, given, values=values))
+            self._running[process, event["serial"]] = sighting
 
-    def _new(self, noted: Mapping[str, Any], values: list[Any]) -> Call | None:
-        file, line = noted["place"]
+    def _new(self, noted: Mapping[str, Any]) -> Call:
         operator = candidates(noted)[0].operator
-        call = Call(f"{self.name_of(file)}:{line}", operator.name, modes=read_modes(noted["modes"]))
-        if not self._has_room(call, [tuple(form.get("shape", ())) for form in noted["tensors"]]):
-            self.left_out[call.source] += 1
-            return None
+        call = Call(self._source(noted["place"]), operator.name, modes=read_modes(noted["modes"]))
         call.transforms = tuple(
-            Transform(t["name"], size=t["size"] or 2) for t in noted["transforms"]
+            Transform(each["name"], size=each["size"] or 2) for each in noted["transforms"]
         )
-        self.repeats = 0
         try:
             bound = bind(noted)
-            call.tensors = tuple(map(_tensor, noted["tensors"], values))
+            call.tensors = tuple(map(_tensor, noted["tensors"]))
             call.step, call.on, call.op = bound.step, bound.on, bound.step.op
+            call.device = noted["tensors"][bound.on]["device"]
         except BadInput as error:
             call.refusal = str(error)
             if not is_subject(operator):
@@ -163,19 +229,9 @@ class Recording:
         self.calls.append(call)
         return call
 
-    def _has_room(self, call: Call, shapes: list[tuple[int, ...]]) -> bool:
-        line = (call.source, call.op)
-        alike = (*line, *shapes)
-        is_large = any(math.prod(shape) > LARGE for shape in shapes)
-        most = MOST_ON_ONE_LARGE_SHAPE if is_large else MOST_ON_ONE_SHAPE
-        if self._variants[line] >= MOST_AT_ONE_LINE or self._variants[alike] >= most:
-            return False
-        self._variants.update({line, alike})
-        return True
-
-    def _returned(self, event: Mapping[str, Any]) -> None:
-        if sighting := self._running.pop(event["returned"], None):
+    def _returned(self, event: Mapping[str, Any], process: int) -> None:
+        if sighting := self._running.pop((process, event["returned"]), None):
             results, call = event["results"], sighting.call
-            sighting.results = [Identity(tensor, storage) for tensor, storage, _ in results]
+            sighting.results = [_identity(process, *numbers) for *numbers, _ in results]
             call.results = tuple((tuple(f.get("shape", ())), f.get("dtype")) for *_, f in results)
             call.has_gradient |= event["has_gradient"]

@@ -1,31 +1,38 @@
 """Runs a script in a process of its own, records it, and stops it if it does not end."""
 
-import json
 import os
-import selectors
 import signal
 import subprocess
-import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from poolfuzz.backends import record_script
+import psutil
+
+from poolfuzz.backends.recording.stopping import KILL_SECONDS, STOP_SIGNAL
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import BadInput
-from poolfuzz.fuzz.check.binding import wanted
-from poolfuzz.fuzz.check.recording import MOST_VALUES, TINY, Recording, short_name
+from poolfuzz.fuzz.check.binding import kernels, wanted
+from poolfuzz.fuzz.check.gaps import Gap
+from poolfuzz.fuzz.check.interpreters import backends_packages
+from poolfuzz.fuzz.check.listener import Listener
+from poolfuzz.fuzz.check.recording import Recording, short_name
 from poolfuzz.fuzz.runtime.places import lease, shown
 from poolfuzz.fuzz.runtime.process import START_SECONDS
-from poolfuzz.fuzz.runtime.target import Target
 
-STOP_SECONDS = 2.0  # for a script to reach its next operator, where it stops by itself
 ROUNDS = 2  # of all its calls: a slow loop has repeated itself only after these
-MOST_REPEATS = 50_000  # in a row, however fast they come
-LAST_WORDS = 600
+POLL_SECONDS = 0.1
+LOOK_SECONDS = 0.25  # between looks for unrecorded processes; none imports torch faster
+HELPER_SECONDS = 5.0  # for a program that the script has left running: to end, then after SIGTERM
+# `-c` puts the current folder on the search path, where `python SCRIPT` has the script's.
+_MAIN = (
+    "import sys; sys.path[:] = filter(None, sys.path);"
+    "from poolfuzz_recording.script import main; main()"
+)
 # torch.compile would trace the hook, and the script is to run eagerly.
 _EAGER = {"TORCHDYNAMO_DISABLE": "1", "TORCH_COMPILE_DISABLE": "1", "PYTHONUNBUFFERED": "1"}
 # Spinning threads would starve the reading of its events, and a plot's window would hold it up.
@@ -42,23 +49,17 @@ class Script:
     arguments: tuple[str, ...] = ()
     seconds: float = 60.0
     patience: float = 10.0  # the seconds for which it may do nothing but repeat itself
-    keeps_values: bool = False
+    reads_values: bool = True
 
 
 class _NoFramework(Unavailable):
     pass
 
 
-def interpreters(preferred: str | None = None) -> list[str]:
-    """Where a script's packages may be: the active environment, poolfuzz's own, the default one."""
-    active = [os.environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
-    inside = [os.path.join(folder, "bin", "python") for folder in active if folder]
-    found = (preferred, *inside, sys.executable, Target().interpreter)
-    return list(dict.fromkeys(each for each in found if each and os.path.exists(each)))
-
-
-def record(script: Script, pythons: Sequence[str]) -> Recording:
-    """With the first of the interpreters that has the framework."""
+def record(
+    script: Script, pythons: Sequence[str], say: Callable[[str], None] = lambda message: None
+) -> Recording:
+    """With the first of the interpreters that has the framework. `say` is told of a stop."""
     if hint := _NOT_SCRIPTS.get(script.path.suffix.lower()):
         raise BadInput(f"{script.path}: this is no Python script; {hint}")
     try:
@@ -67,124 +68,196 @@ def record(script: Script, pythons: Sequence[str]) -> Recording:
         raise BadInput(f"{script.path}: cannot be read: {error.strerror}") from None
     for python in pythons[:-1]:
         with suppress(_NoFramework):
-            return _Session(script, python).run()
-    return _Session(script, pythons[-1]).run()
+            return _Session(script, python, say).run()
+    return _Session(script, pythons[-1], say).run()
 
 
 class _Session:
-    def __init__(self, script: Script, python: str) -> None:
-        self.script, self.python, self.name = script, python, script.path.name
+    def __init__(self, script: Script, python: str, say: Callable[[str], None]) -> None:
+        self.script, self.python, self.name, self._say = script, python, script.path.name, say
         self.recording = Recording(lambda file: short_name(file, self._roots))
+        self.recording.python = python
         self._roots: list[str] = []
-        self._output, self._unfinished = b"", bytearray()
         self._error: Mapping[str, Any] = {}
-        self._started_at = self._repeating_since = time.monotonic()
+        self._torches: dict[str, None] = {}  # the releases that its processes have loaded
+        self._with_torch: dict[int, str] = {}  # by pid: the programs that it has started
+        self._presses = 0  # of Ctrl-C
+        self._was_cut_short = False
+        self._started_at = self._repeating_since = self._looked_at = time.monotonic()
 
     def run(self) -> Recording:
-        ours, theirs = os.pipe()
-        most = MOST_VALUES if self.script.keeps_values else TINY
-        settings = json.dumps({"pipe": theirs, "wanted": wanted(), "most_values": most})
-        script = os.path.abspath(self.script.path)
-        with open(ours, "rb", buffering=0) as events, lease(self.python) or nullcontext():
-            try:
-                process = subprocess.Popen(
-                    [self.python, record_script.__file__, settings, script, *self.script.arguments],
-                    env={**_POLITE, **os.environ, **_EAGER},
-                    pass_fds=[theirs],
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    start_new_session=True,  # so that its own children can be ended with it
-                )
-            except OSError as error:
-                raise Unavailable(f"{self.python} does not run: {error.strerror}") from None
-            finally:
-                os.close(theirs)
-            with process:
-                try:
-                    stopped = "you pressed Ctrl-C"
-                    with suppress(KeyboardInterrupt):
-                        stopped = self._listen(process, events)
-                    events.close()
-                    with suppress(subprocess.TimeoutExpired):
-                        process.wait(STOP_SECONDS)
-                finally:
-                    with suppress(ProcessLookupError, PermissionError):
-                        os.killpg(process.pid, signal.SIGKILL)
-        self._conclude(stopped, process.returncode)
+        with ExitStack() as stack:
+            folder = stack.enter_context(TemporaryDirectory(prefix="poolfuzz-"))
+            self._listener = stack.enter_context(closing(Listener(Path(folder))))
+            if held := lease(self.python):
+                stack.enter_context(held)
+            stack.enter_context(self._counting_ctrl_c())
+            self._process = stack.enter_context(self._start())
+            stack.callback(self._end_group)
+            if stop := self._listen(self._reason_to_stop):
+                self._stop(stop)
+        self._conclude(stop if self._was_cut_short else None)
         return self.recording
 
-    def _listen(self, process: "subprocess.Popen[bytes]", events: Any) -> str:
-        """Until the script has ended, or else must be stopped. Gives the reason for that."""
+    @contextmanager
+    def _counting_ctrl_c(self) -> Iterator[None]:
+        before = signal.signal(signal.SIGINT, self._on_ctrl_c)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, before)
+
+    def _on_ctrl_c(self, *_: object) -> None:
+        self._presses += 1
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        settings = {
+            "wanted": wanted(),
+            "kernels": kernels(),
+            "packages": backends_packages(),
+            "reads_values": self.script.reads_values,
+        }
+        script = os.path.abspath(self.script.path)
+        try:
+            process = subprocess.Popen(
+                [self.python, "-c", _MAIN, script, *self.script.arguments],
+                env={**_POLITE, **os.environ, **_EAGER, **self._listener.environment(settings)},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,  # so that its own children can be ended with it
+            )
+        except OSError as error:
+            raise Unavailable(f"{self.python} does not run: {error.strerror}") from None
         assert process.stdout
-        with selectors.DefaultSelector() as selector:
-            for stream in (events, process.stdout):
-                selector.register(stream, selectors.EVENT_READ)
-            while True:
-                has_ended = process.poll() is not None
-                ready = selector.select(0 if has_ended else 0.1)
-                for key, _ in ready:
-                    if not (data := os.read(key.fd, 1 << 16)):
-                        selector.unregister(key.fileobj)
-                    elif key.fileobj is events:
-                        for event in self._events(data):
-                            self._take(event)
-                    else:
-                        self._output = (self._output + data)[-LAST_WORDS:]
-                # A child of the script's may hold the pipes open, and go on printing.
-                if has_ended and not any(key.fileobj is events for key, _ in ready):
-                    return ""
-                if reason := self._reason_to_stop():
-                    return reason
+        self._listener.read_output(process.stdout)
+        return process
 
-    def _events(self, data: bytes) -> Iterator[Mapping[str, Any]]:
-        self._unfinished += data
-        if b"\n" in data:
-            *lines, self._unfinished = self._unfinished.split(b"\n")
-            yield from map(json.loads, lines)
+    def _listen(self, reason_to_leave: Callable[[], Gap | None]) -> Gap | None:
+        """Takes events until all recorded processes have ended, or there is a reason to leave."""
+        last_alive = time.monotonic()
+        while True:
+            if self._process.poll() is None or self._listener.running:
+                had_ended, last_alive = False, time.monotonic()
+            else:  # a process that it has left behind may be about to import torch
+                had_ended = time.monotonic() - last_alive > HELPER_SECONDS or not self._has_group()
+            for process, event in self._listener.events(0 if had_ended else POLL_SECONDS):
+                self._take(event, process)
+            if had_ended and not self._listener.running:
+                return None
+            if time.monotonic() - self._looked_at > LOOK_SECONDS:
+                self._look_for_programs()
+            if not had_ended and (reason := reason_to_leave()):
+                return reason
 
-    def _take(self, event: Mapping[str, Any]) -> None:
+    def _take(self, event: Mapping[str, Any], process: int) -> None:
         if "no_framework" in event:
             raise _NoFramework(f"{shown(self.python)} cannot run a script: {event['no_framework']}")
         if "started" in event:
-            self._roots = event["started"]
+            self._roots, self.recording.installed = event["started"], event["installed"]
             self._started_at = self._repeating_since = time.monotonic()
         elif "raised" in event:
             self._error = event
+        elif "interrupted" in event:
+            self._was_cut_short = True
+        elif "torch" in event:
+            self._torches[event["torch"]] = None
         else:
-            self.recording.add(event)
+            self.recording.add(event, process)
             if "call" in event and self.recording.repeats <= 1:
                 self._repeating_since = time.monotonic()
 
-    def _reason_to_stop(self) -> str:
-        script, recording, now = self.script, self.recording, time.monotonic()
-        if now - self._started_at > (script.seconds if self._roots else START_SECONDS):
-            return f"it had not ended after {script.seconds:g} s (--script-time)"
-        if recording.is_full:
-            return (
-                f"a recording has no room for more than its {len(recording.calls):,} distinct calls"
-            )
-        is_looping = recording.repeats > ROUNDS * len(recording.calls)
-        if recording.repeats > MOST_REPEATS:
-            return f"its last {MOST_REPEATS:,} calls were nothing new"
-        if is_looping and now - self._repeating_since > script.patience:
-            return f"nothing new had come for {script.patience:g} s (--patience)"
-        return ""
+    def _look_for_programs(self) -> None:
+        """Notes those that have loaded torch. One that ignores PYTHONPATH will never report."""
+        self._looked_at = time.monotonic()
+        children: list[psutil.Process] = []
+        with suppress(psutil.Error):
+            children = psutil.Process(self._process.pid).children(recursive=True)
+        for child in children:
+            if child.pid not in self._listener.pids:
+                with suppress(psutil.Error, OSError):
+                    parent, command = child.parent(), child.cmdline()
+                    is_fork = parent is None or command == parent.cmdline()
+                    libraries = b"" if is_fork else Path(f"/proc/{child.pid}/maps").read_bytes()
+                    if b"libtorch_python" in libraries and command:
+                        self._with_torch[child.pid] = os.path.basename(command[0])
 
-    def _conclude(self, stopped: str, status: int) -> None:
-        recording, said = self.recording, self._output.decode(errors="replace").strip()
+    def _reason_to_stop(self) -> Gap | None:
+        script, recording, now = self.script, self.recording, time.monotonic()
+        if self._presses:
+            return Gap("you pressed Ctrl-C", "let it end")
+        if now - self._started_at > (script.seconds if self._roots else START_SECONDS):
+            reason = f"it had not ended after {script.seconds:g} s"
+            return Gap(reason, "let it take fewer steps, or raise --script-time")
+        is_looping = recording.repeats > ROUNDS * len(recording.calls)
+        if is_looping and now - self._repeating_since > script.patience:
+            reason = f"nothing new had come for {script.patience:g} s"
+            return Gap(reason, "let it take fewer steps, or raise --patience")
+        return None
+
+    def _stop(self, why: Gap) -> None:
+        """Asks each process to stop, and goes on recording while they clean up."""
+        self._say(f"stopping {self.name}, as {why.reason}; a further Ctrl-C kills it")
+        deadline, presses = time.monotonic() + KILL_SECONDS, self._presses
+        asked: set[int] = set()
+
+        def reason_to_kill() -> Gap | None:
+            for pid in set(filter(None, self._listener.running)) - asked:
+                asked.add(pid)
+                with suppress(ProcessLookupError):
+                    os.kill(pid, STOP_SIGNAL)
+            return why if self._presses > presses or time.monotonic() > deadline else None
+
+        if self._listen(reason_to_kill) or self._process.returncode:
+            self._was_cut_short = True
+        if self._process.poll() is None:
+            self._process.kill()
+
+    def _end_group(self) -> None:
+        """Ends what is left, such as a server or an encoder that the script has started."""
+        deadline = time.monotonic() + HELPER_SECONDS
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGTERM)
+            while time.monotonic() < deadline and self._has_group():
+                time.sleep(POLL_SECONDS / 5)
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _has_group(self) -> bool:
+        """Whether any of its processes is alive. A signal would also find those not yet reaped."""
+        for process in psutil.process_iter(["status"]):
+            with suppress(ProcessLookupError):
+                is_member = os.getpgid(process.pid) == self._process.pid
+                if is_member and process.info["status"] != psutil.STATUS_ZOMBIE:
+                    return True
+        return False
+
+    def _conclude(self, stop: Gap | None) -> None:
+        recording, status = self.recording, self._process.returncode
+        said = self._listener.output.decode(errors="replace").strip()
         last_words = "".join(f"\n  {line}" for line in said.splitlines()[-4:])
         if not self._roots:
             raise Unavailable(f"{shown(self.python)} did not get as far as the script{last_words}")
-        if self._error:
+        if stop:
+            recording.notice = f"{self.name} was stopped: {stop.reason}"
+            recording.lacks(Gap(f"{recording.notice}, so nothing later was seen", stop.way_out))
+        elif self._error:
             recording.notice = self._described(self._error)
-        elif stopped:
-            recording.notice = f"{self.name} was stopped: {stopped}"
         elif -status in signal.valid_signals():
             recording.notice = f"{self.name} died of {signal.Signals(-status).name}{last_words}"
         elif status:
             recording.notice = f"{self.name} exited with status {status}{last_words}"
-        recording.is_faulty = bool(self._error or (status and not stopped))
+        recording.is_faulty = bool(recording.notice and not stop)
+        for gap in self._gaps_of_processes():
+            recording.lacks(gap)
+
+    def _gaps_of_processes(self) -> Iterator[Gap]:
+        for pid, program in self._with_torch.items():
+            if pid not in self._listener.pids:
+                reason = f"{self.name} started a {program} that uses torch and was not recorded"
+                yield Gap(reason, "leave it the environment's variables, and drop -I, -E or -S")
+        if len(self._torches) > 1:
+            reason = f"the processes of {self.name} use torch {' and '.join(self._torches)}"
+            yield Gap(reason, "check each of their scripts with its own --script-python")
 
     def _described(self, error: Mapping[str, Any]) -> str:
         kind, message = error["raised"], " ".join(error["message"].split())[:300]
@@ -193,7 +266,7 @@ class _Session:
         place = f"{self.name}:{error['line']}" if error["line"] else self.name
         if kind == "BdbQuit" or (kind == "EOFError" and message in ("", "EOF when reading a line")):
             return f"{place} waits for input, and gets none here"
-        said = f"{place} raised {kind}" + f": {message}" * bool(message)
+        said = f"{place} raised {kind}: {message}" if message else f"{place} raised {kind}"
         if kind == "ModuleNotFoundError":
             said += f"; it ran with {shown(self.python)}, and --script-python names another"
         return said

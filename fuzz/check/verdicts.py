@@ -1,100 +1,81 @@
 """One backend's verdict on each of a program's own calls."""
 
+import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import replace
 
-from poolfuzz.backends.backend import Backend
 from poolfuzz.cases.errors import BadInput, Undefined
-from poolfuzz.cases.model import Case, Transform
 from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.plan import SHARED_STORAGE, Plan
-from poolfuzz.cases.transforms import variants
+from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.finding import Finding
+from poolfuzz.fuzz.check.advice import Advisor
 from poolfuzz.fuzz.check.causes import Explainer
+from poolfuzz.fuzz.check.gaps import SMALLER_INPUT, Gap
+from poolfuzz.fuzz.check.outcome import Outcome, joined
 from poolfuzz.fuzz.check.packing import packs
 from poolfuzz.fuzz.check.pieces import Imported, Piece
 from poolfuzz.fuzz.check.recording import Call
-from poolfuzz.fuzz.check.spellings import Spelling, equivalents
-from poolfuzz.fuzz.runtime.runner import Runner
-from poolfuzz.fuzz.runtime.verdict import FATAL, PASS, Verdict
-from poolfuzz.strategies.near import thinner, without_values
+from poolfuzz.fuzz.check.stand_ins import stand_ins
+from poolfuzz.fuzz.check.trials import LEAVE_OUT, Tried, try_case, what_is_lost
+from poolfuzz.fuzz.runtime.runner import ON_SAMPLE, Runner
+from poolfuzz.fuzz.runtime.verdict import PASS, Verdict
 
-ALL_VARIANTS_WORK = 2**16  # a larger case gets one cotangent and one batching
-FULL_SIZE_WORK = 2**23  # a larger one is run once as it is, and on a smaller batch for the rest
-MOST_SPELLINGS = 10
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What came of one call on one backend."""
-
-    status: str  # as a Verdict's
-    reason: str = ""  # what was wrong, or why it was not tested, or in which way it was not
-    case: Case | None = None  # that failed
-    finding: Finding | None = None
-    workaround: str = ""
-
-
-def _cost(case: Case) -> int:
-    plan = Plan(variants(case)[0])
-    return plan.work * (1 + plan.order)
-
-
-def _affordable(case: Case) -> Case:
-    cost = _cost(case)
-    for smaller in thinner(case):
-        if cost <= FULL_SIZE_WORK:
-            break
-        with suppress(BadInput, Undefined):
-            cost, case = _cost(smaller), smaller
-    return case
-
-
-def _pinned_if_large(case: Case) -> Case:
-    options = variants(case)
-    return options[len(options) // 2] if _cost(case) > ALL_VARIANTS_WORK else case
-
-
-def _within_abilities(backend: Backend, case: Case) -> tuple[Case, list[str]]:
-    """Without what the backend cannot be given, if the results are the same without it."""
-    plan = Plan(variants(case)[0])
-    lacking = plan.abilities - backend.abilities
-    dropped = [mode for mode in backend.adapt(case).modes if mode in lacking]
-    case = replace(case, modes=tuple(mode for mode in case.modes if mode not in lacking))
-    if SHARED_STORAGE in lacking and not plan.trace.writes:
-        dropped.append(SHARED_STORAGE)
-        case = case.map_tensors(lambda tensor: replace(tensor, is_shared=False))
-    return case, dropped
+ON_STAND_IN = "on made-up values like the script's own"
+_OUT_OF_TIME = Gap("the time for testing ran out", "raise --test-time")
+_OPEN_VALUES = Gap("PyTorch promises no result on the script's own values")
+_UNREAD_VALUES = Gap("the script's own values could not be read, or were too many", SMALLER_INPUT)
+_ONLY_ALONE = Gap("it was run only alone, and not with the calls around it", LEAVE_OUT)
+_BESIDE_WRONG = Gap("it cannot run alone, and a call beside it is wrong", "mend that call")
+# If the script got another shape than its case gives, only these can be the backend's fault.
+_OF_SHAPES = ("shape", "accepts-invalid")
 
 
 class Judge:
-    def __init__(self, runner: Runner, explainer: Explainer, imported: Imported) -> None:
+    def __init__(
+        self, runner: Runner, explainer: Explainer, imported: Imported, seconds: float
+    ) -> None:
+        """`seconds` are for testing the calls. Minimizing has a time of its own."""
         self.runner, self.explainer, self.imported = runner, explainer, imported
-        self._outcomes: dict[Case, Outcome] = {}
-        self._verdicts: dict[Case, tuple[Verdict, tuple[Case, ...]]] = {}
-        self._findings: dict[Case, Finding | None] = {}
-        self._blindness = (
-            "" if runner.backend.has_values else "in shape and dtype: it has no values"
-        )
+        self._seconds_left = seconds
+        self._tried: dict[Piece, Tried] = {}
+        self._failures: dict[Piece, dict[Call, Outcome]] = {}
         self._advised: set[tuple[str, str]] = set()
 
     def outcomes(self) -> Iterator[tuple[Call, Outcome]]:
-        """A call's outcome comes again each time that more is known of it."""
-        self._run_packs()
+        """Each call's, once all of its pieces have been judged."""
+        pieces = _in_turns(self.imported.pieces)
+        waiting = Counter(call for piece in pieces for call in piece.calls)
         so_far: dict[Call, Outcome] = {}
-        for piece in self.imported.pieces:
-            if all(call in so_far and so_far[call].status == "fail" for call in piece.calls):
-                continue
-            for call, outcome in self._of_piece(piece):
-                so_far[call] = _joined(so_far.get(call), outcome, piece.case.transforms)
-                yield call, so_far[call]
+        packed = self._packs()
+        for piece in pieces:
+            if not all(call in so_far and so_far[call].status == "fail" for call in piece.calls):
+                for each in (piece, *piece.parts):
+                    self._run_pack(packed.get(each))
+                for call, outcome in self._of_piece(piece).items():
+                    so_far[call] = joined(so_far[call], outcome) if call in so_far else outcome
+            waiting.subtract(piece.calls)
+            for call in (each for each in piece.calls if not waiting[each]):
+                yield call, so_far[call].but_for(self._gap_of(call))
 
-    def _run_packs(self) -> None:
+    def _gap_of(self, call: Call) -> Gap | None:
+        """What keeps a call from being right, though all of its pieces have passed."""
+        backend, device = self.runner.backend, self.runner.target.device.partition(":")[0]
+        has_own_device = backend.devices is not None or not backend.has_values
+        if call.device not in ("cpu", "meta", device) and not has_own_device:
+            reason = f"the script ran it on {call.device}, and it was tested on {device}"
+            return Gap(reason, f"pass --device {call.device}")
+        if backend.has_values and self.imported.recording.lacks_values_of(call):
+            return _UNREAD_VALUES
+        # What cannot be said of a gradient does not matter to a backend that has none.
+        return self.imported.gaps.get(call) if backend.transforms or call.transforms else None
+
+    def _packs(self) -> dict[Piece, Piece]:
+        """For each piece that can share a compilation, its pack."""
         backend = self.runner.backend
         if not backend.compiles or backend.layouts == "strides":  # a pack's layouts go unchecked
-            return
+            return {}
 
         def runs(piece: Piece) -> bool:
             with suppress(Undefined):  # it may have needed a layout that does not arrive
@@ -103,116 +84,124 @@ class Judge:
 
         plain = [piece for piece in self.imported.pieces if not piece.case.transforms]
         to_run = (each for piece in plain for each in ([piece] if runs(piece) else piece.parts))
-        for pack, cases in packs(each.case for each in to_run if runs(each)):
-            if self.runner.replay(pack, varied=True) == PASS and not self.runner.fell_back:
-                self._outcomes |= dict.fromkeys(cases, Outcome("pass", self._blindness))
+        return {member: pack for pack in packs(filter(runs, to_run)) for member in pack.parts}
 
-    def _of_piece(self, piece: Piece) -> Iterator[tuple[Call, Outcome]]:
+    def _run_pack(self, pack: Piece | None) -> None:
+        """If it passes, all of its members have. If not, each is left to be run alone."""
+        tried = self._try(pack) if pack else None
+        if pack and tried and tried.verdict == PASS and not tried.fell_back:
+            for member in pack.parts:
+                self._tried.setdefault(member, tried)
+
+    def _try(self, piece: Piece) -> Tried | None:
+        """None if the time has run out."""
+        if piece not in self._tried and self._seconds_left > 0:
+            started = time.monotonic()
+            self._tried[piece] = try_case(self.runner, piece.case, piece.samples)
+            self._seconds_left -= time.monotonic() - started
+        return self._tried.get(piece)
+
+    def _of_piece(self, piece: Piece) -> dict[Call, Outcome]:
         """If it is not right as a whole, each call is tried alone, to see which are to blame."""
-        whole = self._outcome(piece.case)
-        if whole.status == "pass":
-            whole = replace(whole, reason=piece.caveat or whole.reason)
-        found = dict.fromkeys(piece.calls, whole)
-        if whole.status == "pass" or not piece.parts:
-            yield from (self._explained(piece, whole) if whole.status == "fail" else found).items()
-            return
-        alone = {call: each for part in piece.parts for call, each in self._of_piece(part)}
-        if whole.status == "unsupported":
-            apart = "alone: the backend cannot run it together with the calls around it"
-            alone = {
-                c: replace(o, reason=apart) if o == Outcome("pass") else o for c, o in alone.items()
-            }
-        elif not any(each.status == "fail" for each in alone.values()):
-            alone |= self._explained(piece, whole)
+        backend, names = self.runner.backend, {each.name for each in piece.case.transforms}
+        if names == {"backward"} and not backend.transforms:
+            return dict.fromkeys(piece.calls, Outcome("pass", "forward: it has no gradients"))
+        if (tried := self._try(piece)) is None:
+            return dict.fromkeys(piece.calls, Outcome.untested(_OUT_OF_TIME))
+        if tried.verdict == PASS:
+            return dict.fromkeys(piece.calls, self._passed(piece, tried))
+        if piece.is_another_call and piece.gap and tried.verdict.check not in _OF_SHAPES:
+            return dict.fromkeys(piece.calls, Outcome.untested(piece.gap))
+        alone = {call: each for part in piece.parts for call, each in self._of_piece(part).items()}
+        if not tried.is_wrong:
+            gap = None if tried.is_on_own_values else _ONLY_ALONE
+            alone = {call: outcome.but_for(gap) for call, outcome in alone.items()}
+            return dict.fromkeys(piece.calls, _not_tested(tried)) | alone
+        rest = dict.fromkeys(piece.calls, Outcome.untested(_BESIDE_WRONG)) | alone
+        if any(outcome.status == "fail" for outcome in alone.values()):
+            return rest
+        if piece not in self._failures:
+            self._failures[piece] = self._blame(piece, tried)
+        return rest | self._failures[piece]
+
+    def _passed(self, piece: Piece, tried: Tried) -> Outcome:
+        backend, note = self.runner.backend, ""
+        if not backend.has_values:
+            note = "in shape and dtype: it has no values"
+        elif tried.fell_back:
+            note = "by falling back to the CPU"
+        return Outcome("pass", note).but_for(piece.gap or what_is_lost(backend, piece.case))
+
+    def _blame(self, piece: Piece, tried: Tried) -> dict[Call, Outcome]:
+        """The failure with its cause and a workaround, for the calls that it needs."""
+        finding, verdict = None, tried.verdict
+        if verdict.is_refusal:
+            reason = f"{self.runner.target.name} refuses it: {verdict.reason}"
+        elif (public := self._without_secrets(tried)) is None:
+            reason = f"{verdict.check}: only {ON_SAMPLE}, which are private; --values shows them"
         else:
-            found = dict.fromkeys(piece.calls, Outcome("unsupported", "a call beside it is wrong"))
-        yield from (found | alone).items()
-
-    def _trials(self, case: Case) -> Iterator[tuple[Case, bool]]:
-        """Each with whether it is to be run on several kinds of values."""
-        bare, smaller = without_values(case), _affordable(case)
-        if case != bare or (smaller is not case and not case.transforms):
-            yield case, False
-        smaller = without_values(smaller)
-        yield _pinned_if_large(smaller), True
-        if self.runner.backend.runs_autograd(case):  # its users have jax.grad too
-            as_function = tuple(replace(each, name="vjp") for each in case.transforms)
-            yield _pinned_if_large(replace(smaller, transforms=as_function)), True
-
-    def _outcome(self, case: Case) -> Outcome:
-        if case not in self._outcomes:
-            self._outcomes[case] = self._run(case)
-        return self._outcomes[case]
-
-    def _run(self, case: Case) -> Outcome:
-        verdicts, (runnable, without) = [], _within_abilities(self.runner.backend, case)
-        for trial, varied in self._trials(runnable):
-            verdicts.append(verdict := self.runner.replay(trial, varied=varied))
-            if verdict.mismatch:
-                self._verdicts[case] = verdict, self.runner.earlier
-                return Outcome("fail", f"{verdict.mismatch} {verdict.reason}".rstrip(), trial)
-        if PASS not in verdicts:
-            return Outcome("unsupported", verdicts[0].reason)
-        is_thinner = case.transforms and trial.input.shape != case.input.shape
-        caveats = [self._blindness] * bool(self._blindness)
-        caveats += ["by falling back to the CPU"] * self.runner.fell_back
-        caveats += [f"without {each}, which this backend lacks" for each in without]
-        caveats += ["with its transforms tried on a smaller batch"] * bool(is_thinner)
-        return Outcome("pass", ", and ".join(caveats))
-
-    def _explained(self, piece: Piece, outcome: Outcome) -> dict[Call, Outcome]:
-        """For those of its calls that the smallest failing case has need of."""
-        if piece.case not in self._findings:
-            self._findings[piece.case] = self.explainer.explain(*self._verdicts[piece.case])
-        finding = self._findings[piece.case]
-        blamed = piece.calls
-        if finding:
-            needed = {OPERATORS[step.op].family for step in finding.case.steps}
-            families = {call: OPERATORS[call.op].family for call in piece.calls}
-            if needed <= set(families.values()):
-                blamed = tuple(call for call in piece.calls if families[call] in needed)
-        elif self.explainer.is_out_of_time:
-            outcome = replace(outcome, reason=f"{outcome.reason} (--minimize-time ran out)")
-        elif self._run(piece.case).status == "pass":  # any call may be the one that loses a worker
-            self._outcomes[piece.case] = Outcome("pass", f"but for once, with {outcome.reason}")
-            return dict.fromkeys(blamed, self._outcomes[piece.case])
-        key = (piece.subject.source, finding.cause_id if finding else "")
-        is_worth_it = key not in self._advised and finding and finding.is_reduced
-        self._advised.add(key)
-        found = dict.fromkeys(blamed, outcome := replace(outcome, finding=finding))
-        if is_worth_it and (spelling := self._workaround(piece)):
-            advice = spelling.advice(self.runner.target.name)
-            found[piece.calls[spelling.position]] = replace(outcome, workaround=advice)
+            reason = f"{public.mismatch} {public.reason}".rstrip()
+            finding = self.explainer.explain(public, tried.earlier)
+            if finding is None and self.explainer.is_out_of_time:
+                reason += " (--minimize-time ran out)"
+            elif finding is None and not try_case(self.runner, piece.case, piece.samples).is_wrong:
+                # Any call may be the one on which a worker is lost.
+                once = Outcome("incomplete", f"it failed once and then passed: {reason}", "retry")
+                return dict.fromkeys(piece.calls, once)
+        outcome = Outcome("fail", reason, case=tried.case, finding=finding)
+        found = dict.fromkeys(_needed_calls(piece, finding), outcome)
+        for call, advice in self._advice(piece, tried, finding):
+            found[call] = replace(outcome, workaround=advice)
         return found
 
-    def _workaround(self, piece: Piece) -> Spelling | None:
-        """One that is right where the piece failed, and wrong under none of its transforms."""
-        pieces = [each for each in self.imported.pieces if piece.subject in each.calls]
-        others = [each.case.transforms for each in pieces]
-        is_fatal = self._verdicts[piece.case][0].check in FATAL  # each try may cost a timeout
-        for spelling in islice(equivalents(piece.case), 3 if is_fatal else MOST_SPELLINGS):
-            case = spelling.case
-            is_large = _cost(case) > ALL_VARIANTS_WORK  # then most are ruled out on one batch entry
-            sizes = [*(list(thinner(case))[-1:] if is_large else ()), case]
-            if all(self._status(each) == "pass" for each in sizes) and not any(
-                self._status(replace(case, transforms=each)) == "fail" for each in others
-            ):
-                return spelling
+    def _without_secrets(self, tried: Tried) -> Verdict | None:
+        """The same failure on values that may be shown and stored, if there are any."""
+        verdict = tried.verdict
+        if not tried.is_on_own_values or self.imported.shares_values:
+            return verdict
+        assert verdict.case
+        for case in stand_ins(verdict.case):
+            if (again := self.runner.replay(case)).check == verdict.check:
+                return replace(again, reason=ON_STAND_IN)
         return None
 
-    def _status(self, case: Case) -> str:
+    def _advice(
+        self, piece: Piece, tried: Tried, finding: Finding | None
+    ) -> Iterator[tuple[Call, str]]:
+        """A workaround, with the call to change. One is sought for each line and cause."""
+        key = (piece.subject.source, finding.cause_id if finding else "")
+        needs_history = finding is not None and not finding.is_reduced
+        if key in self._advised or needs_history or self.explainer.is_out_of_time:
+            return
+        self._advised.add(key)
+        advisor = Advisor(self.runner, piece, tried, finding.repeats if finding else 1)
+        others = [each for each in self.imported.pieces if piece.subject in each.calls]
         with suppress(BadInput, Undefined):
-            return self._outcome(case).status
-        return "unsupported"
+            if spelling := advisor.workaround(others):
+                yield piece.calls[spelling.position], spelling.advice(self.runner.target.name)
 
 
-def _joined(before: Outcome | None, new: Outcome, transforms: tuple[Transform, ...]) -> Outcome:
-    """Wrong anywhere is wrong. Right in part is right, and says what was left out."""
-    if before is None or (new.status == "fail" and before.status != "fail"):
-        return new
-    if before.status == "pass" and new.status == "unsupported" and transforms:
-        names = ", ".join(transform.name for transform in transforms)
-        return replace(before, reason=f"but not tested under {names}: {new.reason}")
-    if new.status == "pass" and before.status != "fail" and not (before.reason and transforms):
-        return replace(new, reason=new.reason or before.reason * (before.status == "pass"))
-    return before
+def _in_turns(pieces: list[Piece]) -> list[Piece]:
+    """Each line's first piece, then each line's second: a loop must not use up all the time."""
+    turns: dict[str, int] = defaultdict(int)
+    ranks = {}
+    for piece in pieces:
+        ranks[piece] = turns[piece.subject.source], not piece.subject.has_windows
+        turns[piece.subject.source] += 1
+    return sorted(pieces, key=ranks.__getitem__)
+
+
+def _not_tested(tried: Tried) -> Outcome:
+    gap = _OPEN_VALUES if tried.is_on_own_values else Gap(tried.verdict.reason, LEAVE_OUT)
+    if names := ", ".join(transform.name for transform in tried.case.transforms):
+        gap = gap.at(f"under {names}")
+    return Outcome("pass").but_for(gap) if tried.is_partial else Outcome.untested(gap)
+
+
+def _needed_calls(piece: Piece, finding: Finding | None) -> tuple[Call, ...]:
+    """Those whose operators the smallest failing case has, or else all."""
+    needed = {OPERATORS[step.op].family for step in finding.case.steps} if finding else set()
+    families = {call: OPERATORS[call.op].family for call in piece.calls}
+    if needed and needed <= set(families.values()):
+        return tuple(call for call in piece.calls if families[call] in needed)
+    return piece.calls

@@ -1,7 +1,7 @@
 """Connected calls as one case."""
 
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
 from poolfuzz.cases.errors import Invalid, Undefined
@@ -12,12 +12,14 @@ from poolfuzz.cases.parameters import TensorParameter
 from poolfuzz.fuzz.check.binding import slot
 from poolfuzz.fuzz.check.recording import Sighting
 
+TensorsOf = Callable[[Sighting], Sequence[Tensor]]
+
 
 class _Wiring:
-    def __init__(self, sightings: Sequence[Sighting]) -> None:
-        first = sightings[0]
+    def __init__(self, sightings: Sequence[Sighting], tensors_of: TensorsOf) -> None:
+        first, self._tensors_of = sightings[0], tensors_of
         self.root = first.given[first.call.on]
-        self.input = first.call.tensors[first.call.on]
+        self.input = tensors_of(first)[first.call.on]
         self.inputs: dict[str, Tensor] = {}
         self.names = {self.root.tensor: INPUT}
         self.steps: list[Step] = []
@@ -28,7 +30,7 @@ class _Wiring:
         identity = sighting.given[at]
         if identity.tensor not in self.names:
             self.names[identity.tensor] = name = f"x{len(self.inputs) + 2}"
-            tensor = sighting.call.tensors[at]
+            tensor = self._tensors_of(sighting)[at]
             is_shared = identity.storage == self.root.storage and tensor.dtype == self.input.dtype
             self.inputs[name] = replace(tensor, buffer=False, is_shared=is_shared)
         return self.names[identity.tensor]
@@ -38,7 +40,7 @@ class _Wiring:
         identity = sighting.given[at]
         is_own = identity.tensor not in self.names and self._readers[identity.storage] == 1
         if is_own and isinstance(OPERATORS[sighting.call.step.op].parameters[key], TensorParameter):
-            return replace(sighting.call.tensors[at], buffer=False)
+            return replace(self._tensors_of(sighting)[at], buffer=False)
         return Name(self.name_of(sighting, at))
 
     def add(self, sighting: Sighting) -> None:
@@ -77,9 +79,12 @@ def _with_implied(step: Step, source: Tensor) -> Step:
     return step
 
 
-def wired(sightings: Sequence[Sighting], needed: Container[int]) -> Case:
-    """`needed` are the tensors that the rest of the program may read."""
-    wiring = _Wiring(sightings)
+def wired(sightings: Sequence[Sighting], needed: Container[int], tensors_of: TensorsOf) -> Case:
+    """`needed` are the tensors that the rest of the program may read.
+
+    `tensors_of` gives the tensors that a call took, with their values.
+    """
+    wiring = _Wiring(sightings, tensors_of)
     for sighting in sightings:
         wiring.add(sighting)
     made = (each.tensor for sighting in sightings[:-1] for each in sighting.results)

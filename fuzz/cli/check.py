@@ -49,7 +49,8 @@ Patience = Annotated[
     str, typer.Option(metavar="T", help="Stop it when it has only repeated itself for this long.")
 ]
 Values = Annotated[
-    bool, typer.Option("--values", help="Keep the values of tensors, which may be private.")
+    bool,
+    typer.Option("--values", help="Let the script's values into cases, reproducers and the store."),
 ]
 SEARCH_SECONDS = 20.0
 
@@ -60,25 +61,28 @@ def _import(
     pythons: list[str],
     seconds: str,
     patience: str,
-    keeps_values: bool,
+    *,
+    reads_values: bool,
+    shares_values: bool,
 ) -> "Imported":
     from poolfuzz.fuzz.check.pieces import imported
     from poolfuzz.fuzz.check.script import Script, record
 
     limits = duration(seconds, "--script-time"), duration(patience, "--patience")
-    return imported(record(Script(path, tuple(arguments or ()), *limits, keeps_values), pythons))
+    script = Script(path, tuple(arguments or ()), *limits, reads_values)
+    return imported(record(script, pythons, say), shares_values=shares_values)
 
 
 def _say_how_it_ended(found: "Imported", script: Path) -> None:
-    from poolfuzz.fuzz.cli.table import reasons_for_nothing
+    from poolfuzz.fuzz.cli.table import reason_for_nothing
 
     recording = found.recording
     if recording.notice:
         say(f"poolfuzz: {recording.notice}")
-        if found.pieces:
-            say("poolfuzz: what it had done until then was kept, and nothing later was seen")
-    for line in () if found.pieces else reasons_for_nothing(found, script.name):
-        say(f"poolfuzz: {line}")
+    if recording.is_faulty and found.pieces:
+        say("poolfuzz: what it had done until then was kept, and nothing later was seen")
+    if not found.pieces:
+        say(f"poolfuzz: {reason_for_nothing(found, script.name)}")
 
 
 def import_script(
@@ -103,23 +107,27 @@ def import_script(
 
     This executes the script, as `python SCRIPT` would. The case files are only data.
     """
-    from poolfuzz.fuzz.check.files import write_cases
-    from poolfuzz.fuzz.check.script import interpreters
-    from poolfuzz.fuzz.cli.table import limits_of, untested
+    from poolfuzz.fuzz.check.files import read_index, write_cases
+    from poolfuzz.fuzz.check.interpreters import for_script
+    from poolfuzz.fuzz.cli.table import gaps_in, other_operators
     from poolfuzz.reports.wording import counted
 
-    pythons = [interpreter(python, "--python")] if python else interpreters()
-    found = _import(script, arguments, pythons, script_time, patience, values)
+    read_index(out)  # refuses a folder that is in use before the script has run for minutes
+    pythons = [interpreter(python, "--python")] if python else for_script()
+    found = _import(
+        script, arguments, pythons, script_time, patience, reads_values=values, shares_values=values
+    )
     files = write_cases(found, out)
+    altered = (p.gap.at(f"{p.subject.source}: {p.subject.op}") for p in found.pieces if p.gap)
+    gaps = list(dict.fromkeys([*found.unheld, *altered]))
     if as_json:
-        emit(found.to_json() | {"files": {str(file): lines for file, lines in files.items()}})
+        written = {str(file): lines for file, lines in files.items()}
+        emit(found.to_json() | {"files": written, "incomplete": list(map(str, gaps))})
+    lines = [f"{file}  {', '.join(sources)}" for file, sources in files.items()] + gaps_in(gaps)
     if files:
-        caveats = (
-            f"{p.subject.source}: {p.subject.op} is {p.caveat}" for p in found.pieces if p.caveat
-        )
-        lines = [f"{file}  {', '.join(sources)}" for file, sources in files.items()]
-        lines += [*dict.fromkeys(caveats), *untested(found), *limits_of(found)]
+        lines.append(other_operators(found))
         lines.append(f"Wrote {counted(len(files), 'case')}; `poolfuzz replay {out}` runs them.")
+    if lines:
         (say if as_json else show)("\n".join(lines))
     _say_how_it_ended(found, script)
     raise typer.Exit(2 if found.recording.is_faulty or not files else 0)
@@ -142,6 +150,12 @@ def check(
     script_time: ScriptTime = "60s",
     patience: Patience = "10s",
     values: Values = False,
+    test_time: Annotated[
+        str, typer.Option(metavar="T", help="For testing the script's calls, on each backend.")
+    ] = "10m",
+    allow_incomplete: Annotated[
+        bool, typer.Option("--allow-incomplete", help="Exit with 0 though some calls are untested.")
+    ] = False,
     op: Ops = None,
     cases: Cases = None,
     seed: Seed = None,
@@ -165,11 +179,12 @@ def check(
 
     This executes the script, as `python SCRIPT` would, on eager PyTorch and without --preload.
     Then it searches nearby: --op, --dtype, --transform and --cases apply to that search alone.
-    The status is 1 if one of the script's own calls is wrong, whatever is found nearby.
+    The status is 1 if one of the script's own calls is wrong, whatever is found nearby, and
+    otherwise 3 if any of them was not tested.
     """
     from poolfuzz.backends import registry
     from poolfuzz.fuzz.check.checking import check_calls, search_nearby, write_reproducers
-    from poolfuzz.fuzz.check.script import interpreters
+    from poolfuzz.fuzz.check.interpreters import for_script
     from poolfuzz.fuzz.cli import table
     from poolfuzz.fuzz.cli.summary import Progress
     from poolfuzz.fuzz.search.campaign import Options
@@ -192,13 +207,22 @@ def check(
         scheduler=scheduler,
         fail_on=priority(fail_on),
     )
-    pythons = interpreters(how.python)
+    test_seconds = duration(test_time, "--test-time")
+    pythons = for_script(how.python)
     pythons = [interpreter(script_python, "--script-python")] if script_python else pythons
-    found = _import(script, arguments, pythons, script_time, patience, values)
+    found = _import(
+        script, arguments, pythons, script_time, patience, reads_values=True, shares_values=values
+    )
     tell = say if as_json else show
     if found.pieces:
         say(f"recorded {counted(len(found.calls), 'distinct call')}")
-    checked = check_calls(found, options, lambda name: say(f"done with {name}"))
+    checked = check_calls(
+        found,
+        options,
+        lambda name: say(f"done with {name}"),
+        test_seconds=test_seconds,
+        allows_incomplete=allow_incomplete,
+    )
     write_reproducers(checked, out or store / "reproducers")
     if checked.outcomes:
         tell(f"\n{table.own_calls(checked)}")

@@ -5,16 +5,19 @@ from typing import NamedTuple
 
 from poolfuzz.cases.model import INPUT, Case, Name
 from poolfuzz.findings import text
+from poolfuzz.findings.exit_status import Status
 from poolfuzz.fuzz.check.checking import Checked
+from poolfuzz.fuzz.check.gaps import Gap
+from poolfuzz.fuzz.check.outcome import Outcome
 from poolfuzz.fuzz.check.pieces import Imported
 from poolfuzz.fuzz.check.recording import Call
-from poolfuzz.fuzz.check.verdicts import Outcome
 from poolfuzz.fuzz.cli.describe import call_on, case_line, describe_cause, shortened
 from poolfuzz.reports.wording import counted
 
 BACKENDS_IN_A_TABLE = 5
 WIDEST_CALL, WIDEST_NOTE = 48, 200
-MOST_NAMED, MOST_NEARBY = 8, 5
+MOST_NAMED, MOST_NEARBY, MOST_GAPS = 8, 5, 12
+_NOTE_STARTS = {"pass": "right ", "incomplete": "{} was tested in part: "}
 
 
 class _Note(NamedTuple):
@@ -88,11 +91,17 @@ class _Table:
             if outcome.status == "fail":
                 marks.append(self._failure(backend, call, outcome))
             elif outcome.reason and "fail" not in statuses:
-                start = "right " if outcome.status == "pass" else f"{call.op} was not tested: "
+                start = _NOTE_STARTS.get(outcome.status, "{} was not tested: ").format(call.op)
                 said = start + shortened(outcome.reason, WIDEST_NOTE)
                 marks.append(self._mark(said, [said]))
-        word = "wrong" if "fail" in statuses else "right" if statuses == {"pass"} else "not tested"
-        word = "right in part" if word == "not tested" and "pass" in statuses else word
+        if "fail" in statuses:
+            word = "wrong"
+        elif statuses == {"pass"}:
+            word = "right"
+        elif any(each.was_compared for each in outcomes.values()):
+            word = "partly tested"
+        else:
+            word = "not tested"
         return f"{word} {''.join(dict.fromkeys(marks))}".rstrip()
 
     def __iter__(self) -> Iterator[str]:
@@ -109,34 +118,48 @@ class _Table:
         yield from [""] * bool(self.notes)
 
 
-def limits_of(imported: Imported) -> Iterator[str]:
-    """What a recording leaves out."""
-    recording = imported.recording
-    for source, count in recording.left_out.items():
-        yield f"{source}: {counted(count, 'more call')} went unrecorded."
+def _heading(checked: Checked) -> Iterator[str]:
+    """What was run in each backend's name. A verdict says nothing of any other setting."""
+    rows = [["backend", "release", "device", "precision", "shapes"]]
+    for name, tested in checked.tested.items():
+        target, backend = tested.target, tested.target.backend
+        main = {p: v for p, v in tested.versions.items() if p in (backend.owner, "torch")}
+        rows.append([name, text.versions(main), target.device, backend.precision, backend.shapes])
+    if checked.tested:
+        yield from (*_aligned(rows), "")
+
+
+def other_operators(imported: Imported) -> str:
     others = imported.others
-    yield "Only pooling, padding and view operators are covered. " + (
+    return "Only pooling, padding and view operators are covered. " + (
         f"These were not checked: {_some(others)}." if others else "No other was checked."
     )
 
 
-def reasons_for_nothing(imported: Imported, name: str) -> Iterator[str]:
-    if not imported.untested:
-        yield f"{name} called none of the pooling, padding and view operators that poolfuzz knows"
-    else:
-        yield f"{name} made no call that a case can hold"
-        yield from untested(imported)
+def gaps_in(gaps: Sequence[Gap]) -> list[str]:
+    """The lines that say what was not tested, and how to get it tested."""
+    lines = [
+        f"  {shortened(each.reason, WIDEST_NOTE)}; {each.way_out}" for each in gaps[:MOST_GAPS]
+    ]
+    if rest := gaps[MOST_GAPS:]:
+        lines.append(f"  ... and {len(rest):,} more, which --json lists")
+    return ["Incomplete:", *lines] if lines else []
 
 
-def untested(imported: Imported) -> list[str]:
-    said = (f"{c.source}: {c.op} has no case: {imported.gaps[c]}" for c in imported.untested)
-    return list(dict.fromkeys(said))
+def reason_for_nothing(imported: Imported, name: str) -> str:
+    if imported.untested:
+        return f"{name} made no call that a case can hold"
+    if imported.recording.gaps:
+        return f"no call of a pooling, padding or view operator was recorded in {name}"
+    return f"{name} called none of the pooling, padding and view operators that poolfuzz knows"
 
 
 def own_calls(checked: Checked) -> str:
     missing = [name for name in checked.absent if name not in checked.outcomes]
-    lines = [*_Table(checked), *[f"Not installed: {', '.join(missing)}."] * bool(missing)]
-    return text.inert("\n".join([*lines, *limits_of(checked.imported)]))
+    lines = [*_heading(checked), *_Table(checked)]
+    if missing:
+        lines.append(f"Not installed: {', '.join(missing)}.")
+    return text.inert("\n".join([*lines, other_operators(checked.imported)]))
 
 
 def nearby(checked: Checked) -> str:
@@ -157,14 +180,29 @@ def nearby(checked: Checked) -> str:
 
 
 def conclusion(checked: Checked) -> str:
+    """What was not tested, and then one line that agrees with the exit status."""
     pairs = [pair for own in checked.outcomes.values() for pair in own.items()]
     wrong = {call.source for call, outcome in pairs if outcome.status == "fail"}
-    tested = {call for call, outcome in pairs if outcome.status in ("pass", "fail")}
-    if not tested:
-        return "Nothing was checked."
+    tested = {call for call, outcome in pairs if outcome.was_compared}
     lines = counted(len({call.source for call in tested}), "line")
-    verdict = f"{len(wrong)} wrong" if wrong else "none wrong"
-    gaps = {call.source for call, outcome in pairs if outcome.status not in ("pass", "fail")}
-    gaps |= {call.source for call in checked.imported.untested}
-    rest = f" Some calls at {counted(len(gaps), 'line')} were not tested." * bool(gaps)
-    return f"Checked {counted(len(tested), 'distinct call')} at {lines}: {verdict}.{rest}"
+    effort = f"Checked {counted(len(tested), 'distinct call')} at {lines}"
+    if not tested:
+        said = "Nothing was checked."
+    elif wrong:
+        below = (
+            "" if checked.status == Status.WRONG else f", below --fail-on {checked.options.fail_on}"
+        )
+        said = f"{effort}: {len(wrong)} wrong{below}."
+    elif checked.incomplete:
+        said = f"{effort}, and found nothing wrong."
+    else:
+        said = f"{effort}: none wrong."
+    if tested and checked.incomplete:
+        said += " The check is incomplete"
+        if checked.status == Status.RIGHT:
+            said += ", which was allowed."
+        elif checked.status == Status.INCOMPLETE and not checked.problems:
+            said += ", so this is no pass; --allow-incomplete accepts it."
+        else:
+            said += "."
+    return text.inert("\n".join([*gaps_in(checked.gaps), said]))

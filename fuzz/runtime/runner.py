@@ -15,7 +15,7 @@ from poolfuzz.backends.program import Program, program
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.build import plainest
 from poolfuzz.cases.cost import compiled_work
-from poolfuzz.cases.dtypes import Array
+from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.families import HEALTH_CHECKS
 from poolfuzz.cases.family import OUT
@@ -38,6 +38,9 @@ MOST_GROWTH_BYTES_ON_ACCELERATOR = 2**31
 REMEMBERED_CALLS = 8
 QUICKLY_COMPILED_WORK = 2**11
 LARGE_CASE_SECONDS = 15
+ON_SAMPLE = "on the script's own values"
+
+Sample = Sequence[Array | None]  # flat values for a case's first tensors, in any dtype
 
 
 def _ran_out(verdict: Verdict) -> bool:
@@ -157,7 +160,8 @@ class Runner:
             self.worker.stop()
         self.recycle_if_grown()
         if last and last.check == "rejects-valid" and self._is_unsupported(plan, last):
-            verdicts = [Verdict("unsupported", reason=last.detail)]
+            is_refusal = not self._is_own_limit(last)
+            verdicts = [Verdict("unsupported", reason=last.detail, is_refusal=is_refusal)]
         self.fell_back = fell_back
         return verdicts
 
@@ -184,10 +188,14 @@ class Runner:
     def _checks_values(self) -> bool:
         return self.backend.has_values and self.backend.knows_rules
 
-    def replay(self, wanted: Trial | Case, *, varied: bool = False) -> Verdict:
+    def replay(
+        self, wanted: Trial | Case, *, varied: bool = False, samples: Sequence[Sample] = ()
+    ) -> Verdict:
         """Any case, in each of its variants: the first failure, or else pass if any variant ran.
 
         If `varied`, a case without values is also run on other kinds than the default pattern.
+        Each variant that passes is then run on `samples`, whose failure has ON_SAMPLE for its
+        reason. Their values are in that verdict, and nowhere in `earlier`.
         """
         trial = wanted if isinstance(wanted, Trial) else Trial(wanted)
         trial = replace(trial, earlier=tuple(map(self.backend.adapt, trial.earlier)))
@@ -214,6 +222,10 @@ class Runner:
             may_vary = varied and found[0] == PASS and self.backend.has_values
             if may_vary and (failure := self._on_other_kinds(replace(trial, case=option))):
                 return failure
+            if found[0] == PASS and self.backend.has_values:
+                on_samples = self._on_samples(replace(trial, case=option), samples)
+                if on_samples != PASS:
+                    return on_samples
             verdicts.append(found[0])
         return PASS if PASS in verdicts else verdicts[0]
 
@@ -224,6 +236,22 @@ class Runner:
             if failure := first_failure(self.attempt(replace(trial, searching=True), [values])):
                 return replace(failure, reason=f"on {words}")
         return None
+
+    def _on_samples(self, trial: Trial, samples: Sequence[Sample]) -> Verdict:
+        """The first verdict that is no pass. The transforms' operands keep their own values."""
+        tensors = list(trial.case.tensors())
+        for sample in samples:
+            values = [tensor.values for tensor in tensors]
+            for slot, (tensor, given) in enumerate(zip(tensors, sample)):
+                if given is not None:
+                    values[slot] = given.astype(DTYPES[tensor.dtype].wide)
+            try:
+                verdicts = self.attempt(replace(trial, fresh=False), [values])
+            except Undefined:
+                return Verdict("unsupported", reason=ON_SAMPLE)
+            if (verdict := first_failure(verdicts) or verdicts[0]) != PASS:
+                return replace(verdict, reason=ON_SAMPLE)
+        return PASS
 
     def _try_plain(self, case: Case, timeout: float) -> Verdict:
         plan = Plan(case)
@@ -301,13 +329,17 @@ class Runner:
 
     def _is_unsupported(self, plan: Plan, mismatch: Mismatch) -> bool:
         """Whether the backend says that it lacks something, and of the plainest form too."""
-        if self.backend.own_limits and re.search(self.backend.own_limits, mismatch.diagnostics):
+        if self._is_own_limit(mismatch):
             return True
         if not self.backend.says_it_lacks(mismatch.diagnostics):
             return False
         names = tuple(transform.name for transform in plan.case.transforms)
         stages = (stage for call in (plan, *plan.earlier) for stage in call.stages)
         return any(self._lacks(stage.step.op, stage.source.dtype, names) for stage in stages)
+
+    def _is_own_limit(self, mismatch: Mismatch) -> bool:
+        limits = self.backend.own_limits
+        return bool(limits and re.search(limits, mismatch.diagnostics))
 
     def _lacks(self, op: str, dtype: str, transforms: tuple[str, ...]) -> bool:
         if len(transforms) > 1 and any(self._lacks(op, dtype, (name,)) for name in transforms):

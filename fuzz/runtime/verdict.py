@@ -31,6 +31,7 @@ class Verdict:
     case: Case | None = None  # of a failure: pinned, with the values that failed
     reason: str = ""
     error: str = ""  # what tells this error or crash from others, if anything does
+    is_refusal: bool = False  # unsupported by the backend's own word, and not for a limit of ours
 
     @property
     def check(self) -> str | None:

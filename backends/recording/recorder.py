@@ -1,0 +1,292 @@
+"""Notes each call that it is shown: who made it, with what, and what came of it."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import inspect
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from .tensors import Serials, form_of, plain_argument, tensors_in
+from .values import Sampler
+
+# Who made a call: the program, one of torch's layers for it, or torch for its own ends, as an
+# optimizer does. Each name that is looked out for comes with the last of these that counts.
+BY_PROGRAM, BY_LAYER, BY_TORCH = range(3)
+# The files of torch that only hand a call on.
+_RELAYS = (
+    *("overrides.py", "functional.py", "_tensor.py", "_ops.py", "_jit_internal.py"),
+    *(os.path.join("nn", "functional.py"), os.path.join("utils", "_device.py")),
+)
+_LAYERS = os.path.join("nn", "modules", "")
+_GENERATED = "<eval_with_key>"  # the code of a torch.fx graph
+_TRANSFORMS = {"Vmap": "vmap", "Grad": "vjp", "Jvp": "jvp"}
+
+Event = dict[str, Any]
+Place = tuple[str, int]  # a file and a line
+
+
+def _name(function: Any) -> str:
+    name = getattr(function, "__name__", "")
+    if name == "__get__":  # a property, such as x.T
+        name = getattr(function.__self__, "__name__", "")
+    return name.partition(".")[0]  # aten's overloads are NAME.OVERLOAD
+
+
+def _home(function: Any) -> str:
+    module = getattr(function, "__module__", None) or ""
+    if module.startswith("torch._ops"):
+        return "aten"
+    return "functional" if module in ("torch.nn.functional", "torch._C._nn") else "tensor"
+
+
+class _Thread(threading.local):
+    is_in_call = False  # whether a call that has been noted is still running
+
+
+class Recorder:
+    def __init__(
+        self,
+        wanted: Mapping[str, int],
+        tell: Callable[[Event], None],
+        *,
+        reads_values: bool,
+        before_call: Callable[[], None] = lambda: None,
+        hidden_folder: str = os.path.dirname(__file__),
+    ) -> None:
+        """`wanted` has the names to look out for, and `tell` takes each event.
+
+        `before_call` may raise, to stop the program between two operators. Files in
+        `hidden_folder` are never taken for the program's.
+        """
+        self.torch: Any = importlib.import_module("torch")
+        self.wanted, self.tell, self._before_call = wanted, tell, before_call
+        self.is_on = True
+        self.lock = threading.RLock()
+        self._torch_folder = os.path.join(os.path.dirname(str(self.torch.__file__)), "")
+        self._hidden = (os.path.dirname(__file__) + os.sep, hidden_folder + os.sep)
+        self._modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._serials, self._thread = Serials(), _Thread()
+        self._sampler = Sampler(self.torch, tell) if reads_values else None
+        self._unused: set[int] = set()  # results that no other operator has taken yet
+        self._others: set[str] = set()
+        recorder = self
+
+        class Noting(self.torch.overrides.TorchFunctionMode):  # type: ignore[name-defined,misc]
+            def __torch_function__(
+                self, function: Any, types: Any, args: Any = (), options: Any = None
+            ) -> Any:
+                return recorder.run(function, args, options or {})
+
+        # A context in which the calls of the current thread are noted. PyTorch leaves it for the
+        # length of each call, so what that call does inside is not seen.
+        self.mode: Callable[[], contextlib.AbstractContextManager[None]] = Noting
+
+    def watch(self, module: Any, *_: object) -> None:
+        """From now on, the module's buffers are told from other tensors."""
+        self._modules[id(module)] = module
+
+    @property
+    def is_listening(self) -> bool:
+        return self.is_on and not self._thread.is_in_call
+
+    def cannot_see(self, what: str) -> None:
+        """Tells of something that the program runs, and whose calls escape the recorder."""
+        with self.lock:
+            self.tell({"unseen": what, "place": self._caller()[1]})
+
+    def run(self, function: Any, args: Any, options: Mapping[str, Any]) -> Any:
+        """Makes the call and returns its result, having noted it if it is wanted."""
+        if not self.is_listening or self._is_dynamo_tracing():
+            return function(*args, **options)
+        name = _name(function)
+        if isinstance(function, self.torch._ops.HigherOrderOperator):
+            return self._run_higher_order(function, args, options)
+        if name in self.wanted:
+            caller, place = self._caller()
+            if caller <= self.wanted[name]:
+                with self.noting_call(function, args, options, place) as results:
+                    results.append(function(*args, **options))
+                return results[0]
+        result = function(*args, **options)
+        if results := tensors_in(self.torch, result):
+            with self.lock:
+                self._note_other(name, self._given(args, options), results)
+                if options.get("inplace") or (name.endswith("_") and not name.endswith("__")):
+                    self._serials.forget_storage(results[0])  # its past ends here
+        return result
+
+    @contextlib.contextmanager
+    def noting_call(
+        self, function: Any, args: Any, options: Mapping[str, Any], place: Place | None = None
+    ) -> Iterator[list[Any]]:
+        """Notes a call that the block makes. The block appends its result to the list."""
+        place, given = place or self._caller()[1], self._given(args, options)
+        results: list[Any] = []
+        if not given or self._is_exporting():
+            # These calls compute nothing, and what is done to note them would join the graph.
+            with self.lock:
+                self.tell({"traced": _name(function), "place": place})
+            yield results
+            return
+        self._before_call()
+        self._thread.is_in_call = True
+        try:
+            with self.lock, self.torch._C.DisableTorchFunction():
+                serial = self._tell_call(function, args, options, given, place)
+            yield results
+            with self.lock, self.torch._C.DisableTorchFunction():
+                self._tell_result(serial, given, results[0])
+        finally:
+            self._thread.is_in_call = False
+
+    def _run_higher_order(self, operator: Any, args: Any, options: Mapping[str, Any]) -> Any:
+        """Runs an operator that takes functions. `torch.cond` is the `if` that it stands for."""
+        is_if = operator.name() == "cond" and not self.is_transformed(args[0])
+        if is_if and not self._is_exporting():
+            predicate, if_true, if_false, operands = args
+            with self.mode():
+                return (if_true if predicate else if_false)(*operands)
+        self.cannot_see("control flow")
+        return operator(*args, **options)
+
+    def _given(self, args: Any, options: Mapping[str, Any]) -> list[Any]:
+        return tensors_in(self.torch, [args, list(options.values())])
+
+    def _tell_call(
+        self, function: Any, args: Any, options: Mapping[str, Any], given: list[Any], place: Place
+    ) -> int:
+        """Comes before the call is made, since it may be the one that kills the program."""
+        torch = self.torch
+        slots = {id(tensor): at for at, tensor in reversed(list(enumerate(given)))}
+        modules = list(self._modules.values())
+        buffers = {id(each) for module in modules for each in module._buffers.values()}
+        forms = [{**form_of(torch, each), "buffer": id(each) in buffers} for each in given]
+        call = {
+            "name": _name(function),
+            "home": _home(function),
+            "schema": self._schema(function),
+            "place": place,
+            "args": [plain_argument(torch, each, slots) for each in args],
+            "options": {key: plain_argument(torch, each, slots) for key, each in options.items()},
+            # One that is written in Python has done so before the hook sees the call.
+            "fills_defaults": inspect.isfunction(function),
+            "tensors": forms,
+            "modes": self._modes(),
+            "transforms": self._transforms() + self._forward_mode(given),
+        }
+        is_plain = not any("unknown" in form for form in forms)
+        values = self._sampler.sample(repr(call), given) if self._sampler and is_plain else None
+        serial, identities = self._serials.new(), [self._serials.identity(t) for t in given]
+        self.tell({"call": call, "serial": serial, "given": identities, "values": values})
+        return serial
+
+    def _schema(self, function: Any) -> dict[str, Any] | None:
+        """For a kernel that is called directly. Its arguments may differ from its function's."""
+        if inspect.isfunction(function) or self.wanted[_name(function)] < BY_TORCH:
+            return None
+        packet = getattr(self.torch.ops.aten, _name(function), None)
+        overload = function if hasattr(function, "_schema") else getattr(packet, "default", None)
+        if overload is None:
+            return None
+        names = [each.name for each in overload._schema.arguments]
+        return {"arguments": names, "results": len(overload._schema.returns)}
+
+    def _tell_result(self, serial: int, given: list[Any], result: Any) -> None:
+        results = given[:1] if result is None else tensors_in(self.torch, result)
+        made = []
+        for tensor in results:
+            self._serials.forget_tensor(tensor)  # one that was written to is a new value
+            identity = self._serials.identity(tensor)
+            self._unused.add(identity[0])
+            made.append([*identity, form_of(self.torch, tensor)])
+        # Where a kernel is seen, autograd has yet to mark its result. So the input tells too.
+        has_floats = any(tensor.is_floating_point() for tensor in results)
+        is_followed = any(map(self._requires_gradient, (*results, *given[:1])))
+        has_gradient = self.torch.is_grad_enabled() and has_floats and is_followed
+        self.tell({"returned": serial, "results": made, "has_gradient": has_gradient})
+
+    def _note_other(self, name: str, given: list[Any], results: list[Any]) -> None:
+        if used := self._unused.intersection(map(self._serials.get, given)):
+            self._unused -= used
+            self.tell({"used": sorted(used)})
+        for tensor in results:  # one that is handed back has been changed, or may have been
+            self._serials.forget_tensor(tensor)
+        if given and name not in self._others and self._caller()[0] < BY_TORCH:
+            self._others.add(name)
+            self.tell({"other": name})
+
+    def _is_dynamo_tracing(self) -> bool:
+        return bool(getattr(self.torch.compiler, "is_dynamo_compiling", bool)())
+
+    def _is_exporting(self) -> bool:
+        is_compiling = getattr(self.torch.compiler, "is_compiling", bool)
+        return bool(is_compiling() or self.torch._C._get_tracing_state())
+
+    def _caller(self) -> tuple[int, Place]:
+        """Who made the call, and the innermost line outside torch."""
+        frame, caller = sys._getframe(1), BY_PROGRAM
+        while frame.f_back:
+            file = frame.f_code.co_filename
+            is_torchs, inside = file.startswith(self._torch_folder), file[len(self._torch_folder) :]
+            is_ours = file.startswith(self._hidden) or file == contextlib.__file__
+            if not (is_torchs or is_ours or file.startswith(_GENERATED)):
+                break
+            if caller == BY_PROGRAM and file.startswith(_GENERATED):
+                caller = BY_LAYER
+            elif caller == BY_PROGRAM and is_torchs and inside not in _RELAYS:
+                is_layer = inside.startswith(_LAYERS) and "forward" in frame.f_code.co_name
+                caller = BY_LAYER if is_layer else BY_TORCH
+            frame = frame.f_back
+        return caller, (frame.f_code.co_filename, frame.f_lineno)
+
+    def is_transformed(self, value: Any) -> bool:
+        is_tensor = isinstance(value, self.torch.Tensor)
+        return is_tensor and bool(self.torch._C._functorch.is_functorch_wrapped_tensor(value))
+
+    def _requires_gradient(self, tensor: Any) -> bool:
+        """Whether autograd follows it, outside whatever torch.func does."""
+        while self.is_transformed(tensor):
+            tensor = self.torch._C._functorch.get_unwrapped(tensor)
+        return bool(tensor.requires_grad)
+
+    def _modes(self) -> list[str]:
+        torch = self.torch
+        try:
+            casts = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+        except TypeError:  # before torch 2.4
+            casts = torch.is_autocast_cpu_enabled() or torch.is_autocast_enabled()
+        modes = {
+            "no_grad": not (torch.is_grad_enabled() or torch.is_inference_mode_enabled()),
+            "inference_mode": torch.is_inference_mode_enabled(),
+            "autocast": casts,
+            "deterministic": torch.are_deterministic_algorithms_enabled(),
+        }
+        return [name for name, is_on in modes.items() if is_on]
+
+    def _transforms(self) -> list[dict[str, Any]]:
+        """torch.func's, outermost first. `grad` and the Jacobians are made of these."""
+        functorch = self.torch._C._functorch
+        if (level := functorch.peek_interpreter_stack()) is None:
+            return []
+        name = _TRANSFORMS.get(level.key().name)
+        size = functorch.CVmapInterpreterPtr(level).batchSize() if name == "vmap" else None
+        own = [{"name": name, "size": size if type(size) is int else None}] if name else []
+        innermost = functorch.pop_dynamic_layer_stack()  # torch 2.1 shows only the top one
+        try:
+            return self._transforms() + own
+        finally:
+            functorch.push_dynamic_layer_stack(innermost)
+
+    def _forward_mode(self, given: list[Any]) -> list[dict[str, Any]]:
+        """A dual tensor of autograd's gets the same derivative as under torch.func's `jvp`."""
+        forward_ad = self.torch.autograd.forward_ad
+        if forward_ad._current_level < 0 or self.torch._C._functorch.peek_interpreter_stack():
+            return []
+        is_dual = any(forward_ad.unpack_dual(each).tangent is not None for each in given)
+        return [{"name": "jvp", "size": None}] if is_dual else []

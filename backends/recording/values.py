@@ -1,0 +1,129 @@
+"""Chooses which of a call's values are kept for testing, and reads them.
+
+A loop makes one call on ever new values, and they cannot all be tested. Those of the first round
+are kept, those of the first few rounds if they are small, and later ones if they are of a new
+kind: with NaN or an infinity, constant, of another sign, or much larger or smaller.
+"""
+
+from __future__ import annotations
+
+import base64
+import ctypes
+import hashlib
+import importlib
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+UNREADABLE = "unreadable"  # in place of the digest of a tensor's values
+MOST_ELEMENTS = 2**26  # no case holds a larger tensor
+EARLY_ROUNDS, EARLY_ELEMENTS = 16, 2**18  # a call's first values are kept up to both of these
+BITS_IN_A_KIND = 8  # magnitudes that are 2^8 apart are of two kinds
+
+
+@dataclass
+class _Reading:
+    """What is known of one tensor's values, for as long as nothing writes to it."""
+
+    version: int | None
+    kind: Hashable
+    digest: str | None = None
+
+
+@dataclass
+class _Kept:
+    """The values of one call so far."""
+
+    kinds: set[Hashable] = field(default_factory=set)
+    digests: set[Hashable] = field(default_factory=set)
+
+
+class Sampler:
+    def __init__(self, torch: Any, tell: Callable[[dict[str, Any]], None]) -> None:
+        self._torch, self._tell = torch, tell
+        self._readings = importlib.import_module("torch.utils.weak").WeakIdKeyDictionary()
+        self._calls: dict[Hashable, _Kept] = {}
+        self._told: set[str] = set()
+
+    def sample(self, call: Hashable, tensors: list[Any]) -> list[str | None] | None:
+        """Returns a digest of each tensor's values, or None if this round's are not kept.
+
+        The bytes behind a digest are told once. A tensor without values, such as a meta tensor,
+        has None for a digest.
+        """
+        kept, torch = self._calls.setdefault(call, _Kept()), self._torch
+        # What is computed here must join no graph and no transform of the program's.
+        with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
+            kinds = tuple(self._reading(tensor).kind for tensor in tensors)
+            rounds = len(kept.digests) + 1
+            elements = rounds * sum(tensor.numel() for tensor in tensors)
+            if kinds in kept.kinds and (rounds > EARLY_ROUNDS or elements > EARLY_ELEMENTS):
+                return None
+            digests = [self._digest(tensor) for tensor in tensors]
+        if tuple(digests) in kept.digests:
+            return None
+        kept.kinds.add(kinds)
+        kept.digests.add(tuple(digests))
+        return digests
+
+    def _reading(self, tensor: Any) -> _Reading:
+        # A data set is indexed thousands of times, and is too large to be read each time.
+        version = None if tensor.is_inference() else tensor._version
+        reading: _Reading | None = self._readings.get(tensor)
+        if reading is None or version is None or reading.version != version:
+            try:
+                numbers = self._numbers(tensor)
+                reading = _Reading(version, None if numbers is None else _kind_of(numbers))
+            except (RuntimeError, TypeError):
+                reading = _Reading(version, UNREADABLE, UNREADABLE)
+            self._readings[tensor] = reading
+        return reading
+
+    def _digest(self, tensor: Any) -> str | None:
+        reading: _Reading = self._readings[tensor]
+        if reading.digest is None and reading.kind is not None:
+            numbers = self._numbers(tensor).cpu().resolve_neg().contiguous()
+            if numbers.dtype == self._torch.bfloat16:  # NumPy, on the other side, lacks it
+                numbers = numbers.float()
+            data = ctypes.string_at(numbers.data_ptr(), numbers.numel() * numbers.element_size())
+            reading.digest = digest = hashlib.sha256(data).hexdigest()
+            if digest not in self._told:
+                self._told.add(digest)
+                self._tell({"digest": digest, "bytes": base64.b64encode(data).decode()})
+        return reading.digest
+
+    def _numbers(self, tensor: Any) -> Any:
+        """A plain tensor with the same values, or None if it has none that a case could hold."""
+        torch, functorch = self._torch, self._torch._C._functorch
+        while functorch.is_functorch_wrapped_tensor(tensor):
+            inner = functorch.get_unwrapped(tensor)
+            if functorch.is_batchedtensor(tensor):  # a case describes one entry of vmap's batch
+                inner = inner.select(functorch.maybe_get_bdim(tensor), 0)
+            tensor = inner
+        is_fake = tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor)
+        is_number = not tensor.is_complex() and tensor.dtype != torch.bool
+        if is_fake or not is_number or not 0 < tensor.numel() <= MOST_ELEMENTS:
+            return None
+        if torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
+            raise TypeError("a subclass that computes for itself may have no storage")
+        if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError("to read a value would spoil the CUDA graph")
+        tensor = tensor.detach()
+        if tensor.is_quantized:
+            return tensor.dequantize()
+        return tensor.to_dense() if tensor.is_mkldnn else tensor
+
+
+def _kind_of(numbers: Any) -> Hashable:
+    least, most = numbers.min().item(), numbers.max().item()
+    if math.isnan(most):
+        share_in_quarters = 4 * int(numbers.isnan().sum()) // numbers.numel()
+        return "NaN", share_in_quarters, bool(numbers.isinf().any())
+    return _magnitude(least), _magnitude(most), least == most
+
+
+def _magnitude(number: float) -> Hashable:
+    if not number or math.isinf(number):
+        return number
+    return number > 0, round(math.log2(abs(number)) / BITS_IN_A_KIND)

@@ -1,0 +1,45 @@
+"""What `check` did not test. Each gap has its reason and the way out, and makes the status 3."""
+
+from typing import NamedTuple
+
+
+class Gap(NamedTuple):
+    reason: str
+    way_out: str = "test it by other means"
+
+    def at(self, place: str) -> "Gap":
+        return self._replace(reason=f"{place}: {self.reason}")
+
+    def __str__(self) -> str:
+        return f"{self.reason}; {self.way_out}"
+
+
+SMALLER_INPUT = "give the script a smaller batch or image"
+
+# By the recorder's word for each.
+UNSEEN = {
+    "traced": Gap("this call was only traced for an export", "call the model once as well"),
+    "TorchScript": Gap(
+        "it runs TorchScript, which has views or pools that cannot be recorded",
+        "run the module that it was made from, or set PYTORCH_JIT=0",
+    ),
+    "control flow": Gap(
+        "only pools can be recorded inside this operator's functions",
+        "call those functions directly",
+    ),
+    "older thread": Gap(
+        "it runs in a thread that started before the recording, where only pools are seen",
+        "start that thread later, or use a ThreadPoolExecutor",
+    ),
+    "old torch": Gap(
+        "before torch 2.4, the pools that torch's own functions call cannot be recorded",
+        "use a newer torch",
+    ),
+    "another process": Gap(
+        "it hands work to another process, which poolfuzz.check does not record",
+        "use the command `poolfuzz check`, which does",
+    ),
+    "too many": Gap(
+        "the recording had no room for further distinct calls", "let the script take fewer steps"
+    ),
+}

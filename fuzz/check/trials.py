@@ -1,0 +1,105 @@
+"""Runs one piece of a script on one backend: on made-up values, and then on the script's own."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from poolfuzz.backends.backend import Backend
+from poolfuzz.cases.errors import BadInput, Undefined
+from poolfuzz.cases.model import Case
+from poolfuzz.cases.plan import SHARED_STORAGE, Plan
+from poolfuzz.cases.transforms import variants
+from poolfuzz.fuzz.check.gaps import Gap
+from poolfuzz.fuzz.runtime.runner import ON_SAMPLE, Runner, Sample
+from poolfuzz.fuzz.runtime.verdict import PASS, Verdict
+from poolfuzz.strategies.near import thinner
+
+ALL_VARIANTS_WORK = 2**16  # a larger case gets one cotangent and one batching
+ALL_KINDS_WORK = 2**23  # a larger one gets the further kinds of values on a smaller batch
+LEAVE_OUT = "leave that backend out"
+
+
+class Tried(NamedTuple):
+    """The first verdict that was no pass, or else a pass."""
+
+    verdict: Verdict
+    case: Case  # on which it came, without values
+    earlier: tuple[Case, ...] = ()  # what the worker had run before
+    is_partial: bool = False  # whether something had passed by then
+    fell_back: bool = False
+
+    @property
+    def is_wrong(self) -> bool:
+        """A backend that refuses a call is wrong too: the model cannot run there."""
+        return self.verdict.status == "fail" or self.verdict.is_refusal
+
+    @property
+    def is_on_own_values(self) -> bool:
+        return self.verdict.reason == ON_SAMPLE
+
+
+def cost(case: Case) -> int:
+    plan = Plan(variants(case)[0])
+    return plan.work * (1 + plan.order)
+
+
+def _affordable(case: Case) -> Case:
+    work = cost(case)
+    for smaller in thinner(case):
+        if work <= ALL_KINDS_WORK:
+            break
+        with suppress(BadInput, Undefined):
+            work, case = cost(smaller), smaller
+    return case
+
+
+def _pinned_if_large(case: Case) -> Case:
+    options = variants(case)
+    return options[len(options) // 2] if cost(case) > ALL_VARIANTS_WORK else case
+
+
+def _within_abilities(backend: Backend, case: Case) -> Case:
+    """Without what the backend cannot be given, if the right results are the same without it."""
+    plan = Plan(variants(case)[0])
+    lacking = plan.abilities - backend.abilities
+    case = replace(case, modes=tuple(mode for mode in case.modes if mode not in lacking))
+    if SHARED_STORAGE in lacking and not plan.trace.writes:
+        case = case.map_tensors(lambda tensor: replace(tensor, is_shared=False))
+    return case
+
+
+def what_is_lost(backend: Backend, case: Case) -> Gap | None:
+    """What could change the backend's result, and does not reach it when the case is run."""
+    received = backend.adapt(case)
+    if lost := [mode for mode in received.modes if mode not in backend.abilities]:
+        return Gap(f"it was run without {lost[0]}", "cast the model to that dtype instead")
+    reads_storage = any(each.reads_storage for each in Plan(variants(case)[0]).operators)
+    if reads_storage and received.input.layout != case.input.layout:
+        reason = "it reads a storage, and was run on a copy with other strides"
+        return Gap(reason, "give it a contiguous tensor")
+    return None
+
+
+def _derivatives(backend: Backend, case: Case) -> Iterator[Case]:
+    yield case
+    if backend.runs_autograd(case):  # its users have jax.grad too
+        yield replace(case, transforms=tuple(replace(t, name="vjp") for t in case.transforms))
+
+
+def try_case(runner: Runner, case: Case, samples: Sequence[Sample]) -> Tried:
+    """Runs a case without values at its real size, on made-up values and on `samples`.
+
+    Made-up values come first, since a failure on those can be shown to anyone.
+    """
+    has_passed = fell_back = False
+    for real in _derivatives(runner.backend, _within_abilities(runner.backend, case)):
+        smaller = _affordable(real)
+        for trial in dict.fromkeys((smaller, real)):
+            pinned, own = _pinned_if_large(trial), samples if trial is real else ()
+            verdict = runner.replay(pinned, varied=trial is smaller, samples=own)
+            if verdict != PASS:
+                is_partial = has_passed or verdict.reason == ON_SAMPLE
+                return Tried(verdict, trial, runner.earlier, is_partial)
+            has_passed, fell_back = True, fell_back or runner.fell_back
+    return Tried(PASS, case, fell_back=fell_back)
