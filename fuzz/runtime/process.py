@@ -20,8 +20,9 @@ from poolfuzz.backends import worker
 from poolfuzz.backends.devices import require_device
 from poolfuzz.backends.prelude import opening
 from poolfuzz.backends.registry import Unavailable
-from poolfuzz.cases.errors import BadInput
 from poolfuzz.fuzz.runtime.places import lease
+from poolfuzz.fuzz.runtime.quota import cores as cores
+from poolfuzz.fuzz.runtime.quota import memory_limit as memory_limit
 from poolfuzz.fuzz.runtime.target import Target
 
 START_SECONDS = 300.0
@@ -52,18 +53,6 @@ class Lost(Exception):
 class _PlainData(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError("a worker sends only plain data")
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def memory_limit() -> float:
-    """Past this many bytes a worker is ended, before the system ends something else instead."""
-    try:
-        return float(os.environ.get("POOLFUZZ_WORKER_MEMORY", psutil.virtual_memory().total / 2))
-    except ValueError:
-        raise BadInput("POOLFUZZ_WORKER_MEMORY must be a number of bytes, such as 8e9") from None
 
 
 class _Clock:
