@@ -32,6 +32,9 @@ env:
   UV_TORCH_BACKEND: cpu # no CUDA wheels
   # The pins of ci/known.toml are those for this version.
   PYTHON_VERSION: "3.11"
+  # The cache entry that every job of every attempt starts from. A re-run that began with its
+  # first attempt's store would find nothing new in it, and turn a red night green.
+  START: poolfuzz-start-${{ github.run_id }}-store
 
 jobs:
   plan:
@@ -43,7 +46,30 @@ jobs:
       - uses: actions/checkout@v7
       - id: list
         run: echo "backends=$(ci/nightly.sh backends | jq -Rnc '[inputs]')" >> "$GITHUB_OUTPUT"
-      # GitHub drops a cache that is unused for a week.
+      # The first attempt finds the newest night's store, and keeps it as this run's start.
+      - id: start
+        uses: actions/cache/restore@v6
+        with:
+          path: nightly/store
+          key: ${{ env.START }}
+          restore-keys: poolfuzz-${{ env.RELEASES }}-
+      - name: Make sure that the store is of an earlier night
+        if: steps.start.outputs.cache-hit != 'true'
+        run: |
+          IFS=- read -r _ _ run _ <<<"$FOUND"
+          if ((${run:-0} >= GITHUB_RUN_ID)); then
+            echo "::error::The store that this run should start from is gone. Start a new run."
+            exit 1
+          fi
+          mkdir -p nightly/store # the first night starts from an empty one
+        env:
+          FOUND: ${{ steps.start.outputs.cache-matched-key }}
+      - uses: actions/cache/save@v6
+        if: steps.start.outputs.cache-hit != 'true'
+        with:
+          path: nightly/store
+          key: ${{ env.START }}
+      # GitHub drops a cache that is unused for a week. This overwrites the store, so it is last.
       - uses: actions/cache/restore@v6
         with:
           path: nightly/store
@@ -69,8 +95,8 @@ jobs:
       - uses: actions/cache/restore@v6
         with:
           path: nightly/store
-          key: poolfuzz-${{ env.RELEASES }}-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: poolfuzz-${{ env.RELEASES }}-
+          key: ${{ env.START }}
+          fail-on-cache-miss: true
       - run: ci/nightly.sh shard "$BACKEND"
         timeout-minutes: 270 # before the job's own limit, so that the store is still uploaded
         env:
@@ -99,17 +125,35 @@ jobs:
       - uses: actions/cache/restore@v6
         with:
           path: nightly/store
-          key: poolfuzz-${{ env.RELEASES }}-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: poolfuzz-${{ env.RELEASES }}-
+          key: ${{ env.START }}
+          fail-on-cache-miss: true
       - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: nightly/shards
           merge-multiple: true
-      - run: ci/nightly.sh merge
+      - id: merge
+        run: ci/nightly.sh merge
         timeout-minutes: 90
+      # The next night takes the store that was saved last. The re-run of an old night must not
+      # save one, or what the nights since have found would be lost.
+      - id: newest
+        if: always()
+        uses: actions/cache/restore@v6
+        with:
+          path: nightly/store
+          key: poolfuzz-${{ env.RELEASES }}-
+          lookup-only: true
+      - id: order
+        name: See whether a later night has saved its store
+        if: always()
+        run: |
+          IFS=- read -r _ _ run _ <<<"$FOUND"
+          if ((${run:-0} <= GITHUB_RUN_ID)); then echo newest=true >> "$GITHUB_OUTPUT"; fi
+        env:
+          FOUND: ${{ steps.newest.outputs.cache-matched-key }}
       - uses: actions/cache/save@v6
-        if: ${{ always() && hashFiles('nightly/store/**') != '' }}
+        if: always() && steps.merge.outcome != 'skipped' && steps.order.outputs.newest == 'true'
         with:
           path: nightly/store
           key: poolfuzz-${{ env.RELEASES }}-${{ github.run_id }}-${{ github.run_attempt }}
