@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 
 @dataclass(frozen=True)
 class Stack:
@@ -17,6 +19,17 @@ class Stack:
 
     def additions(self, device: str) -> Sequence[str]:
         return self.devices.get(device.partition(":")[0], ())
+
+    def pins_for(self, device: str) -> list[str]:
+        """The device's pins, and then those of the stack that they do not replace."""
+        own = [each for each in self.additions(device) if Requirement(each).specifier]
+        replaced = {Requirement(pin).name for pin in own}
+        return [*own, *(pin for pin in self.pins if Requirement(pin).name not in replaced)]
+
+    def unpinned_for(self, device: str) -> list[str]:
+        """The other requirements, which are the same with `--latest`."""
+        added = [each for each in self.additions(device) if not Requirement(each).specifier]
+        return [*self.limits, *added]
 
     def name_for(self, device: str) -> str:
         """A device's runtime gets an environment of its own, so no other run can start it."""

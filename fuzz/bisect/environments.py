@@ -9,7 +9,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -20,11 +20,13 @@ from packaging.version import Version
 from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.companions import FRAMEWORKS, companions, needed_by
 from poolfuzz.backends.registry import Unavailable
+from poolfuzz.cases.errors import BadInput
 from poolfuzz.findings.identity import digest
 from poolfuzz.fuzz.bisect.releases import published
-from poolfuzz.fuzz.runtime.index import ToolFailed, output_of
+from poolfuzz.fuzz.runtime.index import PIP
 from poolfuzz.fuzz.runtime.installing import Uv, built_once, locked
 from poolfuzz.fuzz.runtime.places import cache_home
+from poolfuzz.fuzz.runtime.tools import ToolFailed, output_of
 
 FREE_BYTES = 8 * 10**9  # for a stack with PyTorch, and its wheels while they are unpacked
 _DESCRIBE = "import json, sys; print(json.dumps([sys.version, sys.path]))"
@@ -65,14 +67,33 @@ class Environments:
         self.uv = Uv(os.environ.get("UV_CACHE_DIR") or str(cache_folder() / "downloads"))
         try:
             self.index = self.uv.index
-            self.python_version, path = json.loads(output_of([python, "-c", _DESCRIBE]))
+            described = output_of([python, "-c", _DESCRIBE], {"PYTHONSAFEPATH": "1"})
+            self.python_version, path = json.loads(described)
         except (ToolFailed, ValueError) as error:
             raise Unavailable(f"no environment can be made from {python}: {error}") from None
         self.sites = [entry for entry in path if entry.endswith(("site-packages", "dist-packages"))]
 
     def releases(self) -> list[Version]:
+        """Those that can be installed, oldest first.
+
+        pip lists them, and offline it sees only wheel folders. So each listing is kept, and
+        offline the last one is added to what pip sees.
+        """
         other = [] if self.python == sys.executable else ["--python", self.python]
-        return published(self.package, self.index, [sys.executable, "-m", "pip", *other])
+        key = digest(repr([self.python_version, self.index]))
+        with locked(listing := cache_folder() / f"{self.package}-releases-{key}"):
+            kept = set()
+            if self.index.is_offline and listing.exists():
+                kept = set(map(Version, listing.read_text().split()))
+            try:
+                found = published(self.package, self.index, [*PIP, *other])
+            except BadInput:  # pip sees none
+                if not kept:
+                    raise
+                found = []
+            if not self.index.is_offline:
+                listing.write_text("\n".join(map(str, found)))
+        return sorted(kept.union(found))
 
     @cached_property
     def _installed(self) -> dict[str, str]:
@@ -91,9 +112,14 @@ class Environments:
         wanted = [f"{self.package}=={version}", *self._companions(version)]
         key = digest(repr([wanted, self.python_version, self.sites, self.index]))
         with locked(folder := cache_folder() / f"{self.package}-{version}-{key}"):
-            return built_once(folder, lambda folder: self._build(folder, wanted))
+            return built_once(folder, partial(self._build, wanted), partial(self._flaw, wanted))
 
-    def _build(self, folder: Path, wanted: list[str]) -> None:
+    def _flaw(self, wanted: list[str], folder: Path) -> str | None:
+        # uv does not see the dependencies that lie underneath a package that is laid over them.
+        options = [] if self.is_whole_stack else ["--no-deps"]
+        return self.uv.unmet(folder, *options, *wanted)
+
+    def _build(self, wanted: list[str], folder: Path) -> None:
         # A full disk would otherwise pass for one release after another that does not install.
         is_large = self.is_whole_stack and any(each.startswith("torch") for each in wanted)
         if is_large and (free := shutil.disk_usage(folder.parent).free) < FREE_BYTES:

@@ -21,41 +21,49 @@ def setup(
     ] = None,
     device: Device = "cpu",
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Say what would be installed, and stop.")
+        bool, typer.Option("--dry-run", help="Resolve the packages, and install nothing.")
     ] = False,
     as_json: Json = False,
 ) -> None:
     """Build the environments that backends run in. One with PyTorch takes about 5 GB."""
     from poolfuzz.backends.registry import Unavailable
     from poolfuzz.backends.stacks import STACKS
-    from poolfuzz.fuzz.runtime.index import ToolFailed
+    from poolfuzz.findings.exit_status import status_of
     from poolfuzz.fuzz.runtime.installing import Uv
     from poolfuzz.fuzz.runtime.setup import recipe_for, set_up
+    from poolfuzz.fuzz.runtime.tools import ToolFailed
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up, too
     how, uv = target(python, device, None, "60s"), Uv(shows_progress=True)
-    done, failed = {}, []
+    done, failed, reasons = {}, [], []
     for stack, names in _by_stack(backends or [], how.device).items():
         try:
             recipe = recipe_for(
                 STACKS[stack], uv, device=how.device, latest=latest, python=how.python
             )
-            built = None if dry_run else str(set_up(recipe, uv, say))
+            if dry_run:
+                built, plan = None, {"resolved": uv.newest(recipe.python, recipe.requirements)}
+            else:
+                built, plan = str(set_up(recipe, uv, say)), {}
         except ToolFailed as error:
             say(f"poolfuzz: {stack}: {error}")
+            reasons.append(f"{stack}: {error}")
             failed += names
             continue
         done[recipe.name] = {
             "backends": names,
             "python": built,
             "requirements": recipe.requirements,
+            **plan,
         }
         if not as_json:
             show(f"{', '.join(names)}: {built or ', '.join(recipe.requirements)}")
     if as_json:
-        emit({"environments": done})
+        status = status_of(wrong=(), incomplete=reasons)
+        emit({"environments": done, "status": int(status), "incomplete": reasons})
     if failed:
-        raise Unavailable(f"not set up: {', '.join(failed)}")
+        outcome = "cannot be set up" if dry_run else "not set up"
+        raise Unavailable(f"{outcome}: {', '.join(failed)}")
 
 
 def _by_stack(wanted: list[str], device: str) -> dict[str, list[str]]:

@@ -3,55 +3,18 @@
 import ast
 import os
 import re
-import subprocess
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-# These would send an installation elsewhere, or make a package look installed already.
-_MISLEADING = ("PYTHONPATH", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "UV_OVERRIDE")
-_FOR_PIP = {
-    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-    "PIP_NO_INPUT": "1",
-    "PIP_QUIET": "0",  # its answers are read from its output
-    "PIP_REQUIRE_VIRTUALENV": "0",
-    "PIP_USER": "0",
-}
-_TRUE = ("1", "true", "yes", "on", "y", "t")
+from poolfuzz.fuzz.runtime.tools import ToolFailed as ToolFailed
+from poolfuzz.fuzz.runtime.tools import output_of
+from poolfuzz.fuzz.runtime.uv_settings import is_offline, is_true
 
-
-class ToolFailed(Exception):
-    """pip or uv gave up. The message is its own reason."""
-
-
-def output_of(
-    command: Sequence[str | Path],
-    settings: Mapping[str, str] | None = None,
-    *,
-    given: str = "",
-    is_shown: bool = False,
-) -> str:
-    """With `is_shown`, the tool's progress and errors go straight to the user."""
-    inherited = {name: value for name, value in os.environ.items() if name not in _MISLEADING}
-    try:
-        done = subprocess.run(
-            command,
-            env={**inherited, **_FOR_PIP, **(settings or {})},
-            input=given,
-            stdout=subprocess.PIPE,
-            stderr=None if is_shown else subprocess.PIPE,
-            text=True,
-            errors="replace",
-        )
-    except OSError as error:
-        raise ToolFailed(f"{command[0]} does not run: {error.strerror}") from None
-    if done.returncode:
-        errors = re.findall(r"^ERROR: (.*)", done.stderr or "", re.MULTILINE)
-        said = errors[-1] if errors else " ".join((done.stderr or "").split())[-300:]
-        raise ToolFailed(said or f"{Path(command[0]).name} exited with status {done.returncode}")
-    return done.stdout
+PIP = (sys.executable, "-P", "-m", "pip")  # without -P it would import from the current folder
 
 
 @dataclass(frozen=True)
@@ -63,6 +26,8 @@ class Index:
     links: tuple[str, ...] = ()
     links_only: bool = False
     certificates: str = ""
+    # The repr is part of the name of bisect's environments, which are the same ones offline.
+    is_offline: bool = field(default=False, repr=False)
 
     @classmethod
     def configured(cls, pip: Sequence[str]) -> "Index":
@@ -79,9 +44,9 @@ class Index:
         main = [*of_uv("UV_DEFAULT_INDEX", "UV_INDEX_URL"), of_pip("index-url")]
         extra = [*of_uv("UV_INDEX", "UV_EXTRA_INDEX_URL"), *of_pip("extra-index-url").split()]
         links = [*os.environ.get("UV_FIND_LINKS", "").split(","), *of_pip("find-links").split()]
-        switches = [of_pip("no-index"), *of_uv("UV_NO_INDEX", "UV_OFFLINE")]
-        links_only = any(switch.lower() in _TRUE for switch in switches)
-        return cls(main[0], _addresses(extra), _addresses(links), links_only, of_pip("cert"))
+        links_only = any(map(is_true, [of_pip("no-index"), *of_uv("UV_NO_INDEX")]))
+        sources = main[0], _addresses(extra), _addresses(links)
+        return cls(*sources, links_only, of_pip("cert"), is_offline())
 
     def settings(self) -> dict[str, str]:
         """Variables, not options: an address may hold a password, and anyone can read options."""
@@ -89,7 +54,8 @@ class Index:
             "PIP_INDEX_URL": self.main,
             "PIP_EXTRA_INDEX_URL": " ".join(self.extra),
             "PIP_FIND_LINKS": " ".join(self.links),
-            "PIP_NO_INDEX": "1" if self.links_only else "",
+            # uv can answer for an index from its cache, but pip has no offline mode.
+            "PIP_NO_INDEX": "1" if self.links_only or self.is_offline else "",
             "UV_FIND_LINKS": ",".join(self.links),
         }
         # Where uv has settings of its own, they stand: a named index may have credentials.

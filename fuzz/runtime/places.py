@@ -21,12 +21,17 @@ def environments_folder() -> Path:
     return cache_home() / "environments"
 
 
+def is_whole(folder: Path) -> bool:
+    """Whether an environment's build finished, and its interpreter is still there."""
+    return os.path.exists(folder / COMPLETE) and os.path.exists(folder / "bin" / "python")
+
+
 def python_for(backend: Backend, device: str) -> str | None:
     """The interpreter that `setup` built for the backend, if it has."""
     if (stack := STACKS.get(backend.stack)) is None:
         return None
-    python = (environments_folder() / stack.name_for(device)).resolve() / "bin" / "python"
-    return str(python) if os.path.exists(python) else None
+    folder = (environments_folder() / stack.name_for(device)).resolve()
+    return str(folder / "bin" / "python") if is_whole(folder) else None
 
 
 def lease(python: str) -> IO[bytes] | None:

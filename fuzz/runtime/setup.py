@@ -15,9 +15,9 @@ from packaging.version import Version
 from poolfuzz.backends.companions import companions
 from poolfuzz.backends.stacks import Stack
 from poolfuzz.findings.identity import digest
-from poolfuzz.fuzz.runtime.index import ToolFailed
 from poolfuzz.fuzz.runtime.installing import Uv, built_once, locked, remove_unless_used
 from poolfuzz.fuzz.runtime.places import environments_folder
+from poolfuzz.fuzz.runtime.tools import ToolFailed
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,10 @@ def recipe_for(
     stack: Stack, uv: Uv, *, device: str = "cpu", latest: bool = False, python: str | None = None
 ) -> Recipe:
     python = os.path.realpath(python) if python else _python(stack, uv)
-    further = [*stack.limits, *stack.additions(device)]
+    pins, further = stack.pins_for(device), stack.unpinned_for(device)
     if not latest:
-        return Recipe(stack.name_for(device), "pinned", python, [*stack.pins, *further])
-    lead, *rest = dict.fromkeys(Requirement(pin).name for pin in stack.pins)
+        return Recipe(stack.name_for(device), "pinned", python, [*pins, *further])
+    lead, *rest = dict.fromkeys(Requirement(pin).name for pin in pins)
     (newest,) = uv.newest(python, [lead], "--no-deps")
     beside = companions(lead, Version(newest.partition("==")[2]), set(rest), {})
     wanted = [newest, *(name + versions for name, versions in beside.items()), *further]
@@ -62,7 +62,11 @@ def _is_own_python_in(versions: str) -> bool:
 
 
 def set_up(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> Path:
-    """Gives the interpreter. Until the new environment is whole, backends keep the one they had."""
+    """Returns the interpreter of the recipe's environment, which backends use from now on.
+
+    Until a new environment is whole, they keep the one they had. One that lacks the recipe's
+    releases is removed and built again.
+    """
 
     def build(folder: Path) -> None:
         say(f"{recipe.name}: installing into {folder}")
@@ -70,9 +74,14 @@ def set_up(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> Path:
         # Compiled bytecode cuts torch's import to a third.
         uv.install(folder, "--compile-bytecode", *recipe.requirements)
 
+    def flaw(folder: Path) -> str | None:
+        if reason := uv.unmet(folder, *recipe.requirements):
+            say(f"{recipe.name}: {folder} does not hold the releases that it should")
+        return reason
+
     link, folder = environments_folder() / recipe.name, recipe.folder
     with locked(link):
-        python = built_once(folder, build)
+        python = built_once(folder, build, flaw)
         fresh = Path(f"{link}.new")
         fresh.unlink(missing_ok=True)
         fresh.symlink_to(folder.name)

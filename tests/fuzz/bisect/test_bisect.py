@@ -166,6 +166,14 @@ def test_an_environment_is_reused_only_if_its_build_finished(wheels):
     assert printed(made.python_with(Version("1.0")), "import toy; print('whole')") == "whole"
 
 
+def test_an_environment_that_holds_another_release_is_rebuilt(wheels):
+    wheel(wheels, "toy", "1.0", "print(1)")
+    wheel(wheels, "toy", "2.0", "print(2)")
+    made = toy_environments()
+    made.uv.install(made.python_with(Version("1.0")).parents[1], "toy==2.0")
+    assert printed(made.python_with(Version("1.0")), "import toy") == "1"
+
+
 def test_a_release_gets_its_own_dependencies_and_borrows_the_rest(wheels):
     wheel(wheels, "toy", "1.0", requires=["numpy", "jinja2==0.1"])
     wheel(wheels, "jinja2", "0.1", "age = 'old'")

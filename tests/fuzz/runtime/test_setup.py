@@ -1,10 +1,13 @@
 """Environments, with real uv and small wheels of the tests' own."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from support import poolfuzz, wheel
 
 from poolfuzz.backends import Backend
@@ -105,16 +108,127 @@ def test_a_base_runs_on_the_torch_of_what_builds_on_it():
     ]
 
 
-def test_each_tpu_stack_is_planned_apart_and_nothing_is_installed(only_wheels):
-    planned = poolfuzz("setup", "--device", "tpu", "--dry-run", "--json").json["environments"]
-    assert {name: each["requirements"][-1] for name, each in planned.items()} == {
-        "torch-tpu": "torch-tpu",
-        "xla-tpu": "torch-xla[tpu]",
-        "torchax-tpu": "jax[tpu]",
-        "jax-tpu": "jax[tpu]",
-    }
+def test_latest_follows_the_runtime_of_a_device_that_holds_the_framework_back(toy, only_wheels):
+    wheel(only_wheels, "chip", "1.0", requires=["toy<=1"])
+    wheel(only_wheels, "chip", "2.0", requires=["toy<=2"])
+    stack = Stack("toy", ["toy==3.0"], devices={"npu": ["chip==1.0", "toy==1.0"]})
+    assert recipe_for(stack, Uv(), device="npu").requirements == ["chip==1.0", "toy==1.0"]
+    newest = recipe_for(stack, Uv(), device="npu:0", latest=True)
+    assert newest.requirements == ["chip==2.0", "toy==2.0"]
+
+
+@pytest.fixture
+def real_indexes(tmp_path, monkeypatch):
+    """The user's indexes, and a cache of the test's own.
+
+    Some mirrors lack libtpu. Empty wheels stand in for the releases that the stacks ask for.
+    """
+    for version in ("0.0.21", "0.0.42", "0.0.50", "0.0.55"):
+        wheel(tmp_path, "libtpu", version)
+    links = [os.environ.get("UV_FIND_LINKS", ""), str(tmp_path)]
+    monkeypatch.setenv("UV_FIND_LINKS", ",".join(links))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.mark.parametrize(
+    "device", sorted({"cpu"}.union(*(stack.devices for stack in STACKS.values())))
+)
+def test_every_stack_resolves_for_each_device_and_nothing_is_installed(real_indexes, device):
+    done = poolfuzz("setup", "--device", device, "--dry-run", "--json")
+    assert (done.returncode, done.json["status"], done.json["incomplete"]) == (0, 0, [])
+    planned = done.json["environments"]
+    on_device = [stack for stack in STACKS.values() if device in ("cpu", *stack.devices)]
+    assert {stack.name_for(device) for stack in on_device} <= set(planned)
+    for plan in planned.values():
+        resolved = dict(pin.split("==") for pin in plan["resolved"])
+        assert {Requirement(each).name for each in plan["requirements"]} <= set(resolved)
+        assert ("libtpu" in resolved) == (device == "tpu")
     assert not environments_folder().exists()
+
+
+@pytest.mark.parametrize("version", ["3.12", "3.14"])  # where the pins change, and the newest
+def test_every_stack_and_device_resolves_on_later_pythons(real_indexes, version):
+    uv, failed = Uv(), {}
+    for stack in (each for each in STACKS.values() if version in SpecifierSet(each.python)):
+        for device in ("cpu", *stack.devices):
+            recipe = recipe_for(stack, uv, device=device, python=sys.executable)
+            try:
+                uv.newest(recipe.python, recipe.requirements, "--python-version", version)
+            except ToolFailed as error:
+                failed[recipe.name] = str(error)
+    assert failed == {}
+
+
+def test_each_tpu_stack_is_planned_apart(real_indexes):
+    planned = poolfuzz("setup", "--device", "tpu", "--dry-run", "--json").json["environments"]
+    assert {
+        name: [each for each in plan["requirements"] if "tpu" in each]
+        for name, plan in planned.items()
+    } == {
+        "torch-tpu": ["torch-tpu==0.2.0"],
+        "xla-tpu": ["torch-xla[tpu]"],
+        "torchax-tpu": ["jax[tpu]"],
+        "jax-tpu": ["jax[tpu]"],
+    }
     assert poolfuzz("setup", "iree", "--device", "tpu").returncode == 2
+
+
+def test_a_dry_run_fails_if_the_pins_conflict(only_wheels):
+    for name, version in (pin.split("==") for pin in STACKS["openvino"].pins):
+        wheel(only_wheels, name, version, requires=["torch<2"] if name == "openvino" else [])
+    done = poolfuzz("setup", "openvino", "--dry-run", "--json")
+    assert (done.returncode, done.json["status"], done.json["environments"]) == (3, 3, {})
+    assert "torch<2" in done.json["incomplete"][0]
+
+
+def test_a_python_that_is_not_installed_is_resolved_for_without_fetching_it(only_wheels):
+    wheel(only_wheels, "toy", "1.0")
+    pins = Uv().newest(">=3.40,<3.42", ["toy; python_version == '3.41'"])
+    assert pins == ["toy==1.0"]
+
+
+def test_an_installation_that_missed_a_pin_is_never_marked_complete(toy):
+    class Overridden(Uv):
+        def install(self, folder, *arguments):
+            super().install(folder, "toy==3.0")
+
+    toy("toy==1.0")
+    with pytest.raises(ToolFailed, match=r"not what was asked for.*toy==2"):
+        toy("toy==2.0", Overridden())
+    assert (release(), len(built())) == (1, 1)
+
+
+@pytest.mark.parametrize("stray", ["toy==3.0", "part==2.0"])
+def test_a_complete_environment_with_a_wrong_release_is_rebuilt_once(toy, only_wheels, stray):
+    wheel(only_wheels, "toy", "5.0", "import part", requires=["part<2"])
+    wheel(only_wheels, "part", "1.0", "print(5)")
+    wheel(only_wheels, "part", "2.0", "print(0)")
+    toy("toy==5.0")
+    Uv().install(*built(), stray)
+    assert release() != 5
+    assert "does not hold the releases" in toy("toy==5.0")[0]
+    assert (release(), toy("toy==5.0")) == (5, [])
+
+
+def test_a_wrong_environment_is_not_rebuilt_under_a_worker_nor_passed_as_sound(toy):
+    toy("toy==1.0")
+    Uv().install(*built(), "toy==3.0")
+    with lease(python_for(TOY, "cpu")), pytest.raises(ToolFailed, match="try again"):
+        toy("toy==1.0")
+    assert release() == 3
+
+
+def test_no_backend_runs_in_an_environment_that_is_half_rebuilt(toy):
+    class Watched(Uv):
+        def install(self, *arguments):
+            meanwhile.append(python_for(TOY, "cpu"))
+            super().install(*arguments)
+
+    meanwhile = []
+    toy("toy==1.0")
+    Uv().install(*built(), "toy==3.0")
+    toy("toy==1.0", Watched())
+    assert (meanwhile, release()) == ([None], 1)
 
 
 def test_a_stack_that_does_not_install_is_named(only_wheels):
