@@ -28,6 +28,7 @@ def record_call(
     made = Recording(lambda file: short_name(file, roots))
     recorder = Recorder(wanted(), made.add, reads_values=True, hidden_folder=_OURS)
     made.python, made.installed = sys.executable, installed(backends_packages())
+    recorder.orders.model_inputs = [*args, *(kwargs or {}).values()]
     if isinstance(model, recorder.torch.nn.Module):
         for module in model.modules():
             recorder.watch(module)
@@ -49,10 +50,13 @@ def _eagerly(torch: Any) -> Iterator[None]:
 @contextmanager
 def _noticing_processes(recorder: Recorder) -> Iterator[None]:
     """Notes a gap if the model starts a Python process, or sends anything to one."""
+    is_told = False  # these functions call each other, and the first has the model's line
 
     def noticed(function: Any, applies: Callable[..., bool] = lambda *_, **__: True) -> Any:
         def call(*args: Any, **options: Any) -> Any:
-            if applies(*args, **options):
+            nonlocal is_told
+            if not is_told and applies(*args, **options):
+                is_told = True
                 recorder.cannot_see("another process")
             return function(*args, **options)
 

@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import BadInput, Undefined
 from poolfuzz.cases.model import Case, Transform
 from poolfuzz.cases.modes import WITHOUT_AUTOGRAD
+from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.parse import parse
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.transforms import derivative_order, variants
@@ -40,6 +42,15 @@ class Piece:
         known = (list(map(id, each)) for each in self.samples)  # equal values are one array
         if any(each is not None for each in sample) and list(map(id, sample)) not in known:
             self.samples.append(sample)
+
+    @cached_property
+    def exported(self) -> "Piece":
+        """As an export would get it: contiguous, unless the memory order came from outside."""
+        case = self.case
+        reads_storage = any(OPERATORS[step.op].reads_storage for step in case.steps)
+        if not reads_storage and not any(call.exports_order for call in self.calls):
+            case = case.map_tensors(lambda t: t if t.is_shared else replace(t, strides=None))
+        return replace(self, case=case, parts=tuple(part.exported for part in self.parts))
 
     @property
     def subject(self) -> Call:

@@ -38,6 +38,7 @@ class Call:
     on: int = 0
     tensors: tuple[Tensor, ...] = ()  # without values
     device: str = "cpu"
+    exports_order: bool = False  # whether an export would get its tensors in their memory order
     modes: tuple[str, ...] = ()
     transforms: tuple[Transform, ...] = ()  # torch.func's, outermost first
     results: tuple[tuple[Shape, str], ...] | None = None  # shapes and dtypes, if it returned
@@ -213,6 +214,7 @@ class Recording:
     def _new(self, noted: Mapping[str, Any]) -> Call:
         operator = candidates(noted)[0].operator
         call = Call(self._source(noted["place"]), operator.name, modes=read_modes(noted["modes"]))
+        call.exports_order = noted["exports_order"]
         call.transforms = tuple(
             Transform(each["name"], size=each["size"] or 2) for each in noted["transforms"]
         )

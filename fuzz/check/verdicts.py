@@ -38,6 +38,8 @@ class Judge:
     ) -> None:
         """`seconds` are for testing the calls. Minimizing has a time of its own."""
         self.runner, self.explainer, self.imported = runner, explainer, imported
+        is_export = runner.backend.keeps_order
+        self._pieces = [each.exported if is_export else each for each in imported.pieces]
         self._seconds_left = seconds
         self._tried: dict[Piece, Tried] = {}
         self._failures: dict[Piece, dict[Call, Outcome]] = {}
@@ -45,7 +47,7 @@ class Judge:
 
     def outcomes(self) -> Iterator[tuple[Call, Outcome]]:
         """Each call's, once all of its pieces have been judged."""
-        pieces = _in_turns(self.imported.pieces)
+        pieces = _in_turns(self._pieces)
         waiting = Counter(call for piece in pieces for call in piece.calls)
         so_far: dict[Call, Outcome] = {}
         packed = self._packs()
@@ -82,7 +84,7 @@ class Judge:
                 return not backend.cannot_run(Plan(backend.adapt(piece.case)))
             return False
 
-        plain = [piece for piece in self.imported.pieces if not piece.case.transforms]
+        plain = [piece for piece in self._pieces if not piece.case.transforms]
         to_run = (each for piece in plain for each in ([piece] if runs(piece) else piece.parts))
         return {member: pack for pack in packs(filter(runs, to_run)) for member in pack.parts}
 
@@ -175,7 +177,7 @@ class Judge:
             return
         self._advised.add(key)
         advisor = Advisor(self.runner, piece, tried, finding.repeats if finding else 1)
-        others = [each for each in self.imported.pieces if piece.subject in each.calls]
+        others = [each for each in self._pieces if piece.subject in each.calls]
         with suppress(BadInput, Undefined):
             if spelling := advisor.workaround(others):
                 yield piece.calls[spelling.position], spelling.advice(self.runner.target.name)

@@ -30,13 +30,18 @@ def training(tmp_path):
     )
 
 
-def test_a_right_script_is_green_and_says_what_it_left_out(training):
+def test_a_call_that_no_case_holds_is_incomplete_unless_that_is_allowed(training):
     done = training("--time", "0s")
     rows = {line.split()[0]: line for line in done.stdout.splitlines() if line.startswith("train")}
-    assert done.returncode == 0
+    assert done.returncode == 3
     assert all(rows[f"train.py:{line}"].endswith("right") for line in (4, 5, 6))
     assert rows["train.py:7"].endswith("not tested [1]")
     assert "These were not checked: conv2d" in done.stdout
+    assert "Incomplete:\n  train.py:7: index: only integers" in done.stdout
+    assert "none wrong" not in done.stdout
+    allowed = training("--time", "0s", "--allow-incomplete", "--json")
+    assert (allowed.returncode, allowed.json["status"]) == (0, 0)
+    assert [reason.split(": ")[0] for reason in allowed.json["incomplete"]] == ["train.py:7"]
 
 
 def test_the_wrong_line_alone_is_blamed_and_gets_a_reproducer(training, tmp_path):
@@ -153,12 +158,13 @@ def test_an_exporter_is_right_on_the_forward_pass_and_says_what_it_cannot_run():
         model, torch.rand(1, 2, 3, 3, requires_grad=True), backends="onnxruntime"
     )
     frame = result.frame.set_index("op")
-    assert result.ok
+    assert result.to_json()["status"] == 3
     assert frame.verdict.to_dict() == {
-        **dict.fromkeys(("permute", "flatten", "index"), "pass"),
+        **dict.fromkeys(("permute", "flatten"), "pass"),
+        "index": "incomplete",
         "zero_": "unsupported",
     }
-    assert "not tested under backward" in frame.reason["permute"]
+    assert frame.reason["permute"] == "forward: it has no gradients"
 
 
 def test_a_model_without_such_a_call_is_not_ok():

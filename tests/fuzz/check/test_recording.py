@@ -1,5 +1,8 @@
 """What the recorder makes of a program, on the real torch of this process."""
 
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
@@ -14,7 +17,6 @@ from poolfuzz.cases import parse
 from poolfuzz.cases.build import plainest
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
-from poolfuzz.fuzz.check import recording
 from poolfuzz.fuzz.check.groups import connected
 from poolfuzz.fuzz.check.in_process import record_call
 from poolfuzz.fuzz.check.packing import packs
@@ -25,9 +27,10 @@ from poolfuzz.oracles.expectation import Oracle
 
 
 def cases_of(model, *inputs, **options):
-    found = imported(record_call(model, inputs, **options))
-    assert all(parse(piece.case.to_json()) == piece.case for piece in found.pieces)
-    return [piece.case for piece in found.pieces]
+    found = imported(record_call(model, inputs), **options)
+    cases = list(map(found.shown, found.pieces))
+    assert all(parse(case.to_json()) == case for case in cases)
+    return cases
 
 
 def steps(case):
@@ -51,8 +54,9 @@ def test_every_operator_of_the_table_is_recorded_as_itself(op):
         torch.tensor(each.array(storage).reshape(each.shape))
         for each, storage in zip(made.parameters, Oracle(plan).expect().storages)
     ]
-    (group,) = connected(record_call(scope["run"], tensors, keeps_values=True).sightings)
-    case, operator = wired(group, ()), OPERATORS[op]
+    recording = record_call(scope["run"], tensors)
+    (group,) = connected(recording.sightings)
+    case, operator = wired(group, (), recording.tensors_of), OPERATORS[op]
     assert [step.op for step in case.steps] == [operator.forward.name if operator.is_module else op]
     for ours, theirs in zip(reference(case), reference(plan.case), strict=True):
         np.testing.assert_allclose(ours, theirs)
@@ -124,7 +128,7 @@ def test_a_write_is_connected_to_whatever_has_read_its_storage():
         snapshot[0:] = state[0:]
         state.mul_(2)
 
-    (case,) = cases_of(model, torch.zeros(2), torch.tensor([1.0, 2.0]))
+    (case,) = cases_of(model, torch.zeros(2), torch.tensor([1.0, 2.0]), shares_values=True)
     assert [each.tolist() for each in reference(case)] == [[2, 4], [1, 2]]
 
 
@@ -134,7 +138,7 @@ def test_inputs_that_share_a_storage_still_do():
         return b.view(2, 2)
 
     whole = torch.arange(8.0)
-    (case,) = cases_of(model, whole[:4], whole[3:7])
+    (case,) = cases_of(model, whole[:4], whole[3:7], shares_values=True)
     assert reference(case)[0].tolist() == [[13, 4], [5, 6]]
 
 
@@ -192,17 +196,99 @@ def test_repeats_are_merged_and_counted_with_their_line():
     assert call.source.endswith(f"test_recording.py:{model.__code__.co_firstlineno + 2}")
 
 
-def test_a_line_that_is_new_every_time_is_sampled_and_says_so():
-    found = imported(record_call(lambda x: [x[i : i + 2] for i in range(100)], [image(200)]))
-    assert len(found.calls) == recording.MOST_ON_ONE_SHAPE
-    assert list(found.recording.left_out.values()) == [100 - len(found.calls)]
+def test_no_call_is_dropped_whose_arguments_differ():
+    def model(x, large):
+        for start in range(2100):
+            x[start : start + 2]
+        return [F.avg_pool2d(large, kernel, 8) for kernel in (1, 2, 3)]
+
+    found = imported(record_call(model, [image(2200), image(4, 64, 65, 65)]))
+    assert (len(found.calls), found.unheld) == (2103, [])
 
 
-def test_values_are_kept_only_if_they_are_few_or_asked_for():
-    secret = image(1, 1, 5, 5)
+def test_calls_past_the_room_of_a_recording_are_a_gap(monkeypatch):
+    monkeypatch.setattr("poolfuzz.fuzz.check.recording.MOST_CALLS", 3)
+    found = imported(record_call(lambda x: [x[start:] for start in range(4)], [image(8)]))
+    (gap,) = found.unheld
+    assert "no room for further distinct calls" in gap.reason
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 2, 2), (1, 1, 5, 5)])
+def test_values_are_shown_only_if_asked_for(shape):
+    secret = image(*shape)
     assert cases_of(nn.MaxPool2d(2), secret)[0].input.values is None
-    for x, options in ((secret[..., :4, :4], {}), (secret, {"keeps_values": True})):
-        np.testing.assert_array_equal(cases_of(nn.MaxPool2d(2), x, **options)[0].input.array(), x)
+    (case,) = cases_of(nn.MaxPool2d(2), secret, shares_values=True)
+    np.testing.assert_array_equal(case.input.array(), secret)
+
+
+def test_a_late_round_of_a_loop_is_kept_if_its_values_are_of_a_new_kind():
+    rounds = [torch.rand(1, 1, 4, 4) / 2 + 0.5 for _ in range(100)]
+    rounds[70][0, 0, 0, 0], rounds[90] = torch.nan, rounds[90] * 1e6
+    (piece,) = imported(record_call(lambda: [F.max_pool2d(x, 2) for x in rounds])).pieces
+    kept = [sample[0].tobytes() for sample in piece.samples]
+    assert kept == [rounds[each].numpy().tobytes() for each in (*range(16), 70, 90)]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda v, i: torch.ops.aten.max_unpool2d(v, i, [4, 5]),
+        lambda v, i: torch._C._nn.max_unpool2d(v, i, [4, 4]),
+        lambda v, i: torch.ops.aten.max_unpool3d(v[None], i[None], [3, 4, 4], [2] * 3, [0] * 3),
+        lambda v, i: torch.ops.aten.adaptive_max_pool2d(v, [1, 2]),
+        lambda v, i: torch.ops.aten._adaptive_avg_pool2d.default(v, [1, 2]),
+        lambda v, i: torch.ops.aten.max_pool2d_with_indices(v, [1, 2], [], [0, 0], [1, 1], True),
+        lambda v, i: torch.ops.aten.fractional_max_pool2d(v, [1, 1], [1, 1], torch.zeros(1, 1, 2)),
+        lambda v, i: torch.adaptive_max_pool1d(v[0], [1]),
+    ],
+)
+def test_a_direct_call_of_a_kernel_is_recorded_as_the_same_computation(call):
+    inputs = image(1, 1, 2, 2), torch.tensor([[[[0, 3], [9, 15]]]])
+    found = imported(record_call(call, inputs), shares_values=True)
+    (piece,) = (each for each in found.pieces if each.subject.has_windows)
+    got = call(*inputs)
+    got = got if isinstance(got, tuple) else (got,)
+    assert (piece.gap, found.unheld) == (None, [])
+    for ours, theirs in zip(reference(found.shown(piece)), got):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6, strict=False)
+        assert ours.shape == theirs.shape
+
+
+def test_in_place_arithmetic_that_no_view_can_see_is_another_operator():
+    def block(x):
+        shortcut = F.max_pool2d(x, 2)
+        y = shortcut.exp()
+        y += shortcut
+        return F.avg_pool2d(y, 2)
+
+    found = imported(record_call(block, [image(requires_grad=True)]))
+    assert [call.op for call in found.calls] == ["max_pool2d", "avg_pool2d"]
+    assert (found.others, found.gaps) == (["add_", "exp"], {})
+
+
+def test_a_second_derivative_and_a_dual_tensor_are_checked_as_such():
+    def penalty(x):
+        torch.autograd.grad(F.avg_pool2d(x, 2).exp().mean(), x, create_graph=True)
+
+    def dual(x):
+        with torch.autograd.forward_ad.dual_level():
+            F.avg_pool2d(torch.autograd.forward_ad.make_dual(x, torch.ones_like(x)), 2)
+
+    assert ["backward", "backward"] in map(names, cases_of(penalty, image(requires_grad=True)))
+    assert ["jvp"] in map(names, cases_of(dual, image()))
+
+
+def test_a_recording_leaves_torch_and_python_as_they_were():
+    def state():
+        patched = (threading.Thread.start, ThreadPoolExecutor.submit, os.fork, os.environ.copy())
+        has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+        engine = torch.autograd.Variable._execution_engine
+        return patched, engine, has_kernel("aten::avg_pool2d", "BackendSelect")
+
+    before = state()
+    with pytest.raises(ZeroDivisionError):
+        record_call(lambda: 1 / 0)
+    assert (state(), torch._C._len_torch_function_stack()) == (before, 0)
 
 
 def test_what_torch_does_for_its_own_ends_is_not_the_programs():
@@ -234,14 +320,14 @@ def test_a_call_without_a_case_is_listed_with_the_reason(call, reason):
     found = imported(record_call(model, [image()]))
     (untested,) = found.untested
     assert not found.pieces
-    assert reason in found.gaps[untested]
+    assert reason in found.gaps[untested].reason
 
 
 def test_a_call_past_the_limits_gets_a_smaller_batch_and_says_so():
     x = torch.empty(256, 64, 112, 112, device="meta")
     (piece,) = imported(record_call(nn.MaxPool2d(3, 2, 1), [x])).pieces
     assert piece.case.input.shape == (64, 64, 112, 112)
-    assert "past a case's limits" in piece.caveat
+    assert "past a case's limits" in piece.gap.reason
 
 
 def test_a_pack_has_the_results_of_every_case_in_it():
@@ -249,9 +335,10 @@ def test_a_pack_has_the_results_of_every_case_in_it():
         a, b = x.exp().permute(1, 0, 2, 3).split(2)
         return a[0], b, x.cos().flatten(1), F.pad(x.sin(), (1, 0))[..., ::2], F.max_pool2d(x, 2)
 
-    *movers, pool = cases = cases_of(model, image())
-    ((pack, inside),) = packs(cases)
-    assert (inside, pool.steps[0].op) == (movers, "max_pool2d")
-    apart = [each.tolist() for case in movers for each in reference(case)]
-    together = [each.tolist() for each in reference(parse(pack.to_json()))]
+    found = imported(record_call(model, [image()]), shares_values=True)
+    *movers, pool = found.pieces
+    (pack,) = packs(found.pieces)
+    assert (list(pack.parts), pool.subject.op) == (movers, "max_pool2d")
+    apart = [each.tolist() for piece in movers for each in reference(found.shown(piece))]
+    together = [each.tolist() for each in reference(parse(found.shown(pack).to_json()))]
     assert sorted(map(repr, together)) == sorted(map(repr, apart))

@@ -54,6 +54,7 @@ def test_import_runs_a_script_as_python_would_and_writes_case_files(tmp_path):
     done = poolfuzz("import", folder / "train.py", "--out", out, "--json", "--", "--kernel", 3)
     assert done.returncode == 0, done.stderr
     assert [call["source"] for call in done.json["calls"]] == ["layers.py:3", "train.py:9"]
+    assert done.json["incomplete"] == []
     pool, flatten = (load(file).steps[0] for file in sorted(out.glob("*.json")))
     assert (pool.op, pool.args, flatten.op) == ("avg_pool2d", {"kernel_size": 3}, "flatten")
     assert "layers.py:3" in (out / "sources.jsonl").read_text()
