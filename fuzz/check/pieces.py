@@ -168,7 +168,7 @@ class _Cutter:
     def finish(self) -> Imported:
         """A call that cannot stand alone is no gap if it is part of a larger piece."""
         made = self.made
-        made.pieces = list(self._pieces)
+        made.pieces = [each for piece in self._pieces for each in _for_each_result(piece)]
         covered = {(c, _names(piece.case.transforms)) for piece in made.pieces for c in piece.calls}
         made.gaps = {call: Gap(call.refusal) for call in self.recording.calls if call.refusal}
         for (call, names), gap in self._refusals.items():
@@ -251,6 +251,17 @@ class _Cutter:
         case = replace(case, transforms=transforms)
         modes = [mode for mode in case.modes if mode not in WITHOUT_AUTOGRAD]
         return replace(case, modes=tuple(modes)) if derivative_order(case) else case
+
+
+def _for_each_result(piece: Piece) -> Iterator[Piece]:
+    """A transform follows one result of the last step, so each of a `split`'s gets a piece."""
+    yield piece
+    case, last = piece.case, piece.case.steps[-1]
+    results = piece.calls[-1].results if case.transforms else ()
+    for take in range(1, len(results or ())):
+        with suppress(BadInput, Undefined):  # indices have no derivative
+            _plan(other := case.with_step(len(case.steps) - 1, replace(last, take=take)))
+            yield replace(piece, case=other)
 
 
 def _within_limits(case: Case, call: Call) -> Piece:

@@ -161,6 +161,15 @@ def test_a_gradient_is_checked_only_where_one_flows():
         }
 
 
+def test_each_result_of_a_split_gets_its_gradient_and_indices_get_none():
+    def takes(model):
+        cases = cases_of(model, image(requires_grad=True))
+        return [case.steps[-1].take for case in cases if case.transforms]
+
+    assert takes(lambda x: x.split(1, 1)) == [0, 1, 2]
+    assert takes(nn.MaxPool2d(2, return_indices=True)) == [0]
+
+
 def test_modes_are_kept():
     with torch.inference_mode(), torch.autocast("cpu"):
         (case,) = cases_of(nn.MaxPool2d(2), image())
