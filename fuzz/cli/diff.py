@@ -3,7 +3,7 @@
 import secrets
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -24,10 +24,29 @@ from poolfuzz.fuzz.cli.options import (
     duration,
     emit,
     say,
+    show,
     space,
     stored_findings,
     target,
 )
+
+if TYPE_CHECKING:
+    from poolfuzz.fuzz.search.difference import Difference
+
+
+def print_difference(found: "Difference", *, stderr: bool = False) -> None:
+    from poolfuzz.fuzz.cli.describe import describe_cause
+    from poolfuzz.reports.wording import counted
+
+    run = found.change.run
+    lines = [f"\n{describe_cause(cause)}\n  {cause.lead.case.dumps()}" for cause in found.broken]
+    lines.append("")
+    lines += [f"fixed {cause.id} {cause.heading}" for cause in found.fixed]
+    lines += [f"seen once on the change: {c.title}: {c.lead.detail}" for c in found.doubtful]
+    lines += [f"excluded on {line}" for line in run.exclusions]
+    outcome = f"{len(found.broken)} broken and {len(found.fixed)} fixed"
+    lines.append(f"{counted(found.comparisons, 'comparison')} with --seed {run.seed}: {outcome}.")
+    (say if stderr else show)("\n".join(lines))
 
 
 def diff(
@@ -56,7 +75,7 @@ def diff(
     """
     from poolfuzz.backends import registry
     from poolfuzz.findings.known import Known, load_known
-    from poolfuzz.fuzz.cli.summary import Progress, print_difference
+    from poolfuzz.fuzz.cli.summary import Progress
     from poolfuzz.fuzz.search.campaign import Options
     from poolfuzz.fuzz.search.difference import compare
 

@@ -18,7 +18,6 @@ from poolfuzz.findings.identity import PRIORITIES
 from poolfuzz.findings.run import Run
 from poolfuzz.fuzz.cli.describe import describe_cause
 from poolfuzz.fuzz.search.campaign import Campaign
-from poolfuzz.fuzz.search.difference import Difference
 from poolfuzz.reports.lines import share
 from poolfuzz.reports.reach import barely_tested
 from poolfuzz.reports.wording import counted
@@ -170,16 +169,3 @@ def print_summary(campaign: Campaign, *, stderr: bool = False) -> None:
     if news:
         lines.append("`poolfuzz repro ID` prints a script, and `poolfuzz report` writes a report.")
     console.print(text.inert("\n".join(lines)))
-
-
-def print_difference(found: Difference, *, stderr: bool = False) -> None:
-    console, run = _console(stderr), found.change.run
-    for cause in found.broken:
-        _print_causes(console, [cause])
-        console.print(text.inert(f"  {cause.lead.case.dumps()}"))
-    lines = [f"fixed {cause.id} {cause.heading}" for cause in found.fixed]
-    lines += [f"seen once on the change: {c.title}: {c.lead.detail}" for c in found.doubtful]
-    lines += [f"excluded on {line}" for line in run.exclusions]
-    outcome = f"{len(found.broken)} broken and {len(found.fixed)} fixed"
-    effort = f"{counted(found.comparisons, 'comparison')} with --seed {run.seed}"
-    console.print(text.inert("\n".join(["", *lines, f"{effort}: {outcome}."])))
