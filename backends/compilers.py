@@ -90,6 +90,6 @@ AOT = _backend("torch-aot", "aot_eager", "")
 INDUCTOR = _backend(
     "torch-inductor",
     "inductor",
-    "run `poolfuzz setup torch-inductor`, and install a C++ compiler",
+    "it needs setuptools, which `poolfuzz setup torch-inductor` brings, and a C++ compiler",
     "torch._inductor.compile_fx",
 )

@@ -1,6 +1,7 @@
 """A standalone script for a case: the source that the worker ran, its inputs, and an assertion."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -251,9 +252,10 @@ def script(
     environment = "".join(f"os.environ[{json.dumps(k)}] = {json.dumps(v)}\n" for k, v in settings)
     head = f"import os\n{environment}" if environment else ""
     if preload and device.partition(":")[0] not in ("cpu", "cuda", "tpu"):  # it brings the device
-        imports += f"import runpy\npreloaded = runpy.run_path({preload!a})\n"
+        file = f'os.path.expanduser(os.getenv("POOLFUZZ_PRELOAD", {preload!a}))'
+        imports += f"import os, runpy\npreloaded = runpy.run_path({file})\n"
     elif preload:
-        head = _comment(f"Found with --preload {preload}") + head
+        head = _comment(f"Found with --preload {os.path.basename(preload)}") + head
     head = _comment(heading) + _comment(setting) * bool(setting) + head
     return f"{head}{imports}\n{setup}\n{first}{made.source}\n{main}\n"
 

@@ -42,6 +42,7 @@ WRAPPERS = (
 SCRIPTS = ("__main__", "preload", "<run_path>")  # the program, and what stands in for a kernel
 # This one keeps nothing of the other but its words.
 QUOTED = re.compile(r"Dynamo failed to run FX node.*?: got (\w+)\(['\"](.*)['\"]\)", re.DOTALL)
+M_PERTURB = -6  # the option of glibc's mallopt that fills memory as it is allocated and freed
 
 
 def send(channel: socket.socket, message: Any) -> None:
@@ -73,6 +74,12 @@ def cpu_seconds() -> float:
     return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
+def fill_new_memory(byte: int) -> None:
+    """Changes what a kernel finds in memory that it has not written. 0 turns that off."""
+    with contextlib.suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).mallopt(M_PERTURB, byte)
+
+
 def message_of(error: BaseException, boilerplate: str) -> str:
     return re.sub(boilerplate, "", str(error), flags=re.DOTALL)
 
@@ -90,6 +97,25 @@ def unwrapped(error: Any) -> Any:
         if not inner or not (kind is Exception or kind.__module__.startswith(WRAPPERS)):
             return error
         error = inner
+
+
+def causes(error: Any) -> list[str]:
+    """The error and those that it passes on, in words, so that the host can see what is missing.
+
+    An error that was being handled counts only if this one quotes or names it. Otherwise the fault
+    of a fallback would be put down to the optional module that it stands in for.
+    """
+    found: list[str] = []
+    while error is not None and len(found) < 10:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if isinstance(error, OSError) and frames and frames[-1].f_code.co_name == "_execute_child":
+            found.append(f"a program does not start: {error.filename}: {error.strerror}")
+        found.append(described(error))
+        handled = error.__context__
+        is_named = handled and (getattr(handled, "name", None) or str(handled)) in str(error)
+        is_wrapper = type(error).__module__.startswith(WRAPPERS)
+        error = error.__cause__ or (handled if is_named or is_wrapper else None)
+    return found
 
 
 def origin(error: Any, owner: str, boilerplate: str) -> tuple[str, str, str]:
@@ -178,7 +204,9 @@ class Server:
         started, reported = cpu_seconds(), time.monotonic()
         runs: list[dict[str, Any]] = []
         shortcut = self.names.get("shortcut") if request["may_hurry"] else None
-        for operands in request["inputs"]:
+        for number, operands in enumerate(request["inputs"]):
+            if request["scrambles"]:
+                fill_new_memory(1 + (63 + 37 * number) % 255)
             if time.monotonic() - reported > 0.05:  # the timeout is for each input
                 self.names["note"]("")
                 reported = time.monotonic()
@@ -186,6 +214,8 @@ class Server:
                 runs.append(self.attempt(request, operands))
             if "overwritten" not in runs[-1]:
                 break  # it would fail again, and perhaps compile again first
+        if request["scrambles"]:
+            fill_new_memory(0)
         return {
             "runs": runs,
             "fell_back": "fell_back" in self.names and bool(self.names["fell_back"]()),
@@ -238,7 +268,8 @@ class Server:
         """Apart from `attempt`, whose frame and tensors a local exception would keep alive."""
         inner = unwrapped(error)
         said = "\n\n".join(dict.fromkeys([described(inner, self.boilerplate), described(error)]))
-        return {"error": said, "origin": origin(inner, self.owner, self.boilerplate)}
+        where = origin(inner, self.owner, self.boilerplate)
+        return {"error": said, "origin": where, "causes": causes(error)}
 
     def is_same(self, data: bytes, array: Any) -> bool:
         if array.tobytes() == data:
@@ -257,6 +288,17 @@ def version_of(package: str) -> str:
     return imported
 
 
+def path_of(package: str) -> str:
+    """Where the code came from. An editable install lies elsewhere than its metadata."""
+    file: str = getattr(sys.modules.get(package.replace("-", "_")), "__file__", "")
+    if file:
+        is_package = os.path.basename(file) == "__init__.py"
+        return os.path.realpath(os.path.dirname(file) if is_package else file)
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        return os.path.realpath(str(importlib.metadata.distribution(package).locate_file("")))
+    return ""
+
+
 def serve(channel: socket.socket, settings: dict[str, Any], names: dict[str, Any]) -> None:
     try:
         server = Server(channel, settings, names)
@@ -265,7 +307,8 @@ def serve(channel: socket.socket, settings: dict[str, Any], names: dict[str, Any
         return
     versions = {name: found for name in settings["packages"] if (found := version_of(name))}
     system = f"Python {platform.python_version()} on {platform.platform()}"
-    send(channel, {"device": server.arrays.device, "versions": versions, "platform": system})
+    loaded = {"versions": versions, "paths": {name: path_of(name) for name in versions}}
+    send(channel, {"device": server.arrays.device, "platform": system, **loaded})
     while (request := receive(channel)) is not None:
         send(channel, server.answer(request))
     if settings["releases_device"]:

@@ -4,6 +4,7 @@ import re
 
 from poolfuzz.findings.finding import Finding
 
+PASSES_ELSEWHERE = "pass in another setting"  # without the finding's --python or --preload
 _CONTROL = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]"
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -23,11 +24,14 @@ def others(finding: Finding) -> str:
     """What the other backends do with the minimal case."""
     phrases = {
         "pass": "right on",
+        PASSES_ELSEWHERE: "passes in another setting on",
         f"fail: {finding.check}": "also fails on",
         "fail": "fails in another way on",
         "unsupported": "unsupported on",
     }
     groups: dict[str, list[str]] = {key: [] for key in phrases}
     for backend, verdict in finding.others.items():
+        if (backend, verdict) == (finding.root, "pass"):  # the release underneath is at fault
+            verdict = PASSES_ELSEWHERE
         groups.get(verdict if verdict in phrases else verdict.partition(":")[0], []).append(backend)
     return "; ".join(f"{phrases[key]} {', '.join(names)}" for key, names in groups.items() if names)

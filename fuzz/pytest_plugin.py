@@ -5,11 +5,15 @@ pytest loads it in every project, so it imports the rest of poolfuzz only when i
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-_RUNNERS = pytest.StashKey[dict[str, Any]]()
+if TYPE_CHECKING:
+    from poolfuzz.fuzz.runtime.runner import Runner
+    from poolfuzz.fuzz.runtime.verdict import Verdict
+
+_RUNNERS = pytest.StashKey[dict[str, "Runner"]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -64,7 +68,20 @@ class CaseOnBackend(pytest.Item):
         self.case = case
 
     def runtest(self) -> None:
+        from poolfuzz.backends.registry import Unavailable
         from poolfuzz.findings.text import inert
+
+        try:
+            verdict = self._verdict()
+        except Unavailable as error:
+            said = inert(f"{self.name} is unavailable, so the case was not tested: {error}")
+            raise pytest.fail.Exception(said, pytrace=False) from None
+        if verdict.status == "unsupported":
+            pytest.skip(inert(str(verdict)))
+        if verdict.mismatch:
+            pytest.fail(inert(f"{verdict.mismatch} {verdict.reason}".rstrip()), pytrace=False)
+
+    def _verdict(self) -> "Verdict":
         from poolfuzz.fuzz.cli.options import target
         from poolfuzz.fuzz.runtime.runner import Runner
 
@@ -78,11 +95,7 @@ class CaseOnBackend(pytest.Item):
         for name, runner in runners.items():
             if name != self.name and runner.target.is_accelerator:
                 runner.worker.stop()  # an accelerator has one owner at a time
-        verdict = runners[self.name].replay(self.case, varied=True)
-        if verdict.status == "unsupported":
-            pytest.skip(inert(str(verdict)))
-        if verdict.mismatch:
-            pytest.fail(inert(f"{verdict.mismatch} {verdict.reason}".rstrip()), pytrace=False)
+        return runners[self.name].replay(self.case, varied=True)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"{self.path.name} on {self.name}"

@@ -6,6 +6,7 @@ from poolfuzz import __version__
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.privacy import public_finding
 from poolfuzz.reports.escaping import code, fenced, folded, linked, prose, table
 from poolfuzz.reports.excerpt import elements
 from poolfuzz.reports.wording import NOT_REPRODUCED, clipped, reliability, why_unreduced
@@ -28,6 +29,7 @@ def bug_report(finding: Finding, script: str) -> str:
 
 
 def bug_body(finding: Finding, script: str, *, with_appendices: bool = True) -> str:
+    finding = public_finding(finding)
     lead = _EXPECTED.get(finding.check, "The result differs from an independent NumPy reference")
     names = {"cause": finding.cause_id, "finding": finding.id}
     found_as = ", ".join(f"{kind} {code(key)}" for kind, key in names.items() if key)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.privacy import public_finding, public_run, without_paths
 from poolfuzz.findings.store import Store
 from poolfuzz.findings.text import inert
 from poolfuzz.reports import frames
@@ -59,11 +60,11 @@ class Night:
         problems: Sequence[str] = (),
         trackers: Mapping[str, Tracker] | None = None,
     ) -> None:
-        self.history = runs = store.runs()
+        self.history = runs = list(map(public_run, store.runs()))
         self._script, self.trackers = script, trackers or {}
-        self.problems = list(map(inert, problems))  # outside the store
+        self.problems = [inert(without_paths(each)) for each in problems]  # outside the store
         self.aliases = store.aliases()
-        self.causes, self.causeless = frames.ranked(store.findings())
+        self.causes, self.causeless = frames.ranked(list(map(public_finding, store.findings())))
         self.news = [cause for cause in self.causes if cause.is_alarming()]
         self.fail_on = runs[-1].fail_on if runs else "low"
         self.pending = list(filter(is_pending, self.causeless))

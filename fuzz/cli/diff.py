@@ -1,12 +1,14 @@
 """`poolfuzz diff`"""
 
 import secrets
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from poolfuzz.cases import BadInput
 from poolfuzz.fuzz.cli.options import (
     DEFAULT_STORE,
     Device,
@@ -31,22 +33,37 @@ from poolfuzz.fuzz.cli.options import (
 )
 
 if TYPE_CHECKING:
+    from poolfuzz.fuzz.runtime.builds import Build
     from poolfuzz.fuzz.search.difference import Difference
 
 
-def print_difference(found: "Difference", *, stderr: bool = False) -> None:
-    from poolfuzz.fuzz.cli.describe import describe_cause
+def _build_lines(side: str, build: "Build") -> Iterator[str]:
+    preload = f", with {build.preload}" if build.preload else ""
+    yield f"{side}: {build.python}{preload}"
+    for name, version in build.versions.items():
+        yield f"  {name} {version} from {build.paths[name]}"
+
+
+def _difference_lines(found: "Difference") -> Iterator[str]:
+    from poolfuzz.fuzz.cli.describe import describe_cause, shortened
     from poolfuzz.reports.wording import counted
 
     run = found.change.run
-    lines = [f"\n{describe_cause(cause)}\n  {cause.lead.case.dumps()}" for cause in found.broken]
-    lines.append("")
-    lines += [f"fixed {cause.id} {cause.heading}" for cause in found.fixed]
-    lines += [f"seen once on the change: {c.title}: {c.lead.detail}" for c in found.doubtful]
-    lines += [f"excluded on {line}" for line in run.exclusions]
+    for cause in found.broken:
+        yield f"\n{describe_cause(cause)}"
+        if cause.id in found.on_base:
+            yield shortened(f"  on the base: {found.on_base[cause.id]}")
+        yield f"  {cause.lead.case.dumps()}"
+    yield ""
+    yield from (f"fixed {cause.id} {cause.heading}" for cause in found.fixed)
+    yield from (f"partly fixed {cause.id} {cause.heading}" for cause in found.partly_fixed)
+    yield from (f"excluded on {line}" for line in run.exclusions)
+    yield from _build_lines("base", found.base.build)
+    yield from _build_lines("change", found.change.build)
     outcome = f"{len(found.broken)} broken and {len(found.fixed)} fixed"
-    lines.append(f"{counted(found.comparisons, 'comparison')} with --seed {run.seed}: {outcome}.")
-    (say if stderr else show)("\n".join(lines))
+    if found.incomplete:
+        outcome += ", but the check is incomplete"
+    yield f"{counted(found.comparisons, 'comparison')} with --seed {run.seed}: {outcome}."
 
 
 def diff(
@@ -76,6 +93,7 @@ def diff(
     from poolfuzz.backends import registry
     from poolfuzz.findings.known import Known, load_known
     from poolfuzz.fuzz.cli.summary import Progress
+    from poolfuzz.fuzz.runtime.builds import is_same_build
     from poolfuzz.fuzz.search.campaign import Options
     from poolfuzz.fuzz.search.difference import compare
 
@@ -91,12 +109,17 @@ def diff(
         seconds=duration(time, "--time"),
         jobs=jobs,
     )
+    if is_same_build(base, change):
+        raise BadInput(
+            f"the base and the change are the same build, in {change.interpreter}; tell them apart"
+            " with --python and --base-python, or with --preload and --base-preload"
+        )
     first = [*stored_findings(store), *(fault.finding for fault in listed.faults)]
     with Progress() as progress:
         found = compare(options, base, first, progress)
     if as_json:
         emit(found.to_json())
-    print_difference(found, stderr=as_json)
-    for problem in found.problems:
-        say(f"poolfuzz: {problem}")
-    raise typer.Exit(1 if found.broken else 3 if found.problems else 0)
+    (say if as_json else show)("\n".join(_difference_lines(found)))
+    for reason in found.incomplete:
+        say(f"poolfuzz: {reason}")
+    raise typer.Exit(found.status)

@@ -22,6 +22,7 @@ from poolfuzz.fuzz.cli.options import (
     emit,
     say,
     show,
+    sighting_of,
     target,
     trial_of,
 )
@@ -50,20 +51,26 @@ def minimize(
     from poolfuzz.fuzz.cli.describe import describe
     from poolfuzz.fuzz.reduce.fault import Fault
     from poolfuzz.fuzz.runtime.runner import Runner
+    from poolfuzz.fuzz.runtime.sighting import what_is_missing, where_seen
     from poolfuzz.fuzz.triage.examiner import attributed
     from poolfuzz.fuzz.triage.failure import minimal_finding
 
     case, stored = case_or_finding(argument, store)
+    stored = sighting_of(stored, store) if stored else None
     if not (name := backend or (stored and stored.backend)):
         raise BadInput("--backend is needed for a case file")
     device = device or (stored.device if stored else "cpu")
     seconds = duration(minimize_time, "--minimize-time")
-    with Runner(target(python, device, preload, timeout).on(*registry.chosen([name]))) as runner:
+    asked = target(python, device, preload, timeout).on(*registry.chosen([name]))
+    seen = stored if stored and stored.backend == name else None
+    with Runner(where_seen(seen, asked) if seen else asked) as runner:
         first = runner.replay(wanted := trial_of(case, stored), varied=not stored)
         if first.status == "pass" and case.input.layout.size < 2**16:
             first = runner.replay(replace(wanted, repeats=50))  # it may fail only now and then
         fault = Fault(runner, first, wanted.earlier) if first.case else None
         if fault is None or (trial := fault.confirm()) is None:
+            if seen and (gap := what_is_missing(seen, asked, runner.worker.versions)):
+                raise registry.Unavailable(f"{argument} does not fail here on {name}, but {gap}")
             raise BadInput(f"{argument}: there is nothing to minimize on {name} ({first})")
         deadline = time.monotonic() + seconds
         if any(time.monotonic() > deadline for _ in fault.minimize(trial)):
@@ -107,6 +114,9 @@ def repro(
     from poolfuzz.reports.bug import bug_report
 
     case, finding = case_or_finding(argument, store)
+    if finding and backend and backend != finding.backend:
+        seen = sighting_of(finding, store)  # a cause's script for the backend on which it was seen
+        finding = seen if backend == seen.backend else finding
     device = device or (finding.device if finding else "cpu")
     if finding is None or backend not in (None, finding.backend):
         # The case is run, to learn which of its variants fails and by which check.
@@ -121,6 +131,8 @@ def repro(
                 finding = _unminimized(finding_from(runner, verdict)) if verdict.case else None
                 finding = attributed(runner, finding) if finding and markdown else finding
         except registry.Unavailable as error:
+            if markdown:  # it is not known whether there is a fault to report
+                raise
             verdict = Verdict("unavailable", reason=str(error))
         if finding is None:
             if markdown:
@@ -140,7 +152,8 @@ def repro(
                 show(reproducer(chosen, case, check=None, heading=heading, **options))
             except Undefined as error:
                 raise BadInput(f"{argument}: no script can check this case: {error}") from None
-            return say(f"The case does not fail here on {chosen.name} ({verdict}).")
+            outcome = "does not fail" if verdict.status == "pass" else "was not tested"
+            return say(f"The case {outcome} here on {chosen.name} ({verdict}).")
     finding = finding.at_root() if markdown else finding  # a report goes to the owner
     script = reproducer_of(finding, as_test=pytest)
     show(bug_report(finding, script) if markdown else script.rstrip())

@@ -149,6 +149,11 @@ def _finding_or_lead(store: Store, key: str) -> Finding | None:
     return cause.to_file() if cause else None
 
 
+def sighting_of(finding: Finding, store: Path) -> Finding:
+    """A stored finding as it was seen. A cause's id gives it as moved to the backend at fault."""
+    return stored_finding(finding.id, store) or finding
+
+
 def store_of(context: typer.Context, given: Path) -> Store:
     """--store may stand before or after a subcommand."""
     return Store(context.obj if given == DEFAULT_STORE and context.obj else given)

@@ -1,17 +1,18 @@
 """`poolfuzz replay` and `poolfuzz doctor`"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import chain, repeat
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from poolfuzz.cases import Case, Undefined
 from poolfuzz.cases.trace import trace
 from poolfuzz.findings import text
+from poolfuzz.findings.exit_status import status_of
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.cli.options import (
     DEFAULT_STORE,
@@ -30,13 +31,16 @@ from poolfuzz.fuzz.cli.options import (
     known_faults,
     say,
     show,
+    sighting_of,
     target,
     trial_of,
 )
 
 if TYPE_CHECKING:
     from poolfuzz.findings.known import Known
+    from poolfuzz.fuzz.runtime.replaying import Replayed
     from poolfuzz.fuzz.runtime.runner import Runner
+    from poolfuzz.fuzz.runtime.target import Target
     from poolfuzz.fuzz.runtime.verdict import Verdict
 
 
@@ -51,33 +55,122 @@ def _invalidity(case: Case) -> str:
     return f"steps[{len(traced.stages)}] is invalid ({traced.invalid}), so an error is right"
 
 
-Judged = tuple["Verdict", Finding | None]  # with the known fault that covers a failure
+class Job(NamedTuple):
+    """One case for one backend."""
+
+    wanted: Wanted
+    is_required: bool  # if not, it is no problem that the backend is not installed
+    seen: Finding | None = None  # the stored finding, if a pass would say that it is fixed
 
 
-def _judged(runner: "Runner", group: list[Wanted], known: "Known | None") -> Iterator[Judged]:
+class Result(NamedTuple):
+    job: Job
+    verdict: "Verdict"
+    known: Finding | None = None  # the known fault that covers a failure
+    missing: str = ""  # of the setting in which the finding was seen
+
+    @property
+    def is_compared(self) -> bool:
+        return self.verdict.status in ("pass", "fail")
+
+
+def _jobs(
+    wanted: Wanted, how: "Target", named: list[str], store: Path
+) -> Iterator[tuple["Target", Job]]:
+    """Where a case runs. Without `named` backends, a finding runs where it was seen."""
+    from poolfuzz.backends import registry
+    from poolfuzz.fuzz.runtime.sighting import underneath, where_seen
+
+    if wanted.finding is None:
+        yield from ((how.on(name), Job(wanted, bool(named))) for name in registry.chosen(named))
+        return
+    seen = sighting_of(wanted.finding, store)
+    if not named:
+        own = where_seen(seen, how)
+        yield underneath(own, wanted.finding.backend) or own, Job(wanted, True, seen)
+    for name in named:
+        if name == seen.backend:
+            yield where_seen(seen, how), Job(wanted, True, seen)
+        elif name == seen.root:  # its own environment was asked for, but no other preload
+            yield how.on(name), Job(wanted, True, replace(seen, python="", versions={}))
+        else:
+            yield how.on(name), Job(wanted, True)
+
+
+def _listed(job: Job, verdict: "Verdict", known: "Known") -> Finding | None:
+    """The entry for a stored finding that fails as it did. The backend at fault may have none."""
+    from poolfuzz.fuzz.triage.failure import fails_like
+
+    if not (seen := job.seen) or not fails_like(seen, verdict):
+        return None
+    entries = (f for f in known.faults if f.scope.covers(seen.backend, seen.device, seen.versions))
+    return next((each.finding for each in entries if each.finding.id == seen.id), None)
+
+
+def _judged(
+    runner: "Runner", jobs: dict["Target", list[Job]], how: "Target", known: "Known | None"
+) -> Iterator[Result]:
     from poolfuzz.fuzz.check.causes import Explainer
     from poolfuzz.fuzz.runtime.replaying import alone
+    from poolfuzz.fuzz.runtime.sighting import what_is_missing
+    from poolfuzz.fuzz.runtime.verdict import Verdict
 
+    asked = replace(how, device=runner.target.device)
     with Explainer.opened(runner, None, known) if known else nullcontext() as explainer:
-        for _, case, finding in group:
-            trial = trial_of(case, finding)
-            verdict = alone(runner, trial, varied=finding is None)  # a finding's values are its own
-            cause = (
-                explainer.explain(verdict, trial.earlier) if explainer and verdict.case else None
-            )
-            yield verdict, cause if cause and cause.state == "known" else None
+        for job in jobs[runner.target]:
+            trial = trial_of(job.wanted.case, job.wanted.finding)
+            is_file = job.wanted.finding is None  # a finding's values are its own
+            verdict, cover = alone(runner, trial, varied=is_file), None
+            if verdict.case and known and explainer:
+                if job.seen and job.seen.backend != runner.target.name:
+                    cover = _listed(job, verdict, known)
+                cover = cover or explainer.explain(verdict, trial.earlier)
+            if verdict.status == "pass":
+                if job.seen and (gap := what_is_missing(job.seen, asked, runner.worker.versions)):
+                    reason = f"it passes here, but {gap}"
+                    yield Result(job, Verdict("unavailable", reason=reason), missing=gap)
+                    continue
+                verdict = replace(verdict, reason=_invalidity(job.wanted.case))
+            yield Result(job, verdict, cover if cover and cover.state == "known" else None)
 
 
-def _result(wanted: Wanted, backend: str, judged: Judged) -> tuple[dict[str, Any], str]:
-    """As JSON, and as a line."""
-    verdict, known = judged
-    if verdict.status == "pass":
-        verdict = replace(verdict, reason=_invalidity(wanted.case))
-    detail = f"{verdict.mismatch.detail if verdict.mismatch else ''} {verdict.reason}".strip()
-    facts = {"verdict": verdict.status, "check": verdict.check, "detail": detail}
-    data = {"case": wanted.label, "backend": backend, **facts, "known": known and known.cause_id}
-    line = f"{wanted.label}  {backend}  {': '.join(filter(None, facts.values()))}"
-    return data, f"{line}  (known {known.cause_id}: {known.title})" if known else line
+def _facts(result: Result, done: "Replayed[Result]") -> dict[str, Any]:
+    verdict = result.verdict
+    return {
+        "case": result.job.wanted.label,
+        "backend": done.backend,
+        "verdict": verdict.status,
+        "check": verdict.check,
+        "detail": f"{verdict.mismatch.detail if verdict.mismatch else ''} {verdict.reason}".strip(),
+        "known": result.known.cause_id if result.known else None,
+        "python": done.python,
+        "versions": done.versions,
+    }
+
+
+def _line(result: Result, facts: dict[str, Any]) -> str:
+    outcome = ": ".join(filter(None, (facts["verdict"], facts["check"], facts["detail"])))
+    parts = [facts["case"], facts["backend"], outcome]
+    if known := result.known:
+        parts.append(f"(known {known.cause_id}: {known.title})")
+    if result.job.wanted.finding and facts["versions"]:  # it may not be the backend's usual one
+        parts.append(f"[{text.versions(facts['versions'])}]")
+    return "  ".join(parts)
+
+
+def _untested(results: list[tuple[str, Result]], named: Iterable[str]) -> Iterator[str]:
+    """Each case that no backend compared, and each `named` backend that compared none."""
+    answered = [(name, result) for name, result in results if result.is_compared or result.missing]
+    for backend, result in answered:
+        if result.missing:
+            yield f"{result.job.wanted.label} passes on {backend}, but {result.missing}"
+    labels = {result.job.wanted.label for _, result in answered}
+    for label in dict.fromkeys(result.job.wanted.label for _, result in results):
+        if label not in labels:
+            yield f"{label} was compared on no backend"
+    for name in named:
+        if all(backend != name for backend, _ in answered):
+            yield f"{name} compared no case"
 
 
 def replay(
@@ -93,7 +186,7 @@ def replay(
     timeout: Timeout = "60s",
     as_json: Json = False,
 ) -> None:
-    """Run cases, and say whether each backend is right. A finding runs on its own backend.
+    """Run cases, and say whether each backend is right. A finding runs where it was seen.
 
     A case without values is run on several kinds. A failure that --known explains is not red.
     """
@@ -101,36 +194,37 @@ def replay(
     from poolfuzz.fuzz.runtime.replaying import on_each
     from poolfuzz.fuzz.runtime.verdict import Verdict
 
-    how, chosen = target(python, device or "cpu", preload, timeout), registry.chosen(backend or [])
+    how = target(python, device or "cpu", preload, timeout)
+    named = list(registry.chosen(backend)) if backend else []
     listed = known_faults(known) if known else None
-    # What runs on the same backends and device runs in the same workers.
-    groups: dict[tuple[str | None, str], list[Wanted]] = {}
+    jobs: dict[Target, list[Job]] = {}  # those of one target share a worker
     for wanted in (each for argument in arguments for each in cases_in(argument, store)):
-        finding = wanted.finding
-        owner = finding.backend if finding and not backend else None
-        where = finding.device if finding and not device else how.device
-        groups.setdefault((owner, where), []).append(wanted)
-    results, problems = [], []
-    for (owner, where), group in groups.items():
-        names = registry.chosen([owner]) if owner else chosen
-        targets = [replace(how, name=name, device=where) for name in names]
-        for done in on_each(targets, partial(_judged, group=group, known=listed)):
-            if done.problem and (backend or owner or not done.is_missing):
-                problems.append(f"{done.backend}: {done.problem}")
-            missed = (Verdict("unavailable", reason=done.problem), None)
-            for wanted, judged in zip(group, chain(done.verdicts, repeat(missed))):
-                data, line = _result(wanted, done.backend, judged)
-                results.append(data)
-                if not as_json:
-                    show(line)
+        where = wanted.finding.device if wanted.finding and not device else how.device
+        for place, job in _jobs(wanted, replace(how, device=where), named, store):
+            jobs.setdefault(place, []).append(job)
+
+    results: list[tuple[str, Result]] = []
+    data, problems = [], dict[str, str]()  # each problem, and whose it is
+    work = partial(_judged, jobs=jobs, how=how, known=listed)
+    for own, done in zip(jobs.values(), on_each(list(jobs), work), strict=True):
+        if done.problem and (any(job.is_required for job in own) or not done.is_missing):
+            problems[f"{done.backend}: {done.problem}"] = done.backend
+        missed = Verdict("unavailable", reason=done.problem)
+        for result in (*done.verdicts, *(Result(job, missed) for job in own[len(done.verdicts) :])):
+            results.append((done.backend, result))
+            data.append(_facts(result, done))
+            if not as_json:
+                show(_line(result, data[-1]))
+
+    untold = [name for name in named if name not in problems.values()]
+    incomplete = [*problems, *_untested(results, untold)]
+    wrong = [each for _, each in results if each.verdict.status == "fail" and not each.known]
+    status = status_of(wrong=wrong, incomplete=incomplete)
     if as_json:
-        emit({"results": results})
-    if {result["verdict"] for result in results} == {"unavailable"}:
-        problems = problems or ["no backend is available"]
-    for problem in problems:
-        say(f"poolfuzz: {problem}")
-    is_red = any(result["verdict"] == "fail" and not result["known"] for result in results)
-    raise typer.Exit(3 if problems else int(is_red))
+        emit({"status": int(status), "incomplete": incomplete, "results": data})
+    for reason in incomplete:
+        say(f"poolfuzz: {reason}")
+    raise typer.Exit(status)
 
 
 def doctor(

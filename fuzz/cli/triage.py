@@ -29,7 +29,6 @@ from poolfuzz.fuzz.cli.options import (
     show,
     store_of,
     target,
-    trial_of,
 )
 
 if TYPE_CHECKING:
@@ -131,14 +130,14 @@ def compare(
 ) -> None:
     """Record what the other backends do with findings' minimal cases."""
     from poolfuzz.findings import text
-    from poolfuzz.fuzz.runtime.replaying import replay_all
+    from poolfuzz.fuzz.triage.opinions import opinions
 
     how, chosen = target(python, device, preload, timeout), registry.chosen(backend or [])
     with store_of(context, store) as opened:
         findings = [finding for key in keys or [] for finding in _named(opened, key)]
         findings = findings or [f for f in opened.findings() if f.state in ALARMING and f.minimized]
         targets = [_where_it_can(how.on(name)) for name in chosen if findings]
-        for done in replay_all(targets, [trial_of(f.case, f) for f in findings]):
+        for done in opinions(targets, findings):
             is_excused = done.is_missing or how.is_accelerator  # few have a given device
             if done.problem and (backend or not is_excused):
                 raise registry.Unavailable(f"{done.backend}: {done.problem}")

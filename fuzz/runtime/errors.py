@@ -1,6 +1,7 @@
-"""What stays the same in an error or a crash from one case to the next."""
+"""What stays the same in an error or a crash from one case to the next, and whose it is."""
 
 import re
+from collections.abc import Iterable
 from itertools import groupby
 
 MOST_WORDS = 24
@@ -11,6 +12,35 @@ _VARYING = re.compile(
     r"|\b(torch\.)?(b?float|u?int|b?f|s|u|i)\d+\b|\b(Float|Double|Half|BFloat16|Long|Int|Char|Byte)\b"
 )
 _NATIVE_FRAME = re.compile(r"(\w+\.(?:cc|cpp|cu|h|hpp)):\d+\]?:? (.*)")
+_MISSING_MODULE = re.compile(r"ModuleNotFoundError\W+No module named \W*(\w+)(\.)?[\w.]*\W?")
+_BROKEN_ENVIRONMENT = re.compile(
+    "|".join(
+        (
+            r"^(ModuleNotFoundError(?!\W+No module named)|PackageNotFoundError).*",
+            r"a program does not start: .*",  # the worker's own words
+            r"InvalidCxxCompiler.*|Failed to find C compiler|TritonMissing.*",
+            r"cannot execute \W+(cc1|cc1plus|as|ld)\b.*|cannot find -l\S+",
+            r"fatal error: \W?(Python|omp)\.h.*",
+            r"\S+ cannot open shared object file.*|version \WGLIBC\S+ not found",
+            r"No space left on device|Disk quota exceeded|Read-only file system",
+        )
+    )
+)
+
+
+def environment_fault(errors: Iterable[str], owner: str) -> str:
+    """Returns the words that show a broken environment, or "" if the errors may be the backend's.
+
+    `owner` is the backend's top-level module. A module that is missing inside it is its own fault.
+    """
+    for error in errors:
+        if found := _BROKEN_ENVIRONMENT.search(error):
+            return found[0][:300]
+        if missing := _MISSING_MODULE.search(error):
+            is_own = missing[1] == owner and missing[2]
+            if not is_own:
+                return missing[0]
+    return ""
 
 
 def _words(message: str) -> str:

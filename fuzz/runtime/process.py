@@ -107,6 +107,7 @@ class WorkerProcess:
         self._hint = f"; {target.advice}" * bool(target.advice)
         self._may_lack_runtime = target.needs_runtime and target.interpreter == sys.executable
         self.versions: dict[str, str] = {}
+        self.paths: dict[str, str] = {}  # from which each of those packages was loaded
         self.device = self.platform = ""
         self.pid: int | None = None
         self._imported, self._holds_device = False, target.is_accelerator
@@ -198,7 +199,7 @@ class WorkerProcess:
             raise NotInstalled(_one_line(reply["failed"]) + self._hint)
         self._refuse_if_failed(reply)
         self.device, self.versions = reply["device"], reply["versions"]
-        self.platform = reply["platform"]
+        self.platform, self.paths = reply["platform"], reply["paths"]
 
     def _refuse_if_failed(self, reply: dict[str, Any]) -> None:
         if "failed" in reply:

@@ -23,7 +23,7 @@ from poolfuzz.cases.model import Case
 from poolfuzz.cases.operands import VIA
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.transforms import variants
-from poolfuzz.fuzz.runtime.errors import crash_key, error_key
+from poolfuzz.fuzz.runtime.errors import crash_key, environment_fault, error_key
 from poolfuzz.fuzz.runtime.process import Lost, NotInstalled, WorkerProcess
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import PASS, Trial, Verdict, first_failure
@@ -40,6 +40,10 @@ QUICKLY_COMPILED_WORK = 2**11
 LARGE_CASE_SECONDS = 15
 
 
+class BrokenEnvironment(Unavailable):
+    """A case failed for want of a module, a compiler or disk space. That is no verdict on it."""
+
+
 def _ran_out(verdict: Verdict) -> bool:
     """Of time or of memory."""
     is_out_of_memory = verdict.check == "crash" and "ran out of memory" in str(verdict.mismatch)
@@ -54,6 +58,8 @@ class Runner:
         self._calls: deque[Case] = deque(maxlen=REMEMBERED_CALLS)
         self.fell_back = False  # on the last program
         self.reached: deque[Any] = deque(maxlen=256)  # what `Backend.watch` has said, in order
+        self.keeps_outputs = False  # in the verdicts on failures
+        self.scrambles_memory = False  # so that a read of unwritten memory differs for each input
         self.framework_seconds = 0.0
         self.usual_seconds = 0.0  # about the longest that a recent program took
         self._origin: tuple[str, ...] = ()  # of the last error
@@ -85,12 +91,13 @@ class Runner:
             if self.worker.pid is None:
                 self.worker.start()
             timeout = max(self.target.timeout, self.target.pace.least_start_seconds)
-            verdict = self._try_plain(plainest(op, dtype), timeout)
+            try:
+                verdict = self._try_plain(plainest(op, dtype), timeout)
+            except BrokenEnvironment as error:
+                raise NotInstalled(str(error)) from None
             if verdict.status == "pass":
                 return
             problems.append(f"{op}: {verdict.mismatch}")
-        if re.search("InvalidCxxCompiler|ModuleNotFoundError", problems[0]):
-            raise NotInstalled(f"{problems[0]}; {self.target.advice}")
         raise Unavailable(f"no plain case passes ({problems[0]})")
 
     @property
@@ -243,18 +250,24 @@ class Runner:
             key = crash_key(lost.cause, lost.diagnostics) if lost.check == "crash" else ""
             return [Verdict("fail", mismatch, plan.case.with_values(expected.given[0]), error=key)]
         verdicts = []
-        for found, values in zip(expected.judge(observations, self.worker.device), expected.given):
-            raised = found and found.check == "rejects-valid"
-            key = error_key(*self._origin) if raised else ""
-            verdicts.append(
-                Verdict("fail", found, plan.case.with_values(values), error=key) if found else PASS
-            )
+        mismatches = expected.judge(observations, self.worker.device)
+        for found, values, seen in zip(mismatches, expected.given, observations):
+            if found is None:
+                verdicts.append(PASS)
+                continue
+            key = error_key(*self._origin) if found.check == "rejects-valid" else ""
+            case = plan.case.with_values(values)
+            outputs = seen.outputs if self.keeps_outputs else ()
+            verdicts.append(Verdict("fail", found, case, error=key, outputs=outputs))
         return verdicts
 
     def observe(
         self, made: Program, storages: list[list[Array]], timeout: float, *, may_hurry: bool
     ) -> list[Observation]:
-        """What the worker makes of each input, up to the first error. Raises Lost."""
+        """What the worker makes of each input, up to the first error.
+
+        Raises Lost, and BrokenEnvironment.
+        """
         with np.errstate(all="ignore"):
             inputs = [[p.array(s).tobytes() for p, s in made.paired(each)] for each in storages]
         request = {
@@ -263,6 +276,7 @@ class Runner:
             "inputs": inputs,
             "kept": [at for at, p in enumerate(made.parameters) if not p.is_written],
             "may_hurry": may_hurry,
+            "scrambles": self.scrambles_memory,
         }
         started = time.monotonic()
         try:
@@ -281,13 +295,21 @@ class Runner:
                 self.reached.append(reply["reached"])
             if reply["spoiled"]:
                 self.worker.stop()
-            if "crash" in (last := reply["runs"][-1]):
+            last = reply["runs"][-1]
+            self._require_sound_environment([*last.get("causes", ()), last.get("crash", "")])
+            if "crash" in last:
                 diagnostics = f"{last['crash']}\n\n{self.worker.diagnostics()}"
                 raise Lost("crash", "saw its compiler die", diagnostics)
             self._origin = last.get("origin", ())
             return [self._observation(run) for run in reply["runs"]]
         except (KeyError, IndexError, TypeError, ValueError):
             raise Lost("crash", "answered with garbage") from None
+
+    def _require_sound_environment(self, errors: Sequence[str]) -> None:
+        """Such an error would count against a valid case, and in favour of an invalid one."""
+        if fault := environment_fault(errors, self.backend.owner.replace("-", "_")):
+            said = (f"its environment is broken: {fault}", self.target.advice)
+            raise BrokenEnvironment("; ".join(filter(None, said)))
 
     def _observation(self, run: dict[str, Any]) -> Observation:
         outputs = []

@@ -73,7 +73,8 @@ class Target:
     preload: str | None = None
     timeout: float = 60.0
     watched: tuple[str, ...] = ()  # further distributions whose versions are wanted
-    against: "Target | None" = None  # another build: only what that gets right counts as failing
+    against: "Target | None" = None  # another build: a failure that it shares does not count
+    is_base: bool = False  # of a change: then only what `against` gets right counts as failing
     heirs_python: str | None = None  # a base runs in the environment of what builds on it
 
     @property

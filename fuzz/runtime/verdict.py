@@ -1,13 +1,14 @@
 """What a worker is asked to try, and what comes of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 from typing import Literal
 
 from poolfuzz.cases.model import Case
 from poolfuzz.findings.identity import WRONG_RESULT, digest
-from poolfuzz.oracles.checks import Mismatch
+from poolfuzz.findings.text import PASSES_ELSEWHERE
+from poolfuzz.oracles.checks import Mismatch, Output
 
 FATAL = ("crash", "hang")
 
@@ -31,6 +32,9 @@ class Verdict:
     case: Case | None = None  # of a failure: pinned, with the values that failed
     reason: str = ""
     error: str = ""  # what tells this error or crash from others, if anything does
+    # What a failure returned. It may be large, so it is kept only where builds are compared.
+    outputs: Sequence[Output] = field(default=(), compare=False, repr=False)
+    is_stand_in: bool = False  # it passed, but not in the setting in which it was seen to fail
 
     @property
     def check(self) -> str | None:
@@ -51,6 +55,8 @@ class Verdict:
 
     @property
     def brief(self) -> str:
+        if self.is_stand_in:
+            return PASSES_ELSEWHERE
         return f"fail: {self.check}" if self.check else self.status
 
     def __str__(self) -> str:

@@ -2,44 +2,61 @@
 
 import multiprocessing
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from signal import SIGTERM
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from poolfuzz.backends.registry import Unavailable
 from poolfuzz.backends.worker import die_with_parent
+from poolfuzz.cases.errors import Undefined
+from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.exit_status import Status, status_of
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Run
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.store import Store, now
+from poolfuzz.fuzz.reduce.cure import cures
+from poolfuzz.fuzz.runtime.builds import Build, loaded
+from poolfuzz.fuzz.runtime.contrast import Contrast
+from poolfuzz.fuzz.runtime.likeness import is_worse
 from poolfuzz.fuzz.runtime.process import cores
 from poolfuzz.fuzz.runtime.target import Target
+from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
 from poolfuzz.fuzz.search.campaign import Campaign, Options, Watcher
+from poolfuzz.fuzz.triage.failure import afresh
+from poolfuzz.reports.wording import counted
 
 LEAST_MINIMIZE_SECONDS = 300.0  # a check that leaves a failure unsettled has no answer
 
 
 @dataclass(frozen=True)
 class Side:
-    """What only one of the two builds gets wrong."""
+    """One of the two builds, and what only it gets wrong."""
 
+    build: Build
     run: Run
-    causes: list[Cause]
-    pending: list[Finding]
+    causes: list[Cause] = field(default_factory=list)
+    pending: list[Finding] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Difference:
     change: Side
     base: Side
+    # Another wrong result on the change, but only because it has fixed one of a case's two faults.
+    partly_fixed: list[Cause] = field(default_factory=list)
+    on_base: dict[str, Verdict] = field(default_factory=dict)  # by the id of a change's cause
 
     @property
     def broken(self) -> list[Cause]:
-        return [cause for cause in self.change.causes if cause.reproduced]
+        excused = {cause.id for cause in self.partly_fixed}
+        return [c for c in self.change.causes if c.reproduced and c.id not in excused]
 
     @property
     def fixed(self) -> list[Cause]:
@@ -47,7 +64,7 @@ class Difference:
 
     @property
     def doubtful(self) -> list[Cause]:
-        """Seen once on the change. Two workers of one build can differ so, by what ran before."""
+        """Seen once on the change. It did not recur, and the base could not be made to show it."""
         return [cause for cause in self.change.causes if not cause.reproduced]
 
     @property
@@ -55,26 +72,45 @@ class Difference:
         return self.change.run.comparisons + self.base.run.comparisons
 
     @property
-    def problems(self) -> list[str]:
+    def incomplete(self) -> list[str]:
+        """Why the change may break more than `broken` says."""
         found = list(dict.fromkeys([*self.change.run.problems, *self.base.run.problems]))
         if not found and not self.change.run.finished:
             found.append("the check was interrupted")
+        return [*found, *self._unsettled()]
+
+    def _unsettled(self) -> Iterator[str]:
         if count := len(self.change.pending):
-            found.append(f"{count} more kinds of failure on the change alone were left unsettled")
-        return found
+            yield f"{count} more kinds of failure on the change alone were left unsettled"
+        for cause in self.doubtful:
+            yield f"seen once on the change, and left unsettled: {cause.title}: {cause.lead.detail}"
+        for tally in self.change.run.backends.values():
+            if tally.unexplained:  # errors and crashes too, which make no cause if they stay away
+                some, last = counted(tally.unexplained, "failure"), tally.last_unexplained
+                yield f"{some} on the change alone did not recur, such as {last.splitlines()[0]}"
+            if (waiting := tally.waiting + tally.unchecked) and not self.broken:
+                yield f"{counted(waiting, 'failure')} on the change alone went unexamined"
+
+    @property
+    def status(self) -> Status:
+        return status_of(wrong=self.broken, incomplete=self.incomplete)
 
     def to_json(self) -> dict[str, Any]:
-        def listed(causes: list[Cause]) -> list[dict[str, Any]]:
-            return [
-                cause.to_json() | {"detail": cause.lead.detail, "case": cause.lead.case.to_json()}
-                for cause in causes
-            ]
+        def entry(cause: Cause) -> dict[str, Any]:
+            more = {"detail": cause.lead.detail, "case": cause.lead.case.to_json()}
+            before = {"base": str(self.on_base[cause.id])} if cause.id in self.on_base else {}
+            return cause.to_json() | more | before
 
+        kinds = ("broken", "fixed", "partly_fixed", "doubtful")
         return {
-            **{name: listed(getattr(self, name)) for name in ("broken", "fixed", "doubtful")},
+            "status": int(self.status),
+            "incomplete": self.incomplete,
+            "base": asdict(self.base.build),
+            "change": asdict(self.change.build),
+            **{kind: list(map(entry, getattr(self, kind))) for kind in kinds},
             "comparisons": self.comparisons,
             "seed": self.change.run.seed,
-            "problems": self.problems,
+            "problems": self.incomplete,
         }
 
 
@@ -89,27 +125,72 @@ def compare(
 ) -> Difference:
     """`options` has the change as its one target. The cases of `first` run before the search."""
     (change,) = options.targets
+    old, new = loaded(base, change)
+    sides = {"base": old, "change": new}
+    if problems := [f"{base.name} of the {k}: {v.problem}" for k, v in sides.items() if v.problem]:
+        unstarted = Run("", now(), options.seed, change.device, problems=problems)
+        return Difference(Side(new, unstarted), Side(old, unstarted))
     limit = max(options.seconds or 0, LEAST_MINIMIZE_SECONDS)
     options = replace(options, minimize_seconds=limit, jobs=max(1, (options.jobs or cores()) // 2))
     with TemporaryDirectory(prefix="poolfuzz-diff-") as folder:
         breaking = _prepared(options, replace(change, against=base), first, Path(folder, "change"))
-        fixing = _prepared(options, replace(base, against=change), first, Path(folder, "base"))
-        if change.is_accelerator:
-            return Difference(_side(breaking, watcher), _side(fixing, _Unwatched()))
-        context = multiprocessing.get_context("fork")
-        ours, theirs = context.Pipe(duplex=False)
-        child = context.Process(target=_send_side, args=[fixing, theirs])
-        child.start()
-        theirs.close()
-        try:
-            found = _side(breaking, watcher)
-            if not found.run.finished and child.pid:
-                with suppress(ProcessLookupError):
-                    os.kill(child.pid, SIGTERM)
-            return Difference(found, ours.recv())
-        finally:
-            child.kill()
-            child.join()
+        mended = replace(base, against=change, is_base=True)
+        fixing = _prepared(options, mended, first, Path(folder, "base"))
+        found = _search_both(partial(_side, new, breaking, watcher), old, fixing)
+    if found.broken and found.change.run.finished:
+        with suppress(Unavailable), Contrast(change, base) as both:  # if so, all stay broken
+            return _reviewed(found, both)
+    return found
+
+
+def _search_both(search_change: Callable[[], Side], base: Build, fixing: Options) -> Difference:
+    """Side by side, unless they need the same accelerator."""
+    if fixing.targets[0].is_accelerator:
+        return Difference(search_change(), _side(base, fixing, _Unwatched()))
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe(duplex=False)
+    child = context.Process(target=_send_side, args=[base, fixing, theirs])
+    child.start()
+    theirs.close()
+    try:
+        found = search_change()
+        if not found.run.finished and child.pid:
+            with suppress(ProcessLookupError):
+                os.kill(child.pid, SIGTERM)
+        return Difference(found, ours.recv())
+    finally:
+        child.kill()
+        child.join()
+
+
+def _reviewed(found: Difference, both: Contrast) -> Difference:
+    """Adds what the base does with each broken case, and sets the partly fixed ones apart."""
+    on_base, partly_fixed = {}, []
+    for cause in found.broken:
+        on_base[cause.id] = both.other.replay(afresh(cause.findings[0]))
+        both.other.worker.stop()  # it may hold an accelerator
+        had_failed = on_base[cause.id].status != "pass"
+        if had_failed and all(_is_partly_fixed(each, both) for each in cause.findings):
+            partly_fixed.append(cause)
+    return replace(found, on_base=on_base, partly_fixed=partly_fixed)
+
+
+def _is_partly_fixed(finding: Finding, both: Contrast) -> bool:
+    """Whether its minimal case differs between the builds only as one of its two faults is fixed.
+
+    Say that the base is wrong under `ceil_mode` and under `divisor_override`, and the change mends
+    the second. A case with both then gives another wrong result. The evidence is in the cases that
+    lack one essential feature: one of them is fixed, and in another the old fault remains.
+    """
+    is_fixed = remains = False
+    for simpler in cures(both.backend, Plan(finding.case), finding.features, finding):
+        with suppress(Undefined):
+            new, old = both.on_both(Trial(simpler.case, fresh=True))
+            if new.case and (old.status == "pass" or is_worse(new, old)):
+                return False
+            is_fixed |= new.status == "pass" and old.status != "pass"
+            remains |= new.check == finding.check
+    return is_fixed and remains
 
 
 def _prepared(options: Options, target: Target, first: Sequence[Finding], store: Path) -> Options:
@@ -125,13 +206,13 @@ def _prepared(options: Options, target: Target, first: Sequence[Finding], store:
     return replace(options, targets=(target,), store=store)
 
 
-def _side(options: Options, watcher: Watcher) -> Side:
+def _side(build: Build, options: Options, watcher: Watcher) -> Side:
     campaign = Campaign(options, watcher)
     campaign.execute()
     pending = [finding for finding in campaign.ledger.findings.values() if not finding.minimized]
-    return Side(campaign.run, campaign.ledger.causes(), pending)
+    return Side(build, campaign.run, campaign.ledger.causes(), pending)
 
 
-def _send_side(options: Options, channel: Connection) -> None:
+def _send_side(base: Build, options: Options, channel: Connection) -> None:
     die_with_parent()
-    channel.send(_side(options, _Unwatched()))
+    channel.send(_side(base, options, _Unwatched()))

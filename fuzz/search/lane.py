@@ -113,6 +113,7 @@ class Lane:
         report.tally.versions = self.runner.worker.versions
         report.platform = self.runner.worker.platform
         report.python = shown(self.runner.worker.python)
+        report.preload = self.setup.target.preload or ""
         report.shares = self.setup.target.pace.shares
         report.has_nothing_to_draw = not search.space.weights
         search.chooser.position = order.positions.start

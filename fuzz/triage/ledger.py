@@ -163,6 +163,7 @@ class Ledger:
                 finding.state = "regressed" if before == "fixed" else "known"
             finding.last_seen, finding.versions = now(), report.tally.versions
             finding.platform, finding.python = report.platform, report.python
+            finding.preload = finding.preload if report.preload is None else report.preload
             if found.check == finding.check and not finding.is_changed:
                 finding.detail, finding.excerpt = found.detail, found.excerpt
                 finding.diagnostics, finding.error = found.diagnostics, verdict.error

@@ -30,6 +30,7 @@ class Report:
     shares: int = 1
     platform: str = ""
     python: str = ""
+    preload: str | None = None  # "" if there is none, and None if that is not told
     is_first: bool = False  # of this lane in this process: it knows of no earlier failure
     is_cold: bool = False  # it has had a first look, and is not yet ready for all programs
     problem: str = ""  # the lane cannot go on

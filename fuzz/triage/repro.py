@@ -17,6 +17,7 @@ from poolfuzz.cases.plan import Plan
 from poolfuzz.findings import text
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import ERRORS
+from poolfuzz.findings.privacy import path_to_run, without_paths
 from poolfuzz.fuzz.runtime.verdict import FATAL
 from poolfuzz.oracles.expectation import Expectation, Oracle
 from poolfuzz.oracles.tolerance import Value
@@ -143,7 +144,7 @@ def reproducer(
             invalid=expected.invalid,
             watches_inputs=watches_inputs,
             repeats=repeats,
-            preload=preload,
+            preload=path_to_run(preload) if preload else "",
             patience=60 if check == "hang" else None,
             as_test=as_test,
         )
@@ -151,7 +152,10 @@ def reproducer(
 
 def setting(python: str, versions: Mapping[str, str]) -> str:
     """How to run a script, since a backend's environment is seldom the active one."""
-    return f"Run with {python} ({text.versions(dict(versions))})" if python else ""
+    releases = text.versions(dict(versions))
+    if python:
+        return f"Run with {without_paths(python)} ({releases})"
+    return f"Seen with {releases}" if releases else ""
 
 
 def reproducer_of(finding: Finding, *, as_test: bool = False) -> str:

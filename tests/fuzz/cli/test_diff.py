@@ -1,27 +1,38 @@
 """`poolfuzz diff` on real torch. Each side gets its own faults of plants.py."""
 
+import re
+import subprocess
+from pathlib import Path
+
 import pytest
-from support import PLANTS, case, poolfuzz
+from support import PLANTS, ROOT, case, poolfuzz, python_of
 
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.store import Store
+from poolfuzz.fuzz.runtime.builds import is_same_build
+from poolfuzz.fuzz.runtime.target import Target
+
+MORE_PLANTS = Path(__file__).with_name("diff_plants.py")
 
 
 @pytest.fixture
 def diff(tmp_path):
-    def preload(plant):
-        path = tmp_path / f"with_{plant.replace(',', '_')}.py"
-        path.write_text(
-            f"import os, runpy\nos.environ['PLANT'] = {plant!r}\nrunpy.run_path({str(PLANTS)!r})\n"
-        )
+    def preload(side, plant):
+        path = tmp_path / f"{side}.py"
+        lines = ["import os, runpy", f"os.environ['PLANT'] = {plant!r}"]
+        lines += [f"runpy.run_path({str(file)!r})" for file in (PLANTS, MORE_PLANTS)]
+        path.write_text("\n".join(lines))
         return path
 
     def run(base, change, op="avg_pool2d"):
-        sides = ("--base-preload", preload(base), "--preload", preload(change))
+        sides = ("--base-preload", preload("base", base), "--preload", preload("change", change))
         narrow = ("--op", op, "--transform", "none", "--time", "4s", "--seed", 1)
-        return poolfuzz(
-            "diff", "--backend", "torch", *sides, *narrow, "--store", tmp_path, "--json"
+        done = poolfuzz(
+            *("diff", "--backend", "torch", *sides, *narrow, "--store", tmp_path, "--json"),
+            env={"PLANT_MARKS": str(tmp_path / "marks")},
         )
+        assert done.json["status"] == done.returncode
+        return done
 
     return run
 
@@ -60,3 +71,109 @@ def test_stored_cases_come_first_and_the_store_is_left_alone(diff, tmp_path):
     assert titles(diff("none", "ceil", op="square"), "broken") == ["ceil_mode"]
     with Store(tmp_path) as store:
         assert [(f.id, f.state) for f in store.findings()] == [("old", "fixed")]
+
+
+@pytest.mark.parametrize(
+    ("base", "change", "before"),
+    [
+        ("raising", "ceil", "fail: rejects-valid"),
+        ("abort", "ceil", "fail: crash"),
+        ("lacking", "ceil", "unsupported"),
+        ("ceil", "worse", "fail: values"),
+        ("ceil", "huge", "fail: values"),
+        ("ceil", "random", "fail: values"),
+        ("raising", "abort", "fail: rejects-valid"),
+    ],
+)
+def test_a_failure_that_gets_worse_or_gives_another_result_is_broken(diff, base, change, before):
+    done = diff(base, change)
+    assert (done.returncode, titles(done, "broken")) == (1, ["ceil_mode"])
+    assert done.json["broken"][0]["base"].startswith(before)
+    assert f"on the base: {before}" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("base", "change"),
+    [
+        *((each, each) for each in ("flaky", "rare", "random", "unwritten", "cached", "abort")),
+        ("raising", "reworded"),
+        ("ceil", "rounded"),
+        ("ceil", "raising"),
+    ],
+)
+def test_builds_that_fail_alike_raise_no_alarm(diff, base, change):
+    done = diff(base, change)
+    assert (done.returncode, done.json["incomplete"], done.json["fixed"]) == (0, [], [])
+
+
+def test_to_fix_one_of_a_cases_two_faults_breaks_nothing(diff):
+    done = diff("ceil,divisor", "ceil")
+    assert (done.returncode, titles(done, "fixed")) == (0, ["divisor_override"])
+    assert titles(done, "partly_fixed") == ["ceil_mode, divisor_override"]
+
+
+@pytest.mark.parametrize("plant", ["glitch", "stumble"])
+def test_a_failure_that_is_seen_once_on_the_change_is_incomplete(diff, tmp_path, plant):
+    done = diff("none", plant)
+    assert (done.returncode, done.json["broken"]) == (3, [])
+    assert "on the change alone did not recur" in done.json["incomplete"][-1]
+
+
+def test_it_says_what_each_side_loaded(tmp_path):
+    sides = ("--base-python", python_of("xla"), "--op", "square", "--time", "1s")
+    done = poolfuzz("diff", "--backend", "torch", *sides, "--json", cwd=tmp_path)
+    assert done.json["base"]["versions"] != done.json["change"]["versions"]
+    for side, stack in (("base", "xla"), ("change", "torch")):
+        release, path = (done.json[side][key]["torch"] for key in ("versions", "paths"))
+        assert Path(path).is_relative_to(Path(python_of(stack)).parent.parent)
+        assert f"{side}: {python_of(stack)}\n  torch {release} from {path}\n" in done.stderr
+
+
+def test_a_side_that_does_not_start_is_named(diff):
+    done = diff("import", "none")
+    assert done.returncode == 3
+    assert [reason.partition(":")[0] for reason in done.json["incomplete"]] == ["torch of the base"]
+
+
+def test_one_build_on_both_sides_is_bad_usage(tmp_path):
+    (tmp_path / "link.py").symlink_to(PLANTS)
+    for sides in ((), ("--preload", PLANTS, "--base-preload", "link.py")):
+        done = poolfuzz("diff", "--backend", "torch", *sides, cwd=tmp_path)
+        assert (done.returncode, "the same build" in done.stderr) == (2, True)
+
+
+def test_an_environment_is_the_same_however_it_is_spelled(tmp_path):
+    def wrapper(name, variable=""):
+        (tmp_path / name).write_text(f'#!/bin/sh\n{variable} exec {python} "$@"\n')
+        (tmp_path / name).chmod(0o755)
+        return tmp_path / name
+
+    def is_same(other):
+        return is_same_build(Target("torch"), Target("torch", str(other)))
+
+    python = Path(python_of("torch"))
+    (tmp_path / "link").symlink_to(python.parent.parent)
+    assert is_same(python.with_name("python3"))
+    assert is_same(tmp_path / "link" / "bin" / "python")
+    assert is_same(wrapper("plain"))
+    assert not is_same(wrapper("with-flags", "XLA_FLAGS=--xla_cpu_enable_fast_math"))
+    assert not is_same(python_of("xla"))  # a link to the same Python
+
+
+def test_the_manuals_workflow_takes_the_merges_first_parent_for_its_base(tmp_path):
+    workflow = (ROOT / "docs" / "diff.md").read_text().partition("```yaml")[2]
+    assert "vars." not in workflow
+    history = """
+        git init -qb main origin && cd origin
+        git config user.name a && git config user.email a@example.org
+        echo old >file && git add . && git commit -qm old
+        git switch -qc request && touch new && git add . && git commit -qm request
+        git switch -q main && echo newer >file && git commit -qam newer
+        git merge -q --no-edit request && cd ..
+    """
+    depth = re.search(r"fetch-depth: (\d+)", workflow)[1]
+    checkout = f'git clone -q --depth {depth} "file://$PWD/origin" change'
+    script = "\n".join([history, checkout, re.search("run: (git .*)", workflow)[1]])
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True)
+    assert (tmp_path / "base" / "file").read_text() == "newer\n"
+    assert not (tmp_path / "base" / "new").exists()

@@ -1,0 +1,61 @@
+"""Where a stored finding was seen, so that it runs there again and a pass means that it is fixed.
+
+A store may come from someone else, so it is never obeyed as to what to execute: of the
+interpreters that it names, only those that `setup` built here are started, and no preload is.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from poolfuzz.backends.preload import borrows_torch
+from poolfuzz.findings import text
+from poolfuzz.findings.finding import Finding
+from poolfuzz.fuzz.runtime.places import environments_folder, shown
+from poolfuzz.fuzz.runtime.target import Target
+
+_BUILT_BY_SETUP = re.compile(r"/poolfuzz/environments/(\w[\w.+-]*)/bin/python$")
+
+
+def _own_environment(finding: Finding) -> str | None:
+    """This machine's interpreter for the stack that the finding was seen in, if it has one."""
+    if not (stack := _BUILT_BY_SETUP.search(finding.python)):
+        return None
+    python = (environments_folder() / stack[1]).resolve() / "bin" / "python"
+    return str(python) if python.exists() else None
+
+
+def where_seen(finding: Finding, asked: Target) -> Target:
+    """The finding's backend in its environment. What the user has `asked` for comes first."""
+    target = asked.on(finding.backend)
+    if asked.python or (asked.preload and borrows_torch(target.backend, asked.preload)):
+        return target
+    return replace(target, python=_own_environment(finding))
+
+
+def underneath(target: Target, name: str) -> Target | None:
+    """The backend of that name as `target` has it, if it is `target`'s or one that it builds on."""
+    return next((each for each in (target, *target.ancestors) if each.name == name), None)
+
+
+def what_is_missing(finding: Finding, asked: Target, versions: Mapping[str, str]) -> str:
+    """Returns why a pass says nothing of the finding, with the way out; or "" if it does.
+
+    `versions` are those that the worker has loaded. To give `--python` or `--preload` is to ask
+    for another setting in that respect.
+    """
+    reasons = []
+    if finding.preload and not asked.preload:
+        reasons.append(
+            f"it was seen with --preload {finding.preload}; give that, or an empty file for none"
+        )
+    if asked.python:
+        return "; ".join(reasons)
+    if finding.python:
+        is_there = finding.python == shown(where_seen(finding, asked).interpreter)
+        if not (is_there or _own_environment(finding)):
+            reasons.append(f"it was seen with --python {finding.python}; give that, or another")
+    # Without a record of the environment, the releases are all that there is to go by.
+    elif older := {n: v for n, v in finding.versions.items() if versions.get(n, v) != v}:
+        reasons.append(f"it was seen on {text.versions(older)}; choose a release with --python")
+    return "; ".join(reasons)
