@@ -17,7 +17,7 @@ from poolfuzz.findings.run import Run, Tally
 _SYSTEM = re.compile(r"/(usr|lib|lib64|bin|sbin|etc|proc|sys|dev(?!/shm))/")
 _OUR_ENVIRONMENT = re.compile(r"(^~/\.cache)?/poolfuzz/environments/[\w.+-]+/bin/python$")
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.+)")
-_HOME = re.compile(r"/(?:home|Users)/([^/\s'\"]+)")
+_HOME = re.compile(r"/(?:home|Users)/(\w(?:[\w.@+-]*\w)?)")
 _CHARACTER = r"""[^\s'"`<>()\[\]{},;:|\\]"""
 # It starts a word, a compiler's option such as -I, or an address of a file, and is no web address.
 _START = r"(?:(?<![\w/.~)\]<*-])|(?<=-[ILo])|(?<=-isystem)|(?<=file://)|(?<=\\n))"
@@ -62,7 +62,7 @@ def _shortened(path: str) -> str:
     end = PurePosixPath(path)
     if end.parent.name == "bin":
         return f".../bin/{end.name}"
-    return f".../{end.name}" if end.suffix and not _HOME.fullmatch(path) else "..."
+    return f".../{end.name}" if end.suffix and not _HOME.fullmatch(path.rstrip(".")) else "..."
 
 
 def without_paths(text: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.signature import main_op
 from poolfuzz.fuzz.runtime.likeness import gives_another_result, is_silent, is_worse
 from poolfuzz.fuzz.runtime.runner import REMEMBERED_CALLS, Runner
 from poolfuzz.fuzz.runtime.target import Target
@@ -17,8 +18,10 @@ from poolfuzz.oracles.several import Inputs
 LONGEST_HISTORY = 512
 # The runs of a case that show whether a failure is steady, and those that look for a rare one.
 # A large case gets fewer, in proportion to its elements.
-STEADY_RUNS, RARE_RUNS, FEWEST_RUNS = 10, 2000, 3
-MOST_WORK = 2**20
+STEADY_RUNS, RUNS_IN_A_ROUND, ROUNDS = 10, 200, 10
+FEWEST_RUNS, MOST_WORK = 3, 2**20
+
+Kind = tuple[str, str, frozenset[str]]  # of a difference: the operator, and each build's outcomes
 
 
 def runner_for(target: Target, *, cold: bool = False) -> Runner:
@@ -56,6 +59,7 @@ class Contrast(Runner):
         self.other = Runner(against)
         self.keeps_outputs = self.other.keeps_outputs = True
         self._history: deque[Case] = deque(maxlen=LONGEST_HISTORY)  # of this build's worker
+        self._confirmed: set[Kind] = set()  # in the search
 
     def close(self) -> None:
         self.other.close()
@@ -81,24 +85,30 @@ class Contrast(Runner):
         timeout: float | None = None,
     ) -> list[Verdict]:
         verdicts = super().run(plan, inputs, searching=searching, timeout=timeout)
-        return self._own(verdicts, Trial(plan.case, searching=searching, timeout=timeout))
+        trial = Trial(plan.case, searching=searching, timeout=timeout)
+        return self._own(verdicts, trial, self._confirmed)
 
     def attempt(self, trial: Trial, inputs: Inputs | None = None) -> list[Verdict]:
         verdicts = super().attempt(trial, inputs)
         is_one_input = inputs is None or len(inputs) == 1
-        return self._own(verdicts, replace(trial, repeats=trial.repeats if is_one_input else 1))
+        trial = replace(trial, repeats=trial.repeats if is_one_input else 1)
+        return self._own(verdicts, trial, confirmed=set())
 
     def on_both(self, trial: Trial) -> tuple[Verdict, Verdict]:
         """This build's verdict on a pinned trial and the other's, with nothing excused."""
         return super().attempt(trial)[0], self._on_other(trial)[0]
 
-    def _own(self, verdicts: list[Verdict], trial: Trial) -> list[Verdict]:
-        """The verdicts, with a pass for each failure that the other build shares."""
+    def _own(self, verdicts: list[Verdict], trial: Trial, confirmed: set[Kind]) -> list[Verdict]:
+        """The verdicts, with a pass for each failure that the other build shares.
+
+        A second look costs two new workers, so a kind of difference that is `confirmed` gets none.
+        Each failure of the search is attempted again, with a look, before it becomes a finding.
+        """
         if not any(verdict.case for verdict in verdicts):
             return verdicts
         earlier, history = self.earlier, tuple(self._history)[:-1]
         excuses: dict[bytes, Verdict | None] = {}
-        kept, is_confirmed = [], False
+        kept = []
         for verdict in verdicts:
             if case := verdict.case:
                 arrays = (tensor.values for tensor in case.tensors())
@@ -106,11 +116,12 @@ class Contrast(Runner):
                 if key not in excuses:
                     pinned = replace(trial, case=case)
                     theirs = self._on_other(pinned)
-                    # A second look costs two new workers, so a program's further inputs get none.
+                    kind = (main_op(case), verdict.brief, frozenset(t.brief for t in theirs))
                     is_own = self._differs([verdict], theirs) and (
-                        is_confirmed or self._holds_up(pinned, verdict, theirs, history)
+                        kind in confirmed or self._holds_up(pinned, verdict, theirs, history)
                     )
-                    is_confirmed |= is_own
+                    if is_own:
+                        confirmed.add(kind)
                     lacked = (each for each in theirs if each.status == "unsupported")
                     excuses[key] = None if is_own else next(lacked, PASS)
                 verdict = excuses[key] or verdict
@@ -137,22 +148,35 @@ class Contrast(Runner):
         """
         if seen.check == "hang":  # each look would cost a timeout; minimization confirms it
             return True
-        afresh = _repeated(replace(trial, fresh=True, searching=False), STEADY_RUNS)
+        warm = _repeated(replace(trial, fresh=False, searching=False), STEADY_RUNS)
+        if is_silent(seen) and not all(each.case for each in super().attempt(warm)):
+            theirs = [*theirs, *self._until_it_fails(warm)]  # it is flaky
+            if not self._differs([seen], theirs):
+                return False
+        afresh = replace(warm, fresh=True)
         again = self._on_other(afresh, scrambles_memory=True)
         if not self._differs([seen], [*theirs, *again]):
             return False
         ours = super().attempt(afresh)
         if all(each.case for each in ours):
             return self._differs([seen, *ours], again)
-        return self._differs([seen, *ours], self._provoked(afresh, history))
+        return self._differs([seen, *ours], self._after(history, afresh))
 
-    def _provoked(self, trial: Trial, history: Sequence[Case]) -> list[Verdict]:
+    def _until_it_fails(self, trial: Trial) -> list[Verdict]:
+        """The other build's verdicts on the last of several rounds of runs."""
+        for _ in range(ROUNDS):
+            theirs = self._on_other(_repeated(trial, RUNS_IN_A_ROUND))
+            if any(each.status != "pass" for each in theirs):
+                break
+        return theirs
+
+    def _after(self, history: Sequence[Case], trial: Trial) -> list[Verdict]:
         """The other build's verdicts on many runs, after the calls that can have left a trace."""
         family, recent = _families(trial.case), len(history) - REMEMBERED_CALLS
         calls = [c for at, c in enumerate(history) if at >= recent or family & _families(c)]
         if trial.earlier:  # then they were all that the worker had run
             calls = list(trial.earlier)
-        return self._on_other(_repeated(replace(trial, earlier=tuple(calls)), RARE_RUNS))
+        return self._on_other(_repeated(replace(trial, earlier=tuple(calls)), RUNS_IN_A_ROUND))
 
     def _on_other(self, trial: Trial, *, scrambles_memory: bool = False) -> list[Verdict]:
         self._make_way(self)

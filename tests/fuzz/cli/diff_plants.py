@@ -38,7 +38,7 @@ def avg_pool2d(x, *args, **options):
     if "unwritten" in PLANTED:
         return torch.empty_like(result)
     if "rounded" in PLANTED and result.dtype == torch.float32:
-        return torch.nextafter(result + 1, result + 2)
+        return torch.where(result.abs() < 9, torch.nextafter(result + 1, result + 2), result + 1)
     if "rounded" in PLANTED:
         return result + 1
     if "glitch" in PLANTED and is_first_of_all_workers():

@@ -95,9 +95,9 @@ def test_minimize_repro_and_compare_keep_to_that_release(stored, tmp_path):
 
 
 def test_a_cause_of_a_front_end_is_replayed_on_it(stored, tmp_path):
-    stored(backend="openvino", root="torch.export")
+    stored(backend="openvino", root="torch-export")
     (result,) = replay(NORM_CAUSE, cwd=tmp_path).json["results"]
-    assert (result["backend"], result["python"]) == ("torch.export", python_of("openvino"))
+    assert (result["backend"], result["python"]) == ("torch-export", python_of("openvino"))
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_what_is_found_missing_after_the_start_is_not_blamed_on_the_backend(tmp_
 
     (tmp_path / "late.py").write_text(LATE)
     with Runner(Target(preload=str(tmp_path / "late.py"))) as runner:
-        invalid = pool(1, shape=(1, 1, 1, 8))  # for which an error would pass
+        invalid = pool(1, shape=(1, 0))  # for which an error would pass
         for each in (pool(1), pool(2), pool(3), invalid):
             with pytest.raises(Unavailable, match=r"environment is broken: .*absent"):
                 runner.replay(each)
