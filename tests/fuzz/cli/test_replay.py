@@ -8,6 +8,7 @@ import pytest
 from support import FAULTS, ROOT, case, poolfuzz, python_of, run_script
 
 from poolfuzz.backends.registry import Unavailable
+from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.known import load_known
 from poolfuzz.findings.store import Store
 from poolfuzz.fuzz.runtime.errors import environment_fault
@@ -188,7 +189,8 @@ def test_what_is_found_missing_after_the_start_is_not_blamed_on_the_backend(tmp_
 
     (tmp_path / "late.py").write_text(LATE)
     with Runner(Target(preload=str(tmp_path / "late.py"))) as runner:
-        invalid = pool(1, shape=(1, 0))  # for which an error would pass
+        invalid = pool(2, shape=(1, 0))  # for which an error would pass
+        assert Plan(invalid).trace.invalid
         for each in (pool(1), pool(2), pool(3), invalid):
             with pytest.raises(Unavailable, match=r"environment is broken: .*absent"):
                 runner.replay(each)
