@@ -317,6 +317,7 @@ def serve(channel: socket.socket, settings: dict[str, Any], names: dict[str, Any
 
 def import_framework(settings: dict[str, Any]) -> dict[str, Any]:
     names: dict[str, Any] = {"__name__": "__main__"}
+    importlib.import_module("numpy")  # without it the backend is not installed, and not broken
     try:
         exec(settings["imports"], names)
     except ImportError as error:
