@@ -54,7 +54,7 @@ def _poolfuzz(
 ) -> None:
     """Finds where a PyTorch backend computes pooling or a view wrongly.
 
-    Exit status: 0 nothing new, 1 a new cause or a failing case, 2 bad input, 3 a broken harness.
+    Exit status: 0 tested and right, 1 something is wrong, 2 bad input, 3 not all was tested.
     """
 
 
