@@ -92,13 +92,16 @@ class Checked:
 
     @property
     def gaps(self) -> list[Gap]:
-        """All that went untested. Backends with the same gap are named together."""
-        backends: dict[Gap, dict[str, None]] = {}
+        """All that went untested. A gap that several lines or backends have is named once."""
+        backends: dict[tuple[Gap, str], dict[str, None]] = {}  # by a gap and a line
         for name, outcomes in self.outcomes.items():
             for call, outcome in outcomes.items():
                 if gap := outcome.gap:
-                    backends.setdefault(gap.at(f"{call.source}: {call.op}"), {})[name] = None
-        on_some = (gap.at(f"on {', '.join(names)}") for gap, names in backends.items())
+                    backends.setdefault((gap, call.source), {})[name] = None
+        lines: dict[tuple[Gap, str], list[str]] = {}  # by a gap and its backends
+        for (gap, source), names in backends.items():
+            lines.setdefault((gap, ", ".join(names)), []).append(source)
+        on_some = (gap.at(f"{_listed(own)} on {names}") for (gap, names), own in lines.items())
         return [*self.imported.unheld, *on_some]
 
     @property
@@ -143,6 +146,14 @@ class Checked:
             "search": self.search and self.search.to_json(),
             "problems": self.problems,
         }
+
+
+def _listed(sources: list[str]) -> str:
+    """Such as `net.py:3, 4; train.py:9`."""
+    numbers: dict[str, list[str]] = {}
+    for file, _, number in (source.rpartition(":") for source in sources):
+        numbers.setdefault(file, []).append(number)
+    return "; ".join(f"{file}:{', '.join(own)}" for file, own in numbers.items())
 
 
 def _details(outcome: Outcome) -> dict[str, str | None]:

@@ -17,7 +17,7 @@ from poolfuzz.strategies.near import thinner
 
 ALL_VARIANTS_WORK = 2**16  # a larger case gets one cotangent and one batching
 ALL_KINDS_WORK = 2**23  # a larger one gets the further kinds of values on a smaller batch
-LEAVE_OUT = "leave that backend out"
+LEAVE_OUT = "test it by other means, or leave that backend out"
 
 
 class Tried(NamedTuple):
