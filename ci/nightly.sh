@@ -11,7 +11,7 @@ usage: ci/nightly.sh [RUN_OPTION...]                every shard in turn, and the
 
 RUN_OPTIONs go to `poolfuzz run`. Settings come from NIGHTLY_DIR, NIGHTLY_BACKENDS, NIGHTLY_TIME,
 NIGHTLY_SEED, NIGHTLY_KNOWN, NIGHTLY_FAIL_ON, NIGHTLY_COMPARE and POOLFUZZ: see docs/nightly.md.
-Exit status: 0 nothing new, 1 a new or regressed cause, 2 bad usage, 3 a broken harness.
+Exit status, as in the reports: 1 a red cause, else 3 if anything is incomplete, else 0; 2 bad usage.
 END
 }
 
@@ -49,7 +49,7 @@ shard() {
         exit 2
     fi
     rm -rf "$here" && mkdir -p "$here" || exit 3
-    # Without last night's store, each of its findings would be new again.
+    # Last night's store says what was fixed, marked and left pending.
     if [[ -d $dir/store ]]; then cp -R "$dir/store" "$here/store" || exit 3; fi
     echo "$seed" >"$here/seed"
     place_of "$@" >"$here/place"
@@ -58,14 +58,11 @@ shard() {
         --time "${NIGHTLY_TIME:-10m}" --known "$known" \
         --fail-on "${NIGHTLY_FAIL_ON:-medium}" "$@" 2>&1 | tee "$here/log"
     echo "${PIPESTATUS[0]}" >"$here/status"
-    # A shard that was stopped early has not tested what it was meant to.
-    if grep -qs '^Interrupted after' "$here/log"; then echo 143 >"$here/status"; fi
 }
 
 # Notes what went wrong outside the store. The reports are told, so that none of them is green.
 broken() {
-    verdict=3
-    problems+=("$1")
+    [[ "${problems[*]-}" == *"$1"* ]] || problems+=("$1")
 }
 
 # Runs a step of the merge. If it fails, the other steps still run.
@@ -73,14 +70,14 @@ step() {
     "$poolfuzz" "$@" --store "$dir/store" || broken "\`poolfuzz $1\` failed: see the job's log."
 }
 
-# Leaves in `untested` a line for each backend that the night did not fully test.
+# Leaves in `untested` each reason why the night is incomplete, on a line that names its backend.
 merge_stores() {
-    local backend words=()
+    local backend said words=()
     # What a broken shard found before it broke is kept too.
     for backend in "${backends[@]}"; do words+=("$dir/shards/$backend/store" --expect "$backend"); done
-    # It prints only after it has merged.
-    untested=$("$poolfuzz" merge "${words[@]}" --store "$dir/store") || [[ -n $untested ]] || return
-    if [[ -n $untested ]]; then verdict=3; fi
+    # It prints only after it has merged, and its status is then a verdict and no failure.
+    said=$("$poolfuzz" merge "${words[@]}" --store "$dir/store") || [[ -n $said ]] || return
+    untested=$(grep -v '^Status ' <<<"$said" || true)
 }
 
 # Adds a row for each shard to `rows`.
@@ -90,12 +87,16 @@ judge_shards() {
         status=$(cat "$dir/shards/$backend/status" 2>/dev/null)
         case $status in
         0) outcome="nothing new" ;;
-        1) outcome="**new or regressed causes**" verdict=$((verdict ? verdict : 1)) ;;
+        1) outcome="**new or regressed causes**" is_red=yes ;;
         "") outcome="**broken**: it is missing, or did not finish" ;;
         *) outcome="**broken**: exit status $status" ;;
         esac
         if [[ $'\n'$untested == *$'\n'"$backend"[:\ ]* ]]; then
-            if [[ $status == [01] ]]; then outcome="**broken**: it was not fully tested"; fi
+            case $status in
+            0) outcome="**broken**: it was not fully tested" ;;
+            1) outcome+=", and **incomplete**" ;;
+            3) outcome="**incomplete**" ;;
+            esac
         elif [[ $status != [01] ]]; then
             broken "The shard of $backend is ${outcome//\*/}."
         elif [[ $status == 0 ]] && grep -qs ' was barely tested: ' "$dir/shards/$backend/log"; then
@@ -106,8 +107,32 @@ judge_shards() {
     done
 }
 
+write_reports() {
+    local line format told=()
+    for line in ${problems[@]+"${problems[@]}"}; do told+=(--problem "$line"); done
+    for format in html md csv junit; do
+        rm -f "$dir/report/report.${format/junit/xml}"
+        step report --format "$format" --out "$dir/report/report.${format/junit/xml}" ${told[@]+"${told[@]}"}
+    done
+}
+
+# Prints the status that the reports state. Only if there is none do the shards' own statuses count.
+verdict() {
+    local stated
+    stated=$(grep -s -m 1 -E '^Status [013]: ' "$dir/report/report.md")
+    if [[ -n $stated ]]; then
+        echo "${stated//[^0-9]/}"
+    elif [[ -n $is_red ]]; then
+        echo 1
+    elif [[ -n $untested ]] || ((${#problems[@]})); then
+        echo 3
+    else
+        echo 0
+    fi
+}
+
 merge() {
-    local verdict=0 rows="" untested="" merged=yes problems=() others=() place=() told=() backend line format
+    local rows="" untested="" is_red="" merged=yes problems=() others=() place=() backend line before
     rm -rf "$dir/report" && mkdir -p "$dir/report" || exit 3
     merge_stores || { merged="" && broken "\`poolfuzz merge\` failed: see the job's log."; }
     judge_shards
@@ -117,11 +142,11 @@ merge() {
         for backend in ${NIGHTLY_COMPARE:-}; do others+=(--backend "$backend"); done
         step triage compare ${others[@]+"${others[@]}"} ${place[@]+"${place[@]}"}
     fi
-    for line in ${problems[@]+"${problems[@]}"}; do told+=(--problem "$line"); done
     if [[ -d $dir/store ]]; then
-        for format in html md csv junit; do
-            step report --format "$format" --out "$dir/report/report.${format/junit/xml}" ${told[@]+"${told[@]}"}
-        done
+        before=${#problems[@]}
+        write_reports
+        # A report that failed is a problem too, of which the others must be told.
+        if ((${#problems[@]} > before)); then write_reports; fi
     fi
 
     {
@@ -132,9 +157,9 @@ merge() {
     if [[ -f $dir/report/report.md ]]; then
         cat "$dir/report/report.md" >>"$dir/report/summary.md"
     fi
-    if [[ -n $untested ]]; then printf 'Not fully tested:\n%s\n' "$untested"; fi
+    if [[ -n $untested ]]; then printf 'Incomplete:\n%s\n' "$untested"; fi
     echo "The reports are in $dir/report."
-    return "$verdict"
+    return "$(verdict)"
 }
 
 case ${1:-} in

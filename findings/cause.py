@@ -1,16 +1,16 @@
 """A cause is what one fix cures. It is read off the findings that share its id."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.findings.finding import ALARMING, Finding, State
-from poolfuzz.findings.identity import PRIORITIES, Priority
+from poolfuzz.findings.identity import PRIORITIES, Priority, split_id
 
 VERDICTS = ("reported", "won't fix", "by design")
-# One finding that was known before makes its cause known, however many new ones join it.
+# One finding that was marked makes its cause known, however many new ones join it.
 _DECIDING: tuple[State, ...] = ("regressed", "known", "new", "fixed")
 _READING_ORDER = ("regressed", "new", "known", "fixed")
 _LOUDNESS = {"crash": 1, "hang": 1, "rejects-valid": 2, "accepts-invalid": 3, "layout": 3}
@@ -97,6 +97,11 @@ class Cause:
     def is_alarming(self, least: Priority = "low") -> bool:
         is_important = PRIORITIES.index(self.priority) <= PRIORITIES.index(least)
         return self.state in ALARMING and is_important
+
+    def is_regrouping_of(self, key: str, aliases: Mapping[str, str]) -> bool:
+        """Whether its store has merged the cause with this id into it, or split it from that."""
+        is_split = any(self.id == split_id(key, finding.id) for finding in self.findings)
+        return is_split or aliases.get(key) == self.id
 
     def to_file(self) -> Finding:
         """The lead, with all that is known of the cause."""

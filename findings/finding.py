@@ -43,6 +43,7 @@ class Finding:
     versions: dict[str, str] = field(default_factory=dict)
     platform: str = ""  # the worker's Python and operating system
     python: str = ""  # the worker's interpreter, which names its environment
+    code: str = ""  # of an unsteady fault: a digest of the code with which it last failed
     failures: int = 1
     runs: int = 1
     hits: int = 1  # how many drawn failures it has explained, over all campaigns
@@ -50,6 +51,7 @@ class Finding:
     first_seen: str = ""  # ISO times in UTC
     last_seen: str = ""  # when it last failed
     updated: str = ""  # when a campaign last set its state
+    judged: str = ""  # when a person last marked, merged or split its cause
     others: dict[str, str] = field(default_factory=dict)  # backend: "pass", "fail: <check>", ...
     note: str = ""
     link: str = ""
@@ -71,6 +73,17 @@ class Finding:
         if self.failures == self.runs:
             return 1
         return min(300, 20 * self.runs // max(self.failures, 1))
+
+    @property
+    def is_unsteady(self) -> bool:
+        """Whether its case may pass by luck: it crashes, is flaky, or reads stray memory."""
+        # Without a root it is from before results had digests, and nothing is known of that.
+        has_stray_result = self.check in identity.WRONG_RESULT and self.root and not self.observed
+        return self.check == "crash" or self.failures < self.runs or bool(has_stray_result)
+
+    def is_same_result(self, other: "Finding") -> bool:
+        """Whether two accounts of it have one wrong result. An unknown one is no difference."""
+        return self.observed == other.observed or not (self.observed and other.observed)
 
     @property
     def essential(self) -> list[str]:
@@ -165,5 +178,13 @@ class Finding:
         given = {each.name: data[each.name] for each in fields(cls) if each.name in data}
         if given.get("state", "new") not in get_args(State):
             raise ValueError("its state is none that a finding can have")
+        if _is_known_by_time_alone(data):
+            given["state"] = "new"
         cases = {"case": parse(data["case"]), "earlier": tuple(map(parse, data.get("earlier", ())))}
         return cls(**{**given, **cases, "signature": tuple(data["signature"])})
+
+
+def _is_known_by_time_alone(data: dict[str, Any]) -> bool:
+    """Releases that wrote no `judged` called a finding known once a second run had seen it."""
+    was_marked = any(data.get(name) for name in ("is_listed", "note", "link", "verdict"))
+    return data.get("state") == "known" and "judged" not in data and not was_marked

@@ -75,6 +75,15 @@ def priority(case: Case, check: str, features: Collection[str]) -> Priority:
     return "low" if check == "rejects-valid" else "medium"
 
 
+def urgency(case: Case, check: str, features: Collection[str]) -> tuple[bool, int]:
+    """Sorts failures: silent wrong results on valid input first, and then by priority.
+
+    An error or a crash tells its user that something is wrong. A wrong result tells nobody.
+    """
+    is_silent = symptom(check, features) == "wrong result" and "invalid" not in features
+    return not is_silent, PRIORITIES.index(priority(case, check, features))
+
+
 def kind(case: Case, check: str, features: Collection[str], error: str) -> str:
     """What shows two failures to have one cause with no experiment, if anything does.
 
@@ -89,6 +98,11 @@ def kind(case: Case, check: str, features: Collection[str], error: str) -> str:
 
 def digest(*parts: str) -> str:
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:10]
+
+
+def split_id(cause: str, first_finding: str) -> str:
+    """The id of the cause that `triage split` makes."""
+    return digest("split from", cause, first_finding)
 
 
 def finding_id(

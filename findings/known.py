@@ -24,6 +24,7 @@ from poolfuzz.cases.transforms import TRANSFORMS, variants
 from poolfuzz.findings.cause import VERDICTS
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import CHECKS
+from poolfuzz.findings.words import Words
 
 FORMAT = 2
 _MOST = 100_000
@@ -103,6 +104,7 @@ class Exclusion:
 class Known:
     faults: tuple[KnownFault, ...] = ()
     exclusions: tuple[Exclusion, ...] = ()
+    words: dict[str, Words] = field(default_factory=dict)  # of each [[cause]], by its id
 
     @property
     def entries(self) -> tuple[KnownFault | Exclusion, ...]:
@@ -278,6 +280,7 @@ def load_known(path: str | Path) -> Known:
         return Known(
             tuple(_in_its_cause(fault, causes) for fault in faults),
             read(data, "exclusion", lambda value: items(value, _exclusion, _MOST), ()),
+            {key: Words(*(said.get(n, "") for n in Words._fields)) for key, said in causes.items()},
         )
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None

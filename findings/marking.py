@@ -1,7 +1,10 @@
 """Writes causes to a known-fault file. The rest of the file, comments too, stays as it is."""
 
+import fcntl
 import json
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,20 @@ from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.known import FORMAT, load_known
 
 
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Makes those who read the file in order to change it take turns. Raises OSError.
+
+    The lock is on its folder, because the file may not exist yet and each write replaces it.
+    """
+    folder = os.open(path.resolve().parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
 def mark_known(
     path: Path,
     causes: Sequence[Cause],
@@ -23,7 +40,10 @@ def mark_known(
     versions: Mapping[str, SpecifierSet] | None = None,
     absorbed: Mapping[str, str] | None = None,
 ) -> None:
-    """Adds or updates the entries. `absorbed` leads from the ids of merged causes to their own."""
+    """Adds or updates the entries. `absorbed` leads from the ids of merged causes to their own.
+
+    The causes' words replace the file's, so take those into them first, and hold `locked` for both.
+    """
     if path.exists():
         load_known(path)
     document = tomlkit.parse(read_text(path) if path.exists() else f"format = {FORMAT}\n\n")
@@ -70,6 +90,8 @@ def _write(entries: Any, values: dict[str, Any]) -> None:
     entry = next((each for each in entries if each["id"] == values["id"]), None)
     fresh = tomlkit.inline_table() if isinstance(entries, Array) else tomlkit.table()
     table = fresh if entry is None else entry
+    if entry is not None and "cause" in entry and "observed" not in entry:
+        values = values | {"observed": ""}  # someone has deleted it, as it differs by machine
     always = ("when", "reproduced")
     table.update({key: value for key, value in values.items() if value or key in always})
     if entry is None:

@@ -18,6 +18,7 @@ class Tally:
 
     status: str = "ran"  # or "unavailable", or "missing" from a merge
     reason: str = ""  # why it was unavailable, or broke down
+    is_excused: bool = False  # nobody named it, and it is not installed or has nothing to run
     versions: dict[str, str] = field(default_factory=dict)
     programs: int = 0
     comparisons: int = 0
@@ -29,8 +30,10 @@ class Tally:
     avoided: int = 0  # those of them that were not run at all
     waiting: int = 0  # failures in the store's queue, which look like a known or pending one
     unchecked: int = 0  # those for which the queue had no room
+    unchecked_unmarked: int = 0  # those of them that no marked cause fits
     unexplained: int = 0  # failures that their case did not reproduce in a fresh worker
     unexplained_losses: int = 0  # the crashes and hangs among them
+    unexplained_errors: int = 0  # the others among them, except for wrong results
     last_unexplained: str = ""
     harness_errors: int = 0  # cases dropped for a fault in poolfuzz itself
     harness_error: str = ""  # the traceback of the last one

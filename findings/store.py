@@ -14,9 +14,11 @@ from poolfuzz.cases.errors import BadInput, quoted
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.parse import parse
 from poolfuzz.findings.cause import Cause, causes_of
+from poolfuzz.findings.combining import combined
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Run
 from poolfuzz.findings.support import Witness
+from poolfuzz.findings.waiting import Waiting
 
 FORMAT = 2
 FILE_NAME = "store.sqlite"
@@ -51,6 +53,11 @@ class Queued(NamedTuple):
     backend: str
     device: str
     case: Case
+    check: str = ""
+
+    @property
+    def failure(self) -> Waiting:
+        return Waiting(self.case, self.check)
 
 
 def now() -> str:
@@ -178,9 +185,22 @@ class Store:
 
     def cause(self, key: str) -> Cause | None:
         """The cause with this id, or of the finding with it, now or formerly."""
+        causes = {cause.id: cause for cause in self.causes()}
+        if key in causes:
+            return causes[key]
         finding = self.get(key)
-        wanted = finding.cause_id if finding else self.aliases().get(key, key)
-        return next(iter(causes_of(f for f in self.findings() if f.cause_id == wanted)), None)
+        return causes.get(finding.cause_id if finding else self.aliases().get(key, key))
+
+    def judgements(self) -> dict[str, str]:
+        """When a person last had a word on each finding that has had one. No case is parsed."""
+        query = "SELECT id, json_extract(data, '$.judged') AS at FROM findings WHERE at != ''"
+        with self._guarded():
+            return dict(self._db.execute(query))
+
+    def revision(self) -> int:
+        """A number that changes whenever another process has written to the store."""
+        with self._guarded():
+            return int(self._db.execute("PRAGMA data_version").fetchone()[0])
 
     def queue(self) -> list[Queued]:
         def read(data: dict[str, Any]) -> Queued:
@@ -215,10 +235,25 @@ class Store:
             self._db.execute(f"INSERT INTO {table} VALUES (?, ?) {update}", (key, json.dumps(data)))
 
     def put(self, finding: Finding) -> None:
+        """If it was the last finding of another cause, that cause's id now leads to its own."""
         with self.transaction():
+            before = self.get(finding.id)
             live = (finding.id, finding.cause_id)
             self._db.execute("DELETE FROM aliases WHERE id IN (?, ?)", live)
             self._put("findings", finding.id, finding.to_json())
+            if before and before.id == finding.id:
+                self._forward(before.cause_id, finding.cause_id)
+
+    def _forward(self, cause: str, successor: str) -> None:
+        """Lets the id of a cause that has no finding left lead to another."""
+        if cause and successor and cause != successor:
+            query = "SELECT 1 FROM findings WHERE json_extract(data, '$.cause') = ?"
+            if not self._db.execute(query, (cause,)).fetchone():
+                self._lead(cause, successor)
+
+    def _lead(self, key: str, target: str) -> None:
+        self._db.execute("UPDATE aliases SET target = ? WHERE target = ?", (target, key))
+        self._db.execute("INSERT OR REPLACE INTO aliases VALUES (?, ?)", (key, target))
 
     def put_run(self, run: Run) -> None:
         self._put("runs", run.id, run.to_json())
@@ -228,11 +263,12 @@ class Store:
         if key == successor:
             return
         with self.transaction():
+            gone, heir = self.get(key), self.get(successor or "")
             self._db.execute("DELETE FROM findings WHERE id = ?", (key,))
             # With no successor the empty target tells a later merge that the finding is gone.
-            target = successor or ""
-            self._db.execute("UPDATE aliases SET target = ? WHERE target = ?", (target, key))
-            self._db.execute("INSERT OR REPLACE INTO aliases VALUES (?, ?)", (key, target))
+            self._lead(key, successor or "")
+            if gone and heir and gone.id == key:
+                self._forward(gone.cause_id, heir.cause_id)
 
     def absorb(self, key: str, into: Finding) -> None:
         """Moves a cause's findings, and its id, to the cause of `into`."""
@@ -243,25 +279,38 @@ class Store:
             self.retire(key, into.cause_id)
 
     def merge(self, other: "Store") -> None:
-        """Adds another store's records. Of two accounts of one finding, the later one stands."""
+        """Adds another store's records. Every id of either store still leads to its cause."""
         with self.transaction():
             self._merge_queue(other)
             self._merge_witnesses(other)
             for run in other.runs():
                 self.put_run(run)
             mine = {finding.id: finding for finding in self.findings()}
-            aliases = {**self.aliases(), **other.aliases()}
-            for finding in other.findings():
-                self.put(_combined(mine.get(finding.id, finding), finding))
-            self._adopt({key: aliases.get(target, target) for key, target in aliases.items()})
+            aliases = self.aliases()
+            for key, target in other.aliases().items():
+                # A finding that one store dropped, and the other settled, is not gone.
+                aliases[key] = target or aliases.get(key, "")
+            theirs = other.findings()
+            for finding in theirs:
+                self.put(combined(mine.get(finding.id, finding), finding))
+            # Two stores that did not start from one another may have two ids for one cause.
+            causes = {finding.id: finding.cause_id for finding in self.findings()}
+            live = set(causes.values())
+            for finding in (*mine.values(), *theirs):
+                if finding.minimized and finding.cause_id not in live:
+                    aliases[finding.cause_id] = causes[finding.id]
+            self._adopt(aliases)
 
     def _adopt(self, aliases: dict[str, str]) -> None:
+        """Follows the merges of causes that these aliases tell of, and keeps the other ones."""
         standing = [finding for finding in self.findings() if finding.minimized]
         found_again = {finding.id for finding in standing}
         by_cause = {finding.cause_id: finding for finding in standing}
-        for key, successor in aliases.items():
+        for key in aliases:
+            successor = _followed(aliases, key, live={*found_again, *by_cause})
             if key in by_cause and successor in by_cause and key != successor:
                 self.absorb(key, by_cause[successor])
+                del by_cause[key]
             elif key not in by_cause and key not in found_again:
                 self.retire(key, successor)
 
@@ -290,13 +339,10 @@ class Store:
                 self.enqueue(entry)
 
 
-def _combined(a: Finding, b: Finding) -> Finding:
-    earlier, later = sorted((a, b), key=lambda finding: finding.updated)
-    later.first_seen = min(a.first_seen, b.first_seen)
-    later.hits = max(a.hits, b.hits)  # shards start from one store, so a sum would count twice
-    later.ops = sorted({*a.ops, *b.ops})
-    later.others = {**earlier.others, **later.others}
-    later.note, later.link = later.note or earlier.note, later.link or earlier.link
-    later.verdict = later.verdict or earlier.verdict
-    later.is_listed |= earlier.is_listed
-    return later if later.root or not earlier.root else later.in_cause_of(earlier)
+def _followed(aliases: dict[str, str], key: str, live: set[str]) -> str:
+    """The first live id to which a chain of aliases leads, or else the chain's end."""
+    seen, target = {key}, aliases[key]
+    while target not in live and target in aliases and target not in seen:
+        seen.add(target)
+        target = aliases[target]
+    return target

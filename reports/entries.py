@@ -8,14 +8,7 @@ from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.text import inert
 from poolfuzz.reports.frames import family
 from poolfuzz.reports.night import Night
-from poolfuzz.reports.status import (
-    cause_status,
-    causeless_status,
-    is_triaged,
-    joined,
-    place,
-    status,
-)
+from poolfuzz.reports.status import causeless_status, joined, place
 from poolfuzz.reports.wording import clipped
 
 
@@ -73,17 +66,17 @@ def _finding(finding: Finding, said: str, former: FormerIds) -> Entry:
 
 
 def _cause(cause: Cause, former: FormerIds) -> Entry:
-    recent, triaged = {finding.id for finding in joined(cause)}, is_triaged(cause)
+    recent = {finding.id for finding in joined(cause)}
     # A lead that was moved to the backend at fault leaves its own sighting to be listed.
     members = [
-        _finding(each, "joined" if each.id in recent else status(each.state, triaged), former)
+        _finding(each, "joined" if each.id in recent else each.state, former)
         for each in cause.findings
         if each is not cause.lead
     ]
     ids = [cause.id, cause.lead.id] if cause.lead is cause.findings[0] else [cause.id]
     return Entry(
         cause.id,
-        cause_status(cause),
+        cause.state,
         cause.to_file(),
         ids,
         [name for key in ids for name in former.get(key, ())],

@@ -17,7 +17,7 @@ from poolfuzz.findings.store import Store
 from poolfuzz.reports.lines import totals
 from poolfuzz.reports.nights import nights
 from poolfuzz.reports.reach import barely_tested
-from poolfuzz.reports.status import cause_status, causeless_status, is_triaged, status, trouble
+from poolfuzz.reports.status import causeless_status, trouble
 
 __all__ = [
     "causes_frame",
@@ -143,7 +143,7 @@ def ranked(findings: Sequence[Finding]) -> tuple[list[Cause], list[Finding]]:
 
 def _cause_row(cause: Cause) -> dict[str, Any]:
     written = {
-        "status": cause_status(cause),
+        "status": cause.state,
         "findings": [finding.id for finding in cause.findings],
         "check": cause.lead.check,
         "detail": cause.lead.detail,
@@ -156,11 +156,8 @@ def _cause_row(cause: Cause) -> dict[str, Any]:
 def tabulate_findings(causes: Iterable[Cause], causeless: Iterable[Finding]) -> pd.DataFrame:
     rows = []
     for cause in causes:
-        shared, triaged = {"cause": cause.id, "verdict": cause.verdict}, is_triaged(cause)
-        rows += [
-            _finding_row(each, status=status(each.state, triaged), **shared)
-            for each in cause.findings
-        ]
+        shared = {"cause": cause.id, "verdict": cause.verdict}
+        rows += [_finding_row(each, status=each.state, **shared) for each in cause.findings]
     rows += [_finding_row(each, status=causeless_status(each), cause="") for each in causeless]
     return _frame(rows, _FINDING)
 

@@ -1,4 +1,7 @@
-"""The report as JUnit XML: a test for each cause, pending finding and backend's run."""
+"""The report as JUnit XML: a test for each cause, pending finding and backend's run.
+
+It has a failure exactly when something is wrong, and an error exactly when something is incomplete.
+"""
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -6,9 +9,10 @@ from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.text import inert
+from poolfuzz.reports.assessment import Assessment
 from poolfuzz.reports.escaping import one_line
 from poolfuzz.reports.night import Night, Row
-from poolfuzz.reports.status import cause_status, place
+from poolfuzz.reports.status import place
 from poolfuzz.reports.wording import clipped, reliability, spread
 
 _PROPERTIES = (
@@ -28,11 +32,12 @@ def junit(night: Night) -> str:
         suite = SubElement(root, "testsuite", name="pending")
         for finding in night.pending:
             _pending(suite, finding)
+    reasons: dict[str, list[str]] = {}
+    for gap in night.assessment.gaps:
+        reasons.setdefault(gap.subject, []).append(gap.reason)
     for row in night.backends:
-        _backend(root, row)
-    if problems := night.problems + ["no campaign has run"] * (not night.backends):
-        test = _test(SubElement(root, "testsuite", name="poolfuzz"), "campaign")
-        SubElement(test, "error", message=_message(*problems))
+        _backend(root, row, reasons.pop(row["place"], []))
+    _status(root, night.assessment, [reason for rest in reasons.values() for reason in rest])
     for element in (root, *root):
         for total, tag in _TOTALS.items():
             element.set(total, str(sum(1 for _ in element.iter(tag))))
@@ -53,8 +58,8 @@ def _message(*parts: str) -> str:
 def _cause(night: Night, suite: Element, cause: Cause) -> None:
     # No version and no state in the name, by which a CI system follows a test from night to night.
     test, lead = _test(suite, f"{cause.owner}: {cause.title} [{cause.id}]"), cause.lead
-    rank = f"{cause.priority}, {cause_status(cause)}"
-    if cause.is_alarming(night.fail_on):
+    rank = f"{cause.priority}, {cause.state}"
+    if any(cause.id == each.id for each in night.assessment.wrong):
         facts = (cause.heading, lead.detail, f"fails {reliability(lead)}", spread(cause))
         setting = (text.others(lead), text.versions(lead.versions), lead.platform)
         said = "\n".join(filter(None, (*facts, *setting, cause.verdict, cause.note, cause.link)))
@@ -73,7 +78,22 @@ def _pending(suite: Element, finding: Finding) -> None:
     SubElement(test, "skipped", message=_message("pending", finding.detail))
 
 
-def _backend(root: Element, row: Row) -> None:
+def _error(test: Element, reasons: list[str]) -> None:
+    SubElement(test, "error", message=_message(*reasons)).text = "\n".join(reasons)
+
+
+def _status(root: Element, assessment: Assessment, reasons: list[str]) -> None:
+    """States the verdict. `reasons` are the gaps that belong to no backend's run."""
+    suite = SubElement(root, "testsuite", name="poolfuzz")
+    properties = SubElement(suite, "properties")
+    SubElement(properties, "property", name="status", value=str(assessment.status.value))
+    for line in assessment.incomplete:
+        SubElement(properties, "property", name="incomplete", value=line)
+    if reasons:
+        _error(_test(suite, "campaign"), reasons)
+
+
+def _backend(root: Element, row: Row, reasons: list[str]) -> None:
     suite = SubElement(root, "testsuite", name=row["place"], time=f"{row['seconds']:.3f}")
     properties = SubElement(suite, "properties")
     for name in _PROPERTIES:
@@ -84,8 +104,10 @@ def _backend(root: Element, row: Row) -> None:
             SubElement(properties, "property", name=name, value=line)
     test = _test(suite, "campaign")
     test.set("time", suite.attrib["time"])
-    if row["trouble"]:
-        SubElement(test, "error", message=_message(row["trouble"])).text = row["trouble"]
+    if reasons:
+        _error(test, reasons)
+    elif row["excuse"]:
+        SubElement(test, "skipped", message=_message("not run", row["excuse"]))
     elif row["barely_tested"]:
         SubElement(test, "skipped", message=f"barely tested: {row['barely_tested']}")
     elif row["is_older"]:

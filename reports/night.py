@@ -2,29 +2,25 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.exit_status import Status
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.store import Store
 from poolfuzz.findings.text import inert
 from poolfuzz.reports import frames
+from poolfuzz.reports.assessment import NO_RUN, UNSETTLED, Gap, assess
 from poolfuzz.reports.filing import Tracker
 from poolfuzz.reports.nights import accounts
-from poolfuzz.reports.status import STATUSES, cause_status, is_pending, place, places
+from poolfuzz.reports.status import STATUSES, is_pending, place, places
 from poolfuzz.reports.wording import counted, percent
 
 Row = dict[str, Any]
-
-
-class Gap(NamedTuple):
-    """Something that keeps the night from being green, and is no finding."""
-
-    subject: str
-    verdict: str
-    reason: str
+BARELY_TESTED = "barely tested"
+_MOODS = {Status.RIGHT: "good", Status.WRONG: "bad", Status.INCOMPLETE: "doubtful"}
 
 
 def rows(frame: pd.DataFrame) -> list[Row]:
@@ -63,9 +59,10 @@ class Night:
         self._script, self.trackers = script, trackers or {}
         self.problems = list(map(inert, problems))  # outside the store
         self.aliases = store.aliases()
-        self.causes, self.causeless = frames.ranked(store.findings())
+        findings, queue = store.findings(), store.queue()
+        self.assessment = assess(runs, findings, queue, problems)
+        self.causes, self.causeless = frames.ranked(findings)
         self.news = [cause for cause in self.causes if cause.is_alarming()]
-        self.fail_on = runs[-1].fail_on if runs else "low"
         self.pending = list(filter(is_pending, self.causeless))
         self._accounts = {inert(name): account for name, account in accounts(runs).items()}
         self.recent = [name for name, account in self._accounts.items() if not account.nights_ago]
@@ -76,9 +73,9 @@ class Night:
         self.ranges = self._recent(frames.tabulate_ranges(runs, only_latest=True))
         self.latest = self.runs[self.runs["latest"]].sort_values("place")
 
-        counts = Counter(map(cause_status, self.causes))
+        counts = Counter[str](cause.state for cause in self.causes)
         self.counts = {name: counts[name] for name in STATUSES} | {"pending": len(self.pending)}
-        queued = Counter(inert(place(entry.backend, entry.device)) for entry in store.queue())
+        queued = Counter(inert(place(entry.backend, entry.device)) for entry in queue)
         self.backends = list(self._backends(queued))
         self.troubled = [row for row in self.backends if row["trouble"]]
         self.thin = [row for row in self.backends if row["barely_tested"]]
@@ -92,14 +89,20 @@ class Night:
 
     def _backends(self, queued: Counter[str]) -> Iterator[Row]:
         alarms, standing = _by_place(self.news), _by_place(self.causes)
+        wrong = _by_place(self.assessment.wrong)
+        unsettled = {gap.subject for gap in self.assessment.gaps if gap.kind == UNSETTLED}
         pending = Counter(inert(place(each.backend, each.device)) for each in self.pending)
         for row in rows(self.latest):
             name, account = row["place"], self._accounts[row["place"]]
-            is_told = account.trouble or account.nights_ago
+            excuse = account.tally.reason if account.tally.is_excused else ""
+            is_told = account.trouble or account.nights_ago or excuse
             yield {
                 **row,
                 "alarms": alarms[name],
+                "wrong": wrong[name],
                 "standing": standing[name],
+                "is_unsettled": name in unsettled,
+                "excuse": inert(excuse),
                 "pending": pending[name],
                 # A run that was killed has not counted what it queued.
                 "waiting": max(row["waiting"], queued[name]),
@@ -108,15 +111,17 @@ class Night:
                 "is_older": account.nights_ago > 0,
             }
 
-    def untested(self) -> list[Gap]:
-        """Backends with the same trouble are told together."""
-        groups: dict[str, list[str]] = {}
-        for row in self.troubled:
-            groups.setdefault(row["trouble"], []).append(row["place"])
+    def shortfalls(self) -> list[Gap]:
+        """The verdict's gaps, and then the backends that were barely tested.
+
+        Backends with the same gap are told together.
+        """
+        subjects: dict[tuple[str, str], list[str]] = {}
+        for subject, kind, reason in self.assessment.gaps:
+            subjects.setdefault((kind, reason), []).append(subject)
         return [
-            *(Gap("The night", "had a problem", problem) for problem in self.problems),
-            *(Gap(", ".join(names), "not fully tested", why) for why, names in groups.items()),
-            *(Gap(row["place"], "barely tested", row["barely_tested"]) for row in self.thin),
+            *(Gap(", ".join(sorted(names)), *said) for said, names in subjects.items()),
+            *(Gap(row["place"], BARELY_TESTED, row["barely_tested"]) for row in self.thin),
         ]
 
     def script(self, finding: Finding) -> str:
@@ -127,11 +132,8 @@ class Night:
 
     @property
     def mood(self) -> str:
-        """Only "good" may look green. A pending finding may yet turn out to be news."""
-        if any(cause.is_alarming(self.fail_on) for cause in self.news):
-            return "bad"
-        is_open = self.news or self.pending or self.untested()
-        return "good" if self.backends and not is_open else "doubtful"
+        """The status, as the style that shows it."""
+        return _MOODS[self.assessment.status]
 
     @property
     def headline(self) -> str:
@@ -139,6 +141,9 @@ class Night:
         if self.pending:
             said = said or ["no new cause so far"]
             said.append(f"{counted(len(self.pending), 'finding')} pending")
+        elif any(gap.kind == UNSETTLED for gap in self.assessment.gaps):
+            said = said or ["no new cause so far"]
+            said.append("some failures are unsettled")
         if self.troubled:
             said.append(f"{self._share(self.troubled)} not fully tested")
         if self.thin:
@@ -146,7 +151,7 @@ class Night:
         if self.problems:
             said.append("the night had a problem")
         if not self.backends:
-            said.append("no campaign has run")
+            said.append(NO_RUN)
         headline = "; ".join(said) or "nothing new"
         return headline[0].upper() + headline[1:]
 
@@ -156,16 +161,16 @@ class Night:
     @property
     def advice(self) -> str:
         """Whether to act, and on what."""
-        urgent = sum(cause.is_alarming(self.fail_on) for cause in self.news)
-        if urgent:
-            return f"Read {counted(urgent, 'cause')} now."
-        if self.untested():
+        wrong, gaps = self.assessment.wrong, self.assessment.gaps
+        if wrong:
+            return f"Read {counted(len(wrong), 'cause')} now."
+        if any(gap.kind != UNSETTLED for gap in gaps):
             return "Do not take this night for a pass."
+        if gaps:
+            return "Run again on this store, to settle what is left."
         if self.news:
-            return f"None reaches the priority that fails a run, {self.fail_on}."
-        if self.pending:
-            return "The next run settles what is pending."
-        return "There is nothing to do." if self.backends else ""
+            return f"None reaches the priority that fails a run, {self.assessment.fail_on}."
+        return "Little was asked, so this says little." if self.thin else "There is nothing to do."
 
     @property
     def effort(self) -> str:
@@ -182,6 +187,8 @@ class Night:
         said = []
         if gone := [r["place"] for r in self.backends if r["is_older"] and not r["trouble"]]:
             said.append(f"No longer run: {', '.join(gone)}.")
+        if excused := [row["place"] for row in self._tonight if row["excuse"]]:
+            said.append(f"Not installed, or with nothing to run: {', '.join(excused)}.")
         if shadowed := self._total("shadowed"):
             share = percent(shadowed / max(self._total("programs") + self._total("avoided"), 1))
             said.append(f"Known causes, which can hide others, shadowed {share} of the search.")

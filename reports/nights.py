@@ -53,9 +53,14 @@ class Account(NamedTuple):
     nights_ago: int
 
     @property
+    def is_retired(self) -> bool:
+        """Whether it has been left out for so long that it is no longer expected."""
+        return self.nights_ago > 1
+
+    @property
     def trouble(self) -> str:
-        """A backend that has been left out for longer is taken to be retired."""
-        if self.nights_ago == 1 and self.tally.status != "unavailable":
+        has_run = self.tally.status != "unavailable" and not self.tally.is_excused
+        if self.nights_ago == 1 and has_run:
             return ABSENT
         return "" if self.nights_ago else trouble(self.run, self.tally)
 

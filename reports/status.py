@@ -3,30 +3,16 @@
 from collections.abc import Iterable
 
 from poolfuzz.findings.cause import Cause
-from poolfuzz.findings.finding import Finding, State
+from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Run, Tally
 
 STATUSES = {
     "regressed": "causes that were fixed, and fail again",
-    "new": "causes first found in the last run",
-    "untriaged": "causes found by an earlier run, on which nobody has had a word",
-    "known": "causes in a known-fault file, or with a note, a link or a verdict",
+    "new": "causes that nobody has marked",
+    "known": "causes that were marked, or are in a known-fault file",
     "fixed": "causes that no longer fail",
     "pending": "findings that have no cause yet; the next run minimizes them",
 }
-
-
-def is_triaged(cause: Cause) -> bool:
-    is_listed = any(finding.is_listed for finding in cause.findings)
-    return is_listed or bool(cause.note or cause.link or cause.verdict)
-
-
-def status(state: State, triaged: bool) -> str:
-    return "untriaged" if state == "known" and not triaged else state
-
-
-def cause_status(cause: Cause) -> str:
-    return status(cause.state, is_triaged(cause))
 
 
 def is_pending(finding: Finding) -> bool:
@@ -39,14 +25,16 @@ def causeless_status(finding: Finding) -> str:
 
 
 def joined(cause: Cause) -> list[Finding]:
-    """The new sightings of an older cause. They are shown, but are no news."""
-    return [] if cause.state == "new" else [f for f in cause.findings if f.state == "new"]
+    """The new sightings of a known cause. They are shown, but are no news."""
+    return [f for f in cause.findings if f.state == "new"] if cause.state == "known" else []
 
 
 def trouble(run: Run, tally: Tally) -> str:
     """Why a run says too little about a backend to be called green; empty if it says enough."""
     reasons = [tally.reason]
-    if tally.status != "ran":
+    if tally.is_excused:
+        reasons = []
+    elif tally.status != "ran":
         reasons = [f"{tally.status}: {tally.reason}" if tally.reason else tally.status]
     elif not tally.comparisons:
         cause = f" ({tally.unsupported:,} programs unsupported)" if tally.unsupported else ""

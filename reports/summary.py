@@ -7,8 +7,8 @@ from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.reports.coverage import reached
 from poolfuzz.reports.escaping import code, fenced, folded, linked, prose, table
-from poolfuzz.reports.night import Night, Row
-from poolfuzz.reports.status import cause_status, place
+from poolfuzz.reports.night import BARELY_TESTED, Night, Row
+from poolfuzz.reports.status import place
 from poolfuzz.reports.wording import (
     clipped,
     counted,
@@ -37,6 +37,7 @@ _MARKS = {"good": "✅", "doubtful": "⚠️", "bad": "❌"}
 def summary(night: Night) -> str:
     parts = [
         f"# {_MARKS[night.mood]} poolfuzz: {night.headline}",
+        night.assessment.statement,
         _overview(night),
         _news(night),
         _known([cause for cause in night.causes if cause.state == "known"]),
@@ -66,10 +67,10 @@ def _short(words: str) -> str:
 
 def _overview(night: Night) -> str:
     counts = [f"{n:,} {name}" for name, n in night.counts.items() if n and name != "pending"]
-    lines = [
-        f"- ⚠️ **{prose(_short(subject))}** {verdict}: {code(gist(reason))}"
-        for subject, verdict, reason in night.untested()
-    ]
+    lines = []
+    for subject, kind, reason in night.shortfalls():
+        bullet = "-" if kind == BARELY_TESTED else "- ⚠️"  # the sign is for what makes the status 3
+        lines.append(f"{bullet} **{prose(_short(subject))}** {kind}: {code(gist(reason))}")
     lines += [f"- {prose(_short(line))}" for line in (*night.caveats(), *night.notices)]
     said = night.effort + (f" Causes: {', '.join(counts)}." if counts else "")
     return f"{said}\n\n{_within(SHARE, iter(lines), len(lines))}".strip()
@@ -100,7 +101,7 @@ def _folded_causes(kind: str, causes: list[Cause]) -> str:
 
 
 def _cause(cause: Cause) -> str:
-    lead, rank = cause.lead, f"{cause.priority}, {cause_status(cause)}"
+    lead, rank = cause.lead, f"{cause.priority}, {cause.state}"
     lines = [f"- {rank}: **{prose(_short(cause.heading))}** {code(_short(cause.id))}"]
     facts = [spread(cause)]
     if cause.is_alarming() or not cause.reproduced:
@@ -153,10 +154,20 @@ def _backends(night: Night) -> str:
 
 
 def _result(row: Row) -> str:
-    said = [f"❌ {counted(row['alarms'], 'cause')} to read"] if row["alarms"] else []
-    said += [f"{row['pending']:,} pending"] if row["pending"] else []
-    said += ["⚠️ not fully tested"] if row["trouble"] else []
-    said += ["⚠️ barely tested"] if row["barely_tested"] else []
+    said = []
+    if row["alarms"]:
+        to_read = f"{counted(row['alarms'], 'cause')} to read"
+        said.append(f"❌ {to_read}" if row["wrong"] else to_read)
+    if row["pending"]:
+        said.append(f"{row['pending']:,} pending")
+    elif row["is_unsettled"]:
+        said.append("failures unsettled")
+    if row["trouble"]:
+        said.append("⚠️ not fully tested")
+    if row["barely_tested"]:
+        said.append(BARELY_TESTED)
+    if row["excuse"]:
+        said.append("not run")
     return ", ".join(said) or ("from an earlier night" if row["is_older"] else "✅ nothing new")
 
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,8 +17,9 @@ from poolfuzz.findings.store import Store, now
 from poolfuzz.fuzz.runtime.places import shown
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import Verdict
+from poolfuzz.fuzz.search.recheck import note_code, recheck
 from poolfuzz.fuzz.triage.examiner import Examiner
-from poolfuzz.fuzz.triage.failure import Failure, afresh, has_changed
+from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.ledger import Ledger
 from poolfuzz.fuzz.triage.report import Report
 
@@ -47,6 +47,8 @@ class Explainer:
             made = cls(runner, stack.enter_context(Store(folder, create=True)), known, seconds)
             stack.callback(made._examiner.close_bases)
             yield made
+            if not made.is_out_of_time:  # or else a failure that was left may be a cured one's
+                made._ledger.conclude()
 
     @property
     def is_out_of_time(self) -> bool:
@@ -63,6 +65,7 @@ class Explainer:
             is_new = any(found is each for each in conclusions.findings)
             if found and not is_new and found.id in self._unproven and not self._stands(found):
                 continue
+            note_code(self.runner, conclusions.findings, self._examiner.findings)
             self._record(Report(conclusions=conclusions))
             self._unproven -= {found.id} if found else set()
             return found and self._ledger.findings.get(found.id, found)
@@ -82,11 +85,9 @@ class Explainer:
     def _stands(self, finding: Finding) -> bool:
         """Whether its own case still fails in its way. If not, it covers nothing from now on."""
         self._unproven.discard(finding.id)
-        timeout = self.runner.short_timeout(5) if finding.check == "hang" else None
-        repeats = max(finding.repeats, self.runner.target.pace.confirming_runs)
-        verdict = self.runner.replay(replace(afresh(finding), repeats=repeats, timeout=timeout))
-        changed = {finding.id} if has_changed(finding, verdict) else set()
-        self._record(Report(stored={finding.id: verdict}, changed=changed))
+        self.runner.worker.stop()  # what the failure has left in it must not vouch for the finding
+        found = recheck(self.runner, finding, self._examiner.findings)
+        self._record(Report(stored={finding.id: found}))
         return any(each.id == finding.id for each in self._ledger.standing(finding.backend))
 
     def _record(self, report: Report) -> None:

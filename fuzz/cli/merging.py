@@ -12,8 +12,7 @@ from poolfuzz.cases.errors import BadInput
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.store import Store, StoreError, now
 from poolfuzz.fuzz.cli.options import DEFAULT_STORE, StoreDir, say, show
-from poolfuzz.reports.nights import accounts
-from poolfuzz.reports.wording import gist
+from poolfuzz.reports.assessment import assess
 
 MISSING = "its shard left no run to merge"
 
@@ -28,8 +27,8 @@ def merge(
 ) -> None:
     """Add the findings and campaigns of other stores to this one.
 
-    With --expect, a store that cannot be read is passed over. Each backend that the night did not
-    fully test is printed, and makes the status 3.
+    With --expect, a store that cannot be read is passed over, and the merged store is judged as a
+    report would: 1 for a red cause, or else 3 for anything incomplete, which is printed.
     """
     with ExitStack() as stack:
         others = list(_opened(stack, sources, may_lack=bool(expect)))
@@ -40,12 +39,12 @@ def merge(
                 if not other.folder.samefile(store):
                     target.merge(other)
             _record_missing(target, expect or [], before)
-        runs = target.runs()
-        say(f"{store}: {len(target.findings())} findings from {len(runs)} campaigns")
-    untested = {name: each.trouble for name, each in accounts(runs).items() if each.trouble}
-    if expect and untested:
-        show("\n".join(f"{name}: {gist(reason)}" for name, reason in untested.items()))
-        raise typer.Exit(3)
+        runs, findings, queue = target.runs(), target.findings(), target.queue()
+    say(f"{store}: {len(findings)} findings from {len(runs)} campaigns")
+    if expect:
+        assessment = assess(runs, findings, queue)
+        show("\n".join([*assessment.incomplete, assessment.statement]))
+        raise typer.Exit(assessment.status.value)
 
 
 def _opened(stack: ExitStack, sources: list[Path], may_lack: bool) -> Iterator[Store]:

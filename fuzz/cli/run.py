@@ -98,18 +98,17 @@ def run(
         campaign = Campaign(options, progress)
         campaign.execute()
     record, causes = campaign.run, campaign.ledger.causes()
-    findings = list(campaign.ledger.findings.values())
+    findings, assessment = list(campaign.ledger.findings.values()), campaign.assessment
     if as_json:
         extra = {
+            "status": assessment.status.value,
+            "incomplete": assessment.incomplete,
             "comparisons": record.comparisons,
             "causes": [cause.to_json() for cause in causes],
             "findings": [finding.to_json() for finding in findings],
         }
         emit(record.to_json() | extra)
-    if record.comparisons or findings:
-        print_summary(campaign, stderr=as_json)
+    print_summary(campaign, stderr=as_json)
     for problem in record.problems:
         say(f"poolfuzz: {problem}")
-    if record.problems:
-        raise typer.Exit(3)
-    raise typer.Exit(int(any(cause.is_alarming(least) for cause in causes)))
+    raise typer.Exit(assessment.status.value)

@@ -19,6 +19,7 @@ from poolfuzz.findings.run import Run
 from poolfuzz.fuzz.cli.describe import describe_cause
 from poolfuzz.fuzz.search.campaign import Campaign
 from poolfuzz.fuzz.search.difference import Difference
+from poolfuzz.reports.assessment import UNTESTED
 from poolfuzz.reports.lines import share
 from poolfuzz.reports.reach import barely_tested
 from poolfuzz.reports.wording import counted
@@ -135,9 +136,6 @@ def _gaps(run: Run) -> Iterator[str]:
             yield f"{name} did not run: {tally.reason}"
         elif not is_told and (little := barely_tested(tally)):
             yield f"{name} was barely tested: {little}."
-        if tally.harness_errors:
-            cause = tally.harness_error.strip().rpartition("\n")[2]
-            yield f"{name}: poolfuzz itself failed on {tally.harness_errors} cases: {cause}"
         if tally.unexplained:
             last = tally.last_unexplained.partition("\n")[0]
             yield f"{name}: {tally.unexplained} failures did not recur alone, such as {last}"
@@ -147,29 +145,49 @@ def _gaps(run: Run) -> Iterator[str]:
         yield f"The queue was full: {counted(unchecked, 'failure')} like them went unchecked."
 
 
-def print_summary(campaign: Campaign, *, stderr: bool = False) -> None:
-    console, run, causes = _console(stderr), campaign.run, campaign.ledger.causes()
-    news = [cause for cause in causes if cause.is_alarming()]
-    _print_causes(console, news[:MOST_DESCRIBED])
-    if rest := news[MOST_DESCRIBED:]:
-        console.print(f"\n... and {len(rest)} more ({_by_priority(rest)}): see `poolfuzz triage`.")
-    console.print()
-    Console(stderr=stderr, width=100).print(_table(campaign))  # a log has no width to fit
-    ended = "Interrupted after" if campaign.interrupted else "Searched for"
-    outcome = f"{len(news)} new or regressed cause{'s' * (len(news) != 1)}"
-    if below := sum(not cause.is_alarming(run.fail_on) for cause in news):
-        outcome += f", {below} below --fail-on {run.fail_on}"
-    if run.problems:
-        outcome += ", but not everything was tested"
-    elif thin := [n for n, t in run.backends.items() if t.status == "ran" and barely_tested(t)]:
-        outcome += f"; {counted(len(thin), 'backend')} barely tested"
-    lines = [*_changes(campaign, causes), *_gaps(run)]
+def _outcome(campaign: Campaign, news: list[Cause]) -> str:
+    """The red causes in numbers, and whatever keeps that from being the whole answer."""
+    run, ledger, assessment = campaign.run, campaign.ledger, campaign.assessment
+    said = counted(len(news), "new or regressed cause")
+    if older := sum(all(f.id not in ledger.changed for f in cause.findings) for cause in news):
+        said += f", {older} from before this run"
+    if below := len(news) - len(assessment.wrong):
+        said += f", {below} below --fail-on {run.fail_on}"
+    if any(gap.kind == UNTESTED for gap in assessment.gaps):
+        return f"{said}, but not everything was tested"
+    if assessment.gaps:
+        return f"{said}, but some failures are unsettled"
+    searched = (each for each in run.backends.values() if not each.is_excused)
+    if thin := [tally for tally in searched if barely_tested(tally)]:
+        return f"{said}; {counted(len(thin), 'backend')} barely tested"
+    return said
+
+
+def _advice(campaign: Campaign, news: list[Cause]) -> Iterator[str]:
     if any(not finding.minimized for finding in campaign.ledger.findings.values()):
-        lines.append("The next run on this store finishes the pending minimization.")
-    lines.append(f"\n{ended} {run.seconds:.0f} s with --seed {run.seed}: {outcome}.")
+        yield "The next run on this store finishes the pending minimization."
     if news:
-        lines.append("`poolfuzz repro ID` prints a script, and `poolfuzz report` writes a report.")
-    console.print(text.inert("\n".join(lines)))
+        yield "`poolfuzz repro ID` prints a script, and `poolfuzz report` writes a report."
+        yield "A cause is red until it is fixed, or `poolfuzz triage mark` accepts it."
+
+
+def print_summary(campaign: Campaign, *, stderr: bool = False) -> None:
+    """Ends with the reasons why the run is incomplete, and with its status."""
+    console, run, causes = _console(stderr), campaign.run, campaign.ledger.causes()
+    news, lines = [cause for cause in causes if cause.is_alarming()], list[str]()
+    if run.comparisons or campaign.ledger.findings:
+        _print_causes(console, news[:MOST_DESCRIBED])
+        if rest := news[MOST_DESCRIBED:]:
+            more = f"{len(rest)} more ({_by_priority(rest)})"
+            console.print(f"\n... and {more}: see `poolfuzz triage`.")
+        console.print()
+        Console(stderr=stderr, width=100).print(_table(campaign))  # a log has no width to fit
+        ended = "Interrupted after" if campaign.interrupted else "Searched for"
+        effort = f"{ended} {run.seconds:.0f} s with --seed {run.seed}"
+        lines = [*_changes(campaign, causes), *_gaps(run)]
+        lines += [f"\n{effort}: {_outcome(campaign, news)}.", *_advice(campaign, news)]
+    lines += [f"incomplete: {reason}" for reason in campaign.assessment.incomplete]
+    console.print(text.inert("\n".join([*lines, campaign.assessment.statement])))
 
 
 def print_difference(found: Difference, *, stderr: bool = False) -> None:

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Protocol
 
 from poolfuzz.cases.model import Case
-from poolfuzz.findings.finding import ALARMING, Finding
+from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import Priority
 from poolfuzz.findings.known import Known
 from poolfuzz.findings.run import Run, Tally
-from poolfuzz.findings.store import Store, now
+from poolfuzz.findings.store import Queued, Store, now
+from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.hosts import DaskHost, Host, LocalHost
 from poolfuzz.fuzz.runtime.process import cores
 from poolfuzz.fuzz.runtime.target import Target
@@ -23,6 +24,7 @@ from poolfuzz.fuzz.search.lane import Order, Setup, close_lanes, perform
 from poolfuzz.fuzz.search.problems import FEWEST_PROGRAMS, of_harness, of_search
 from poolfuzz.fuzz.triage.ledger import Ledger
 from poolfuzz.fuzz.triage.report import Report
+from poolfuzz.reports.assessment import Assessment, assess, unsettled
 from poolfuzz.reports.wording import counted
 from poolfuzz.strategies.programs import Space
 
@@ -73,9 +75,10 @@ class _Lane:
     is_starting: bool = True  # whether the order under way is off the clock
     alive: bool = True
     stored: list[Finding] = field(default_factory=list)  # yet to be replayed
-    queued: dict[str, Case] = field(default_factory=dict)  # yet to be handed over
+    queued: dict[str, Waiting] = field(default_factory=dict)  # yet to be handed over
     doubted: dict[str, Case] = field(default_factory=dict)  # witnesses, yet to be replayed
     foreign: tuple[str, ...] = ()  # the ids in the order under way
+    has_unsettled: bool | None = None  # in the queue, as of its last report; None until asked
 
     @property
     def is_ready(self) -> bool:
@@ -90,6 +93,8 @@ OrderFor = Callable[[_Lane], Order | None]
 
 
 class Campaign:
+    assessment: Assessment  # once it has been executed
+
     def __init__(self, options: Options, watcher: Watcher) -> None:
         self.options, self.watcher = options, watcher
         self.run = Run(uuid.uuid4().hex, now(), options.seed, options.targets[0].device)
@@ -227,6 +232,7 @@ class Campaign:
         found = sum(
             finding.backend == lane.setup.target.name and finding.state == "new"
             for finding in self.ledger.findings.values()
+            if finding.id in self.ledger.changed or not finding.minimized
         )
         fruitfulness = found / (found + 1 + lane.seconds / 5)  # from 0 to 1; it fades with time
         return lane.seconds / (lane.shares * (1 + 3 * fruitfulness))
@@ -287,9 +293,36 @@ class Campaign:
     def _minimizing_order(self, lane: _Lane) -> Order | None:
         order = self._order(lane, lane.positions[:0])
         allowed = max(LEAST_RECHECK_SECONDS, RECHECK_SHARE * self.phase_seconds)
-        may_recheck = (lane.has_work or lane.queued) and lane.recheck_seconds < allowed
+        may_recheck = (lane.has_work or lane.queued) and (
+            lane.recheck_seconds < allowed or self._has_unsettled(lane)
+        )
         is_asked = order.foreign or order.stored or order.doubted
         return order if lane.is_minimizing or is_asked or may_recheck else None
+
+    def _has_unsettled(self, lane: _Lane) -> bool:
+        """Whether failures in the queue are all that would keep the run from being green."""
+        if lane.has_unsettled is None:
+            findings = list(self.ledger.findings.values())
+            lane.has_unsettled = not self._is_red() and bool(
+                unsettled(self._queue(lane.setup.target.name), findings)
+            )
+        return lane.has_unsettled
+
+    def _is_red(self, backend: str | None = None) -> bool:
+        causes = (c for c in self.ledger.causes() if backend is None or backend in c.backends)
+        return any(cause.is_alarming(self.run.fail_on) for cause in causes)
+
+    def _queue(self, *backends: str) -> list[Queued]:
+        queue = self._store.queue()
+        return [
+            each for each in queue if each.backend in backends and each.device == self.run.device
+        ]
+
+    def _resumed(self, backend: str) -> dict[str, Waiting]:
+        """What earlier runs have left. A lane takes the last first, so the unsettled go there."""
+        queue = self._queue(backend)
+        urgent = {entry.id for entry in unsettled(queue, list(self.ledger.findings.values()))}
+        return {e.id: e.failure for e in sorted(queue, key=lambda entry: entry.id in urgent)}
 
     def _receive(self, timeout: float) -> None:
         for key, answer in self._host.collect(timeout):
@@ -303,6 +336,7 @@ class Campaign:
                 )
                 lane.queued = {}
             lane.busy_since, lane.foreign, lane.is_cold = None, (), report.is_cold
+            lane.has_unsettled = None
             lane.is_minimizing, lane.has_work = report.is_minimizing, report.has_work
             lane.positions = range(max(report.position, lane.positions.start), lane.positions.stop)
             lane.stored = [finding for finding in lane.stored if finding.id not in report.stored]
@@ -329,13 +363,13 @@ class Campaign:
         backend, versions = lane.setup.target.name, report.tally.versions
         if report.has_nothing_to_draw:
             lane.positions = range(0)
-            self.run.backends[
-                backend
-            ].reason = "it has none of the chosen operators, dtypes and transforms"
+            tally = self.run.backends[backend]
+            tally.reason = "it has none of the chosen operators, dtypes and transforms"
+            tally.is_excused = not self.options.required
         if backend not in self._opened:
             self._opened.add(backend)
             lane.stored = self.ledger.open(lane.setup.target, versions)
-            lane.queued = self.ledger.queued(backend)
+            lane.queued = self._resumed(backend)
             self.run.exclusions += [
                 exclusion.describe(backend)
                 for exclusion in self.options.known.exclusions
@@ -349,35 +383,45 @@ class Campaign:
         tally.reason = report.problem
         if not lane.started:
             tally.status = "unavailable"
-        is_excused = not lane.started and report.is_missing and not self.options.required
-        if not is_excused and (problem := f"{name}: {report.problem}") not in self.run.problems:
+        tally.is_excused = not lane.started and report.is_missing and not self.options.required
+        problem = f"{name}: {report.problem}"
+        if not tally.is_excused and problem not in self.run.problems:
             self.run.problems.append(problem)
 
     def _problems(self, target: Target) -> Iterator[str]:
         tally = self.run.backends[target.name]
-        is_excused = tally.status == "unavailable" or (tally.reason and not self.options.required)
         is_told = any(problem.startswith(f"{target.name}:") for problem in self.run.problems)
-        if self.phase != "starting" and not (is_excused or is_told):
+        if self.phase != "starting" and not (tally.is_excused or is_told):
             # A hang is slow too, but then the run has something to say.
             findings = self.ledger.findings.values()
-            has_news = any(f.backend == target.name and f.state in ALARMING for f in findings)
+            has_pending = any(f.backend == target.name and not f.minimized for f in findings)
+            has_news = has_pending or self._is_red(target.name)
             may_be_slow = self.options.cases is not None or self.interrupted or has_news
             yield from of_search(tally, compiles=target.backend.compiles, may_be_slow=may_be_slow)
         yield from of_harness(tally)
 
+    def _notices(self, backend: str) -> Iterator[str]:
+        ledger = self.ledger
+        own = {each.id for each in ledger.findings.values() if each.backend == backend}
+        if count := len(own & ledger.unsupported):
+            yield f"{counted(count, 'known finding')} could not be replayed: unsupported"
+        if count := len(own & ledger.lucky):
+            passed = f"{counted(count, 'finding')} of a crash or an unsteady fault passed"
+            yield f"{passed}, which is no fix until the code under test changes"
+
     def _conclude(self) -> None:
         run = self.run
+        self.ledger.conclude()
         for target in self.options.targets:
             run.problems += [f"{target.name}: {problem}" for problem in self._problems(target)]
-            findings = (f for f in self.ledger.findings.values() if f.backend == target.name)
-            if count := sum(finding.id in self.ledger.unsupported for finding in findings):
-                unchecked = counted(count, "known finding")
-                run.notices.append(f"{target.name}: {unchecked} could not be replayed: unsupported")
+            run.notices += [f"{target.name}: {notice}" for notice in self._notices(target.name)]
         if not run.comparisons and not run.problems:
             run.problems.append("nothing was compared on any backend")
-        for entry in self._store.queue():
-            if entry.backend in run.backends and entry.device == run.device:
-                run.backends[entry.backend].waiting += 1
-        run.fixed = [each.id for each in self.ledger.findings.values() if each.state == "fixed"]
+        queue = self._queue(*(name for name, tally in run.backends.items() if not tally.is_excused))
+        for entry in queue:
+            run.backends[entry.backend].waiting += 1
+        findings = list(self.ledger.findings.values())
+        run.fixed = [finding.id for finding in findings if finding.state == "fixed"]
         run.finished = not self.interrupted
         self._store.put_run(run)
+        self.assessment = assess([run], findings, queue)

@@ -9,6 +9,7 @@ from poolfuzz.cases.features import SPECIAL_VALUES, VALUE_FEATURES, Features
 from poolfuzz.cases.keys import Key, parse_key
 from poolfuzz.cases.parameters import Integer, each
 from poolfuzz.cases.plan import Plan
+from poolfuzz.findings.identity import WRONG_RESULT
 from poolfuzz.findings.run import ARGUMENT, AXES, Tally, widen
 from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict
 
@@ -63,6 +64,7 @@ def count_unexplained(tally: Tally, verdict: Verdict) -> None:
     assert verdict.case and verdict.mismatch
     tally.unexplained += 1
     tally.unexplained_losses += verdict.check in FATAL
+    tally.unexplained_errors += verdict.check not in (*FATAL, *WRONG_RESULT)
     ops = ", ".join(step.op for step in verdict.case.steps)
     tally.last_unexplained = f"{ops}: {verdict.mismatch}\n{verdict.mismatch.diagnostics[-2000:]}"
 

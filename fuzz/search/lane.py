@@ -20,7 +20,7 @@ from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import symptom
 from poolfuzz.findings.known import Exclusion
 from poolfuzz.findings.run import Tally
-from poolfuzz.fuzz.reduce.fault import RUNS
+from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.contrast import runner_for
 from poolfuzz.fuzz.runtime.places import shown
 from poolfuzz.fuzz.runtime.process import NotInstalled
@@ -28,9 +28,10 @@ from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import Trial
 from poolfuzz.fuzz.search.counting import count_unexplained
 from poolfuzz.fuzz.search.line_counter import LineCounter
+from poolfuzz.fuzz.search.recheck import note_code, recheck
 from poolfuzz.fuzz.search.search import Search, space_for
-from poolfuzz.fuzz.search.support import loss, unless_lacking
-from poolfuzz.fuzz.triage.failure import Failure, afresh, fails_like, has_changed
+from poolfuzz.fuzz.search.support import loss
+from poolfuzz.fuzz.triage.failure import Failure, fails_like
 from poolfuzz.fuzz.triage.report import Report
 from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.strategies.programs import Space
@@ -61,7 +62,7 @@ class Order:
     known: list[Finding] = field(default_factory=list)  # on its backend and the bases
     stored: list[Finding] = field(default_factory=list)  # to replay, however long that takes
     foreign: list[Finding] = field(default_factory=list)  # other backends' findings
-    queued: dict[str, Case] = field(default_factory=dict)  # failures that an earlier run has left
+    queued: dict[str, Waiting] = field(default_factory=dict)  # what an earlier run has left
     doubted: dict[str, Case] = field(default_factory=dict)  # witnesses of what now seems to lack
     seconds_left: float = inf  # of the whole search
 
@@ -179,31 +180,12 @@ class Lane:
         self._searching += spent
 
     def _replay_stored(self, finding: Finding, report: Report) -> None:
-        runner = self.runner
-        # An entry of the known-fault file does not say whether it is flaky.
-        repeats = max(finding.repeats, 3 * RUNS if finding.case.input.layout.size < 2**14 else 3)
-        timeout = runner.short_timeout(5) if finding.check == "hang" else None
-        trial = Trial(finding.case, finding.earlier, repeats=repeats, timeout=timeout)
-        verdict = first = runner.replay(replace(trial, repeats=1))
-        if not verdict.case:
-            verdict = first = runner.replay(trial)
-        expected = None if finding.state == "fixed" else finding.check
-        if finding.is_sure and (verdict.check != expected or has_changed(finding, verdict)):
-            runner.worker.stop()  # a change of state must not be the doing of an earlier case
-            verdict = runner.replay(trial)
-        # Repeating a call that writes out of bounds ends in a crash, which one call does not.
-        if has_changed(finding, verdict):
-            once = runner.replay(afresh(finding))
-            verdict = once if fails_like(finding, once) else verdict
-        if finding.state != "fixed":
-            verdict = unless_lacking(runner, finding, verdict)
-        report.stored[finding.id] = verdict
-        # Two workers that give two results are reading stray memory, and nothing has changed.
-        is_steady = (first.check, first.observed) == (verdict.check, verdict.observed)
-        if has_changed(finding, verdict) and is_steady:
-            report.changed.add(finding.id)
-            self.triage.learn([f for f in self.triage.examiner.findings if f.id != finding.id])
-        if verdict.case and (finding.id in report.changed or not finding.is_sure):
+        standing = self.triage.examiner.findings
+        report.stored[finding.id] = found = recheck(self.runner, finding, standing)
+        verdict = found.verdict
+        if found.is_changed:
+            self.triage.learn([each for each in standing if each.id != finding.id])
+        if verdict.case and (found.is_changed or not finding.is_sure):
             key = "" if finding.minimized else finding.id
             self.triage.add(Failure(verdict, key=key, earlier=finding.earlier))
         elif verdict.case and not finding.root:
@@ -250,6 +232,8 @@ def _perform(order: Order) -> Report:
     if lane := _LANES.get(key):
         report.position = max(report.position, lane.search.chooser.position)
         lane.triage.tell(report)
+        with _contained(report):
+            note_code(lane.runner, report.conclusions.findings, lane.triage.examiner.findings)
         lane.search.support.tell(report)
         lane.lines.count(report.tally)
         while report.conclusions.unexplained:

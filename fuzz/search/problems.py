@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from poolfuzz.findings.run import Tally
 from poolfuzz.reports.reach import barely_tested
 
-MOST_HARNESS_ERRORS = 0.01  # of the programs
+# A stray failure that a fresh worker does not show is the machine's noise. More are a fault.
+MOST_UNEXPLAINED = 0.01  # of the programs
+FEWEST_UNEXPLAINED_ERRORS = 3  # so that one in a short run is no problem
 FEWEST_PROGRAMS = 10
 SLOWEST_EAGER_SECONDS, SLOWEST_COMPILED_SECONDS = 0.5, 30.0  # for a program, on average
 
@@ -27,8 +29,12 @@ def _is_too_slow(tally: Tally, compiles: bool) -> bool:
 
 
 def of_harness(tally: Tally) -> Iterator[str]:
-    if tally.harness_errors > tally.programs * MOST_HARNESS_ERRORS:
+    """A fault of ours always counts: the case that it dropped may have been a failure."""
+    if tally.harness_errors:
         yield f"a fault in poolfuzz itself:\n{tally.harness_error}"
-    if tally.unexplained_losses > tally.programs * MOST_HARNESS_ERRORS:
-        cause = f"{tally.unexplained_losses} workers were lost, and no single case does it"
-        yield f"{cause}; the last at {tally.last_unexplained.strip()}"
+    most, last = tally.programs * MOST_UNEXPLAINED, tally.last_unexplained.strip()
+    losses, errors = tally.unexplained_losses, tally.unexplained_errors
+    if losses > most:
+        yield f"{losses} workers were lost, and no single case does it; the last at {last}"
+    elif errors > most and errors >= FEWEST_UNEXPLAINED_ERRORS:
+        yield f"{errors} calls failed, and no single case does it; the last at {last}"

@@ -3,8 +3,10 @@
 from bisect import insort
 from collections import Counter
 from collections.abc import Iterator
+from math import inf
 
-from poolfuzz.cases.model import Case
+from poolfuzz.findings.identity import urgency
+from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.triage.failure import Failure
 
 ROOM = 500  # a wide fault fails many times a second; what finds no room is counted
@@ -15,12 +17,18 @@ def _size(failure: Failure) -> tuple[int, int]:
     return len(failure.features), failure.plan.work
 
 
+def is_silent(failure: Failure) -> bool:
+    """Whether it is a wrong result on valid input."""
+    is_lesser, _ = urgency(failure.case, failure.check, failure.features)
+    return not is_lesser
+
+
 class Backlog:
     def __init__(self, hangs_first: bool) -> None:
         self.suspects: dict[str, list[Failure]] = {}  # nothing known fits these; by provisional id
         self.lookalikes: dict[str, list[Failure]] = {}  # by the finding that may explain them
-        self.resumed: dict[str, Case] = {}
-        self.overflow = 0
+        self.resumed: dict[str, Waiting] = {}  # the last is taken first
+        self.dropped: list[Waiting] = []  # for want of room
         self._hangs_first = hangs_first
         self._served: Counter[str] = Counter()
 
@@ -34,29 +42,47 @@ class Backlog:
         insort(groups.setdefault(key, []), failure, key=_size)
         everything = [*self.suspects.values(), *self.lookalikes.values()]
         if sum(map(len, everything)) + len(self.resumed) > ROOM:
-            longest = max(everything, key=len)
-            if len(longest) > 1 or self.resumed:
-                self.overflow += 1
-                _ = longest.pop() if len(longest) > 1 else self.resumed.popitem()
+            self._drop_one()
+
+    def _drop_one(self) -> None:
+        """The largest of the commonest kind. What nothing known fits is the last to go."""
+        lookalikes = max(self.lookalikes.values(), key=len, default=[])
+        suspects = max(self.suspects.values(), key=len, default=[])
+        if len(lookalikes) <= 1 and self.resumed:
+            self.dropped.append(self.resumed.pop(next(iter(self.resumed))))
+        elif group := next((each for each in (lookalikes, suspects) if len(each) > 1), None):
+            failure = group.pop()
+            self.dropped.append(Waiting(failure.case, failure.check))
 
     def take_all(self) -> list[Failure]:
         failures = list(self)
         self.suspects, self.lookalikes = {}, {}
         return failures
 
-    def next_suspect(self) -> Failure:
-        def urgency(key: str) -> tuple[bool, float]:
-            # Silent wrong results matter most, and they may explain errors too.
-            first = self.suspects[key][0]
-            can_wait = (first.check == "hang") != self._hangs_first
-            mildness = 2.5 * first.check.endswith("valid") + 2.5 * ("invalid" in first.features)
-            return can_wait, self._served[key] + mildness
+    @property
+    def has_silent_suspect(self) -> bool:
+        return any(is_silent(group[0]) for group in self.suspects.values())
 
-        key = min(self.suspects, key=urgency)
+    def next_suspect(self) -> Failure:
+        """Silent wrong results come first. They matter most, and may explain errors too.
+
+        Only a hang that would slow the whole search goes before them. Among the rest, the groups
+        take turns, and a milder one starts a few turns late.
+        """
+
+        def order(key: str) -> tuple[bool, bool, float]:
+            first = self.suspects[key][0]
+            is_costly = first.check == "hang" and self._hangs_first
+            is_slow = first.check == "hang" and not self._hangs_first
+            is_error, is_invalid = first.check.endswith("valid"), "invalid" in first.features
+            turns = self._served[key] + 2.5 * (is_error + is_invalid + (first.check == "layout"))
+            return not is_costly, not is_silent(first), inf if is_slow else turns
+
+        key = min(self.suspects, key=order)
         self.charge(key)
         return _take(self.suspects, key)
 
-    def next_lookalike(self) -> tuple[str, Failure | tuple[str, Case]]:
+    def next_lookalike(self) -> tuple[str, Failure | tuple[str, Waiting]]:
         """From the group that has had the fewest runs, so that no one fault takes them all."""
         key = min(
             [*self.lookalikes, *[_RESUMED] * bool(self.resumed)], key=self._served.__getitem__

@@ -2,32 +2,36 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 
-from poolfuzz.cases.model import Case
 from poolfuzz.findings.cause import Cause, causes_of
-from poolfuzz.findings.finding import ALARMING, Finding, State
+from poolfuzz.findings.combining import as_judged
+from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import digest
 from poolfuzz.findings.known import Known
+from poolfuzz.findings.life import Event, after, first_state
 from poolfuzz.findings.run import Run
 from poolfuzz.findings.store import Queued, Store, now
 from poolfuzz.findings.support import LOST, is_lost_support
+from poolfuzz.findings.words import Words
 from poolfuzz.fuzz.runtime.target import Target
-from poolfuzz.fuzz.runtime.verdict import Verdict
 from poolfuzz.fuzz.triage.explain import covering
-from poolfuzz.fuzz.triage.report import Report
+from poolfuzz.fuzz.triage.report import Rechecked, Report
 from poolfuzz.fuzz.triage.witnesses import Witnesses
-
-_WHAT_PEOPLE_SAY = ("note", "link", "verdict")
 
 
 def _take_words(finding: Finding, *sources: Finding) -> None:
     """Each from the first source that has it."""
-    for name in _WHAT_PEOPLE_SAY:
-        setattr(finding, name, next(filter(None, (getattr(each, name) for each in sources)), ""))
+    words = reduce(Words.over, map(Words.of, sources))
+    finding.note, finding.link, finding.verdict = words
 
 
 class Ledger:
-    """Everything is stored before it is announced."""
+    """Everything is stored before it is announced.
+
+    It holds the findings in memory while people may mark and merge them in the store. So each of
+    its transactions first takes in what they have said.
+    """
 
     def __init__(
         self, store: Store, known: Known, run: Run, announce: Callable[[Finding], None]
@@ -37,9 +41,13 @@ class Ledger:
         self.changed: set[str] = set()  # the ids whose state this campaign has changed
         self.spread: dict[str, set[str]] = {}  # by known cause: its further backends and operators
         self.unsupported: set[str] = set()  # the open findings whose cases could not be run
+        self.lucky: set[str] = set()  # those that passed, as an unsteady fault may without a fix
         self.witnesses: dict[str, Witnesses] = {}  # by backend
         self._opened: set[str] = set()
+        self._revision, self._judgements = store.revision(), store.judgements()
         self._others = {finding.id: finding for finding in store.findings()}  # not replayed
+        self._moved = self._moved_from_the_file()
+        self._cured: dict[str, str] = {}  # to be fixed unless seen; with the digest of the code
         self._pending: dict[str, set[str]] = {}  # by lane
         self._became: dict[str, str] = {}
         self._absorbed: dict[str, Finding] = {}  # by a former cause: a finding of its successor
@@ -52,12 +60,32 @@ class Ledger:
         """The backend's stored and known findings, which the campaign replays first."""
         for each in (target, *target.ancestors):
             self._read_known(each, versions, is_run=each is target)
-        place = (target.name, target.device)
-        own = [f for f in self._others.values() if (f.backend, f.device) == place]
-        self.findings |= {finding.id: self._others.pop(finding.id) for finding in own}
+        own = self._take_up(target.name)
         self._opened.add(target.name)
         self.witnesses[target.name] = Witnesses(self.store, self.run, target.name)
         return own
+
+    def _take_up(self, backend: str) -> list[Finding]:
+        place = (backend, self.run.device)
+        own = [f for f in self._others.values() if (f.backend, f.device) == place]
+        self.findings |= {finding.id: self._others.pop(finding.id) for finding in own}
+        return own
+
+    def _moved_from_the_file(self) -> dict[str, Finding]:
+        """Where a merge or a split in the store alone has put the known-fault file's entries.
+
+        By the id of a merged cause, or of a finding that was split off: a finding of its cause.
+        """
+        if not self.known.faults:
+            return {}
+        aliases, moved = self.store.aliases(), {}
+        causes = {f.id: cause for cause in causes_of(self._others.values()) for f in cause.findings}
+        for entry in (fault.finding for fault in self.known.faults):
+            stored, cause = self._others.get(entry.id), causes.get(entry.id)
+            if stored and stored.judged and cause and cause.is_regrouping_of(entry.cause, aliases):
+                is_merged = aliases.get(entry.cause) == cause.id
+                moved[entry.cause if is_merged else entry.id] = stored
+        return moved
 
     def _read_known(self, target: Target, versions: dict[str, str], is_run: bool) -> None:
         if not is_run and target.name in self.run.backends:
@@ -69,16 +97,17 @@ class Ledger:
                 continue
             entry = replace(fault.finding, device=target.device, first_seen=now(), hits=0)
             entry.is_imported = True
+            if moved := self._moved.get(entry.id) or self._moved.get(entry.cause):
+                entry = Words.of(moved).put_on(entry.in_cause_of(moved))
             finding = self._others.get(entry.id)
             finding = finding if finding and finding.device == entry.device else entry
             finding = finding.in_cause_of(entry) if entry.cause else finding
             _take_words(finding, entry, finding)
             finding.ops, finding.is_listed = sorted({*finding.ops, *entry.ops}), True
+            # The entry does not vouch for another wrong result, to which its case has regressed.
+            if finding.state != "regressed" or finding.is_same_result(entry):
+                finding.state = after(finding.state, Event.MARKED)
             self._others[entry.id] = finding
-
-    def queued(self, backend: str) -> dict[str, Case]:
-        place = (backend, self.run.device)
-        return {e.id: e.case for e in self.store.queue() if (e.backend, e.device) == place}
 
     def standing(self, *backends: str) -> list[Finding]:
         """What may explain a failure on these backends."""
@@ -87,7 +116,7 @@ class Ledger:
             f
             for f in (*self.findings.values(), *unopened)
             if f.backend in backends and f.minimized and f.state != "fixed"
-            if not f.is_changed and not is_lost_support(f)
+            if not (f.is_changed or f.id in self._cured or is_lost_support(f))
         ]
 
     def orphans(self, lane: str) -> list[Finding]:
@@ -97,9 +126,9 @@ class Ledger:
     def record(self, lane: str, backend: str, report: Report) -> None:
         news: list[Finding] = []
         with self.store.transaction():
-            for key, verdict in report.stored.items():
-                self.findings[key].is_changed = key in report.changed
-                news += self._replayed(self.findings[key], verdict, report)
+            self._hear_people()
+            for key, found in report.stored.items():
+                news += self._replayed(self.findings[key], found, report)
             for finding in report.conclusions.findings:
                 if finding.backend in self._opened and finding.device == self.run.device:
                     news += self._minimized(finding)
@@ -113,12 +142,62 @@ class Ledger:
             self._count(backend, report)
             if not report.problem or report.pending:
                 self._update_pending(lane, report)
-            for key, case in report.queued.items():
-                self.store.enqueue(Queued(key, self.run.id, backend, self.run.device, case))
+            for key, waiting in report.queued.items():
+                self.store.enqueue(Queued(key, self.run.id, backend, self.run.device, *waiting))
             for key in report.settled:
                 self.store.dequeue(key)
         for finding in news:
             self.announce(finding)
+
+    def conclude(self) -> None:
+        """Settles what had to wait for the end of the run: what is fixed, and what is known."""
+        with self.store.transaction():
+            self._hear_people()
+            # A backend that did not start is no less wrong than it was.
+            for backend, tally in self.run.backends.items():
+                if backend not in self._opened and not tally.is_excused:
+                    self._take_up(backend)
+            self._share_marks()
+            cured = (self.findings[key] for key in self._cured if key in self.findings)
+            fixed = [finding for finding in cured if not self._may_have_been_seen(finding)]
+            for finding in fixed:
+                finding.state, finding.updated = after(finding.state, Event.CURED), now()
+                self._save(finding)
+                self.changed.add(finding.id)
+        for finding in fixed:
+            self.announce(finding)
+
+    def _share_marks(self) -> None:
+        """A mark is on the cause, so it holds for its findings on the other backends too."""
+        everything = (*self.findings.values(), *self._others.values())
+        marked = {finding.cause_id for finding in everything if finding.state == "known"}
+        for finding in list(self.findings.values()):
+            if finding.state == "new" and finding.minimized and finding.cause_id in marked:
+                finding.state, finding.updated = after(finding.state, Event.MARKED), now()
+                self._save(finding)
+
+    def _may_have_been_seen(self, cured: Finding) -> bool:
+        """By another campaign on this store, or in a failure that is not minimized yet."""
+        stored = self.store.get(cured.id)
+        pending = (f for f in self.findings.values() if not f.minimized)
+        return bool(stored and stored.last_seen > self.run.started) or any(
+            each.backend == cured.backend and cured.fits(each.check, each.features)
+            for each in pending
+        )
+
+    def _hear_people(self) -> None:
+        """Takes in each mark, merge and split since the last time. Call it in a transaction."""
+        if (revision := self.store.revision()) == self._revision:
+            return
+        heard, self._revision, self._judgements = (
+            self._judgements,
+            revision,
+            self.store.judgements(),
+        )
+        for key, time in self._judgements.items():
+            if time != heard.get(key) and (judged := self.store.get(key)):
+                held = self.findings if key in self.findings else self._others
+                held[key] = as_judged(held.get(key, judged), judged)
 
     def _count(self, backend: str, report: Report) -> None:
         touched = {}
@@ -127,6 +206,7 @@ class Ledger:
                 if hit.state == "known" and op not in (hit.op, *hit.ops):
                     self.spread.setdefault(hit.cause_id, set()).add(op)
                 hit.hits, hit.last_seen, hit.ops = hit.hits + 1, now(), sorted({*hit.ops, op})
+                hit.code = self._cured.pop(hit.id, "") or hit.code
                 touched[hit.id] = hit
         for key, verdict_text in report.foreign.items():
             if compared := self.findings.get(key):
@@ -146,6 +226,7 @@ class Ledger:
             finding.others = {**other.others, **finding.others}
             finding.is_listed |= other.is_listed
             finding.is_imported |= other.is_imported
+            finding.last_seen = max(finding.last_seen, other.last_seen)
             _take_words(finding, finding, other)
         self.findings[finding.id] = finding
         self.store.put(finding)
@@ -156,32 +237,40 @@ class Ledger:
         if successor:
             self._became[key] = successor.id
 
-    def _replayed(self, finding: Finding, verdict: Verdict, report: Report) -> list[Finding]:
-        before = finding.state
-        if found := verdict.mismatch:
-            if finding.id not in self.changed:
-                finding.state = "regressed" if before == "fixed" else "known"
-            finding.last_seen, finding.versions = now(), report.tally.versions
-            finding.platform, finding.python = report.platform, report.python
-            if found.check == finding.check and not finding.is_changed:
-                finding.detail, finding.excerpt = found.detail, found.excerpt
-                finding.diagnostics, finding.error = found.diagnostics, verdict.error
+    def _replayed(self, finding: Finding, found: Rechecked, report: Report) -> list[Finding]:
+        before, verdict = finding.state, found.verdict
+        finding.is_changed = found.is_changed
+        if verdict.mismatch:
+            self._failed_again(finding, found, report)
         elif not finding.minimized:
             self._retire(finding.id, None)
             return []
-        elif verdict.status == "pass" and finding.reproduced:
-            finding.state = "fixed"
+        elif found.is_cured:
+            self._cured[finding.id] = found.code
         elif verdict.status == "unsupported" and is_lost_support(finding):
-            finding.state, finding.last_seen = "regressed" if before == "fixed" else "known", now()
-        elif before != "fixed":  # a backend that has dropped the operator has not mended it
-            finding.state = "known"
-            self.unsupported |= {finding.id} if verdict.status == "unsupported" else set()
+            finding.state, finding.last_seen = after(before, Event.SEEN), now()
+        elif verdict.status == "unsupported" and before != "fixed":
+            self.unsupported.add(finding.id)  # to drop the operator is not to mend it
+        elif verdict.status == "pass" and before != "fixed" and finding.reproduced:
+            self.lucky.add(finding.id)
+            finding.code = finding.code or found.code  # so that the next change can be told
         finding.updated = now()
         self._save(finding)
-        if finding.state == before or finding.state == "known":
+        if finding.state == before:
             return []
         self.changed.add(finding.id)
         return [finding]
+
+    def _failed_again(self, finding: Finding, found: Rechecked, report: Report) -> None:
+        finding.state, finding.last_seen = after(finding.state, Event.SEEN), now()
+        finding.versions, finding.code = report.tally.versions, found.code
+        finding.platform, finding.python = report.platform, report.python
+        if found.lucky_passes and finding.failures == finding.runs:
+            finding.failures, finding.runs = 1, 1 + found.lucky_passes
+        mismatch = found.verdict.mismatch
+        if mismatch and mismatch.check == finding.check and not finding.is_changed:
+            finding.detail, finding.excerpt = mismatch.detail, mismatch.excerpt
+            finding.diagnostics, finding.error = mismatch.diagnostics, found.verdict.error
 
     def _lost(self, finding: Finding, last_passed: str) -> list[Finding]:
         """Losses that are put in the same words, and may have come together, have one cause."""
@@ -211,21 +300,25 @@ class Ledger:
             same.ops = sorted({*same.ops, *finding.ops})
             return []
         finding.first_seen = finding.last_seen = finding.updated = now()
-        if old := self.findings.get(finding.id):  # it was fixed, or failed in another way
-            finding = replace(finding, state="regressed", first_seen=old.first_seen, hits=old.hits)
-            finding = finding.in_cause_of(old) if old.root == finding.root else finding
+        if old := self.findings.get(finding.id):
+            finding = self._found_again(finding, old)
         else:
-            finding.state = _joining(siblings := self._siblings(finding))
+            siblings = self._siblings(finding)
+            finding.state = first_state({each.state for each in siblings})
             _take_words(finding, finding, *siblings)
             # Its cause may be listed for another backend, which this store has not run.
             finding.is_listed = any(each.is_listed for each in siblings)
             finding.is_imported = bool(siblings) and all(each.is_imported for each in siblings)
-        if finding.state == "known":
+        if finding.state == "known" and not old:
             self.spread.setdefault(finding.cause_id, set()).add(finding.backend)
         self._became.pop(finding.id, None)
         self._save(finding)
         self.changed.add(finding.id)
-        fresh = [f for f in self.standing(finding.backend) if f.state == "new"]
+        fresh = [
+            each
+            for each in self.standing(finding.backend)
+            if each.state == "new" and each.id in self.changed and not each.judged
+        ]
         for narrower in self._absorb_narrower(finding, fresh):
             finding.ops = sorted({*finding.ops, *narrower.ops})
             finding.hits += narrower.hits
@@ -235,8 +328,20 @@ class Ledger:
             self._save(finding)
         return [finding]
 
+    def _found_again(self, finding: Finding, old: Finding) -> Finding:
+        """The record of a finding that was fixed, seemed cured, or has failed in another way."""
+        event = Event.CHANGED if old.is_changed else Event.SEEN
+        finding = replace(finding, state=after(old.state, event), hits=old.hits)
+        finding.first_seen, finding.judged = old.first_seen, old.judged
+        if old.id in self._cured:
+            finding.code = self._cured.pop(old.id) or finding.code
+            if finding.case == old.case and not finding.is_unsteady:
+                finding.runs += finding.runs  # as many fresh workers have just passed it
+        return finding.in_cause_of(old) if old.judged or old.root == finding.root else finding
+
     def _regroup(self, attributed: Finding) -> None:
-        if (finding := self.findings.get(attributed.id)) is None:
+        finding = self.findings.get(attributed.id)
+        if finding is None or finding.root:  # a person may have merged it meanwhile
             return
         former = finding.cause_id
         finding = replace(finding, error=attributed.error, observed=attributed.observed)
@@ -244,7 +349,7 @@ class Ledger:
         peers = [
             each
             for each in self.standing(finding.backend)
-            if each.root == finding.root and each.state not in ALARMING and each.id != finding.id
+            if each.root == finding.root and each.id not in (finding.id, *self.changed)
         ]
         if finding.root == finding.backend and (by := covering(finding, peers)):
             finding = finding.in_cause_of(by)
@@ -263,6 +368,11 @@ class Ledger:
         while finding.cause_id in self._absorbed and finding.cause_id not in seen:
             seen.add(finding.cause_id)
             finding = finding.in_cause_of(self._absorbed[finding.cause_id])
+        # Nor does it know of a person's merge, and would bring the absorbed cause back.
+        merged_into = self.store.aliases().get(finding.cause_id)
+        for each in (*self.findings.values(), *self._others.values()) if merged_into else ():
+            if each.cause_id == merged_into and each.judged and not each.is_changed:
+                return finding.in_cause_of(each)
         return finding
 
     def _absorb_narrower(self, wider: Finding, candidates: list[Finding]) -> list[Finding]:
@@ -294,9 +404,3 @@ class Ledger:
         for key in before - set().union(*self._pending.values()):
             if key in self.findings:
                 self._retire(key, self._current(self._became.get(key, "")))
-
-
-def _joining(siblings: list[Finding]) -> State:
-    """The state of a finding whose cause already has these."""
-    states = {finding.state for finding in siblings}
-    return "known" if "known" in states else "regressed" if states == {"fixed"} else "new"

@@ -6,8 +6,20 @@ from poolfuzz.cases.model import Case
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Tally
 from poolfuzz.findings.support import Kind
+from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.verdict import Verdict
 from poolfuzz.fuzz.triage.examiner import Conclusions
+
+
+@dataclass(frozen=True)
+class Rechecked:
+    """What came of replaying a stored finding."""
+
+    verdict: Verdict
+    is_changed: bool = False  # its case fails in another way
+    is_cured: bool = False  # it has passed all that a fix must; a bare pass says less
+    lucky_passes: int = 0  # fresh workers in which it passed, before one in which it failed
+    code: str = ""  # see Finding.code
 
 
 @dataclass
@@ -16,13 +28,12 @@ class Report:
     position: int = 0  # of the next program
     conclusions: Conclusions = field(default_factory=Conclusions)
     pending: dict[str, Finding | None] = field(default_factory=dict)
-    queued: dict[str, Case] = field(default_factory=dict)  # since the last report
+    queued: dict[str, Waiting] = field(default_factory=dict)  # since the last report
     settled: set[str] = field(default_factory=set)  # those that have left the queue
     is_minimizing: bool = False
     has_work: bool = False  # if only on failures that look like known ones
     has_rechecked: bool = False  # whether this order ended on such work
-    stored: dict[str, Verdict] = field(default_factory=dict)
-    changed: set[str] = field(default_factory=set)  # the stored ones that fail in another way
+    stored: dict[str, Rechecked] = field(default_factory=dict)
     foreign: dict[str, str] = field(default_factory=dict)
     witnesses: list[Case] = field(default_factory=list)  # each of a kind that has passed
     lacking: set[Kind] = field(default_factory=set)  # of the programs that were unsupported

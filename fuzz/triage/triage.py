@@ -1,14 +1,15 @@
 """Turns one backend's failures into findings, a step at a time and the most promising first."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from poolfuzz.cases.features import Features
-from poolfuzz.cases.model import Case
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import is_wide
+from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.runner import Runner
-from poolfuzz.fuzz.triage.backlog import Backlog
+from poolfuzz.fuzz.triage.backlog import Backlog, is_silent
 from poolfuzz.fuzz.triage.examiner import Examiner, Work
 from poolfuzz.fuzz.triage.explain import Covered, Cure, Reduce, explain
 from poolfuzz.fuzz.triage.failure import Failure, afresh, finding_from
@@ -18,6 +19,15 @@ MOST_STUCK = 40
 MOST_SIGHTINGS = 2000
 
 
+class _Suspended(NamedTuple):
+    """Work on a lesser failure, which has made way for a silent wrong result."""
+
+    work: Work[None]
+    current: Failure
+    in_hand: dict[str, Waiting]
+    is_rechecking: bool
+
+
 class Triage:
     def __init__(self, runner: Runner, campaign: str = "") -> None:
         self.runner, self.campaign = runner, campaign
@@ -25,7 +35,8 @@ class Triage:
         self.ungrouped: list[Finding] = []  # stored before there were causes
         self._backlog = Backlog(runner.target.pace.tells_hangs_early)
         self._work: Work[None] | None = None
-        self._in_hand: dict[str, Case] = {}  # it stays in the store's queue until it is settled
+        self._suspended: list[_Suspended] = []
+        self._in_hand: dict[str, Waiting] = {}  # it stays in the store's queue until it is settled
         self._is_rechecking = False
         self._queued: set[str] = set()
         self._pending: dict[str, Failure] = {}
@@ -38,7 +49,8 @@ class Triage:
         """Whether there is work on more than failures that look like known ones."""
         current = self.examiner.current
         is_suspect = not self._is_rechecking or (current and self._is_suspect(current))
-        return bool(self._backlog.suspects or self.ungrouped or (self._work and is_suspect))
+        is_due = self._backlog.suspects or self.ungrouped or self._suspended
+        return bool(is_due or (self._work and is_suspect))
 
     @property
     def has_work(self) -> bool:
@@ -65,7 +77,7 @@ class Triage:
         if before != {finding.id for finding in self.examiner.known}:
             self._refile()
 
-    def resume(self, queued: dict[str, Case]) -> None:
+    def resume(self, queued: dict[str, Waiting]) -> None:
         self._backlog.resumed |= queued
         self._queued |= queued.keys()
 
@@ -97,6 +109,7 @@ class Triage:
 
     def step(self) -> None:
         """Does about one run's worth of the most useful work."""
+        self._put_silent_results_first()
         try:
             self._work = self._work or self._next_work()
             next(self._work)
@@ -106,6 +119,18 @@ class Triage:
             if not is_done:
                 self._stuck += [current] if current and len(self._stuck) < MOST_STUCK else []
                 raise
+
+    def _put_silent_results_first(self) -> None:
+        """Suspends work on a lesser failure while one waits, and takes it up again afterwards."""
+        examiner, is_waiting = self.examiner, self._backlog.has_silent_suspect
+        current = examiner.current
+        if is_waiting and self._work and current and not (is_silent(current) or self.is_urgent):
+            self._suspended.append(
+                _Suspended(self._work, current, self._in_hand, self._is_rechecking)
+            )
+            self._work, self._in_hand, examiner.current = None, {}, None
+        elif self._suspended and not (is_waiting or self._work):
+            self._work, examiner.current, self._in_hand, self._is_rechecking = self._suspended.pop()
 
     def _next_work(self) -> Work[None]:
         self._is_rechecking = not (self.ungrouped or self._backlog.suspects)
@@ -119,16 +144,16 @@ class Triage:
                 self._backlog.charge(group)
                 yield
 
-    def _retry(self, key: str, case: Case) -> Work[None]:
-        self._in_hand = {key: case}
-        verdict = self.runner.replay(case)
+    def _retry(self, key: str, waiting: Waiting) -> Work[None]:
+        self._in_hand = {key: waiting}
+        verdict = self.runner.replay(waiting.case)
         yield
         if verdict.case:
             provisional = finding_from(self.runner, verdict).family_id(self.campaign, key)
             yield from self._settle(Failure(verdict, key=provisional, id=key))
 
     def _settle(self, failure: Failure) -> Work[None]:
-        self._in_hand = {failure.id: failure.case}
+        self._in_hand = {failure.id: Waiting(failure.case, failure.check)}
         before = {each.id for each in self.examiner.known}
         finding = yield from self.examiner.examine(failure)
         is_ours = any(finding is new for new in self.examiner.conclusions.findings)
@@ -153,19 +178,24 @@ class Triage:
         report.conclusions = examiner.conclusions.drain()
         report.is_minimizing, report.has_work = self.is_minimizing, self.has_work
         report.has_rechecked = self._is_rechecking
-        report.tally.unchecked, backlog.overflow = backlog.overflow, 0
-        waiting = {each.id: each.case for each in backlog} | backlog.resumed | self._in_hand
-        report.queued = {key: case for key, case in waiting.items() if key not in self._queued}
+        dropped, backlog.dropped = backlog.dropped, []
+        report.tally.unchecked = len(dropped)
+        report.tally.unchecked_unmarked = sum(not f.looks_marked(examiner.known) for f in dropped)
+        waiting = {each.id: Waiting(each.case, each.check) for each in backlog}
+        for more in (backlog.resumed, self._in_hand, *(each.in_hand for each in self._suspended)):
+            waiting |= more
+        report.queued = {key: each for key, each in waiting.items() if key not in self._queued}
         report.settled, self._queued = self._queued - waiting.keys(), set(waiting)
         report.pending = self._stand_ins()
-        if not self._work:
+        if not (self._work or self._suspended):
             examiner.close_idle_bases()
 
     def _stand_ins(self) -> dict[str, Finding | None]:
         """One for each group of failures that no known fault fits; None if it is unchanged."""
         current = self.examiner.current
         chosen = {key: group[0] for key, group in self._backlog.suspects.items()}
-        for failure in (*self._stuck, *([current] if current else [])):
+        suspended = (each.current for each in self._suspended)
+        for failure in (*self._stuck, *suspended, *([current] if current else [])):
             if self._is_suspect(failure):
                 chosen[failure.key] = failure
         before, self._pending = self._pending, chosen

@@ -14,8 +14,7 @@ const PLACES = [...document.querySelectorAll("main > section, #discoveries")].ma
 const GROUPS = {
   regressed: "New and regressed, by priority",
   new: "New and regressed, by priority",
-  untriaged: "Found before, by priority",
-  known: "Found before, by priority",
+  known: "Known, by priority",
   fixed: "Fixed",
   pending: "Pending",
 };

@@ -47,7 +47,7 @@ class Told(NamedTuple):
 GREEN = Told(0, "✅", "good", set())
 RED = Told(1, "❌", "bad", {"failure"})
 BROKEN = Told(3, "⚠️", "doubtful", {"error"})
-THIN = Told(0, "⚠️", "doubtful", {"skipped"})
+THIN = Told(0, "✅", "good", {"skipped"})
 
 
 def merged(folder, *words, **options):
@@ -147,11 +147,13 @@ def test_lost_support_is_a_regression_and_fixes_nothing(tmp_path):
         return merged(tmp_path, *words, backends="torch"), said
 
     assert night(1, plant="unchecked,ceil")[0] == RED
+    marking = ("--all", "--known", tmp_path / "known.toml", "--store", tmp_path / "store")
+    poolfuzz("triage", "mark", *marking)
     told, said = night(2, "no longer supported", preload=lacking)
     assert (told._replace(junit=told.junit - {"skipped"}), "fixed" in said) == (RED, False)
     assert "2 known findings could not be replayed" in said
     assert causes(tmp_path) == [*(("known", title) for title in known), ("regressed", lost)]
-    for preload, state in ((lacking, "known"), (PLANTS, "fixed"), (lacking, "regressed")):
+    for preload, state in ((lacking, "regressed"), (PLANTS, "fixed"), (lacking, "regressed")):
         brief = ("--backend", "torch", "--op", "square", "--cases", 1, "--jobs", 1)
         poolfuzz("run", *brief, "--preload", preload, "--store", tmp_path / "store")
         assert (state, lost) in causes(tmp_path)

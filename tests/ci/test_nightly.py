@@ -5,6 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from support import poolfuzz
 
 from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.findings.store import Store
@@ -23,7 +24,7 @@ test "$1" = "$FAILING" && exit 1
 case $1 in
 run) mkdir -p "$5"; test "$3" = killed && kill -9 $$; exit "${3#exits-}" ;;
 merge) mkdir -p night/store ;;
-report) echo report > "$5" ;;
+report) echo "${REPORT:-report}" > "$5" ;;
 esac
 """
 
@@ -50,8 +51,9 @@ def nightly(tmp_path, monkeypatch):
     [
         ("exits-0", 0),
         ("exits-1 exits-0", 1),
-        ("exits-2 exits-1", 3),
-        ("exits-1 exits-3", 3),
+        ("exits-2 exits-1", 1),
+        ("exits-1 exits-3", 1),
+        ("exits-0 exits-3", 3),
         ("killed exits-0", 3),
     ],
 )
@@ -64,6 +66,11 @@ def test_the_worst_shard_decides_and_reports_are_written_anyway(nightly, backend
 def test_a_step_that_fails_after_the_shards_is_a_broken_harness(nightly, step):
     assert nightly(backends="exits-0", FAILING=step).returncode == 3
     assert f"`poolfuzz {step}` failed" in Path("night/report/summary.md").read_text()
+
+
+def test_the_status_that_the_reports_state_is_the_nights(nightly):
+    assert nightly(backends="exits-0", REPORT="Status 3: incomplete.").returncode == 3
+    assert nightly(backends="exits-0 killed", REPORT="Status 1: wrong.").returncode == 1
 
 
 def test_last_nights_shard_does_not_stand_in_for_a_missing_one(nightly):
@@ -94,7 +101,7 @@ def test_a_path_is_not_taken_for_a_backend(nightly):
     assert Path("night/store").exists()
 
 
-def test_a_fault_turns_one_night_red_and_is_known_on_the_next(nightly):
+def test_a_fault_turns_every_night_red_until_it_is_marked(nightly):
     Path("known.toml").write_text("")
     Path("plant.py").write_text(PLANT)
 
@@ -123,5 +130,9 @@ def test_a_fault_turns_one_night_red_and_is_known_on_the_next(nightly):
     assert ElementTree.parse("night/report/report.xml").find(".//failure") is not None
 
     status, findings = night(3, "--preload", "plant.py")
+    assert (status, {finding.state for finding in findings}) == (1, {"new"})
+
+    poolfuzz("triage", "mark", "--all", "--known", "known.toml", "--store", "night/store")
+    status, findings = night(4, "--preload", "plant.py")
     assert status == 0
     assert {finding.state for finding in findings} == {"known"}

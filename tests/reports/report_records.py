@@ -77,7 +77,7 @@ def report(folder, format, *records, script=SCRIPT):
 def every_state():
     return (
         finding("known", state="known", note="Reported.", link="https://example.test/1"),
-        finding("untriaged", state="known", backend="torch", check="crash", excerpt={}),
+        finding("marked", state="known", backend="torch", check="crash", excerpt={}),
         finding("fixed", state="fixed"),
         finding("pending", minimized=False),
         finding("new", op="avg_pool2d"),

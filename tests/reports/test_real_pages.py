@@ -18,7 +18,8 @@ PHONE = {"width": 390, "height": 700}
 
 @pytest.fixture(scope="module")
 def pages(tmp_path_factory):
-    """Three nights. The first leaves a finding pending, and the last lacks a shard."""
+    """Three nights. The first leaves a finding pending, the second's cause is marked, and the last
+    lacks a shard."""
     folder = tmp_path_factory.mktemp("nights")
 
     def merge(name):
@@ -31,6 +32,8 @@ def pages(tmp_path_factory):
     shard(folder, "torch", seed=2, plant="ceil")
     shard(folder, "torch-meta", seed=2)
     merge("second")
+    marking = ("--all", "--known", folder / "marked.toml", "--store", folder / "store")
+    poolfuzz("triage", "mark", *marking)
     shard(folder, "torch", seed=3, plant="ceil,divisor")
     merge("third")
     return folder
@@ -87,9 +90,9 @@ def test_a_cell_is_green_only_without_open_causes(browse, pages):
 def test_the_address_follows_the_view_through_reload_back_and_forward(browse, pages, ceil):
     page = browse(pages / "third.html")
     everything = listed(page)
-    page.get_by_label("State").select_option("untriaged")
+    page.get_by_label("State").select_option("known")
     card(page, ceil).locator(".title").click()
-    page.wait_for_url(f"**#status=untriaged&id={ceil.id}")
+    page.wait_for_url(f"**#status=known&id={ceil.id}")
     page.reload()
     assert listed(page) == opened(page) == [ceil.id]
     page.go_back()
@@ -98,7 +101,7 @@ def test_the_address_follows_the_view_through_reload_back_and_forward(browse, pa
     page.go_back()
     expect(page.locator("#list > *")).to_have_count(len(everything))
     page.go_forward()
-    expect(page.get_by_label("State")).to_have_value("untriaged")
+    expect(page.get_by_label("State")).to_have_value("known")
     page.get_by_role("link", name="Features").click()
     expect(page.locator("#features h2")).to_be_in_viewport()
     assert listed(page) == [ceil.id]
@@ -166,7 +169,7 @@ def test_the_entries_of_a_known_fault_file_are_known_and_no_discoveries(
     shard(tmp_path, "torch", cases=2, plant="ceil")
     assert nightly(tmp_path, "merge", backends="torch").returncode == 0
     page = browse(tmp_path / "report" / "report.html")
-    expect(page.locator(".tile:is(.untriaged, .known) b")).to_have_text(["0", "1"])
+    expect(page.locator(".tile.known b")).to_have_text(["1"])
     expect(page.locator("#discoveries")).to_contain_text("0 causes discovered")
     expect(page.locator("#discoveries")).to_contain_text("It found no cause for the first time.")
 

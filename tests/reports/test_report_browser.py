@@ -45,11 +45,12 @@ def test_filters_narrow_the_list_together_and_clear(visit):
     expect(page.locator("h1")).to_have_text(
         "1 new and 1 regressed causes, all of them high; 1 finding pending"
     )
-    everything = ["c-regressed", "c-new", "c-known", "c-untriaged", "c-fixed", "pending"]
+    everything = ["c-regressed", "c-new", "c-known", "c-marked", "c-fixed", "pending"]
     assert listed(page) == everything
-    for label, choice in {"Backend": "torch", "State": "untriaged"}.items():
+    narrowed = {("Backend", "torch"): ["c-marked"], ("State", "known"): ["c-known", "c-marked"]}
+    for (label, choice), left in narrowed.items():
         page.get_by_label(label, exact=True).select_option(choice)
-        assert listed(page) == ["c-untriaged"]
+        assert listed(page) == left
         page.get_by_role("button", name="Clear").click()
         assert listed(page) == everything
     page.get_by_role("searchbox").fill("WRONG avg_pool")

@@ -68,12 +68,11 @@ def test_an_empty_frame_of_causes_is_typed(tmp_path):
     assert str(frame["first_seen"].dt.tz) == "UTC"
 
 
-def test_a_known_cause_is_untriaged_until_it_has_a_note_a_link_or_a_verdict(tmp_path):
-    judged = finding("judged", state="known", verdict="by design")
-    frame = frames.findings_frame(fill(tmp_path, *every_state(), judged))
+def test_a_findings_status_is_its_state_unless_it_is_pending(tmp_path):
+    frame = frames.findings_frame(fill(tmp_path, *every_state()))
     assert dict(zip(frame["id"], frame["status"])) == {
-        "judged": "known",
         **{each.id: each.id for each in every_state()},
+        "marked": "known",
     }
 
 
@@ -160,10 +159,10 @@ def test_junit_fails_new_causes_skips_known_and_pending_ones_and_passes_fixed_on
     tests = root.iter("testcase")
     assert [(t.get("name").split()[-1].strip("[]"), *(c.tag for c in t)) for t in tests] == [
         *((key, "failure") for key in NEWS_FIRST[:3]),
-        *(("c-old", "skipped"), ("c-gone",), ("pending", "skipped"), ("campaign",)),
+        *(("c-old", "skipped"), ("c-gone",), ("pending", "skipped"), ("campaign", "error")),
     ]
-    assert root.attrib == {"name": "poolfuzz", "tests": "7", "failures": "3", "errors": "0"}
-    assert [suite.get("skipped") for suite in root] == ["1", "1", "0"]
+    assert root.attrib == {"name": "poolfuzz", "tests": "7", "failures": "3", "errors": "1"}
+    assert [suite.get("skipped") for suite in root] == ["1", "1", "0", "0"]
     failure = next(root.iter("failure"))
     assert failure.get("message").startswith("high, new; at [0, 1, 0]")
     assert failure.text.endswith(SCRIPT)

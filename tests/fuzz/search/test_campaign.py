@@ -129,8 +129,8 @@ def test_a_crash_that_needs_an_earlier_case_is_not_blamed_on_a_later_one(tmp_pat
     # Two pools in one program are a true case of it, and so is a case with an earlier call.
     cases = [finding["case"] for finding in done.json["findings"]]
     assert [each for each in cases if len(each["steps"]) == 1 and "earlier" not in each] == []
-    assert done.returncode == 3
-    assert "workers were lost, and no single case does it" in done.stderr
+    assert done.returncode == (1 if done.json["causes"] else 3)
+    assert "workers were lost, and no single case does it" in done.json["incomplete"][0]
 
 
 def test_a_backends_message_is_neither_code_nor_a_control_sequence(tmp_path):
@@ -153,6 +153,7 @@ def test_a_backend_that_was_not_really_tested_is_never_green(tmp_path, plant, me
     done = run(tmp_path / "store", "--jobs", 1, cases=40, plant=plant, env=marks)
     assert done.returncode == 3
     assert message in done.stderr
+    assert message in done.json["incomplete"][0]
 
 
 def test_exclusions_are_left_out_and_reported(tmp_path):
@@ -286,7 +287,7 @@ def test_the_timeout_is_for_one_input_and_not_for_all_of_a_programs(tmp_path):
     assert done.json["comparisons"] >= 8
 
 
-def test_a_known_case_that_starts_to_crash_is_a_new_finding(tmp_path):
+def test_a_stored_case_that_starts_to_crash_is_a_new_finding(tmp_path):
     run(tmp_path, cases=12, plant="ceil")
     done = poolfuzz(
         "run",
@@ -302,7 +303,7 @@ def test_a_known_case_that_starts_to_crash_is_a_new_finding(tmp_path):
         plant="abort",
     )
     assert [(f["check"], f["state"]) for f in done.json["findings"]] == [
-        ("values", "known"),
+        ("values", "new"),
         ("crash", "new"),
     ]
 

@@ -20,6 +20,10 @@ def lives(done):
     return sorted((cause["state"], cause["title"]) for cause in done.json["causes"])
 
 
+def mark_all(store):
+    poolfuzz("triage", "mark", "--all", "--known", store / "known.toml", "--store", store)
+
+
 CEIL = "avg_pool2d gives wrong values when ceil_mode"
 
 
@@ -66,6 +70,7 @@ def test_fail_on_leaves_a_lesser_cause_green_but_shown(tmp_path):
 
 def test_a_known_error_that_turns_into_a_wrong_result_is_news(tmp_path):
     run(tmp_path, plant="hostile")
+    mark_all(tmp_path)
     done = run(tmp_path, cases=1, plant="ceil")
     assert (done.returncode, ("new", CEIL) in lives(done)) == (1, True)
     assert "now fails in another way" in done.stderr
@@ -73,6 +78,7 @@ def test_a_known_error_that_turns_into_a_wrong_result_is_news(tmp_path):
 
 def test_a_known_wrong_result_that_changes_is_a_regression(tmp_path):
     run(tmp_path, plant="ceil")
+    mark_all(tmp_path)
     assert lives(run(tmp_path, cases=1, plant="ceil")) == [("known", CEIL)]
     done = run(tmp_path, cases=1, plant="worse")
     assert (done.returncode, lives(done)) == (1, [("regressed", CEIL)])
@@ -92,21 +98,23 @@ def test_a_rare_wrong_result_is_a_cause_that_was_not_reproduced(tmp_path):
     assert (done.returncode, cause["reproduced"], cause["state"]) == (1, False, "new")
     assert "not reproduced" in cause["title"]
     assert "expected" in finding["detail"]
-    assert [state for state, _ in lives(run(tmp_path, cases=1))] == ["known"]
+    assert [state for state, _ in lives(run(tmp_path, cases=1))] == ["new"]
 
 
-def test_a_pending_failure_is_red_once_it_is_confirmed_and_only_then(tmp_path):
+def test_a_pending_failure_is_incomplete_and_is_red_once_it_is_confirmed(tmp_path):
     hurried = ("--minimize-time", 0, "--jobs", 1)
     runs = [run(tmp_path, *more, cases=1, plant="ceil") for more in (hurried, hurried, (), ())]
-    assert [done.returncode for done in runs] == [0, 0, 1, 0]
+    assert [done.returncode for done in runs] == [3, 3, 1, 1]
 
 
 def test_what_waits_is_counted_kept_and_checked_by_the_next_run(tmp_path):
     run(tmp_path, cases=4, plant="ceil")
+    mark_all(tmp_path)
     hurried = run(tmp_path, "--minimize-time", 0, "--jobs", 1, cases=6, plant="ceil")
     tally = hurried.json["backends"]["torch"]
     with Store(tmp_path) as store:
         assert len(store.queue()) == tally["waiting"] > 0
+    assert (hurried.returncode, hurried.json["incomplete"]) == (0, [])
     assert 0 < tally["shadowed"] <= tally["programs"]
     assert run(tmp_path, cases=1, plant="ceil").json["backends"]["torch"]["waiting"] == 0
 
