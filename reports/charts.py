@@ -42,11 +42,11 @@ def _scale(most: int) -> tuple[int, list[Tick]]:
 
 
 def _discoveries(night: Night) -> pd.DataFrame:
-    """The finding with which each cause was first seen, unless a known-fault file brought it."""
+    """Each cause's first finding, of those that no known-fault file has brought."""
     imported = [each.id for cause in night.causes for each in cause.findings if each.is_imported]
-    placed = night.findings[night.findings["cause"] != ""]
-    first = placed.sort_values("first_seen").drop_duplicates("cause")
-    return first[~first["id"].isin(imported)]
+    findings = night.findings
+    found = findings[(findings["cause"] != "") & ~findings["id"].isin(imported)]
+    return found.sort_values("first_seen").drop_duplicates("cause")
 
 
 def by_day(night: Night) -> Chart | None:

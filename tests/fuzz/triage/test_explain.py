@@ -98,7 +98,7 @@ def test_a_full_backlog_counts_what_it_drops_and_keeps_the_rare_kind():
     backlog.add(seen, "rare")
     for _ in range(ROOM + 9):
         backlog.add(seen, "common")
-    assert (len(list(backlog)), backlog.overflow) == (ROOM, 10)
+    assert (len(list(backlog)), len(backlog.dropped)) == (ROOM, 10)
     assert len(backlog.lookalikes["rare"]) == 1
 
 

@@ -1,0 +1,185 @@
+"""When a cause is fixed, and when it only looks so. Real torch, with faults that come and go."""
+
+import signal
+from dataclasses import replace
+
+import pytest
+from nights import PLAIN
+from support import case, poolfuzz, start
+
+from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.known import Known
+from poolfuzz.findings.store import Store
+from poolfuzz.fuzz.check.causes import Explainer
+from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.target import Target
+from poolfuzz.fuzz.search import code_digest
+from poolfuzz.fuzz.search.recheck import FRESH_WORKERS, recheck
+
+RUN = ("run", "--backend", "torch", "--op", "avg_pool2d", "--dtype", "float32", "--json")
+RUN += ("--transform", "none", "--known", PLAIN, "--seed", 1, "--jobs", 1)
+# Each worker counts itself, and reads what to do with ceil_mode from a file that is no code.
+PRELOAD = """
+import os
+from pathlib import Path
+
+import torch.nn.functional as F
+
+here = Path(__file__).parent
+with open(here / "workers", "a") as log:
+    log.write("x")
+number, fault = len((here / "workers").read_text()), (here / "fault").read_text()
+real = F.avg_pool2d
+
+
+def avg_pool2d(x, *args, **options):
+    result = real(x, *args, **options)
+    if not options.get("ceil_mode", args[3:4] == (True,)):
+        return result
+    if fault == "crash":
+        os.abort()
+    if fault in ("wrong", f"worker {number}"):
+        return result + 1
+    if fault == "partial" and x.flatten().tolist() != [1]:
+        return result + 1
+    return result
+
+
+F.avg_pool2d = avg_pool2d
+"""
+CEILING = case([1, 1, 1], ("avg_pool2d", {"kernel_size": 1, "ceil_mode": True}), values=[1])
+STORED = Finding("a", "torch", "values", CEILING, ("ceil_mode",), cause="A")
+
+
+class Plant:
+    def __init__(self, folder):
+        self.folder, self.file = folder, folder / "plant.py"
+        self.file.write_text(PRELOAD)
+
+    def set(self, fault):
+        (self.folder / "fault").write_text(fault)
+        (self.folder / "workers").write_text("")
+
+    @property
+    def workers(self):
+        return len((self.folder / "workers").read_text())
+
+    def run(self, fault, cases=1):
+        self.set(fault)
+        more = ("--cases", cases, "--preload", self.file, "--store", self.folder)
+        return poolfuzz(*RUN, *more)
+
+
+@pytest.fixture
+def plant(tmp_path):
+    return Plant(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    """Gives a runner whose next worker is the first with the fault."""
+    plant = Plant(tmp_path_factory.mktemp("plant"))
+    with Runner(Target("torch", preload=str(plant.file))) as runner:
+
+        def with_fault(fault):
+            runner.worker.stop()
+            plant.set(fault)
+            return runner, plant
+
+        yield with_fault
+
+
+def states(done):
+    return [cause["state"] for cause in done.json["causes"]]
+
+
+@pytest.mark.parametrize(
+    ("fault", "changes", "is_cured", "workers"),
+    [
+        ("none", {}, True, 2 + FRESH_WORKERS),
+        ("wrong", {}, False, 1),
+        ("worker 12", {}, False, 12),
+        ("none", {"state": "fixed"}, False, 1),
+        ("none", {"check": "crash"}, False, 2),
+        ("none", {"failures": 1, "runs": 2}, False, 2),
+        ("none", {"root": "torch", "observed": ""}, False, 2),  # it reads stray memory
+        ("none", {"check": "crash", "code": "another"}, True, 2 + FRESH_WORKERS),
+        ("none", {"check": "crash", "versions": {"torch": "1.0"}}, True, 2 + FRESH_WORKERS),
+    ],
+)
+def test_only_what_could_be_cured_gets_ten_workers(planted, fault, changes, is_cured, workers):
+    runner, plant = planted(fault)
+    found = recheck(runner, replace(STORED, **changes), [])
+    assert (found.is_cured, plant.workers) == (is_cured, workers)
+
+
+def test_a_wrong_result_whose_cause_also_crashes_is_unsteady(planted):
+    runner, _ = planted("none")
+    assert not recheck(runner, STORED, [replace(STORED, id="b", check="crash")]).is_cured
+
+
+def test_a_pending_failure_is_not_dropped_for_one_pass(planted):
+    runner, _ = planted("worker 3")
+    pending = replace(STORED, minimized=False, last_seen="2001-01-01")
+    assert recheck(runner, pending, []).verdict.status == "fail"
+
+
+def test_a_fault_of_one_worker_in_three_is_never_fixed_by_luck(plant):
+    plant.run("wrong", cases=4)
+    done = plant.run("worker 3")
+    assert (done.returncode, states(done)) == (1, ["new"])
+    assert done.json["findings"][0]["failure_rate"] < 1
+    assert states(plant.run("none")) == ["new"]
+
+
+def test_a_crash_is_fixed_only_once_the_code_has_changed(plant):
+    assert states(plant.run("crash", cases=4)) == ["new"]
+    survived = plant.run("none")
+    assert (survived.returncode, states(survived)) == (1, ["new"])
+    assert "no fix until the code under test changes" in survived.stderr
+    plant.file.write_text(f"{PRELOAD}# mended\n")
+    mended = plant.run("none")
+    assert (mended.returncode, states(mended)) == (0, ["fixed"])
+
+
+def test_a_cause_that_the_search_sees_is_not_fixed_though_its_own_case_passes(plant):
+    (finding,) = plant.run("wrong", cases=4).json["findings"]
+    with Store(plant.folder) as store:
+        store.put(replace(store.get(finding["id"]), case=CEILING))
+    done = plant.run("partial", cases=4)
+    assert states(done) == ["new"]
+    assert not [line for line in done.stderr.splitlines() if line.startswith("fixed ")]
+
+
+def test_a_cause_that_a_killed_run_stored_is_red_in_the_next(tmp_path):
+    with start(*RUN, "--time", "1h", "--store", tmp_path, plant="ceil") as process:
+        try:
+            next(line for line in process.stderr if line.startswith("new "))
+        finally:
+            process.send_signal(signal.SIGKILL)
+    done = poolfuzz(*RUN, "--cases", 1, "--store", tmp_path, plant="ceil")
+    assert (done.returncode, states(done)) == (1, ["new"])
+    assert "1 from before this run" in done.stderr
+
+
+@pytest.mark.parametrize(("fault", "state"), [("none", "fixed"), ("worker 5", "new")])
+def test_a_check_fixes_a_stored_finding_by_the_same_rule(planted, tmp_path, fault, state):
+    runner, _ = planted("wrong")
+    failure = runner.replay(CEILING)
+    with Explainer.opened(runner, tmp_path, Known()) as explainer:
+        finding = explainer.explain(failure)
+    planted(fault)
+    with Explainer.opened(runner, tmp_path, Known()) as explainer:
+        assert explainer._stands(finding) == (state != "fixed")
+    with Store(tmp_path) as store:
+        assert store.get(finding.id).state == state
+
+
+def test_the_digest_follows_a_packages_source_and_not_its_place(tmp_path, monkeypatch):
+    def digest(folder, source):
+        (package := tmp_path / folder / "torch").mkdir(parents=True)
+        (package / "__init__.py").write_text(source)
+        monkeypatch.setenv("PYTHONPATH", str(package.parent))
+        return code_digest._digest.__wrapped__(Target("torch"), ())
+
+    assert digest("a", "x = 1") == digest("b", "x = 1") != digest("c", "x = 2")

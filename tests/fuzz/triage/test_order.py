@@ -1,0 +1,52 @@
+"""Which failure is minimized next, and which is dropped for want of room."""
+
+from support import PLANTS, case
+
+from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.target import Target
+from poolfuzz.fuzz.runtime.verdict import Verdict
+from poolfuzz.fuzz.triage.backlog import ROOM, Backlog
+from poolfuzz.fuzz.triage.failure import Failure
+from poolfuzz.fuzz.triage.report import Report
+from poolfuzz.fuzz.triage.triage import Triage
+from poolfuzz.oracles.checks import Mismatch
+
+
+def pool(**args):
+    return case([2, 3, 9, 9], ("avg_pool2d", {"kernel_size": 3, "padding": 1, **args}))
+
+
+def failure(check):
+    return Failure(Verdict("fail", Mismatch(check, "detail"), pool()), key=check)
+
+
+def test_every_silent_wrong_result_goes_before_any_lesser_failure():
+    backlog = Backlog(hangs_first=False)
+    for check in ("hang", "layout", "rejects-valid", "crash", *["gradient"] * 5):
+        backlog.add(failure(check), None)
+    taken = [backlog.next_suspect().check for _ in range(9)]
+    assert taken == [*["gradient"] * 5, "crash", "layout", "rejects-valid", "hang"]
+
+
+def test_a_full_backlog_drops_what_looks_known_first():
+    backlog = Backlog(hangs_first=False)
+    for like in ("known", "known", *[None] * (ROOM - 1)):
+        backlog.add(failure("layout" if like else "values"), like)
+    assert [each.check for each in backlog.dropped] == ["layout"]
+
+
+def test_work_on_a_lesser_failure_makes_way_for_a_wrong_result_and_is_not_lost(monkeypatch):
+    monkeypatch.setenv("PLANT", "ceil,unchecked")
+    with Runner(Target("torch", preload=str(PLANTS))) as runner:
+        triage, report = Triage(runner), Report()
+        triage.add(Failure(runner.replay(pool(divisor_override=0))))
+        triage.step()
+        triage.add(Failure(runner.replay(pool(ceil_mode=True))))
+        triage.step()
+        triage.tell(report)
+        assert (len(report.pending), len(report.queued)) == (2, 2)
+        while triage.has_work:
+            triage.step()
+        triage.tell(report)
+    assert [each.check for each in report.conclusions.findings] == ["values", "accepts-invalid"]
+    assert report.pending == {}
