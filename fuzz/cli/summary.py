@@ -168,7 +168,7 @@ def _advice(campaign: Campaign, news: list[Cause]) -> Iterator[str]:
         yield "The next run on this store finishes the pending minimization."
     if news:
         yield "`poolfuzz repro ID` prints a script, and `poolfuzz report` writes a report."
-        yield "A cause is red until it is fixed, or `poolfuzz triage mark` accepts it."
+        yield "A cause stays red from run to run, until `poolfuzz triage mark` accepts it."
 
 
 def print_summary(campaign: Campaign, *, stderr: bool = False) -> None:
