@@ -92,6 +92,8 @@ def _write(entries: Any, values: dict[str, Any]) -> None:
     table = fresh if entry is None else entry
     if entry is not None and "cause" in entry and "observed" not in entry:
         values = values | {"observed": ""}  # someone has deleted it, as it differs by machine
+    if entry is not None and isinstance(entry.get("ops"), list):  # another store saw those
+        values = values | {"ops": sorted({*entry["ops"], *values["ops"]})}
     always = ("when", "reproduced")
     table.update({key: value for key, value in values.items() if value or key in always})
     if entry is None:

@@ -86,8 +86,7 @@ class Explainer:
         """Whether its own case still fails in its way. If not, it covers nothing from now on."""
         self._unproven.discard(finding.id)
         self.runner.worker.stop()  # what the failure has left in it must not vouch for the finding
-        found = recheck(self.runner, finding, self._examiner.findings)
-        self._record(Report(stored={finding.id: found}))
+        self._record(Report(stored=recheck(self.runner, [finding], self._examiner.findings)))
         return any(each.id == finding.id for each in self._ledger.standing(finding.backend))
 
     def _record(self, report: Report) -> None:

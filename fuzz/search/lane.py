@@ -32,7 +32,7 @@ from poolfuzz.fuzz.search.recheck import note_code, recheck
 from poolfuzz.fuzz.search.search import Search, space_for
 from poolfuzz.fuzz.search.support import loss
 from poolfuzz.fuzz.triage.failure import Failure, fails_like
-from poolfuzz.fuzz.triage.report import Report
+from poolfuzz.fuzz.triage.report import Rechecked, Report
 from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.strategies.programs import Space
 
@@ -119,8 +119,9 @@ class Lane:
         search.chooser.position = order.positions.start
         if self.runner.worker.is_cold:
             self._leave_the_cold(report)
+        report.stored = recheck(self.runner, order.stored, triage.examiner.findings)
         for finding in order.stored:
-            self._replay_stored(finding, report)
+            self._follow_up(finding, report.stored[finding.id])
         for key, witness in order.doubted.items():
             report.losses[key] = None  # so that it is not tried again if this raises
             with _contained(report):
@@ -179,12 +180,11 @@ class Lane:
         tally.framework_cpu_seconds += self.runner.framework_seconds - framework
         self._searching += spent
 
-    def _replay_stored(self, finding: Finding, report: Report) -> None:
-        standing = self.triage.examiner.findings
-        report.stored[finding.id] = found = recheck(self.runner, finding, standing)
+    def _follow_up(self, finding: Finding, found: Rechecked) -> None:
+        """Hands triage a stored finding that still fails, if it is not fully understood."""
         verdict = found.verdict
         if found.is_changed:
-            self.triage.learn([each for each in standing if each.id != finding.id])
+            self.triage.learn([f for f in self.triage.examiner.findings if f.id != finding.id])
         if verdict.case and (found.is_changed or not finding.is_sure):
             key = "" if finding.minimized else finding.id
             self.triage.add(Failure(verdict, key=key, earlier=finding.earlier))

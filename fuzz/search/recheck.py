@@ -5,13 +5,15 @@ alike every time, can do that by luck, so the code under test must also have cha
 failed. The ledger then calls it fixed, unless the rest of the run sees it after all.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.reduce.fault import RUNS
+from poolfuzz.fuzz.runtime.contrast import runner_for
 from poolfuzz.fuzz.runtime.runner import Runner
-from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
+from poolfuzz.fuzz.runtime.verdict import PASS, Trial
 from poolfuzz.fuzz.search.code_digest import code_digest
 from poolfuzz.fuzz.search.support import unless_lacking
 from poolfuzz.fuzz.triage.failure import afresh, fails_like, has_changed
@@ -21,30 +23,24 @@ FRESH_WORKERS = 10
 LARGE_INPUT = 2**14  # elements
 
 
-def recheck(runner: Runner, finding: Finding, standing: Iterable[Finding]) -> Rechecked:
-    """Replays a finding. `standing` holds the other findings of its cause, among any others.
+def recheck(
+    runner: Runner, findings: Sequence[Finding], standing: Sequence[Finding]
+) -> dict[str, Rechecked]:
+    """Replays findings, and says by id what came of each. `standing` has their causes' others.
 
-    One that still fails as it did costs one run. Only one that could be cured gets the ten workers.
+    One that still fails as it did costs one run. Only those that could be cured get ten workers.
     """
-    trial = _trial(runner, finding)
-    first, verdict = _replayed(runner, finding, trial)
-    is_unsteady = _has_unsteady_cause(finding, standing)
-    is_cured, passes = False, 0
-    if verdict.status == "pass" and _could_be_cured(runner, finding, is_unsteady):
-        while verdict.status == "pass" and passes < FRESH_WORKERS:
-            passes += 1
-            verdict = runner.replay(replace(trial, fresh=True))
-        is_cured = verdict.status == "pass"
-    lucky_passes = passes if verdict.case else 0
-    # Two workers that give two results are reading stray memory, and nothing has changed.
-    is_steady = (first.check, first.observed) == (verdict.check, verdict.observed)
-    return Rechecked(
-        verdict,
-        is_changed=has_changed(finding, verdict) and is_steady and not lucky_passes,
-        is_cured=is_cured,
-        lucky_passes=lucky_passes,
-        code=code_digest(runner) if is_unsteady or lucky_passes else "",
-    )
+    found = {finding.id: _replay(runner, finding) for finding in findings}
+    unsteady = {finding.id for finding in findings if _has_unsteady_cause(finding, standing)}
+    passing = (finding for finding in findings if found[finding.id].verdict.status == "pass")
+    candidates = [f for f in passing if _could_be_cured(runner, f, f.id in unsteady)]
+    found |= _in_fresh_workers(runner, candidates)
+    return {
+        key: replace(each, code=code_digest(runner))
+        if key in unsteady or each.lucky_passes
+        else each
+        for key, each in found.items()
+    }
 
 
 def note_code(runner: Runner, found: Iterable[Finding], standing: list[Finding]) -> None:
@@ -63,8 +59,9 @@ def _trial(runner: Runner, finding: Finding) -> Trial:
     )
 
 
-def _replayed(runner: Runner, finding: Finding, trial: Trial) -> tuple[Verdict, Verdict]:
-    """The verdict in the worker as it is, and the one that counts."""
+def _replay(runner: Runner, finding: Finding) -> Rechecked:
+    """In the worker as it is, and again in a fresh one if the result would be news."""
+    trial = _trial(runner, finding)
     verdict = first = runner.replay(replace(trial, repeats=1))
     if not verdict.case:
         verdict = first = runner.replay(trial)
@@ -78,7 +75,31 @@ def _replayed(runner: Runner, finding: Finding, trial: Trial) -> tuple[Verdict, 
         verdict = once if fails_like(finding, once) else verdict
     if finding.state != "fixed":
         verdict = unless_lacking(runner, finding, verdict)
-    return first, verdict
+    # Two workers that give two results are reading stray memory, and nothing has changed.
+    is_steady = (first.check, first.observed) == (verdict.check, verdict.observed)
+    return Rechecked(verdict, is_changed=has_changed(finding, verdict) and is_steady)
+
+
+def _in_fresh_workers(runner: Runner, candidates: list[Finding]) -> dict[str, Rechecked]:
+    """Tries each of these, which have just passed, until it fails or ten workers have passed it.
+
+    A runner's workers are forks of one process. They have its addresses, and so its stray memory,
+    and a fault that reads such memory is right in all of them or in none. So unless new code
+    explains the passes, each round starts a process of its own, which the candidates share.
+    """
+    found: dict[str, Rechecked] = {}
+    for passes in range(1, FRESH_WORKERS + 1):
+        if not (left := [finding for finding in candidates if finding.id not in found]):
+            break
+        runner.worker.stop()  # an accelerator has one owner at a time
+        may_fork = all(_has_other_code(runner, finding) for finding in left)
+        with nullcontext(runner) if may_fork else runner_for(runner.target) as fresh:
+            for finding in left:
+                verdict = fresh.replay(replace(_trial(runner, finding), fresh=True))
+                if verdict.status != "pass":
+                    lucky_passes = passes if verdict.case else 0
+                    found[finding.id] = Rechecked(verdict, lucky_passes=lucky_passes)
+    return {finding.id: Rechecked(PASS, is_cured=True) for finding in candidates} | found
 
 
 def _has_unsteady_cause(finding: Finding, standing: Iterable[Finding]) -> bool:

@@ -92,6 +92,12 @@ def test_a_merged_cause_has_the_notes_and_links_of_both(store, known, at_once):
     assert entries(known) == dict.fromkeys("ab", ("A", note, "https://example.org/A", ""))
 
 
+def test_mark_keeps_the_operators_that_another_store_has_listed(known, tmp_path):
+    for op in ("max_pool1d", "max_pool2d"):
+        triage(fill(tmp_path / op, finding("a", ops=[op])), "mark", "A", "--known", known)
+    assert load_known(known).faults[0].finding.ops == ["max_pool1d", "max_pool2d"]
+
+
 def test_a_stale_store_does_not_undo_a_merge_in_the_file(store, known, tmp_path):
     stale = shutil.copytree(store, tmp_path / "stale")
     triage(store, "merge", "A", "B", "--known", known)

@@ -3,6 +3,7 @@
 import signal
 from dataclasses import replace
 
+import psutil
 import pytest
 from nights import PLAIN
 from support import case, poolfuzz, start
@@ -39,6 +40,8 @@ def avg_pool2d(x, *args, **options):
     if fault == "crash":
         os.abort()
     if fault in ("wrong", f"worker {number}"):
+        return result + 1
+    if fault.startswith("unless forked from ") and not fault.endswith(f" {os.getppid()}"):
         return result + 1
     if fault == "partial" and x.flatten().tolist() != [1]:
         return result + 1
@@ -98,7 +101,7 @@ def states(done):
     [
         ("none", {}, True, 2 + FRESH_WORKERS),
         ("wrong", {}, False, 1),
-        ("worker 12", {}, False, 12),
+        ("worker 12", {"versions": {"torch": "1.0"}}, False, 12),
         ("none", {"state": "fixed"}, False, 1),
         ("none", {"check": "crash"}, False, 2),
         ("none", {"failures": 1, "runs": 2}, False, 2),
@@ -109,19 +112,27 @@ def states(done):
 )
 def test_only_what_could_be_cured_gets_ten_workers(planted, fault, changes, is_cured, workers):
     runner, plant = planted(fault)
-    found = recheck(runner, replace(STORED, **changes), [])
+    found = recheck(runner, [replace(STORED, **changes)], [])["a"]
     assert (found.is_cured, plant.workers) == (is_cured, workers)
 
 
 def test_a_wrong_result_whose_cause_also_crashes_is_unsteady(planted):
     runner, _ = planted("none")
-    assert not recheck(runner, STORED, [replace(STORED, id="b", check="crash")]).is_cured
+    assert not recheck(runner, [STORED], [replace(STORED, id="b", check="crash")])["a"].is_cured
+
+
+def test_a_fault_that_spares_all_forks_of_one_process_is_not_cured(planted):
+    runner, _ = planted("none")
+    runner.start()
+    planted(f"unless forked from {psutil.Process(runner.worker.pid).ppid()}")
+    found = recheck(runner, [STORED], [])["a"]
+    assert (found.is_cured, found.verdict.status, found.lucky_passes) == (False, "fail", 1)
 
 
 def test_a_pending_failure_is_not_dropped_for_one_pass(planted):
     runner, _ = planted("worker 3")
     pending = replace(STORED, minimized=False, last_seen="2001-01-01")
-    assert recheck(runner, pending, []).verdict.status == "fail"
+    assert recheck(runner, [pending], [])["a"].verdict.status == "fail"
 
 
 def test_a_fault_of_one_worker_in_three_is_never_fixed_by_luck(plant):
