@@ -30,8 +30,8 @@ def recheck(
 
     One that still fails as it did costs one run. Only those that could be cured get ten workers.
     """
-    found = {finding.id: _replay(runner, finding) for finding in findings}
     unsteady = {finding.id for finding in findings if _has_unsteady_cause(finding, standing)}
+    found = {f.id: _replay(runner, f, f.id in unsteady) for f in findings}
     passing = (finding for finding in findings if found[finding.id].verdict.status == "pass")
     candidates = [f for f in passing if _could_be_cured(runner, f, f.id in unsteady)]
     found |= _in_fresh_workers(runner, candidates)
@@ -59,7 +59,7 @@ def _trial(runner: Runner, finding: Finding) -> Trial:
     )
 
 
-def _replay(runner: Runner, finding: Finding) -> Rechecked:
+def _replay(runner: Runner, finding: Finding, is_unsteady: bool) -> Rechecked:
     """In the worker as it is, and again in a fresh one if the result would be news."""
     trial = _trial(runner, finding)
     verdict = first = runner.replay(replace(trial, repeats=1))
@@ -72,6 +72,8 @@ def _replay(runner: Runner, finding: Finding) -> Rechecked:
     # Repeating a call that writes out of bounds ends in a crash, which one call does not.
     if has_changed(finding, verdict):
         once = runner.replay(afresh(finding))
+        if is_unsteady and once.status == "pass":  # it is as erratic as ever, in one more form
+            return Rechecked(verdict)
         verdict = once if fails_like(finding, once) else verdict
     if finding.state != "fixed":
         verdict = unless_lacking(runner, finding, verdict)

@@ -21,6 +21,7 @@ RUN = ("run", "--backend", "torch", "--op", "avg_pool2d", "--dtype", "float32", 
 RUN += ("--transform", "none", "--known", PLAIN, "--seed", 1, "--jobs", 1)
 # Each worker counts itself, and reads what to do with ceil_mode from a file that is no code.
 PRELOAD = """
+import itertools
 import os
 from pathlib import Path
 
@@ -30,7 +31,7 @@ here = Path(__file__).parent
 with open(here / "workers", "a") as log:
     log.write("x")
 number, fault = len((here / "workers").read_text()), (here / "fault").read_text()
-real = F.avg_pool2d
+real, calls = F.avg_pool2d, itertools.count()
 
 
 def avg_pool2d(x, *args, **options):
@@ -42,6 +43,8 @@ def avg_pool2d(x, *args, **options):
     if fault in ("wrong", f"worker {number}"):
         return result + 1
     if fault.startswith("unless forked from ") and not fault.endswith(f" {os.getppid()}"):
+        return result + 1
+    if fault == "in the end" and next(calls) > 3:
         return result + 1
     if fault == "partial" and x.flatten().tolist() != [1]:
         return result + 1
@@ -127,6 +130,13 @@ def test_a_fault_that_spares_all_forks_of_one_process_is_not_cured(planted):
     planted(f"unless forked from {psutil.Process(runner.worker.pid).ppid()}")
     found = recheck(runner, [STORED], [])["a"]
     assert (found.is_cured, found.verdict.status, found.lucky_passes) == (False, "fail", 1)
+
+
+@pytest.mark.parametrize(("fault", "is_changed"), [("wrong", True), ("in the end", False)])
+def test_a_crash_has_changed_only_if_one_call_fails_in_another_way(planted, fault, is_changed):
+    runner, _ = planted(fault)
+    found = recheck(runner, [replace(STORED, check="crash")], [])["a"]
+    assert (found.verdict.check, found.is_changed) == ("values", is_changed)
 
 
 def test_a_pending_failure_is_not_dropped_for_one_pass(planted):
