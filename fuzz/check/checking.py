@@ -9,7 +9,7 @@ from typing import Any
 from poolfuzz.cases.files import write_whole
 from poolfuzz.findings.cause import Cause, causes_of
 from poolfuzz.findings.exit_status import status_of
-from poolfuzz.findings.finding import ALARMING, Finding
+from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import PRIORITIES
 from poolfuzz.findings.run import Run
 from poolfuzz.findings.store import Store, StoreError
@@ -247,17 +247,11 @@ def search_nearby(checked: Checked, watcher: Watcher) -> None:
             signal.signal(number, handler)
     checked.search, ledger = campaign.run, campaign.ledger
     checked.problems += [f"nearby: {problem}" for problem in campaign.run.problems]
-    with Store(options.store) as store:
-        # The campaign has met these in the store, and taken them for an earlier run's.
-        news = {each.cause_id: each.state for each in checked.findings if each.state in ALARMING}
-        for finding in ledger.findings.values():
-            if finding.cause_id in news and finding.state == "known":
-                finding.state = news[finding.cause_id]
-                store.put(finding)
     checked.nearby = [
         finding
         for finding in ledger.findings.values()
-        if finding.state in ALARMING or finding.hits > hits.get(finding.id, 0)
+        if finding.state != "fixed"
+        if finding.id in ledger.changed or finding.hits > hits.get(finding.id, 0)
     ]
 
 

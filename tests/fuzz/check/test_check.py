@@ -56,8 +56,8 @@ def test_the_wrong_line_alone_is_blamed_and_gets_a_reproducer(training, tmp_path
     assert run_script(script.read_text(), tmp_path, plant="ceil").returncode == 1
     stored = poolfuzz("triage", "--json", cwd=tmp_path).json["causes"]
     assert {each["id"]: each["state"] for each in stored}[cause["id"]] == "new"
-    again = training("--time", "0s", plant="ceil")  # known or not, the model is wrong
-    assert (again.returncode, f"cause {cause['id']} (known, high)" in again.stdout) == (1, True)
+    again = training("--time", "0s", plant="ceil")  # nobody has marked it, so it stays new
+    assert (again.returncode, f"cause {cause['id']} (new, high)" in again.stdout) == (1, True)
 
 
 def test_what_fails_only_nearby_is_shown_apart_and_is_not_red(tmp_path):
