@@ -12,6 +12,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from .recorder import BY_PROGRAM, Recorder
@@ -20,11 +21,12 @@ from .recorder import BY_PROGRAM, Recorder
 @contextlib.contextmanager
 def recording(recorder: Recorder, kernels: Sequence[str]) -> Iterator[None]:
     """Within this context the whole process is recorded. `kernels` may be names of aten's."""
-    on_new_buffer = recorder.torch.nn.modules.module.register_module_buffer_registration_hook
     with contextlib.ExitStack() as stack:
         stack.callback(setattr, recorder, "is_on", False)  # a thread may outlive the context
-        stack.enter_context(on_new_buffer(recorder.watch))
+        stack.enter_context(_watching_modules(recorder))
+        stack.enter_context(_allowing_swaps(recorder))
         stack.enter_context(_in_threads(recorder))
+        stack.enter_context(_noticing_failed_processes(recorder))
         stack.enter_context(_in_backward_passes(recorder))
         stack.enter_context(_in_kernels(recorder, kernels))
         stack.enter_context(_around_torchscript(recorder))
@@ -41,6 +43,34 @@ def replaced(owner: Any, name: str, new: Any) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, old)
+
+
+@contextlib.contextmanager
+def _watching_modules(recorder: Recorder) -> Iterator[None]:
+    """Shows the recorder each module that gets a buffer, is copied, or is loaded from a file."""
+    modules = recorder.torch.nn.modules.module
+    restore = modules.Module.__setstate__
+
+    def restore_and_watch(module: Any, state: Any) -> None:
+        restore(module, state)
+        recorder.watch(module)
+
+    on_new_buffer = modules.register_module_buffer_registration_hook(recorder.watch)
+    with on_new_buffer, replaced(modules.Module, "__setstate__", restore_and_watch):
+        yield
+
+
+def _allowing_swaps(recorder: Recorder) -> contextlib.AbstractContextManager[None]:
+    """`swap_tensors`, which `Module.to` may call, refuses a tensor that has a weak reference."""
+    if not (swap := getattr(recorder.torch.utils, "swap_tensors", None)):
+        return contextlib.nullcontext()
+
+    def let_go_and_swap(*tensors: Any) -> None:
+        for tensor in tensors:
+            recorder.let_go(tensor)
+        swap(*tensors)
+
+    return replaced(recorder.torch.utils, "swap_tensors", let_go_and_swap)
 
 
 class _Thread(threading.local):
@@ -68,7 +98,17 @@ def _in_threads(recorder: Recorder) -> Iterator[None]:
     start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 
     def start_recorded(thread: Any) -> None:
-        thread.run = _with_mode(recorder, thread.run)
+        function = _with_mode(recorder, thread.run)
+
+        def run() -> None:
+            try:
+                function()
+            except Exception:
+                if not thread.daemon:  # those often fail as the program ends
+                    recorder.cannot_see("failed", thread.name)
+                raise
+
+        thread.run = run
         start(thread)
 
     def submit_recorded(executor: Any, job: Any, /, *args: Any, **options: Any) -> Any:
@@ -78,6 +118,18 @@ def _in_threads(recorder: Recorder) -> Iterator[None]:
         stack.enter_context(replaced(threading.Thread, "start", start_recorded))
         stack.enter_context(replaced(ThreadPoolExecutor, "submit", submit_recorded))
         yield
+
+
+def _noticing_failed_processes(recorder: Recorder) -> contextlib.AbstractContextManager[None]:
+    """multiprocessing only prints what a child raises, and its parent may never ask."""
+    bootstrap = vars(BaseProcess)["_bootstrap"]
+
+    def run_child(process: Any, *args: Any, **options: Any) -> Any:
+        if status := bootstrap(process, *args, **options):
+            recorder.cannot_see("failed", process.name)
+        return status
+
+    return replaced(BaseProcess, "_bootstrap", run_child)
 
 
 def _in_backward_passes(recorder: Recorder) -> contextlib.AbstractContextManager[None]:

@@ -20,6 +20,7 @@ from .stopping import Stopper
 SETTINGS = json.loads(os.environ["POOLFUZZ_RECORDING"])
 stopper: Stopper = Stopper(on_raise=lambda: channel.tell({"interrupted": True}))
 channel: Channel = Channel(SETTINGS["address"], on_loss=stopper.ask)
+_RECORDING = contextlib.ExitStack()
 os.register_at_fork(after_in_child=stopper.reset)
 os.register_at_fork(after_in_child=channel.after_fork)
 
@@ -37,44 +38,64 @@ def _record(torch: Any) -> None:
     # Another thread may have held it at the fork, and does not exist in the child.
     os.register_at_fork(after_in_child=lambda: setattr(recorder, "lock", threading.RLock()))
     channel.tell({"torch": str(torch.__version__)})
-    stack = contextlib.ExitStack()
-    stack.enter_context(recording(recorder, SETTINGS["kernels"]))
-    if threading.current_thread() is threading.main_thread():  # only it can leave its own mode
-        atexit.register(stack.close)  # the script's handlers come later, and so run first
-    _RECORDING.append(stack)
+    _RECORDING.enter_context(recording(recorder, SETTINGS["kernels"]))
+    if threading.current_thread() is threading.main_thread():
+        atexit.register(_RECORDING.close)  # the script's handlers come later, and so run first
+    else:
+        recorder.cannot_see("imported in a thread")
 
 
-_RECORDING: list[contextlib.ExitStack] = []  # keeps the context from being collected
+def _keep_eager(dynamo: Any) -> None:
+    """Has torch.compile run its functions as they are, since it would trace the recorder too.
+
+    With a stance it still wraps a module, whose checkpoints so keep their keys.
+    """
+    compiler = sys.modules["torch"].compiler
+    if set_stance := getattr(compiler, "set_stance", None):
+        set_stance("force_eager")
+        compiler.set_stance = lambda *_, **__: set_stance("force_eager")
+    else:  # before torch 2.6
+        dynamo.config.disable = True
 
 
-class _TorchFinder:
-    """Finds torch as Python would, and starts the recorder once it has loaded."""
+_AFTER_IMPORT = {"torch": _record, "torch._dynamo": _keep_eager}
 
-    is_searching = False
+
+class _Finder:
+    """Finds a module of _AFTER_IMPORT as Python would, and follows up once it has loaded."""
+
+    def __init__(self) -> None:
+        self._searching: set[str] = set()
 
     def find_spec(self, name: str, *_: Any) -> Any:
-        if name != "torch" or self.is_searching:
+        if name not in _AFTER_IMPORT or name in self._searching:
             return None
-        self.is_searching = True
+        self._searching.add(name)
         try:
             spec: Any = importlib.util.find_spec(name)
         finally:
-            self.is_searching = False
+            self._searching.remove(name)
         if spec is None or spec.loader is None:
             return None
         load = spec.loader.exec_module
 
-        def load_and_record(module: Any) -> None:
-            channel.tell({})  # connects before torch's libraries show in the process
+        def load_and_follow_up(module: Any) -> None:
+            # This also connects, before torch's libraries show in the process.
+            channel.tell({"importing": name})
             load(module)
-            _record(module)
+            _AFTER_IMPORT[name](module)
 
-        spec.loader.exec_module = load_and_record
+        spec.loader.exec_module = load_and_follow_up
         return spec
 
 
 def start() -> None:
-    if "torch" in sys.modules:  # a .pth file has imported it
-        _record(sys.modules["torch"])
-    else:
-        sys.meta_path.insert(0, _TorchFinder())
+    # The variable is taken away, so that a script which starts itself again is told only once.
+    if sys.argv[0] == os.environ.get("POOLFUZZ_SCRIPT"):
+        from .script import prepare
+
+        prepare(os.environ.pop("POOLFUZZ_SCRIPT"), SETTINGS["packages"], channel.tell)
+    for name, follow_up in _AFTER_IMPORT.items():
+        if name in sys.modules:  # a .pth file has imported it
+            follow_up(sys.modules[name])
+    sys.meta_path.insert(0, _Finder())

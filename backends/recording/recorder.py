@@ -23,9 +23,13 @@ BY_PROGRAM, BY_LAYER, BY_TORCH = range(3)
 _RELAYS = (
     *("overrides.py", "functional.py", "_tensor.py", "_ops.py", "_jit_internal.py"),
     *(os.path.join("nn", "functional.py"), os.path.join("utils", "_device.py")),
+    os.path.join("_library", "custom_ops.py"),
 )
 _LAYERS = os.path.join("nn", "modules", "")
-_GENERATED = "<eval_with_key>"  # the code of a torch.fx graph
+_FX_CODE = "<eval_with_key>"
+_GENERATED = (_FX_CODE, "<string>")  # torch writes some wrappers as text too
+# These functions of torch's call nothing but what the program has handed them.
+_RUNNERS = ("call_function", "call_method", "_flat_vmap")
 _TRANSFORMS = {"Vmap": "vmap", "Grad": "vjp", "Jvp": "jvp"}
 
 Event = dict[str, Any]
@@ -97,10 +101,20 @@ class Recorder:
     def is_listening(self) -> bool:
         return self.is_on and not self._thread.is_in_call
 
-    def cannot_see(self, what: str) -> None:
-        """Tells of something that the program runs, and whose calls escape the recorder."""
+    def cannot_see(self, what: str, name: str = "") -> None:
+        """Tells of something that the program runs, and whose calls escape the recorder.
+
+        It is known by its line, unless it has a `name`.
+        """
         with self.lock:
-            self.tell({"unseen": what, "place": self._caller()[1]})
+            self.tell({"unseen": what, "place": self._caller()[1], "name": name})
+
+    def let_go(self, tensor: Any) -> None:
+        """Drops the weak references to a tensor."""
+        with self.lock:
+            self._serials.forget_tensor(tensor)
+            if self._sampler:
+                self._sampler.forget(tensor)
 
     def run(self, function: Any, args: Any, options: Mapping[str, Any]) -> Any:
         """Makes the call and returns its result, having noted it if it is wanted."""
@@ -140,7 +154,7 @@ class Recorder:
         if not given or self._is_exporting():
             # These calls compute nothing, and what is done to note them would join the graph.
             with self.lock:
-                self.tell({"traced": _name(function), "place": place})
+                self.tell({"traced": self._as_written(function, args, options, place)})
             yield results
             return
         self._before_call()
@@ -167,22 +181,30 @@ class Recorder:
     def _given(self, args: Any, options: Mapping[str, Any]) -> list[Any]:
         return tensors_in(self.torch, [args, list(options.values())])
 
+    def _as_written(
+        self, function: Any, args: Any, options: Mapping[str, Any], place: Place
+    ) -> dict[str, Any]:
+        torch, given = self.torch, self._given(args, options)
+        slots = {id(tensor): at for at, tensor in reversed(list(enumerate(given)))}
+        return {
+            "name": _name(function),
+            "home": _home(function),
+            "place": place,
+            "args": [plain_argument(torch, each, slots) for each in args],
+            "options": {key: plain_argument(torch, each, slots) for key, each in options.items()},
+        }
+
     def _tell_call(
         self, function: Any, args: Any, options: Mapping[str, Any], given: list[Any], place: Place
     ) -> int:
         """Comes before the call is made, since it may be the one that kills the program."""
         torch = self.torch
-        slots = {id(tensor): at for at, tensor in reversed(list(enumerate(given)))}
         modules = list(self._modules.values())
         buffers = {id(each) for module in modules for each in module._buffers.values()}
         forms = [{**form_of(torch, each), "buffer": id(each) in buffers} for each in given]
         call = {
-            "name": _name(function),
-            "home": _home(function),
+            **self._as_written(function, args, options, place),
             "schema": self._schema(function),
-            "place": place,
-            "args": [plain_argument(torch, each, slots) for each in args],
-            "options": {key: plain_argument(torch, each, slots) for key, each in options.items()},
             # One that is written in Python has done so before the hook sees the call.
             "fills_defaults": inspect.isfunction(function),
             "tensors": forms,
@@ -247,11 +269,12 @@ class Recorder:
             is_ours = file.startswith(self._hidden) or file == contextlib.__file__
             if not (is_torchs or is_ours or file.startswith(_GENERATED)):
                 break
-            if caller == BY_PROGRAM and file.startswith(_GENERATED):
+            name = frame.f_code.co_name
+            if caller == BY_PROGRAM and file.startswith(_FX_CODE):
                 caller = BY_LAYER
             elif caller == BY_PROGRAM and is_torchs and inside not in _RELAYS:
-                is_layer = inside.startswith(_LAYERS) and "forward" in frame.f_code.co_name
-                caller = BY_LAYER if is_layer else BY_TORCH
+                is_layer = inside.startswith(_LAYERS) and "forward" in name
+                caller = BY_LAYER if is_layer or name in _RUNNERS else BY_TORCH
             frame = frame.f_back
         return caller, (frame.f_code.co_filename, frame.f_lineno)
 

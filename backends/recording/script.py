@@ -1,32 +1,34 @@
-"""Runs a script as `python SCRIPT` would, and tells how it began and what it raised."""
+"""What only the script's first process does: it tells how it began, and what the script raised."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
-import importlib
 import importlib.metadata
+import importlib.util
 import os
-import runpy
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .stopping import STOP_SIGNAL
 
 HERE = os.path.dirname(__file__)
-# What is raised past these is the script's own.
+# These lines may call native code, which has no frame, and what that raises is the script's.
 _HANDING_OVER = (
-    *("function(*args", "operator(*args", "(*operands)", "run_backward(", "redispatch("),
-    *("call(scripted", "submit(executor", "start(thread", "run_path(", "yield"),
+    "function(*args",
+    "operator(*args",
+    "run_backward(",
+    "redispatch(",
+    "call(scripted",
 )
 _PR_SET_PDEATHSIG = 1
 
 
 def installed(packages: Iterable[str]) -> dict[str, str]:
-    """The release of each of these distributions that this interpreter has. It has torch."""
-    found = {"torch": str(sys.modules["torch"].__version__)}  # a checkout has no metadata
+    """The release of each of these distributions that this interpreter has."""
+    found = {}
     for name in packages:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[name] = importlib.metadata.version(name)
@@ -39,8 +41,9 @@ def failure(error: BaseException, script: str) -> dict[str, Any]:
     lines = [frame.lineno for frame in frames if frame.filename == script]
     if isinstance(error, SyntaxError) and error.filename == script:
         lines.append(error.lineno)
-    last = [frame.line or "" for frame in frames if os.path.dirname(frame.filename) == HERE][-1]
-    is_ours = isinstance(error, Exception) and not any(call in last for call in _HANDING_OVER)
+    # The recorder only hands calls on, so an error that starts in it is its own.
+    is_ours = bool(frames) and os.path.dirname(frames[-1].filename) == HERE
+    is_ours = is_ours and not any(call in (frames[-1].line or "") for call in _HANDING_OVER)
     return {
         "raised": type(error).__name__,
         "message": str(error)[:2000],
@@ -49,22 +52,19 @@ def failure(error: BaseException, script: str) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    from .process import SETTINGS, channel
-
-    script, *arguments = sys.argv[1:]
+def prepare(script: str, packages: Iterable[str], tell: Callable[[dict[str, Any]], None]) -> None:
+    """Runs before the script's first line. In an interpreter without torch, that never comes."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(STOP_SIGNAL))  # in case poolfuzz is killed
-    try:
-        importlib.import_module("torch")
-    except ImportError as error:
-        return channel.tell({"no_framework": str(error)})
-    sys.argv[:] = [script, *arguments]
-    sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
-    channel.tell({"started": sys.path, "installed": installed(SETTINGS["packages"])})
-    try:
-        runpy.run_path(script, run_name="__main__")
-    except SystemExit:
-        raise
-    except BaseException as error:
-        channel.tell(failure(error, script))
-        sys.exit(1)
+    if importlib.util.find_spec("torch") is None:
+        tell({"no_framework": "No module named 'torch'"})
+        os._exit(1)
+    roots = [os.path.dirname(os.path.realpath(script)), *sys.path]
+    tell({"started": roots, "installed": installed(packages)})
+    show = sys.excepthook
+
+    def tell_and_show(kind: Any, error: BaseException, frames: Any) -> None:
+        if isinstance(error, Exception):
+            tell(failure(error, script))
+        show(kind, error, frames)
+
+    sys.excepthook = tell_and_show

@@ -8,7 +8,7 @@ import os
 import sys
 
 if __name__ == "sitecustomize":
-    importlib.import_module("poolfuzz_recording.process").start()
+    process = importlib.import_module("poolfuzz_recording.process")
 
     # The script gets its own search path, and the sitecustomize that this one has hidden.
     sys.path.remove(os.path.dirname(__file__))
@@ -17,3 +17,5 @@ if __name__ == "sitecustomize":
         importlib.import_module(__name__)
     except ModuleNotFoundError:
         sys.modules[__name__] = this
+    finally:
+        process.start()

@@ -19,14 +19,15 @@ from typing import Any
 UNREADABLE = "unreadable"  # in place of the digest of a tensor's values
 MOST_ELEMENTS = 2**26  # no case holds a larger tensor
 EARLY_ROUNDS, EARLY_ELEMENTS = 16, 2**18  # a call's first values are kept up to both of these
+LARGE, PROBES = 2**20, 4096  # a large tensor is read again only if it seems to have changed
 BITS_IN_A_KIND = 8  # magnitudes that are 2^8 apart are of two kinds
 
 
 @dataclass
 class _Reading:
-    """What is known of one tensor's values, for as long as nothing writes to it."""
+    """What is known of one tensor's values, for as long as its stamp stays the same."""
 
-    version: int | None
+    stamp: Hashable  # None if it is to be read each time
     kind: Hashable
     digest: str | None = None
 
@@ -67,26 +68,35 @@ class Sampler:
         kept.digests.add(tuple(digests))
         return digests
 
+    def forget(self, tensor: Any) -> None:
+        self._readings.pop(tensor, None)
+
     def _reading(self, tensor: Any) -> _Reading:
-        # A data set is indexed thousands of times, and is too large to be read each time.
-        version = None if tensor.is_inference() else tensor._version
         reading: _Reading | None = self._readings.get(tensor)
-        if reading is None or version is None or reading.version != version:
-            try:
-                numbers = self._numbers(tensor)
-                reading = _Reading(version, None if numbers is None else _kind_of(numbers))
-            except (RuntimeError, TypeError):
-                reading = _Reading(version, UNREADABLE, UNREADABLE)
-            self._readings[tensor] = reading
+        try:
+            if (numbers := self._numbers(tensor)) is None:
+                reading = _Reading(None, None)
+            elif not (stamp := self._stamp(numbers)) or not reading or reading.stamp != stamp:
+                reading = _Reading(stamp, _kind_of(numbers))
+        except (RuntimeError, TypeError):
+            reading = _Reading(None, UNREADABLE, UNREADABLE)
+        self._readings[tensor] = reading
         return reading
+
+    def _stamp(self, numbers: Any) -> Hashable:
+        """Tells cheaply that a data set, which is indexed thousands of times, has not changed.
+
+        A write through NumPy or `.data` does not count towards the version, hence the probes.
+        """
+        if numbers.numel() <= LARGE or numbers.is_inference():
+            return None
+        step = numbers.numel() // PROBES | 1  # odd, or the probes could all lie in one column
+        return numbers._version, _bytes_of(self._torch, numbers.reshape(-1)[::step])
 
     def _digest(self, tensor: Any) -> str | None:
         reading: _Reading = self._readings[tensor]
         if reading.digest is None and reading.kind is not None:
-            numbers = self._numbers(tensor).cpu().resolve_neg().contiguous()
-            if numbers.dtype == self._torch.bfloat16:  # NumPy, on the other side, lacks it
-                numbers = numbers.float()
-            data = ctypes.string_at(numbers.data_ptr(), numbers.numel() * numbers.element_size())
+            data = _bytes_of(self._torch, self._numbers(tensor))
             reading.digest = digest = hashlib.sha256(data).hexdigest()
             if digest not in self._told:
                 self._told.add(digest)
@@ -113,6 +123,14 @@ class Sampler:
         if tensor.is_quantized:
             return tensor.dequantize()
         return tensor.to_dense() if tensor.is_mkldnn else tensor
+
+
+def _bytes_of(torch: Any, numbers: Any) -> bytes:
+    """In row-major order. bfloat16 is widened, since NumPy on the other side lacks it."""
+    numbers = numbers.cpu().resolve_neg().contiguous()
+    if numbers.dtype == torch.bfloat16:
+        numbers = numbers.float()
+    return ctypes.string_at(numbers.data_ptr(), numbers.numel() * numbers.element_size())
 
 
 def _kind_of(numbers: Any) -> Hashable:

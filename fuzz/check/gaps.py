@@ -31,6 +31,14 @@ UNSEEN = {
         "it runs in a thread that started before the recording, where only pools are seen",
         "start that thread later, or use a ThreadPoolExecutor",
     ),
+    "imported in a thread": Gap(
+        "torch is first imported in a thread, so the main thread shows only its pools",
+        "import it at the top of the script",
+    ),
+    "failed": Gap(
+        "this thread or process failed, so its later calls were not seen",
+        "run the script by itself to see the error",
+    ),
     "old torch": Gap(
         "before torch 2.4, the pools that torch's own functions call cannot be recorded",
         "use a newer torch",

@@ -28,6 +28,7 @@ def record_call(
     made = Recording(lambda file: short_name(file, roots))
     recorder = Recorder(wanted(), made.add, reads_values=True, hidden_folder=_OURS)
     made.python, made.installed = sys.executable, installed(backends_packages())
+    made.note_torch(str(recorder.torch.__version__))
     recorder.orders.model_inputs = [*args, *(kwargs or {}).values()]
     if isinstance(model, recorder.torch.nn.Module):
         for module in model.modules():

@@ -249,8 +249,10 @@ class _Cutter:
         # A transform gets operands of its own, and torch.func's derivatives hold in any mode.
         case = case.map_tensors(lambda tensor: replace(tensor, buffer=False, is_shared=False))
         case = replace(case, transforms=transforms)
-        modes = [mode for mode in case.modes if mode not in WITHOUT_AUTOGRAD]
-        return replace(case, modes=tuple(modes)) if derivative_order(case) else case
+        moot = set(WITHOUT_AUTOGRAD if derivative_order(case) else ())
+        if not any(each.call.was_cast for each in sightings):
+            moot.add("autocast")  # no case has it beside a transform of 16-bit floats
+        return replace(case, modes=tuple(mode for mode in case.modes if mode not in moot))
 
 
 def _for_each_result(piece: Piece) -> Iterator[Piece]:

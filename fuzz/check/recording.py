@@ -55,6 +55,14 @@ class Call:
         return self.step is not None and OPERATORS[self.step.op].rank > 0
 
     @property
+    def was_cast(self) -> bool:
+        """Whether autocast has changed its dtype. It leaves most pools and all views alone."""
+        if "autocast" not in self.modes or not self.results:
+            return False
+        _, dtype = self.results[0]
+        return dtype != self.tensors[self.on].dtype
+
+    @property
     def setting(self) -> tuple[str, ...]:
         """What all the steps of one case have in common."""
         return (*self.modes, *(transform.name for transform in self.transforms))
@@ -96,6 +104,10 @@ def _tensor(form: Mapping[str, Any]) -> Tensor:
     return Tensor((), dtype.name, buffer=form["buffer"]).laid_out(layout)
 
 
+def _spelling(noted: Mapping[str, Any]) -> str:
+    return json.dumps([noted[key] for key in ("name", "args", "options")])
+
+
 def _identity(process: int, tensor: int, storage: int) -> Identity:
     """Each process counts from 1, so its own number sets its tensors apart."""
     return Identity(process << 48 | tensor, process << 48 | storage)
@@ -118,7 +130,8 @@ class Recording:
         self.notice = ""  # how the program ended, if that was not in the usual way
         self.is_faulty = False  # whether that was by a fault of its own
         self._gaps: dict[Gap, None] = {}
-        self._traced: dict[str, None] = {}  # the lines that ran while a model was exported
+        self._traced: dict[tuple[str, str], None] = {}  # an export's calls: line and spelling
+        self._spellings: set[str] = set()  # of the calls that ran
         self._known: dict[str, Call] = {}
         self._running: dict[tuple[int, int], Sighting] = {}
         self._bytes: dict[str, bytes] = {}  # by digest
@@ -128,9 +141,15 @@ class Recording:
     @property
     def gaps(self) -> list[Gap]:
         """What the program ran, or would have run, and the recording lacks."""
-        lines = {call.source for call in self.calls}
-        only_traced = (UNSEEN["traced"].at(line) for line in self._traced if line not in lines)
-        return [*self._gaps, *only_traced]
+        # A Sequential has no line of its own, so its export comes from another than its call.
+        ran = {*(call.source for call in self.calls), *self._spellings}
+        lines = (line for line, spelling in self._traced if ran.isdisjoint((line, spelling)))
+        return [*self._gaps, *(UNSEEN["traced"].at(line) for line in dict.fromkeys(lines))]
+
+    def note_torch(self, loaded: str) -> None:
+        """The release that was imported counts: a checkout has no metadata, or hides another's."""
+        if not loaded.startswith(self.installed.get("torch", "?")):
+            self.installed["torch"] = loaded
 
     def lacks(self, gap: Gap) -> None:
         self._gaps[gap] = None
@@ -172,11 +191,10 @@ class Recording:
         elif "digest" in event:
             self._keep_values(event["digest"], base64.b64decode(event["bytes"]))
         elif "traced" in event:
-            named = candidates({"name": event["traced"], "home": ""})
-            if is_subject(named[0].operator):
-                self._traced[self._source(event["place"])] = None
+            if is_subject(candidates(noted := event["traced"])[0].operator):
+                self._traced[self._source(noted["place"]), _spelling(noted)] = None
         elif "unseen" in event:
-            self.lacks(UNSEEN[event["unseen"]].at(self._source(event["place"])))
+            self.lacks(UNSEEN[event["unseen"]].at(event["name"] or self._source(event["place"])))
         elif "differentiates_twice" in event:
             self.differentiates_twice = True
 
@@ -214,6 +232,7 @@ class Recording:
     def _new(self, noted: Mapping[str, Any]) -> Call:
         operator = candidates(noted)[0].operator
         call = Call(self._source(noted["place"]), operator.name, modes=read_modes(noted["modes"]))
+        self._spellings.add(_spelling(noted))
         call.exports_order = noted["exports_order"]
         call.transforms = tuple(
             Transform(each["name"], size=each["size"] or 2) for each in noted["transforms"]

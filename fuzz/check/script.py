@@ -28,13 +28,7 @@ ROUNDS = 2  # of all its calls: a slow loop has repeated itself only after these
 POLL_SECONDS = 0.1
 LOOK_SECONDS = 0.25  # between looks for unrecorded processes; none imports torch faster
 HELPER_SECONDS = 5.0  # for a program that the script has left running: to end, then after SIGTERM
-# `-c` puts the current folder on the search path, where `python SCRIPT` has the script's.
-_MAIN = (
-    "import sys; sys.path[:] = filter(None, sys.path);"
-    "from poolfuzz_recording.script import main; main()"
-)
-# torch.compile would trace the hook, and the script is to run eagerly.
-_EAGER = {"TORCHDYNAMO_DISABLE": "1", "TORCH_COMPILE_DISABLE": "1", "PYTHONUNBUFFERED": "1"}
+_UNBUFFERED = {"PYTHONUNBUFFERED": "1"}  # so that a crash does not swallow its last words
 # Spinning threads would starve the reading of its events, and a plot's window would hold it up.
 _POLITE = {"OMP_WAIT_POLICY": "passive", "MPLBACKEND": "agg"}
 _NOT_SCRIPTS = {
@@ -83,6 +77,7 @@ class _Session:
         self._with_torch: dict[int, str] = {}  # by pid: the programs that it has started
         self._presses = 0  # of Ctrl-C
         self._was_cut_short = False
+        self._is_loading = True  # Python, or torch
         self._started_at = self._repeating_since = self._looked_at = time.monotonic()
 
     def run(self) -> Recording:
@@ -118,10 +113,11 @@ class _Session:
             "reads_values": self.script.reads_values,
         }
         script = os.path.abspath(self.script.path)
+        ours = self._listener.environment(settings) | {"POOLFUZZ_SCRIPT": script}
         try:
             process = subprocess.Popen(
-                [self.python, "-c", _MAIN, script, *self.script.arguments],
-                env={**_POLITE, **os.environ, **_EAGER, **self._listener.environment(settings)},
+                [self.python, script, *self.script.arguments],
+                env={**_POLITE, **os.environ, **_UNBUFFERED, **ours},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -155,12 +151,17 @@ class _Session:
             raise _NoFramework(f"{shown(self.python)} cannot run a script: {event['no_framework']}")
         if "started" in event:
             self._roots, self.recording.installed = event["started"], event["installed"]
-            self._started_at = self._repeating_since = time.monotonic()
+            self._is_loading, self._started_at = False, time.monotonic()
         elif "raised" in event:
             self._error = event
         elif "interrupted" in event:
             self._was_cut_short = True
+        elif "importing" in event:
+            self._is_loading = not self._torches
         elif "torch" in event:
+            if not self._torches:  # the import is not on the script's clock
+                self._is_loading, self._started_at = False, time.monotonic()
+                self.recording.note_torch(event["torch"])
             self._torches[event["torch"]] = None
         else:
             self.recording.add(event, process)
@@ -186,7 +187,7 @@ class _Session:
         script, recording, now = self.script, self.recording, time.monotonic()
         if self._presses:
             return Gap("you pressed Ctrl-C", "let it end")
-        if now - self._started_at > (script.seconds if self._roots else START_SECONDS):
+        if now - self._started_at > (START_SECONDS if self._is_loading else script.seconds):
             reason = f"it had not ended after {script.seconds:g} s"
             return Gap(reason, "let it take fewer steps, or raise --script-time")
         is_looping = recording.repeats > ROUNDS * len(recording.calls)

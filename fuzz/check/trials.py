@@ -11,6 +11,7 @@ from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import SHARED_STORAGE, Plan
 from poolfuzz.cases.transforms import variants
 from poolfuzz.fuzz.check.gaps import Gap
+from poolfuzz.fuzz.check.pieces import Piece
 from poolfuzz.fuzz.runtime.runner import ON_SAMPLE, Runner, Sample
 from poolfuzz.fuzz.runtime.verdict import PASS, Verdict
 from poolfuzz.strategies.near import thinner
@@ -69,11 +70,11 @@ def _within_abilities(backend: Backend, case: Case) -> Case:
     return case
 
 
-def what_is_lost(backend: Backend, case: Case) -> Gap | None:
-    """What could change the backend's result, and does not reach it when the case is run."""
-    received = backend.adapt(case)
-    if lost := [mode for mode in received.modes if mode not in backend.abilities]:
-        return Gap(f"it was run without {lost[0]}", "cast the model to that dtype instead")
+def what_is_lost(backend: Backend, piece: Piece) -> Gap | None:
+    """What could change the backend's result, and does not reach it when the piece is run."""
+    case, received = piece.case, backend.adapt(piece.case)
+    if "autocast" not in backend.abilities and any(call.was_cast for call in piece.calls):
+        return Gap("it was run without autocast, which casts it", "cast its input yourself")
     reads_storage = any(each.reads_storage for each in Plan(variants(case)[0]).operators)
     if reads_storage and received.input.layout != case.input.layout:
         reason = "it reads a storage, and was run on a copy with other strides"

@@ -132,7 +132,7 @@ class Judge:
             note = "in shape and dtype: it has no values"
         elif tried.fell_back:
             note = "by falling back to the CPU"
-        return Outcome("pass", note).but_for(piece.gap or what_is_lost(backend, piece.case))
+        return Outcome("pass", note).but_for(piece.gap or what_is_lost(backend, piece))
 
     def _blame(self, piece: Piece, tried: Tried) -> dict[Call, Outcome]:
         """The failure with its cause and a workaround, for the calls that it needs."""

@@ -130,10 +130,9 @@ def _heading(checked: Checked) -> Iterator[str]:
 
 
 def other_operators(imported: Imported) -> str:
+    scope = "Only pooling, padding and view operators are covered."
     others = imported.others
-    return "Only pooling, padding and view operators are covered. " + (
-        f"These were not checked: {_some(others)}." if others else "No other was checked."
-    )
+    return f"{scope} These were not checked: {_some(others)}." if others else scope
 
 
 def gaps_in(gaps: Sequence[Gap]) -> list[str]:

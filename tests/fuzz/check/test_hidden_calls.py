@@ -151,6 +151,38 @@ def test_every_process_of_a_script_is_recorded_and_so_is_its_exit(tmp_path):
     assert (kernels, found.unheld, found.recording.notice) == ([2, 3, 4, 5, 6, 7], [], "")
 
 
+def test_a_thread_or_a_child_that_fails_is_a_gap(tmp_path):
+    source = (
+        "import multiprocessing, threading, torch\n"
+        "for kind, name in ((multiprocessing.Process, 'child'), (threading.Thread, 'thread')):\n"
+        "    (failing := kind(target=lambda: 1 / 0, name=name)).start(), failing.join()\n"
+    )
+    reasons = [gap.reason for gap in recorded(tmp_path, source).unheld]
+    assert sorted(each.partition(" failed")[0] for each in reasons) == [
+        "child: this thread or process",
+        "thread: this thread or process",
+    ]
+
+
+def test_a_model_that_is_called_and_then_exported_has_no_gap():
+    def both(x):
+        (model := torch.nn.Sequential(torch.nn.MaxPool2d(2)))(x)
+        torch.export.export(model, (x,))
+
+    assert imported(record_call(both, [torch.rand(1, 2, 6, 6)])).unheld == []
+
+
+def test_views_that_torch_calls_for_the_model_and_custom_operators_are_not_lost():
+    def model(x):
+        torch.fx.Interpreter(graph).run(smooth(x))
+        torch.vmap(torch.flatten)(x)
+
+    graph = torch.fx.symbolic_trace(lambda x: x.permute(0, 2, 3, 1))
+    found = imported(record_call(model, [torch.rand(1, 2, 6, 6)]))
+    assert [call.op for call in found.calls] == ["avg_pool2d", "permute", "flatten"]
+    assert found.others == ["smooth"]
+
+
 def test_a_process_that_ignores_the_environment_is_a_gap(tmp_path):
     source = "import subprocess, sys\nsubprocess.run([sys.executable, '-I', '-c', 'import torch'])"
     (gap,) = recorded(tmp_path, source).unheld

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import subprocess
 import sys
 import time
 
@@ -64,6 +65,37 @@ def test_a_script_that_ends_before_it_is_interrupted_is_complete(tmp_path):
     )
     recording = record(Script(file, seconds=1), [sys.executable])
     assert (recording.gaps, recording.notice) == ([], "")
+
+
+AS_UNDER_PYTHON = """import os
+os.environ["OMP_NUM_THREADS"] = "1"
+import atexit, torch
+
+class Net(torch.nn.Module):
+    def forward(self, x):
+        return torch.nn.functional.max_pool1d(x * self.weight, 2)
+
+model = Net()
+model.weight = torch.nn.Parameter(torch.ones(1))
+compiled = torch.compile(model, backend="eager", fullgraph=True)
+torch.compiler.set_stance("default")
+compiled(torch.ones(1, 4))
+atexit.register(torch.save, model, __file__ + ".pt")
+log = open(__file__ + ".log", "w")
+log.write(f"{list(compiled.state_dict())} {torch.get_num_threads()}")
+"""
+
+
+def test_a_script_writes_the_same_files_as_under_python(tmp_path):
+    def files():
+        return [(tmp_path / f"model.py.{end}").read_bytes() for end in ("pt", "log")]
+
+    (file := tmp_path / "model.py").write_text(AS_UNDER_PYTHON)
+    recording = record(Script(file, seconds=300), [sys.executable])
+    recorded = files()
+    subprocess.run([sys.executable, file], check=True)
+    assert (list(map(len, recorded)), recorded[1]) == (list(map(len, files())), files()[1])
+    assert ([call.op for call in recording.calls], recording.gaps) == (["max_pool1d"], [])
 
 
 def wait_for(file):

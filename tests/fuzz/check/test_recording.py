@@ -1,5 +1,6 @@
 """What the recorder makes of a program, on the real torch of this process."""
 
+import copy
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -168,6 +169,37 @@ def test_each_result_of_a_split_gets_its_gradient_and_indices_get_none():
 
     assert takes(lambda x: x.split(1, 1)) == [0, 1, 2]
     assert takes(nn.MaxPool2d(2, return_indices=True)) == [0]
+
+
+@pytest.mark.parametrize("side", [8, 1100])
+def test_values_that_numpy_writes_into_one_tensor_are_kept(side):
+    def model(frame):
+        x = torch.from_numpy(frame)
+        for value in (0.5, np.nan):
+            frame[:] = value
+            F.avg_pool2d(x, 2)
+
+    (piece,) = imported(record_call(model, [np.zeros((1, side, side), "float32")])).pieces
+    np.testing.assert_array_equal([sample[0][0] for sample in piece.samples], [0.5, np.nan])
+
+
+def test_a_gradient_under_an_autocast_that_casts_nothing_is_checked():
+    def model(x):
+        with torch.autocast("cpu"):
+            F.max_pool2d(x, 2)
+
+    found = imported(record_call(model, [image(dtype=torch.bfloat16, requires_grad=True)]))
+    assert ([names(piece.case) for piece in found.pieces], found.gaps) == ([[], ["backward"]], {})
+
+
+def test_a_copied_modules_buffer_is_one_and_a_recorded_tensor_can_be_swapped():
+    def model(x):
+        norm = copy.deepcopy(nn.BatchNorm1d(3))
+        norm.running_mean[1:]
+        x.flatten()
+        torch.utils.swap_tensors(x, torch.ones(1))
+
+    assert [case.input.buffer for case in cases_of(model, image())] == [True, False]
 
 
 def test_modes_are_kept():
