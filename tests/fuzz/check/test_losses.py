@@ -2,7 +2,6 @@
 
 import json
 import signal
-import subprocess
 import sys
 import time
 
@@ -86,15 +85,12 @@ log.write(f"{list(compiled.state_dict())} {torch.get_num_threads()}")
 """
 
 
-def test_a_script_writes_the_same_files_as_under_python(tmp_path):
-    def files():
-        return [(tmp_path / f"model.py.{end}").read_bytes() for end in ("pt", "log")]
-
+def test_a_script_writes_its_files_as_under_python(tmp_path, monkeypatch):
     (file := tmp_path / "model.py").write_text(AS_UNDER_PYTHON)
     recording = record(Script(file, seconds=300), [sys.executable])
-    recorded = files()
-    subprocess.run([sys.executable, file], check=True)
-    assert (list(map(len, recorded)), recorded[1]) == (list(map(len, files())), files()[1])
+    assert (tmp_path / "model.py.log").read_text() == "['_orig_mod.weight'] 1"
+    monkeypatch.setattr(sys.modules["__main__"], "Net", torch.nn.Module, raising=False)
+    assert torch.load(tmp_path / "model.py.pt", weights_only=False).weight.tolist() == [1]
     assert ([call.op for call in recording.calls], recording.gaps) == (["max_pool1d"], [])
 
 
