@@ -2,6 +2,7 @@
 
 from poolfuzz.backends.backend import Backend, overriding
 from poolfuzz.backends.eager import ABILITIES, LACKS, NOT_DETERMINISTIC, ON_TORCH_TPU
+from poolfuzz.backends.prelude import prelude
 from poolfuzz.backends.watching import pooling_lines
 
 # With fullgraph, Dynamo raises where it would otherwise fall back to eager: at a graph break, and
@@ -39,6 +40,12 @@ def warm_up():
     from torch._inductor.cpu_vec_isa import pick_vec_isa
 
     pick_vec_isa()
+"""
+_OWN_KERNEL_CACHE = f"""
+{prelude("kernel_cache")}
+from torch._inductor.codecache import cache_dir
+
+use_own_kernel_cache(torch.__file__, cache_dir())
 """
 _HARMLESS = {
     "TORCHDYNAMO_DISABLE": "0",
@@ -79,7 +86,7 @@ def _backend(name: str, compiler: str, install: str, *preimports: str) -> Backen
         builds_on=("torch-aot",) if compiler == "inductor" else ("torch", "torch-meta"),
         has_dynamic_shapes=True,
         by_device={"tpu": ON_TORCH_TPU},
-        worker_setup=_REALLY_COMPILES,
+        worker_setup=_REALLY_COMPILES + (_OWN_KERNEL_CACHE if compiler == "inductor" else ""),
         head_start=_SHORTCUT + _WARM_UP * (compiler == "inductor"),
         watch=pooling_lines(*_LOWERINGS) if compiler == "inductor" else "",
         preimports=("torch._dynamo", "torch._functorch.aot_autograd", *preimports),

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from poolfuzz.fuzz.runtime.runner import Runner
     from poolfuzz.fuzz.runtime.verdict import Verdict
 
+_BACKEND = "poolfuzz_backend"  # a property of each of our tests
 _RUNNERS = pytest.StashKey[dict[str, "Runner"]]()
 
 
@@ -44,6 +45,35 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Fil
     return CaseFile.from_parent(parent, path=file_path)
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    if _backends(config):
+        config.pluginmanager.register(_Comparisons())
+
+
+class _Comparisons:
+    """Fails the session if a backend has skipped all of its cases, which pytest calls a success."""
+
+    def __init__(self) -> None:
+        self._has_compared: dict[str, bool] = {}
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        backend = dict(report.user_properties).get(_BACKEND)
+        if report.when == "call" and isinstance(backend, str):
+            self._has_compared[backend] = self._has_compared.get(backend) or not report.skipped
+
+    def _untested(self) -> list[str]:
+        return [backend for backend, has in self._has_compared.items() if not has]
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        is_whole_run = not hasattr(session.config, "workerinput")  # and not one worker of xdist's
+        if is_whole_run and self._untested() and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for backend in self._untested():
+            terminalreporter.write_line(f"poolfuzz: {backend} compared no case", red=True)
+
+
 def pytest_unconfigure(config: pytest.Config) -> None:
     for runner in config.stash.get(_RUNNERS, {}).values():
         runner.worker.close()
@@ -66,6 +96,7 @@ class CaseOnBackend(pytest.Item):
     def __init__(self, *, case: Any, **options: Any) -> None:
         super().__init__(**options)
         self.case = case
+        self.user_properties.append((_BACKEND, self.name))
 
     def runtest(self) -> None:
         from poolfuzz.backends.registry import Unavailable

@@ -47,3 +47,11 @@ def test_pytest_collects_a_case_file_for_each_backend(pytester):
     result = pytester.runpytest_subprocess("--poolfuzz-backend=torch", "--poolfuzz-backend=jax")
     result.assert_outcomes(passed=2, failed=1, skipped=1)
     result.stdout.fnmatch_lines(["FAILED bfloat16-large-window.json::torch*"])
+
+
+def test_pytest_fails_if_a_backend_has_skipped_every_case(pytester):
+    shutil.copy(FAULTS / "as-strided-after-offset.json", pytester.path)
+    result = pytester.runpytest_subprocess("--poolfuzz-backend=jax")
+    result.assert_outcomes(skipped=1)
+    result.stdout.fnmatch_lines(["poolfuzz: jax compared no case"])
+    assert result.ret == 1
