@@ -141,9 +141,9 @@ def _in_backward_passes(recorder: Recorder) -> contextlib.AbstractContextManager
         def run_backward(self, *args: Any, **options: Any) -> Any:
             # torch.func always asks for a graph, and its transforms are noted with each call.
             creates_graph = args[3] if len(args) > 3 else options.get("create_graph")
-            if creates_graph and not any(map(recorder.is_transformed, args[0])):
-                with recorder.lock:
-                    recorder.tell({"differentiates_twice": True})
+            is_twice = creates_graph and not any(map(recorder.is_transformed, args[0]))
+            with recorder.lock:
+                recorder.tell({"derivative_order": 2 if is_twice else 1})
             with recorder.mode():  # the engine hands it on to its own threads
                 return engine.run_backward(*args, **options)
 

@@ -241,7 +241,13 @@ class Recorder:
         has_floats = any(tensor.is_floating_point() for tensor in results)
         is_followed = any(map(self._requires_gradient, (*results, *given[:1])))
         has_gradient = self.torch.is_grad_enabled() and has_floats and is_followed
-        self.tell({"returned": serial, "results": made, "has_gradient": has_gradient})
+        followed = [slot for slot, tensor in enumerate(given) if tensor.requires_grad]
+        facts = {
+            "results": made,
+            "has_gradient": has_gradient,
+            "followed": followed if self.torch.is_grad_enabled() else [],
+        }
+        self.tell({"returned": serial, **facts})
 
     def _note_other(self, name: str, given: list[Any], results: list[Any]) -> None:
         if used := self._unused.intersection(map(self._serials.get, given)):

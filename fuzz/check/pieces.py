@@ -23,6 +23,7 @@ from poolfuzz.fuzz.runtime.runner import Sample
 from poolfuzz.strategies.near import thinner, without_values
 
 MOST_SHARED_VALUES = 2**20  # of one tensor, in a case that is written out with --values
+_ONE_GRADIENT = Gap("only the gradient of its first tensor was taken")
 
 Transforms = tuple[Transform, ...]
 
@@ -161,19 +162,26 @@ class _Cutter:
         ways = [(), call.transforms]
         if call.has_gradient:
             ways.append((Transform("backward"), *call.transforms))
-            if self.recording.differentiates_twice:
+            if self.recording.derivative_order > 1:
                 ways.append((Transform("backward"), *ways[-1]))
         return ways
 
     def finish(self) -> Imported:
-        """A call that cannot stand alone is no gap if it is part of a larger piece."""
+        """A call that cannot stand alone is no gap if it is part of a larger piece.
+
+        Nor is a gradient that no case can take, unless the program has run a backward pass.
+        """
         made = self.made
         made.pieces = [each for piece in self._pieces for each in _for_each_result(piece)]
         covered = {(c, _names(piece.case.transforms)) for piece in made.pieces for c in piece.calls}
         made.gaps = {call: Gap(call.refusal) for call in self.recording.calls if call.refusal}
+        trains = self.recording.derivative_order > 0
         for (call, names), gap in self._refusals.items():
-            if (call, names) not in covered:
+            if (call, names) not in covered and (trains or "backward" not in names):
                 made.gaps.setdefault(call, gap.at(f"under {', '.join(names)}") if names else gap)
+        for call in made.calls if trains else ():
+            if call.has_operand_gradient:
+                made.gaps.setdefault(call, _ONE_GRADIENT)
         return made
 
     def _is_new(self, group: list[Sighting]) -> bool:

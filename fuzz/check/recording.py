@@ -43,6 +43,7 @@ class Call:
     transforms: tuple[Transform, ...] = ()  # torch.func's, outermost first
     results: tuple[tuple[Shape, str], ...] | None = None  # shapes and dtypes, if it returned
     has_gradient: bool = False  # in any of its sightings
+    has_operand_gradient: bool = False  # whether one flows to another tensor than its input
     count: int = 0
     samples: list[Digests] = field(default_factory=list)  # the values that were kept
 
@@ -125,7 +126,7 @@ class Recording:
         self.sightings: list[Sighting] = []
         self.used: set[int] = set()  # the tensors that some other operator has taken
         self.others: set[str] = set()  # the names of the other operators
-        self.differentiates_twice = False  # whether it has asked for the graph of a gradient
+        self.derivative_order = 0  # 1 after a backward pass, and 2 after one with create_graph
         self.repeats = 0  # since the last new call
         self.notice = ""  # how the program ended, if that was not in the usual way
         self.is_faulty = False  # whether that was by a fault of its own
@@ -195,8 +196,8 @@ class Recording:
                 self._traced[self._source(noted["place"]), _spelling(noted)] = None
         elif "unseen" in event:
             self.lacks(UNSEEN[event["unseen"]].at(event["name"] or self._source(event["place"])))
-        elif "differentiates_twice" in event:
-            self.differentiates_twice = True
+        elif "derivative_order" in event:
+            self.derivative_order = max(self.derivative_order, event["derivative_order"])
 
     def _source(self, place: Sequence[Any]) -> str:
         file, line = place
@@ -256,3 +257,4 @@ class Recording:
             sighting.results = [_identity(process, *numbers) for *numbers, _ in results]
             call.results = tuple((tuple(f.get("shape", ())), f.get("dtype")) for *_, f in results)
             call.has_gradient |= event["has_gradient"]
+            call.has_operand_gradient |= any(slot != call.on for slot in event["followed"])

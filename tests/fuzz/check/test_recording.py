@@ -202,6 +202,20 @@ def test_a_copied_modules_buffer_is_one_and_a_recorded_tensor_can_be_swapped():
     assert [case.input.buffer for case in cases_of(model, image())] == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (lambda x: torch.cat([x.exp(), x.cos()]), "only the gradient of its first tensor"),
+        (lambda x: x.clone()[0].mul_(2), "a write under a transform"),
+    ],
+)
+def test_a_gradient_that_no_case_takes_is_a_gap_if_the_program_trains(model, reason):
+    x = image(requires_grad=True)
+    assert imported(record_call(model, [x])).gaps == {}
+    (gap,) = imported(record_call(lambda x: model(x).mean().backward(), [x])).gaps.values()
+    assert reason in gap.reason
+
+
 def test_modes_are_kept():
     with torch.inference_mode(), torch.autocast("cpu"):
         (case,) = cases_of(nn.MaxPool2d(2), image())
