@@ -18,6 +18,7 @@ from queue import SimpleQueue
 from statistics import geometric_mean
 from typing import Annotated, Any
 
+import grouping  # type: ignore[import-not-found]
 import release  # type: ignore[import-not-found]
 import typer
 
@@ -41,6 +42,7 @@ PARTS = (
     "together",
     "speed",
     "scaling",
+    "grouping",
 )
 TOGETHER = ("onnxruntime", "executorch", "torch-inductor", "iree")
 RATES = "Programs/s, comparisons/s, share of CPU time in the framework, peak GB."
@@ -257,6 +259,12 @@ def main(
     limit: Annotated[float, typer.Option(help="Seconds for each planted fault.")] = 30,
     seconds: Annotated[float, typer.Option(help="Seconds for each rate.")] = 60,
     backend: Annotated[list[str] | None, typer.Option(help="Default: all.")] = None,
+    store: Annotated[
+        Path | None, typer.Option(help="For grouping: a store to reuse, or to fill if it is new.")
+    ] = None,
+    commit: Annotated[
+        str | None, typer.Option(help="For grouping: measure this commit, and not the work tree.")
+    ] = None,
 ) -> None:
     measurements: dict[str, Callable[[], None]] = {
         "start": release.start,
@@ -268,6 +276,9 @@ def main(
         "together": lambda: rates(backend or TOGETHER, 3 * seconds, ("poolfuzz", "alone")),
         "speed": lambda: rates(backend or list(registry.BUILT_IN), seconds, TOOLS),
         "scaling": lambda: scaling(seconds),
+        "grouping": lambda: grouping.measure(
+            release.released_folder(commit) if commit else None, store
+        ),
     }
     if not planted.is_file():
         raise typer.BadParameter(f"there is no {planted}", param_hint="--planted")

@@ -33,11 +33,11 @@ RELEASED_BACKENDS = (
 
 
 @cache
-def released_folder() -> Path:
-    """It holds the release as the package `poolfuzz`."""
-    package = ROOT / "build" / RELEASE / "poolfuzz"
+def released_folder(commit: str = RELEASE) -> Path:
+    """It holds that commit as the package `poolfuzz`."""
+    package = ROOT / "build" / commit / "poolfuzz"
     package.mkdir(parents=True, exist_ok=True)
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, stdout=PIPE).stdout
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, check=True, stdout=PIPE).stdout
     subprocess.run(["tar", "-x"], cwd=package, input=archive, check=True)
     subprocess.run([sys.executable, "-m", "compileall", "-q", package], check=True)
     return package.parent
