@@ -1,17 +1,17 @@
-"""A cause is what one fix cures. It is read off the findings that share its id."""
+"""A cause is what one fix cures. It is what people read, mark and file."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.findings.finding import ALARMING, Finding, State
-from poolfuzz.findings.identity import PRIORITIES, Priority, split_id
+from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.identity import PRIORITIES, Priority
+from poolfuzz.findings.life import ALARMING, Event, State, after
+from poolfuzz.findings.words import Words
 
 VERDICTS = ("reported", "won't fix", "by design")
-# One finding that was marked makes its cause known, however many new ones join it.
-_DECIDING: tuple[State, ...] = ("regressed", "known", "new", "fixed")
 _READING_ORDER = ("regressed", "new", "known", "fixed")
 _LOUDNESS = {"crash": 1, "hang": 1, "rejects-valid": 2, "accepts-invalid": 3, "layout": 3}
 
@@ -31,20 +31,80 @@ def _weight(finding: Finding) -> tuple[int, ...]:
 @dataclass(frozen=True)
 class Cause:
     id: str
-    findings: tuple[Finding, ...]  # the one that shows it best comes first
+    findings: tuple[Finding, ...]  # at least one; they are put in order, the best to show first
+    root: str  # the backend at fault, which those of the findings may build on
+    owner: str  # the distribution whose tracker should get the report
+    state: State = "new"
+    words: Words = field(default_factory=Words)
+    updated: str = ""  # when its state last changed: ISO time in UTC
+    judged: str = ""  # when a person last marked, merged or split it
+
+    def __post_init__(self) -> None:
+        if len(self.findings) > 1:
+            object.__setattr__(self, "findings", tuple(sorted(self.findings, key=self._best_first)))
+
+    def _best_first(self, finding: Finding) -> tuple[Any, ...]:
+        is_inherited = finding.backend != self.root
+        hides_operator = finding.op != finding.evidence.operator
+        ranks = (finding.history.is_fixed, is_inherited, hides_operator, _weight(finding))
+        return *ranks, finding.backend, finding.id
+
+    def after(self, event: Event, time: str) -> Self:
+        state = after(self.state, event)
+        return self if state == self.state else replace(self, state=state, updated=time)
+
+    def finding(self, key: str) -> Finding | None:
+        return next((each for each in self.findings if each.id == key), None)
+
+    def with_findings(self, *findings: Finding) -> Self:
+        """With these added, or in place of those with their ids."""
+        by_id = {each.id: each for each in (*self.findings, *findings)}
+        return replace(self, findings=tuple(by_id.values()))
+
+    def only(self, keep: Callable[[Finding], bool]) -> Self | None:
+        """As a run on some of its backends sees it, or None if it has no finding there."""
+        kept = tuple(filter(keep, self.findings))
+        if len(kept) == len(self.findings):
+            return self
+        if not kept:
+            return None
+        is_fixed = all(each.history.is_fixed for each in kept)
+        return replace(self, findings=kept, state="fixed" if is_fixed else self.state)
+
+    def state_of(self, finding: Finding) -> State:
+        """One backend may be mended before the others."""
+        return "fixed" if finding.history.is_fixed else self.state
 
     @cached_property
     def lead(self) -> Finding:
         """The finding to file: on the backend that is at fault."""
-        return self.findings[0].at_root()
+        return self.at_root(self.findings[0])
+
+    def at_root(self, finding: Finding) -> Finding:
+        """The same failure on the backend that is at fault, where it was seen too."""
+        if finding.backend == self.root:
+            return finding
+        others = {**finding.history.others, finding.backend: f"fail: {finding.check}"}
+        others.pop(self.root, None)
+        return replace(finding, backend=self.root).with_history(others=others)
+
+    @property
+    def operator(self) -> str:
+        """The operator at fault."""
+        return self.lead.evidence.operator
+
+    @property
+    def repaired(self) -> Finding | None:
+        """The best of its findings that passes with a repair, which is then the workaround."""
+        return next((each for each in self.findings if each.evidence.repair), None)
+
+    @property
+    def repair(self) -> str | None:
+        return self.repaired.evidence.repair if self.repaired else None
 
     @property
     def title(self) -> str:
         return self.lead.title
-
-    @property
-    def owner(self) -> str:
-        return self.lead.owner_name
 
     @property
     def version(self) -> str:
@@ -56,12 +116,8 @@ class Cause:
 
     @cached_property
     def priority(self) -> Priority:
-        standing = [finding for finding in self.findings if finding.state != "fixed"]
+        standing = [finding for finding in self.findings if not finding.history.is_fixed]
         return min((f.priority for f in standing or self.findings), key=PRIORITIES.index)
-
-    @property
-    def state(self) -> State:
-        return min((finding.state for finding in self.findings), key=_DECIDING.index)
 
     @property
     def reproduced(self) -> bool:
@@ -73,50 +129,25 @@ class Cause:
 
     @property
     def ops(self) -> list[str]:
-        return sorted({op for finding in self.findings for op in (finding.op, *finding.ops)})
+        return sorted({op for finding in self.findings for op in finding.ops})
 
     @property
     def hits(self) -> int:
-        return sum(finding.hits for finding in self.findings)
-
-    @property
-    def note(self) -> str:
-        return self._said("note")
-
-    @property
-    def link(self) -> str:
-        return self._said("link")
-
-    @property
-    def verdict(self) -> str:
-        return self._said("verdict")
-
-    def _said(self, name: str) -> str:
-        return next(filter(None, (getattr(finding, name) for finding in self.findings)), "")
+        return sum(finding.history.hits for finding in self.findings)
 
     def is_alarming(self, least: Priority = "low") -> bool:
         is_important = PRIORITIES.index(self.priority) <= PRIORITIES.index(least)
         return self.state in ALARMING and is_important
 
-    def is_regrouping_of(self, key: str, aliases: Mapping[str, str]) -> bool:
-        """Whether its store has merged the cause with this id into it, or split it from that."""
-        is_split = any(self.id == split_id(key, finding.id) for finding in self.findings)
-        return is_split or aliases.get(key) == self.id
-
-    def to_file(self) -> Finding:
-        """The lead, with all that is known of the cause."""
-        said = {name: self._said(name) for name in ("note", "link", "verdict")}
-        return replace(self.lead, **said)  # type: ignore[arg-type]
-
     def to_json(self) -> dict[str, Any]:
         names = ("id", "title", "owner", "priority", "state", "backends", "ops", "reproduced")
-        facts = {name: getattr(self, name) for name in (*names, "note", "link", "verdict")}
-        return facts | {"findings": [finding.id for finding in self.findings]}
+        facts = {name: getattr(self, name) for name in (*names, "operator", "repair")}
+        return facts | self.words._asdict() | {"findings": [each.id for each in self.findings]}
 
-
-def _best_first(finding: Finding) -> tuple[Any, ...]:
-    is_inherited = finding.root not in ("", finding.backend)
-    return finding.state == "fixed", is_inherited, _weight(finding), finding.backend, finding.id
+    def findings_json(self) -> list[dict[str, Any]]:
+        """Each finding as commands print it, with what it takes from its cause."""
+        shared = {"cause": self.id, "root": self.root, "owner": self.owner} | self.words._asdict()
+        return [each.to_json() | shared | {"state": self.state_of(each)} for each in self.findings]
 
 
 def _most_important_first(cause: Cause) -> tuple[Any, ...]:
@@ -124,14 +155,9 @@ def _most_important_first(cause: Cause) -> tuple[Any, ...]:
     return cause.state == "fixed", *urgency, _weight(cause.lead), -cause.hits, cause.id
 
 
-def causes_of(findings: Iterable[Finding]) -> list[Cause]:
-    """The most important first. A pending finding has no cause yet."""
-    groups: dict[str, list[Finding]] = {}
-    for finding in findings:
-        if finding.minimized:
-            groups.setdefault(finding.cause_id, []).append(finding)
-    found = (Cause(key, tuple(sorted(own, key=_best_first))) for key, own in groups.items())
-    return sorted(found, key=_most_important_first)
+def ranked(causes: Iterable[Cause]) -> list[Cause]:
+    """The most important first."""
+    return sorted(causes, key=_most_important_first)
 
 
 def news_first(causes: Iterable[Cause]) -> list[Cause]:

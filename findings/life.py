@@ -1,36 +1,31 @@
-"""The life of a finding: every change of state that there is. Its cause's state follows from it."""
+"""The life of a cause: every change of state that there is."""
 
 from enum import Enum, auto
+from typing import Literal
 
-from poolfuzz.findings.finding import State
+State = Literal["new", "known", "fixed", "regressed"]
+ALARMING = ("new", "regressed")
 
 
 class Event(Enum):
-    """Time is no event: a red finding stays red until one of these ends that."""
+    """Time is no event: a red cause stays red until one of these ends that."""
 
     SEEN = auto()  # it failed again
-    CHANGED = auto()  # its case now gives another wrong result
-    CURED = auto()  # it met the rule of fuzz/search/recheck.py, and the run never saw it
-    MARKED = auto()  # someone marked its cause, or `--known` lists it
-    SPLIT = auto()  # someone moved it to a cause of its own, which nobody has marked
+    RETURNED = auto()  # a finding of it that was fixed fails again, or gives another wrong result
+    WORSENED = auto()  # it gives a silent wrong result, where it was only known to be loud
+    CURED = auto()  # all its findings met the rule of fuzz/triage/recheck.py, and no run saw it
+    MARKED = auto()  # someone marked it, or `--known` lists it
 
 
 _NEXT: dict[Event, dict[State, State]] = {
     Event.SEEN: {"fixed": "regressed"},
-    Event.CHANGED: {"new": "regressed", "known": "regressed", "fixed": "regressed"},
+    Event.RETURNED: {"new": "regressed", "known": "regressed", "fixed": "regressed"},
+    Event.WORSENED: {"known": "regressed", "fixed": "regressed"},
     Event.CURED: {"new": "fixed", "known": "fixed", "regressed": "fixed"},
     Event.MARKED: {"new": "known", "regressed": "known"},
-    Event.SPLIT: {"known": "new"},
 }
 
 
 def after(state: State, event: Event) -> State:
     """The state after the event. What the table leaves out stays as it is."""
     return _NEXT[event].get(state, state)
-
-
-def first_state(siblings: set[State]) -> State:
-    """The state of a finding that is seen for the first time, given those of its cause's others."""
-    if "known" in siblings:
-        return "known"
-    return "regressed" if siblings == {"fixed"} else "new"

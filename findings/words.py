@@ -1,11 +1,7 @@
 """What people have said of a cause: a note, a link and a verdict."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
-
-from poolfuzz.findings.cause import Cause
-from poolfuzz.findings.finding import Finding
 
 
 class Words(NamedTuple):
@@ -13,16 +9,9 @@ class Words(NamedTuple):
     link: str = ""
     verdict: str = ""
 
-    @staticmethod
-    def of(source: Finding | Cause) -> "Words":
-        return Words(source.note, source.link, source.verdict)
-
     def over(self, older: "Words") -> "Words":
         """These words of a cause, with the older ones only where these say nothing."""
         return Words(*(new or old for new, old in zip(self, older)))
-
-    def put_on(self, finding: Finding) -> Finding:
-        return replace(finding, note=self.note, link=self.link, verdict=self.verdict)
 
 
 def joined(parts: Iterable[Words]) -> Words:
