@@ -8,10 +8,12 @@ from typing import Any, Self
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import PRIORITIES, Priority
-from poolfuzz.findings.life import ALARMING, Event, State, after
+from poolfuzz.findings.life import ALARMING, STATES, Event, State, after
 from poolfuzz.findings.words import Words
 
 VERDICTS = ("reported", "won't fix", "by design")
+# One part that was marked makes the whole known, however many new ones join it.
+_DECIDING: tuple[State, ...] = ("regressed", "known", "new")
 _READING_ORDER = ("regressed", "new", "known", "fixed")
 _LOUDNESS = {"crash": 1, "hang": 1, "rejects-valid": 2, "accepts-invalid": 3, "layout": 3}
 
@@ -26,6 +28,17 @@ def _weight(finding: Finding) -> tuple[int, ...]:
         operator.role == "backward" or operator.reads_storage,  # few models call these themselves
         len(finding.essential) + len(finding.case.steps) + len(finding.earlier),
     )
+
+
+def state_of_whole(findings: Iterable[Finding], parts: Iterable[State]) -> State:
+    """The state of a cause with these findings, which is made of parts in these states.
+
+    It is fixed exactly when all the findings are.
+    """
+    if all(finding.history.is_fixed for finding in findings):
+        return "fixed"
+    standing = [state for state in parts if state != "fixed"]
+    return min(standing, key=_DECIDING.index, default="regressed")
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,17 @@ class Cause:
         """With these added, or in place of those with their ids."""
         by_id = {each.id: each for each in (*self.findings, *findings)}
         return replace(self, findings=tuple(by_id.values()))
+
+    def absorbing(self, other: "Cause") -> Self:
+        """With the other's findings too, and with its words where this one has none."""
+        both = self.with_findings(*other.findings)
+        return replace(
+            both,
+            state=state_of_whole(both.findings, (self.state, other.state)),
+            words=self.words.over(other.words),
+            updated=max(self.updated, other.updated),
+            judged=max(self.judged, other.judged),
+        )
 
     def only(self, keep: Callable[[Finding], bool]) -> Self | None:
         """As a run on some of its backends sees it, or None if it has no finding there."""
@@ -139,6 +163,23 @@ class Cause:
         is_important = PRIORITIES.index(self.priority) <= PRIORITIES.index(least)
         return self.state in ALARMING and is_important
 
+    @cached_property
+    def rank(self) -> tuple[Any, ...]:
+        """Sorts the most important first."""
+        urgency = PRIORITIES.index(self.priority), _READING_ORDER.index(self.state)
+        return self.state == "fixed", *urgency, _weight(self.lead), -self.hits, self.id
+
+    def to_record(self) -> dict[str, Any]:
+        """As the store keeps it. Its findings are records of their own."""
+        names = ("id", "root", "owner", "state", "updated", "judged")
+        return {name: getattr(self, name) for name in names} | {"words": self.words._asdict()}
+
+    @classmethod
+    def from_record(cls, data: dict[str, Any], findings: tuple[Finding, ...]) -> Self:
+        if data["state"] not in STATES:
+            raise ValueError("its state is none that a cause can have")
+        return cls(**data | {"findings": findings, "words": Words(**data["words"])})
+
     def to_json(self) -> dict[str, Any]:
         names = ("id", "title", "owner", "priority", "state", "backends", "ops", "reproduced")
         facts = {name: getattr(self, name) for name in (*names, "operator", "repair")}
@@ -150,14 +191,9 @@ class Cause:
         return [each.to_json() | shared | {"state": self.state_of(each)} for each in self.findings]
 
 
-def _most_important_first(cause: Cause) -> tuple[Any, ...]:
-    urgency = PRIORITIES.index(cause.priority), _READING_ORDER.index(cause.state)
-    return cause.state == "fixed", *urgency, _weight(cause.lead), -cause.hits, cause.id
-
-
 def ranked(causes: Iterable[Cause]) -> list[Cause]:
     """The most important first."""
-    return sorted(causes, key=_most_important_first)
+    return sorted(causes, key=lambda cause: cause.rank)
 
 
 def news_first(causes: Iterable[Cause]) -> list[Cause]:

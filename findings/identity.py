@@ -20,6 +20,8 @@ CHECKS = (
 )
 ERRORS = ("rejects-valid", "accepts-invalid")
 WRONG_RESULT = ("shape", "values", "indices", "gradient")
+_LOUDNESS = {"crash": 1, "hang": 1, "rejects-valid": 2, "accepts-invalid": 3, "layout": 3}
+_OWN_KERNELS = ("derivative", "write", "quantized", "oneDNN tensor")  # features that choose one
 
 _SYMPTOMS = {
     "values": "gives wrong values",
@@ -94,6 +96,39 @@ def kind(case: Case, check: str, features: Collection[str], error: str) -> str:
         operator = OPERATORS[case.steps[-1].op]
         return f"{operator.family} {operator.role} {rules[0]}"
     return error
+
+
+def loudness(check: str, features: Collection[str]) -> int:
+    """How much a failure tells its user. A wrong result, which is 0, tells nothing."""
+    return _LOUDNESS.get(symptom(check, features), 0)
+
+
+def unchecked_rule(case: Case, check: str, features: Collection[str]) -> str | None:
+    """The cell in the table of operator families and rules that goes unchecked, if one does."""
+    rules = [feature for feature in features if feature.startswith("invalid: ")]
+    if not rules or symptom(check, features) != "accepts-invalid":
+        return None
+    operator = OPERATORS[case.steps[-1].op]
+    return f"{operator.family} {operator.role} {rules[0]}"
+
+
+def kernel(case: Case, features: Collection[str], *, by_rank: bool) -> str:
+    """Names the code that a call reaches, such as "avg_pool, quantized, 2-d".
+
+    Eager PyTorch has a kernel for each rank, and runs a 1-d pool as a 2-d one. A compiler has one
+    lowering for a whole family.
+    """
+    operator = OPERATORS[main_op(case)]
+    parts = [operator.family, *(words for words in _OWN_KERNELS if words in features)]
+    if "vmap" in features and "derivative" not in features:
+        parts.append("vmap")
+    if by_rank and operator.rank:
+        parts.append(f"{max(operator.rank, 2)}-d")
+    return ", ".join(parts)
+
+
+def without_rank(kernel: str) -> str:
+    return kernel.removesuffix(", 2-d").removesuffix(", 3-d")
 
 
 def digest(*parts: str) -> str:

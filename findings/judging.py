@@ -1,17 +1,18 @@
 """What a mark, a merge and a split do to a store and to its known-fault file.
 
 People edit the file by hand, and other stores write to it, so where the two differ it is the store
-that is taken to be stale. Each finding that is touched gets a new `judged`, by which running
-campaigns and merges of stores know to keep what was done here.
+that is taken to be stale. Each cause that is touched gets a new `judged`, by which merges of stores
+know to keep what was done here.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from poolfuzz.findings.cause import Cause, causes_of
+from poolfuzz.findings.cause import Cause, ranked, state_of_whole
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import split_id
 from poolfuzz.findings.known import Known, load_known
@@ -21,13 +22,22 @@ from poolfuzz.findings.store import Store, now
 from poolfuzz.findings.words import Words, joined
 
 
+def is_regrouping_of(stored: Cause, listed_id: str, aliases: Mapping[str, str]) -> bool:
+    """Whether the store has merged the cause `listed_id` into `stored`, or split this from it.
+
+    Then the store's grouping stands against a file that still has the findings under that id.
+    """
+    is_split = any(stored.id == split_id(listed_id, finding.id) for finding in stored.findings)
+    return is_split or aliases.get(listed_id) == stored.id
+
+
 class Judging:
     """Use it in a transaction, and with the file `locked`. With no file, only the store changes."""
 
     def __init__(self, store: Store, file: Path | None) -> None:
         self.store, self._file = store, file
         self._known = load_known(file) if file and file.exists() else Known()
-        self._entries = {fault.finding.id: fault.finding for fault in self._known.faults}
+        self._entries = {fault.finding.id: fault for fault in self._known.faults}
 
     def mark(
         self,
@@ -37,78 +47,78 @@ class Judging:
         versions: Mapping[str, SpecifierSet],
     ) -> list[Cause]:
         """Only what is `said` now replaces the file's words."""
-        aliases = self.store.aliases()
-        regrouped = [
-            self._in_the_files_cause(finding, cause, aliases)
-            for cause in causes
-            for finding in cause.findings
-        ]
-        marked = [
-            self._judged(cause.findings, said.over(self._words(cause, aliases)))
-            for cause in causes_of(regrouped)
-        ]
+        regrouped = self._as_the_file_groups(causes)
+        marked = [self._judged(cause, said.over(self._words(cause))) for cause in regrouped]
         self._write(marked, devices, versions)
         return marked
 
     def merge(self, kept: Cause, others: Sequence[Cause]) -> Cause:
         """The merged cause has the notes and links of all."""
-        causes, aliases = (kept, *others), self.store.aliases()
-        words = joined(self._words(cause, aliases) for cause in causes)
-        lead = kept.lead.in_cause_of(kept.lead)
-        moved = [finding.in_cause_of(lead) for cause in causes for finding in cause.findings]
-        merged = self._judged(moved, words)
-        for cause in others:
-            self.store.retire(cause.id, kept.id)
+        words = joined(self._words(cause) for cause in (kept, *others))
+        merged = self._judged(reduce(Cause.absorbing, others, kept), words)
         self._write([merged])
         return merged
 
     def split(self, old: Cause, leaving: Sequence[Finding], owner: str) -> Cause:
         """Neither the old cause's words nor its mark are about the new one."""
         first, gone = leaving[0], {finding.id for finding in leaving}
-        words = self._words(old, self.store.aliases())
-        rest = self._judged([each for each in old.findings if each.id not in gone], words)
-        key = split_id(old.id, first.id)
-        moved = [
-            replace(each, cause=key, root=first.backend, owner=owner, is_listed=False)
-            for each in leaving
-        ]
-        for finding in moved:
-            finding.state = after(finding.state, Event.SPLIT)
-        new = self._judged(moved, Words())
+        rest = old.only(lambda finding: finding.id not in gone)
+        assert rest, "a split leaves a finding behind"
+        state = state_of_whole(leaving, [after(old.state, Event.SPLIT)])
+        new = Cause(split_id(old.id, first.id), tuple(leaving), first.backend, owner, state)
+        rest = self._judged(rest, self._words(old))
+        new = self._judged(replace(new, updated=now()), Words())
         self._write([rest, new])
         return new
 
-    def _in_the_files_cause(
-        self, finding: Finding, cause: Cause, aliases: Mapping[str, str]
-    ) -> Finding:
-        """Another store may have merged or split its cause in the file, and that must stand."""
+    def _as_the_file_groups(self, causes: Iterable[Cause]) -> list[Cause]:
+        """Another store may have merged or split these causes in the file, and that must stand."""
+        aliases = self.store.aliases()
+        groups: dict[str, list[Finding]] = {}
+        states = {}
+        for cause in causes:
+            for finding in cause.findings:
+                groups.setdefault(self._listed_id(finding, cause, aliases), []).append(finding)
+                states[finding.id] = cause.state_of(finding)
+
+        stored = {cause.id: cause for cause in self.store.causes()}
+        regrouped = []
+        for key, findings in groups.items():
+            record = stored.get(key) or self._known.causes[key]
+            # Its stored findings that are not marked now stay in it, and count for its state.
+            staying = [each for each in record.findings if key in stored and each.id not in states]
+            votes = [*(states[each.id] for each in findings), *map(record.state_of, staying)]
+            state = state_of_whole([*findings, *staying], votes)
+            regrouped.append(replace(record, findings=tuple(findings), state=state))
+        return ranked(regrouped)
+
+    def _listed_id(self, finding: Finding, cause: Cause, aliases: Mapping[str, str]) -> str:
+        """The id of the cause in which a stored finding belongs, given the file."""
         entry = self._entries.get(finding.id)
-        if entry is None or entry.cause in ("", cause.id):
-            return finding
-        if cause.is_regrouping_of(entry.cause, aliases):
-            return finding
-        return Words.of(entry).put_on(finding.in_cause_of(entry))
+        if entry and entry.names_cause:
+            listed = entry.cause
+        else:
+            listed = self._known.formerly.get(cause.id, cause.id)
+        return cause.id if is_regrouping_of(cause, listed, aliases) else listed
 
-    def _words(self, cause: Cause, aliases: Mapping[str, str]) -> Words:
+    def _words(self, cause: Cause) -> Words:
         """The file's words on the cause and on those merged into it, or else the store's."""
-        listed = self._known.words
-        keys = [cause.id, *(key for key in listed if aliases.get(key) == cause.id)]
+        listed, aliases = self._known.listings, self.store.aliases()
         entries = filter(None, (self._entries.get(finding.id) for finding in cause.findings))
-        # In format 1 an entry has no cause, and words of its own.
-        causeless = [Words.of(entry) for entry in entries if not entry.cause]
-        in_the_file = joined([*(listed[key] for key in keys if key in listed), *causeless])
-        return in_the_file.over(Words.of(cause))
+        keys = [
+            cause.id,
+            *(key for key in listed if aliases.get(key) == cause.id),
+            *(entry.cause for entry in entries if not entry.names_cause),
+        ]
+        return joined(listed[key].words for key in keys if key in listed).over(cause.words)
 
-    def _judged(self, findings: Iterable[Finding], words: Words) -> Cause:
-        """Stores one cause's findings with these words. To be in the file is to be marked."""
-        time, judged = now(), []
-        for each in findings:
-            finding = replace(words.put_on(each), cause=each.cause_id, judged=time, updated=time)
-            if self._file:
-                finding.state, finding.is_listed = after(finding.state, Event.MARKED), True
-            self.store.put(finding)
-            judged.append(finding)
-        (cause,) = causes_of(judged)
+    def _judged(self, cause: Cause, words: Words) -> Cause:
+        """Stores the cause with these words. To be in the file is to be marked."""
+        time = now()
+        cause = replace(cause, words=words, judged=time)
+        if self._file:
+            cause = cause.after(Event.MARKED, time)
+        self.store.put(cause)
         return cause
 
     def _write(

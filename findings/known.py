@@ -3,10 +3,11 @@
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,16 @@ from poolfuzz.cases.files import loads, pointed_at, read_text
 from poolfuzz.cases.operators import OPERATORS, matching
 from poolfuzz.cases.reading import bare, check_format, dtype_name, fields, items, named, text
 from poolfuzz.cases.reading import field as read
+from poolfuzz.cases.signature import main_op
 from poolfuzz.cases.transforms import TRANSFORMS, variants
-from poolfuzz.findings.cause import VERDICTS
-from poolfuzz.findings.finding import Finding
+from poolfuzz.findings import migration
+from poolfuzz.findings.cause import VERDICTS, Cause
+from poolfuzz.findings.evidence import Evidence
+from poolfuzz.findings.finding import Finding, History
 from poolfuzz.findings.identity import CHECKS
-from poolfuzz.findings.words import Words
+from poolfuzz.findings.words import Words, joined
 
-FORMAT = 2
+FORMAT = 3
 _MOST = 100_000
 # A vendor may add any other, so only what looks like a slip of one of these is refused.
 DEVICES = ("cpu", "cuda", "tpu", "xpu", "mps", "hpu", "npu", "ipu", "mtia", "mlu", "musa")
@@ -80,8 +84,22 @@ def _satisfies(version: str | None, wanted: SpecifierSet) -> bool:
 
 @dataclass(frozen=True)
 class KnownFault:
+    """A [[fault]]. Its finding counts as imported, and has no hits."""
+
     scope: Scope
     finding: Finding
+    cause: str  # its id
+    names_cause: bool = True  # if not, the id is implied, and says nothing against a store's
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a file says of a cause, apart from its findings."""
+
+    root: str = ""
+    owner: str = ""
+    words: Words = field(default_factory=Words)
+    formerly: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -104,7 +122,47 @@ class Exclusion:
 class Known:
     faults: tuple[KnownFault, ...] = ()
     exclusions: tuple[Exclusion, ...] = ()
-    words: dict[str, Words] = field(default_factory=dict)  # of each [[cause]], by its id
+    listings: dict[str, Listing] = field(default_factory=dict)  # by the id of the cause
+
+    @cached_property
+    def causes(self) -> dict[str, Cause]:
+        """Each cause that has a finding, by its id, with all its findings."""
+        return self._grouped((fault.cause, fault.finding) for fault in self.faults)
+
+    @cached_property
+    def formerly(self) -> dict[str, str]:
+        """The id of the cause to which each former id leads."""
+        live = {fault.cause for fault in self.faults}
+        return {
+            old: key
+            for key, listing in self.listings.items()
+            for old in listing.formerly
+            if key in live and old not in live
+        }
+
+    def cause(self, key: str) -> Cause | None:
+        """The cause with this id, now or formerly, or of the finding with it."""
+        of_finding = (fault.cause for fault in self.faults if fault.finding.id == key)
+        wanted = next(of_finding, self.formerly.get(key, key))
+        own = ((wanted, fault.finding) for fault in self.faults if fault.cause == wanted)
+        return self._grouped(own).get(wanted)
+
+    def on(self, backend: str, device: str, versions: dict[str, str]) -> list[Cause]:
+        """The causes with only those of their findings that hold there, moved to that device."""
+        covering = (fault for fault in self.faults if fault.scope.covers(backend, device, versions))
+        moved = ((fault.cause, replace(fault.finding, device=device)) for fault in covering)
+        return list(self._grouped(moved).values())
+
+    def _grouped(self, members: Iterable[tuple[str, Finding]]) -> dict[str, Cause]:
+        # A finding may be listed twice, with two scopes.
+        groups: dict[str, dict[str, Finding]] = {}
+        for key, finding in members:
+            groups.setdefault(key, {})[finding.id] = finding
+        causes = {}
+        for key, findings in groups.items():
+            said, own = self.listings[key], tuple(findings.values())
+            causes[key] = Cause(key, own, said.root, said.owner, "known", said.words)
+        return causes
 
     @property
     def entries(self) -> tuple[KnownFault | Exclusion, ...]:
@@ -179,24 +237,33 @@ def _pinned_case(value: Any) -> Any:
         raise BadInput(f"no backend can fail this case: {error}") from None
 
 
-def _fault(data: Any) -> KnownFault:
-    texts = ("note", "link", "cause", "error", "observed")
+def _fault(data: Any) -> tuple[KnownFault, Words]:
+    """The entry, and any words that it has of its own."""
+    texts = ("note", "link", "cause", "error", "observed", "operator", "kernel", "repair")
     optional = ("title", "ops", "devices", "versions", "earlier", "reproduced", *texts)
     data = fields(data, ("id", "backend", "check", "when", "case"), optional)
-    scope = _scope(data)
+    said = {name: read(data, name, text) for name in texts if name in data}
+    scope, case = _scope(data), read(data, "case", _pinned_case)
+    operator = said.get("operator") or main_op(case)
+    ops = _strings(data, "ops", lambda value: named(value, "operator", OPERATORS))
     finding = Finding(
         id=read(data, "id", text),
         backend=scope.backend,
         check=read(data, "check", lambda value: named(value, "check", CHECKS)),
-        case=read(data, "case", _pinned_case),
+        case=case,
         signature=tuple(sorted(_strings(data, "when", _feature))),
-        ops=list(_strings(data, "ops", lambda value: named(value, "operator", OPERATORS))),
-        state="known",
+        evidence=Evidence(operator, said.get("kernel") or None, said.get("repair") or None),
+        device=scope.devices[0] if scope.devices else "cpu",
         earlier=read(data, "earlier", lambda value: items(value, _pinned_case, _MOST), ()),
         reproduced=read(data, "reproduced", _flag, True),
-        **{name: read(data, name, text, "") for name in texts},
+        error=said.get("error", ""),
+        observed=said.get("observed", ""),
+        is_imported=True,
+        history=History(hits=0, ops=ops),
     )
-    return KnownFault(scope, finding)
+    cause = said.get("cause") or migration.implied_cause_id(finding)
+    fault = KnownFault(scope, finding, cause, names_cause=bool(said.get("cause")))
+    return fault, migration.entry_words(said)
 
 
 def _flag(value: Any) -> bool:
@@ -217,25 +284,32 @@ def verdict_name(value: Any) -> str:
     raise BadInput(f"unknown verdict {quoted(value)}; it is one of: {', '.join(VERDICTS)}")
 
 
-def _cause(data: Any) -> tuple[str, dict[str, Any]]:
-    """Its id, and what it says of each of its findings. Its title and priority are for people."""
-    shared = ("owner", "root", "note", "link")
-    data = fields(data, ("id",), ("title", "priority", "verdict", *shared))
-    said = {name: read(data, name, text, "") for name in shared}
-    said["verdict"] = read(data, "verdict", verdict_name, "")
-    return read(data, "id", text), {name: value for name, value in said.items() if value}
+def _cause(data: Any) -> tuple[str, Listing]:
+    """Its id, and what it says. Its title and priority are only for people."""
+    texts = ("root", "owner", "note", "link")
+    data = fields(data, ("id",), ("title", "priority", "verdict", "formerly", *texts))
+    root, owner, note, link = (read(data, name, text, "") for name in texts)
+    words = Words(note, link, read(data, "verdict", verdict_name, ""))
+    return read(data, "id", text), Listing(root, owner, words, _strings(data, "formerly"))
 
 
-def _in_its_cause(fault: KnownFault, causes: dict[str, dict[str, Any]]) -> KnownFault:
-    finding = fault.finding
-    if not finding.cause:
-        return fault
-    if finding.cause not in causes:
-        raise BadInput(
-            f"fault {quoted(finding.id)}: no [[cause]] has the id {quoted(finding.cause)}"
-        )
-    said = {"root": finding.backend, **causes[finding.cause]}
-    return replace(fault, finding=replace(finding, **said))
+def _completed(
+    listings: dict[str, Listing], faults: Iterable[tuple[KnownFault, Words]]
+) -> dict[str, Listing]:
+    """The listings, with what they leave out taken from their faults."""
+    groups: dict[str, list[tuple[KnownFault, Words]]] = {}
+    for fault, words in faults:
+        if fault.names_cause and fault.cause not in listings:
+            key = quoted(fault.finding.id)
+            raise BadInput(f"fault {key}: no [[cause]] has the id {quoted(fault.cause)}")
+        groups.setdefault(fault.cause, []).append((fault, words))
+    completed = dict(listings)
+    for key, members in groups.items():
+        said, (first, _) = listings.get(key, Listing()), members[0]
+        root = said.root or first.finding.backend
+        words = said.words.over(joined(own for _, own in members))
+        completed[key] = Listing(root, said.owner or root, words, said.formerly)
+    return completed
 
 
 def _exclusion(data: Any) -> Exclusion:
@@ -278,9 +352,9 @@ def load_known(path: str | Path) -> Known:
         causes = dict(read(data, "cause", lambda value: items(value, _cause, _MOST), ()))
         faults = read(data, "fault", lambda value: items(value, _fault, _MOST), ())
         return Known(
-            tuple(_in_its_cause(fault, causes) for fault in faults),
+            tuple(fault for fault, _ in faults),
             read(data, "exclusion", lambda value: items(value, _exclusion, _MOST), ()),
-            {key: Words(*(said.get(n, "") for n in Words._fields)) for key, said in causes.items()},
+            _completed(causes, faults),
         )
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None

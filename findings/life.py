@@ -1,9 +1,10 @@
 """The life of a cause: every change of state that there is."""
 
 from enum import Enum, auto
-from typing import Literal
+from typing import Literal, get_args
 
 State = Literal["new", "known", "fixed", "regressed"]
+STATES: tuple[State, ...] = get_args(State)
 ALARMING = ("new", "regressed")
 
 
@@ -15,6 +16,7 @@ class Event(Enum):
     WORSENED = auto()  # it gives a silent wrong result, where it was only known to be loud
     CURED = auto()  # all its findings met the rule of fuzz/triage/recheck.py, and no run saw it
     MARKED = auto()  # someone marked it, or `--known` lists it
+    SPLIT = auto()  # someone split it from a cause, whose mark is not about it
 
 
 _NEXT: dict[Event, dict[State, State]] = {
@@ -23,6 +25,7 @@ _NEXT: dict[Event, dict[State, State]] = {
     Event.WORSENED: {"known": "regressed", "fixed": "regressed"},
     Event.CURED: {"new": "fixed", "known": "fixed", "regressed": "fixed"},
     Event.MARKED: {"new": "known", "regressed": "known"},
+    Event.SPLIT: {"known": "new"},
 }
 
 

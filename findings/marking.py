@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from tomlkit.items import Array, String
 from poolfuzz.cases.files import read_text, write_whole
 from poolfuzz.cases.model import Case
 from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.evidence import Evidence
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.known import FORMAT, load_known
 
@@ -55,26 +57,49 @@ def mark_known(
         if absorbed and entry.get("cause") in absorbed:
             entry["cause"] = absorbed[entry["cause"]]
     for cause in causes:
-        _write(listed, _cause_entry(cause))
+        _write(listed, _cause_entry(cause, _former_ids(cause, listed, absorbed or {})))
         for finding in cause.findings:
-            _write(faults, _fault_entry(finding) | {"devices": list(devices), "versions": limits})
+            scope = {"devices": list(devices), "versions": limits}
+            _write(faults, _fault_entry(finding, cause) | scope)
     for position in reversed(range(len(listed))):
         if listed[position]["id"] in (absorbed or ()):
             del listed[position]
     write_whole(path, tomlkit.dumps(document))
 
 
-def _cause_entry(cause: Cause) -> dict[str, Any]:
-    names = ("id", "title", "owner", "priority", "verdict", "note", "link")
-    return {name: getattr(cause, name) for name in names} | {"root": cause.lead.backend}
+def _former_ids(cause: Cause, listed: Any, absorbed: Mapping[str, str]) -> list[str]:
+    """The ids that lead to the cause: those it has absorbed, and those that led to any of them."""
+    merged = {old for old, new in absorbed.items() if new == cause.id}
+    former = set(merged)
+    for entry in listed:
+        if entry["id"] == cause.id or entry["id"] in merged:
+            given = entry.get("formerly", [])
+            former.update([given] if isinstance(given, str) else given)
+    return sorted(map(str, former - {cause.id}))
 
 
-def _fault_entry(finding: Finding) -> dict[str, Any]:
+def _cause_entry(cause: Cause, formerly: list[str]) -> dict[str, Any]:
+    return {
+        **{name: getattr(cause, name) for name in ("id", "title", "owner", "priority")},
+        **{name: getattr(cause.words, name) for name in ("verdict", "note", "link")},
+        "root": cause.root,
+        "formerly": formerly,
+    }
+
+
+def _evidence_entry(finding: Finding) -> dict[str, Any]:
+    """Nothing if no experiment was made, so that what another store has written stays."""
+    is_only_assumed = finding.evidence == Evidence(operator=finding.op)
+    return {} if is_only_assumed else asdict(finding.evidence)
+
+
+def _fault_entry(finding: Finding, cause: Cause) -> dict[str, Any]:
     names = ("backend", "title", "check", "error", "observed", "ops")
     return {
         "id": finding.id,
-        "cause": finding.cause_id,
+        "cause": cause.id,
         **{name: getattr(finding, name) for name in names},
+        **_evidence_entry(finding),
         "when": list(finding.signature),
         **({} if finding.reproduced else {"reproduced": False}),
         "earlier": list(map(_as_text, finding.earlier)),

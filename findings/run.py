@@ -114,6 +114,10 @@ class Run:
     problems: list[str] = field(default_factory=list)  # why the harness could not do its job
     fixed: list[str] | None = None  # the findings of its backends that were, when it ended
 
+    def answers_for(self, backend: str) -> bool:
+        """Whether that backend's findings count for it. One that did not start is no less wrong."""
+        return backend in self.backends and not self.backends[backend].is_excused
+
     @property
     def comparisons(self) -> int:
         return sum(tally.comparisons for tally in self.backends.values())

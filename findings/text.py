@@ -20,8 +20,8 @@ def versions(found: dict[str, str]) -> str:
     return ", ".join(f"{name} {version}" for name, version in found.items())
 
 
-def others(finding: Finding) -> str:
-    """What the other backends do with the minimal case."""
+def others(finding: Finding, root: str) -> str:
+    """What the other backends do with the minimal case. `root` is the one at fault, if known."""
     phrases = {
         "pass": "right on",
         PASSES_ELSEWHERE: "passes in another setting on",
@@ -30,8 +30,8 @@ def others(finding: Finding) -> str:
         "unsupported": "unsupported on",
     }
     groups: dict[str, list[str]] = {key: [] for key in phrases}
-    for backend, verdict in finding.others.items():
-        if (backend, verdict) == (finding.root, "pass"):  # the release underneath is at fault
+    for backend, verdict in finding.history.others.items():
+        if (backend, verdict) == (root, "pass"):  # the release underneath is at fault
             verdict = PASSES_ELSEWHERE
         groups.get(verdict if verdict in phrases else verdict.partition(":")[0], []).append(backend)
     return "; ".join(f"{phrases[key]} {', '.join(names)}" for key, names in groups.items() if names)

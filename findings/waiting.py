@@ -7,15 +7,17 @@ from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.features import features
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
-from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.cause import Cause
 
 
 class Waiting(NamedTuple):
     case: Case
     check: str  # that it failed; empty in an older store
 
-    def looks_marked(self, findings: Iterable[Finding]) -> bool:
-        """Whether it has all the essential features of a marked one of its backend's findings.
+    def looks_marked(self, causes: Iterable[Cause]) -> bool:
+        """Whether it has all the essential features of a standing finding of a marked cause.
+
+        Give the causes with only their findings on its backend and device.
 
         A marked fault may fail many times a second, so some of its failures always wait. Those
         do not make a run incomplete. Any other failure does, until it is settled.
@@ -24,5 +26,9 @@ class Waiting(NamedTuple):
             has = features(Plan(self.case))
         except Undefined:  # an older release queued it; its replay will drop it
             return False
-        marked = (each for each in findings if each.state == "known" and not each.is_changed)
-        return any(finding.fits(self.check or finding.check, has) for finding in marked)
+        marked = (each for cause in causes if cause.state == "known" for each in cause.findings)
+        return any(
+            finding.fits(self.check or finding.check, has)
+            for finding in marked
+            if not (finding.history.is_fixed or finding.history.is_changed)
+        )

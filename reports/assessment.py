@@ -6,9 +6,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
-from poolfuzz.findings.cause import Cause, causes_of
+from poolfuzz.findings.cause import Cause, ranked
 from poolfuzz.findings.exit_status import Status, status_of
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import Priority, urgency
@@ -61,7 +62,8 @@ class Assessment:
 
 def assess(
     runs: Sequence[Run],
-    findings: Sequence[Finding],
+    causes: Sequence[Cause],
+    pending: Iterable[Finding],
     queue: Iterable[Queued],
     problems: Iterable[str] = (),
 ) -> Assessment:
@@ -71,11 +73,11 @@ def assess(
     tested because little was asked of it, are neither wrong nor a gap.
     """
     fail_on = runs[-1].fail_on if runs else "low"
-    wrong = [cause for cause in causes_of(findings) if cause.is_alarming(fail_on)]
+    wrong = [cause for cause in ranked(causes) if cause.is_alarming(fail_on)]
     latest = accounts(runs)
     # No run will settle what a retired backend has left, so that must not spoil every night.
     retired = {name for name, account in latest.items() if account.is_retired}
-    left = [*_pending(findings), *_waiting(queue, findings), *_dropped(latest)]
+    left = [*_pending(pending), *_waiting(queue, causes), *_dropped(latest)]
     gaps = [
         *(Gap(NIGHT, PROBLEM, problem) for problem in problems),
         *(Gap(name, UNTESTED, each.trouble) for name, each in latest.items() if each.trouble),
@@ -86,16 +88,24 @@ def assess(
     return Assessment(fail_on, wrong, [Gap(*map(inert, gap)) for gap in gaps])
 
 
-def unsettled(queue: Iterable[Queued], findings: Sequence[Finding]) -> list[Queued]:
+def unsettled(queue: Iterable[Queued], causes: Sequence[Cause]) -> list[Queued]:
     """The waiting failures that no marked cause fits."""
 
-    def beside(entry: Queued) -> Iterator[Finding]:
-        return (f for f in findings if (f.backend, f.device) == (entry.backend, entry.device))
+    @cache
+    def seen_on(backend: str, device: str) -> list[Cause]:
+        def is_there(finding: Finding) -> bool:
+            return (finding.backend, finding.device) == (backend, device)
 
-    return [entry for entry in queue if not entry.failure.looks_marked(beside(entry))]
+        return [there for cause in causes if (there := cause.only(is_there))]
+
+    return [
+        entry
+        for entry in queue
+        if not entry.failure.looks_marked(seen_on(entry.backend, entry.device))
+    ]
 
 
-def _pending(findings: Sequence[Finding]) -> Iterator[Gap]:
+def _pending(findings: Iterable[Finding]) -> Iterator[Gap]:
     """Each backend's pending findings by name, the silent wrong results first."""
     groups: dict[str, list[Finding]] = {}
     for finding in filter(is_pending, findings):
@@ -108,8 +118,8 @@ def _pending(findings: Sequence[Finding]) -> Iterator[Gap]:
         yield Gap(name, UNSETTLED, f"{counted(len(own), 'finding')} pending: {'; '.join(named)}")
 
 
-def _waiting(queue: Iterable[Queued], findings: Sequence[Finding]) -> Iterator[Gap]:
-    counts = Counter(place(entry.backend, entry.device) for entry in unsettled(queue, findings))
+def _waiting(queue: Iterable[Queued], causes: Sequence[Cause]) -> Iterator[Gap]:
+    counts = Counter(place(entry.backend, entry.device) for entry in unsettled(queue, causes))
     for name, count in counts.items():
         failures = counted(count, "failure")
         yield Gap(name, UNSETTLED, f"the queue holds {failures} that no marked cause fits")

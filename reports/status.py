@@ -16,7 +16,7 @@ STATUSES = {
 
 
 def is_pending(finding: Finding) -> bool:
-    return not finding.minimized and finding.state != "fixed"
+    return not finding.minimized and not finding.history.is_fixed
 
 
 def causeless_status(finding: Finding) -> str:
