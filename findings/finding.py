@@ -105,6 +105,11 @@ class Finding:
         return features(Plan(self.case))
 
     @property
+    def is_only_listed(self) -> bool:
+        """Whether a known-fault file is all that tells of it, so that nothing was counted."""
+        return self.is_imported and not self.history.last_seen
+
+    @property
     def is_sure(self) -> bool:
         """Whether its case is known to fail in a fresh worker."""
         return self.minimized and self.reproduced

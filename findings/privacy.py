@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Run, Tally
 
@@ -110,6 +111,10 @@ def public_finding(finding: Finding) -> Finding:
     joined = "\n\0".join(part.replace("\0", "") for part in parts)
     detail, diagnostics, python, _ = without_paths(joined).split("\n\0")
     return replace(finding, detail=detail, diagnostics=diagnostics, python=python)
+
+
+def public_cause(cause: Cause) -> Cause:
+    return replace(cause, findings=tuple(map(public_finding, cause.findings)))
 
 
 def _public_tally(tally: Tally) -> Tally:

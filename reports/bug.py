@@ -1,14 +1,18 @@
 """One finding as a Markdown bug report, ready to paste in an upstream tracker."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from poolfuzz import __version__
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.privacy import public_finding
+from poolfuzz.findings.words import Words
+from poolfuzz.findings.workaround import workaround
 from poolfuzz.reports.escaping import code, fenced, folded, linked, prose, table
 from poolfuzz.reports.excerpt import elements
+from poolfuzz.reports.status import presumed_owner
 from poolfuzz.reports.wording import NOT_REPRODUCED, clipped, reliability, why_unreduced
 
 MOST_ELEMENTS = 8
@@ -23,15 +27,23 @@ _EXPECTED = {
 }
 
 
-def bug_report(finding: Finding, script: str) -> str:
-    heading = Cause(finding.cause_id, (finding,)).heading
-    return f"# {prose(heading)}\n\n{bug_body(finding, script)}"
+def bug_report(finding: Finding, script: str, cause: Cause | None) -> str:
+    """`cause` is None for a finding that has none yet."""
+    return f"# {prose(_heading(finding, cause))}\n\n{bug_body(finding, script, cause)}"
 
 
-def bug_body(finding: Finding, script: str, *, with_appendices: bool = True) -> str:
+def _heading(finding: Finding, cause: Cause | None) -> str:
+    if cause:
+        return replace(cause, findings=(finding,)).heading
+    return Cause("", (finding,), finding.backend, presumed_owner(finding)).heading
+
+
+def bug_body(
+    finding: Finding, script: str, cause: Cause | None, *, with_appendices: bool = True
+) -> str:
     finding = public_finding(finding)
     lead = _EXPECTED.get(finding.check, "The result differs from an independent NumPy reference")
-    names = {"cause": finding.cause_id, "finding": finding.id}
+    names = {"cause": cause.id if cause else "", "finding": finding.id}
     found_as = ", ".join(f"{kind} {code(key)}" for kind, key in names.items() if key)
     parts = [
         "" if finding.reproduced else f"**This failure was not reproduced.** {NOT_REPRODUCED}",
@@ -43,13 +55,21 @@ def bug_body(finding: Finding, script: str, *, with_appendices: bool = True) -> 
         if finding.reproduced
         else "This script makes the call that failed. It may pass even while the fault is there.",
         fenced(script, "python"),
+        *(_workaround(cause) if cause else ()),
         "## Circumstances",
-        _circumstances(finding),
+        _circumstances(finding, cause.words if cause else Words()),
         _others(finding),
         *(_appendices(finding) if with_appendices else ()),
         f"Found by poolfuzz {__version__} as {found_as}.",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _workaround(cause: Cause) -> Iterator[str]:
+    if found := workaround(cause):
+        yield from ("## Workaround", prose(found.summary))
+        if found.source:
+            yield fenced(found.source, "python")
 
 
 def _appendices(finding: Finding) -> Iterator[str]:
@@ -67,7 +87,7 @@ def _differences(finding: Finding) -> str:
     return table(["Element", "Expected", "Observed"], body)
 
 
-def _circumstances(finding: Finding) -> str:
+def _circumstances(finding: Finding, words: Words) -> str:
     essential = ", ".join(map(code, finding.essential)) or "nothing; the plainest call fails"
     unreduced = why_unreduced(finding)
     facts = {
@@ -76,16 +96,16 @@ def _circumstances(finding: Finding) -> str:
         "Environment": code(finding.python) if finding.python else "",
         "Backend": prose(finding.backend),
         "Device": prose(finding.device),
-        "Fails": reliability(finding),
+        "Fails": "" if finding.is_only_listed else reliability(finding),
         "Essential": f"not known; {unreduced}" if unreduced else essential,
         "Also seen in": ", ".join(code(op) for op in finding.ops if op != finding.op),
-        "Verdict": prose(finding.verdict),
-        "Note": prose(finding.note),
-        "See": linked(finding.link),
+        "Verdict": prose(words.verdict),
+        "Note": prose(words.note),
+        "See": linked(words.link),
     }
     return "\n".join(f"- {name}: {value}" for name, value in facts.items() if value)
 
 
 def _others(finding: Finding) -> str:
-    body = [list(pair) for pair in finding.others.items()]
+    body = [list(pair) for pair in finding.history.others.items()]
     return table(["Other backend", "On the same case"], body) if body else ""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.text import inert
+from poolfuzz.findings.words import Words
 from poolfuzz.reports.frames import family
 from poolfuzz.reports.night import Night
 from poolfuzz.reports.status import causeless_status, joined, place
@@ -30,19 +31,20 @@ class Entry(NamedTuple):
     sightings: Sequence[Sighting] = ()
     cause: Cause | None = None
     members: Sequence["Entry"] = ()  # the cause's other findings
+    words: Words = Words()  # of its cause
 
     @property
     def keys(self) -> dict[str, Any]:
         """For the page's script."""
         finding, cause = self.finding, self.cause
-        said = (finding.note, finding.link, finding.verdict)
+        said = (finding.title, clipped(finding.detail, 400), *self.words)
         return {
             "status": self.status,
             "priority": cause.priority if cause else "",
             "owner": inert(cause.owner) if cause else "",
             "ids": _inert(self.ids),
             "formerIds": _inert(self.former_ids),
-            "text": _inert(filter(None, (finding.title, clipped(finding.detail, 400), *said))),
+            "text": _inert(filter(None, said)),
             "sightings": self.sightings,
         }
 
@@ -55,7 +57,7 @@ def entries(night: Night) -> Iterator[Entry]:
     for key, successor in night.aliases.items():
         former.setdefault(successor, []).append(key)
     for cause in night.causes:
-        yield _cause(cause, former)
+        yield _cause(cause, former, night.started)
     for finding in night.causeless:
         entry = _finding(finding, causeless_status(finding), former)
         yield entry._replace(sightings=[_sighting(finding)])
@@ -65,24 +67,25 @@ def _finding(finding: Finding, said: str, former: FormerIds) -> Entry:
     return Entry(finding.id, said, finding, [finding.id], former.get(finding.id, []))
 
 
-def _cause(cause: Cause, former: FormerIds) -> Entry:
-    recent = {finding.id for finding in joined(cause)}
+def _cause(cause: Cause, former: FormerIds, night_started: str) -> Entry:
+    recent = {finding.id for finding in joined(cause, night_started)}
     # A lead that was moved to the backend at fault leaves its own sighting to be listed.
-    members = [
-        _finding(each, "joined" if each.id in recent else each.state, former)
-        for each in cause.findings
-        if each is not cause.lead
-    ]
+    members = []
+    for finding in cause.findings:
+        if finding is not cause.lead:
+            status = "joined" if finding.id in recent else cause.state_of(finding)
+            members.append(_finding(finding, status, former)._replace(words=cause.words))
     ids = [cause.id, cause.lead.id] if cause.lead is cause.findings[0] else [cause.id]
     return Entry(
         cause.id,
         cause.state,
-        cause.to_file(),
+        cause.lead,
         ids,
         [name for key in ids for name in former.get(key, ())],
         list(map(_sighting, cause.findings)),
         cause,
         members,
+        cause.words,
     )
 
 
@@ -90,7 +93,7 @@ def _sighting(finding: Finding) -> Sighting:
     ops = [finding.op, *finding.ops]
     where = inert(place(finding.backend, finding.device))
     names = _inert([*ops, *map(family, ops)])
-    return Sighting(where, inert(finding.check), names, finding.state != "fixed")
+    return Sighting(where, inert(finding.check), names, not finding.history.is_fixed)
 
 
 def _inert(texts: Iterable[str]) -> list[str]:

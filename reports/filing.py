@@ -29,7 +29,7 @@ def issue_form(tracker: Tracker, cause: Cause, script: str) -> str:
 
 def _bodies(cause: Cause, script: str) -> Iterator[str]:
     """Each is shorter than the one before. A script is never cut."""
-    yield bug_body(cause.to_file(), script)
-    yield bug_body(cause.to_file(), script, with_appendices=False)
+    yield bug_body(cause.lead, script, cause)
+    yield bug_body(cause.lead, script, cause, with_appendices=False)
     command = code(f"poolfuzz repro {cause.id[:60]} --markdown")
     yield f"The report is too long for a link. Replace this text with the output of {command}."

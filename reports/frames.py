@@ -10,14 +10,15 @@ import pandas as pd
 from poolfuzz.cases.features import CATALOGUE
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.findings import text
-from poolfuzz.findings.cause import Cause, causes_of, news_first
+from poolfuzz.findings.cause import Cause, news_first
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import ARGUMENT, Run, Tally
 from poolfuzz.findings.store import Store
+from poolfuzz.findings.words import Words
 from poolfuzz.reports.lines import totals
 from poolfuzz.reports.nights import nights
 from poolfuzz.reports.reach import barely_tested
-from poolfuzz.reports.status import causeless_status, trouble
+from poolfuzz.reports.status import causeless_status, presumed_owner, trouble
 
 __all__ = [
     "causes_frame",
@@ -38,6 +39,7 @@ _CAUSE: dict[str, Any] = {
     **dict.fromkeys(("check", "detail", "verdict", "note", "link"), str),
     "hits": int,
     **dict.fromkeys(("first_seen", "last_seen"), _TIME),
+    **dict.fromkeys(("operator", "repair"), str),
 }
 _FINDING: dict[str, Any] = {
     **dict.fromkeys(("id", "status", "state", "backend", "device", "op", "ops", "check"), str),
@@ -50,7 +52,7 @@ _FINDING: dict[str, Any] = {
     # Additions go last, since a spreadsheet's formulas know the CSV's columns by position.
     **dict.fromkeys(("cause", "priority", "owner"), str),
     "reproduced": bool,
-    "verdict": str,
+    **dict.fromkeys(("verdict", "operator", "repair"), str),
 }
 _KEY: dict[str, Any] = {"run": str, "started": _TIME, "backend": str, "device": str, "latest": bool}
 _COUNTS = {each.name: each.type for each in fields(Tally) if each.type in (int, float)}
@@ -90,7 +92,7 @@ def causes_frame(store_dir: str | Path) -> pd.DataFrame:
 def findings_frame(store_dir: str | Path) -> pd.DataFrame:
     """A row for each finding, cause by cause as the reports list them, and then the pending."""
     with Store(store_dir) as store:
-        return tabulate_findings(*ranked(store.findings()))
+        return tabulate_findings(*as_listed(store.causes(), store.pending()))
 
 
 def runs_frame(store_dir: str | Path) -> pd.DataFrame:
@@ -134,41 +136,57 @@ def family(op: str) -> str:
     return _GROUPS.get(operator.role, operator.family) if operator else "other"
 
 
-def ranked(findings: Sequence[Finding]) -> tuple[list[Cause], list[Finding]]:
-    """The causes in the order of every report, and the findings that have none."""
-    causeless = [finding for finding in findings if not finding.minimized]
-    causeless.sort(key=lambda finding: (finding.state == "fixed", finding.backend, finding.id))
-    return news_first(causes_of(findings)), causeless
+def as_listed(
+    causes: Iterable[Cause], causeless: Iterable[Finding]
+) -> tuple[list[Cause], list[Finding]]:
+    """Ranked causes, and the findings that have none, in the order of every report."""
+    ordered = sorted(causeless, key=lambda each: (each.history.is_fixed, each.backend, each.id))
+    return news_first(causes), ordered
 
 
 def _cause_row(cause: Cause) -> dict[str, Any]:
     written = {
+        **cause.words._asdict(),
+        "repair": cause.repair or "",
         "status": cause.state,
         "findings": [finding.id for finding in cause.findings],
         "check": cause.lead.check,
         "detail": cause.lead.detail,
         "first_seen": min(filter(None, (each.first_seen for each in cause.findings)), default=""),
-        "last_seen": max(each.last_seen for each in cause.findings),
+        "last_seen": max(each.history.last_seen for each in cause.findings),
     }
     return {name: written[name] if name in written else getattr(cause, name) for name in _CAUSE}
 
 
 def tabulate_findings(causes: Iterable[Cause], causeless: Iterable[Finding]) -> pd.DataFrame:
-    rows = []
-    for cause in causes:
-        shared = {"cause": cause.id, "verdict": cause.verdict}
-        rows += [_finding_row(each, status=each.state, **shared) for each in cause.findings]
-    rows += [_finding_row(each, status=causeless_status(each), cause="") for each in causeless]
+    rows = [_finding_row(finding, cause) for cause in causes for finding in cause.findings]
+    rows += [_finding_row(finding, None) for finding in causeless]
     return _frame(rows, _FINDING)
 
 
-def _finding_row(finding: Finding, **of_its_cause: str) -> dict[str, Any]:
+def _from_its_cause(finding: Finding, cause: Cause | None) -> dict[str, str]:
+    if cause:
+        state = cause.state_of(finding)
+        facts = {"cause": cause.id, "owner": cause.owner, "state": state, "status": state}
+        return facts | cause.words._asdict()
+    return {
+        "cause": "",
+        "owner": presumed_owner(finding),
+        "state": "fixed" if finding.history.is_fixed else "new",
+        "status": causeless_status(finding),
+        **Words()._asdict(),
+    }
+
+
+def _finding_row(finding: Finding, cause: Cause | None) -> dict[str, Any]:
     written = {
-        **of_its_cause,
-        "owner": finding.owner_name,
-        "ops": " ".join(finding.ops or [finding.op]),
+        **_from_its_cause(finding, cause),
+        **{name: getattr(finding.history, name) for name in ("hits", "last_seen", "updated")},
+        "operator": finding.evidence.operator,
+        "repair": finding.evidence.repair or "",
+        "ops": " ".join(finding.ops),
         "essential": ", ".join(finding.essential) if finding.minimized else "",
-        "others": text.others(finding),
+        "others": text.others(finding, cause.root if cause else ""),
         "versions": text.versions(finding.versions),
         "case": finding.case.dumps(),
     }

@@ -13,7 +13,7 @@ from poolfuzz.reports.assessment import Assessment
 from poolfuzz.reports.escaping import one_line
 from poolfuzz.reports.night import Night, Row
 from poolfuzz.reports.status import place
-from poolfuzz.reports.wording import clipped, reliability, spread
+from poolfuzz.reports.wording import clipped, reliability
 
 _PROPERTIES = (
     *("seed", "versions", "programs", "comparisons"),
@@ -58,18 +58,17 @@ def _message(*parts: str) -> str:
 def _cause(night: Night, suite: Element, cause: Cause) -> None:
     # No version and no state in the name, by which a CI system follows a test from night to night.
     test, lead = _test(suite, f"{cause.owner}: {cause.title} [{cause.id}]"), cause.lead
-    rank = f"{cause.priority}, {cause.state}"
+    rank, spread = f"{cause.priority}, {cause.state}", night.spread(cause)
+    note, link, verdict = cause.words
     if any(cause.id == each.id for each in night.assessment.wrong):
-        facts = (cause.heading, lead.detail, f"fails {reliability(lead)}", spread(cause))
-        setting = (text.others(lead), text.versions(lead.versions), lead.platform)
-        said = "\n".join(filter(None, (*facts, *setting, cause.verdict, cause.note, cause.link)))
+        facts = (cause.heading, lead.detail, f"fails {reliability(lead)}", spread)
+        setting = (text.others(lead, cause.root), text.versions(lead.versions), lead.platform)
+        said = "\n".join(filter(None, (*facts, *setting, verdict, note, link)))
         message = _message(rank, lead.detail)
         failure = SubElement(test, "failure", type=inert(lead.check), message=message)
         failure.text = f"{inert(said)}\n\n{night.script(lead)}"
     elif cause.state != "fixed":
-        message = _message(
-            rank, cause.verdict, cause.note or lead.detail, spread(cause), cause.link
-        )
+        message = _message(rank, verdict, note or lead.detail, spread, link)
         SubElement(test, "skipped", message=message)
 
 

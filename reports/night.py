@@ -9,15 +9,15 @@ import pandas as pd
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.exit_status import Status
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.privacy import public_finding, public_run, without_paths
+from poolfuzz.findings.privacy import public_cause, public_finding, public_run, without_paths
 from poolfuzz.findings.store import Store
 from poolfuzz.findings.text import inert
 from poolfuzz.reports import frames
 from poolfuzz.reports.assessment import NO_RUN, UNSETTLED, Gap, assess
 from poolfuzz.reports.filing import Tracker
-from poolfuzz.reports.nights import accounts
+from poolfuzz.reports.nights import accounts, nights
 from poolfuzz.reports.status import STATUSES, is_pending, place, places
-from poolfuzz.reports.wording import counted, percent
+from poolfuzz.reports.wording import counted, percent, spread
 
 Row = dict[str, Any]
 BARELY_TESTED = "barely tested"
@@ -34,7 +34,7 @@ def _placed(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _by_place(causes: Iterable[Cause]) -> Counter[str]:
     """How many of the causes still fail on each backend."""
-    failing = (places(f for f in cause.findings if f.state != "fixed") for cause in causes)
+    failing = (places(f for f in cause.findings if not f.history.is_fixed) for cause in causes)
     return Counter(inert(name) for names in failing for name in names)
 
 
@@ -60,9 +60,11 @@ class Night:
         self._script, self.trackers = script, trackers or {}
         self.problems = [inert(without_paths(each)) for each in problems]  # outside the store
         self.aliases = store.aliases()
-        findings, queue = list(map(public_finding, store.findings())), store.queue()
-        self.assessment = assess(runs, findings, queue, self.problems)
-        self.causes, self.causeless = frames.ranked(findings)
+        self.started = nights(runs)[-1][0].started if runs else ""
+        causes, queue = list(map(public_cause, store.causes())), store.queue()
+        causeless = list(map(public_finding, store.pending()))
+        self.assessment = assess(runs, causes, causeless, queue, self.problems)
+        self.causes, self.causeless = frames.as_listed(causes, causeless)
         self.news = [cause for cause in self.causes if cause.is_alarming()]
         self.pending = list(filter(is_pending, self.causeless))
         self._accounts = {inert(name): account for name, account in accounts(runs).items()}
@@ -127,6 +129,9 @@ class Night:
 
     def script(self, finding: Finding) -> str:
         return inert(self._script(finding))
+
+    def spread(self, cause: Cause) -> str:
+        return spread(cause, self.started)
 
     def _total(self, name: str) -> int:
         return sum(row[name] for row in self._tonight)

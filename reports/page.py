@@ -15,6 +15,7 @@ from poolfuzz import __version__
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.identity import PRIORITIES
+from poolfuzz.findings.workaround import workaround
 from poolfuzz.reports import charts, coverage, lines, wording
 from poolfuzz.reports.entries import entries
 from poolfuzz.reports.escaping import web_link
@@ -69,7 +70,7 @@ def page(night: Night) -> str:
         reliability=wording.reliability,
         why_unreduced=wording.why_unreduced,
         blame=wording.blame,
-        spread=wording.spread,
+        spread=night.spread,
         place=lambda finding: place(finding.backend, finding.device),
         versions=text.versions,
         laid_out=laid_out,
@@ -87,6 +88,7 @@ def page(night: Night) -> str:
 
     environment.globals.update(
         script_of=night.script,
+        workaround_of=workaround,
         form_of=form_of,
         view=_view,
         place=place,

@@ -24,9 +24,18 @@ def causeless_status(finding: Finding) -> str:
     return "pending" if is_pending(finding) else "fixed"
 
 
-def joined(cause: Cause) -> list[Finding]:
-    """The new sightings of a known cause. They are shown, but are no news."""
-    return [f for f in cause.findings if f.state == "new"] if cause.state == "known" else []
+def presumed_owner(finding: Finding) -> str:
+    """For a finding with no cause: the backend's own distribution is the first of its versions."""
+    return next(iter(finding.versions), finding.backend)
+
+
+def joined(cause: Cause, night_started: str) -> list[Finding]:
+    """The last night's sightings of a cause that was known by then. They are shown, but no news."""
+    if cause.state != "known":
+        return []
+    since = max(night_started, cause.updated, cause.judged)
+    found = (each for each in cause.findings if not (each.is_imported or each.history.is_fixed))
+    return [finding for finding in found if finding.first_seen > since]
 
 
 def trouble(run: Run, tally: Tally) -> str:

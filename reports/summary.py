@@ -18,7 +18,6 @@ from poolfuzz.reports.wording import (
     percent,
     reliability,
     span,
-    spread,
 )
 
 # GitHub drops a summary of more than 1 MiB. Each part has its own share, so none crowds another.
@@ -40,9 +39,9 @@ def summary(night: Night) -> str:
         night.assessment.statement,
         _overview(night),
         _news(night),
-        _known([cause for cause in night.causes if cause.state == "known"]),
+        _known(night, [cause for cause in night.causes if cause.state == "known"]),
         _pending(night.pending),
-        _folded_causes("fixed", [cause for cause in night.causes if cause.state == "fixed"]),
+        _folded_causes(night, "fixed", [each for each in night.causes if each.state == "fixed"]),
         _backends(night),
         _left_out(night),
     ]
@@ -80,36 +79,36 @@ def _news(night: Night) -> str:
     if not night.news:
         return ""
     items = (
-        _cause(cause) + (_script(night.script(cause.lead)) if n < WITH_SCRIPT else "")
+        _cause(night, cause) + (_script(night.script(cause.lead)) if n < WITH_SCRIPT else "")
         for n, cause in enumerate(night.news)
     )
     count = len(night.news)
     return f"## New and regressed causes ({count:,})\n\n{_within(SHARE, items, count)}"
 
 
-def _known(causes: list[Cause]) -> str:
+def _known(night: Night, causes: list[Cause]) -> str:
     if not causes:
         return ""
-    top, rest = causes[:UNFOLDED], _folded_causes("more known", causes[UNFOLDED:])
-    listed = _within(SHARE, map(_cause, top), len(top))
+    top, rest = causes[:UNFOLDED], _folded_causes(night, "more known", causes[UNFOLDED:])
+    listed = _within(SHARE, (_cause(night, cause) for cause in top), len(top))
     return f"## Known causes ({len(causes):,})\n\n{listed}\n\n{rest}".strip()
 
 
-def _folded_causes(kind: str, causes: list[Cause]) -> str:
-    listed = _within(SHARE, map(_cause, causes), len(causes))
+def _folded_causes(night: Night, kind: str, causes: list[Cause]) -> str:
+    listed = _within(SHARE, (_cause(night, cause) for cause in causes), len(causes))
     return folded(counted(len(causes), f"{kind} cause"), listed) if causes else ""
 
 
-def _cause(cause: Cause) -> str:
+def _cause(night: Night, cause: Cause) -> str:
     lead, rank = cause.lead, f"{cause.priority}, {cause.state}"
     lines = [f"- {rank}: **{prose(_short(cause.heading))}** {code(_short(cause.id))}"]
-    facts = [spread(cause)]
+    facts = [night.spread(cause)]
     if cause.is_alarming() or not cause.reproduced:
         lines.append(code(_short(lead.detail)))
-        facts += [f"fails {reliability(lead)}", text.others(lead)]
+        facts += [f"fails {reliability(lead)}", text.others(lead, cause.root)]
     lines.append(prose(_short("; ".join(filter(None, facts)))))
-    said = ": ".join(filter(None, (cause.verdict, cause.note)))
-    lines.append(f"{prose(_short(said))} {linked(cause.link[:2000])}".strip())
+    said = ": ".join(filter(None, (cause.words.verdict, cause.words.note)))
+    lines.append(f"{prose(_short(said))} {linked(cause.words.link[:2000])}".strip())
     return "<br>".join(filter(None, lines))
 
 

@@ -43,5 +43,5 @@ def _was_open(finding: Finding, latest: dict[Place, Run], end: str) -> bool:
     if (run := latest.get((finding.backend, finding.device))) is None:
         return True
     if run.fixed is None:  # it was killed, or is older than that record
-        return finding.state != "fixed" or finding.last_seen >= run.started
+        return not finding.history.is_fixed or finding.history.last_seen >= run.started
     return finding.id not in run.fixed

@@ -71,20 +71,21 @@ def why_unreduced(finding: Finding) -> str:
     return ""
 
 
-def spread(cause: Cause) -> str:
+def spread(cause: Cause, night_started: str) -> str:
     """Where a cause was seen, and how much of that is recent."""
     said = f"on {', '.join(places(cause.findings))}"
     if len(cause.findings) > 1:
         said = f"{counted(len(cause.findings), 'finding')} {said}"
-    if recent := joined(cause):
+    if recent := joined(cause, night_started):
         said += f"; {len(recent):,} joined in the last run, on {', '.join(places(recent))}"
     return said
 
 
 def blame(finding: Finding) -> str:
     """Whose fault it is, in a few words. Who shares it matters most, so that comes first."""
-    failing = [name for name, verdict in finding.others.items() if verdict.startswith("fail")]
-    right = [name for name, verdict in finding.others.items() if verdict == "pass"]
+    others = finding.history.others
+    failing = [name for name, verdict in others.items() if verdict.startswith("fail")]
+    right = [name for name, verdict in others.items() if verdict == "pass"]
     if not failing and not right:
         return ""
     said = f"also fails on {', '.join(failing)}" if failing else "only here"

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def bisect(
     case: Annotated[
-        str | None, typer.Argument(metavar="CASE", help="A case file, or a finding's id.")
+        str | None, typer.Argument(metavar="CASE", help="A case file, or an id.")
     ] = None,
     backend: Annotated[
         str | None, typer.Option(metavar="NAME", help="The backend that runs the case.")
@@ -73,7 +73,8 @@ def bisect(
         raise BadInput(f"bisect needs {missing}; see `poolfuzz bisect --help`")
 
     name, extra = _package_name(package), [_requirement(text) for text in beside or ()]
-    wanted = options.trial_of(*options.case_or_finding(case, store))
+    named = options.case_or_finding(case, store)
+    wanted = options.trial_of(named.case, named.finding)
     target = options.target(python, device, preload, timeout).on(*registry.chosen([backend]))
     require_device(target.backend, target.device)
     require_runnable(target.backend, wanted.case)

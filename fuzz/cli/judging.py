@@ -9,9 +9,9 @@ import typer
 
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.findings.cause import VERDICTS, Cause
-from poolfuzz.findings.store import StoreError
+from poolfuzz.findings.store import Store, StoreError
 from poolfuzz.findings.words import Words
-from poolfuzz.fuzz.cli.options import DEFAULT_STORE, StoreDir, cause_in, finding_in, say, store_of
+from poolfuzz.fuzz.cli.options import DEFAULT_STORE, StoreDir, cause_in, finding_in, folder_of, say
 
 if TYPE_CHECKING:
     from poolfuzz.findings.judging import Judging
@@ -30,7 +30,7 @@ def _judging(context: typer.Context, folder: Path, known: Path | None) -> Iterat
 
     try:
         with (
-            store_of(context, folder) as store,
+            Store(folder_of(context, folder)) as store,
             store.transaction(),
             locked(known) if known else nullcontext(),
         ):
@@ -117,7 +117,7 @@ def split(
         named = (finding_in(judging.store, key) for key in keys)
         leaving = list({finding.id: finding for finding in named}.values())
         old, first = cause_in(judging.store, keys[0]), leaving[0]
-        if any(finding.cause_id != old.id for finding in leaving):
+        if any(old.finding(finding.id) is None for finding in leaving):
             raise BadInput("these findings are not all of one cause")
         if len(leaving) == len(old.findings):
             raise BadInput(f"{old.id} has no other finding, so there is nothing to split it from")

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from poolfuzz.cases.errors import BadInput
+from poolfuzz.findings.merging import merge_stores
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.store import Store, StoreError, now
 from poolfuzz.fuzz.cli.options import DEFAULT_STORE, StoreDir, say, show
@@ -37,12 +38,13 @@ def merge(
             before = {run.id for run in target.runs()}
             for other in others:
                 if not other.folder.samefile(store):
-                    target.merge(other)
+                    merge_stores(target, other)
             _record_missing(target, expect or [], before)
-        runs, findings, queue = target.runs(), target.findings(), target.queue()
+        runs, queue = target.runs(), target.queue()
+        causes, pending, findings = target.causes(), target.pending(), target.findings()
     say(f"{store}: {len(findings)} findings from {len(runs)} campaigns")
     if expect:
-        assessment = assess(runs, findings, queue)
+        assessment = assess(runs, causes, pending, queue)
         show("\n".join([*assessment.incomplete, assessment.statement]))
         raise typer.Exit(assessment.status.value)
 

@@ -127,13 +127,6 @@ def _is_absent(path: str | Path) -> bool:
     return False
 
 
-def stored_finding(key: str, store: Path) -> Finding | None:
-    if _is_absent(store / FILE_NAME):
-        return None
-    with Store(store) as opened:
-        return _finding_or_lead(opened, key)
-
-
 def stored_findings(store: Path) -> list[Finding]:
     if _is_absent(store / FILE_NAME):
         return []
@@ -141,22 +134,58 @@ def stored_findings(store: Path) -> list[Finding]:
         return opened.findings()
 
 
-def _finding_or_lead(store: Store, key: str) -> Finding | None:
-    """A cause's id stands for the finding to file."""
-    if finding := store.get(key):
-        return finding
-    cause = store.cause(key)
-    return cause.to_file() if cause else None
+class Named(NamedTuple):
+    """What an id stands for."""
+
+    finding: Finding | None  # None if the id is a cause's
+    cause: Cause | None  # None if the id is a pending finding's
+    is_catalogued: bool = False  # only the catalogue has it, so the cause's state means nothing
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        if self.finding:
+            return (self.finding,)
+        return self.cause.findings if self.cause else ()
 
 
-def sighting_of(finding: Finding, store: Path) -> Finding:
-    """A stored finding as it was seen. A cause's id gives it as moved to the backend at fault."""
-    return stored_finding(finding.id, store) or finding
+def look_up(key: str, store: Path) -> Named | None:
+    """Asks the store, if there is one, and only then loads the catalogue. No store is made."""
+    if stored := _stored(key, store):
+        return stored
+    from poolfuzz.findings.catalogue import catalogue
+
+    if (listed := catalogue().cause(key)) is None:
+        return None
+    finding = listed.finding(key)
+    if finding is None and (stored := _stored(listed.id, store)):  # `key` is a former id
+        return stored
+    # Only a mark or `--known` makes a cause known.
+    return Named(finding, replace(listed, state="new"), is_catalogued=True)
 
 
-def store_of(context: typer.Context, given: Path) -> Store:
+def _stored(key: str, store: Path) -> Named | None:
+    if _is_absent(store / FILE_NAME):
+        return None
+    with Store(store) as opened:
+        finding, cause = opened.get(key), opened.cause(key)
+    return Named(finding, cause) if finding or cause else None
+
+
+def require_named(key: str, store: Path) -> Named:
+    if found := look_up(key, store):
+        return found
+    with Store(store):  # if there is none, that is the thing to say
+        raise _no_such_id(key, store)
+
+
+def _no_such_id(key: str, store: Path) -> BadInput:
+    said = f"there is no finding {quoted(key)}, and no such cause; `poolfuzz triage` lists them"
+    return BadInput(f"{store}: {said}")
+
+
+def folder_of(context: typer.Context, given: Path) -> Path:
     """--store may stand before or after a subcommand."""
-    return Store(context.obj if given == DEFAULT_STORE and context.obj else given)
+    return context.obj if given == DEFAULT_STORE and context.obj else given
 
 
 def finding_in(store: Store, key: str) -> Finding:
@@ -172,18 +201,35 @@ def cause_in(store: Store, key: str) -> Cause:
         return cause
     if store.get(key):
         raise BadInput(f"{key} is not minimized yet; the next `poolfuzz run` finishes it")
-    said = f"there is no finding {quoted(key)}, and no such cause; `poolfuzz triage` lists them"
-    raise BadInput(f"{store.folder}: {said}")
+    raise _no_such_id(key, store.folder)
 
 
-def case_or_finding(argument: str, store: Path) -> tuple[Case, Finding | None]:
+class Wanted(NamedTuple):
+    """A case that the user has named.
+
+    For a cause's id, `finding` is its lead, which is moved to the backend at fault, and
+    `cause.finding(finding.id)` is the same as it was seen. A file has neither a finding nor a
+    cause, and a pending finding has no cause.
+    """
+
+    label: str
+    case: Case
+    finding: Finding | None = None
+    cause: Cause | None = None
+
+
+def case_or_finding(argument: str, store: Path) -> Wanted:
+    """What a file holds, or else what an id of the store or of the catalogue stands for."""
     if not _is_absent(argument):
-        return load(argument), None
-    if finding := stored_finding(argument, store):
-        return finding.case, finding
-    raise BadInput(
-        f"{argument}: there is no such file, and no finding or cause with this id in {store}"
-    )
+        return Wanted(argument, load(argument))
+    finding, cause, _ = look_up(argument, store) or Named(None, None)
+    if finding is None and cause:
+        finding = cause.lead
+    if finding is None:
+        raise BadInput(
+            f"{argument}: there is no such file, and no finding or cause with this id in {store}"
+        )
+    return Wanted(argument, finding.case, finding, cause)
 
 
 def _files(folder: str) -> Iterator[Path]:
@@ -198,19 +244,13 @@ def _files(folder: str) -> Iterator[Path]:
                 yield Path(parent, name)
 
 
-class Wanted(NamedTuple):
-    label: str
-    case: Case
-    finding: Finding | None
-
-
 def cases_in(argument: str, store: Path) -> list[Wanted]:
     """Those of a file, a folder or an id."""
     if not os.path.isdir(argument):
-        return [Wanted(argument, *case_or_finding(argument, store))]
+        return [case_or_finding(argument, store)]
     if not (files := sorted(_files(argument))):
         raise BadInput(f"{argument}: there is no .json file in this folder")
-    return [Wanted(str(file), load(file), None) for file in files]
+    return [Wanted(str(file), load(file)) for file in files]
 
 
 def known_faults(path: Path | None) -> "Known":

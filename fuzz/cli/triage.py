@@ -1,18 +1,19 @@
 """`poolfuzz triage` and `poolfuzz report`"""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from poolfuzz.backends import registry
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.cases.files import write_whole
-from poolfuzz.findings.cause import causes_of, news_first
-from poolfuzz.findings.finding import ALARMING, Finding
+from poolfuzz.findings.cause import Cause, news_first, ranked
+from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.store import Store, StoreError
 from poolfuzz.fuzz.cli import judging
 from poolfuzz.fuzz.cli.options import (
@@ -20,14 +21,15 @@ from poolfuzz.fuzz.cli.options import (
     Backends,
     Device,
     Json,
+    Named,
     Preload,
     Python,
     StoreDir,
     Timeout,
-    cause_in,
     emit,
+    folder_of,
+    require_named,
     show,
-    store_of,
     target,
 )
 
@@ -62,14 +64,18 @@ def list_(
     """List the causes: the news first, and then the most important. This is the default."""
     from poolfuzz.fuzz.cli.describe import cause_line
 
-    with store_of(context, store) as opened:
-        findings = opened.findings()
-    registry.chosen([name for name in backend or [] if all(f.backend != name for f in findings)])
-    findings = [f for f in findings if not backend or f.backend in backend]
-    causes, pending = news_first(causes_of(findings)), [f for f in findings if not f.minimized]
+    with Store(folder_of(context, store)) as opened:
+        causes, pending = opened.causes(), opened.pending()
+    if backend:
+        seen = {name for cause in causes for name in cause.backends} | {f.backend for f in pending}
+        registry.chosen([name for name in backend if name not in seen])
+        narrowed = (cause.only(lambda finding: finding.backend in backend) for cause in causes)
+        causes = ranked(filter(None, narrowed))
+        pending = [finding for finding in pending if finding.backend in backend]
+    causes = news_first(causes)
     if as_json:
-        ordered = [*(finding for cause in causes for finding in cause.findings), *pending]
-        listed = [finding.to_json() for finding in ordered]
+        listed = [finding for cause in causes for finding in cause.findings_json()]
+        listed += [finding.to_json() for finding in pending]
         return emit({"causes": [cause.to_json() for cause in causes], "findings": listed})
     for cause in causes:
         show(f"{cause_line(cause)}  [{' '.join(finding.id for finding in cause.findings)}]")
@@ -81,28 +87,42 @@ def list_(
 def show_(
     context: typer.Context, key: Id, store: StoreDir = DEFAULT_STORE, as_json: Json = False
 ) -> None:
-    """Show a cause with its findings, or one finding in full."""
+    """Show a cause with its findings, or one finding in full. The catalogue's ids work too."""
+    named = require_named(key, folder_of(context, store))
+    if as_json:
+        return emit(_json_of(named))
+    show("\n\n".join(filter(None, _paragraphs(named))))
+
+
+def _json_of(named: Named) -> dict[str, Any]:
+    finding, cause = named.finding, named.cause
+    if cause is None:
+        return named.findings[0].to_json()
+    if finding is None:
+        data = cause.to_json()
+    else:
+        data = next(each for each in cause.findings_json() if each["id"] == finding.id)
+    return data | {"state": None, "in_catalogue": True} if named.is_catalogued else data
+
+
+def _paragraphs(named: Named) -> Iterator[str]:
+    """What `triage show` prints. Some may be empty."""
+    from poolfuzz.findings.workaround import workaround
     from poolfuzz.fuzz.cli.describe import cause_line, describe
 
-    with store_of(context, store) as opened:
-        finding = opened.get(key)
-        cause = opened.cause(key) if finding else cause_in(opened, key)
-    shown = finding or cause
-    assert shown
-    if as_json:
-        return emit(shown.to_json())
-    parts = [f"cause {cause_line(cause)}" if cause else "", shown.note, shown.link]
-    findings = [shown] if isinstance(shown, Finding) else shown.findings
-    for f in findings:
-        parts.append(
-            f"{describe(f)}\n  seen {f.first_seen[:10]} to {f.last_seen[:10]}, {f.hits} times"
-        )
-    show("\n\n".join(filter(None, (*parts, findings[0].case.dumps(), findings[0].diagnostics))))
-
-
-def _named(store: Store, key: str) -> tuple[Finding, ...]:
-    finding = store.get(key)
-    return (finding,) if finding else cause_in(store, key).findings
+    cause, is_catalogued = named.cause, named.is_catalogued
+    if cause:
+        yield f"cause {cause_line(cause, is_catalogued=is_catalogued)}"
+        yield from (cause.words.note, cause.words.link)
+        if found := workaround(cause):
+            yield from (f"workaround: {found.summary}", found.source.rstrip())
+    for finding in named.findings:
+        said, history = describe(finding, cause, is_catalogued=is_catalogued), finding.history
+        if not finding.is_only_listed:
+            dates = f"{finding.first_seen[:10]} to {history.last_seen[:10]}"
+            said += f"\n  seen {dates}, {history.hits} times"
+        yield said
+    yield from (named.findings[0].case.dumps(), named.findings[0].diagnostics)
 
 
 def _where_it_can(wanted: "Target") -> "Target":
@@ -133,22 +153,52 @@ def compare(
     from poolfuzz.fuzz.triage.opinions import opinions
 
     how, chosen = target(python, device, preload, timeout), registry.chosen(backend or [])
-    with store_of(context, store) as opened:
-        findings = [finding for key in keys or [] for finding in _named(opened, key)]
-        findings = findings or [f for f in opened.findings() if f.state in ALARMING and f.minimized]
-        targets = [_where_it_can(how.on(name)) for name in chosen if findings]
-        for done in opinions(targets, findings):
-            is_excused = done.is_missing or how.is_accelerator  # few have a given device
-            if done.problem and (backend or not is_excused):
-                raise registry.Unavailable(f"{done.backend}: {done.problem}")
-            with opened.transaction():
-                for finding, verdict in zip(findings, done.verdicts):
-                    if verdict.status != "unavailable" and done.backend != finding.backend:
-                        current = opened.get(finding.id) or finding
-                        current.others[done.backend] = finding.others[done.backend] = verdict.brief
-                        opened.put(current)
-    for finding in findings:
-        show(f"{finding.id}  {finding.backend}: {finding.title}\n  {text.others(finding)}")
+    folder = folder_of(context, store)
+    named = [require_named(key, folder) for key in keys] if keys else _red_findings(folder)
+    findings = {finding.id: finding for each in named for finding in each.findings}
+    targets = [_where_it_can(how.on(name)) for name in chosen if findings]
+    stored = {finding.id for each in named if not each.is_catalogued for finding in each.findings}
+    for done in opinions(targets, list(findings.values())):
+        is_excused = done.is_missing or how.is_accelerator  # few have a given device
+        if done.problem and (backend or not is_excused):
+            raise registry.Unavailable(f"{done.backend}: {done.problem}")
+        heard = {
+            finding.id: verdict.brief
+            for finding, verdict in zip(findings.values(), done.verdicts)
+            if verdict.status != "unavailable" and done.backend != finding.backend
+        }
+        for key, brief in heard.items():
+            findings[key] = _with_opinion(findings[key], done.backend, brief)
+        _record(folder, done.backend, {key: heard[key] for key in heard if key in stored})
+    roots = {f.id: each.cause.root for each in named if each.cause for f in each.findings}
+    for key, finding in findings.items():
+        others = text.others(finding, roots.get(key, ""))
+        show(f"{key}  {finding.backend}: {finding.title}\n  {others}")
+
+
+def _red_findings(folder: Path) -> list[Named]:
+    with Store(folder) as store:
+        red = filter(Cause.is_alarming, store.causes())
+    return [Named(f, cause) for cause in red for f in cause.findings if not f.history.is_fixed]
+
+
+def _with_opinion(finding: Finding, backend: str, verdict: str) -> Finding:
+    return finding.with_history(others=finding.history.others | {backend: verdict})
+
+
+def _record(folder: Path, backend: str, verdicts: dict[str, str]) -> None:
+    """Adds a backend's verdicts to the findings as they are now: a run may have changed them."""
+    if not verdicts:
+        return
+    with Store(folder) as store, store.transaction():
+        for key, verdict in verdicts.items():
+            if (finding := store.get(key)) is None:
+                continue
+            finding = _with_opinion(finding, backend, verdict)
+            if cause := store.cause(finding.id):
+                store.put(cause.with_findings(finding))
+            else:
+                store.put_pending(finding)
 
 
 class Format(StrEnum):

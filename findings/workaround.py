@@ -1,0 +1,35 @@
+"""A cause's repair, as something that a user can paste in place of the call that fails."""
+
+from typing import NamedTuple
+
+from poolfuzz.cases.errors import Undefined
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.repairs import REPAIRS, repaired_source, repairs_for
+from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.finding import Finding
+
+
+class Workaround(NamedTuple):
+    summary: str
+    source: str  # plain PyTorch; empty if this release cannot write it for the case
+
+
+def workaround(cause: Cause) -> Workaround | None:
+    """None if it has no repair, or one that only another release knows."""
+    finding, name = cause.repaired, cause.repair
+    if finding is None or name is None or name not in REPAIRS:
+        return None
+    return Workaround(REPAIRS[name].summary, _source(finding, name))
+
+
+def _source(finding: Finding, name: str) -> str:
+    """The repair of the step with the operator at fault, or else of the first that it fits."""
+    try:
+        plan = Plan(finding.case)
+    except Undefined:  # another release stored it
+        return ""
+    fitting = [position for position, repair in repairs_for(plan) if repair.name == name]
+    at_fault = [at for at in fitting if finding.case.steps[at].op == finding.evidence.operator]
+    if not fitting:
+        return ""
+    return repaired_source(plan, (at_fault or fitting)[0], name) or ""
