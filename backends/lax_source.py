@@ -4,7 +4,6 @@ from collections.abc import Callable
 from itertools import accumulate
 from math import prod
 
-from poolfuzz.backends.torch_source import call, tensor_argument
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.families.pad import margins
 from poolfuzz.cases.family import Stage
@@ -12,6 +11,7 @@ from poolfuzz.cases.keys import WHOLE, Item, format_key
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.parameters import each, literal
 from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.source import call, tensor_argument
 from poolfuzz.cases.views import reduced_dims, wrap
 from poolfuzz.cases.windows import Adaptive, Sliding
 

@@ -10,10 +10,8 @@ import numpy as np
 from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.modes_source import in_modes
 from poolfuzz.backends.torch_source import (
-    constant_name,
     has_several_results,
     passed_arguments,
-    variable,
     wired,
 )
 from poolfuzz.cases.dtypes import DTYPES, Array
@@ -22,6 +20,7 @@ from poolfuzz.cases.layout import Layout, Shape
 from poolfuzz.cases.model import INPUT, Transform
 from poolfuzz.cases.parameters import literal
 from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.source import constant_name, variable
 from poolfuzz.cases.values import gap_value
 
 
@@ -79,6 +78,8 @@ def step_lines(backend: Backend, plan: Plan) -> list[str]:
         last = "*x" if has_several_results(case.steps[-1]) else "x"
         return [*body, f"return {', '.join([last, *map(variable, further)])}"]
     *lines, last = "\n".join(body).split("\n")
+    if case.steps[-1].repair and not last.startswith("x = "):  # it ends in a write, or in a loop
+        return [*lines, last, "return x"]
     return [*lines, "return " + last.removeprefix("x = ")]
 
 

@@ -1,44 +1,20 @@
 """Writes a case's steps as PyTorch source. Only numbers and names from the tables go into it."""
 
-from collections.abc import Collection
+import re
 
 from poolfuzz.cases.earlier import varied_step
 from poolfuzz.cases.graph import used_names
-from poolfuzz.cases.model import INPUT, Case, Name, Step, Tensor
+from poolfuzz.cases.model import INPUT, Case, Step
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
-
-
-def constant_name(name: str, position: int) -> str:
-    return name.strip("_") + (str(position + 1) if position else "")
-
-
-def variable(name: str) -> str:
-    """For a name from a case, which must not hide one of the program's own."""
-    return f"v_{name}"
-
-
-def call(step: Step, position: int = 0, passed: Collection[str] = ()) -> str:
-    """The step as an expression in `x`. The `passed` arguments are variables."""
-    operator, given = OPERATORS[step.op], {}
-    for name, value in step.args.items():
-        if isinstance(value, Tensor | Name):
-            given[name] = tensor_argument(step, name, position)
-        else:
-            given[name] = operator.parameters[name].source(value)
-    return operator.call(operator, "x", given | {n: constant_name(n, position) for n in passed})
+from poolfuzz.cases.repairs import repaired_source
+from poolfuzz.cases.source import call, variable
 
 
 def passed_arguments(case: Case) -> list[tuple[int, str]]:
     """The step and name of each argument that differs between calls, and so is handed to them."""
     names = dict.fromkeys(change.of for change in case.earlier if change.kind == "argument")
     return [(varied_step(case, name), name) for name in names]
-
-
-def tensor_argument(step: Step, name: str, position: int) -> str:
-    """The variable that holds it."""
-    value = step.args[name]
-    return variable(value) if isinstance(value, Name) else constant_name(name, position)
 
 
 def has_several_results(step: Step) -> bool:
@@ -48,7 +24,9 @@ def has_several_results(step: Step) -> bool:
 def wired(case: Case, steps: list[str], *, keeps_input: bool = False) -> list[str]:
     """The source of each step, with the statements that hand results from one to another."""
     used = used_names(case)
-    lines = [f"{variable(INPUT)} = x"] * (INPUT in used or keeps_input)
+    # A repair may reach for the input, where the step itself does not.
+    is_reached = any(re.search(rf"\b{variable(INPUT)}\b", source) for source in steps)
+    lines = [f"{variable(INPUT)} = x"] if INPUT in used or keeps_input or is_reached else []
     for position, (step, source) in enumerate(zip(case.steps, steps)):
         if step.on:
             lines.append(f"x = {variable(step.on)}")
@@ -64,9 +42,12 @@ def wired(case: Case, steps: list[str], *, keeps_input: bool = False) -> list[st
 
 
 def torch_steps(plan: Plan) -> list[str]:
-    """Statements that each leave their result in `x`."""
+    """Statements that each leave their result in `x`. A step's repair is written if it applies."""
     passed, lines = passed_arguments(plan.case), []
     for position, (step, operator) in enumerate(zip(plan.case.steps, plan.operators)):
+        if step.repair and (repaired := repaired_source(plan, position, step.repair)):
+            lines.append(repaired)
+            continue
         source = call(step, position, [name for at, name in passed if at == position])
         lines.append(source if operator.is_statement else f"x = {source}")
     return lines

@@ -89,6 +89,7 @@ class Step:
     take: int = 0
     on: str | None = None  # the name of what it applies to; None for the previous result
     names: tuple[str, ...] = ()  # of its results, for later steps
+    repair: str | None = None  # from repairs/: how to write it. No case file holds this.
 
     @cached_property
     def references(self) -> dict[str, Name]:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolfuzz.backends.torch_source import call
 from poolfuzz.cases.build import in_dtype
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import BadInput, Invalid, Undefined
@@ -19,6 +18,7 @@ from poolfuzz.cases.operators import sibling
 from poolfuzz.cases.parameters import Dimension
 from poolfuzz.cases.per_axis import per_axis, per_axis_parameters
 from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.source import call
 from poolfuzz.cases.trace import trace
 from poolfuzz.oracles.expectation import Oracle
 from poolfuzz.oracles.tolerance import Value

@@ -40,7 +40,7 @@ def test_only_a_familys_own_files_name_its_operators():
     found = {
         name: named_in(file.read_text())
         for file in files
-        if file.parent.name != "families"
+        if file.parent.name not in ("families", "repairs")
         and (name := str(file.relative_to(ROOT))) not in SPELLING_TABLES
     }
     assert {name: words for name, words in found.items() if words} == {}

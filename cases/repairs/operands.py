@@ -1,0 +1,98 @@
+"""Repairs that make the same call on other tensors: batched, copied, or of a wider dtype."""
+
+from collections.abc import Callable
+
+from poolfuzz.cases.families.via import SCALE, ZERO_POINTS
+from poolfuzz.cases.family import OUT, Flow
+from poolfuzz.cases.operands import VIA
+from poolfuzz.cases.repairs.site import Code, Lines, Site
+
+ROW_MAJOR_CLONE = ".clone(memory_format=torch.contiguous_format)"
+
+
+def batched(site: Site) -> Lines | None:
+    if len(site.stage.axes) == 0 or len(site.stage.planes) != 1 or site.has_out:
+        return None
+    arguments = {
+        name: Code(f"{site.variable(name)}.unsqueeze(0)")
+        for name in site.tensors
+        if name != "_random_samples"  # which always has a batch dimension
+    }
+    call = site.call("x.unsqueeze(0)", **arguments)
+    if site.has_indices:
+        return [f"x, chosen = {call}", "x = x.squeeze(0), chosen.squeeze(0)"]
+    return [f"x = {call}.squeeze(0)"]
+
+
+def _with_copies(site: Site, method: str, is_wanted: Callable[[Flow], bool]) -> Lines | None:
+    """Calls `method` on the operands that `is_wanted` picks, unless a copy means something else."""
+    arguments = {
+        name: Code(site.variable(name) + method)
+        for name, flow in site.tensors.items()
+        if is_wanted(flow)
+    }
+    needs_its_own_input = site.operator.role == "write" or site.operator.reads_storage
+    if is_wanted(site.stage.source) and not needs_its_own_input:
+        return site.statement("x" + method, **arguments)
+    return site.statement(**arguments) if arguments else None
+
+
+def contiguous(site: Site) -> Lines | None:
+    if site.family == "contiguous":
+        return None
+    return _with_copies(site, ".contiguous()", lambda flow: not flow.layout.is_contiguous)
+
+
+def copied(site: Site) -> Lines | None:
+    homes = [flow.home for flow in (site.stage.source, *site.stage.operands.values())]
+
+    def is_wanted(flow: Flow) -> bool:
+        # `contiguous()` leaves alone both an offset and the stride of a dimension of size 1.
+        is_odd = flow.layout.is_contiguous and not flow.layout.is_plain
+        return is_odd or flow.layout.offset > 0 or homes.count(flow.home) > 1
+
+    return _with_copies(site, ROW_MAJOR_CLONE, is_wanted)
+
+
+def widened(site: Site) -> Lines | None:
+    dtype = site.dtype
+    if site.operator.role in ("view", "write") or site.has_out:
+        return None
+    if dtype.is_half:
+        method = ".float()"
+    elif not dtype.is_float and dtype.name != "int64":
+        method = ".long()"
+    else:
+        return None
+    if site.operator.reads_storage or site.family == "clone":
+        return None
+    arguments = {
+        name: Code(site.variable(name) + method)
+        for name, flow in site.tensors.items()
+        if flow.dtype == dtype.name
+    }
+    call = site.call("x" + method, **arguments)
+    if site.has_indices:
+        return [f"x, chosen = {call}", f"x = x.to(torch.{dtype.name}), chosen"]
+    if site.stage.result.dtype != dtype.name:
+        return [f"x = {call}"]
+    return [f"x = {call}.to(torch.{dtype.name})"]
+
+
+def out_copied(site: Site) -> Lines | None:
+    if not site.has_out:
+        return None
+    out, result = site.variable(OUT), "x[0]" if site.has_indices else "x"
+    if site.stage.resizes:
+        out += f".resize_({list(site.stage.results[0].shape)})"
+    return [*site.statement("x", OUT), f"{out}.copy_({result})"]
+
+
+def on_a_dense_tensor(site: Site) -> Lines | None:
+    if not (kind := site.args.get(VIA)):
+        return None
+    if not site.is_quantized:
+        return site.statement("x", VIA)
+    quantized = f"torch.quantize_per_tensor(x, {SCALE}, {ZERO_POINTS[kind]}, torch.{kind})"
+    to_the_grid = f"x = {quantized}.dequantize()"
+    return [to_the_grid, *site.statement("x", VIA), to_the_grid]

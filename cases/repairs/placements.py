@@ -1,0 +1,98 @@
+"""Unpools, columns and backward calls without their kernels: elements are moved by position."""
+
+from math import prod
+
+from poolfuzz.cases.layout import Layout
+from poolfuzz.cases.repairs import text
+from poolfuzz.cases.repairs.divisors import divisor
+from poolfuzz.cases.repairs.options import can_pad, sliding_axes
+from poolfuzz.cases.repairs.reductions import can_rebuild, window_ranges
+from poolfuzz.cases.repairs.site import Lines, Site
+
+
+def _column_places(site: Site) -> str | None:
+    """Where each element of one channel's columns lies in the padded plane."""
+    if not can_rebuild(site) or not can_pad(site, axes := sliding_axes(site)):
+        return None
+    rows, columns = axes
+    width = columns.padded_size
+    shape = (rows.kernel, columns.kernel, rows.windows, columns.windows)
+    strides = (rows.dilation * width, columns.dilation, rows.stride * width, columns.stride)
+    return text.places(Layout(shape, strides))
+
+
+def _margins(site: Site) -> text.Margins:
+    return [(axis.padding, axis.padding) for axis in sliding_axes(site)]
+
+
+def columns_as_a_gather(site: Site) -> Lines | None:
+    if site.family != "im2col" or not (places := _column_places(site)):
+        return None
+    gathered = f"{text.padded('x', _margins(site))}.flatten(-2).index_select(-1, places)"
+    return [f"places = {places}", f"x = {gathered}.reshape({list(site.stage.result.shape)})"]
+
+
+def _col2im(site: Site) -> Lines | None:
+    if not (places := _column_places(site)):
+        return None
+    planes, sizes = list(site.stage.planes), [axis.padded_size for axis in sliding_axes(site)]
+    image = text.cropped(f"x.view({planes + sizes})", _margins(site))
+    return [
+        f"places = {places}",
+        f"x = {text.summable('x', site.dtype)}.reshape({[*planes, -1]})",
+        f"x = x.new_zeros({[*planes, prod(sizes)]}).index_add(-1, places, x)",
+        f"x = {text.rounded(image, site.dtype)}",
+    ]
+
+
+def _by_indices(site: Site, values: str, method: str) -> Lines:
+    """Puts `values` into planes of zeros, at the step's `indices`."""
+    shape, rank = list(site.stage.result.shape), site.operator.rank
+    zeros = f"x.new_zeros({[*shape[:-rank], prod(shape[-rank:])]})"
+    places = f"{site.variable('indices')}.flatten({-rank})"
+    return [
+        f"x = {values}.flatten({-rank})",
+        f"x = {zeros}.{method}(-1, {places}, x).view({shape})",
+    ]
+
+
+def _average_backward(site: Site) -> Lines | None:
+    """Shares each window's gradient among its elements, one axis after another."""
+    if (count := divisor(site)) is None:
+        return None
+    gradient = site.variable("grad_output")
+    lines = [f"count = {count}", f"x = {text.summable(gradient, site.dtype)} / count"]
+    shape = list(site.tensors["grad_output"].shape)
+    for dim, axis in enumerate(site.stage.axes, len(site.stage.planes)):
+        if (windows := window_ranges(axis)) is None:
+            return None
+        shape[dim] = axis.size
+        owners = "[i for i, window in enumerate(windows) for _ in window]"
+        lines += [
+            f"windows = {windows}",
+            f"owners = {text.index_tensor(owners)}",
+            f"taps = {text.index_tensor('[j for window in windows for j in window]')}",
+            f"x = x.new_zeros({shape}).index_add({dim}, taps, x.index_select({dim}, owners))",
+        ]
+    return lines
+
+
+def windows_as_a_scatter(site: Site) -> Lines | None:
+    if not can_rebuild(site):
+        return None
+    if site.family == "col2im":
+        return _col2im(site)
+    if site.family == "max_unpool":
+        return _by_indices(site, "x", "scatter")
+    # The rewrite reads nothing of `x`, so autograd could not take a derivative by it.
+    if site.operator.role != "backward" or site.plan.order:
+        return None
+    lines: Lines | None
+    if site.operator.selects:
+        gradient = text.summable(site.variable("grad_output"), site.dtype)
+        lines = _by_indices(site, gradient, "scatter_add")
+    else:
+        lines = _average_backward(site)
+    if lines and site.dtype.is_half:
+        lines.append(f"x = x.to(torch.{site.dtype.name})")
+    return lines

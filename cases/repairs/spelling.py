@@ -1,0 +1,135 @@
+"""Repairs that make the same call, with its arguments spelled more plainly."""
+
+from typing import Any
+
+from poolfuzz.cases.keys import WHOLE, Item, format_key, parse_key
+from poolfuzz.cases.parameters import Dimension, each
+from poolfuzz.cases.per_axis import PerAxis, per_axis
+from poolfuzz.cases.repairs.site import Lines, Site
+
+
+def _per_axis_arguments(site: Site) -> dict[str, Any]:
+    parameters = site.operator.parameters
+    return {
+        name: value
+        for name, value in site.stage.step.args.items()
+        if isinstance(parameters[name], PerAxis) and value not in (None, ())
+    }
+
+
+def _omits_stride(site: Site) -> bool:
+    return bool(site.stage.axes) and "stride" in site.args and not site.args["stride"]
+
+
+def one_tuples_repeated(site: Site) -> Lines | None:
+    repeated = {
+        name: value * site.operator.rank
+        for name, value in _per_axis_arguments(site).items()
+        if isinstance(value, tuple) and len(value) == 1
+    }
+    return site.with_args(repeated)
+
+
+def stride_given(site: Site) -> Lines | None:
+    return site.statement(stride=site.args["kernel_size"]) if _omits_stride(site) else None
+
+
+def spelled_out(site: Site) -> Lines | None:
+    rank, full = site.operator.rank, {}
+    for name, value in _per_axis_arguments(site).items():
+        if None in each(value):
+            full[name] = site.stage.result.shape[-rank:]
+        elif len(each(value)) == 1:
+            full[name] = per_axis(value, rank)
+    if _omits_stride(site):
+        full["stride"] = per_axis(site.args["kernel_size"], rank)
+    if site.family == "lp_pool" and rank == 1:  # it multiplies by its kernel, which must be an int
+        full.pop("kernel_size", None)
+    return site.with_args(full)
+
+
+def sizes_given(site: Site) -> Lines | None:
+    shape = site.stage.result.shape
+    if site.args.get("output_ratio") is not None:
+        return site.statement("x", "output_ratio", output_size=shape[-site.operator.rank :])
+    if site.family in ("view", "reshape", "expand"):
+        (name,) = site.operator.parameters
+        if -1 in each(site.args[name]):
+            return site.with_args({name: shape})
+    return None
+
+
+def dimensions_wrapped(site: Site) -> Lines | None:
+    rank = site.rank + 1 if site.family == "unsqueeze" else max(site.rank, 1)
+    wrapped: dict[str, Any] = {}
+    for name, value in site.stage.step.args.items():
+        if isinstance(site.operator.parameters[name], Dimension) and value is not None:
+            dims = tuple(dim % rank for dim in each(value))
+            wrapped[name] = dims if isinstance(value, tuple) else dims[0]
+    return site.with_args(wrapped)
+
+
+def _clamped(bound: int | None, size: int) -> int | None:
+    if bound is None:
+        return None
+    return max(bound + size, 0) if bound < 0 else min(bound, size)
+
+
+def _clamped_slice(item: slice, size: int) -> slice:
+    start, stop = _clamped(item.start, size), _clamped(item.stop, size)
+    if start is not None and stop is not None:
+        stop = max(start, stop)
+    step = item.step and min(item.step, max(size, 1))
+    return slice(start, stop, step)
+
+
+def _skipped_dimensions(site: Site) -> int:
+    """How many dimensions the key has no item for."""
+    return site.rank - sum(isinstance(item, int | slice) for item in parse_key(site.args["key"]))
+
+
+def _with_key(site: Site, items: list[Item]) -> Lines | None:
+    if tuple(items) == parse_key(site.args["key"]):
+        return None
+    return site.statement(key=format_key(items))
+
+
+def _clamped_key(site: Site) -> list[Item]:
+    shape, dim = site.stage.source.shape, 0
+    items: list[Item] = []
+    for item in parse_key(site.args["key"]):
+        if isinstance(item, slice):
+            items.append(_clamped_slice(item, shape[dim]))
+            dim += 1
+        elif isinstance(item, int):
+            items.append(item % shape[dim])
+            dim += 1
+        else:
+            items.append(item)
+            if item is ...:
+                dim += _skipped_dimensions(site)
+    return items
+
+
+def bounds_clamped(site: Site) -> Lines | None:
+    args = site.args
+    if "key" in args:
+        return _with_key(site, _clamped_key(site))
+    if site.family not in ("slice_scatter", "narrow", "select", "select_scatter"):
+        return None
+    size = site.stage.source.shape[args["dim"]]
+    if site.family == "slice_scatter":
+        part = _clamped_slice(slice(args["start"], args["end"], args["step"]), size)
+        return site.with_args({"start": part.start, "end": part.stop, "step": part.step})
+    name = "start" if site.family == "narrow" else "index"
+    return site.with_args({name: _clamped(args[name], size)})
+
+
+def ellipsis_as_slices(site: Site) -> Lines | None:
+    if "key" not in site.args or not site.rank:
+        return None
+    items = list(parse_key(site.args["key"]))
+    if ... in items:
+        at = items.index(...)
+        items[at : at + 1] = [WHOLE] * _skipped_dimensions(site)
+    return _with_key(site, items)
