@@ -1,15 +1,17 @@
 """Does triage give one cause to the findings that one real fix cures? See docs/performance.md.
 
-It uses only the command line, so any release with the same JSON can be measured.
+It uses only the command line and a store in format 2, so any release since 5fb5a2d can be measured.
 """
 
 import json
 import os
-import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+import tomllib
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,12 +28,8 @@ from pairs import Pair, score  # type: ignore[import-not-found]
 
 BACKEND = PACKAGE = "torchax"
 FIXES = Path(__file__).with_name("torchax_fixes.toml")
-# They run in turn on one store. The second keeps to operators with fixes, to give more pairs.
-FIXED_OPERATORS = ("max_pool*", "avg_pool*", "lp_pool*", "*_scatter", "narrow", "diagonal")
-CAMPAIGNS = (
-    ("--seed=1", "--time=100s", "--minimize-time=100s"),
-    ("--seed=2", "--time=90s", "--minimize-time=130s", *(f"--op={op}" for op in FIXED_OPERATORS)),
-)
+LISTED = Path(__file__).parent.parent / "ci" / "known.toml"
+CAMPAIGN = ("--seed=1", "--time=100s", "--minimize-time=20m", "--jobs=1")
 
 
 @dataclass(frozen=True)
@@ -49,10 +47,11 @@ class Poolfuzz:
             command.append(f"--preload={copy.guard}")
         paths = (copy.folder if copy else None, self.source, os.environ.get("PYTHONPATH"))
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(p) for p in paths if p)}
+        environment["POOLFUZZ_CATALOGUE"] = "off"  # it holds the answers
         done = subprocess.run(
             command, cwd=self.scratch, env=environment, capture_output=True, text=True
         )
-        is_verdict = done.returncode == 1 and done.stdout  # a traceback has that status too
+        is_verdict = done.returncode in (1, 3) and done.stdout  # a traceback has that status too
         if done.returncode and not is_verdict:
             raise SystemExit(
                 f"poolfuzz {arguments[0]} ended with status {done.returncode}:\n"
@@ -148,46 +147,46 @@ def _print_score(
     print_pairs("one bug, but two causes", result.wrongly_split)
 
 
-def _claims(poolfuzz: Poolfuzz, causes: Iterable[str], cases: Sequence[str]) -> dict[str, str]:
-    """For each case that one of the store's causes explains, that cause."""
-    # Marking changes a store, so it is done in a copy.
-    store = shutil.copytree(poolfuzz.store, poolfuzz.scratch / "marked")
-    for cause in causes:
-        poolfuzz.run("triage", "mark", cause, "--known=marked.toml", f"--store={store}")
-    results = poolfuzz.json("replay", *cases, "--known=marked.toml")["results"]
-    return {result["case"]: result["known"] for result in results if result["known"]}
+def _listed_cases(fixes: Sequence[Fix]) -> dict[str, Any]:
+    """The distinct valid cases of the fixes and of the catalogue, by an id of the measure's own."""
+    faults = tomllib.loads(LISTED.read_text())["fault"]
+    texts = [case for fix in fixes for cases in fix.listed.values() for case in cases]
+    texts += [f["case"] for f in faults if f["backend"] == BACKEND and "invalid" not in f["when"]]
+    distinct = {json.dumps(json.loads(text), sort_keys=True) for text in texts}
+    return {f"case-{at}": json.loads(text) for at, text in enumerate(sorted(distinct))}
 
 
-def _print_absorbed(
-    poolfuzz: Poolfuzz, stored: Any, fixes: Sequence[Fix], cures: Mapping[str, set[str]]
-) -> None:
-    """Tests the grouping that leaves no finding behind.
+def _seed(store: Path, cases: Mapping[str, Any]) -> None:
+    """Makes a store that has only these cases, as failures that no run has examined yet."""
+    store.mkdir(parents=True)
+    with closing(sqlite3.connect(store / "store.sqlite")) as db, db:
+        for table in ("findings", "runs", "queue", "witnesses"):
+            db.execute(f"CREATE TABLE {table} (id TEXT PRIMARY KEY, data TEXT NOT NULL)")
+        db.execute("CREATE TABLE aliases (id TEXT PRIMARY KEY, target TEXT NOT NULL)")
+        db.execute("PRAGMA user_version = 2")
+        for key, case in cases.items():
+            pending = {"id": key, "backend": BACKEND, "check": "values", "case": case}
+            pending |= {"signature": [], "minimized": False}
+            db.execute("INSERT INTO findings VALUES (?, ?)", (key, json.dumps(pending)))
 
-    A failure that a cause explains is counted and not stored, so pairs of findings cannot show
-    that it was given to the wrong one. The fixes' listed cases stand in for such failures.
-    """
-    stored_cases = [finding["case"] for finding in stored["findings"]]
-    fix_of = {
-        file: fix.name
-        for fix in fixes
-        for file in _write_cases(fix, poolfuzz.scratch)[0]
-        if json.loads((poolfuzz.scratch / file).read_text()) not in stored_cases
-    }
-    causes = {cause["id"]: cause for cause in stored["causes"]}
-    claims = _claims(poolfuzz, causes, list(fix_of)) if causes and fix_of else {}
-    wrong = [
-        file
-        for file, cause in claims.items()
-        if not any(fix_of[file] in cures.get(each, ()) for each in causes[cause]["findings"])
-    ]
-    print(
-        f"  of {len(fix_of)} listed cases that are no finding, the causes explain {len(claims)}:"
-        f" {len(claims) - len(wrong)} rightly, and {len(wrong)} wrongly"
-    )
-    for file in wrong:
-        print(
-            f"    {file} ({fix_of[file]}) goes to {claims[file]}: {causes[claims[file]]['title']}"
-        )
+
+def _sightings(poolfuzz: Poolfuzz, cases: Mapping[str, Any]) -> tuple[dict[str, str], ...]:
+    """The cause and the title of each listed case, by its file, and of each other finding."""
+    stored = poolfuzz.json("triage", f"--store={poolfuzz.store}")
+    causes = {finding: cause["id"] for cause in stored["causes"] for finding in cause["findings"]}
+    titles = {finding["id"]: finding["title"] for finding in stored["findings"]}
+    print(f"  {len(causes)} findings in {len(stored['causes'])} causes,", end=" ")
+    print(f"and {len(titles) - len(causes)} pending")
+    with closing(sqlite3.connect(poolfuzz.store / "store.sqlite")) as db:
+        became = dict(db.execute("SELECT id, target FROM aliases"))
+    for key, case in cases.items():
+        if became.get(key) in causes:
+            (poolfuzz.scratch / (file := f"{key}.json")).write_text(json.dumps(case))
+            causes[file], titles[file] = causes[became[key]], json.dumps(case["steps"])
+    for finding in stored["findings"]:
+        if finding["case"] in cases.values():  # or else it would pair with itself
+            causes.pop(finding["id"], None)
+    return causes, titles
 
 
 def _measure(poolfuzz: Poolfuzz) -> None:
@@ -195,18 +194,13 @@ def _measure(poolfuzz: Poolfuzz) -> None:
     for fix in fixes:
         patched_files(package, fix)  # a stale fix is refused before the campaigns, and not after
 
-    store = f"--store={poolfuzz.store}"
+    cases = _listed_cases(fixes)
     if not poolfuzz.store.exists():
-        for options in CAMPAIGNS:
-            poolfuzz.json("run", *options, "--jobs=1", store)
-    stored = poolfuzz.json("triage", store)
-    causes = {finding: cause["id"] for cause in stored["causes"] for finding in cause["findings"]}
-    titles = {finding["id"]: finding["title"] for finding in stored["findings"]}
-
+        _seed(poolfuzz.store, cases)
+        poolfuzz.json("run", *CAMPAIGN, f"--store={poolfuzz.store}")
+    causes, titles = _sightings(poolfuzz, cases)
     failing = _failing_unpatched(poolfuzz, package, fixes, list(causes))
-    print(f"  {len(causes)} findings in {len(stored['causes'])} causes;", end=" ")
-    print(f"left out: {len(titles) - len(causes)} more that are pending,", end=" ")
-    print(f"and {len(causes) - len(failing)} that do not fail again", flush=True)
+    print(f"  {len(failing)} sightings; {len(causes) - len(failing)} more do not fail again")
 
     cures: dict[str, set[str]] = {finding: set() for finding in failing}
     for fix in fixes:
@@ -216,14 +210,13 @@ def _measure(poolfuzz: Poolfuzz) -> None:
         found = f"findings: {len(cured)}, in causes: {len({causes[finding] for finding in cured})}"
         print(f"  {fix.name:30} {found}; listed as {' '.join(fix.listed)}", flush=True)
     _print_score(causes, cures, titles)
-    _print_absorbed(poolfuzz, stored, fixes, cures)
     print()
 
 
 def measure(source: Path | None, store: Path | None) -> None:
     """Prints how well the installed poolfuzz, or that in the folder `source`, groups its findings.
 
-    A `store` that exists is only read. Otherwise the campaigns fill it, or a temporary one.
+    A `store` that exists is only read. Otherwise a campaign fills it, or a temporary one.
     """
     print(f"Pairs of findings on {BACKEND}: in one cause, against cured by one fix.", flush=True)
     with tempfile.TemporaryDirectory() as temporary:

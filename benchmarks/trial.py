@@ -16,6 +16,7 @@ from memory import memory  # type: ignore[import-not-found]
 
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.parse import parse
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.campaign import Campaign, Options
@@ -40,7 +41,7 @@ class Stopwatch:
             self.times[fault] = min(seconds, self.times.get(fault, seconds))
         return 0 < self.wanted <= len(self.times)
 
-    def announce(self, finding: Finding) -> None:
+    def announce(self, cause: Cause, finding: Finding) -> None:
         pass
 
     def update(self, campaign: Campaign) -> None:

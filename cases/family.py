@@ -118,6 +118,8 @@ class Operator:
     general_forms: Callable[["Stage"], Iterable[Step]] = lambda stage: ()  # of a more general one
     # A plainer family with the same ranks and calls, and the further arguments that it needs.
     siblings: Callable[[Sequence[Axis]], Iterable[tuple[str, Args]]] = lambda axes: ()
+    # The call that PyTorch makes for its gradient, without tensors, and the shape of its input.
+    adjoint: Callable[["Stage"], tuple[Step, Shape] | None] = lambda stage: None
     stand_in: Step | None = None  # a plainer step that may do as well under a transform
     derivative_args: Args = field(default_factory=dict)  # PyTorch adds these to its 2-d call
 

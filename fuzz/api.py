@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from poolfuzz.backends import registry
 from poolfuzz.cases.errors import BadInput
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.check.checking import TEST_SECONDS, Checked, check_calls, search_nearby
 from poolfuzz.fuzz.check.in_process import record_call
@@ -59,8 +60,8 @@ class Result:
             start = (call.source, call.op, x and x.shape, x and x.dtype, call.count)
             for backend in checked.outcomes:
                 outcome = checked.outcome(backend, call)
-                finding, advice = outcome.finding, outcome.workaround or None
-                cause = (finding.cause_id, finding.title, finding.state) if finding else [None] * 3
+                found_in, advice = outcome.cause, outcome.workaround or None
+                cause = (found_in.id, found_in.title, found_in.state) if found_in else [None] * 3
                 rows.append((*start, backend, outcome.status, outcome.reason, *cause, advice))
         return pd.DataFrame(rows, columns=list(COLUMNS))
 
@@ -89,7 +90,7 @@ class Result:
 
 
 class _Silent:
-    def announce(self, finding: Finding) -> None:
+    def announce(self, cause: Cause, finding: Finding) -> None:
         pass
 
     def update(self, campaign: Campaign) -> None:

@@ -54,6 +54,12 @@ def former_python():
 
 
 @pytest.fixture
+def without_catalogue(monkeypatch):
+    """For a test of how a real fault is diagnosed, where the catalogue has the answer."""
+    monkeypatch.setenv("POOLFUZZ_CATALOGUE", "off")
+
+
+@pytest.fixture
 def only_wheels(tmp_path, monkeypatch):
     """An empty folder that is the only source of packages, and a cache of the test's own."""
     for name in list(os.environ):

@@ -3,9 +3,15 @@ import os
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 from poolfuzz.cases import parse
+from poolfuzz.cases.signature import main_op
+from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.evidence import Evidence
+from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.identity import kernel
 from poolfuzz.fuzz.runtime.target import Target
 
 ROOT = Path(__file__).parent.parent
@@ -22,6 +28,19 @@ def case(shape, *steps, transforms=(), **tensor):
             "transforms": list(transforms),
         }
     )
+
+
+def a_finding(key, made, check="values", *signature, backend="torch", repair=None, **more):
+    """With a `repair`, even an empty one, it is a finding on which the experiments were made."""
+    found = Finding(key, backend, check, made, signature, Evidence(main_op(made)), **more)
+    if repair is None:
+        return found
+    name = kernel(made, found.features, by_rank=backend == "torch")
+    return replace(found, evidence=Evidence(found.op, name, repair or None))
+
+
+def a_cause(key, *findings, **more):
+    return Cause(key, findings, **{"root": findings[0].backend, "owner": "torch"} | more)
 
 
 def step(op, on=None, names=None, **args):

@@ -8,6 +8,7 @@ from poolfuzz.cases.errors import require
 from poolfuzz.cases.family import Flow, Operator, Outcome, Stage, fresh, functional
 from poolfuzz.cases.feature import Feature
 from poolfuzz.cases.layout import Shape
+from poolfuzz.cases.model import Step
 from poolfuzz.cases.parameters import Args
 from poolfuzz.cases.per_axis import (
     DILATION,
@@ -61,6 +62,14 @@ def _col2im(operator: Operator, args: Args, source: Flow) -> Outcome:
     return Outcome((result,), axes, may_raise=_has_one_tuple(args) or may_overflow(axes))
 
 
+def _adjoint(stage: Stage) -> tuple[Step, Shape]:
+    """Each of the two is the other's gradient."""
+    window = {name: value for name, value in stage.step.args.items() if name in _WINDOW}
+    if stage.operator.takes_image:
+        return Step("col2im", {"output_size": stage.image[-2:], **window}), stage.result.shape
+    return Step("im2col", window), stage.result.shape
+
+
 _WINDOW = {
     "kernel_size": KERNEL,
     "dilation": DILATION,
@@ -85,6 +94,7 @@ OPERATORS = [
         dtypes=FLOATS,
         features=(_WIDE_PADDING,),
         plain=_PLAIN,
+        adjoint=_adjoint,
         plain_shape=(1, 2, 4, 4),
         rank=2,
     ),
@@ -98,6 +108,7 @@ OPERATORS = [
         dtypes=FLOATS,
         features=(_WIDE_PADDING,),
         plain=_PLAIN,
+        adjoint=_adjoint,
         plain_shape=(1, 8, 4),
         rank=2,
         takes_image=False,

@@ -92,6 +92,13 @@ def _split_as_index(stage: Stage) -> Iterator[Step]:
     return _indexing(stage, slice(sum(lengths[:-1]), sum(lengths)))
 
 
+def _narrow_adjoint(stage: Stage) -> tuple[Step, Shape]:
+    dim, shape = stage.args["dim"], stage.source.shape
+    start = stage.args["start"] % max(shape[dim], 1)
+    bounds = {"dim": dim, "start": start, "end": start + stage.args["length"]}
+    return Step("slice_scatter", bounds), shape
+
+
 def slice_steps(args: Args) -> list[int]:
     return [item.step or 1 for item in parse_key(args["key"]) if isinstance(item, slice)]
 
@@ -109,12 +116,14 @@ OPERATORS = [
         {"dim": Dimension(), "start": Integer(), "length": Integer()},
         plain={"dim": 0, "start": 0, "length": 1},
         general_forms=_narrow_as_index,
+        adjoint=_narrow_adjoint,
     ),
     view_operator(
         select,
         {"dim": Dimension(), "index": Integer()},
         plain={"dim": 0, "index": 0},
         general_forms=lambda stage: _indexing(stage, stage.args["index"]),
+        adjoint=lambda stage: (Step("select_scatter", stage.step.args), stage.source.shape),
     ),
     view_operator(
         split,

@@ -168,6 +168,7 @@ OPERATORS = [
         diagonal,
         {"offset": Integer(default=0), "dim1": Dimension(default=0), "dim2": Dimension(default=1)},
         features=(Feature("diagonal offset", lambda stage: stage.args["offset"]),),
+        adjoint=lambda stage: (Step("diagonal_scatter", stage.step.args), stage.source.shape),
     ),
     refusing_long_steps(
         _AS_STRIDED, lambda args: each(args["stride"]) + each(args["storage_offset"])

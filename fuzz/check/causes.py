@@ -6,35 +6,41 @@ from contextlib import ExitStack, contextmanager
 from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self, cast
+from typing import NamedTuple, Self, cast
 from uuid import uuid4
 
 from poolfuzz.cases.model import Case
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.known import Known
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.store import Store, now
-from poolfuzz.fuzz.runtime.places import shown
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import Verdict
-from poolfuzz.fuzz.search.recheck import note_code, recheck
 from poolfuzz.fuzz.triage.examiner import Examiner
 from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.ledger import Ledger
 from poolfuzz.fuzz.triage.report import Report
 
+MOST_FAILURES = 8  # that are examined in one case
+
+
+class Explanation(NamedTuple):
+    cause: Cause
+    finding: Finding
+
 
 class Explainer:
-    """A campaign first replays every stored finding. This replays only those that it relies on."""
+    """A campaign's examiner and ledger, for `check`, `replay`, `minimize` and `repro`."""
 
     def __init__(self, runner: Runner, store: Store, known: Known, seconds: float) -> None:
         target = runner.target
         run = Run(uuid4().hex, now(), 0, target.device, backends={target.name: Tally()})
         self.runner, self._seconds_left = runner, seconds
-        self._ledger = Ledger(store, known, run, lambda finding: None)
-        stored = self._ledger.open(target, runner.worker.versions)
-        self._unproven = {finding.id for finding in stored}
-        self._examiner = Examiner(runner)
+        self._ledger = Ledger(store, known, run, lambda cause, finding: None)
+        self._ledger.open(target, runner.worker.versions)
+        self._further: list[Failure] = []
+        self._examiner = Examiner(runner, self._further.append)
 
     @classmethod
     @contextmanager
@@ -45,7 +51,7 @@ class Explainer:
         with ExitStack() as stack:
             folder = folder or Path(stack.enter_context(TemporaryDirectory(prefix="poolfuzz-")))
             made = cls(runner, stack.enter_context(Store(folder, create=True)), known, seconds)
-            stack.callback(made._examiner.close_bases)
+            stack.callback(made._examiner.bases.close)
             yield made
             if not made.is_out_of_time:  # or else a failure that was left may be a cured one's
                 made._ledger.conclude()
@@ -54,43 +60,44 @@ class Explainer:
     def is_out_of_time(self) -> bool:
         return self._seconds_left <= 0
 
-    def explain(self, verdict: Verdict, earlier: tuple[Case, ...] = ()) -> Finding | None:
-        """None if the failure does not recur, or if the time runs out."""
-        target = self.runner.target
-        names = [each.name for each in (target, *target.ancestors)]
-        while not self.is_out_of_time:
-            self._examiner.findings[:] = self._ledger.standing(*names)
-            found = self._examine(Failure(verdict, earlier=earlier))
-            conclusions = self._examiner.conclusions.drain()
-            is_new = any(found is each for each in conclusions.findings)
-            if found and not is_new and found.id in self._unproven and not self._stands(found):
-                continue
-            note_code(self.runner, conclusions.findings, self._examiner.findings)
-            self._record(Report(conclusions=conclusions))
-            self._unproven -= {found.id} if found else set()
-            return found and self._ledger.findings.get(found.id, found)
-        return None
+    def explain(self, verdict: Verdict, earlier: tuple[Case, ...] = ()) -> Explanation | None:
+        """Returns None if the failure does not recur, or if the time runs out.
 
-    def _examine(self, failure: Failure) -> Finding | None:
-        work, deadline = self._examiner.examine(failure), time.monotonic() + self._seconds_left
+        A cause that is marked may hide one that is not. So the case is run again with that cause
+        taken out, and the first unmarked cause of what is left takes its place.
+        """
+        self._further.clear()
+        self._examiner.shadowed.clear()
+        first = found = self._examine(Failure.of(self.runner, verdict, earlier=earlier))
+        for _ in range(MOST_FAILURES):
+            if found and found.cause.state != "known":
+                return found
+            if not (first and (failure := self._next_failure())):
+                break
+            found = self._examine(failure)
+        return first
+
+    def explain_minimal(self, verdict: Verdict, finding: Finding) -> Explanation | None:
+        """For a failure that has been minimized. It becomes a finding, whatever its cause."""
+        return self._examine(Failure(verdict, finding), keep=True)
+
+    def _next_failure(self) -> Failure | None:
+        while self._examiner.shadowed and not self._further:
+            if (verdict := self.runner.replay(self._examiner.shadowed.pop())).case:
+                return Failure.of(self.runner, verdict)
+        return self._further.pop() if self._further else None
+
+    def _examine(self, failure: Failure, *, keep: bool = False) -> Explanation | None:
+        examiner, name = self._examiner, self.runner.target.name
+        examiner.knowledge.learn(self._ledger.briefing(self.runner.target))
+        work, finding = examiner.examine(failure, keep=keep), None
+        deadline = time.monotonic() + self._seconds_left
         try:
             while time.monotonic() < deadline:
                 next(work)
         except StopIteration as end:
-            return cast(Finding | None, end.value)
-        finally:
-            self._seconds_left = deadline - time.monotonic()
-        return None
-
-    def _stands(self, finding: Finding) -> bool:
-        """Whether its own case still fails in its way. If not, it covers nothing from now on."""
-        self._unproven.discard(finding.id)
-        self.runner.worker.stop()  # what the failure has left in it must not vouch for the finding
-        self._record(Report(stored=recheck(self.runner, [finding], self._examiner.findings)))
-        return any(each.id == finding.id for each in self._ledger.standing(finding.backend))
-
-    def _record(self, report: Report) -> None:
-        worker, name = self.runner.worker, self.runner.target.name
-        report.tally.versions, report.platform = worker.versions, worker.platform
-        report.python, report.preload = shown(worker.python), self.runner.target.preload or ""
-        self._ledger.record(name, name, report)
+            finding = cast(Finding | None, end.value)
+        self._seconds_left = deadline - time.monotonic()
+        self._ledger.record(name, name, Report(conclusions=examiner.conclusions.drain()))
+        found = self._ledger.find(finding.id) if finding else None
+        return Explanation(*found) if found else None

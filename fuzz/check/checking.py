@@ -1,13 +1,13 @@
 """Checks an imported program on each backend, and then searches near it."""
 
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from poolfuzz.cases.files import write_whole
-from poolfuzz.findings.cause import Cause, causes_of
+from poolfuzz.findings.cause import Cause, ranked
 from poolfuzz.findings.exit_status import status_of
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import PRIORITIES
@@ -63,7 +63,8 @@ class Checked:
     absent: dict[str, str] = field(default_factory=dict)  # backends that did not start, and why
     problems: list[str] = field(default_factory=list)  # why the harness could not do its job
     search: Run | None = None
-    nearby: list[Finding] = field(default_factory=list)
+    nearby: list[Cause] = field(default_factory=list)  # with the findings that the search met
+    nearby_pending: list[Finding] = field(default_factory=list)
     reproducers: dict[str, Path] = field(default_factory=dict)  # by a finding's id
 
     def outcome(self, backend: str, call: Call) -> Outcome:
@@ -83,12 +84,14 @@ class Checked:
 
     @property
     def causes(self) -> list[Cause]:
-        return causes_of(self.findings)
+        return _joined(
+            replace(o.cause, findings=(o.finding,)) for o in self.failures if o.cause and o.finding
+        )
 
     @property
     def nearby_causes(self) -> list[Cause]:
         own = {cause.id for cause in self.causes}
-        return [cause for cause in causes_of(self.nearby) if cause.id not in own]
+        return [cause for cause in self.nearby if cause.id not in own]
 
     @property
     def gaps(self) -> list[Gap]:
@@ -126,7 +129,7 @@ class Checked:
 
     def to_json(self) -> dict[str, Any]:
         own = {cause.id for cause in self.causes}
-        findings = list({each.id: each for each in (*self.nearby, *self.findings)}.values())
+        causes = _joined([*self.nearby, *self.causes])
         data = self.imported.to_json()
         for call, entry in zip(self.imported.calls, data["calls"]):
             outcomes = {name: own_calls[call] for name, own_calls in self.outcomes.items()}
@@ -140,12 +143,24 @@ class Checked:
             "status": self.status,
             "incomplete": self.incomplete,
             "backends": backends,
-            "causes": [c.to_json() | {"nearby": c.id not in own} for c in causes_of(findings)],
-            "findings": [each.to_json() for each in findings],
+            "causes": [c.to_json() | {"nearby": c.id not in own} for c in causes],
+            "findings": [
+                *(finding for cause in causes for finding in cause.findings_json()),
+                *(finding.to_json() for finding in self.nearby_pending),
+            ],
             "reproducers": {key: str(path) for key, path in self.reproducers.items()},
             "search": self.search and self.search.to_json(),
             "problems": self.problems,
         }
+
+
+def _joined(parts: Iterable[Cause]) -> list[Cause]:
+    """One cause for each id, with the findings of all its parts. The last part has its state."""
+    causes: dict[str, Cause] = {}
+    for part in parts:
+        earlier = causes.get(part.id, part).findings
+        causes[part.id] = part.with_findings(*earlier, *part.findings)
+    return ranked(causes.values())
 
 
 def _listed(sources: list[str]) -> str:
@@ -160,7 +175,7 @@ def _details(outcome: Outcome) -> dict[str, str | None]:
     finding = outcome.finding
     return {
         "reason": outcome.reason,
-        "cause": finding.cause_id if finding else None,
+        "cause": outcome.cause.id if outcome.cause else None,
         "finding": finding.id if finding else None,
         "workaround": outcome.workaround or None,
     }
@@ -237,7 +252,7 @@ def search_nearby(checked: Checked, watcher: Watcher) -> None:
     if not (targets and (space := near(options.space, cases)).near):
         return
     with Store(options.store) as store:
-        hits = {finding.id: finding.hits for finding in store.findings()}
+        hits = {finding.id: finding.history.hits for finding in store.findings()}
     campaign = Campaign(replace(options, targets=targets, space=space, required=False), watcher)
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
@@ -245,14 +260,14 @@ def search_nearby(checked: Checked, watcher: Watcher) -> None:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    checked.search, ledger = campaign.run, campaign.ledger
+
+    def was_met(finding: Finding) -> bool:
+        is_hit = finding.history.hits > hits.get(finding.id, 0)
+        return not finding.history.is_fixed and (is_hit or finding.id in campaign.ledger.news)
+
+    checked.search, checked.nearby_pending = campaign.run, campaign.pending
     checked.problems += [f"nearby: {problem}" for problem in campaign.run.problems]
-    checked.nearby = [
-        finding
-        for finding in ledger.findings.values()
-        if finding.state != "fixed"
-        if finding.id in ledger.changed or finding.hits > hits.get(finding.id, 0)
-    ]
+    checked.nearby = ranked(filter(None, (cause.only(was_met) for cause in campaign.causes)))
 
 
 def write_reproducers(checked: Checked, folder: Path) -> None:

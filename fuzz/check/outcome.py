@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from poolfuzz.cases.model import Case
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.check.gaps import Gap
 
@@ -18,6 +19,7 @@ class Outcome:
     way_out: str = ""  # how to get it tested
     case: Case | None = None  # that failed, without the script's values
     finding: Finding | None = None
+    cause: Cause | None = None  # of that finding
     workaround: str = ""
 
     @classmethod

@@ -136,23 +136,23 @@ class Judge:
 
     def _blame(self, piece: Piece, tried: Tried) -> dict[Call, Outcome]:
         """The failure with its cause and a workaround, for the calls that it needs."""
-        finding, verdict = None, tried.verdict
+        cause, finding, verdict = None, None, tried.verdict
         if verdict.is_refusal:
             reason = f"{self.runner.target.name} refuses it: {verdict.reason}"
         elif (public := self._without_secrets(tried)) is None:
             reason = f"{verdict.check}: only {ON_SAMPLE}, which are private; --values shows them"
         else:
             reason = f"{public.mismatch} {public.reason}".rstrip()
-            finding = self.explainer.explain(public, tried.earlier)
+            cause, finding = self.explainer.explain(public, tried.earlier) or (None, None)
             if finding is None and self.explainer.is_out_of_time:
                 reason += " (--minimize-time ran out)"
             elif finding is None and not try_case(self.runner, piece.case, piece.samples).is_wrong:
                 # Any call may be the one on which a worker is lost.
                 once = Outcome("incomplete", f"it failed once and then passed: {reason}", "retry")
                 return dict.fromkeys(piece.calls, once)
-        outcome = Outcome("fail", reason, case=tried.case, finding=finding)
+        outcome = Outcome("fail", reason, case=tried.case, finding=finding, cause=cause)
         found = dict.fromkeys(_needed_calls(piece, finding), outcome)
-        for call, advice in self._advice(piece, tried, finding):
+        for call, advice in self._advice(piece, tried, outcome):
             found[call] = replace(outcome, workaround=advice)
         return found
 
@@ -167,11 +167,10 @@ class Judge:
                 return replace(again, reason=ON_STAND_IN)
         return None
 
-    def _advice(
-        self, piece: Piece, tried: Tried, finding: Finding | None
-    ) -> Iterator[tuple[Call, str]]:
+    def _advice(self, piece: Piece, tried: Tried, outcome: Outcome) -> Iterator[tuple[Call, str]]:
         """A workaround, with the call to change. One is sought for each line and cause."""
-        key = (piece.subject.source, finding.cause_id if finding else "")
+        finding = outcome.finding
+        key = (piece.subject.source, outcome.cause.id if outcome.cause else "")
         needs_history = finding is not None and not finding.is_reduced
         if key in self._advised or needs_history or self.explainer.is_out_of_time:
             return

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -105,7 +104,7 @@ def diff(
         store=store,
         seed=secrets.randbelow(10**9) if seed is None else seed,
         space=space(op or [], dtype or [], transform or []),
-        known=replace(listed, faults=()),
+        known=Known(exclusions=listed.exclusions),
         seconds=duration(time, "--time"),
         jobs=jobs,
     )

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 
 from poolfuzz.cases import BadInput, Undefined
-from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.cli.options import (
     DEFAULT_STORE,
     CaseDevice,
@@ -22,7 +21,6 @@ from poolfuzz.fuzz.cli.options import (
     emit,
     say,
     show,
-    sighting_of,
     target,
     trial_of,
 )
@@ -47,16 +45,16 @@ def minimize(
 ) -> None:
     """Print the smallest case that fails in the same way, and what is essential in it."""
     from poolfuzz.backends import registry
-    from poolfuzz.findings.store import Store, now
+    from poolfuzz.findings.known import Known
+    from poolfuzz.fuzz.check.causes import Explainer
     from poolfuzz.fuzz.cli.describe import describe
     from poolfuzz.fuzz.reduce.fault import Fault
     from poolfuzz.fuzz.runtime.runner import Runner
     from poolfuzz.fuzz.runtime.sighting import what_is_missing, where_seen
-    from poolfuzz.fuzz.triage.examiner import attributed
     from poolfuzz.fuzz.triage.failure import minimal_finding
 
-    case, stored = case_or_finding(argument, store)
-    stored = sighting_of(stored, store) if stored else None
+    given = case_or_finding(argument, store)
+    case, stored = given.case, given.sighting
     if not (name := backend or (stored and stored.backend)):
         raise BadInput("--backend is needed for a case file")
     device = device or (stored.device if stored else "cpu")
@@ -78,15 +76,19 @@ def minimize(
             fault.conclude(trial)
         if fault.minimal is None:
             raise registry.Unavailable("the failure stopped recurring; it may need an earlier case")
-        finding = attributed(runner, minimal_finding(runner, fault.minimal))
-    if keep:
-        finding.first_seen = finding.last_seen = finding.updated = now()
-        with Store(store, create=True) as opened:
-            opened.put(opened.get(finding.id) or finding)
+        finding = minimal_finding(runner, fault.minimal)
+        with Explainer.opened(runner, store if keep else None, Known()) as explainer:
+            explained = explainer.explain_minimal(fault.minimal.verdict, finding)
+    assert explained, "a minimized failure always gets a cause"
+    cause, kept = explained
+    if kept.id == finding.id:  # its case may differ from that of the stored finding with its id
+        finding = replace(finding, evidence=kept.evidence, history=kept.history)
+    cause = replace(cause, findings=(finding,))
     if as_json:
-        emit(finding.to_json())
+        emit(*cause.findings_json())
     else:
-        say(f"{describe(finding)}\n  essential: {', '.join(finding.essential) or 'the operator'}")
+        essential = ", ".join(finding.essential) or "the operator"
+        say(f"{describe(finding, cause)}\n  cause: {cause.id}\n  essential: {essential}")
         show(json.dumps(finding.case.to_json()))
 
 
@@ -105,22 +107,23 @@ def repro(
     from poolfuzz.backends import registry
     from poolfuzz.cases.plan import Plan
     from poolfuzz.cases.transforms import variants
+    from poolfuzz.findings.known import Known
+    from poolfuzz.fuzz.check.causes import Explainer
     from poolfuzz.fuzz.runtime.places import shown
     from poolfuzz.fuzz.runtime.runner import Runner
     from poolfuzz.fuzz.runtime.verdict import Verdict
-    from poolfuzz.fuzz.triage.examiner import attributed
     from poolfuzz.fuzz.triage.failure import finding_from
     from poolfuzz.fuzz.triage.repro import reproducer, reproducer_of, setting
     from poolfuzz.reports.bug import bug_report
 
-    case, finding = case_or_finding(argument, store)
-    if finding and backend and backend != finding.backend:
-        seen = sighting_of(finding, store)  # a cause's script for the backend on which it was seen
-        finding = seen if backend == seen.backend else finding
+    given = case_or_finding(argument, store)
+    case, finding, cause = given.case, given.finding, given.cause
+    if given.sighting and backend == given.sighting.backend:
+        finding = given.sighting  # a cause's script for the backend on which it was seen
     device = device or (finding.device if finding else "cpu")
     if finding is None or backend not in (None, finding.backend):
         # The case is run, to learn which of its variants fails and by which check.
-        is_file, finding = finding is None, None
+        is_file, finding, cause = finding is None, None, None
         chosen = registry.backend(*registry.chosen([backend or registry.DEFAULT]))
         how, where = target(python, device, preload, timeout), ""
         chosen = chosen.on(how.device)
@@ -128,8 +131,11 @@ def repro(
             with Runner(how.on(chosen.name)) as runner:
                 verdict = runner.replay(case, varied=is_file)
                 where = setting(shown(runner.worker.python), runner.worker.versions)
-                finding = _unminimized(finding_from(runner, verdict)) if verdict.case else None
-                finding = attributed(runner, finding) if finding and markdown else finding
+                if verdict.case:
+                    finding = replace(finding_from(runner, verdict), minimized=False)
+                if verdict.case and markdown:
+                    with Explainer.opened(runner, None, Known()) as explainer:
+                        cause, _ = explainer.explain(verdict) or (None, None)
         except registry.Unavailable as error:
             if markdown:  # it is not known whether there is a fault to report
                 raise
@@ -154,11 +160,7 @@ def repro(
                 raise BadInput(f"{argument}: no script can check this case: {error}") from None
             outcome = "does not fail" if verdict.status == "pass" else "was not tested"
             return say(f"The case {outcome} here on {chosen.name} ({verdict}).")
-    finding = finding.at_root() if markdown else finding  # a report goes to the owner
+    if markdown and cause:  # a report goes to the owner
+        finding = cause.at_root(finding)
     script = reproducer_of(finding, as_test=pytest)
-    show(bug_report(finding, script) if markdown else script.rstrip())
-
-
-def _unminimized(finding: Finding) -> Finding:
-    finding.minimized = False
-    return finding
+    show(bug_report(finding, script, cause) if markdown else script.rstrip())

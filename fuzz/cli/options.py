@@ -217,6 +217,11 @@ class Wanted(NamedTuple):
     finding: Finding | None = None
     cause: Cause | None = None
 
+    @property
+    def sighting(self) -> Finding | None:
+        """The finding on the backend on which it was seen."""
+        return self.cause.finding(self.finding.id) if self.cause and self.finding else self.finding
+
 
 def case_or_finding(argument: str, store: Path) -> Wanted:
     """What a file holds, or else what an id of the store or of the catalogue stands for."""

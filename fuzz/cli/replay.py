@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
@@ -12,6 +11,7 @@ import typer
 from poolfuzz.cases import Case, Undefined
 from poolfuzz.cases.trace import trace
 from poolfuzz.findings import text
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.exit_status import status_of
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.cli.options import (
@@ -31,7 +31,6 @@ from poolfuzz.fuzz.cli.options import (
     known_faults,
     say,
     show,
-    sighting_of,
     target,
     trial_of,
 )
@@ -66,45 +65,48 @@ class Job(NamedTuple):
 class Result(NamedTuple):
     job: Job
     verdict: "Verdict"
-    known: Finding | None = None  # the known fault that covers a failure
+    cause: Cause | None = None  # of a failure, with --known
     missing: str = ""  # of the setting in which the finding was seen
+
+    @property
+    def known(self) -> Cause | None:
+        return self.cause if self.cause and self.cause.state == "known" else None
 
     @property
     def is_compared(self) -> bool:
         return self.verdict.status in ("pass", "fail")
 
 
-def _jobs(
-    wanted: Wanted, how: "Target", named: list[str], store: Path
-) -> Iterator[tuple["Target", Job]]:
+def _jobs(wanted: Wanted, how: "Target", named: list[str]) -> Iterator[tuple["Target", Job]]:
     """Where a case runs. Without `named` backends, a finding runs where it was seen."""
     from poolfuzz.backends import registry
     from poolfuzz.fuzz.runtime.sighting import underneath, where_seen
 
-    if wanted.finding is None:
+    if wanted.finding is None or wanted.sighting is None:
         yield from ((how.on(name), Job(wanted, bool(named))) for name in registry.chosen(named))
         return
-    seen = sighting_of(wanted.finding, store)
+    seen = wanted.sighting
     if not named:
         own = where_seen(seen, how)
         yield underneath(own, wanted.finding.backend) or own, Job(wanted, True, seen)
     for name in named:
         if name == seen.backend:
             yield where_seen(seen, how), Job(wanted, True, seen)
-        elif name == seen.root:  # its own environment was asked for, but no other preload
+        elif wanted.cause and name == wanted.cause.root:
+            # Its own environment was asked for, but no other preload.
             yield how.on(name), Job(wanted, True, replace(seen, python="", versions={}))
         else:
             yield how.on(name), Job(wanted, True)
 
 
-def _listed(job: Job, verdict: "Verdict", known: "Known") -> Finding | None:
-    """The entry for a stored finding that fails as it did. The backend at fault may have none."""
-    from poolfuzz.fuzz.triage.failure import fails_like
+def _listed(job: Job, verdict: "Verdict", known: "Known") -> Cause | None:
+    """The listed cause of a stored finding that fails as it did. The backend at fault may have none."""
+    from poolfuzz.fuzz.triage.recheck import fails_like
 
     if not (seen := job.seen) or not fails_like(seen, verdict):
         return None
-    entries = (f for f in known.faults if f.scope.covers(seen.backend, seen.device, seen.versions))
-    return next((each.finding for each in entries if each.finding.id == seen.id), None)
+    listed = known.on(seen.backend, seen.device, seen.versions)
+    return next((cause for cause in listed if cause.finding(seen.id)), None)
 
 
 def _judged(
@@ -124,14 +126,15 @@ def _judged(
             if verdict.case and known and explainer:
                 if job.seen and job.seen.backend != runner.target.name:
                     cover = _listed(job, verdict, known)
-                cover = cover or explainer.explain(verdict, trial.earlier)
+                if not cover and (found := explainer.explain(verdict, trial.earlier)):
+                    cover = found.cause
             if verdict.status == "pass":
                 if job.seen and (gap := what_is_missing(job.seen, asked, runner.worker.versions)):
                     reason = f"it passes here, but {gap}"
                     yield Result(job, Verdict("unavailable", reason=reason), missing=gap)
                     continue
                 verdict = replace(verdict, reason=_invalidity(job.wanted.case))
-            yield Result(job, verdict, cover if cover and cover.state == "known" else None)
+            yield Result(job, verdict, cover)
 
 
 def _facts(result: Result, done: "Replayed[Result]") -> dict[str, Any]:
@@ -142,7 +145,8 @@ def _facts(result: Result, done: "Replayed[Result]") -> dict[str, Any]:
         "verdict": verdict.status,
         "check": verdict.check,
         "detail": f"{verdict.mismatch.detail if verdict.mismatch else ''} {verdict.reason}".strip(),
-        "known": result.known.cause_id if result.known else None,
+        "known": result.known.id if result.known else None,
+        "cause": result.cause.id if result.cause else None,
         "python": done.python,
         "versions": done.versions,
     }
@@ -151,8 +155,8 @@ def _facts(result: Result, done: "Replayed[Result]") -> dict[str, Any]:
 def _line(result: Result, facts: dict[str, Any]) -> str:
     outcome = ": ".join(filter(None, (facts["verdict"], facts["check"], facts["detail"])))
     parts = [facts["case"], facts["backend"], outcome]
-    if known := result.known:
-        parts.append(f"(known {known.cause_id}: {known.title})")
+    if cause := result.cause:
+        parts.append(f"({cause.state} {cause.id}: {cause.title})")
     if result.job.wanted.finding and facts["versions"]:  # it may not be the backend's usual one
         parts.append(f"[{text.versions(facts['versions'])}]")
     return "  ".join(parts)
@@ -200,7 +204,7 @@ def replay(
     jobs: dict[Target, list[Job]] = {}  # those of one target share a worker
     for wanted in (each for argument in arguments for each in cases_in(argument, store)):
         where = wanted.finding.device if wanted.finding and not device else how.device
-        for place, job in _jobs(wanted, replace(how, device=where), named, store):
+        for place, job in _jobs(wanted, replace(how, device=where), named):
             jobs.setdefault(place, []).append(job)
 
     results: list[tuple[str, Result]] = []

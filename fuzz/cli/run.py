@@ -97,15 +97,17 @@ def run(
     with Progress() as progress:
         campaign = Campaign(options, progress)
         campaign.execute()
-    record, causes = campaign.run, campaign.ledger.causes()
-    findings, assessment = list(campaign.ledger.findings.values()), campaign.assessment
+    record, causes, assessment = campaign.run, campaign.causes, campaign.assessment
     if as_json:
         extra = {
             "status": assessment.status.value,
             "incomplete": assessment.incomplete,
             "comparisons": record.comparisons,
             "causes": [cause.to_json() for cause in causes],
-            "findings": [finding.to_json() for finding in findings],
+            "findings": [
+                *(finding for cause in causes for finding in cause.findings_json()),
+                *(finding.to_json() for finding in campaign.pending),
+            ],
         }
         emit(record.to_json() | extra)
     print_summary(campaign, stderr=as_json)

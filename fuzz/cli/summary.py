@@ -13,8 +13,9 @@ from rich.text import Text
 
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
-from poolfuzz.findings.finding import ALARMING, Finding
+from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import PRIORITIES
+from poolfuzz.findings.life import ALARMING
 from poolfuzz.findings.run import Run
 from poolfuzz.fuzz.cli.describe import describe_cause
 from poolfuzz.fuzz.search.campaign import Campaign
@@ -32,25 +33,26 @@ def _console(stderr: bool) -> Console:
     return Console(stderr=stderr, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 
-def _rows(campaign: Campaign) -> Iterable[tuple[str, ...]]:
-    causes, findings = campaign.ledger.causes(), campaign.ledger.findings.values()
-    for name, tally in campaign.run.backends.items():
+def _rows(run: Run, causes: list[Cause], findings: list[Finding]) -> Iterable[tuple[str, ...]]:
+    for name, tally in run.backends.items():
         states = [cause.state for cause in causes if name in cause.backends]
         new, known = sum(state in ALARMING for state in states), states.count("known")
-        pending = sum(finding.backend == name and not finding.minimized for finding in findings)
+        pending = sum(finding.backend == name for finding in findings)
         counts = (tally.programs, tally.comparisons, tally.unsupported, tally.fallback)
         numbers = (f"{number:,}" for number in (*counts, new, known, pending))
         if tally.status == "ran":
             yield name, *numbers, f"{tally.shadow:.0%}"
 
 
-def _table(campaign: Campaign, title: str | None = None) -> Table:
+def _table(
+    run: Run, causes: list[Cause], pending: list[Finding], title: str | None = None
+) -> Table:
     table = Table(
         Column("backend", min_width=14), title=title, box=None, title_justify="left", pad_edge=False
     )
     for column in (*_COLUMNS, "shadow"):
         table.add_column(column, justify="right")
-    for row in _rows(campaign):
+    for row in _rows(run, causes, pending):
         table.add_row(*map(Text, row))
     return table
 
@@ -63,10 +65,9 @@ class Progress:
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._shown_at, self._phase = 0.0, ""
 
-    def announce(self, finding: Finding) -> None:
-        self._console.print(
-            text.inert(f"{finding.state} {finding.id} {finding.backend}: {finding.title}")
-        )
+    def announce(self, cause: Cause, finding: Finding) -> None:
+        said = f"{cause.state_of(finding)} {finding.id} {finding.backend}: {finding.title}"
+        self._console.print(text.inert(said))
 
     def update(self, campaign: Campaign) -> None:
         is_live = self._console.is_terminal and not self._console.is_dumb_terminal
@@ -81,7 +82,9 @@ class Progress:
         status = f"{phase}, {campaign.elapsed:.0f}{limit} s"
         if is_live:
             self._live.start()
-            self._live.update(_table(campaign, status), refresh=True)
+            ledger = campaign.ledger
+            table = _table(campaign.run, ledger.causes(), ledger.pending.all(), status)
+            self._live.update(table, refresh=True)
         else:
             self._console.print(f"{status}: {campaign.run.comparisons:,} comparisons")
 
@@ -110,7 +113,7 @@ def _few(lines: list[str], what: str) -> list[str]:
 
 def _changes(campaign: Campaign, causes: list[Cause]) -> Iterator[str]:
     ledger = campaign.ledger
-    touched = [each for each in causes if any(f.id in ledger.changed for f in each.findings)]
+    touched = [each for each in causes if any(f.id in ledger.news for f in each.findings)]
     yield from _few([f"fixed {c.id} {c.heading}" for c in touched if c.state == "fixed"], "fixed")
     spread = [
         f"known {cause.id} {cause.heading}; also on {', '.join(sorted(ledger.spread[cause.id]))}"
@@ -118,7 +121,7 @@ def _changes(campaign: Campaign, causes: list[Cause]) -> Iterator[str]:
         if cause.id in ledger.spread and cause.state == "known"
     ]
     yield from _few(spread, "known causes on further backends or operators")
-    changed = [finding for finding in ledger.findings.values() if finding.is_changed]
+    changed = [f for cause in causes for f in cause.findings if f.history.is_changed]
     said = [f"{f.id} {f.backend}: {f.title}: its case now fails in another way" for f in changed]
     yield from _few(said, "that fail in another way")
 
@@ -148,7 +151,7 @@ def _outcome(campaign: Campaign, news: list[Cause]) -> str:
     """The red causes in numbers, and whatever keeps that from being the whole answer."""
     run, ledger, assessment = campaign.run, campaign.ledger, campaign.assessment
     said = counted(len(news), "new or regressed cause")
-    if older := sum(all(f.id not in ledger.changed for f in cause.findings) for cause in news):
+    if older := sum(all(f.id not in ledger.news for f in cause.findings) for cause in news):
         said += f", {older} from before this run"
     if below := len(news) - len(assessment.wrong):
         said += f", {below} below --fail-on {run.fail_on}"
@@ -163,7 +166,7 @@ def _outcome(campaign: Campaign, news: list[Cause]) -> str:
 
 
 def _advice(campaign: Campaign, news: list[Cause]) -> Iterator[str]:
-    if any(not finding.minimized for finding in campaign.ledger.findings.values()):
+    if campaign.pending:
         yield "The next run on this store finishes the pending minimization."
     if news:
         yield "`poolfuzz repro ID` prints a script, and `poolfuzz report` writes a report."
@@ -172,15 +175,16 @@ def _advice(campaign: Campaign, news: list[Cause]) -> Iterator[str]:
 
 def print_summary(campaign: Campaign, *, stderr: bool = False) -> None:
     """Ends with the reasons why the run is incomplete, and with its status."""
-    console, run, causes = _console(stderr), campaign.run, campaign.ledger.causes()
+    console, run, causes = _console(stderr), campaign.run, campaign.causes
     news, lines = [cause for cause in causes if cause.is_alarming()], list[str]()
-    if run.comparisons or campaign.ledger.findings:
+    if run.comparisons or causes or campaign.pending:
         _print_causes(console, news[:MOST_DESCRIBED])
         if rest := news[MOST_DESCRIBED:]:
             more = f"{len(rest)} more ({_by_priority(rest)})"
             console.print(f"\n... and {more}: see `poolfuzz triage`.")
         console.print()
-        Console(stderr=stderr, width=100).print(_table(campaign))  # a log has no width to fit
+        table = _table(run, causes, campaign.pending)
+        Console(stderr=stderr, width=100).print(table)  # a log has no width to fit
         ended = "Interrupted after" if campaign.interrupted else "Searched for"
         effort = f"{ended} {run.seconds:.0f} s with --seed {run.seed}"
         lines = [*_changes(campaign, causes), *_gaps(run)]

@@ -69,15 +69,14 @@ class _Table:
 
     def _failure(self, backend: str, call: Call, outcome: Outcome) -> str:
         assert outcome.case
-        finding = outcome.finding
+        finding, cause = outcome.finding, outcome.cause
         lines = [f"{call.source} is wrong on {backend}", _program(outcome.case), outcome.reason]
-        if finding:
-            cause = next(each for each in self.checked.causes if each.id == finding.cause_id)
+        if finding and cause:
             lines.append(f"cause {cause.id} ({cause.state}, {cause.priority}): {cause.heading}")
             lines.append(f"smallest: {_program(finding.case)}")
             if script := self.checked.reproducers.get(finding.id):
                 lines.append(f"reproducer: {script}")
-        mark = self._mark(key := (backend, finding.cause_id if finding else outcome.reason), lines)
+        mark = self._mark(key := (backend, cause.id if cause else outcome.reason), lines)
         advice = f"{call.source}: {outcome.workaround}"
         if outcome.workaround and advice not in self.notes[key].lines:
             self.notes[key].lines.append(advice)
@@ -173,7 +172,7 @@ def nearby(checked: Checked) -> str:
     lines += [f"{each.state} {describe_cause(each)}" for each in causes[:MOST_NEARBY]]
     if rest := causes[MOST_NEARBY:]:
         lines.append(f"... and {len(rest)} more: see `poolfuzz triage`.")
-    if pending := sum(not finding.minimized for finding in checked.nearby):
+    if pending := len(checked.nearby_pending):
         lines.append(f"{counted(pending, 'failure')} nearby went unminimized: see --minimize-time.")
     return text.inert("\n".join(lines))
 

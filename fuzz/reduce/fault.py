@@ -15,7 +15,7 @@ from poolfuzz.cases.features import NEUTRAL, SPECIAL_VALUES, Features, dtype_fea
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.identity import ERRORS, WRONG_RESULT, symptom
-from poolfuzz.fuzz.reduce.moves import opposites
+from poolfuzz.fuzz.reduce.moves import ISOLATING, opposites
 from poolfuzz.fuzz.reduce.reducer import Attempt, fingerprint, fitted, gains, reduce
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import FATAL, Trial, Verdict, first_failure
@@ -45,7 +45,7 @@ class Fault:
         self.runner, self._earlier = runner, earlier
         self.silent: Verdict | None = None  # a wrong result met on the way from an error
         self.minimal: Minimal | None = None  # once the smallest case has failed in a fresh worker
-        self._keeps_check = True
+        self._keeps_check = self._varies_values = True
         self._passed: set[int] = set()
         self._barred: Features = frozenset()
         self._results: set[str] = set()  # the digests from the last measurement
@@ -105,6 +105,16 @@ class Fault:
         alone = replace(trial, case=replace(trial.case, earlier=()), fresh=True)
         return not first_failure(self._run(alone, vary_values=False))
 
+    def isolate(self) -> Iterator[None]:
+        """Narrows `best` down to the one call that fails alone, if there is one.
+
+        It takes a few runs, in the worker as it is and on no other values, and yields after each.
+        """
+        trial = Trial(self.plan.case, searching=True)
+        self._keeps_check = self._varies_values = False
+        for _ in reduce(trial, self._still_fails, self.runner.backend, ISOLATING):
+            yield
+
     def minimize(self, trial: Trial) -> Iterator[None]:
         """Yields after each attempt."""
         start, fresh = self.best, self._needs_fresh_workers(trial)
@@ -159,7 +169,7 @@ class Fault:
         key = hash((fingerprint(attempt.trial.case), *map(id, attempt.trial.earlier)))
         if key in self._passed:
             return None
-        verdicts = self._run(attempt.trial, vary_values=not attempt.trial.earlier)
+        verdicts = self._run(attempt.trial, self._varies_values and not attempt.trial.earlier)
         for verdict in verdicts:
             has = features(Plan(verdict.case)) if verdict.case else None
             if has is None or gains(attempt.allowed, has) or has & self._barred:

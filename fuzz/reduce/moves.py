@@ -193,6 +193,18 @@ MOVES: tuple[Move, ...] = (
     argument_moves.smaller_arguments,
     value_moves.plainer_values,
     value_moves.filled,
+    operator_moves.adjoints,  # last, when nothing is left that could set off another fault
+)
+# The moves that lead to the operator at fault. They leave its arguments and values as they are.
+ISOLATING: tuple[Move, ...] = (
+    circumstance_moves.fewer_circumstances,
+    circumstance_moves.earlier_call_alone,
+    step_moves.fewer_steps,
+    step_moves.fewer_names,
+    operator_moves.plainer_families,
+    operator_moves.adjoints,
+    operator_moves.general_forms,
+    other_culprits,
 )
 # The moves that leave the sizes alone, as far as they can: another fault may need those.
 GENTLE: tuple[Callable[[Plan], Iterator[Case]], ...] = (

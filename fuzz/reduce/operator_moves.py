@@ -5,13 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from poolfuzz.cases.errors import Invalid
+from poolfuzz.cases.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.family import Operator
+from poolfuzz.cases.features import program_features
 from poolfuzz.cases.model import Case, Step, Tensor, Transform
 from poolfuzz.cases.operators import OPERATORS, sibling
 from poolfuzz.cases.parameters import Args
 from poolfuzz.cases.per_axis import per_axis, per_axis_parameters, respelled
 from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.refit import refit
 from poolfuzz.cases.resize import with_dim, without_dim
 from poolfuzz.fuzz.reduce.move import Leap
 
@@ -32,13 +34,38 @@ def siblings(plan: Plan) -> Iterator[Case | Leap]:
         gradient = step.args.get("grad_output")
         if isinstance(gradient, Tensor) and not case.transforms and step is case.steps[-1]:
             yield replace(as_function, transforms=(Transform("backward", (gradient,)),))
-        axes = plan.stages[position].axes if position < len(plan.stages) else ()
-        for family, added in operator.siblings(axes):
-            if plainer := sibling(operator, family=family):
-                yield case.with_step(position, _as(plainer, step, added))
+        yield from _in_plainer_families(plan, position)
         if not position and operator.rank:
             with suppress(Invalid):
                 yield from _flattened(plan)
+
+
+def plainer_families(plan: Plan) -> Iterator[Case]:
+    """A composite as the call that PyTorch makes of it, such as the average inside a norm."""
+    for position in range(len(plan.case.steps)):
+        yield from _in_plainer_families(plan, position)
+
+
+def _in_plainer_families(plan: Plan, position: int) -> Iterator[Case]:
+    step, operator = plan.case.steps[position], plan.operators[position]
+    axes = plan.stages[position].axes if position < len(plan.stages) else ()
+    for family, added in operator.siblings(axes):
+        if plainer := sibling(operator, family=family):
+            yield plan.case.with_step(position, _as(plainer, step, added))
+
+
+def adjoints(plan: Plan) -> Iterator[Leap]:
+    """The call that puts values back where a step took them from, alone.
+
+    PyTorch makes it for the step's gradient, and a backend without views for a write through it.
+    """
+    for stage in plan.stages if plan.order or plan.trace.writes else ():
+        if not stage.step.repair and (adjoint := stage.operator.adjoint(stage)):
+            step, shape = adjoint
+            with suppress(Undefined, BadInput, Invalid):
+                alone = Case(Tensor(shape, stage.source.dtype), (step,), dynamic=plan.case.dynamic)
+                alone = refit(alone)
+                yield Leap(alone, adds=program_features(Plan(alone)))
 
 
 def _flattened(plan: Plan) -> Iterator[Case | Leap]:

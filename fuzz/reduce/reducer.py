@@ -4,7 +4,7 @@ The guard against slipping is that no move may give the case a feature that it l
 the minimal case fails of, the original had all that it takes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -59,11 +59,13 @@ def fingerprint(case: Case) -> int:
     return hash((case.with_values([None] * len(arrays)).dumps(), *arrays))
 
 
-def reduce(trial: Trial, still_fails: StillFails, backend: Backend) -> Iterator[Trial]:
+def reduce(
+    trial: Trial, still_fails: StillFails, backend: Backend, moves: Sequence[Move] = MOVES
+) -> Iterator[Trial]:
     """Yields the smallest failing trial so far, after each attempt."""
     if trial.earlier:  # a cache confuses calls that are alike, so the last cannot shrink alone
         return _fewer_calls(trial, still_fails)
-    return _Descent(trial, still_fails, backend).run()
+    return _Descent(trial, still_fails, backend).run(moves)
 
 
 def _fewer_calls(trial: Trial, still_fails: StillFails) -> Iterator[Trial]:
@@ -86,11 +88,11 @@ class _Descent:
         self.features = features(self.plan)
         self.tried.add(fingerprint(trial.case))
 
-    def run(self) -> Iterator[Trial]:
+    def run(self, moves: Sequence[Move]) -> Iterator[Trial]:
         before = None
         while self.trial is not before:
             before = self.trial
-            for move in MOVES:
+            for move in moves:
                 yield from self._exhaust(move)
 
     def _offers(self, move: Move) -> list[Leap]:

@@ -186,6 +186,14 @@ class Runner:
         repeated = given * ceil(trial.repeats / len(given))
         return self._run(plan, repeated, trial.searching, trial.timeout)
 
+    def says_it_lacks(self, case: Case) -> str:
+        """The backend's own words, if it says that it lacks the case."""
+        with suppress(Undefined):
+            plan = Plan(self.backend.adapt(case))
+            if not self.backend.cannot_run(plan) and (verdicts := self.run(plan)):
+                return verdicts[0].reason if verdicts[0].status == "unsupported" else ""
+        return ""
+
     def short_timeout(self, margin: float = 1) -> float:
         """Enough to tell that a case which is known to hang still does."""
         if not self.target.pace.tells_hangs_early:
@@ -279,8 +287,9 @@ class Runner:
             return [Verdict("fail", mismatch, plan.case.with_values(expected.given[0]), error=key)]
         verdicts = []
         mismatches = expected.judge(observations, self.worker.device)
+        is_repaired = any(step.repair for step in plan.case.steps)  # which promises no layout
         for found, values, seen in zip(mismatches, expected.given, observations):
-            if found is None:
+            if found is None or (is_repaired and found.check == "layout"):
                 verdicts.append(PASS)
                 continue
             key = error_key(*self._origin) if found.check == "rejects-valid" else ""

@@ -1,9 +1,12 @@
-"""A campaign: gets the lanes ready, shares out the search time, then finishes the minimization."""
+"""A campaign's schedule: it starts the lanes, shares out the search time, and then has them
+replay the stored findings and finish the minimization. recording.py keeps what they report.
+"""
 
 import signal
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import ceil, inf
@@ -11,21 +14,21 @@ from pathlib import Path
 from typing import Protocol
 
 from poolfuzz.cases.model import Case
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import Priority
 from poolfuzz.findings.known import Known
 from poolfuzz.findings.run import Run, Tally
-from poolfuzz.findings.store import Queued, Store, now
+from poolfuzz.findings.store import Store, now
 from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.hosts import DaskHost, Host, LocalHost
 from poolfuzz.fuzz.runtime.process import cores
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.lane import Order, Setup, close_lanes, perform
-from poolfuzz.fuzz.search.problems import FEWEST_PROGRAMS, of_harness, of_search
-from poolfuzz.fuzz.triage.ledger import Ledger
+from poolfuzz.fuzz.search.problems import FEWEST_PROGRAMS
+from poolfuzz.fuzz.search.recording import Recording
 from poolfuzz.fuzz.triage.report import Report
-from poolfuzz.reports.assessment import Assessment, assess, unsettled
-from poolfuzz.reports.wording import counted
+from poolfuzz.reports.assessment import Assessment
 from poolfuzz.strategies.programs import Space
 
 ORDER_SECONDS = 1.0
@@ -33,6 +36,7 @@ CLUSTER_ORDER_SECONDS = 1.8  # each costs several round trips; one ends within S
 SHARED_DEVICE_ORDER_SECONDS = 60.0  # each such order starts a runtime
 EARLY_SECONDS = 4.0  # of its search that a lane may have while others are starting
 STOP_SECONDS = 2.0  # for orders under way, after an interruption
+REPLAYS_IN_AN_ORDER = 20
 LANE_SPACING = 2**40  # between the positions at which lanes start
 # After the search, each lane checks failures that look like known ones for this share of the time.
 RECHECK_SHARE, LEAST_RECHECK_SECONDS = 0.05, 10.0
@@ -55,7 +59,7 @@ class Options:
 
 
 class Watcher(Protocol):
-    def announce(self, finding: Finding) -> None: ...
+    def announce(self, cause: Cause, finding: Finding) -> None: ...
 
     def update(self, campaign: "Campaign") -> None: ...
 
@@ -74,7 +78,8 @@ class _Lane:
     is_cold: bool = False
     is_starting: bool = True  # whether the order under way is off the clock
     alive: bool = True
-    stored: list[Finding] = field(default_factory=list)  # yet to be replayed
+    pending: list[Finding] = field(default_factory=list)  # of earlier runs, yet to be replayed
+    replays: bool = False  # whether it is the one that replays its backend's stored findings
     queued: dict[str, Waiting] = field(default_factory=dict)  # yet to be handed over
     doubted: dict[str, Case] = field(default_factory=dict)  # witnesses, yet to be replayed
     foreign: tuple[str, ...] = ()  # the ids in the order under way
@@ -82,18 +87,36 @@ class _Lane:
 
     @property
     def is_ready(self) -> bool:
-        return self.started and not (self.stored or self.is_cold)
+        return self.started and not (self.pending or self.is_cold)
 
     @property
     def is_late(self) -> bool:
         return self.alive and not self.is_ready
+
+    def take(self, report: Report, *, is_searching: bool) -> None:
+        """Notes that the order under way is done, and what is left."""
+        if not self.is_starting:
+            spent = time.monotonic() - (self.busy_since or 0)
+            self.seconds += spent
+            if report.has_rechecked and not is_searching:
+                self.recheck_seconds += spent
+            self.queued = {}
+        self.busy_since, self.foreign, self.has_unsettled = None, (), None
+        self.is_cold = report.is_cold
+        self.is_minimizing, self.has_work = report.is_minimizing, report.has_work
+        self.positions = range(max(report.position, self.positions.start), self.positions.stop)
+        self.pending = [f for f in self.pending if f.id not in report.conclusions.rechecked]
+        self.doubted = {key: case for key, case in self.doubted.items() if key not in report.losses}
 
 
 OrderFor = Callable[[_Lane], Order | None]
 
 
 class Campaign:
-    assessment: Assessment  # once it has been executed
+    # Once it has been executed:
+    assessment: Assessment
+    causes: list[Cause]
+    pending: list[Finding]
 
     def __init__(self, options: Options, watcher: Watcher) -> None:
         self.options, self.watcher = options, watcher
@@ -103,8 +126,6 @@ class Campaign:
         self.phase, self.phase_started, self.phase_seconds = "starting", time.monotonic(), inf
         self.interrupted = False
         self._lanes: dict[str, _Lane] = {}
-        self._opened: set[str] = set()
-        self._saved_at = 0.0
 
     @property
     def elapsed(self) -> float:
@@ -119,12 +140,21 @@ class Campaign:
             is_first_run = not (options.known.faults or store.runs() or store.findings())
         self._host = self._make_host(is_first_run)
         try:
-            with Store(options.store) as self._store:
-                self.ledger = Ledger(self._store, options.known, self.run, self.watcher.announce)
+            with Store(options.store) as store:
+                self.recording = Recording(
+                    store, self.run, options.known, self.watcher.announce, required=options.required
+                )
+                self.ledger = self.recording.ledger
                 self._phase("starting", inf, self._starting_order)
                 if not (options.required and self.run.problems):
                     self._search()
-                self._conclude()
+                self.assessment = self.recording.conclude(
+                    options.targets,
+                    has_searched=self.phase != "starting",
+                    is_timed=options.cases is None and not self.interrupted,
+                    finished=not self.interrupted,
+                )
+                self.causes, self.pending = self.ledger.causes(), self.ledger.pending.all()
         finally:
             self._host.close()
 
@@ -186,25 +216,19 @@ class Campaign:
         self.phase, self.phase_seconds = name, seconds
         self.phase_started = time.monotonic() - already
         while True:
-            lanes = sorted((lane for lane in self._lanes.values() if lane.alive), key=self._served)
+            news = self._news()
+            lanes = [lane for lane in self._lanes.values() if lane.alive]
+            lanes.sort(key=lambda lane: _served(lane, news[lane.setup.target.name]))
             if name == "starting":  # one that is under way goes first, and may find something
                 lanes.sort(key=lambda lane: not lane.started)
             busy = sum(lane.busy_since is not None for lane in lanes)
             if self.elapsed >= seconds:
                 lanes = [lane for lane in lanes if self._is_owed_a_turn(lane)]
             for lane in () if self.interrupted else lanes:
-                if (
-                    busy < self._host.slots
-                    and lane.busy_since is None
-                    and (order := order_for(lane))
-                ):
-                    lane.busy_since, lane.foreign, busy = (
-                        time.monotonic(),
-                        tuple(finding.id for finding in order.foreign),
-                        busy + 1,
-                    )
-                    lane.is_starting = name == "starting" and not order.seconds
-                    self._host.submit(lane.setup.key, order)
+                is_free = busy < self._host.slots and lane.busy_since is None
+                if is_free and (order := order_for(lane)):
+                    self._submit(lane, order)
+                    busy += 1
             if not busy:
                 return
             if self.interrupted:
@@ -212,10 +236,16 @@ class Campaign:
             self._receive(0.2)
             self.watcher.update(self)
 
+    def _submit(self, lane: _Lane, order: Order) -> None:
+        lane.busy_since = time.monotonic()
+        lane.foreign = tuple(finding.id for finding in order.foreign)
+        lane.is_starting = self.phase == "starting" and not order.seconds
+        self._host.submit(lane.setup.key, order)
+
     def _is_owed_a_turn(self, lane: _Lane) -> bool:
         """However short the time, each backend gets a few programs in which to compare one."""
-        if self.phase == "minimizing":  # or lost support could pass for nothing new
-            return bool(lane.doubted)
+        if self.phase == "minimizing":  # or a regression could pass for nothing new
+            return bool(lane.doubted or self._to_replay(lane))
         tally = self.run.backends[lane.setup.target.name]
         tried = tally.programs + tally.excluded + tally.harness_errors
         return self.phase == "searching" and not tally.valid_programs and tried < FEWEST_PROGRAMS
@@ -227,24 +257,21 @@ class Campaign:
         for lane in self._lanes.values():
             lane.alive, lane.busy_since = False, None
 
-    def _served(self, lane: _Lane) -> float:
-        """Time had, against time deserved. A fruitful backend deserves up to four times more."""
-        found = sum(
-            finding.backend == lane.setup.target.name and finding.state == "new"
-            for finding in self.ledger.findings.values()
-            if finding.id in self.ledger.changed or not finding.minimized
-        )
-        fruitfulness = found / (found + 1 + lane.seconds / 5)  # from 0 to 1; it fades with time
-        return lane.seconds / (lane.shares * (1 + 3 * fruitfulness))
+    def _news(self) -> Counter[str]:
+        """For each backend, how many findings this run has made or left pending."""
+        found = (each for each in map(self.ledger.find, self.ledger.news) if each)
+        news = [finding for cause, finding in found if cause.state == "new"]
+        return Counter(finding.backend for finding in (*news, *self.ledger.pending.all()))
 
     def _starting_order(self, lane: _Lane) -> Order | None:
         if lane.is_ready:
             return self._searching_order(lane) if self._may_search_early(lane) else None
-        known, stored = self._known(lane), lane.stored[:20]
-        return Order(lane.setup, positions=lane.positions, known=known, stored=stored)
+        briefing = self.ledger.briefing(lane.setup.target)
+        stored = lane.pending[:REPLAYS_IN_AN_ORDER]
+        return Order(lane.setup, positions=lane.positions, briefing=briefing, stored=stored)
 
     def _may_search_early(self, lane: _Lane) -> bool:
-        """Not before its own known faults and its bases' are replayed: they judge its failures."""
+        """Not before its bases have started: the ledger keeps no finding of one that has not."""
         options, target = self.options, lane.setup.target
         if not options.seconds or options.cases or self.run.problems or target.is_accelerator:
             return False
@@ -256,9 +283,9 @@ class Campaign:
             and lane.seconds + ORDER_SECONDS / 2 < min(EARLY_SECONDS, half_its_share)
         )
 
-    def _known(self, lane: _Lane) -> list[Finding]:
-        target = lane.setup.target
-        return self.ledger.standing(*(each.name for each in (target, *target.ancestors)))
+    def _to_replay(self, lane: _Lane) -> list[Finding]:
+        """The search replays only the findings that it relies on. The rest wait for its end."""
+        return self.ledger.unreplayed(lane.setup.target.name) if lane.replays else []
 
     def _order(self, lane: _Lane, positions: range) -> Order:
         backend = lane.setup.target.name
@@ -270,18 +297,16 @@ class Campaign:
         }
         foreign = [
             finding
-            for finding in self.ledger.findings.values()
-            if finding.id in self.ledger.changed
-            and finding.is_sure
-            and finding.state != "fixed"
-            and backend not in (finding.backend, *finding.others)
-            and finding.id not in taken
+            for _, finding in filter(None, map(self.ledger.find, sorted(self.ledger.news)))
+            if finding.is_sure and not finding.history.is_fixed and finding.id not in taken
+            if backend not in (finding.backend, *finding.history.others)
         ]
         longest = CLUSTER_ORDER_SECONDS if self.options.scheduler else ORDER_SECONDS
         if lane.setup.shares_device:  # each gets a turn, however short the time
             longest = min(SHARED_DEVICE_ORDER_SECONDS, self.phase_seconds / len(self._lanes))
         seconds = max(0.01, min(longest, self.phase_seconds - self.elapsed))
-        work = (self._known(lane), lane.stored, foreign, lane.queued, lane.doubted)
+        briefing = self.ledger.briefing(lane.setup.target)
+        work = (briefing, lane.pending, foreign, lane.queued, lane.doubted)
         return Order(lane.setup, seconds, self._clock, positions, *work)
 
     def _searching_order(self, lane: _Lane) -> Order | None:
@@ -292,6 +317,7 @@ class Campaign:
 
     def _minimizing_order(self, lane: _Lane) -> Order | None:
         order = self._order(lane, lane.positions[:0])
+        order.stored = [*order.stored, *self._to_replay(lane)[:REPLAYS_IN_AN_ORDER]]
         allowed = max(LEAST_RECHECK_SECONDS, RECHECK_SHARE * self.phase_seconds)
         may_recheck = (lane.has_work or lane.queued) and (
             lane.recheck_seconds < allowed or self._has_unsettled(lane)
@@ -300,128 +326,42 @@ class Campaign:
         return order if lane.is_minimizing or is_asked or may_recheck else None
 
     def _has_unsettled(self, lane: _Lane) -> bool:
-        """Whether failures in the queue are all that would keep the run from being green."""
         if lane.has_unsettled is None:
-            findings = list(self.ledger.findings.values())
-            lane.has_unsettled = not self._is_red() and bool(
-                unsettled(self._queue(lane.setup.target.name), findings)
-            )
+            lane.has_unsettled = self.recording.has_unsettled(lane.setup.target.name)
         return lane.has_unsettled
-
-    def _is_red(self, backend: str | None = None) -> bool:
-        causes = (c for c in self.ledger.causes() if backend is None or backend in c.backends)
-        return any(cause.is_alarming(self.run.fail_on) for cause in causes)
-
-    def _queue(self, *backends: str) -> list[Queued]:
-        queue = self._store.queue()
-        return [
-            each for each in queue if each.backend in backends and each.device == self.run.device
-        ]
-
-    def _resumed(self, backend: str) -> dict[str, Waiting]:
-        """What earlier runs have left. A lane takes the last first, so the unsettled go there."""
-        queue = self._queue(backend)
-        urgent = {entry.id for entry in unsettled(queue, list(self.ledger.findings.values()))}
-        return {e.id: e.failure for e in sorted(queue, key=lambda entry: entry.id in urgent)}
 
     def _receive(self, timeout: float) -> None:
         for key, answer in self._host.collect(timeout):
             report = answer if isinstance(answer, Report) else Report(problem=answer)
             lane = self._lanes[key]
             backend = lane.setup.target.name
-            if not lane.is_starting:
-                lane.seconds += (spent := time.monotonic() - (lane.busy_since or 0))
-                lane.recheck_seconds += spent * (
-                    self.phase == "minimizing" and report.has_rechecked
-                )
-                lane.queued = {}
-            lane.busy_since, lane.foreign, lane.is_cold = None, (), report.is_cold
-            lane.has_unsettled = None
-            lane.is_minimizing, lane.has_work = report.is_minimizing, report.has_work
-            lane.positions = range(max(report.position, lane.positions.start), lane.positions.stop)
-            lane.stored = [finding for finding in lane.stored if finding.id not in report.stored]
-            self.run.backends[backend].add(report.tally)
+            lane.take(report, is_searching=self.phase != "minimizing")
             if report.is_first:
-                lane.stored += self.ledger.orphans(key)
+                lane.pending += self.ledger.pending.orphans(key)
             if not (lane.started or report.problem):
                 self._welcome(lane, report)
-            self.ledger.record(key, backend, report)
-            lane.doubted = {k: case for k, case in lane.doubted.items() if k not in report.losses}
+            self.recording.add(key, backend, report)
             if report.lacking:
                 lane.doubted |= self.ledger.witnesses[backend].doubt(report.lacking)
             if report.problem:
-                self._lose(lane, report)
-        if time.monotonic() - self._saved_at > 2:
-            self._saved_at = time.monotonic()
-            running = (
-                replace(self.run, seconds=self.elapsed) if self.phase == "searching" else self.run
-            )
-            self._store.put_run(running)
+                lane.alive = False
+                self.recording.add_loss(backend, report, had_started=lane.started)
+        self.recording.save(self.elapsed if self.phase == "searching" else self.run.seconds)
 
     def _welcome(self, lane: _Lane, report: Report) -> None:
-        lane.started, lane.shares = True, report.shares
-        backend, versions = lane.setup.target.name, report.tally.versions
+        """A backend's first lane takes up what earlier runs have left."""
+        target = lane.setup.target
+        is_first = not any(o.started and o.setup.target == target for o in self._lanes.values())
+        lane.started, lane.shares, lane.replays = True, report.shares, is_first
         if report.has_nothing_to_draw:
             lane.positions = range(0)
-            tally = self.run.backends[backend]
-            tally.reason = "it has none of the chosen operators, dtypes and transforms"
-            tally.is_excused = not self.options.required
-        if backend not in self._opened:
-            self._opened.add(backend)
-            lane.stored = self.ledger.open(lane.setup.target, versions)
-            lane.queued = self._resumed(backend)
-            self.run.exclusions += [
-                exclusion.describe(backend)
-                for exclusion in self.options.known.exclusions
-                if exclusion.scope.covers(backend, self.run.device, versions)
-            ]
+        if is_first:
+            self.recording.open(target, report)
+            lane.pending = [f for f in self.ledger.pending.all() if f.backend == target.name]
+            lane.queued = self.recording.left_over(target.name)
 
-    def _lose(self, lane: _Lane, report: Report) -> None:
-        lane.alive = False
-        name = lane.setup.target.name
-        tally = self.run.backends[name]
-        tally.reason = report.problem
-        if not lane.started:
-            tally.status = "unavailable"
-        tally.is_excused = not lane.started and report.is_missing and not self.options.required
-        problem = f"{name}: {report.problem}"
-        if not tally.is_excused and problem not in self.run.problems:
-            self.run.problems.append(problem)
 
-    def _problems(self, target: Target) -> Iterator[str]:
-        tally = self.run.backends[target.name]
-        is_told = any(problem.startswith(f"{target.name}:") for problem in self.run.problems)
-        if self.phase != "starting" and not (tally.is_excused or is_told):
-            # A hang is slow too, but then the run has something to say.
-            findings = self.ledger.findings.values()
-            has_pending = any(f.backend == target.name and not f.minimized for f in findings)
-            has_news = has_pending or self._is_red(target.name)
-            may_be_slow = self.options.cases is not None or self.interrupted or has_news
-            yield from of_search(tally, compiles=target.backend.compiles, may_be_slow=may_be_slow)
-        yield from of_harness(tally)
-
-    def _notices(self, backend: str) -> Iterator[str]:
-        ledger = self.ledger
-        own = {each.id for each in ledger.findings.values() if each.backend == backend}
-        if count := len(own & ledger.unsupported):
-            yield f"{counted(count, 'known finding')} could not be replayed: unsupported"
-        if count := len(own & ledger.lucky):
-            passed = f"{counted(count, 'finding')} of a crash or an unsteady fault passed"
-            yield f"{passed}, which is no fix until the code under test changes"
-
-    def _conclude(self) -> None:
-        run = self.run
-        self.ledger.conclude()
-        for target in self.options.targets:
-            run.problems += [f"{target.name}: {problem}" for problem in self._problems(target)]
-            run.notices += [f"{target.name}: {notice}" for notice in self._notices(target.name)]
-        if not run.comparisons and not run.problems:
-            run.problems.append("nothing was compared on any backend")
-        queue = self._queue(*(name for name, tally in run.backends.items() if not tally.is_excused))
-        for entry in queue:
-            run.backends[entry.backend].waiting += 1
-        findings = list(self.ledger.findings.values())
-        run.fixed = [finding.id for finding in findings if finding.state == "fixed"]
-        run.finished = not self.interrupted
-        self._store.put_run(run)
-        self.assessment = assess([run], findings, queue)
+def _served(lane: _Lane, news: int) -> float:
+    """Time had, against time deserved. A fruitful backend deserves up to four times more."""
+    fruitfulness = news / (news + 1 + lane.seconds / 5)  # from 0 to 1; it fades with time
+    return lane.seconds / (lane.shares * (1 + 3 * fruitfulness))

@@ -17,6 +17,7 @@ from poolfuzz.backends.worker import die_with_parent
 from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.evidence import Evidence
 from poolfuzz.findings.exit_status import Status, status_of
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Run
@@ -29,7 +30,7 @@ from poolfuzz.fuzz.runtime.process import cores
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
 from poolfuzz.fuzz.search.campaign import Campaign, Options, Watcher
-from poolfuzz.fuzz.triage.failure import afresh
+from poolfuzz.fuzz.triage.recheck import afresh
 from poolfuzz.reports.wording import counted
 
 LEAST_MINIMIZE_SECONDS = 300.0  # a check that leaves a failure unsettled has no answer
@@ -115,7 +116,7 @@ class Difference:
 
 
 class _Unwatched:
-    def announce(self, finding: Finding) -> None: ...
+    def announce(self, cause: Cause, finding: Finding) -> None: ...
 
     def update(self, campaign: Campaign) -> None: ...
 
@@ -199,8 +200,10 @@ def _prepared(options: Options, target: Target, first: Sequence[Finding], store:
     cases = {(f.case.dumps(), f.earlier): f for f in first if f.backend in related}
     with Store(store, create=True) as opened, opened.transaction():
         for position, each in enumerate(cases.values()):
-            pending = Finding(f"first-{position}", target.name, each.check, each.case, ())
-            opened.put(
+            pending = Finding(
+                f"first-{position}", target.name, each.check, each.case, (), Evidence(each.op)
+            )
+            opened.put_pending(
                 replace(pending, device=target.device, minimized=False, earlier=each.earlier)
             )
     return replace(options, targets=(target,), store=store)
@@ -209,8 +212,7 @@ def _prepared(options: Options, target: Target, first: Sequence[Finding], store:
 def _side(build: Build, options: Options, watcher: Watcher) -> Side:
     campaign = Campaign(options, watcher)
     campaign.execute()
-    pending = [finding for finding in campaign.ledger.findings.values() if not finding.minimized]
-    return Side(build, campaign.run, campaign.ledger.causes(), pending)
+    return Side(build, campaign.run, campaign.causes, campaign.pending)
 
 
 def _send_side(base: Build, options: Options, channel: Connection) -> None:

@@ -22,17 +22,16 @@ from poolfuzz.findings.known import Exclusion
 from poolfuzz.findings.run import Tally
 from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.contrast import runner_for
-from poolfuzz.fuzz.runtime.places import shown
 from poolfuzz.fuzz.runtime.process import NotInstalled
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import Trial
 from poolfuzz.fuzz.search.counting import count_unexplained
 from poolfuzz.fuzz.search.line_counter import LineCounter
-from poolfuzz.fuzz.search.recheck import note_code, recheck
 from poolfuzz.fuzz.search.search import Search, space_for
 from poolfuzz.fuzz.search.support import loss
-from poolfuzz.fuzz.triage.failure import Failure, fails_like
-from poolfuzz.fuzz.triage.report import Rechecked, Report
+from poolfuzz.fuzz.triage.failure import Failure
+from poolfuzz.fuzz.triage.knowledge import Briefing
+from poolfuzz.fuzz.triage.report import Report
 from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.strategies.programs import Space
 
@@ -59,7 +58,7 @@ class Order:
     seconds: float = 0.0
     clock: float = 0.0  # the search time so far
     positions: range = range(0)  # of the programs to search
-    known: list[Finding] = field(default_factory=list)  # on its backend and the bases
+    briefing: Briefing = field(default_factory=Briefing)
     stored: list[Finding] = field(default_factory=list)  # to replay, however long that takes
     foreign: list[Finding] = field(default_factory=list)  # other backends' findings
     queued: dict[str, Waiting] = field(default_factory=dict)  # what an earlier run has left
@@ -107,22 +106,16 @@ class Lane:
 
     def work(self, order: Order, report: Report) -> None:
         triage, search = self.triage, self.search
-        triage.learn(order.known)
+        triage.learn(order.briefing, order.stored)
         triage.resume(order.queued)
         search.chooser.tally, search.deadline = report.tally, time.monotonic() + order.seconds_left
         report.tally.families = sorted({OPERATORS[op].family for op in search.space.weights})
         report.tally.versions = self.runner.worker.versions
-        report.platform = self.runner.worker.platform
-        report.python = shown(self.runner.worker.python)
-        report.preload = self.setup.target.preload or ""
         report.shares = self.setup.target.pace.shares
         report.has_nothing_to_draw = not search.space.weights
         search.chooser.position = order.positions.start
         if self.runner.worker.is_cold:
             self._leave_the_cold(report)
-        report.stored = recheck(self.runner, order.stored, triage.examiner.findings)
-        for finding in order.stored:
-            self._follow_up(finding, report.stored[finding.id])
         for key, witness in order.doubted.items():
             report.losses[key] = None  # so that it is not tried again if this raises
             with _contained(report):
@@ -134,7 +127,7 @@ class Lane:
             )
             if order.positions and not may_search:
                 break  # what is left belongs to --minimize-time
-            if triage.examiner.conclusions.findings and not self.setup.shares_device:
+            if triage.examiner.conclusions.found and not self.setup.shares_device:
                 break  # it is announced at once
             is_due = triage.is_urgent or self._triaging < TRIAGE_SHARE * (
                 self._searching + self._triaging - FIRST_SEARCH_SECONDS
@@ -164,7 +157,7 @@ class Lane:
             return self.runner.start()
         report.is_cold, triage, started = True, self.triage, time.monotonic()
         plain = replace(self.search.space.small, transforms=())
-        while plain.weights and not triage.examiner.conclusions.findings:
+        while plain.weights and not triage.examiner.conclusions.found:
             if time.monotonic() - started > FIRST_LOOK_SECONDS * (1 + triage.has_work):
                 break
             with _contained(report):
@@ -181,17 +174,6 @@ class Lane:
         tally.framework_cpu_seconds += self.runner.framework_seconds - framework
         self._searching += spent
 
-    def _follow_up(self, finding: Finding, found: Rechecked) -> None:
-        """Hands triage a stored finding that still fails, if it is not fully understood."""
-        verdict = found.verdict
-        if found.is_changed:
-            self.triage.learn([f for f in self.triage.examiner.findings if f.id != finding.id])
-        if verdict.case and (found.is_changed or not finding.is_sure):
-            key = "" if finding.minimized else finding.id
-            self.triage.add(Failure(verdict, key=key, earlier=finding.earlier))
-        elif verdict.case and not finding.root:
-            self.triage.ungrouped.append(finding)
-
     def _replay_foreign(self, finding: Finding, clock: float, report: Report) -> None:
         key, case = finding.id, finding.case
         report.foreign[key] = "unavailable"  # so that it is not tried again if this raises
@@ -199,10 +181,7 @@ class Lane:
         is_blind = not self.runner.backend.has_values and bool(finding.excerpt)
         report.foreign[key] = "unsupported" if is_blind and not verdict.case else verdict.brief
         if verdict.case and self.search.covers(verdict.case):
-            is_base = any(base.name == finding.backend for base in self.setup.target.ancestors)
-            is_copy = is_base and finding.is_reduced and fails_like(finding, verdict)
-            failure = Failure(verdict, clock, earlier=self.runner.earlier)
-            self.triage.add(replace(failure, copy_of=finding) if is_copy else failure)
+            self.triage.add(Failure.of(self.runner, verdict, clock, self.runner.earlier))
 
 
 _LANES: dict[str, Lane] = {}
@@ -233,8 +212,6 @@ def _perform(order: Order) -> Report:
     if lane := _LANES.get(key):
         report.position = max(report.position, lane.search.chooser.position)
         lane.triage.tell(report)
-        with _contained(report):
-            note_code(lane.runner, report.conclusions.findings, lane.triage.examiner.findings)
         lane.search.support.tell(report)
         lane.lines.count(report.tally)
         while report.conclusions.unexplained:
@@ -245,5 +222,5 @@ def _perform(order: Order) -> Report:
 def close_lanes(prefix: str) -> None:
     for key in [key for key in _LANES if key.startswith(prefix)]:
         lane = _LANES.pop(key)
-        lane.triage.examiner.close_bases()
+        lane.triage.examiner.bases.close()
         lane.runner.close()

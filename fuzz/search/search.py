@@ -39,6 +39,7 @@ from poolfuzz.strategies.values import Maker, fresh, from_stock
 RELATIVE_INPUTS = (3, 1)  # without and with transforms
 STACKED_INPUTS, STACKED_WORK = 11, 2**13  # for a small pool, whose reference takes all at once
 POSITIONS_PER_STOCK = 32
+SHADOW_SHARE = 0.15  # of the time, at most, for programs that failed of a known cause
 
 
 def space_for(backend: Backend, wanted: Space, exclusions: Sequence[Exclusion] = ()) -> Space:
@@ -95,7 +96,7 @@ class Search:
         may_join = adaptive and not (space.near or runner.target.against)
         self._company = Company(self.backend.together if may_join else 1)
         self._table = RuleTable(space, seed, lambda case: not self.excluded or self.covers(case))
-        self._own_seconds = 0.0
+        self._own_seconds = self._shadow_seconds = 0.0
         self._failures: list[Failure] = []  # of the current program and its relatives
         self._epoch = 0.0  # when the campaign's search time was zero
         # Hypothesis sets itself up, before the clock starts.
@@ -123,7 +124,10 @@ class Search:
         chance = Random(f"{self.seed}:{start}:inputs")
         with np.errstate(all="ignore"):
             space = space or self._space_for_now(start)
-            if self._company.waiting or self._company.is_due(self._own_seconds):
+            if self._is_shadows_turn():
+                self._run_shadowed(chance)
+                self._shadow_seconds += time.monotonic() - started
+            elif self._company.waiting or self._company.is_due(self._own_seconds):
                 self._run_company(space, chance)
                 self._company.seconds += time.monotonic() - started
             else:
@@ -146,7 +150,7 @@ class Search:
         if not self.adaptive:
             return chooser.draw(space)
         drawn = (chooser.most_promising if self.pace.picks_programs else chooser.draw)(space)
-        return drawn and chooser.steered(drawn, self.triage.examiner.known, chance)
+        return drawn and chooser.steered(drawn, self.triage.live_findings, chance)
 
     def _run_next(self, space: Space, chance: Random) -> None:
         self.chooser.is_shadowed = False
@@ -159,6 +163,19 @@ class Search:
                 self._run_relatives(plan, space, chance, rng)
         self.tally.shadowed += self._report() or self.chooser.is_shadowed
 
+    def _is_shadows_turn(self) -> bool:
+        is_due = self._shadow_seconds < SHADOW_SHARE * self._own_seconds
+        return self.adaptive and is_due and bool(self.triage.examiner.shadowed)
+
+    def _run_shadowed(self, chance: Random) -> None:
+        """Judges a program with its known cause taken out, on new inputs. It was counted before."""
+        plan = Plan(self.triage.examiner.shadowed.pop())
+        rng = np.random.default_rng(chance.getrandbits(64))
+        verdicts, earlier = self._in_time(plan, self._inputs(plan, rng).inputs)
+        self._note_failures(verdicts, earlier)
+        self.tally.comparisons += sum(verdict.status != "unsupported" for verdict in verdicts)
+        self._report()
+
     def _walk_table(self, positions: range) -> None:
         table, started = self._table, time.monotonic()
         due = table.due_after(self._own_seconds) if self.adaptive else table.due_at(positions)
@@ -166,7 +183,7 @@ class Search:
             verdict = self.runner.replay(case)
             count_call(self.tally, Plan(case), [verdict])
             if verdict.case:
-                self.triage.add(Failure(verdict, time.monotonic() - self._epoch))
+                self.triage.add(Failure.of(self.runner, verdict, time.monotonic() - self._epoch))
         table.seconds += time.monotonic() - started
 
     def _inputs(
@@ -178,7 +195,7 @@ class Search:
         return varied(plan, most, self.pace.work, rng, self.excluded, maker)
 
     def _gathered(self, space: Space, chance: Random) -> list[Member]:
-        company, known, members = self._company, self.triage.examiner.known, list[Member]()
+        company, known, members = self._company, self.triage.live_findings, list[Member]()
         self.chooser.position += 1
         rng = np.random.default_rng(chance.getrandbits(64))
         candidates = map(self.chooser.admitted, company.candidates(space, chance))
@@ -243,10 +260,13 @@ class Search:
 
     def _run(self, plan: Plan, inputs: list[list[Array | None]]) -> list[Verdict]:
         verdicts, earlier = self._in_time(plan, inputs)
-        when = time.monotonic() - self._epoch
-        self._failures += [Failure(v, when, earlier=earlier) for v in verdicts if v.case]
+        self._note_failures(verdicts, earlier)
         self._count(plan, verdicts)
         return verdicts
+
+    def _note_failures(self, verdicts: list[Verdict], earlier: tuple[Case, ...]) -> None:
+        when = time.monotonic() - self._epoch
+        self._failures += [Failure.of(self.runner, v, when, earlier) for v in verdicts if v.case]
 
     def _in_time(
         self, plan: Plan, inputs: list[list[Array | None]]
@@ -273,7 +293,7 @@ class Search:
             {plan.case},
             from_stock(self.seed + self.chooser.position // POSITIONS_PER_STOCK),
         )
-        hangs = [f for f in self.triage.examiner.known if f.check == "hang" and self.adaptive]
+        hangs = [f for f in self.triage.live_findings if f.check == "hang" and self.adaptive]
         for case in relatives(Dice(chance.randrange), space, plan):
             if self._seconds_left <= 0:
                 break
@@ -299,10 +319,10 @@ class Search:
         """
         failures, self._failures = self._failures, []
         reported: list[Failure] = []
-        for failure in sorted(failures, key=lambda each: len(each.features)):
+        for failure in sorted(failures, key=lambda each: len(each.seen.features)):
             if not any(
                 (each.check, each.verdict.error) == (failure.check, failure.verdict.error)
-                and each.features <= failure.features
+                and each.seen.features <= failure.seen.features
                 for each in reported
             ):
                 reported.append(failure)

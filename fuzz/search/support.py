@@ -57,23 +57,14 @@ def _is_telling(plan: Plan) -> bool:
     return is_one_call and is_plain and not plan.trace.may_raise and plan.work <= MOST_WORK
 
 
-def _lacks(runner: Runner, case: Case) -> str:
-    """The backend's own words, if it says that it lacks the case."""
-    with suppress(Undefined):
-        plan = Plan(runner.backend.adapt(case))
-        if not runner.backend.cannot_run(plan) and (verdicts := runner.run(plan)):
-            return verdicts[0].reason if verdicts[0].status == "unsupported" else ""
-    return ""
-
-
 def loss(runner: Runner, witness: Case) -> Finding | None:
     """The finding, if the witness is unsupported now. It has the plainest case that is."""
-    if not (reason := _lacks(runner, witness)):
+    if not (reason := runner.says_it_lacks(witness)):
         return None
     kind, case = kind_of(witness), witness
     for dtype, transforms in (("float32", ()), (kind.dtype, ()), (kind.dtype, kind.transforms)):
         with suppress(Undefined):
-            if said := _lacks(runner, plain := plainest(kind.op, dtype, transforms)):
+            if said := runner.says_it_lacks(plain := plainest(kind.op, dtype, transforms)):
                 case, reason = plain, said
                 break
     mismatch = Mismatch("rejects-valid", f"{LOST}: {reason}", diagnostics=reason)
@@ -82,15 +73,4 @@ def loss(runner: Runner, witness: Case) -> Finding | None:
     found = finding_from(runner, Verdict("fail", mismatch, case, error=error), needs)
     where = (found.backend, found.device, kind.op, found.check)
     key = finding_id(*where, (*needs, *kind_of(case).transforms), LOST)
-    return replace(found, id=key, root=found.backend, owner=runner.backend.owner)
-
-
-def unless_lacking(runner: Runner, finding: Finding, verdict: Verdict) -> Verdict:
-    """Where raising is right, a backend that has lost the operator would pass for a mended one."""
-    may_raise = "invalid" in finding.features or finding.check == "accepts-invalid"
-    if verdict.status == "pass" and (may_raise or Plan(finding.case).trace.may_raise):
-        for step in finding.case.steps:
-            with suppress(Undefined):
-                if reason := _lacks(runner, plainest(step.op, finding.case.input.dtype)):
-                    return Verdict("unsupported", reason=reason)
-    return verdict
+    return replace(found, id=key)

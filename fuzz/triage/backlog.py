@@ -14,12 +14,12 @@ _RESUMED = ""  # the group of the cases that an earlier run has left
 
 
 def _size(failure: Failure) -> tuple[int, int]:
-    return len(failure.features), failure.plan.work
+    return len(failure.seen.features), failure.case.input.layout.size
 
 
 def is_silent(failure: Failure) -> bool:
     """Whether it is a wrong result on valid input."""
-    is_lesser, _ = urgency(failure.case, failure.check, failure.features)
+    is_lesser, _ = urgency(failure.case, failure.check, failure.seen.features)
     return not is_lesser
 
 
@@ -74,7 +74,7 @@ class Backlog:
             first = self.suspects[key][0]
             is_costly = first.check == "hang" and self._hangs_first
             is_slow = first.check == "hang" and not self._hangs_first
-            is_error, is_invalid = first.check.endswith("valid"), "invalid" in first.features
+            is_error, is_invalid = first.check.endswith("valid"), "invalid" in first.seen.features
             turns = self._served[key] + 2.5 * (is_error + is_invalid + (first.check == "layout"))
             return not is_costly, not is_silent(first), inf if is_slow else turns
 
@@ -84,9 +84,8 @@ class Backlog:
 
     def next_lookalike(self) -> tuple[str, Failure | tuple[str, Waiting]]:
         """From the group that has had the fewest runs, so that no one fault takes them all."""
-        key = min(
-            [*self.lookalikes, *[_RESUMED] * bool(self.resumed)], key=self._served.__getitem__
-        )
+        groups = [*self.lookalikes, _RESUMED] if self.resumed else list(self.lookalikes)
+        key = min(groups, key=self._served.__getitem__)
         return key, self.resumed.popitem() if key == _RESUMED else _take(self.lookalikes, key)
 
     def charge(self, key: str) -> None:

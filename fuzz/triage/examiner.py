@@ -1,99 +1,195 @@
-"""Runs the experiments that `explain` asks for, on a target and on those that it builds on."""
+"""Runs experiments on a failure, the cheapest first, until `match` names its cause or it is new."""
 
-import time
+from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import TypeVar, cast
+from dataclasses import replace
+from typing import TypeVar
 
-from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.errors import Undefined
+from poolfuzz.cases.model import Case
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import WRONG_RESULT
 from poolfuzz.fuzz.reduce.cure import cures
 from poolfuzz.fuzz.reduce.fault import Fault
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import Trial, Verdict, first_failure
-from poolfuzz.fuzz.triage.explain import Covered, Cure, New, Reduce, explain
-from poolfuzz.fuzz.triage.failure import (
-    Failure,
-    afresh,
-    fails_like,
-    finding_from,
-    minimal_finding,
-    unreproduced_finding,
-)
+from poolfuzz.fuzz.triage import recheck
+from poolfuzz.fuzz.triage.bases import Bases
+from poolfuzz.fuzz.triage.code_digest import code_digest
+from poolfuzz.fuzz.triage.failure import Failure, minimal_finding, unreproduced_finding
+from poolfuzz.fuzz.triage.knowledge import Knowledge
+from poolfuzz.fuzz.triage.match import adds_nothing, is_wide, lookalikes, match, new_cause_id
+from poolfuzz.fuzz.triage.repairing import gather_evidence, repaired_program, without_repairs
+from poolfuzz.fuzz.triage.report import Conclusions
 
-IDLE_SECONDS = 60.0  # after which a base's worker gives its memory back
+MOST_SHADOWED = 20  # programs that wait for the search; the oldest make way
 T = TypeVar("T")
 Work = Generator[None, None, T]  # yields after each run
 
 
-@dataclass
-class Conclusions:
-    """What has been settled since the campaign last asked."""
-
-    findings: list[Finding] = field(default_factory=list)  # a base's come before their heirs
-    regrouped: list[Finding] = field(default_factory=list)  # stored without a cause, now with one
-    hits: list[tuple[str, str]] = field(default_factory=list)  # a finding's id, and an operator
-    became: dict[str, str] = field(default_factory=dict)  # provisional id: finding's id
-    unexplained: list[Verdict] = field(default_factory=list)  # failures that did not recur
-
-    def drain(self) -> "Conclusions":
-        taken = Conclusions(**vars(self))
-        vars(self).update(vars(Conclusions()))
-        return taken
-
-
 class Examiner:
-    def __init__(self, runner: Runner, defer: Callable[[Failure], object] = id) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        defer: Callable[[Failure], object] = id,
+        knowledge: Knowledge | None = None,
+    ) -> None:
         """`defer` takes the further failures that experiments turn up."""
         self.runner, self._defer = runner, defer
-        self.findings: list[Finding] = []  # that stand; like the next, shared with the bases
+        self.knowledge = knowledge or Knowledge(runner)
         self.conclusions = Conclusions()
         self.current: Failure | None = None  # as far as it has been reduced
-        self._bases: dict[str, Examiner | None] = {}
-        self._bases_used_at = 0.0
+        self.bases = Bases(runner, self._examiner_of_base)
+        # Programs that failed of a known cause, with that cause taken out: another may be left.
+        self.shadowed: deque[Case] = deque(maxlen=MOST_SHADOWED)
+        self._set_aside: set[str] = set()  # the findings whose cases do not fail alike here
         self._turn = 0
+
+    def _examiner_of_base(self, runner: Runner) -> "Examiner":
+        made = Examiner(runner, knowledge=self.knowledge)
+        if runner.target.is_at_home:  # or else it has another release than the store's
+            made.conclusions = self.conclusions
+        return made
 
     @property
     def known(self) -> list[Finding]:
-        return [each for each in self.findings if each.backend == self.runner.target.name]
+        """The backend's own recorded findings, but for those that have been seen not to stand."""
+        own = self.knowledge.recorded(self.runner.target.name)
+        return [each for each in own if each.id not in self._set_aside]
 
-    def examine(self, first: Failure) -> Work[Finding | None]:
-        """Gives the finding that explains the failure, unless it did not recur."""
+    def _candidates(self) -> list[Finding]:
+        target = self.runner.target
+        found = self.knowledge.candidates(each.name for each in (target, *target.ancestors))
+        return [each for each in found if each.id not in self._set_aside]
+
+    def examine(self, first: Failure, *, keep: bool = False) -> Work[Finding | None]:
+        """Gives the finding that explains the failure, unless it did not recur.
+
+        A failure of a known cause takes a few runs. Any other is minimized, and becomes a finding
+        in `conclusions`. With `keep`, a minimized one does so even if it adds nothing to its cause.
+        """
         failure: Failure | None = first
         while failure:
-            self.current = failure
-            match explain(failure, self.known):
-                case Cure(finding):
-                    failure = yield from self._cure(failure, finding)
-                case Reduce():
-                    failure = yield from self._reduce(failure)
-                case Covered(finding):
-                    return self.credit(finding, first)
-                case New(finding):
-                    finding = yield from self.attribute(finding)
-                    finding.found_after_seconds, finding.hits = first.found_after, 0
-                    self.findings.append(finding)
-                    self.conclusions.findings.append(finding)
-                    return self.credit(finding, first)
+            self.current, seen = failure, failure.seen
+            passes_without = [key for key, passed in failure.cured.items() if passed]
+            is_diagnosed = seen.evidence.kernel is not None
+            finding = match(seen, self._candidates(), passes_without)
+            if seen.minimized and not is_diagnosed:
+                evidence = yield from gather_evidence(self.runner, seen)
+                failure = replace(failure, seen=replace(seen, evidence=evidence))
+            elif finding and seen.minimized and finding.id == seen.id:
+                is_standing = self.is_proven(finding)
+                cause = self.knowledge.cause_of(finding)
+                kept = finding if is_standing else self._conclude(cause, seen, first)
+                return self.credit(kept, first)
+            elif finding and not self.is_proven(finding):
+                yield from self._prove(finding, first)
+            elif finding and seen.minimized:
+                if keep or not adds_nothing(seen, finding):
+                    finding = self._conclude(self.knowledge.cause_of(finding), seen, first)
+                return self.credit(finding, first)
+            elif finding and self._is_safe_to_count(failure, finding):
+                return self.credit(finding, first, call=seen.case)
+            elif seen.minimized:
+                return self.credit((yield from self._new_cause(seen, first)), first)
+            elif not is_diagnosed:
+                failure = yield from self._isolate(failure)
+            elif not finding and (like := self._untried_trigger(failure)):
+                failure = yield from self._take_out_trigger(failure, like)
+            else:
+                failure = yield from self._minimize(failure, may_stop_early=not finding)
         return None
 
-    def credit(self, finding: Finding, failure: Failure) -> Finding:
-        op = _operator_at_fault(finding, failure)
-        finding.ops = sorted({*finding.ops, op})
+    def credit(self, finding: Finding, failure: Failure, call: Case | None = None) -> Finding:
+        """Counts a failure as the finding's. `call` is the part of it that was examined."""
+        op = _operator_in(failure.case, finding)
         self.conclusions.hits.append((finding.id, op))
+        if op not in finding.ops:
+            finding = finding.with_history(ops=(*finding.ops, op))
+            self.knowledge.add(finding, self.knowledge.cause_of(finding))
         if failure.key:
             self.conclusions.became[failure.key] = finding.id
+        backend = self.runner.backend
+        if program := repaired_program(backend, failure.case, finding):
+            self.shadowed.append(program)
+        elif call and len(call.steps) < len(failure.case.steps):  # the rest is still untested
+            cured = cures(backend, Plan(failure.case), failure.seen.features, finding)
+            self.shadowed.extend(plan.case for plan in cured[:1])
         return finding
 
-    def _cure(self, failure: Failure, finding: Finding) -> Work[Failure]:
+    def is_proven(self, finding: Finding) -> bool:
+        """Whether its case has failed on this backend in this run. No other explains anything."""
+        is_own = finding.backend == self.runner.target.name and self.knowledge.is_recorded(finding)
+        return is_own and finding.id not in self.knowledge.unproven
+
+    def replay_stored(self, findings: list[Finding]) -> None:
+        """Learns whether they still fail. One that is not fully understood is examined again."""
+        unsteady = {each.id for each in findings if self.knowledge.has_unsteady_cause(each)}
+        results = recheck.recheck(self.runner, findings, unsteady)
+        self.conclusions.rechecked |= results
+        for finding in findings:
+            found = results[finding.id]
+            self.knowledge.unproven.discard(finding.id)
+            is_still_fixed = finding.history.is_fixed and not found.verdict.case
+            if found.is_changed or found.is_cured or is_still_fixed:
+                self._set_aside.add(finding.id)
+            if found.verdict.case and (found.is_changed or not finding.is_sure):
+                failure = Failure.of(self.runner, found.verdict, earlier=finding.earlier)
+                self._defer(failure if finding.minimized else replace(failure, key=finding.id))
+
+    def _prove(self, finding: Finding, first: Failure) -> Work[None]:
+        """Replays a finding's case. The catalogue's or a base's is adopted if it fails alike."""
+        if finding.backend == self.runner.target.name and self.knowledge.is_recorded(finding):
+            self.replay_stored([finding])
+            yield
+            return
+        self._set_aside.add(finding.id)
+        adopted = recheck.seen_here(self.runner, finding)
+        yield
+        if adopted:
+            only = finding.evidence.repair or ""
+            evidence = yield from gather_evidence(self.runner, adopted, only)
+            cause = self.knowledge.cause_of(finding)
+            self._conclude(cause, replace(adopted, evidence=evidence), first)
+
+    def _is_safe_to_count(self, failure: Failure, finding: Finding) -> bool:
+        """A failure in a form that its cause has not shown before must recur in a fresh worker.
+
+        One that is flaky, or comes from a cache, passes with any repair by luck.
+        """
+        seen = failure.seen
+        if seen.error or "invalid" in seen.features or finding.fits(seen.check, seen.features):
+            return True
+        return recheck.fails_steadily(self.runner, seen)
+
+    def _isolate(self, failure: Failure) -> Work[Failure | None]:
+        """Finds the one call that fails alone, and the narrowest repair with which it passes."""
+        fault = Fault(self.runner, failure.verdict)
+        if failure.check != "hang":  # each attempt would cost a timeout
+            yield from fault.isolate()
+        verdict = fault.best
+        assert verdict.case
+        if any(step.repair for step in verdict.case.steps):
+            verdict = self.runner.replay(without_repairs(verdict.case))
+            yield
+            if not verdict.case:  # the fault is in the repair's own calls, which are no case
+                return None
+        seen = Failure.of(self.runner, verdict).seen
+        evidence = yield from gather_evidence(self.runner, seen)
+        return replace(failure, verdict=verdict, seen=replace(seen, evidence=evidence))
+
+    def _untried_trigger(self, failure: Failure) -> Finding | None:
+        alike = lookalikes(failure.seen, self._candidates())
+        return next((f for f in alike if f.id not in failure.cured and not is_wide(f)), None)
+
+    def _take_out_trigger(self, failure: Failure, finding: Finding) -> Work[Failure]:
         """What still fails without the finding's trigger is a failure of its own."""
         runner, verdicts = self.runner, list[Verdict]()
-        options = cures(runner.backend, failure.plan, failure.features, finding)
+        options = cures(runner.backend, Plan(failure.case), failure.seen.features, finding)
         self._turn += 1  # where few can be afforded, each part of the trigger has its turn
         start = self._turn % max(len(options), 1)
         timeout = runner.short_timeout(3) if finding.check == "hang" else None
@@ -106,9 +202,10 @@ class Examiner:
         is_cured = any(verdict.status == "pass" for verdict in verdicts)
         failure = replace(failure, cured={**failure.cured, finding.id: is_cured})
         if other := first_failure(verdicts):
+            left = Failure.of(runner, other, failure.found_after, runner.earlier)
             if not is_cured:
-                return replace(failure, verdict=other, earlier=runner.earlier, copy_of=None)
-            self._defer(Failure(other, failure.found_after, earlier=runner.earlier))
+                return replace(left, key=failure.key, cured=failure.cured, id=failure.id)
+            self._defer(left)
         return failure
 
     def _may_be_confused(self, cured: Plan) -> bool:
@@ -117,97 +214,53 @@ class Examiner:
         families = {OPERATORS[finding.op].family for finding in cached}
         return any(operator.family in families for operator in cured.operators)
 
-    def _reduce(self, failure: Failure) -> Work[Failure | None]:
-        """Stops early at a case for which there is a cheaper experiment."""
-        if original := failure.copy_of:
-            same = finding_from(self.runner, failure.verdict, original.signature)
-            same = replace(same, failures=original.failures, runs=original.runs)
-            return replace(failure, minimal=same.in_cause_of(original))
-        seen = failure.verdict
-        fault = Fault(self.runner, seen, failure.earlier)
+    def _minimize(self, failure: Failure, *, may_stop_early: bool) -> Work[Failure | None]:
+        """It may stop early, at a case that has come to look like a further known finding."""
+        original, fault = failure.verdict, Fault(self.runner, failure.verdict, failure.earlier)
         trial = fault.confirm()
         for _ in fault.minimize(trial) if trial else ():
             if trial and not trial.earlier and fault.best is not failure.verdict:
-                self.current = failure = replace(failure, verdict=fault.best)
-                if not isinstance(explain(failure, self.known), Reduce):
+                smaller = Failure.of(self.runner, fault.best).seen
+                seen = replace(smaller, evidence=failure.seen.evidence)
+                self.current = failure = replace(failure, verdict=fault.best, seen=seen)
+                if may_stop_early and self._untried_trigger(failure):
                     return failure
             yield
         if fault.silent:
-            self._defer(Failure(fault.silent, failure.found_after))
+            self._defer(Failure.of(self.runner, fault.silent, failure.found_after))
         if minimal := fault.minimal:
             found = minimal_finding(self.runner, minimal)
-            return replace(failure, verdict=minimal.verdict, minimal=found)
-        self.conclusions.unexplained.append(seen)
-        if seen.check not in WRONG_RESULT:  # any case may be the one on which a worker is lost
+            return replace(failure, verdict=minimal.verdict, seen=found)
+        self.conclusions.unexplained.append(original)
+        if original.check not in WRONG_RESULT:  # any case may be the one on which a worker is lost
             return None
-        return replace(failure, verdict=seen, minimal=unreproduced_finding(self.runner, seen))
+        return replace(failure, verdict=original, seen=unreproduced_finding(self.runner, original))
 
-    def attribute(self, finding: Finding) -> Work[Finding]:
-        """With its cause: that of a base which fails in the same way, or else its own."""
-        if finding.root:
-            return finding
-        for target in self.runner.target.bases if finding.reproduced else ():
-            if target.is_accelerator:
-                self.runner.worker.stop()
-            try:
-                if target.name not in self._bases:
-                    self._bases[target.name] = made = Examiner(Runner(target))
-                    made.findings = self.findings
-                    if target.is_at_home:  # or else it has another release than the store's
-                        made.conclusions = self.conclusions
-                base = self._bases[target.name]
-                inherited = (yield from self._ask(base, finding)) if base else None
-            except Unavailable:
-                self._close_base(target.name)
-                self._bases[target.name] = inherited = None
-            if inherited:
-                return finding.in_cause_of(inherited)
-        own = replace(finding, cause="", owner=self.runner.backend.owner)
-        return own.in_cause_of(own)
+    def _new_cause(self, seen: Finding, first: Failure) -> Work[Finding]:
+        """It is the cause of a base that fails alike, or else one of this backend's own."""
+        cause = yield from self.bases.cause_of(seen, first.found_after)
+        key = new_cause_id(seen)
+        cause = cause or self.knowledge.in_catalogue(key)
+        if cause is None:
+            cause = Cause(key, (seen,), seen.backend, self.runner.backend.owner)
+            self.conclusions.coined.add(key)
+        return self._conclude(cause, seen, first)
 
-    def _ask(self, base: "Examiner", finding: Finding) -> Work[Finding | None]:
-        verdict = base.runner.replay(afresh(finding))
-        yield
-        found = None
-        if fails_like(finding, verdict):
-            failure = Failure(verdict, finding.found_after_seconds, earlier=finding.earlier)
-            found = yield from base.examine(failure)
-        if base.runner.target.is_accelerator:
-            base.runner.worker.stop()
-        self._bases_used_at = time.monotonic()
-        return found if found and found.reproduced else None
-
-    def close_idle_bases(self) -> None:
-        if time.monotonic() - self._bases_used_at > IDLE_SECONDS:
-            self.close_bases()
-
-    def close_bases(self) -> None:
-        for name in [name for name, base in self._bases.items() if base]:
-            self._close_base(name)
-
-    def _close_base(self, name: str) -> None:
-        if base := self._bases.pop(name, None):
-            base.close_bases()
-            base.runner.close()
+    def _conclude(self, cause: Cause, seen: Finding, first: Failure) -> Finding:
+        """Makes a minimized failure a finding of the cause."""
+        finding = replace(seen, found_after_seconds=first.found_after).with_history(hits=0)
+        self.knowledge.add(finding, cause)
+        if self.knowledge.has_unsteady_cause(finding):  # so that a later run can tell a fix
+            finding = finding.with_history(code=code_digest(self.runner))
+        self._set_aside.discard(finding.id)
+        self.conclusions.found.append(replace(cause, findings=(finding,)))
+        return finding
 
 
-def attributed(runner: Runner, finding: Finding) -> Finding:
-    """A finding with its cause, outside a campaign."""
-    examiner = Examiner(runner)
-    work = examiner.attribute(finding)
-    try:
-        while True:
-            next(work)
-    except StopIteration as end:
-        return cast(Finding, end.value)
-    finally:
-        examiner.close_bases()
-
-
-def _operator_at_fault(finding: Finding, failure: Failure) -> str:
-    """One of the finding's own, or else the sibling that the reducer has turned into it."""
-    own = [OPERATORS[step.op] for step in failure.case.steps]
-    if listed := [op.name for op in own if op.name in (finding.op, *finding.ops)]:
+def _operator_in(case: Case, finding: Finding) -> str:
+    """The case's operator that has the fault: one of the finding's own, or else a sibling."""
+    own = [OPERATORS[step.op] for step in case.steps]
+    if listed := [op.name for op in own if op.name in finding.ops]:
         return listed[0]
     has_windows = bool(OPERATORS[finding.op].rank)
     alike = [op for op in own if bool(op.rank) == has_windows and op.role != "write"] or own

@@ -2,51 +2,65 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from typing import Any
 from uuid import uuid4
 
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.features import Features, features
 from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.signature import main_op, signature
+from poolfuzz.findings.evidence import Evidence
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.identity import finding_id, symptom
+from poolfuzz.findings.identity import finding_id
 from poolfuzz.fuzz.reduce.fault import RUNS, Minimal
-from poolfuzz.fuzz.runtime.errors import without_frame
 from poolfuzz.fuzz.runtime.places import shown
 from poolfuzz.fuzz.runtime.runner import Runner
-from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
+from poolfuzz.fuzz.runtime.verdict import Verdict
 
 
 @dataclass(frozen=True)
 class Failure:
     verdict: Verdict
-    found_after: float = 0.0
-    key: str = ""  # the provisional id, which failures that look alike share
+    seen: Finding  # the same, as `match` takes it: pending, until it has been minimized
+    found_after: float = 0.0  # seconds of search
     earlier: tuple[Case, ...] = ()  # what the worker had run before it
+    key: str = ""  # the provisional id, which failures that look alike share
     # By a finding's id: whether the case passed with that finding's trigger taken out.
     cured: Mapping[str, bool] = field(default_factory=dict)
-    minimal: Finding | None = None
-    copy_of: Finding | None = None  # a base's finding, whose case fails here in the same way
     id: str = field(default_factory=lambda: uuid4().hex)  # in the store's queue
+
+    @classmethod
+    def of(
+        cls,
+        runner: Runner,
+        verdict: Verdict,
+        found_after: float = 0.0,
+        earlier: tuple[Case, ...] = (),
+    ) -> "Failure":
+        seen = replace(finding_from(runner, verdict), minimized=False)
+        return cls(verdict, seen, found_after, earlier)
+
+    def as_pending(self) -> Finding:
+        """What the store keeps of it until it has a cause."""
+        dated = replace(self.seen, found_after_seconds=self.found_after)
+        return replace(dated, id=self.key, minimized=False, signature=())
 
     @property
     def case(self) -> Case:
-        assert self.verdict.case
-        return self.verdict.case
+        return self.seen.case
 
     @property
     def check(self) -> str:
-        return self.verdict.check or ""
+        return self.seen.check
 
-    @cached_property
-    def plan(self) -> Plan:
-        return Plan(self.case)
 
-    @cached_property
-    def features(self) -> Features:
-        return features(self.plan)
+def setting_of(runner: Runner) -> dict[str, Any]:
+    """The fields of a finding that say where it was seen."""
+    return {
+        "versions": runner.worker.versions,
+        "platform": runner.worker.platform,
+        "python": shown(runner.worker.python),
+        "preload": runner.target.preload or "",
+    }
 
 
 def finding_from(runner: Runner, verdict: Verdict, needs: tuple[str, ...] = ()) -> Finding:
@@ -59,53 +73,38 @@ def finding_from(runner: Runner, verdict: Verdict, needs: tuple[str, ...] = ()) 
         mismatch.check,
         case,
         needs,
-        ops=[op],
+        Evidence(op),
         device=target.device,
-        preload=target.preload or "",
         detail=mismatch.detail,
         excerpt=mismatch.excerpt,
         diagnostics=mismatch.diagnostics,
         error=verdict.error,
         observed=verdict.observed,
-        versions=runner.worker.versions,
-        platform=runner.worker.platform,
-        python=shown(runner.worker.python),
+        **setting_of(runner),
     )
+
+
+def family_id(finding: Finding, *kind: str) -> str:
+    """An id for all failures of this kind in the operator's family, whatever their features."""
+    family = OPERATORS[finding.op].family
+    return finding_id(finding.backend, finding.device, family, finding.check, kind)
 
 
 def minimal_finding(runner: Runner, minimal: Minimal) -> Finding:
     verdict, earlier, needed, failures, runs, is_steady = minimal
     assert verdict.case
     found = finding_from(runner, verdict, () if earlier else signature(verdict.case, needed))
-    if earlier:
-        found.id = found.family_id("after an earlier call")
-    observed = found.observed if is_steady else ""
-    return replace(found, earlier=earlier, failures=failures, runs=runs, observed=observed)
+    return replace(
+        found,
+        id=family_id(found, "after an earlier call") if earlier else found.id,
+        earlier=earlier,
+        failures=failures,
+        runs=runs,
+        observed=found.observed if is_steady else "",
+    )
 
 
 def unreproduced_finding(runner: Runner, seen: Verdict) -> Finding:
     found = finding_from(runner, seen)
-    key = found.family_id("not reproduced")
+    key = family_id(found, "not reproduced")
     return replace(found, id=key, reproduced=False, failures=0, runs=RUNS, observed="")
-
-
-def afresh(finding: Finding) -> Trial:
-    """Its case in a new worker, since what ran before can change how it fails."""
-    return Trial(finding.case, finding.earlier, fresh=True, repeats=finding.repeats)
-
-
-def fails_like(finding: Finding, verdict: Verdict) -> bool:
-    """Whether its case has failed in its way. What is not known of either is no difference."""
-    errors = without_frame(finding.error), without_frame(verdict.error)
-    pairs = (errors, (finding.observed, verdict.observed))
-    return finding.check == verdict.check and all(a == b or not (a and b) for a, b in pairs)
-
-
-def has_changed(finding: Finding, verdict: Verdict) -> bool:
-    """Whether its case still fails, but in another way."""
-    if verdict.check is None or not finding.is_sure:
-        return False
-    symptoms = {symptom(check, finding.signature) for check in (finding.check, verdict.check)}
-    if DTYPES[finding.case.input.dtype].is_half:  # the digits depend on the order of a sum
-        finding = replace(finding, observed="")
-    return symptoms != {"accepts-invalid"} and not fails_like(finding, verdict)

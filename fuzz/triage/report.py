@@ -3,23 +3,31 @@
 from dataclasses import dataclass, field
 
 from poolfuzz.cases.model import Case
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Tally
 from poolfuzz.findings.support import Kind
 from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.verdict import Verdict
-from poolfuzz.fuzz.triage.examiner import Conclusions
+from poolfuzz.fuzz.triage.recheck import Rechecked
 
 
-@dataclass(frozen=True)
-class Rechecked:
-    """What came of replaying a stored finding."""
+@dataclass
+class Conclusions:
+    """What has been settled since the campaign last asked."""
 
-    verdict: Verdict
-    is_changed: bool = False  # its case fails in another way
-    is_cured: bool = False  # it has passed all that a fix must; a bare pass says less
-    lucky_passes: int = 0  # fresh workers in which it passed, before one in which it failed
-    code: str = ""  # see Finding.code
+    # Each new finding, alone in its cause. A base's come before those that inherit them.
+    found: list[Cause] = field(default_factory=list)
+    coined: set[str] = field(default_factory=set)  # the ids of those causes that nobody had named
+    rechecked: dict[str, Rechecked] = field(default_factory=dict)  # by a stored finding's id
+    hits: list[tuple[str, str]] = field(default_factory=list)  # a finding's id, and an operator
+    became: dict[str, str] = field(default_factory=dict)  # provisional id: finding's id
+    unexplained: list[Verdict] = field(default_factory=list)  # failures that did not recur
+
+    def drain(self) -> "Conclusions":
+        taken = Conclusions(**vars(self))
+        vars(self).update(vars(Conclusions()))
+        return taken
 
 
 @dataclass
@@ -27,21 +35,17 @@ class Report:
     tally: Tally = field(default_factory=Tally)
     position: int = 0  # of the next program
     conclusions: Conclusions = field(default_factory=Conclusions)
-    pending: dict[str, Finding | None] = field(default_factory=dict)
+    pending: dict[str, Finding | None] = field(default_factory=dict)  # None if it is unchanged
     queued: dict[str, Waiting] = field(default_factory=dict)  # since the last report
     settled: set[str] = field(default_factory=set)  # those that have left the queue
     is_minimizing: bool = False
     has_work: bool = False  # if only on failures that look like known ones
     has_rechecked: bool = False  # whether this order ended on such work
-    stored: dict[str, Rechecked] = field(default_factory=dict)
     foreign: dict[str, str] = field(default_factory=dict)
     witnesses: list[Case] = field(default_factory=list)  # each of a kind that has passed
     lacking: set[Kind] = field(default_factory=set)  # of the programs that were unsupported
     losses: dict[str, Finding | None] = field(default_factory=dict)  # by the doubted witness
     shares: int = 1
-    platform: str = ""
-    python: str = ""
-    preload: str | None = None  # "" if there is none, and None if that is not told
     is_first: bool = False  # of this lane in this process: it knows of no earlier failure
     is_cold: bool = False  # it has had a first look, and is not yet ready for all programs
     problem: str = ""  # the lane cannot go on

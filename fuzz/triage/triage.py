@@ -6,13 +6,13 @@ from typing import NamedTuple
 from poolfuzz.cases.features import Features
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.identity import is_wide
 from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.triage.backlog import Backlog, is_silent
 from poolfuzz.fuzz.triage.examiner import Examiner, Work
-from poolfuzz.fuzz.triage.explain import Covered, Cure, Reduce, explain
-from poolfuzz.fuzz.triage.failure import Failure, afresh, finding_from
+from poolfuzz.fuzz.triage.failure import Failure, family_id
+from poolfuzz.fuzz.triage.knowledge import Briefing
+from poolfuzz.fuzz.triage.match import is_wide, lookalikes, match
 from poolfuzz.fuzz.triage.report import Report
 
 MOST_STUCK = 40
@@ -32,7 +32,6 @@ class Triage:
     def __init__(self, runner: Runner, campaign: str = "") -> None:
         self.runner, self.campaign = runner, campaign
         self.examiner = Examiner(runner, self.add)
-        self.ungrouped: list[Finding] = []  # stored before there were causes
         self._backlog = Backlog(runner.target.pace.tells_hangs_early)
         self._work: Work[None] | None = None
         self._suspended: list[_Suspended] = []
@@ -40,6 +39,7 @@ class Triage:
         self._is_rechecking = False
         self._queued: set[str] = set()
         self._pending: dict[str, Failure] = {}
+        self._resembled: set[str] = set()  # the findings that some failure has looked like
         self._stuck: list[Failure] = []  # those on which poolfuzz itself failed
         # When each kind of failure first came: the one that is minimized is the smallest instead.
         self._sightings: dict[tuple[str, Features], float] = {}
@@ -49,7 +49,7 @@ class Triage:
         """Whether there is work on more than failures that look like known ones."""
         current = self.examiner.current
         is_suspect = not self._is_rechecking or (current and self._is_suspect(current))
-        is_due = self._backlog.suspects or self.ungrouped or self._suspended
+        is_due = self._backlog.suspects or self._suspended
         return bool(is_due or (self._work and is_suspect))
 
     @property
@@ -58,7 +58,13 @@ class Triage:
         return bool(self._work or backlog.lookalikes or backlog.resumed) or self.is_minimizing
 
     def _is_suspect(self, failure: Failure) -> bool:
-        return explain(replace(failure, minimal=None), self.examiner.known) == Reduce()
+        return not lookalikes(failure.seen, self.examiner.known)
+
+    @property
+    def live_findings(self) -> list[Finding]:
+        """Those that this run has met. A stored one that may be fixed must not steer the search."""
+        examiner = self.examiner
+        return [f for f in examiner.known if f.id in self._resembled or examiner.is_proven(f)]
 
     @property
     def is_urgent(self) -> bool:
@@ -71,10 +77,13 @@ class Triage:
         failures = [self.examiner.current, *(each[0] for each in self._backlog.suspects.values())]
         return any(failure and failure.check == "hang" for failure in failures)
 
-    def learn(self, findings: list[Finding]) -> None:
-        before = {finding.id for finding in self.examiner.known}
-        self.examiner.findings[:] = findings
-        if before != {finding.id for finding in self.examiner.known}:
+    def learn(self, briefing: Briefing, stored: list[Finding]) -> None:
+        """Takes in what the ledger knows, and replays these of its findings."""
+        examiner = self.examiner
+        before = {(f.id, examiner.is_proven(f)) for f in examiner.known}
+        examiner.knowledge.learn(briefing)
+        examiner.replay_stored(stored)
+        if before != {(f.id, examiner.is_proven(f)) for f in examiner.known}:
             self._refile()
 
     def resume(self, queued: dict[str, Waiting]) -> None:
@@ -82,26 +91,27 @@ class Triage:
         self._queued |= queued.keys()
 
     def add(self, failure: Failure) -> bool:
-        """Whether it looks like a known fault."""
+        """Counts a failure if its cause is plain, or else queues it. Says if it looks known."""
+        examiner, seen = self.examiner, failure.seen
         if not failure.key:
             # Look-alikes of another night may have another cause, so they get another id.
-            innermost = [transform.name for transform in failure.case.transforms[-1:]]
-            found = finding_from(self.runner, failure.verdict)
-            looks = (self.campaign, found.error, OPERATORS[found.op].role, *innermost)
-            failure = replace(failure, key=found.family_id(*looks))
-        match explain(failure, self.examiner.known):
-            case Covered(finding):
-                self.examiner.credit(finding, failure)
-            case Cure(finding) | Reduce(Finding() as finding):
-                self._backlog.add(failure, finding.id)
-                self.examiner.conclusions.became.setdefault(failure.key, finding.id)
-            case _:
-                self._backlog.add(failure, None)
-                if len(self._sightings) < MOST_SIGHTINGS:
-                    sighting = (failure.check, failure.features)
-                    self._sightings.setdefault(sighting, failure.found_after)
-                return False
-        return True
+            innermost = [transform.name for transform in seen.case.transforms[-1:]]
+            looks = (self.campaign, seen.error, OPERATORS[seen.op].role, *innermost)
+            failure = replace(failure, key=family_id(seen, *looks))
+        known = examiner.known
+        plain = match(seen, known)
+        if plain and examiner.is_proven(plain):
+            examiner.credit(plain, failure)
+            return True
+        if like := plain or next(iter(lookalikes(seen, known)), None):
+            self._backlog.add(failure, like.id)
+            self._resembled.add(like.id)
+            examiner.conclusions.became.setdefault(failure.key, like.id)
+            return True
+        self._backlog.add(failure, None)
+        if len(self._sightings) < MOST_SIGHTINGS:
+            self._sightings.setdefault((seen.check, seen.features), failure.found_after)
+        return False
 
     def _refile(self) -> None:
         for failure in self._backlog.take_all():
@@ -133,11 +143,9 @@ class Triage:
             self._work, examiner.current, self._in_hand, self._is_rechecking = self._suspended.pop()
 
     def _next_work(self) -> Work[None]:
-        self._is_rechecking = not (self.ungrouped or self._backlog.suspects)
+        self._is_rechecking = not self._backlog.suspects
         if self._backlog.suspects:
             yield from self._settle(self._backlog.next_suspect())
-        elif self.ungrouped:
-            yield from self._regroup(self.ungrouped.pop())
         else:
             group, taken = self._backlog.next_lookalike()
             for _ in self._settle(taken) if isinstance(taken, Failure) else self._retry(*taken):
@@ -149,28 +157,31 @@ class Triage:
         verdict = self.runner.replay(waiting.case)
         yield
         if verdict.case:
-            provisional = finding_from(self.runner, verdict).family_id(self.campaign, key)
-            yield from self._settle(Failure(verdict, key=provisional, id=key))
+            failure = Failure.of(self.runner, verdict)
+            provisional = family_id(failure.seen, self.campaign, key)
+            yield from self._settle(replace(failure, key=provisional, id=key))
 
     def _settle(self, failure: Failure) -> Work[None]:
         self._in_hand = {failure.id: Waiting(failure.case, failure.check)}
-        before = {each.id for each in self.examiner.known}
-        finding = yield from self.examiner.examine(failure)
-        is_ours = any(finding is new for new in self.examiner.conclusions.findings)
-        if finding and is_ours and finding.id not in before:
-            earlier = [when for kind, when in self._sightings.items() if finding.fits(*kind)]
-            finding.found_after_seconds = min([failure.found_after, *earlier])
-            self._refile()
-            is_reduced_from = finding.fits(failure.check, failure.features) and not failure.copy_of
-            if is_reduced_from and not finding.kind and not is_wide(finding.signature):
-                self._backlog.add(failure, finding.id)  # it may hold a second fault
+        examiner = self.examiner
+        before = {each.id for each in examiner.known if examiner.is_proven(each)}
+        finding = yield from examiner.examine(failure)
+        if finding is None or finding.id in before:
+            return
+        self._date(finding)
+        self._refile()
+        has_trigger = finding.fits(failure.check, failure.seen.features) and not is_wide(finding)
+        if has_trigger and not match(failure.seen, [finding]):
+            self._backlog.add(failure, finding.id)  # it may hold a second fault
 
-    def _regroup(self, finding: Finding) -> Work[None]:
-        verdict = self.runner.replay(afresh(finding))
-        if verdict.check == finding.check:
-            finding = replace(finding, error=verdict.error, observed=verdict.observed)
-        finding = yield from self.examiner.attribute(finding)
-        self.examiner.conclusions.regrouped.append(finding)
+    def _date(self, finding: Finding) -> None:
+        """A new finding was found when the first failure came that has all its features."""
+        found = self.examiner.conclusions.found
+        times = [when for kind, when in self._sightings.items() if finding.fits(*kind)]
+        for at, cause in enumerate(found):
+            if new := cause.finding(finding.id):
+                first = min([new.found_after_seconds, *times])
+                found[at] = cause.with_findings(replace(new, found_after_seconds=first))
 
     def tell(self, report: Report) -> None:
         """Writes down what is new since the last report."""
@@ -180,7 +191,8 @@ class Triage:
         report.has_rechecked = self._is_rechecking
         dropped, backlog.dropped = backlog.dropped, []
         report.tally.unchecked = len(dropped)
-        report.tally.unchecked_unmarked = sum(not f.looks_marked(examiner.known) for f in dropped)
+        causes = [examiner.knowledge.cause_of(each) for each in examiner.known] if dropped else []
+        report.tally.unchecked_unmarked = sum(not each.looks_marked(causes) for each in dropped)
         waiting = {each.id: Waiting(each.case, each.check) for each in backlog}
         for more in (backlog.resumed, self._in_hand, *(each.in_hand for each in self._suspended)):
             waiting |= more
@@ -188,7 +200,7 @@ class Triage:
         report.settled, self._queued = self._queued - waiting.keys(), set(waiting)
         report.pending = self._stand_ins()
         if not (self._work or self._suspended):
-            examiner.close_idle_bases()
+            examiner.bases.close_if_idle()
 
     def _stand_ins(self) -> dict[str, Finding | None]:
         """One for each group of failures that no known fault fits; None if it is unchanged."""
@@ -200,12 +212,6 @@ class Triage:
                 chosen[failure.key] = failure
         before, self._pending = self._pending, chosen
         return {
-            key: None if before.get(key) is failure else self._stand_in(failure)
+            key: None if before.get(key) is failure else failure.as_pending()
             for key, failure in chosen.items()
         }
-
-    def _stand_in(self, failure: Failure) -> Finding:
-        made = finding_from(self.runner, failure.verdict)
-        return replace(
-            made, id=failure.key, minimized=False, found_after_seconds=failure.found_after
-        )

@@ -8,7 +8,8 @@ from support import FAULTS, case, poolfuzz, run_script
 from poolfuzz.backends.registry import BUILT_IN, backend
 from poolfuzz.cases import load
 from poolfuzz.cases.plan import Plan
-from poolfuzz.fuzz.triage.examiner import attributed
+from poolfuzz.findings.known import Known
+from poolfuzz.fuzz.check.causes import Explainer
 from poolfuzz.fuzz.triage.failure import finding_from
 from poolfuzz.fuzz.triage.repro import reproducer, reproducer_of
 
@@ -51,9 +52,12 @@ def test_a_fault_has_a_script_in_the_runtimes_own_terms(runner, tmp_path, name, 
         (pool("max_pool2d", (1, 1, 1, 1), "nan", kernel_size=1), "onnxruntime"),
     ],
 )
-def test_the_reference_evaluator_tells_the_exporter_from_the_runtime(runner, made, owner):
+def test_the_reference_evaluator_tells_the_exporter_from_the_runtime(
+    runner, made, owner, without_catalogue
+):
     ort = runner("onnxruntime")
-    assert attributed(ort, finding_from(ort, ort.replay(made))).owner == owner
+    with Explainer.opened(ort, None, Known()) as explainer:
+        assert explainer.explain(ort.replay(made)).cause.owner == owner
 
 
 def test_two_failures_of_openvinos_converter_are_two_errors(runner):

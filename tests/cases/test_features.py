@@ -1,13 +1,11 @@
 """The words that describe a case."""
 
 import pytest
-from support import case
+from support import a_cause, a_finding, case
 
 from poolfuzz.cases.features import CATALOGUE, FEATURES, features
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.plan import Plan
-from poolfuzz.findings.cause import causes_of
-from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.known import load_known
 from poolfuzz.findings.marking import mark_known
 from poolfuzz.strategies.programs import Space
@@ -15,8 +13,7 @@ from poolfuzz.strategies.stream import stream
 
 
 def written_and_read(folder, made, words):
-    finding = Finding(id="a", backend="torch", check="crash", case=made, signature=words)
-    mark_known(folder / "known.toml", causes_of([finding]))
+    mark_known(folder / "known.toml", [a_cause("A", a_finding("a", made, "crash", *words))])
     return load_known(folder / "known.toml").faults[0].finding.signature
 
 

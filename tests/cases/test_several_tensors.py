@@ -165,6 +165,7 @@ def test_a_setting_of_the_process_is_restored_even_after_an_error(runner, mode):
     source = """def run():
     return torch.tensor([torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()])"""
     request = {"source": source, "parameters": [], "inputs": [[]], "kept": [], "may_hurry": False}
+    request["scrambles"] = False
     (_, (dtype, _, data)), *_ = torch.worker.ask(request, 10)["runs"][0]["outputs"]
     assert np.frombuffer(data, dtype).tolist() == [1, 0]
 

@@ -98,7 +98,7 @@ def test_doctor_says_what_to_install(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
     done = poolfuzz("doctor", "--backend", "xla", "--python", tmp_path)
     assert done.returncode == 3
-    assert "No module named 'torch'; run `poolfuzz setup xla`" in done.stdout
+    assert "No module named 'numpy'; run `poolfuzz setup xla`" in done.stdout
 
 
 def test_a_device_that_torch_lacks_is_refused_and_never_replaced_by_the_cpu():

@@ -5,9 +5,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import PLANTS, ROOT, case, poolfuzz, python_of
+from support import PLANTS, ROOT, a_cause, a_finding, case, poolfuzz, python_of
 
-from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.store import Store
 from poolfuzz.fuzz.runtime.builds import is_same_build
 from poolfuzz.fuzz.runtime.target import Target
@@ -67,10 +66,10 @@ def test_lost_support_is_broken(diff):
 def test_stored_cases_come_first_and_the_store_is_left_alone(diff, tmp_path):
     made = case([1, 1, 3, 3], ("avg_pool2d", {"kernel_size": 2, "ceil_mode": True}))
     with Store(tmp_path, create=True) as store:
-        store.put(Finding("old", "torch", "values", made, (), state="fixed"))
+        store.put(a_cause("A", a_finding("old", made).with_history(is_fixed=True), state="fixed"))
     assert titles(diff("none", "ceil", op="square"), "broken") == ["ceil_mode"]
     with Store(tmp_path) as store:
-        assert [(f.id, f.state) for f in store.findings()] == [("old", "fixed")]
+        assert [(cause.lead.id, cause.state) for cause in store.causes()] == [("old", "fixed")]
 
 
 @pytest.mark.parametrize(

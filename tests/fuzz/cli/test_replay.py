@@ -57,10 +57,11 @@ def test_a_failure_outranks_a_backend_that_does_not_start():
 def stored(tmp_path):
     """Stores the listed finding of torch 2.9 on torchax, with changes."""
 
-    def put(**changed):
-        (entry,) = (f for f in load_known(KNOWN).faults if f.finding.id == NORM_ON_TORCHAX)
+    def put(root="torch", **changed):
+        cause = load_known(KNOWN).cause(NORM_ON_TORCHAX)
+        finding = replace(cause.finding(NORM_ON_TORCHAX), **changed)
         with Store(tmp_path / ".poolfuzz", create=True) as store:
-            store.put(replace(entry.finding, **changed))
+            store.put(replace(cause, findings=(finding,), root=root))
 
     return put
 

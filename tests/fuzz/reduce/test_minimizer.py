@@ -1,7 +1,7 @@
 """What real faults shrink to."""
 
 import pytest
-from support import FAULTS, case
+from support import FAULTS, a_cause, case
 
 from poolfuzz.cases import load
 from poolfuzz.cases.parse import parse
@@ -9,18 +9,21 @@ from poolfuzz.fuzz.reduce.fault import Fault
 from poolfuzz.fuzz.runtime.verdict import Verdict
 from poolfuzz.fuzz.triage.examiner import Examiner
 from poolfuzz.fuzz.triage.failure import Failure, minimal_finding
+from poolfuzz.fuzz.triage.knowledge import Briefing
 from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.oracles.checks import Mismatch
+
+pytestmark = pytest.mark.usefixtures("without_catalogue")
 
 
 def triaged(runner, made, *known):
     triage = Triage(runner)
-    triage.learn(list(known))
-    triage.add(Failure(runner.replay(made), 0))
+    triage.learn(Briefing([a_cause(each.id, each) for each in known]), [])
+    triage.add(Failure.of(runner, runner.replay(made)))
     while triage.has_work:
         triage.step()
-    triage.examiner.close_bases()
-    return triage.examiner.conclusions.findings
+    triage.examiner.bases.close()
+    return [cause.findings[0] for cause in triage.examiner.conclusions.found]
 
 
 def minimal(runner, made):
@@ -157,10 +160,10 @@ def test_a_fault_counts_as_found_at_its_first_failure_and_not_at_its_smallest(
     triage = Triage(runner("torch", former_python))
     for seconds, shape in ((3, [2, 2, 6, 6]), (8, [1, 1, 2, 2])):
         made = case(shape, ("lp_pool2d", {"norm_type": "inf", "kernel_size": 2}))
-        triage.add(Failure(triage.runner.replay(made), seconds))
+        triage.add(Failure.of(triage.runner, triage.runner.replay(made), seconds))
     while triage.has_work:
         triage.step()
-    assert [finding.found_after_seconds for finding in triage.examiner.conclusions.findings] == [3]
+    assert [cause.lead.found_after_seconds for cause in triage.examiner.conclusions.found] == [3]
 
 
 def test_a_compilers_hang_neither_starves_the_search_nor_shrinks_to_a_slow_compilation(runner):
@@ -168,7 +171,7 @@ def test_a_compilers_hang_neither_starves_the_search_nor_shrinks_to_a_slow_compi
     urgent = {}
     for name in ("torch", "xla"):
         triage = Triage(runner(name))
-        triage.add(Failure(hang, 0))
+        triage.add(Failure.of(triage.runner, hang))
         urgent[name] = triage.is_urgent
     assert urgent == {"torch": True, "xla": False}
     assert runner("xla").short_timeout() == runner("xla").target.timeout
@@ -207,8 +210,12 @@ def test_a_cache_that_is_known_to_confuse_calls_does_not_spoil_a_cure(runner):
     )
     xla.worker.stop()
     examiner = Examiner(xla)
-    examiner.findings += [cache, wrap]
-    list(examiner.examine(Failure(xla.replay(pool([1, 1, 1, 6], divisor_override=2**31 + 5)))))
+    examiner.knowledge.learn(Briefing([a_cause("A", cache), a_cause("B", wrap)]))
+    list(
+        examiner.examine(
+            Failure.of(xla, xla.replay(pool([1, 1, 1, 6], divisor_override=2**31 + 5)))
+        )
+    )
     assert [key for key, _ in examiner.conclusions.hits] == [wrap.id]
 
 

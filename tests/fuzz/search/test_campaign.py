@@ -204,7 +204,7 @@ def test_an_ended_campaign_keeps_its_findings_and_leaves_no_process(tmp_path, nu
     with Store(tmp_path) as store:
         assert store.get(key).essential == ["ceil_mode"]
         assert not store.runs()[0].finished
-        cause = store.get(key).cause_id
+        cause = store.cause(key).id
     if number != signal.SIGKILL:
         assert (process.returncode, "Interrupted after" in out, cause in out) == (1, True, True)
 

@@ -1,8 +1,10 @@
 """What a campaign does before all of its backends are ready."""
 
+from dataclasses import replace
+
 from support import ROOT
 
-from poolfuzz.findings.known import Known, load_known
+from poolfuzz.findings.known import load_known
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.campaign import Campaign, Options
@@ -14,7 +16,7 @@ class UntilStarted:
     def __init__(self):
         self.early = set()
 
-    def announce(self, finding):
+    def announce(self, cause, finding):
         pass
 
     def update(self, campaign):
@@ -33,7 +35,7 @@ def early(store, names, known):
 
 def test_a_backend_searches_before_the_next_starts_unless_it_builds_on_that(tmp_path):
     known = load_known(ROOT / "ci" / "known.toml")
-    known = Known(tuple(fault for fault in known.faults if fault.scope.backend == "jax"))
+    known = replace(known, faults=tuple(f for f in known.faults if f.scope.backend == "jax"))
     assert early(tmp_path, ["torch-meta", "jax", "torch"], known) == {("jax", "torch")}
 
 
@@ -41,6 +43,7 @@ def test_a_cold_worker_runs_plain_cases_without_the_slow_imports_and_is_then_rep
     def has_dynamo(runner):
         source = "import sys\nrun = lambda: torch.tensor('torch._dynamo' in sys.modules)"
         asked = {"source": source, "parameters": [], "inputs": [[]], "kept": [], "may_hurry": False}
+        asked["scrambles"] = False
         return runner.worker.ask(asked, 60)["runs"][0]["outputs"][0][1][2] == b"\x01"
 
     with Runner(Target(), cold=True) as runner:

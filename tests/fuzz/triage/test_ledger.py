@@ -3,43 +3,50 @@
 from dataclasses import replace
 
 import pytest
-from report_records import fill
-from support import case, poolfuzz
+from support import a_cause, a_finding, case, poolfuzz
 
-from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.known import Known, load_known
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.store import Store, now
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import PASS
-from poolfuzz.fuzz.triage.examiner import Conclusions
 from poolfuzz.fuzz.triage.ledger import Ledger
-from poolfuzz.fuzz.triage.report import Rechecked, Report
+from poolfuzz.fuzz.triage.recheck import Rechecked
+from poolfuzz.fuzz.triage.report import Conclusions, Report
 
-POOL = case([1, 1, 4, 4], ("max_pool2d", {"kernel_size": 2, "ceil_mode": True}))
+POOL = case([1, 1, 4, 4], ("max_pool2d", {"kernel_size": 2, "ceil_mode": True, "padding": 1}))
 
 
-def finding(key, *signature, **more):
-    given = {"cause": key.upper(), "root": "torch", "owner": "torch", "observed": "digest"}
-    return Finding(key, "torch", "values", POOL, signature or ("ceil_mode",), **given | more)
+def finding(key, check="values", *signature, **more):
+    return a_finding(key, POOL, check, *signature or ["ceil_mode"], observed="digest", **more)
+
+
+def filled(folder, *causes):
+    store = Store(folder, create=True)
+    for cause in causes:
+        store.put(cause)
+    return store
 
 
 @pytest.fixture
 def store(tmp_path):
-    with Store(fill(tmp_path, finding("a"), finding("b"))) as opened:
+    with filled(tmp_path, a_cause("A", finding("a")), a_cause("B", finding("b"))) as opened:
         yield opened
 
 
 def opened(store, known=None):
     run = Run("run", now(), 1, backends={"torch": Tally()})
-    ledger = Ledger(store, load_known(known) if known else Known(), run, lambda _: None)
+    ledger = Ledger(store, load_known(known) if known else Known(), run, lambda *_: None)
     ledger.open(Target("torch"), {})
     return ledger
 
 
+def tell(ledger, **conclusions):
+    ledger.record("lane", "torch", Report(conclusions=Conclusions(**conclusions)))
+
+
 def hit(ledger, *keys):
-    hits = [(key, "max_pool2d") for key in keys]
-    ledger.record("lane", "torch", Report(conclusions=Conclusions(hits=hits)))
+    tell(ledger, hits=[(key, "max_pool2d") for key in keys])
 
 
 def triage(store, *words):
@@ -58,17 +65,14 @@ def test_a_mark_during_a_campaign_stands_and_counts_for_its_verdict(store):
     triage(store, "mark", "B", *marking, "seen")
     hit(ledger, "a", "b")
     assert lives(store) == lives(ledger) == [("A", "known", 1), ("B", "known", 1)]
-    assert [(each.note, each.hits) for each in store.findings()] == [("newer", 2), ("seen", 2)]
+    assert [(each.words.note, each.hits) for each in store.causes()] == [("newer", 2), ("seen", 2)]
 
 
 def test_a_merge_during_a_campaign_stands_even_as_the_absorbed_cause_gains_a_finding(store):
     ledger = opened(store)
     triage(store, "merge", "A", "B")
     hit(ledger, "a", "b")
-    further = finding("c", "padding", cause="B")
-    ledger.record(
-        "lane", "torch", Report(conclusions=Conclusions([replace(further, check="dtype")]))
-    )
+    tell(ledger, found=[a_cause("B", finding("c", "dtype", "padding > 0"))])
     assert lives(store) == lives(ledger) == [("A", "new", 3)]
     assert store.cause("B").id == "A"
 
@@ -81,30 +85,59 @@ def test_the_known_fault_file_does_not_undo_a_merge_in_the_store(store):
 
 
 def test_a_cause_that_the_file_lists_under_another_id_is_still_found_by_its_own(store, tmp_path):
-    with Store(fill(tmp_path / "other", finding("a", cause="X"))) as other:
+    with filled(tmp_path / "other", a_cause("X", finding("a"))) as other:
         triage(other, "mark", "X", "--known", known := tmp_path / "known.toml")
     hit(opened(store, known), "a")
     assert (store.cause("A").id, store.cause("A").state) == ("X", "known")
 
 
+def test_the_files_regrouping_reaches_a_store_that_has_the_former_causes(store, tmp_path):
+    with filled(
+        tmp_path / "other", a_cause("A", finding("a")), a_cause("B", finding("c"))
+    ) as other:
+        triage(other, "merge", "A", "B", "--known", known := tmp_path / "known.toml")
+    assert lives(opened(store, known)) == lives(store) == [("A", "known", 3)]
+
+
 @pytest.mark.parametrize(("observed", "state"), [("digest", "known"), ("worse", "regressed")])
 def test_an_entry_lists_a_regression_only_if_it_has_its_result(store, observed, state):
     triage(store, "mark", "A", "--known", known := store.folder / "known.toml")
-    store.put(replace(store.get("a"), state="regressed", observed=observed))
-    assert opened(store, known).findings["a"].state == state
+    store.put(a_cause("A", replace(finding("a"), observed=observed), state="regressed"))
+    assert opened(store, known).find("a")[0].state == state
+
+
+@pytest.mark.parametrize(("further", "state"), [("rejects-valid", "known"), ("shape", "regressed")])
+def test_a_mark_on_an_error_does_not_cover_a_silent_form_of_it(tmp_path, further, state):
+    with filled(tmp_path, a_cause("A", finding("a", "rejects-valid"))) as store:
+        triage(store, "mark", "A", "--known", known := tmp_path / "known.toml")
+        tell(opened(store, known), found=[a_cause("A", finding("b", further, "padding > 0"))])
+        assert lives(store) == lives(opened(store, known)) == [("A", state, 2)]
+
+
+def test_a_discovery_joins_a_wider_one_of_the_same_run_and_its_ids_lead_there(tmp_path):
+    with filled(tmp_path) as store:
+        ledger, narrow = opened(store), finding("n", "values", "ceil_mode", "padding > 0")
+        wide = a_finding(
+            "w", POOL.with_step(0, POOL.steps[0].without("padding")), "values", "ceil_mode"
+        )
+        tell(ledger, found=[a_cause("N", narrow)], coined={"N"})
+        tell(ledger, found=[a_cause("W", wide)], coined={"W"})
+        assert lives(store) == lives(ledger) == [("W", "new", 1)]
+        assert (store.cause("N").id, store.get("n").id) == ("W", "w")
 
 
 @pytest.mark.parametrize("sighting", ["none", "a hit", "a pending failure", "another campaign"])
 def test_what_seemed_cured_is_fixed_at_the_end_unless_it_was_seen(store, sighting):
     ledger = opened(store)
-    ledger.record("lane", "torch", Report(stored={"a": Rechecked(PASS, is_cured=True)}))
-    assert (store.get("a").state, [each.id for each in ledger.standing("torch")]) == ("new", ["b"])
+    tell(ledger, rechecked={"a": Rechecked(PASS, is_cured=True)})
+    standing = [cause.id for cause in ledger.briefing(Target("torch")).causes]
+    assert (store.cause("a").state, standing) == ("new", ["B"])
     if sighting == "a hit":
         hit(ledger, "a")
     elif sighting == "a pending failure":
-        pending = finding("p", cause="", minimized=False)
-        ledger.record("lane", "torch", Report(pending={"p": pending}))
+        ledger.record("lane", "torch", Report(pending={"p": finding("p", minimized=False)}))
     elif sighting == "another campaign":
-        store.put(replace(store.get("a"), last_seen="2999-01-01"))
+        with Store(store.folder) as other:
+            other.put(a_cause("A", finding("a").with_history(last_seen="2999-01-01")))
     ledger.conclude()
-    assert store.get("a").state == ("fixed" if sighting == "none" else "new")
+    assert store.cause("a").state == ("fixed" if sighting == "none" else "new")

@@ -1,6 +1,6 @@
 """Which failure is minimized next, and which is dropped for want of room."""
 
-from support import PLANTS, case
+from support import PLANTS, a_finding, case
 
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
@@ -17,7 +17,8 @@ def pool(**args):
 
 
 def failure(check):
-    return Failure(Verdict("fail", Mismatch(check, "detail"), pool()), key=check)
+    verdict = Verdict("fail", Mismatch(check, "detail"), pool())
+    return Failure(verdict, a_finding("", pool(), check, minimized=False), key=check)
 
 
 def test_every_silent_wrong_result_goes_before_any_lesser_failure():
@@ -35,18 +36,27 @@ def test_a_full_backlog_drops_what_looks_known_first():
     assert [each.check for each in backlog.dropped] == ["layout"]
 
 
+def test_a_full_backlog_counts_what_it_drops_and_keeps_the_rare_kind():
+    backlog, seen = Backlog(hangs_first=True), failure("values")
+    backlog.add(seen, "rare")
+    for _ in range(ROOM + 9):
+        backlog.add(seen, "common")
+    assert (len(list(backlog)), len(backlog.dropped)) == (ROOM, 10)
+    assert len(backlog.lookalikes["rare"]) == 1
+
+
 def test_work_on_a_lesser_failure_makes_way_for_a_wrong_result_and_is_not_lost(monkeypatch):
     monkeypatch.setenv("PLANT", "ceil,unchecked")
     with Runner(Target("torch", preload=str(PLANTS))) as runner:
         triage, report = Triage(runner), Report()
-        triage.add(Failure(runner.replay(pool(divisor_override=0))))
+        triage.add(Failure.of(runner, runner.replay(pool(divisor_override=0))))
         triage.step()
-        triage.add(Failure(runner.replay(pool(ceil_mode=True))))
+        triage.add(Failure.of(runner, runner.replay(pool(ceil_mode=True))))
         triage.step()
         triage.tell(report)
         assert (len(report.pending), len(report.queued)) == (2, 2)
         while triage.has_work:
             triage.step()
         triage.tell(report)
-    assert [each.check for each in report.conclusions.findings] == ["values", "accepts-invalid"]
+    assert [cause.lead.check for cause in report.conclusions.found] == ["values", "accepts-invalid"]
     assert report.pending == {}

@@ -6,16 +6,20 @@ from dataclasses import replace
 import psutil
 import pytest
 from nights import PLAIN
-from support import case, poolfuzz, start
+from support import a_cause, a_finding, case, poolfuzz, start
 
-from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.finding import History
 from poolfuzz.findings.known import Known
 from poolfuzz.findings.store import Store
 from poolfuzz.fuzz.check.causes import Explainer
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
-from poolfuzz.fuzz.search import code_digest
-from poolfuzz.fuzz.search.recheck import FRESH_WORKERS, recheck
+from poolfuzz.fuzz.runtime.verdict import Verdict
+from poolfuzz.fuzz.triage import code_digest
+from poolfuzz.fuzz.triage.examiner import Examiner
+from poolfuzz.fuzz.triage.knowledge import Briefing
+from poolfuzz.fuzz.triage.recheck import FRESH_WORKERS, has_changed
+from poolfuzz.oracles.checks import Mismatch
 
 RUN = ("run", "--backend", "torch", "--op", "avg_pool2d", "--dtype", "float32", "--json")
 RUN += ("--transform", "none", "--known", PLAIN, "--seed", 1, "--jobs", 1)
@@ -54,7 +58,14 @@ def avg_pool2d(x, *args, **options):
 F.avg_pool2d = avg_pool2d
 """
 CEILING = case([1, 1, 1], ("avg_pool2d", {"kernel_size": 1, "ceil_mode": True}), values=[1])
-STORED = Finding("a", "torch", "values", CEILING, ("ceil_mode",), cause="A")
+
+
+def wrong(value):
+    excerpt = {"start": 0, "observed": [value], "wrong": [True]}
+    return Verdict("fail", Mismatch("values", "", excerpt=excerpt), CEILING)
+
+
+STORED = a_finding("a", CEILING, "values", "ceil_mode", observed=wrong(2.0).observed)
 
 
 class Plant:
@@ -95,6 +106,20 @@ def planted(tmp_path_factory):
         yield with_fault
 
 
+def rechecked(runner, finding, *siblings):
+    examiner = Examiner(runner)
+    examiner.knowledge.learn(Briefing([a_cause("A", finding, *siblings)]))
+    examiner.replay_stored([finding])
+    return examiner.conclusions.rechecked[finding.id]
+
+
+def test_a_case_has_changed_when_its_check_error_or_wrong_result_has():
+    assert not has_changed(STORED, wrong(2.0000001))
+    assert has_changed(STORED, wrong(4.0))
+    assert not has_changed(STORED, wrong(4.5e-41))  # stray memory
+    assert has_changed(replace(STORED, check="rejects-valid"), wrong(2.0))
+
+
 def states(done):
     return [cause["state"] for cause in done.json["causes"]]
 
@@ -105,44 +130,44 @@ def states(done):
         ("none", {}, True, 2 + FRESH_WORKERS),
         ("wrong", {}, False, 1),
         ("worker 12", {"versions": {"torch": "1.0"}}, False, 12),
-        ("none", {"state": "fixed"}, False, 1),
+        ("none", {"history": History(is_fixed=True)}, False, 1),
         ("none", {"check": "crash"}, False, 2),
         ("none", {"failures": 1, "runs": 2}, False, 2),
-        ("none", {"root": "torch", "observed": ""}, False, 2),  # it reads stray memory
-        ("none", {"check": "crash", "code": "another"}, True, 2 + FRESH_WORKERS),
+        ("none", {"observed": ""}, False, 2),  # it reads stray memory
+        ("none", {"check": "crash", "history": History(code="another")}, True, 2 + FRESH_WORKERS),
         ("none", {"check": "crash", "versions": {"torch": "1.0"}}, True, 2 + FRESH_WORKERS),
     ],
 )
 def test_only_what_could_be_cured_gets_ten_workers(planted, fault, changes, is_cured, workers):
     runner, plant = planted(fault)
-    found = recheck(runner, [replace(STORED, **changes)], [])["a"]
+    found = rechecked(runner, replace(STORED, **changes))
     assert (found.is_cured, plant.workers) == (is_cured, workers)
 
 
 def test_a_wrong_result_whose_cause_also_crashes_is_unsteady(planted):
     runner, _ = planted("none")
-    assert not recheck(runner, [STORED], [replace(STORED, id="b", check="crash")])["a"].is_cured
+    assert not rechecked(runner, STORED, replace(STORED, id="b", check="crash")).is_cured
 
 
 def test_a_fault_that_spares_all_forks_of_one_process_is_not_cured(planted):
     runner, _ = planted("none")
     runner.start()
     planted(f"unless forked from {psutil.Process(runner.worker.pid).ppid()}")
-    found = recheck(runner, [STORED], [])["a"]
+    found = rechecked(runner, STORED)
     assert (found.is_cured, found.verdict.status, found.lucky_passes) == (False, "fail", 1)
 
 
 @pytest.mark.parametrize(("fault", "is_changed"), [("wrong", True), ("in the end", False)])
 def test_a_crash_has_changed_only_if_one_call_fails_in_another_way(planted, fault, is_changed):
     runner, _ = planted(fault)
-    found = recheck(runner, [replace(STORED, check="crash")], [])["a"]
+    found = rechecked(runner, replace(STORED, check="crash"))
     assert (found.verdict.check, found.is_changed) == ("values", is_changed)
 
 
 def test_a_pending_failure_is_not_dropped_for_one_pass(planted):
     runner, _ = planted("worker 3")
-    pending = replace(STORED, minimized=False, last_seen="2001-01-01")
-    assert recheck(runner, [pending], [])["a"].verdict.status == "fail"
+    pending = replace(STORED, minimized=False).with_history(last_seen="2001-01-01")
+    assert rechecked(runner, pending).verdict.status == "fail"
 
 
 def test_a_fault_of_one_worker_in_three_is_never_fixed_by_luck(plant):
@@ -166,7 +191,8 @@ def test_a_crash_is_fixed_only_once_the_code_has_changed(plant):
 def test_a_cause_that_the_search_sees_is_not_fixed_though_its_own_case_passes(plant):
     (finding,) = plant.run("wrong", cases=4).json["findings"]
     with Store(plant.folder) as store:
-        store.put(replace(store.get(finding["id"]), case=CEILING))
+        cause = store.cause(finding["id"])
+        store.put(cause.with_findings(replace(cause.lead, case=CEILING)))
     done = plant.run("partial", cases=4)
     assert states(done) == ["new"]
     assert not [line for line in done.stderr.splitlines() if line.startswith("fixed ")]
@@ -188,12 +214,12 @@ def test_a_check_fixes_a_stored_finding_by_the_same_rule(planted, tmp_path, faul
     runner, _ = planted("wrong")
     failure = runner.replay(CEILING)
     with Explainer.opened(runner, tmp_path, Known()) as explainer:
-        finding = explainer.explain(failure)
+        cause, _ = explainer.explain(failure)
     planted(fault)
     with Explainer.opened(runner, tmp_path, Known()) as explainer:
-        assert explainer._stands(finding) == (state != "fixed")
+        explainer.explain(failure)
     with Store(tmp_path) as store:
-        assert store.get(finding.id).state == state
+        assert store.cause(cause.id).state == state
 
 
 def test_the_digest_follows_a_packages_source_and_not_its_place(tmp_path, monkeypatch):

@@ -1,0 +1,132 @@
+"""The record of a campaign: what its lanes have reported, and the verdict that follows from it."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from poolfuzz.findings.known import Known
+from poolfuzz.findings.run import Run
+from poolfuzz.findings.store import Queued, Store
+from poolfuzz.findings.support import is_lost_support
+from poolfuzz.findings.waiting import Waiting
+from poolfuzz.fuzz.runtime.target import Target
+from poolfuzz.fuzz.search.problems import of_harness, of_search
+from poolfuzz.fuzz.triage.ledger import Announce, Ledger
+from poolfuzz.fuzz.triage.report import Report
+from poolfuzz.reports.assessment import Assessment, assess, unsettled
+from poolfuzz.reports.wording import counted
+
+SAVE_EVERY_SECONDS = 2.0
+
+
+class Recording:
+    """It decides nothing about who runs when. That is the campaign's job."""
+
+    def __init__(
+        self, store: Store, run: Run, known: Known, announce: Announce, *, required: bool
+    ) -> None:
+        """Unless the backends are `required`, one that is not installed is no problem."""
+        self.run, self.ledger = run, Ledger(store, known, run, announce)
+        self._store, self._known, self._required = store, known, required
+        self._saved_at = 0.0
+
+    def open(self, target: Target, report: Report) -> None:
+        """For the first report from a backend that has started."""
+        name, versions = target.name, report.tally.versions
+        if report.has_nothing_to_draw:
+            tally = self.run.backends[name]
+            tally.reason = "it has none of the chosen operators, dtypes and transforms"
+            tally.is_excused = not self._required
+        self.ledger.open(target, versions)
+        self.run.exclusions += [
+            exclusion.describe(name)
+            for exclusion in self._known.exclusions
+            if exclusion.scope.covers(name, self.run.device, versions)
+        ]
+
+    def add(self, lane: str, backend: str, report: Report) -> None:
+        self.run.backends[backend].add(report.tally)
+        self.ledger.record(lane, backend, report)
+
+    def add_loss(self, backend: str, report: Report, *, had_started: bool) -> None:
+        """For the report of a lane that cannot go on."""
+        tally = self.run.backends[backend]
+        tally.reason = report.problem
+        if not had_started:
+            tally.status = "unavailable"
+        tally.is_excused = not had_started and report.is_missing and not self._required
+        problem = f"{backend}: {report.problem}"
+        if not tally.is_excused and problem not in self.run.problems:
+            self.run.problems.append(problem)
+
+    def save(self, seconds: float) -> None:
+        """Now and then, so that a run that is killed still shows."""
+        if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
+            self._saved_at = time.monotonic()
+            self._store.put_run(replace(self.run, seconds=seconds))
+
+    def is_red(self, backend: str | None = None) -> bool:
+        causes = (c for c in self.ledger.causes() if backend is None or backend in c.backends)
+        return any(cause.is_alarming(self.run.fail_on) for cause in causes)
+
+    def has_unsettled(self, backend: str) -> bool:
+        """Whether failures in the queue are all that would keep the run from being green."""
+        return not self.is_red() and bool(unsettled(self._queue(backend), self.ledger.causes()))
+
+    def left_over(self, backend: str) -> dict[str, Waiting]:
+        """What earlier runs have queued. A lane takes the last first, so the unsettled go there."""
+        queue = self._queue(backend)
+        urgent = {entry.id for entry in unsettled(queue, self.ledger.causes())}
+        return {e.id: e.failure for e in sorted(queue, key=lambda entry: entry.id in urgent)}
+
+    def _queue(self, *backends: str) -> list[Queued]:
+        queue = self._store.queue()
+        return [
+            each for each in queue if each.backend in backends and each.device == self.run.device
+        ]
+
+    def conclude(
+        self, targets: tuple[Target, ...], *, has_searched: bool, is_timed: bool, finished: bool
+    ) -> Assessment:
+        """Completes the run's record, stores it, and judges it."""
+        run, ledger = self.run, self.ledger
+        ledger.conclude()
+        for target in targets:
+            tally = run.backends[target.name]
+            problems = list(self._search_problems(target, is_timed)) if has_searched else []
+            run.problems += [f"{target.name}: {each}" for each in (*problems, *of_harness(tally))]
+            run.notices += [f"{target.name}: {notice}" for notice in self._notices(target.name)]
+        if not run.comparisons and not run.problems:
+            run.problems.append("nothing was compared on any backend")
+        queue = self._queue(*filter(run.answers_for, run.backends))
+        for entry in queue:
+            run.backends[entry.backend].waiting += 1
+        causes = ledger.causes()
+        run.fixed = [f.id for cause in causes for f in cause.findings if f.history.is_fixed]
+        run.finished = finished
+        self._store.put_run(run)
+        return assess([run], causes, ledger.pending.all(), queue)
+
+    def _search_problems(self, target: Target, is_timed: bool) -> Iterator[str]:
+        tally = self.run.backends[target.name]
+        is_told = any(problem.startswith(f"{target.name}:") for problem in self.run.problems)
+        if not (tally.is_excused or is_told):
+            # A hang is slow too, but then the run has something to say.
+            has_pending = any(each.backend == target.name for each in self.ledger.pending.all())
+            may_be_slow = not is_timed or has_pending or self.is_red(target.name)
+            yield from of_search(tally, compiles=target.backend.compiles, may_be_slow=may_be_slow)
+
+    def _notices(self, backend: str) -> Iterator[str]:
+        replayed = self.ledger.replayed
+        results = [
+            replayed[each.id]
+            for each in self.ledger.findings(backend)
+            if each.id in replayed and not each.history.is_fixed and each.reproduced
+            if not (is_lost_support(each) or replayed[each.id].is_cured)
+        ]
+        statuses = [result.verdict.status for result in results]
+        if count := statuses.count("unsupported"):  # to drop the operator is not to mend it
+            yield f"{counted(count, 'known finding')} could not be replayed: unsupported"
+        if count := statuses.count("pass"):
+            passed = f"{counted(count, 'finding')} of a crash or an unsteady fault passed"
+            yield f"{passed}, which is no fix until the code under test changes"

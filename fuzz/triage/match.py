@@ -1,0 +1,174 @@
+"""Which known finding a failure shares its cause with. This runs nothing: it weighs evidence."""
+
+from collections.abc import Collection, Iterable
+
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.repairs import REPAIRS
+from poolfuzz.findings import identity
+from poolfuzz.findings.finding import Finding
+from poolfuzz.fuzz.runtime.errors import frame_of, without_frame
+
+
+def match(
+    seen: Finding, known: Collection[Finding], passes_without: Collection[str] = ()
+) -> Finding | None:
+    """Returns the finding whose cause is that of the failure `seen`, or None if none is yet.
+
+    Ask again after each experiment: on the operator at fault and its repair, on a trigger, and
+    after minimization. `passes_without` are the ids of the findings without whose trigger the
+    case has passed. Of equally good findings, the first is taken.
+
+    A failure that is worse than a finding matches it only once it is minimized, so that it is
+    kept as a further finding and not merely counted.
+    """
+
+    def has_its_trigger(seen: Finding, finding: Finding) -> bool:
+        if seen.minimized:
+            return _is_special_case(seen, finding)
+        return finding.id in passes_without
+
+    for test in (_is_same_case, _has_same_rule, _has_same_repair, _has_same_error, has_its_trigger):
+        found = [finding for finding in known if test(seen, finding)]
+        covering = [finding for finding in found if not is_worse(seen, [finding])]
+        if options := covering or (found if seen.minimized else []):
+            return next((f for f in options if f.fits(seen.check, seen.features)), options[0])
+    return None
+
+
+def lookalikes(seen: Finding, known: Iterable[Finding]) -> list[Finding]:
+    """The findings whose essential features a failure has, the narrowest first.
+
+    That alone proves nothing. Two errors are alike only if one function raises both.
+    """
+
+    def may_be_one_error(finding: Finding) -> bool:
+        if not (seen.error and finding.error) or seen.error == finding.error:
+            return True
+        frame = frame_of(seen.error)
+        return bool(frame) and frame == frame_of(finding.error) and not is_wide(finding)
+
+    found = [
+        finding
+        for finding in known
+        if finding.fits(seen.check, seen.features)
+        if may_be_one_error(finding) and not _have_different_repairs(seen, finding)
+    ]
+    return sorted(found, key=lambda f: (f.check == seen.check, len(f.signature)), reverse=True)
+
+
+def is_wide(finding: Finding) -> bool:
+    """To take out such a trigger, say the integer dtype, would cure any fault beside it."""
+    return identity.is_wide(finding.signature)
+
+
+def is_worse(seen: Finding, findings: Iterable[Finding]) -> bool:
+    """Whether no one of these is both as harmful and as easily met."""
+
+    def is_as_bad(finding: Finding) -> bool:
+        ranks = [identity.PRIORITIES.index(each.priority) for each in (finding, seen)]
+        return ranks[0] <= ranks[1] and _loudness(finding) <= _loudness(seen)
+
+    return not any(map(is_as_bad, findings))
+
+
+def adds_nothing(seen: Finding, finding: Finding) -> bool:
+    """Whether a minimized failure shows its cause no better, and in no other way, than this."""
+    if not seen.reproduced:
+        return True
+    is_form_of = _has_same_rule(seen, finding) or (
+        finding.fits(seen.check, seen.features) and seen.error in ("", finding.error)
+    )
+    return seen.backend == finding.backend and is_form_of and not is_worse(seen, [finding])
+
+
+def new_cause_id(finding: Finding) -> str:
+    """A hash of the first evidence that `match` would go by, so every seed gives the same."""
+    where = ("cause", finding.backend, finding.device.partition(":")[0])
+    kernel = finding.evidence.kernel or ""
+    if rule := _rule(finding):
+        return identity.digest(*where, rule, "False")  # as releases have always hashed it
+    if repair := narrow_repair(finding):
+        return identity.digest(*where, kernel, repair)
+    if finding.error and finding.is_reduced:
+        return identity.digest(*where, _family(finding.op), finding.error)
+    return identity.digest("cause", finding.id)
+
+
+def narrow_repair(finding: Finding) -> str | None:
+    """A broad repair cures many faults of an operator, and so is no evidence of one."""
+    repair = REPAIRS.get(finding.evidence.repair or "")
+    return repair.name if repair and repair.is_narrow else None
+
+
+def _is_same_case(seen: Finding, finding: Finding) -> bool:
+    if seen.minimized:
+        return seen.id == finding.id
+    is_alike = (seen.check, without_frame(seen.error)) == (
+        finding.check,
+        without_frame(finding.error),
+    )
+    is_alone = finding.is_reduced and hash(seen.case) == hash(finding.case)
+    return is_alike and is_alone and seen.is_same_result(finding) and seen.case == finding.case
+
+
+def _has_same_rule(seen: Finding, finding: Finding) -> bool:
+    return "invalid" in seen.features and _rule(seen) == _rule(finding) is not None
+
+
+def _has_same_repair(seen: Finding, finding: Finding) -> bool:
+    repair = narrow_repair(seen)
+    if repair is None or repair != narrow_repair(finding):
+        return False
+    ours, theirs = seen.evidence.kernel or "", finding.evidence.kernel or ""
+    if seen.backend == finding.backend:
+        return ours == theirs
+    return identity.without_rank(ours) == identity.without_rank(theirs)
+
+
+def _has_same_error(seen: Finding, finding: Finding) -> bool:
+    """Within one family of operators, unless the trigger is the same too.
+
+    One message can have several causes, so a repair outranks it. Until the repairs have been
+    tried, only an error with the whole trigger counts.
+    """
+    is_inherited = seen.backend != finding.backend
+    ours, theirs = (without_frame(f.error) if is_inherited else f.error for f in (seen, finding))
+    if not ours or ours != theirs or not seen.reproduced or seen.earlier:
+        return False
+    if seen.evidence.kernel is None:
+        return finding.fits(seen.check, seen.features)
+    if finding.evidence.kernel and narrow_repair(seen) not in (None, narrow_repair(finding)):
+        return False
+    has_trigger = bool(finding.signature) and seen.features.issuperset(finding.signature)
+    return has_trigger or _family(seen.op) in map(_family, finding.ops)
+
+
+def _is_special_case(seen: Finding, finding: Finding) -> bool:
+    """For a minimized failure. Any change to its case makes it pass, so no run could say more."""
+    if seen.earlier or not finding.fits(seen.check, seen.features):
+        return False
+    if not seen.reproduced:  # what reads stray memory is wrong only now and then
+        return not finding.observed
+    if _have_different_repairs(seen, finding):
+        return False
+    needs = set(seen.signature) - identity.DTYPE_FEATURES
+    if needs.issubset(finding.signature):
+        return True
+    return not is_wide(finding) and bool(lookalikes(seen, [finding]))
+
+
+def _have_different_repairs(seen: Finding, finding: Finding) -> bool:
+    repairs = narrow_repair(seen), narrow_repair(finding)
+    return None not in repairs and repairs[0] != repairs[1]
+
+
+def _rule(finding: Finding) -> str | None:
+    return identity.unchecked_rule(finding.case, finding.check, finding.features)
+
+
+def _loudness(finding: Finding) -> int:
+    return identity.loudness(finding.check, finding.features)
+
+
+def _family(op: str) -> str:
+    return OPERATORS[op].family

@@ -1,0 +1,50 @@
+"""The ledger's pending findings: one stands for each kind of failure that has no cause yet."""
+
+from dataclasses import replace
+
+from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.run import Run
+from poolfuzz.findings.store import Store, now
+from poolfuzz.fuzz.triage.report import Report
+
+
+class PendingFindings:
+    """A pending finding is stored for as long as some lane says that it has such a failure."""
+
+    def __init__(self, store: Store, run: Run) -> None:
+        self._store, self._run = store, run
+        self._by_lane: dict[str, set[str]] = {}
+        self._became: dict[str, str] = {}  # provisional id: finding's id
+
+    def all(self) -> list[Finding]:
+        """Those of this run's backends and device, whichever run has left them."""
+        return [
+            finding
+            for finding in self._store.pending()
+            if finding.device == self._run.device and self._run.answers_for(finding.backend)
+        ]
+
+    def has_one_like(self, finding: Finding) -> bool:
+        own = (each for each in self.all() if each.backend == finding.backend)
+        return any(finding.fits(each.check, each.features) for each in own)
+
+    def orphans(self, lane: str) -> list[Finding]:
+        """Those of a lane that was lost, for its successor to take up."""
+        keys = self._by_lane.pop(lane, set())
+        return [finding for finding in self.all() if finding.id in keys]
+
+    def update(self, lane: str, report: Report) -> None:
+        """Stores those that the lane has now. A settled one's id leads to its finding."""
+        self._became |= report.conclusions.became
+        if report.problem and not report.pending:  # it says nothing of what the lane had
+            return
+        before = self._by_lane.get(lane, set()) | report.conclusions.rechecked.keys()
+        self._by_lane[lane] = set(report.pending)
+        stored = {finding.id: finding for finding in self._store.pending()}
+        for finding in filter(None, report.pending.values()):
+            first_seen = stored[finding.id].first_seen if finding.id in stored else now()
+            dated = replace(finding, first_seen=first_seen)
+            self._store.put_pending(dated.with_history(last_seen=now(), updated=now()))
+        for key in (before & stored.keys()) - set().union(*self._by_lane.values()):
+            successor = self._store.get(self._became[key]) if key in self._became else None
+            self._store.retire(key, successor.id if successor else None)

@@ -1,0 +1,202 @@
+"""Does a finding's case still fail, and in its way? Every command asks here.
+
+A finding is cured when its case passes in ten fresh workers. A crash, or a fault that does not fail
+alike every time, can do that by luck, so the code under test must also have changed since it last
+failed. The ledger then calls it fixed, unless the rest of the run sees it after all.
+"""
+
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from poolfuzz.cases.build import plainest
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.errors import Undefined
+from poolfuzz.cases.plan import Plan
+from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.identity import symptom
+from poolfuzz.fuzz.reduce.fault import RUNS
+from poolfuzz.fuzz.runtime.contrast import runner_for
+from poolfuzz.fuzz.runtime.errors import without_frame
+from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.verdict import FATAL, PASS, Trial, Verdict
+from poolfuzz.fuzz.triage.code_digest import code_digest
+from poolfuzz.fuzz.triage.failure import family_id, finding_from, setting_of
+
+FRESH_WORKERS = 10
+LARGE_INPUT = 2**14  # elements
+
+
+@dataclass(frozen=True)
+class Rechecked:
+    """What came of replaying a stored finding."""
+
+    verdict: Verdict
+    is_changed: bool = False  # its case fails in another way
+    is_cured: bool = False  # it has passed all that a fix must; a bare pass says less
+    lucky_passes: int = 0  # fresh workers in which it passed, before one in which it failed
+    code: str = ""  # see History.code
+    setting: dict[str, Any] = field(default_factory=dict)  # in which it ran; see `setting_of`
+
+
+def afresh(finding: Finding) -> Trial:
+    """Its case in a new worker, since what ran before can change how it fails."""
+    return Trial(finding.case, finding.earlier, fresh=True, repeats=finding.repeats)
+
+
+def fails_like(finding: Finding, verdict: Verdict) -> bool:
+    """Whether its case has failed in its way. What is not known of either is no difference."""
+    errors = without_frame(finding.error), without_frame(verdict.error)
+    pairs = (errors, (finding.observed, verdict.observed))
+    return finding.check == verdict.check and all(a == b or not (a and b) for a, b in pairs)
+
+
+def has_changed(finding: Finding, verdict: Verdict) -> bool:
+    """Whether its case still fails, but in another way."""
+    if verdict.check is None or not finding.is_sure:
+        return False
+    symptoms = {symptom(check, finding.signature) for check in (finding.check, verdict.check)}
+    if DTYPES[finding.case.input.dtype].is_half:  # the digits depend on the order of a sum
+        finding = replace(finding, observed="")
+    return symptoms != {"accepts-invalid"} and not fails_like(finding, verdict)
+
+
+def recheck(
+    runner: Runner, findings: Sequence[Finding], unsteady: Collection[str] = ()
+) -> dict[str, Rechecked]:
+    """Replays stored findings, and says by id what came of each.
+
+    `unsteady` are the ids of those whose causes may pass by luck. One that still fails as it did
+    costs one run. Only those that could be cured get ten workers.
+    """
+    found = {f.id: _replay(runner, f, f.id in unsteady) for f in findings}
+    passing = (finding for finding in findings if found[finding.id].verdict.status == "pass")
+    candidates = [f for f in passing if _could_be_cured(runner, f, f.id in unsteady)]
+    found |= _in_fresh_workers(runner, candidates)
+    for key, each in found.items():
+        code = code_digest(runner) if key in unsteady or each.lucky_passes else ""
+        found[key] = replace(each, code=code, setting=setting_of(runner))
+    return found
+
+
+def seen_here(runner: Runner, example: Finding) -> Finding | None:
+    """Makes a finding of this backend from one that was seen elsewhere, if its case fails alike.
+
+    That takes one fresh worker, and no minimization.
+    """
+    if not example.reproduced:
+        return None
+    verdict = runner.replay(replace(_trial(runner, example), fresh=True, repeats=example.repeats))
+    if not verdict.case or has_changed(example, verdict):
+        return None
+    verdicts = [verdict]
+    # To repeat these would cost a worker each time.
+    if verdict.check not in FATAL and not example.earlier and not runner.remembers(verdict.case):
+        verdicts += runner.attempt(Trial(verdict.case, repeats=RUNS - 1))
+    failures = [each for each in verdicts if each.case]
+    is_steady = len({each.observed for each in failures}) == 1
+    found = finding_from(runner, verdict, example.signature)
+    if example.backend == found.backend:
+        found = replace(found, id=example.id).with_history(ops=tuple(example.ops))
+    elif example.earlier:
+        found = replace(found, id=family_id(found, "after an earlier call"))
+    return replace(
+        found,
+        earlier=example.earlier,
+        failures=len(failures),
+        runs=len(verdicts),
+        observed=found.observed if is_steady else "",
+    )
+
+
+def fails_steadily(runner: Runner, seen: Finding) -> bool:
+    """Whether a failure of the search recurs every time in a fresh worker."""
+    repeats = runner.target.pace.confirming_runs
+    with suppress(Undefined):
+        verdicts = runner.attempt(Trial(seen.case, fresh=True, repeats=repeats, searching=True))
+        return bool(verdicts) and all(each.case for each in verdicts)
+    return False
+
+
+def _trial(runner: Runner, finding: Finding) -> Trial:
+    # An entry of the known-fault file does not say whether it is flaky.
+    least = 3 * RUNS if finding.case.input.layout.size < LARGE_INPUT else 3
+    timeout = runner.short_timeout(5) if finding.check == "hang" else None
+    return Trial(
+        finding.case, finding.earlier, repeats=max(finding.repeats, least), timeout=timeout
+    )
+
+
+def _replay(runner: Runner, finding: Finding, is_unsteady: bool) -> Rechecked:
+    """In the worker as it is, and again in a fresh one if the result would be news."""
+    trial = _trial(runner, finding)
+    verdict = first = runner.replay(replace(trial, repeats=1))
+    if not verdict.case:
+        verdict = first = runner.replay(trial)
+    expected = None if finding.history.is_fixed else finding.check
+    if finding.is_sure and (verdict.check != expected or has_changed(finding, verdict)):
+        runner.worker.stop()  # a change of state must not be the doing of an earlier case
+        verdict = runner.replay(trial)
+    # Repeating a call that writes out of bounds ends in a crash, which one call does not.
+    if has_changed(finding, verdict):
+        once = runner.replay(afresh(finding))
+        if is_unsteady and once.status == "pass":  # it is as erratic as ever, in one more form
+            return Rechecked(verdict)
+        verdict = once if fails_like(finding, once) else verdict
+    if not finding.history.is_fixed:
+        verdict = _unless_lacking(runner, finding, verdict)
+    # Two workers that give two results are reading stray memory, and nothing has changed.
+    is_steady = (first.check, first.observed) == (verdict.check, verdict.observed)
+    return Rechecked(verdict, is_changed=has_changed(finding, verdict) and is_steady)
+
+
+def _in_fresh_workers(runner: Runner, candidates: list[Finding]) -> dict[str, Rechecked]:
+    """Tries each of these, which have just passed, until it fails or ten workers have passed it.
+
+    A runner's workers are forks of one process. They have its addresses, and so its stray memory,
+    and a fault that reads such memory is right in all of them or in none. So unless new code
+    explains the passes, each round starts a process of its own, which the candidates share.
+    """
+    found: dict[str, Rechecked] = {}
+    for passes in range(1, FRESH_WORKERS + 1):
+        if not (left := [finding for finding in candidates if finding.id not in found]):
+            break
+        runner.worker.stop()  # an accelerator has one owner at a time
+        may_fork = all(_has_other_code(runner, finding) for finding in left)
+        with nullcontext(runner) if may_fork else runner_for(runner.target) as fresh:
+            for finding in left:
+                verdict = fresh.replay(replace(_trial(runner, finding), fresh=True))
+                if verdict.status != "pass":
+                    lucky_passes = passes if verdict.case else 0
+                    found[finding.id] = Rechecked(verdict, lucky_passes=lucky_passes)
+    return {finding.id: Rechecked(PASS, is_cured=True) for finding in candidates} | found
+
+
+def _unless_lacking(runner: Runner, finding: Finding, verdict: Verdict) -> Verdict:
+    """Where raising is right, a backend that has lost the operator would pass for a mended one."""
+    may_raise = "invalid" in finding.features or finding.check == "accepts-invalid"
+    if verdict.status == "pass" and (may_raise or Plan(finding.case).trace.may_raise):
+        for step in finding.case.steps:
+            with suppress(Undefined):
+                if reason := runner.says_it_lacks(plainest(step.op, finding.case.input.dtype)):
+                    return Verdict("unsupported", reason=reason)
+    return verdict
+
+
+def _could_be_cured(runner: Runner, finding: Finding, is_unsteady: bool) -> bool:
+    if not finding.minimized:  # a pass drops it, which is no loss if it was never seen to fail
+        return bool(finding.history.last_seen)
+    if finding.history.is_fixed or not finding.reproduced:
+        return False
+    return not is_unsteady or _has_other_code(runner, finding)
+
+
+def _has_other_code(runner: Runner, finding: Finding) -> bool:
+    """Whether the code under test is known to differ from that with which the finding failed."""
+    if finding.history.code:
+        return finding.history.code != code_digest(runner)
+    if not finding.versions:  # it comes from a known-fault file, and has not failed here
+        return False
+    has_other_preload = bool(finding.preload) != bool(runner.target.preload)
+    return has_other_preload or finding.versions != runner.worker.versions

@@ -1,0 +1,70 @@
+"""The experiment with repairs: the narrowest one with which a failing case passes."""
+
+from collections.abc import Generator, Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.torch_source import torch_steps
+from poolfuzz.cases.errors import Undefined
+from poolfuzz.cases.model import Case
+from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.repairs import Repair, repairs_for
+from poolfuzz.findings import identity
+from poolfuzz.findings.evidence import Evidence
+from poolfuzz.findings.finding import Finding
+from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.verdict import PASS, Trial
+
+
+def gather_evidence(
+    runner: Runner, seen: Finding, only: str | None = None
+) -> Generator[None, None, Evidence]:
+    """Tries each repair that applies until one passes, and yields after each run.
+
+    Broad repairs are tried only on a minimized case, where they give a workaround. With `only`,
+    no other repair is tried.
+    """
+    kernel = identity.kernel(seen.case, seen.features, by_rank=not runner.backend.compiles)
+    # Each repair that a hang survives costs a timeout, which only its smallest case is worth.
+    is_too_costly = seen.check == "hang" and not seen.minimized
+    if seen.check == "layout" or is_too_costly or seen.earlier or not seen.reproduced:
+        return Evidence(seen.op, kernel)
+    timeout = runner.short_timeout(3) if seen.check == "hang" else None
+    for position, repair in _options(runner.backend, seen.case):
+        if only in (None, repair.name) and (repair.is_narrow or seen.minimized):
+            case = _with_repair(seen.case, [position], repair.name)
+            trial = Trial(case, repeats=seen.repeats, timeout=timeout, searching=not seen.minimized)
+            verdicts = []
+            with suppress(Undefined):
+                verdicts = runner.attempt(trial)
+            yield
+            if verdicts and all(verdict == PASS for verdict in verdicts):
+                return Evidence(seen.op, kernel, repair.name)
+    return Evidence(seen.op, kernel)
+
+
+def repaired_program(backend: Backend, case: Case, finding: Finding) -> Case | None:
+    """The case with the finding's repair on each step that may have its fault, if there is one."""
+    name = finding.evidence.repair
+    positions = [at for at, repair in _options(backend, case) if repair.name == name]
+    families = {OPERATORS[op].family for op in finding.ops}
+    own = [at for at in positions if OPERATORS[case.steps[at].op].family in families]
+    unrepaired = [at for at in own or positions if not case.steps[at].repair]
+    return _with_repair(case, unrepaired, name) if unrepaired else None
+
+
+def without_repairs(case: Case) -> Case:
+    return _with_repair(case, range(len(case.steps)), None)
+
+
+def _options(backend: Backend, case: Case) -> list[tuple[int, Repair]]:
+    """Repairs are PyTorch source, so a backend with spellings of its own has none."""
+    return repairs_for(Plan(case)) if backend.write_steps is torch_steps else []
+
+
+def _with_repair(case: Case, positions: Iterable[int], name: str | None) -> Case:
+    for position in positions:
+        case = case.with_step(position, replace(case.steps[position], repair=name))
+    return case
