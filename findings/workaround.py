@@ -28,8 +28,11 @@ def _source(finding: Finding, name: str) -> str:
         plan = Plan(finding.case)
     except Undefined:  # another release stored it
         return ""
+    steps = finding.case.steps
     fitting = [position for position, repair in repairs_for(plan) if repair.name == name]
-    at_fault = [at for at in fitting if finding.case.steps[at].op == finding.evidence.operator]
     if not fitting:
         return ""
-    return repaired_source(plan, (at_fault or fitting)[0], name) or ""
+    at_fault = (at for at in fitting if steps[at].op == finding.evidence.operator)
+    position = next(at_fault, fitting[0])
+    usage = f"# In place of {steps[position].op}. It takes x, and leaves the result in x."
+    return f"{usage}\n{repaired_source(plan, position, name)}"

@@ -11,7 +11,8 @@ from poolfuzz.cases.errors import BadInput
 from poolfuzz.findings.cause import VERDICTS, Cause
 from poolfuzz.findings.store import Store, StoreError
 from poolfuzz.findings.words import Words
-from poolfuzz.fuzz.cli.options import DEFAULT_STORE, StoreDir, cause_in, finding_in, folder_of, say
+from poolfuzz.fuzz.cli.ids import cause_in, finding_in
+from poolfuzz.fuzz.cli.options import DEFAULT_STORE, StoreDir, folder_of, say
 
 if TYPE_CHECKING:
     from poolfuzz.findings.judging import Judging
@@ -43,7 +44,7 @@ def _require_packages(causes: list[Cause], names: Iterable[str]) -> None:
     """A bound on a package that the backend lacks would turn its entries off."""
     from packaging.utils import canonicalize_name
 
-    from poolfuzz.findings.known import no_such_package
+    from poolfuzz.findings.scope import no_such_package
 
     for cause in causes:
         seen = {name: found for each in cause.findings for name, found in each.versions.items()}
@@ -71,7 +72,8 @@ def mark(
     """Mark a cause as known, in a file that can be reviewed. It is no longer red then."""
     from packaging.requirements import InvalidRequirement, Requirement
 
-    from poolfuzz.findings.known import device_name, verdict_name
+    from poolfuzz.findings.known import verdict_name
+    from poolfuzz.findings.scope import device_name
 
     if every == (key is not None):
         raise BadInput("give either the id of a cause, or --all for every red one")

@@ -16,19 +16,18 @@ from poolfuzz.findings.cause import Cause, news_first, ranked
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.store import Store, StoreError
 from poolfuzz.fuzz.cli import judging
+from poolfuzz.fuzz.cli.ids import Named, require_named
 from poolfuzz.fuzz.cli.options import (
     DEFAULT_STORE,
     Backends,
     Device,
     Json,
-    Named,
     Preload,
     Python,
     StoreDir,
     Timeout,
     emit,
     folder_of,
-    require_named,
     show,
     target,
 )
