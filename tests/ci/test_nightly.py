@@ -117,22 +117,22 @@ def test_a_fault_turns_every_night_red_until_it_is_marked(nightly):
         )
         with Store("night/store") as store:
             assert len(store.runs()) == seed, done.stdout + done.stderr
-            return done.returncode, store.findings()
+            return done.returncode, store.causes(), store.pending()
 
-    assert night(1) == (0, [])
+    assert night(1) == (0, [], [])
 
-    status, findings = night(2, "--preload", "plant.py")
+    status, causes, _ = night(2, "--preload", "plant.py")
     assert status == 1
-    assert {finding.state for finding in findings} == {"new"}
-    assert "torch-meta" in findings[0].others
+    assert {cause.state for cause in causes} == {"new"}
+    assert "torch-meta" in causes[0].lead.history.others
     for name in ("report.html", "report.csv", "summary.md"):
-        assert findings[0].cause_id in Path("night/report", name).read_text()
+        assert causes[0].id in Path("night/report", name).read_text()
     assert ElementTree.parse("night/report/report.xml").find(".//failure") is not None
 
-    status, findings = night(3, "--preload", "plant.py")
-    assert (status, {finding.state for finding in findings}) == (1, {"new"})
+    status, causes, _ = night(3, "--preload", "plant.py")
+    assert (status, {cause.state for cause in causes}) == (1, {"new"})
 
     poolfuzz("triage", "mark", "--all", "--known", "known.toml", "--store", "night/store")
-    status, findings = night(4, "--preload", "plant.py")
+    status, causes, _ = night(4, "--preload", "plant.py")
     assert status == 0
-    assert {finding.state for finding in findings} == {"known"}
+    assert {cause.state for cause in causes} == {"known"}

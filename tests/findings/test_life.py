@@ -1,22 +1,20 @@
-"""The table of states, and how the states of older stores open."""
-
-from dataclasses import replace
+"""The table of states."""
 
 import pytest
-from support import case
+from report_records import finding
 
-from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.life import Event, after, first_state
+from poolfuzz.findings.cause import state_of_whole
+from poolfuzz.findings.life import Event, after
 
 STATES = ("new", "known", "fixed", "regressed")
 TABLE = {
     Event.SEEN: ("new", "known", "regressed", "regressed"),
-    Event.CHANGED: ("regressed", "regressed", "regressed", "regressed"),
+    Event.WORSENED: ("new", "regressed", "regressed", "regressed"),
+    Event.RETURNED: ("regressed", "regressed", "regressed", "regressed"),
     Event.CURED: ("fixed", "fixed", "fixed", "fixed"),
     Event.MARKED: ("known", "known", "fixed", "known"),
     Event.SPLIT: ("new", "new", "fixed", "regressed"),
 }
-KNOWN = Finding("a", "torch", "values", case([1, 2], ("square", {})), (), state="known", cause="A")
 
 
 @pytest.mark.parametrize("event", Event)
@@ -25,23 +23,19 @@ def test_each_event_on_each_state(event):
 
 
 @pytest.mark.parametrize(
-    ("siblings", "state"),
+    ("parts", "expected"),
     [
-        (set(), "new"),
-        ({"new", "fixed"}, "new"),
-        ({"known", "fixed"}, "known"),
-        ({"fixed"}, "regressed"),
+        (("new", "known"), "known"),
+        (("new", "fixed"), "new"),
+        (("known", "regressed"), "regressed"),
+        (("fixed", "known"), "known"),
+        (("fixed", "fixed"), "fixed"),
     ],
 )
-def test_a_further_finding_takes_after_its_cause(siblings, state):
-    assert first_state(siblings) == state
+def test_the_state_of_a_cause_that_is_made_of_several(parts, expected):
+    findings = [finding(is_fixed=state == "fixed") for state in parts]
+    assert state_of_whole(findings, parts) == expected
 
 
-@pytest.mark.parametrize(
-    ("marks", "state"),
-    [({}, "new"), ({"is_listed": True}, "known"), ({"note": "Seen."}, "known")],
-)
-def test_an_older_stores_known_finding_is_red_unless_it_was_marked(marks, state):
-    record = replace(KNOWN, **marks).to_json()
-    del record["judged"], record["code"]
-    assert Finding.from_json(record) == replace(KNOWN, **marks, state=state)
+def test_a_cause_is_not_fixed_while_one_of_its_findings_fails():
+    assert state_of_whole([finding("a", is_fixed=True), finding("b")], ["fixed"]) == "regressed"

@@ -6,10 +6,11 @@ from dataclasses import replace
 from urllib.parse import unquote
 
 import pytest
+from report_records import made
 from support import case, poolfuzz, python_of, run_script
 
-from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.privacy import path_to_run, public_finding, without_paths
+from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.privacy import path_to_run, public_cause, without_paths
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.store import Store, now
 from poolfuzz.fuzz.runtime.places import cache_home
@@ -103,7 +104,7 @@ def test_a_real_failure_is_published_without_the_users_folders(home, tmp_path):
 
 def test_what_another_machine_stored_is_published_without_its_users_folders(home):
     error = "RuntimeError: cannot open /home/runner7/secret/a.so\n\nlocked by runner7"
-    stored = Finding(
+    stored = made(
         *("old", "torch", "rejects-valid", CEIL, ("ceil_mode",)),
         preload="/home/runner7/secret/plug.py",
         python="/scratch/runner7/secret/bin/python",
@@ -112,21 +113,22 @@ def test_what_another_machine_stored_is_published_without_its_users_folders(home
         error="RuntimeError: cannot open",
         versions={"torch": "2.9.0"},
     )
+    cause = Cause("OLD", (stored,), "torch", "torch")
     tally = Tally(status="unavailable", reason=error, harness_error=error, last_unexplained=error)
     with Store(".poolfuzz", create=True) as store:
-        store.put(stored)
+        store.put(cause)
         store.put_run(Run("r", now(), 1, backends={"torch": tally}, problems=[f"torch: {error}"]))
     said = published("old")
     assert [word for word in ("runner7", "secret") if word in said] == []
-    public = public_finding(stored)
-    assert (public.id, public.cause_id, public.error) == ("old", stored.cause_id, stored.error)
+    public = public_cause(cause)
+    assert (public.lead.id, public.id, public.lead.error) == ("old", "OLD", stored.error)
 
 
 def test_a_reproducer_still_loads_the_preload_that_brings_its_device(home, tmp_path, monkeypatch):
     def script_for(file):
         file.write_text("raise SystemExit(42)")
-        made = Finding("id", "torch", "values", CEIL, (), device="npu", preload=str(file))
-        script = reproducer_of(replace(made, python=python_of("torch")))
+        finding = made("id", "torch", "values", CEIL, (), device="npu", preload=str(file))
+        script = reproducer_of(replace(finding, python=python_of("torch")))
         assert "zelda" not in script and str(tmp_path) not in script
         return [python_of("torch"), "-c", script]
 

@@ -8,36 +8,47 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
+from report_records import made
 from support import ROOT, case
 
 from poolfuzz.cases import BadInput
 from poolfuzz.cases.features import FEATURES
 from poolfuzz.cases.files import loads
-from poolfuzz.findings.cause import causes_of
-from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.known import load_known, version_range
+from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.evidence import Evidence
+from poolfuzz.findings.known import load_known
 from poolfuzz.findings.marking import mark_known
+from poolfuzz.findings.merging import merge_stores
 from poolfuzz.findings.run import Run
+from poolfuzz.findings.scope import version_range
 from poolfuzz.findings.store import FILE_NAME, Store, StoreError
+from poolfuzz.findings.words import Words
 
 SAMPLES = ROOT / "tests" / "samples" / "format-1"
-FINDING = Finding(
+FINDING = made(
     "0123456789",
     "xla",
     "values",
     case([1, 2], ("max_pool1d", {"kernel_size": 2}), values=["nan", 1]),
     ("NaN",),
-    ops=["max_pool1d"],
+    ops=("max_pool1d",),
     updated="2030-01-01",
 )
+CAUSE = Cause("abcdef0123", (FINDING,), "xla", "torch-xla")
+
+
+def with_only(key, *findings):
+    return replace(CAUSE, id=key, findings=findings)
 
 
 def test_the_sample_store_opens_whole(tmp_path):
     shutil.copy(SAMPLES / FILE_NAME, tmp_path)
     with Store(tmp_path, create=True) as store:
-        (finding,), (run,) = store.findings(), store.runs()
+        (cause,), (run,) = store.causes(), store.runs()
+    (finding,) = cause.findings
     assert finding.title == "lp_pool2d gives wrong values when norm_type=inf"
-    assert (finding.state, finding.note, finding.others) == ("known", "A sample.", {"jax": "pass"})
+    assert (cause.state, cause.words.note, cause.root) == ("known", "A sample.", "torch")
+    assert finding.history.others == {"jax": "pass"}
     assert (run.seed, run.backends["torch"].programs) == (1, 60)
 
 
@@ -48,21 +59,65 @@ def test_the_sample_known_fault_file_opens_whole():
     assert known.exclusions[0].describe("xla") == "xla: float64, NaN (by design)"
 
 
+def test_a_finding_moves_and_the_cause_that_it_leaves_empty_leads_on(tmp_path):
+    a, b, c = (replace(FINDING, id=key) for key in "abc")
+    with Store(tmp_path, create=True) as store:
+        store.put(with_only("A", a))
+        store.put(with_only("B", b, c))
+        store.put(with_only("A", b))
+        assert (store.cause("A").findings, store.cause("B").findings) == ((a, b), (c,))
+        store.retire("c", "a")
+        assert [store.cause(key).id for key in ("B", "c")] == ["A", "A"]
+        store.put(with_only("Z", a, b))
+        assert [cause.id for cause in store.causes()] == ["Z"]
+        assert store.aliases() == {"A": "Z", "B": "Z", "c": "a"}
+
+
+def test_only_what_has_changed_is_written_or_parsed_again(tmp_path):
+    with Store(tmp_path, create=True) as writer, Store(tmp_path) as reader:
+        writer.put(CAUSE)
+        writer.put(other := with_only("other", replace(FINDING, id="b")))
+        before, revision = reader.causes(), reader.revision()
+        writer.put(CAUSE)
+        assert reader.revision() == revision
+        writer.put(other.with_findings(other.lead.with_history(hits=0)))
+        after = reader.causes()
+        assert reader.revision() != revision
+        assert (after[0] is before[0], after[1].hits) == (True, 0)
+
+
+def test_the_file_keeps_evidence_also_from_a_store_that_has_none(tmp_path):
+    evidence = Evidence("max_pool2d", "max_pool", "batched")
+    mark_known(tmp_path / "known.toml", [CAUSE.with_findings(replace(FINDING, evidence=evidence))])
+    mark_known(tmp_path / "known.toml", [CAUSE])
+    assert load_known(tmp_path / "known.toml").faults[0].finding.evidence == evidence
+
+
+def test_a_backend_gets_only_the_listed_findings_that_hold_on_it(tmp_path):
+    mark_known(path := tmp_path / "known.toml", [CAUSE], ["cuda"])
+    mark_known(path, [with_only(CAUSE.id, replace(FINDING, id="b", backend="jax"))])
+    known = load_known(path)
+    (cause,) = known.on("xla", "cuda:1", {})
+    assert [(each.id, each.device) for each in cause.findings] == [(FINDING.id, "cuda:1")]
+    assert (cause.state, known.on("xla", "cpu", {})) == ("known", [])
+    assert known.causes[CAUSE.id].backends == ["jax", "xla"]
+
+
 def test_a_newer_store_is_refused_and_left_alone(tmp_path):
     with closing(sqlite3.connect(tmp_path / FILE_NAME)) as db:
-        db.execute("PRAGMA user_version = 3")
+        db.execute("PRAGMA user_version = 4")
     before = (tmp_path / FILE_NAME).read_bytes()
-    with pytest.raises(BadInput, match="store format 3 is newer"):
+    with pytest.raises(BadInput, match="store format 4 is newer"):
         Store(tmp_path, create=True)
     assert (tmp_path / FILE_NAME).read_bytes() == before
 
 
 def test_a_disk_that_fills_up_is_named_and_loses_nothing_stored(tmp_path):
     with Store(tmp_path, create=True) as store:
-        store.put(FINDING)
+        store.put(CAUSE)
         store._db.execute("PRAGMA max_page_count = 1")  # SQLite rounds up to the present size
         with pytest.raises(StoreError, match="the disk is full"):
-            store.put(replace(FINDING, id="large", diagnostics="x" * 10**5))
+            store.put(CAUSE.with_findings(replace(FINDING, id="large", diagnostics="x" * 10**5)))
     with Store(tmp_path) as store:
         assert [finding.id for finding in store.findings()] == [FINDING.id]
 
@@ -77,15 +132,16 @@ def test_a_file_that_is_no_store_is_named(tmp_path):
 def test_in_a_merge_the_later_account_stands_whatever_the_order(tmp_path, order):
     with Store(tmp_path / "0", create=True) as idle, Store(tmp_path / "1", create=True) as active:
         for store in (idle, active):
-            store.put(FINDING)
-            store.put(replace(FINDING, id="pending", minimized=False))
-        active.put(replace(FINDING, state="fixed", updated="2030-01-02"))
+            store.put(CAUSE)
+            store.put_pending(replace(FINDING, id="pending", minimized=False))
+        fixed = FINDING.with_history(is_fixed=True, updated="2030-01-02")
+        active.put(replace(CAUSE, findings=(fixed,), state="fixed"))
         active.retire("pending", FINDING.id)
         active.put_run(Run("a", "2030-01-02", 1))
         with Store(tmp_path / "all", create=True) as merged:
             for position in order * 2:
-                merged.merge((idle, active)[position])
-            assert [(f.id, f.state) for f in merged.findings()] == [(FINDING.id, "fixed")]
+                merge_stores(merged, (idle, active)[position])
+            assert (merged.findings(), merged.cause(CAUSE.id).state) == ([fixed], "fixed")
             assert (merged.get("pending").id, len(merged.runs())) == (FINDING.id, 1)
 
 
@@ -94,14 +150,17 @@ def test_marking_keeps_comments_and_limits_an_entry(tmp_path):
     path.write_text("# Reviewed weekly.\nformat = 1\n")
     mark_known(
         path,
-        causes_of([replace(FINDING, note='It\'s "odd"\n[x]')]),
+        [replace(CAUSE, words=Words(note='It\'s "odd"\n[x]'))],
         ["cuda"],
         {"torch_xla": version_range("<2.10")},
     )
-    mark_known(path, causes_of([replace(FINDING, link="https://example.org/1")]))
+    mark_known(path, [replace(CAUSE, words=Words(link="https://example.org/1"))])
     (fault,) = load_known(path).faults
     assert path.read_text().startswith("# Reviewed weekly.")
-    assert (fault.finding.note, fault.finding.link) == ('It\'s "odd"\n[x]', "https://example.org/1")
+    assert load_known(path).causes[fault.cause].words[:2] == (
+        'It\'s "odd"\n[x]',
+        "https://example.org/1",
+    )
     assert fault.finding.case == FINDING.case
     assert fault.scope.covers("xla", "cuda:1", {"torch-xla": "2.9.0"})
     assert not fault.scope.covers("xla", "cpu", {"torch-xla": "2.9.0"})
@@ -114,7 +173,7 @@ def test_marking_writes_through_a_link_and_keeps_the_mode(tmp_path, text):
     real.write_text(text, newline="")
     real.chmod(0o664)
     link.symlink_to(real)
-    mark_known(link, causes_of([FINDING]), [], {"torch": version_range("<2.10")})
+    mark_known(link, [CAUSE], [], {"torch": version_range("<2.10")})
     assert [fault.finding.id for fault in load_known(real).faults] == [FINDING.id]
     assert real.stat().st_mode & 0o777 == 0o664
 
@@ -129,7 +188,7 @@ def test_a_known_fault_file_as_windows_saves_it_is_the_same(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("format = 3", "format 3 is newer"),
+        ("format = 4", "format 4 is newer"),
         ("[[fault]\n", "not TOML: .*line 1"),
         ("[[faults]]\n", 'did you mean "fault"'),
         (
@@ -182,7 +241,7 @@ def test_a_json_syntax_error_shows_the_part_of_its_line_that_matters(before):
     ],
 )
 def test_no_entry_is_turned_off_in_silence(tmp_path, limit, said):
-    mark_known(path := tmp_path / "known.toml", causes_of([FINDING]))
+    mark_known(path := tmp_path / "known.toml", [CAUSE])
     exclusion = '[[exclusion]]\nbackend = "x*"\nops = "pad"'
     for_another = f'{exclusion}\ndevices = "cuda"'
     path.write_text("\n".join([path.read_text(), limit, exclusion, limit, for_another]))
@@ -192,10 +251,10 @@ def test_no_entry_is_turned_off_in_silence(tmp_path, limit, said):
 
 def test_a_killed_runs_store_is_read_without_being_changed(tmp_path):
     with Store(tmp_path / "live", create=True) as store:
-        store.put(FINDING)
+        store.put(CAUSE)
         store._db.execute("PRAGMA cache_size = 1")  # so that the write reaches the file
         with store.transaction():
-            store.put(replace(FINDING, id="half", diagnostics="x" * 10**6))
+            store.put(CAUSE.with_findings(replace(FINDING, id="half", diagnostics="x" * 10**6)))
             killed = shutil.copytree(tmp_path / "live", tmp_path / "killed")
     before = {file: file.read_bytes() for file in killed.iterdir()}
     with Store(killed, read_only=True) as store:
@@ -214,10 +273,10 @@ def test_a_pending_finding_that_a_shard_dropped_is_gone_after_the_merge(tmp_path
         Store(tmp_path / "all", create=True) as merged,
         Store(tmp_path / "0", create=True) as shard,
     ):
-        merged.put(replace(FINDING, minimized=False))
-        shard.merge(merged)
+        merged.put_pending(replace(FINDING, minimized=False))
+        merge_stores(shard, merged)
         shard.retire(FINDING.id, None)
-        merged.merge(shard)
+        merge_stores(merged, shard)
         assert merged.findings() == []
 
 

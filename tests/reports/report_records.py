@@ -1,13 +1,18 @@
 """Findings and runs to fill a store with, and readers for what is rendered from it."""
 
+from dataclasses import fields
 from html.parser import HTMLParser
 
 from markdown_it import MarkdownIt
 
 from poolfuzz.cases import parse
-from poolfuzz.findings.finding import Finding
+from poolfuzz.cases.signature import main_op
+from poolfuzz.findings.cause import Cause, ranked
+from poolfuzz.findings.evidence import Evidence
+from poolfuzz.findings.finding import Finding, History
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.store import Store
+from poolfuzz.findings.words import Words
 from poolfuzz.reports.render import render
 
 NIGHT, NIGHT_BEFORE = "2030-01-02T03:00:00.000+00:00", "2030-01-01T03:00:00.000+00:00"
@@ -21,12 +26,18 @@ MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 MARKDOWN.validateLink = lambda address: True  # the report must not lean on a renderer's caution
 
 
+def made(key, backend, check, case, signature=(), **more):
+    """A finding. `more` may also name the fields of its history."""
+    history = {each.name: more.pop(each.name) for each in fields(History) if each.name in more}
+    given = {"evidence": Evidence(main_op(case)), "history": History(**history)}
+    return Finding(key, backend, check, case, signature, **given | more)
+
+
 def finding(key="aaaa", op="max_pool2d", **changed):
     values = {"values": "nan"} if "special values" in changed.get("signature", ()) else {}
     step = {"op": op, "args": {"kernel_size": 2}}
     given = {
         "backend": "xla",
-        "cause": f"c-{key}" if changed.get("minimized", True) else "",
         "check": "values",
         "case": parse({"format": 1, "input": {"shape": [1, 4, 4], **values}, "steps": [step]}),
         "signature": ("dilation > 1",),
@@ -46,7 +57,26 @@ def finding(key="aaaa", op="max_pool2d", **changed):
         "first_seen": NIGHT,
         "last_seen": NIGHT,
     }
-    return Finding(id=key, **given | changed)
+    return made(key, **given | changed)
+
+
+def found(key="aaaa", op="max_pool2d", *, state="new", cause=None, judged="", **changed):
+    """A cause with one finding, or a pending finding. `changed` may name the fields of either."""
+    words = Words(*(changed.pop(name, "") for name in Words._fields))
+    root, owner = changed.pop("root", None), changed.pop("owner", "torch-xla")
+    own = finding(key, op, is_fixed=state == "fixed", **changed)
+    if not own.minimized:
+        return own
+    root = root or own.backend
+    return Cause(cause or f"c-{key}", (own,), root, owner, state, words, judged=judged)
+
+
+def causes_of(records):
+    """The causes among the records, ranked. Those with one id are made one."""
+    causes = {}
+    for cause in (record for record in records if isinstance(record, Cause)):
+        causes[cause.id] = causes[cause.id].absorbing(cause) if cause.id in causes else cause
+    return ranked(causes.values())
 
 
 def run(backend="xla", started=NIGHT, *, tally=None, **changed):
@@ -63,9 +93,10 @@ def run(backend="xla", started=NIGHT, *, tally=None, **changed):
 
 
 def fill(folder, *records):
+    """Stores causes, pending findings and runs."""
     with Store(folder, create=True) as store, store.transaction():
-        for record in records:
-            (store.put_run if isinstance(record, Run) else store.put)(record)
+        for record in (*causes_of(records), *(r for r in records if not isinstance(r, Cause))):
+            {Cause: store.put, Finding: store.put_pending, Run: store.put_run}[type(record)](record)
     return folder
 
 
@@ -76,12 +107,12 @@ def report(folder, format, *records, script=SCRIPT):
 
 def every_state():
     return (
-        finding("known", state="known", note="Reported.", link="https://example.test/1"),
-        finding("marked", state="known", backend="torch", check="crash", excerpt={}),
-        finding("fixed", state="fixed"),
-        finding("pending", minimized=False),
-        finding("new", op="avg_pool2d"),
-        finding("regressed", state="regressed"),
+        found("known", state="known", note="Reported.", link="https://example.test/1"),
+        found("marked", state="known", backend="torch", check="crash", excerpt={}),
+        found("fixed", state="fixed"),
+        found("pending", minimized=False),
+        found("new", op="avg_pool2d"),
+        found("regressed", state="regressed"),
     )
 
 
@@ -89,10 +120,10 @@ def ranked_causes():
     """Five causes. The first is known, has three findings, and is torch's fault."""
     shared = {"cause": "c-old", "root": "torch", "owner": "torch"}
     return (
-        finding("low", check="layout", excerpt={}, detail="not contiguous"),
-        finding("gone", state="fixed"),
-        finding("on-xla", state="known", hits=2, verdict="reported", note="Off by one.", **shared),
-        finding(
+        found("low", check="layout", excerpt={}, detail="not contiguous"),
+        found("gone", state="fixed"),
+        found("on-xla", state="known", hits=2, verdict="reported", note="Off by one.", **shared),
+        found(
             "on-jax",
             "avg_pool2d",
             backend="jax",
@@ -101,9 +132,9 @@ def ranked_causes():
             last_seen=LATER,
             **shared,
         ),
-        finding("on-torch", state="known", backend="torch", first_seen=NIGHT_BEFORE, **shared),
-        finding("medium", state="regressed", signature=("special values",)),
-        finding("high", "avg_pool2d"),
+        found("on-torch", state="known", backend="torch", first_seen=NIGHT_BEFORE, **shared),
+        found("medium", state="regressed", signature=("special values",)),
+        found("high", "avg_pool2d"),
     )
 
 
@@ -113,16 +144,17 @@ def hostile_records():
     words["cause"] = HOSTILE.replace("\ud800", "")  # SQLite takes no lone surrogate in an id
     tables = {"versions": {HOSTILE: HOSTILE}, "others": {HOSTILE: f"fail: {HOSTILE}"}}
     excerpt = {"shape": [2], "expected": [HOSTILE] * 2, "observed": [0, 1], "wrong": [True] * 2}
-    lists = {"signature": (HOSTILE,), "ops": [HOSTILE], "excerpt": excerpt}
+    lists = {"signature": (HOSTILE,), "ops": (HOSTILE,), "excerpt": excerpt}
+    lists["evidence"] = Evidence(HOSTILE, HOSTILE, HOSTILE)
     tally = {"reason": HOSTILE, "versions": {HOSTILE: HOSTILE}, "ops": {HOSTILE: {"fail": 1}}}
     broken = run(HOSTILE, tally=tally, problems=[HOSTILE], exclusions=[HOSTILE], notices=[HOSTILE])
     broken.id = "broken"
     return (
-        finding('"><b>`', link="javascript:ran=1", **words, **tables, **lists),
-        finding("b", state="known", note=HOSTILE, link='https://example.test/"><b>)[a](x'),
+        found('"><b>`', link="javascript:ran=1", **words, **tables, **lists),
+        found("b", state="known", note=HOSTILE, link='https://example.test/"><b>)[a](x'),
         broken,
-        finding("member", **words, **tables, **lists),
-        finding("pending", minimized=False, **words, **tables, **lists),
+        found("member", **words, **tables, **lists),
+        found("pending", minimized=False, **words, **tables, **lists),
     )
 
 

@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 
 import pytest
-from report_records import NIGHT_BEFORE, finding, report, run
+from report_records import NIGHT_BEFORE, found, report, run
 from support import case
 
 from poolfuzz.findings.run import Tally
@@ -18,18 +18,18 @@ PLAIN = case([1, 4, 4], ("max_pool2d", {"kernel_size": 2}))
 @pytest.mark.parametrize(
     ("beside", "waiting", "check", "status"),
     [
-        (finding(state="known"), DILATED, "values", 0),
-        (finding(state="known"), PLAIN, "values", 3),
-        (finding(state="known", check="rejects-valid"), DILATED, "values", 3),
-        (finding(state="known", backend="jax"), DILATED, "values", 3),
-        (finding(state="known", is_changed=True), DILATED, "values", 3),
-        (finding(state="fixed"), DILATED, "values", 3),
-        (finding(check="layout"), DILATED, "layout", 3),  # lesser news, which nobody has marked
+        (found(state="known"), DILATED, "values", 0),
+        (found(state="known"), PLAIN, "values", 3),
+        (found(state="known", check="rejects-valid"), DILATED, "values", 3),
+        (found(state="known", backend="jax"), DILATED, "values", 3),
+        (found(state="known", is_changed=True), DILATED, "values", 3),
+        (found(state="fixed"), DILATED, "values", 3),
+        (found(check="layout"), DILATED, "layout", 3),  # lesser news, which nobody has marked
     ],
 )
 def test_a_waiting_failure_is_excused_only_by_a_marked_cause(beside, waiting, check, status):
     queue = [Queued("a", "run", "xla", "cpu", waiting, check)]
-    assert assess([run(fail_on="medium")], [beside], queue).status == status
+    assert assess([run(fail_on="medium")], [beside], [], queue).status == status
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_a_waiting_failure_is_excused_only_by_a_marked_cause(beside, waiting, ch
     [({"unchecked": 9}, 0), ({"unchecked": 9, "unchecked_unmarked": 1}, 3), ({"waiting": 9}, 0)],
 )
 def test_a_dropped_failure_is_excused_only_by_a_marked_cause(counts, status):
-    assert assess([run(tally=counts)], [], []).status == status
+    assert assess([run(tally=counts)], [], [], []).status == status
 
 
 @pytest.mark.parametrize(
@@ -55,16 +55,16 @@ def test_a_fault_of_ours_always_counts_and_stray_failures_when_they_are_many(cou
 
 
 def test_what_is_pending_is_named_with_the_silent_wrong_result_first():
-    lesser = [finding(key, check="layout", minimized=False) for key in "abc"]
-    pending = [*lesser, finding("z", check="gradient", minimized=False)]
-    (reason,) = assess([run()], pending, []).incomplete
+    lesser = [found(key, check="layout", minimized=False) for key in "abc"]
+    pending = [*lesser, found("z", check="gradient", minimized=False)]
+    (reason,) = assess([run()], [], pending, []).incomplete
     assert reason.startswith("xla: 4 findings pending: max_pool2d gradient is wrong (z); ")
     assert reason.endswith("; and 1 more")
 
 
 def test_what_a_retired_backend_left_pending_does_not_spoil_every_night():
     runs = run("jax", NIGHT_BEFORE), run("xla"), run("xla", "2030-01-03T03:00:00.000+00:00")
-    assert assess(runs, [finding(backend="jax", minimized=False)], []).status == 0
+    assert assess(runs, [], [found(backend="jax", minimized=False)], []).status == 0
 
 
 def test_a_backend_that_nobody_named_and_that_is_not_installed_is_only_mentioned(tmp_path):

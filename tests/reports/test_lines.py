@@ -4,6 +4,7 @@ import pytest
 from report_records import HOSTILE, LATER, NIGHT_BEFORE, Tags, fill, report, run
 
 from poolfuzz.findings.lines import Lines
+from poolfuzz.findings.merging import merge_stores
 from poolfuzz.findings.store import Store, StoreError
 from poolfuzz.reports.frames import lines_frame, runs_frame
 
@@ -18,7 +19,7 @@ def test_merged_shards_add_up(tmp_path):
     fill(tmp_path / "a", watched(8, 9, 100), run("torch"))
     fill(tmp_path / "b", watched(100, 9, 7, started=LATER))
     with Store(tmp_path / "a") as store, Store(tmp_path / "b") as other:
-        store.merge(other)
+        merge_stores(store, other)
     assert lines_frame(tmp_path / "a").values.tolist() == [
         ["torchax", "cpu", "torchax 1.0", "ops/nn.py", "pool", number, f"return {number}"]
         for number in (9, 100)

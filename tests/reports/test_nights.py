@@ -4,11 +4,10 @@ from urllib.parse import parse_qs, urlsplit
 from xml.etree import ElementTree
 
 import pytest
-from report_records import HOSTILE, LATER, NIGHT, NIGHT_BEFORE, fill, finding, report, run
+from report_records import HOSTILE, LATER, NIGHT, NIGHT_BEFORE, causes_of, fill, found, report, run
 
 from poolfuzz.backends import registry
 from poolfuzz.backends.trackers import TRACKERS
-from poolfuzz.findings.cause import causes_of
 from poolfuzz.findings.run import Tally
 from poolfuzz.reports import frames
 from poolfuzz.reports.filing import LONGEST_ADDRESS, issue_form
@@ -52,17 +51,17 @@ def test_barely_tested_is_too_few_programs_or_too_few_families():
 
 def test_the_trend_counts_a_cause_only_on_the_nights_when_it_was_open():
     runs = run(started=NIGHT_BEFORE, fixed=[]), run(fixed=["back"]), run(started=NEXT_NIGHT)
-    findings = [
-        finding("back", state="regressed", first_seen=NIGHT_BEFORE),
-        finding("late", first_seen=NEXT_NIGHT),
-        finding("gone", state="fixed", owner="jax", first_seen=NIGHT_BEFORE),
+    causes = [
+        found("back", state="regressed", first_seen=NIGHT_BEFORE),
+        found("late", first_seen=NEXT_NIGHT),
+        found("gone", state="fixed", owner="jax", first_seen=NIGHT_BEFORE),
     ]
-    assert trend(causes_of(findings), runs).counts == {"torch-xla": [1, 0, 2], "jax": [1, 1, 0]}
+    assert trend(causes_of(causes), runs).counts == {"torch-xla": [1, 0, 2], "jax": [1, 1, 0]}
 
 
 def test_the_trend_of_a_store_without_that_record_goes_by_the_last_failure():
     runs = run(started=NIGHT_BEFORE), run(), run(started=NEXT_NIGHT)
-    gone = finding(state="fixed", first_seen=NIGHT_BEFORE, last_seen=NIGHT_BEFORE)
+    gone = found(state="fixed", first_seen=NIGHT_BEFORE, last_seen=NIGHT_BEFORE)
     assert trend(causes_of([gone]), runs).counts == {"torch-xla": [1, 0, 0]}
 
 
@@ -99,10 +98,10 @@ def test_junit_has_only_the_attributes_that_jenkinss_schema_allows(tmp_path):
         "property": {"name", "value"},
         **{tag: {"type", "message"} for tag in ("failure", "error", "skipped")},
     }
-    records = run(), run("jax", finished=False), finding(), finding("b", state="known")
-    found = list(ElementTree.fromstring(report(tmp_path, "junit", *records)).iter())
-    assert {element.tag for element in found} == set(allowed)
-    assert all(set(element.attrib) <= allowed[element.tag] for element in found)
+    records = run(), run("jax", finished=False), found(), found("b", state="known")
+    elements = list(ElementTree.fromstring(report(tmp_path, "junit", *records)).iter())
+    assert {element.tag for element in elements} == set(allowed)
+    assert all(set(element.attrib) <= allowed[element.tag] for element in elements)
 
 
 def test_every_built_in_backends_owner_has_a_tracker():
@@ -119,7 +118,7 @@ def test_every_built_in_backends_owner_has_a_tracker():
     ids=["whole", "without diagnostics", "too long"],
 )
 def test_an_issue_form_keeps_as_much_as_an_address_can_hold(diagnostics, script, kept):
-    (cause,) = causes_of([finding(diagnostics=diagnostics, note=HOSTILE)])
+    cause = found(diagnostics=diagnostics, note=HOSTILE)
     address = issue_form(("a/b", "bug.yml", "what"), cause, script)
     filled = parse_qs(urlsplit(address).query)
     assert len(address) <= LONGEST_ADDRESS and set(filled) == {"template", "title", "what"}

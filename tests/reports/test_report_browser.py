@@ -7,7 +7,7 @@ from report_records import (
     SCRIPT,
     every_state,
     fill,
-    finding,
+    found,
     hostile_records,
     listed,
     opened,
@@ -31,7 +31,7 @@ def visit(browse, tmp_path):
 
 
 def many(count):
-    return [finding(f"k{n:03}", state="known", note=f"note{n}.") for n in range(count)]
+    return [found(f"k{n:03}", state="known", note=f"note{n}.") for n in range(count)]
 
 
 def test_an_empty_store_gives_a_working_page(visit):
@@ -107,7 +107,7 @@ def test_a_cause_opens_to_its_lead_and_then_to_its_other_findings(visit):
     ],
 )
 def test_a_link_opens_what_has_or_once_had_that_id(visit, tmp_path, key, cards, notice):
-    with Store(fill(tmp_path, *ranked_causes(), finding("waits", minimized=False))) as store:
+    with Store(fill(tmp_path, *ranked_causes(), found("waits", minimized=False))) as store:
         store.retire("former-cause", "c-old")
         store.retire("former-finding", "on-xla")
         store.retire("dropped", None)
@@ -118,7 +118,7 @@ def test_a_link_opens_what_has_or_once_had_that_id(visit, tmp_path, key, cards, 
 
 def test_several_checks_are_picked_together_and_the_tiles_follow(visit):
     checks = ("values", "gradient", "crash")
-    page = visit(run(), *(finding(check, check=check) for check in checks))
+    page = visit(run(), *(found(check, check=check) for check in checks))
     expect(page.locator(".tile.new")).to_have_text("3 new3 high")
     page.get_by_text("All checks").click()
     for check in checks[:2]:
@@ -137,7 +137,7 @@ def test_typing_is_one_step_back(visit):
 
 
 def test_a_large_cause_builds_a_few_findings_and_the_linked_one(visit):
-    page = visit(*(finding(f"f{n:02}", cause="big") for n in range(40)), fragment="#f33")
+    page = visit(*(found(f"f{n:02}", cause="big") for n in range(40)), fragment="#f33")
     expect(page.locator(".finding")).to_have_count(11)
     expect(page.locator('[data-id="f33"] .observed')).to_be_visible()
     page.get_by_role("button", name="Show more findings").click()
@@ -153,7 +153,7 @@ def test_a_phone_needs_no_sideways_scrolling(visit):
 
 
 def test_a_cell_lists_the_causes_that_are_open_on_its_backend_in_its_operator(visit):
-    cured = finding("cured", backend="jax", state="fixed", cause="c-high")
+    cured = found("cured", backend="jax", state="fixed", cause="c-high")
     page = visit(run(), run("jax"), *ranked_causes(), cured)
     cell = page.locator('td[title^="jax, avg_pool2d:"] a')
     expect(cell).to_be_hidden()
@@ -168,7 +168,7 @@ def test_a_cell_lists_the_causes_that_are_open_on_its_backend_in_its_operator(vi
 
 
 def test_a_cause_shows_both_sides_next_to_each_other_and_copies_its_script(visit):
-    page = visit(run(), finding())
+    page = visit(run(), found())
     page.locator(".cause > summary").click()
     left, right = (page.locator(side).bounding_box() for side in (".expected", ".observed"))
     assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
@@ -197,7 +197,7 @@ def test_without_scripts_every_finding_shows(visit):
 
 
 def test_hostile_text_stays_text_even_in_a_finding_that_is_built_later(visit):
-    late = finding("late", state="known", note=HOSTILE, diagnostics=HOSTILE)
+    late = found("late", state="known", note=HOSTILE, diagnostics=HOSTILE)
     page = visit(*hostile_records(), *many(20), late, script=HOSTILE)
     page.get_by_role("button", name="Show more").click()
     assert len(listed(page)) == 24

@@ -15,6 +15,7 @@ from report_records import (
     every_state,
     fill,
     finding,
+    found,
     ranked_causes,
     report,
     run,
@@ -37,7 +38,7 @@ def junit(folder, *records, **options):
 
 
 def test_the_frame_of_causes_ranks_by_priority_and_sums_up_each_ones_findings(tmp_path):
-    fill(tmp_path, *ranked_causes(), finding("pending", minimized=False))
+    fill(tmp_path, *ranked_causes(), found("pending", minimized=False))
     frame = frames.causes_frame(tmp_path).set_index("id")
     assert list(frame.index) == ["c-high", "c-old", "c-medium", "c-low", "c-gone"]
     assert frame.loc["c-old"].to_dict() == {
@@ -59,6 +60,8 @@ def test_the_frame_of_causes_ranks_by_priority_and_sums_up_each_ones_findings(tm
         "hits": 7,
         "first_seen": pd.Timestamp(NIGHT_BEFORE),
         "last_seen": pd.Timestamp(LATER),
+        "operator": "max_pool2d",
+        "repair": "",
     }
 
 
@@ -71,16 +74,17 @@ def test_an_empty_frame_of_causes_is_typed(tmp_path):
 def test_a_findings_status_is_its_state_unless_it_is_pending(tmp_path):
     frame = frames.findings_frame(fill(tmp_path, *every_state()))
     assert dict(zip(frame["id"], frame["status"])) == {
-        **{each.id: each.id for each in every_state()},
+        **{name: name for name in ("new", "regressed", "known", "fixed", "pending")},
         "marked": "known",
     }
 
 
 def test_the_csv_keeps_its_columns_in_place_and_goes_cause_by_cause(tmp_path):
-    text = report(tmp_path, "csv", finding("pending", minimized=False), *ranked_causes())
+    text = report(tmp_path, "csv", found("pending", minimized=False), *ranked_causes())
     head, *body = csv.reader(io.StringIO(text))
-    assert head == [*RELEASED_COLUMNS, "cause", "priority", "owner", "reproduced", "verdict"]
-    assert [[row[0], *row[-5:]] for row in body] == [
+    added = ["cause", "priority", "owner", "reproduced", "verdict", "operator", "repair"]
+    assert head == [*RELEASED_COLUMNS, *added]
+    assert [[row[0], *row[-7:-2]] for row in body] == [
         ["high", "c-high", "high", "torch-xla", "True", ""],
         ["medium", "c-medium", "medium", "torch-xla", "True", ""],
         ["low", "c-low", "low", "torch-xla", "True", ""],
@@ -102,13 +106,13 @@ def test_news_comes_first_and_then_the_most_important(tmp_path, format):
     ("findings", "headline"),
     [
         (ranked_causes(), "❌ poolfuzz: 2 new and 1 regressed causes, 1 of them high"),
-        ([finding("a"), finding("b", cause="c-a")], "❌ poolfuzz: 1 new cause, of high priority"),
+        ([found("a"), found("b", cause="c-a")], "❌ poolfuzz: 1 new cause, of high priority"),
         (
-            [finding(key, check="layout") for key in "ab"],
+            [found(key, check="layout") for key in "ab"],
             "❌ poolfuzz: 2 new causes, none of them high",
         ),
-        ([finding(minimized=False)], "⚠️ poolfuzz: No new cause so far; 1 finding pending"),
-        ([finding(minimized=False, state="fixed")], "✅ poolfuzz: Nothing new"),
+        ([found(minimized=False)], "⚠️ poolfuzz: No new cause so far; 1 finding pending"),
+        ([found(minimized=False, state="fixed")], "✅ poolfuzz: Nothing new"),
     ],
 )
 def test_the_headline_counts_causes(tmp_path, findings, headline):
@@ -116,7 +120,7 @@ def test_the_headline_counts_causes(tmp_path, findings, headline):
 
 
 def test_a_finding_that_joins_a_known_cause_is_shown_and_is_not_red(tmp_path):
-    known = [each for each in ranked_causes() if each.cause == "c-old"]
+    known = [each for each in ranked_causes() if each.id == "c-old"]
     markdown, html = report(tmp_path, "md", run("jax"), *known), report(tmp_path, "html")
     assert "❌" not in markdown and "| jax | ✅ nothing new |" in markdown
     assert "3 findings on jax, torch, xla; 1 joined in the last run, on jax" in markdown
@@ -126,7 +130,7 @@ def test_a_finding_that_joins_a_known_cause_is_shown_and_is_not_red(tmp_path):
 
 
 def test_a_pending_finding_is_shown_and_is_neither_red_nor_green(tmp_path):
-    markdown = report(tmp_path, "md", run(), finding("waits", minimized=False))
+    markdown = report(tmp_path, "md", run(), found("waits", minimized=False))
     assert "| xla | 1 pending |" in markdown and "gives wrong values `waits`" in markdown
     assert not {"❌", "✅"} & set(markdown)
     classes = set(Tags(report(tmp_path, "html")).values("class"))
@@ -134,28 +138,28 @@ def test_a_pending_finding_is_shown_and_is_neither_red_nor_green(tmp_path):
 
 
 def test_a_backend_counts_the_causes_that_still_fail_on_it(tmp_path):
-    cured = finding("c", cause="c-a", backend="jax", state="fixed")
-    records = run(), run("jax"), finding("a"), finding("b", cause="c-a"), cured
+    cured = found("c", cause="c-a", backend="jax", state="fixed")
+    records = run(), run("jax"), found("a"), found("b", cause="c-a"), cured
     markdown = report(tmp_path, "md", *records)
     assert "| xla | ❌ 1 cause to read |" in markdown and "| jax | ✅" in markdown
 
 
 @pytest.mark.parametrize("format", ["html", "md", "junit"])
 def test_a_cause_that_was_not_reproduced_is_news_and_shows_what_was_seen(tmp_path, format):
-    text = report(tmp_path, format, run(), finding(reproduced=False, failures=1, runs=300))
+    text = report(tmp_path, format, run(), found(reproduced=False, failures=1, runs=300))
     assert "once (not reproduced)" in text and "expected 3.0, got 7.5" in text
     assert "flaky)" not in text and ("<failure" if format == "junit" else "1 new cause") in text
 
 
 @pytest.mark.parametrize("format", ["html", "md", "junit"])
 def test_the_script_of_a_cause_is_for_the_backend_at_fault(tmp_path, format):
-    inherited = finding(root="torch", owner="torch")
+    inherited = found(root="torch", owner="torch")
     text = report(tmp_path, format, inherited, script=lambda each: f"script for {each.backend}")
     assert re.findall(r"script for (\w+)", text)[0] == "torch" and "torch 2.9.1" in text
 
 
 def test_junit_fails_new_causes_skips_known_and_pending_ones_and_passes_fixed_ones(tmp_path):
-    root = junit(tmp_path, run(), *ranked_causes(), finding("pending", minimized=False))
+    root = junit(tmp_path, run(), *ranked_causes(), found("pending", minimized=False))
     tests = root.iter("testcase")
     assert [(t.get("name").split()[-1].strip("[]"), *(c.tag for c in t)) for t in tests] == [
         *((key, "failure") for key in NEWS_FIRST[:3]),
@@ -169,7 +173,7 @@ def test_junit_fails_new_causes_skips_known_and_pending_ones_and_passes_fixed_on
 
 
 def test_the_summary_folds_all_but_ten_known_causes(tmp_path):
-    known = [finding(f"k{n:02}", state="known") for n in range(13)]
+    known = [found(f"k{n:02}", state="known") for n in range(13)]
     shown, folded = report(tmp_path, "md", *known).split("<summary>3 more known causes</summary>")
     assert (shown.count("`c-k"), folded.count("`c-k")) == (10, 3)
 

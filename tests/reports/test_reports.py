@@ -15,6 +15,7 @@ from report_records import (
     every_state,
     fill,
     finding,
+    found,
     hostile_records,
     report,
     run,
@@ -109,7 +110,7 @@ def test_what_was_not_compared_is_shown(tmp_path, format):
 
 
 def test_the_page_marks_exactly_the_elements_that_differ(tmp_path):
-    html = report(tmp_path, "html", run(), finding())
+    html = report(tmp_path, "html", run(), found())
     assert re.findall("<mark>(.*?)</mark>", html) == ["3", "nan", "7.5", "4"]
 
 
@@ -130,11 +131,9 @@ def test_an_excerpt_keeps_its_place_in_the_tensor_and_shows_a_small_difference()
 
 
 def test_the_campaign_chart_counts_only_what_the_last_night_discovered(tmp_path):
-    old = finding("old", state="known", first_seen=NIGHT_BEFORE, found_after_seconds=50.0)
-    no_discoveries = finding("joined", cause="c-old"), finding("pending", minimized=False)
-    html = report(
-        tmp_path, "html", run(started=NIGHT_BEFORE), run(), old, finding(), *no_discoveries
-    )
+    old = found("old", state="known", first_seen=NIGHT_BEFORE, found_after_seconds=50.0)
+    no_discoveries = found("joined", cause="c-old"), found("pending", minimized=False)
+    html = report(tmp_path, "html", run(started=NIGHT_BEFORE), run(), old, found(), *no_discoveries)
     assert "1 cause, the last after 4 s of search" in html
     assert "2030-01-01: 1 cause" in html and "2030-01-02: 1 cause" in html
 
@@ -156,7 +155,7 @@ def test_nothing_becomes_markup_in_the_page(tmp_path):
 
 def test_nothing_becomes_markup_in_the_summary_or_a_bug_report(tmp_path):
     records = hostile_records()
-    texts = [bug_report(each, HOSTILE) for each in records[:2]]
+    texts = [bug_report(each.lead, HOSTILE, each) for each in records[:2]]
     for text in (*texts, report(tmp_path, "md", *records, script=HOSTILE)):
         tags = Tags(html := MARKDOWN.render(text))
         assert not {"img", "b", "script", "em"} & set(tags.names())
@@ -188,7 +187,7 @@ def test_a_note_mentions_nobody_and_links_nowhere_on_github():
 
 @pytest.mark.parametrize("note", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "\r=1", "\x00=1"])
 def test_no_cell_of_the_csv_is_a_formula(tmp_path, note):
-    [row] = csv.DictReader(io.StringIO(report(tmp_path, "csv", finding(note=note))))
+    [row] = csv.DictReader(io.StringIO(report(tmp_path, "csv", found(note=note))))
     assert row["note"] == "'" + inert(note)
     assert row["case"] == finding().case.dumps()
 
@@ -201,8 +200,8 @@ def test_junit_stays_well_formed_whatever_a_backend_said(tmp_path):
 def test_a_flood_of_findings_fits_a_job_summary_and_hides_no_section(tmp_path):
     long = {"note": "語" * 400, "detail": "語" * 400}
     states = ("new", "regressed", "fixed", "known")
-    flood = [finding(f"{state}{n}", state=state, **long) for state in states for n in range(300)]
-    flood += [finding(f"pending{n}", minimized=False, **long) for n in range(300)]
+    flood = [found(f"{state}{n}", state=state, **long) for state in states for n in range(300)]
+    flood += [found(f"pending{n}", minimized=False, **long) for n in range(300)]
     markdown = report(
         tmp_path, "md", run(notices=[f"{n}" + "語" * 400 for n in range(300)]), *flood
     )
