@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from math import inf, prod
-from typing import Any
 
+from poolfuzz.cases.dtypes import Array
 from poolfuzz.cases.graph import used_names
 from poolfuzz.cases.operands import VIA
 from poolfuzz.cases.repairs import text
@@ -27,21 +27,34 @@ def can_pad(site: Site, axes: Sequence[Sliding]) -> bool:
     return planes * prod(axis.padded_size for axis in axes) <= MOST_PADDED
 
 
-def _rescaled(site: Site, x: str, factor: str | None, *without: str, **args: Any) -> Lines | None:
-    """An average or its backward call, with each window multiplied by `factor`."""
+def _rescaled(
+    site: Site, x: str, ratios: Sequence[Array], scale: float, without: str
+) -> Lines | None:
+    """An average or its backward call on `x`, less one argument, and with each window rescaled.
+
+    A window's factor is `scale` times its ratio along each axis.
+    """
+    dtype, factor = site.dtype, outer_product(ratios, site.dtype, scale)
     if factor == "1":
-        return site.statement(x, *without, **args)
+        return site.statement(x, without)
     # Integers and quantized values would be rounded twice.
-    if factor is None or not site.dtype.is_float or site.is_quantized or site.has_out:
+    if factor is None or not dtype.is_float or site.is_quantized or site.has_out:
         return None
 
-    def scaled(tensor: str) -> str:
-        return text.rounded(f"{text.summable(tensor, site.dtype)} * scale", site.dtype)
+    def scaled(tensor: str, by: str | None) -> str:
+        return text.rounded(f"{text.summable(tensor, dtype)} * {by}", dtype)
 
-    if site.operator.role == "backward":
-        gradient = Code(scaled(site.variable("grad_output")))
-        return [f"scale = {factor}", *site.statement(x, *without, grad_output=gradient, **args)]
-    return [f"scale = {factor}", f"x = {scaled(site.call(x, *without, **args))}"]
+    if site.operator.role != "backward":
+        return [f"scale = {factor}", f"x = {scaled(site.call(x, without), 'scale')}"]
+    # Gradients are scaled before they are added up, but only downwards, lest they overflow.
+    shares = outer_product([ratio / ratio.max() for ratio in ratios], dtype)
+    largest = outer_product([ratio.max(keepdims=True) for ratio in ratios], dtype, scale)
+    if shares == "1":
+        lines = site.statement(x, without)
+    else:
+        gradient = Code(scaled(site.variable("grad_output"), "scale"))
+        lines = [f"scale = {shares}", *site.statement(x, without, grad_output=gradient)]
+    return lines if largest == "1" else [*lines, f"x = {scaled('x', largest)}"]
 
 
 def _coordinate(flat: str, sizes: Sequence[int], at: int) -> str:
@@ -92,8 +105,9 @@ def _average_of_padded(
         if not (site.args["norm_type"] == 1 or 2 <= site.args["norm_type"] < inf):
             return None
         ratios = [ratio ** (1 / site.args["norm_type"]) for ratio in ratios]
-    factor = "1" if site.args.get("divisor_override") else outer_product(ratios, site.dtype)
-    return _rescaled(site, text.padded("x", margins), factor, without)
+    if site.args.get("divisor_override"):
+        ratios = []
+    return _rescaled(site, text.padded("x", margins), ratios, 1, without)
 
 
 def _on_padded(
@@ -126,16 +140,16 @@ def _on_padded(
 def divided_afterwards(site: Site) -> Lines | None:
     if not (override := site.args.get("divisor_override")) or not sliding_axes(site):
         return None
-    factor = outer_product(own_counts(site), site.dtype, 1 / override)
-    return _rescaled(site, "x", factor, "divisor_override")
+    return _rescaled(site, "x", own_counts(site), 1 / override, "divisor_override")
 
 
 def padding_counted(site: Site) -> Lines | None:
     if site.args.get("count_include_pad", True) or not (axes := sliding_axes(site)):
         return None
     ratios = [counts(axis, with_padding=True) / old for axis, old in zip(axes, own_counts(site))]
-    factor = "1" if site.args.get("divisor_override") else outer_product(ratios, site.dtype)
-    return _rescaled(site, "x", factor, "count_include_pad")
+    if site.args.get("divisor_override"):
+        ratios = []
+    return _rescaled(site, "x", ratios, 1, "count_include_pad")
 
 
 def ceil_mode_as_padding(site: Site) -> Lines | None:
@@ -184,10 +198,11 @@ def dilation_as_a_gather(site: Site) -> Lines | None:
     return lines + site.statement("x", "dilation", "padding", "ceil_mode", stride=kernel)
 
 
-def root_of(total: str, norm: float) -> Lines:
+def taking_root(norm: float) -> Lines:
     """Ends an Lp pool. As in PyTorch, a window that sums to zero has no gradient."""
+    if norm == 1:
+        return ["x = x.masked_fill(x == 0, 0)"]
     return [
-        f"x = {total}",
         "is_zero = x == 0",
         f"x = x.masked_fill(is_zero, 1).pow({1 / norm!r}).masked_fill(is_zero, 0)",
     ]
@@ -201,7 +216,7 @@ def as_an_average(site: Site) -> Lines | None:
     if site.args["ceil_mode"]:
         window += ", ceil_mode=True"
     mean = f"F.avg_pool{len(axes)}d(x.pow({norm!r}), {window})"
-    return root_of(text.times(mean, kernel_volume(site)), norm)
+    return [f"x = {text.times(mean, kernel_volume(site))}", *taking_root(norm)]
 
 
 def with_indices(site: Site) -> Lines | None:

@@ -6,7 +6,7 @@ from math import inf, prod
 from poolfuzz.cases.operands import VIA
 from poolfuzz.cases.repairs import text
 from poolfuzz.cases.repairs.divisors import divisor, kernel_volume, outer_product, own_counts
-from poolfuzz.cases.repairs.options import can_pad, root_of
+from poolfuzz.cases.repairs.options import can_pad, taking_root
 from poolfuzz.cases.repairs.site import Lines, Site
 from poolfuzz.cases.windows import Adaptive, Axis, Fractional, Sliding, may_overflow
 
@@ -154,12 +154,17 @@ def _norm(site: Site, reduction: Lines) -> Lines | None:
     if (scale := outer_product(shares, site.dtype)) is None or kernel_volume(site) > 2**24:
         return None
     lines = ["x = x.float()"] if site.dtype.is_half else []
-    power = " * ".join(["x"] * int(norm)) if norm in (2, 3, 4) else f"x.pow({norm!r})"
-    lines += [f"x = {power}", *reduction]
-    lines += root_of("x" if scale == "1" else f"x * {scale}", norm)
+    if norm in (2, 3, 4):
+        lines.append(f"x = {' * '.join(['x'] * int(norm))}")
+    elif norm != 1:
+        lines.append(f"x = x.pow({norm!r})")
+    lines += reduction
+    if scale != "1":
+        lines.append(f"x = x * {scale}")
+    lines += taking_root(norm)
     if site.dtype.is_half:
         lines.append(f"x = x.to(torch.{site.dtype.name})")
-    return [line for line in lines if line != "x = x"]
+    return lines
 
 
 def _rebuilt(site: Site, write_axis: AxisWriter) -> Lines | None:

@@ -105,7 +105,6 @@ _IN_ORDER = (
     Repair(
         "without indices", "Does not ask for indices that nothing uses.", options.without_indices
     ),
-    Repair("with indices", "Asks for the indices too, and drops them.", options.with_indices),
     Repair(
         "as an average",
         "Writes an Lp pool as a power, an average pool and a root.",
@@ -139,6 +138,13 @@ _IN_ORDER = (
         "Writes to a copy of the view, and stores that in the input.",
         views.written_back,
         keeps_layout=True,
+    ),
+    # These two choose another kernel, and so cure every bug of the first one.
+    Repair(
+        "with indices",
+        "Asks for the indices too, and drops them.",
+        options.with_indices,
+        is_narrow=False,
     ),
     Repair(
         "on a dense tensor",
