@@ -178,7 +178,8 @@ class Cause:
     def from_record(cls, data: dict[str, Any], findings: tuple[Finding, ...]) -> Self:
         if data["state"] not in STATES:
             raise ValueError("its state is none that a cause can have")
-        return cls(**data | {"findings": findings, "words": Words(**data["words"])})
+        parts: dict[str, Any] = {"findings": findings, "words": Words(**data["words"])}
+        return cls(**data | parts)
 
     def to_json(self) -> dict[str, Any]:
         names = ("id", "title", "owner", "priority", "state", "backends", "ops", "reproduced")

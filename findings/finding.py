@@ -160,7 +160,7 @@ class Finding:
     def from_record(cls, data: dict[str, Any]) -> Self:
         given = {each.name: data[each.name] for each in fields(cls) if each.name in data}
         history = data["history"] | {"ops": tuple(data["history"]["ops"])}
-        parts = {
+        parts: dict[str, Any] = {
             "case": parse(data["case"]),
             "earlier": tuple(map(parse, data["earlier"])),
             "signature": tuple(data["signature"]),
@@ -172,7 +172,7 @@ class Finding:
     def to_json(self) -> dict[str, Any]:
         """As commands print a pending one. `Cause.findings_json` adds what a cause knows."""
         record = self.to_record()
-        nested = record.pop("history") | record.pop("evidence")
+        nested: dict[str, Any] = record.pop("history") | record.pop("evidence")
         names = ("op", "ops", "title", "essential", "failure_rate", "priority")
         derived = {name: getattr(self, name) for name in names}
         return record | nested | derived | {"state": "new", "cause": ""}
