@@ -24,7 +24,7 @@ def can_rebuild(site: Site) -> bool:
     stage = site.stage
     if not stage.axes or site.has_out or site.args.get(VIA):
         return False
-    is_empty = 0 in stage.source.shape or 0 in stage.result.shape
+    is_empty = 0 in stage.image or any(axis.windows == 0 for axis in stage.axes)
     return not (is_empty or stage.misses_input or may_overflow(stage.axes))
 
 

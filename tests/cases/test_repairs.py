@@ -171,3 +171,8 @@ def test_a_repair_that_does_not_apply_leaves_the_usual_call():
 def test_a_repair_is_no_part_of_a_case_file():
     original = pool("max_pool2d", kernel_size=2)
     assert repaired(original, 0, "stride given").to_json() == original.to_json()
+
+
+def test_a_backward_call_without_windows_is_not_rebuilt():
+    empty = pool("_adaptive_avg_pool2d_backward", grad_output={"shape": [1, 2, 0, 2]})
+    assert names_for(empty) == []
