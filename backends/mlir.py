@@ -101,6 +101,7 @@ IREE = replace(
     prelude=prelude("iree_cpu"),
     packages=("iree-base-compiler", "iree-base-runtime", "torch-mlir", "torch"),
     stack="iree",
+    builds_on=(IMPORT.name, LINALG.name),  # its compiler embeds torch-mlir's lowering to linalg
     together=16,
     **_for_any_size("build(module)"),
 )

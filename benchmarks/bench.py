@@ -43,6 +43,8 @@ PARTS = (
     "speed",
     "scaling",
     "grouping",
+    "causes",
+    "listed-start",
 )
 TOGETHER = ("onnxruntime", "executorch", "torch-inductor", "iree")
 RATES = "Programs/s, comparisons/s, share of CPU time in the framework, peak GB."
@@ -260,10 +262,7 @@ def main(
     seconds: Annotated[float, typer.Option(help="Seconds for each rate.")] = 60,
     backend: Annotated[list[str] | None, typer.Option(help="Default: all.")] = None,
     store: Annotated[
-        Path | None, typer.Option(help="For grouping: a store to reuse, or to fill if it is new.")
-    ] = None,
-    commit: Annotated[
-        str | None, typer.Option(help="For grouping: measure this commit, and not the work tree.")
+        Path | None, typer.Option(help="For grouping: a folder of stores to reuse, or to fill.")
     ] = None,
 ) -> None:
     measurements: dict[str, Callable[[], None]] = {
@@ -277,8 +276,10 @@ def main(
         "speed": lambda: rates(backend or list(registry.BUILT_IN), seconds, TOOLS),
         "scaling": lambda: scaling(seconds),
         "grouping": lambda: grouping.measure(
-            release.released_folder(commit) if commit else None, store
+            {"poolfuzz": None, release.LATEST: release.released_folder(release.LATEST)}, store
         ),
+        "causes": lambda: release.causes_found(seeds),
+        "listed-start": release.listed_start,
     }
     if not planted.is_file():
         raise typer.BadParameter(f"there is no {planted}", param_hint="--planted")

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import product
 from pathlib import Path
 from statistics import median
 from subprocess import PIPE
@@ -19,11 +20,12 @@ import psutil
 from memory import memory  # type: ignore[import-not-found]
 
 from poolfuzz.backends.stacks import STACKS, Stack
+from poolfuzz.findings.catalogue import catalogue
 from poolfuzz.fuzz.runtime.installing import Uv
 from poolfuzz.fuzz.runtime.setup import recipe_for, set_up
 from poolfuzz.fuzz.runtime.target import Target
 
-RELEASE = "0980cbe"
+RELEASE, LATEST = "0980cbe", "5fb5a2d"
 ROOT = Path(__file__).resolve().parent.parent
 FUZZED = ("torch", "xla", "xla-nofunc", "torchax", "jax")
 RELEASED_BACKENDS = (
@@ -53,9 +55,9 @@ def released_python() -> str:
 
 
 @contextmanager
-def _run(*arguments: str | Path, released: bool = False) -> Iterator[psutil.Popen]:
-    """`poolfuzz run` on an empty store."""
-    environment = os.environ | ({"PYTHONPATH": str(released_folder())} if released else {})
+def _run(*arguments: str | Path, released: str | None = None) -> Iterator[psutil.Popen]:
+    """`poolfuzz run` on an empty store, of the work tree or of the commit `released`."""
+    environment = os.environ | ({"PYTHONPATH": str(released_folder(released))} if released else {})
     command = [sys.executable, "-m", "poolfuzz", "run", *arguments]
     pipes: dict[str, Any] = {"stdout": PIPE, "stderr": PIPE, "text": True}
     with (
@@ -87,7 +89,7 @@ def start() -> None:
     arguments = ["--python", released_python(), "--known", str(known), "--time", "10m"]
     arguments += _each("--backend", RELEASED_BACKENDS)
     began = time.monotonic()
-    with _run(*arguments, released=True) as process:
+    with _run(*arguments, released=RELEASE) as process:
         theirs = _wait_for(process, "searching") - began
         their_bytes = memory(process)
     began = time.monotonic()
@@ -117,11 +119,45 @@ def first_cause(seeds: int) -> None:
     print(f"  the median is {median(ratios):.1f} times the import\n")
 
 
+def listed_start() -> None:
+    print("Seconds until the backends of `make fuzz` are all searching, with the shipped list.")
+    times = []
+    for commit in (LATEST, None):
+        known = (released_folder(commit) / "poolfuzz" if commit else ROOT) / "ci" / "known.toml"
+        began = time.monotonic()
+        with _run(*_each("--backend", FUZZED), "--known", known, released=commit) as process:
+            times.append(_wait_for(process, "searching") - began)
+    print(f"  {LATEST}: {times[0]:.1f}; now: {times[1]:.1f}, {times[1] / times[0]:.2f} of that\n")
+
+
+def causes_found(seeds: int) -> None:
+    """A cause is counted as the catalogue's that has its id or one of its findings, if any does."""
+    print("Distinct causes from the run of `make fuzz`, counted by the catalogue.")
+    for seed, commit in product(range(1, seeds + 1), (LATEST, None)):
+        arguments = (*_each("--backend", FUZZED), "--time=3m", f"--seed={seed}", "--json")
+        began = time.monotonic()
+        with _run(*arguments, released=commit) as process:
+            run = json.loads(process.communicate()[0])
+        listed, others = set(), 0
+        for cause in run["causes"]:
+            entries = filter(None, map(catalogue().cause, (cause["id"], *cause["findings"])))
+            if entry := next(entries, None):
+                listed.add(entry.id)
+            else:
+                others += 1
+        pending = sum(not finding["minimized"] for finding in run["findings"])
+        print(
+            f"  seed {seed}, {commit or 'now'}: {len(listed)} listed and {others} others,"
+            f" {pending} pending, in {time.monotonic() - began:.0f} s",
+            flush=True,
+        )
+
+
 def released_rates(seconds: float, core: int) -> dict[str, float]:
     """Of `torch`, as benchmarks/trial.py gives them."""
     options = ("--backend=torch", "--jobs=1", "--seed=1", "--minimize-time=0", "--json")
     python, peak = released_python(), 0
-    with _run(*options, "--python", python, f"--time={seconds}s", released=True) as process:
+    with _run(*options, "--python", python, f"--time={seconds}s", released=RELEASE) as process:
         process.cpu_affinity([core])
         _wait_for(process, "searching")
         for _ in range(int(seconds / 5)):

@@ -7,6 +7,7 @@ from typing import Any, Self
 from poolfuzz.cases.common_features import LARGE, SIZES
 from poolfuzz.cases.features import Features, features
 from poolfuzz.cases.model import Case
+from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.parse import parse
 from poolfuzz.cases.plan import Plan
 from poolfuzz.cases.signature import essential, main_op
@@ -136,7 +137,19 @@ class Finding:
             self.is_reduced
             and (features.issuperset(self.signature) or self._fits_but_for_shape(features))
             and identity.may_explain(self.check, check, features)
-            and any(f"with {op}" in features for op in self.ops)
+            and not self.calls.isdisjoint(features)
+        )
+
+    @cached_property
+    def calls(self) -> Features:
+        """The feature of each operator that makes its call: as a module, or for the gradient."""
+        functions = {OPERATORS[op].forward.name for op in self.ops}
+        of_gradient = "derivative" in self.signature
+        return frozenset(
+            f"with {name}"
+            for name, operator in OPERATORS.items()
+            if operator.forward.name in functions
+            if name in self.ops or of_gradient or operator.role != "backward"
         )
 
     def _fits_but_for_shape(self, features: Features) -> bool:

@@ -13,7 +13,7 @@ from poolfuzz.cases.model import Step
 from poolfuzz.cases.parameters import Dimension, Dimensions, Integer, Integers, each
 from poolfuzz.cases.views import dims_of, layout_of, view_operator, wrap
 
-EXPAND_ONE = Step("expand", {"size": (1,)})
+EXPAND_NOTHING = Step("expand", {"size": (-1,)})
 
 
 def transpose(x: Layout, dim0: int, dim1: int) -> Layout:

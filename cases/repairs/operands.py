@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from poolfuzz.cases.families.via import SCALE, ZERO_POINTS
 from poolfuzz.cases.family import OUT, Flow
+from poolfuzz.cases.layout import dense_strides
 from poolfuzz.cases.operands import VIA
 from poolfuzz.cases.repairs.site import Code, Lines, Site
 
@@ -40,16 +41,19 @@ def _with_copies(site: Site, method: str, is_wanted: Callable[[Flow], bool]) -> 
 def contiguous(site: Site) -> Lines | None:
     if site.family == "contiguous":
         return None
-    return _with_copies(site, ".contiguous()", lambda flow: not flow.layout.is_contiguous)
+    # `contiguous()` itself would leave alone the stride of a dimension of size 1.
+    return _with_copies(site, ROW_MAJOR_CLONE, _has_other_strides)
+
+
+def _has_other_strides(flow: Flow) -> bool:
+    return flow.layout.size > 0 and flow.layout.strides != dense_strides(flow.shape)
 
 
 def copied(site: Site) -> Lines | None:
     homes = [flow.home for flow in (site.stage.source, *site.stage.operands.values())]
 
     def is_wanted(flow: Flow) -> bool:
-        # `contiguous()` leaves alone both an offset and the stride of a dimension of size 1.
-        is_odd = flow.layout.is_contiguous and not flow.layout.is_plain
-        return is_odd or flow.layout.offset > 0 or homes.count(flow.home) > 1
+        return flow.layout.offset > 0 or homes.count(flow.home) > 1
 
     return _with_copies(site, ROW_MAJOR_CLONE, is_wanted)
 

@@ -68,7 +68,7 @@ _IN_ORDER = (
     Repair("contiguous", "Makes each operand contiguous.", operands.contiguous),
     Repair(
         "copied",
-        "Clones each operand that has an offset or unusual strides, or shares memory with another.",
+        "Clones each operand that has an offset, or shares memory with another.",
         operands.copied,
     ),
     Repair(

@@ -25,7 +25,7 @@ def _candidates(plan: Plan) -> Iterator[Case]:
 def cures(backend: Backend, plan: Plan, has: Features, finding: Finding) -> list[Plan]:
     """For each feature that the fault needs, the closest case without it."""
     best: dict[str, tuple[int, Plan]] = {}
-    needs = {*finding.signature, *(f"with {op}" for op in (finding.op, *finding.ops))} & has
+    needs = {*finding.signature, *finding.calls} & has
     with np.errstate(all="ignore"):
         for candidate, _ in zip(_candidates(plan), range(MOST_CANDIDATES)):
             cured = fitted(backend, candidate, plan)

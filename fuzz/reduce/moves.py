@@ -8,7 +8,7 @@ from poolfuzz.cases.build import in_dtype, plainest
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.families.slices import IDENTITY
-from poolfuzz.cases.families.strides import EXPAND_ONE
+from poolfuzz.cases.families.strides import EXPAND_NOTHING
 from poolfuzz.cases.features import FEATURES, NEUTRAL, features, layout_features, program_features
 from poolfuzz.cases.layout import Layout, channels_last_order, contiguous, dense_strides
 from poolfuzz.cases.model import Case, Tensor, Transform
@@ -84,8 +84,9 @@ def other_culprits(plan: Plan) -> Iterator[Case | Leap]:
         yield Leap(whole, same_check=True)
     writes = [stage.step for stage in plan.stages if stage.operator.role == "write"]
     if writes and case.input.layout.is_expanded:
-        one = Tensor((1,), case.input.dtype)
-        yield replace(case, input=one, steps=(EXPAND_ONE, replace(writes[0], on=None)))
+        values = case.input.array().ravel()  # it may take one of them, to be rounded wrongly
+        flat = Tensor(values.shape, case.input.dtype, values=values)
+        yield replace(case, input=flat, steps=(EXPAND_NOTHING, replace(writes[0], on=None)))
 
 
 def transforms(plan: Plan) -> Iterator[Case]:

@@ -64,8 +64,10 @@ def adjoints(plan: Plan) -> Iterator[Leap]:
             step, shape = adjoint
             with suppress(Undefined, BadInput, Invalid):
                 alone = Case(Tensor(shape, stage.source.dtype), (step,), dynamic=plan.case.dynamic)
-                alone = refit(alone)
-                yield Leap(alone, adds=program_features(Plan(alone)))
+                made = Plan(refit(alone))
+                # With the same pattern in both, a source that lands amiss could go unnoticed.
+                values = [None, *made.shifted_values(1)[1:]]
+                yield Leap(made.case.with_values(values), adds=program_features(made))
 
 
 def _flattened(plan: Plan) -> Iterator[Case | Leap]:

@@ -22,7 +22,14 @@ from poolfuzz.fuzz.triage.bases import Bases
 from poolfuzz.fuzz.triage.code_digest import code_digest
 from poolfuzz.fuzz.triage.failure import Failure, minimal_finding, unreproduced_finding
 from poolfuzz.fuzz.triage.knowledge import Knowledge
-from poolfuzz.fuzz.triage.match import adds_nothing, is_wide, lookalikes, match, new_cause_id
+from poolfuzz.fuzz.triage.match import (
+    adds_nothing,
+    have_different_repairs,
+    is_wide,
+    lookalikes,
+    match,
+    new_cause_id,
+)
 from poolfuzz.fuzz.triage.repairing import gather_evidence, repaired_program, without_repairs
 from poolfuzz.fuzz.triage.report import Conclusions
 
@@ -47,6 +54,9 @@ class Examiner:
         # Programs that failed of a known cause, with that cause taken out: another may be left.
         self.shadowed: deque[Case] = deque(maxlen=MOST_SHADOWED)
         self._set_aside: set[str] = set()  # the findings whose cases do not fail alike here
+        # A repair may cure a large case by the way. Each pair here is a finding's id, and the first
+        # repair of a failure that was then minimized to that finding.
+        self._further_repairs: set[tuple[str, str | None]] = set()
         self._turn = 0
 
     def _examiner_of_base(self, runner: Runner) -> "Examiner":
@@ -73,35 +83,30 @@ class Examiner:
         in `conclusions`. With `keep`, a minimized one does so even if it adds nothing to its cause.
         """
         failure: Failure | None = first
+        repair = None
         while failure:
             self.current, seen = failure, failure.seen
+            repair = repair if seen.minimized else seen.evidence.repair
             passes_without = [key for key, passed in failure.cured.items() if passed]
             is_diagnosed = seen.evidence.kernel is not None
             finding = match(seen, self._candidates(), passes_without)
             if seen.minimized and not is_diagnosed:
                 evidence = yield from gather_evidence(self.runner, seen)
                 failure = replace(failure, seen=replace(seen, evidence=evidence))
-            elif finding and seen.minimized and finding.id == seen.id:
-                is_standing = self.is_proven(finding)
-                cause = self.knowledge.cause_of(finding)
-                kept = finding if is_standing else self._conclude(cause, seen, first)
-                return self.credit(kept, first)
-            elif finding and not self.is_proven(finding):
+            elif finding and self._needs_proof(finding, seen):
                 yield from self._prove(finding, first)
-            elif finding and seen.minimized:
-                if keep or not adds_nothing(seen, finding):
-                    finding = self._conclude(self.knowledge.cause_of(finding), seen, first)
-                return self.credit(finding, first)
-            elif finding and self._is_safe_to_count(failure, finding):
-                return self.credit(finding, first, call=seen.case)
             elif seen.minimized:
-                return self.credit((yield from self._new_cause(seen, first)), first)
+                finding = yield from self._settle(seen, finding, first, keep=keep)
+                self._further_repairs.add((finding.id, repair))
+                return self.credit(finding, first)
+            elif finding:
+                return self.credit(finding, first, call=seen.case)
             elif not is_diagnosed:
                 failure = yield from self._isolate(failure)
-            elif not finding and (like := self._untried_trigger(failure)):
+            elif like := self._untried_trigger(failure):
                 failure = yield from self._take_out_trigger(failure, like)
             else:
-                failure = yield from self._minimize(failure, may_stop_early=not finding)
+                failure = yield from self._minimize(failure)
         return None
 
     def credit(self, finding: Finding, failure: Failure, call: Case | None = None) -> Finding:
@@ -125,6 +130,11 @@ class Examiner:
         """Whether its case has failed on this backend in this run. No other explains anything."""
         is_own = finding.backend == self.runner.target.name and self.knowledge.is_recorded(finding)
         return is_own and finding.id not in self.knowledge.unproven
+
+    def _needs_proof(self, finding: Finding, seen: Finding) -> bool:
+        """Of the catalogue's findings, one that has just been found anew needs none."""
+        is_found_anew = finding.id == seen.id and not self.knowledge.is_recorded(finding)
+        return not (self.is_proven(finding) or is_found_anew)
 
     def replay_stored(self, findings: list[Finding]) -> None:
         """Learns whether they still fail. One that is not fully understood is examined again."""
@@ -156,16 +166,6 @@ class Examiner:
             cause = self.knowledge.cause_of(finding)
             self._conclude(cause, replace(adopted, evidence=evidence), first)
 
-    def _is_safe_to_count(self, failure: Failure, finding: Finding) -> bool:
-        """A failure in a form that its cause has not shown before must recur in a fresh worker.
-
-        One that is flaky, or comes from a cache, passes with any repair by luck.
-        """
-        seen = failure.seen
-        if seen.error or "invalid" in seen.features or finding.fits(seen.check, seen.features):
-            return True
-        return recheck.fails_steadily(self.runner, seen)
-
     def _isolate(self, failure: Failure) -> Work[Failure | None]:
         """Finds the one call that fails alone, and the narrowest repair with which it passes."""
         fault = Fault(self.runner, failure.verdict)
@@ -183,8 +183,14 @@ class Examiner:
         return replace(failure, verdict=verdict, seen=replace(seen, evidence=evidence))
 
     def _untried_trigger(self, failure: Failure) -> Finding | None:
-        alike = lookalikes(failure.seen, self._candidates())
-        return next((f for f in alike if f.id not in failure.cured and not is_wide(f)), None)
+        """The next finding that the failure looks like, and that its repair does not rule out."""
+        seen = failure.seen
+        for finding in lookalikes(seen, self._candidates()):
+            is_excused = (finding.id, seen.evidence.repair) in self._further_repairs
+            is_ruled_out = have_different_repairs(seen, finding) and not is_excused
+            if not (finding.id in failure.cured or is_wide(finding) or is_ruled_out):
+                return finding
+        return None
 
     def _take_out_trigger(self, failure: Failure, finding: Finding) -> Work[Failure]:
         """What still fails without the finding's trigger is a failure of its own."""
@@ -214,8 +220,8 @@ class Examiner:
         families = {OPERATORS[finding.op].family for finding in cached}
         return any(operator.family in families for operator in cured.operators)
 
-    def _minimize(self, failure: Failure, *, may_stop_early: bool) -> Work[Failure | None]:
-        """It may stop early, at a case that has come to look like a further known finding."""
+    def _minimize(self, failure: Failure) -> Work[Failure | None]:
+        """Stops early at a case that has come to look like a further known finding."""
         original, fault = failure.verdict, Fault(self.runner, failure.verdict, failure.earlier)
         trial = fault.confirm()
         for _ in fault.minimize(trial) if trial else ():
@@ -223,7 +229,7 @@ class Examiner:
                 smaller = Failure.of(self.runner, fault.best).seen
                 seen = replace(smaller, evidence=failure.seen.evidence)
                 self.current = failure = replace(failure, verdict=fault.best, seen=seen)
-                if may_stop_early and self._untried_trigger(failure):
+                if self._untried_trigger(failure):
                     return failure
             yield
         if fault.silent:
@@ -236,12 +242,25 @@ class Examiner:
             return None
         return replace(failure, verdict=original, seen=unreproduced_finding(self.runner, original))
 
-    def _new_cause(self, seen: Finding, first: Failure) -> Work[Finding]:
-        """It is the cause of a base that fails alike, or else one of this backend's own."""
+    def _settle(
+        self, seen: Finding, matched: Finding | None, first: Failure, *, keep: bool
+    ) -> Work[Finding]:
+        """Gives the finding that stands for a minimized failure: the matched one, or itself.
+
+        As a finding of its own, it belongs to a base that fails alike, or else to the cause of
+        the matched one, or else to a new cause.
+        """
+        if matched and matched.id == seen.id:
+            if self.knowledge.is_recorded(matched):
+                return matched
+            return self._conclude(self.knowledge.cause_of(matched), seen, first)
+        if matched and adds_nothing(seen, matched) and not keep:
+            return matched
         cause = yield from self.bases.cause_of(seen, first.found_after)
-        key = new_cause_id(seen)
-        cause = cause or self.knowledge.in_catalogue(key)
+        if cause is None and matched:
+            cause = self.knowledge.cause_of(matched)
         if cause is None:
+            key = new_cause_id(seen, {self.knowledge.cause_of(f).id for f in self._candidates()})
             cause = Cause(key, (seen,), seen.backend, self.runner.backend.owner)
             self.conclusions.coined.add(key)
         return self._conclude(cause, seen, first)

@@ -36,7 +36,7 @@ class Failure:
         found_after: float = 0.0,
         earlier: tuple[Case, ...] = (),
     ) -> "Failure":
-        seen = replace(finding_from(runner, verdict), minimized=False)
+        seen = replace(finding_from(runner, verdict), id="", minimized=False)
         return cls(verdict, seen, found_after, earlier)
 
     def as_pending(self) -> Finding:

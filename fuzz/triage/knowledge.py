@@ -56,11 +56,6 @@ class Knowledge:
     def cause_of(self, finding: Finding) -> Cause:
         return (self._recorded.get(finding.id) or self._catalogued[finding.id])[1]
 
-    def in_catalogue(self, key: str) -> Cause | None:
-        """The catalogue's cause with this id, now or formerly."""
-        key = catalogue().formerly.get(key, key)
-        return next((cause for _, cause in self._catalogued.values() if cause.id == key), None)
-
     def has_unsteady_cause(self, finding: Finding) -> bool:
         """What crashes in one form may only now and then be wrong in another."""
         siblings = self.cause_of(finding).findings if self.is_recorded(finding) else ()

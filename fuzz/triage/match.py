@@ -2,8 +2,11 @@
 
 from collections.abc import Collection, Iterable
 
+from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.cases.features import VALUE_FEATURES
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.cases.repairs import REPAIRS
+from poolfuzz.cases.signature import is_ordinary
 from poolfuzz.findings import identity
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.runtime.errors import frame_of, without_frame
@@ -38,21 +41,9 @@ def match(
 def lookalikes(seen: Finding, known: Iterable[Finding]) -> list[Finding]:
     """The findings whose essential features a failure has, the narrowest first.
 
-    That alone proves nothing. Two errors are alike only if one function raises both.
+    That alone proves nothing.
     """
-
-    def may_be_one_error(finding: Finding) -> bool:
-        if not (seen.error and finding.error) or seen.error == finding.error:
-            return True
-        frame = frame_of(seen.error)
-        return bool(frame) and frame == frame_of(finding.error) and not is_wide(finding)
-
-    found = [
-        finding
-        for finding in known
-        if finding.fits(seen.check, seen.features)
-        if may_be_one_error(finding) and not _have_different_repairs(seen, finding)
-    ]
+    found = [f for f in known if f.fits(seen.check, seen.features) and _may_be_one(seen, f)]
     return sorted(found, key=lambda f: (f.check == seen.check, len(f.signature)), reverse=True)
 
 
@@ -81,23 +72,46 @@ def adds_nothing(seen: Finding, finding: Finding) -> bool:
     return seen.backend == finding.backend and is_form_of and not is_worse(seen, [finding])
 
 
-def new_cause_id(finding: Finding) -> str:
-    """A hash of the first evidence that `match` would go by, so every seed gives the same."""
+def new_cause_id(finding: Finding, taken: Collection[str] = ()) -> str:
+    """A hash of the first evidence that `match` would go by, so every seed gives the same.
+
+    `taken` are the ids of the causes that the finding does not match.
+    """
+    key = _hash_of_evidence(finding)
+    return identity.digest("cause", finding.id) if key is None or key in taken else key
+
+
+def _hash_of_evidence(finding: Finding) -> str | None:
     where = ("cause", finding.backend, finding.device.partition(":")[0])
     kernel = finding.evidence.kernel or ""
     if rule := _rule(finding):
         return identity.digest(*where, rule, "False")  # as releases have always hashed it
     if repair := narrow_repair(finding):
-        return identity.digest(*where, kernel, repair)
+        return identity.digest(*where, kernel, repair, *_oddities(finding))
     if finding.error and finding.is_reduced:
         return identity.digest(*where, _family(finding.op), finding.error)
-    return identity.digest("cause", finding.id)
+    return None
 
 
 def narrow_repair(finding: Finding) -> str | None:
     """A broad repair cures many faults of an operator, and so is no evidence of one."""
     repair = REPAIRS.get(finding.evidence.repair or "")
     return repair.name if repair and repair.is_narrow else None
+
+
+def have_different_repairs(seen: Finding, finding: Finding) -> bool:
+    """That outranks a trigger which the two have in common."""
+    repairs = narrow_repair(seen), narrow_repair(finding)
+    return None not in repairs and repairs[0] != repairs[1]
+
+
+def _may_be_one(seen: Finding, finding: Finding) -> bool:
+    """Two unchecked rules are two causes. So are two errors, unless one function raises both."""
+    ours, theirs = (_rule(each) or each.error for each in (seen, finding))
+    if not (ours and theirs) or ours == theirs:
+        return True
+    frame = frame_of(ours)
+    return bool(frame) and frame == frame_of(theirs) and not is_wide(finding)
 
 
 def _is_same_case(seen: Finding, finding: Finding) -> bool:
@@ -116,13 +130,40 @@ def _has_same_rule(seen: Finding, finding: Finding) -> bool:
 
 
 def _has_same_repair(seen: Finding, finding: Finding) -> bool:
+    """One kernel, one narrow repair, and triggers that can be forms of one fault.
+
+    A repair alone says too little: `contiguous` cures every fault of a channels-last kernel. So a
+    failure that lacks the finding's trigger is minimized first. Then one trigger must lie within
+    the other, or the two must show one symptom and differ only in ordinary ways.
+    """
     repair = narrow_repair(seen)
-    if repair is None or repair != narrow_repair(finding):
+    if repair is None or repair != narrow_repair(finding) or not _have_one_kernel(seen, finding):
         return False
+    if not seen.minimized:
+        return seen.features.issuperset(finding.signature)
+    ours, theirs = (set(each.signature) - DTYPES.keys() for each in (seen, finding))
+    if ours <= theirs or theirs <= ours:
+        return True
+    return _loudness(seen) == _loudness(finding) and _oddities(seen) == _oddities(finding)
+
+
+def _have_one_kernel(seen: Finding, finding: Finding) -> bool:
     ours, theirs = seen.evidence.kernel or "", finding.evidence.kernel or ""
     if seen.backend == finding.backend:
         return ours == theirs
     return identity.without_rank(ours) == identity.without_rank(theirs)
+
+
+def _oddities(finding: Finding) -> list[str]:
+    """The unusual shapes and arguments that it needs, which code handles in branches of its own.
+
+    Values and dtypes are left out: they decide whether a fault shows, and not which fault it is.
+    """
+    ignored = {*VALUE_FEATURES, *identity.DTYPE_FEATURES}
+    if "16-bit float" in finding.signature:  # then it is one more value that the dtype cannot hold
+        ignored.add("huge argument")
+    needs = (words for words in finding.signature if words not in ignored)
+    return [words for words in needs if not is_ordinary(frozenset([words]))]
 
 
 def _has_same_error(seen: Finding, finding: Finding) -> bool:
@@ -149,17 +190,10 @@ def _is_special_case(seen: Finding, finding: Finding) -> bool:
         return False
     if not seen.reproduced:  # what reads stray memory is wrong only now and then
         return not finding.observed
-    if _have_different_repairs(seen, finding):
+    if have_different_repairs(seen, finding) or not lookalikes(seen, [finding]):
         return False
     needs = set(seen.signature) - identity.DTYPE_FEATURES
-    if needs.issubset(finding.signature):
-        return True
-    return not is_wide(finding) and bool(lookalikes(seen, [finding]))
-
-
-def _have_different_repairs(seen: Finding, finding: Finding) -> bool:
-    repairs = narrow_repair(seen), narrow_repair(finding)
-    return None not in repairs and repairs[0] != repairs[1]
+    return needs.issubset(finding.signature) or not is_wide(finding)
 
 
 def _rule(finding: Finding) -> str | None:

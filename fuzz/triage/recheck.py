@@ -110,15 +110,6 @@ def seen_here(runner: Runner, example: Finding) -> Finding | None:
     )
 
 
-def fails_steadily(runner: Runner, seen: Finding) -> bool:
-    """Whether a failure of the search recurs every time in a fresh worker."""
-    repeats = runner.target.pace.confirming_runs
-    with suppress(Undefined):
-        verdicts = runner.attempt(Trial(seen.case, fresh=True, repeats=repeats, searching=True))
-        return bool(verdicts) and all(each.case for each in verdicts)
-    return False
-
-
 def _trial(runner: Runner, finding: Finding) -> Trial:
     # An entry of the known-fault file does not say whether it is flaky.
     least = 3 * RUNS if finding.case.input.layout.size < LARGE_INPUT else 3

@@ -32,9 +32,30 @@ def test_features_alone_match_nothing():
 
 
 def test_one_narrow_repair_in_one_kernel_is_one_cause_whatever_the_symptom():
-    seen = failure(pool("MaxPool1d", shape=(1, 1, 5)), "crash", repair=CEILING.evidence.repair)
+    seen = failure(
+        pool("MaxPool1d", shape=(1, 1, 5), ceil_mode=True), "crash", repair=CEILING.evidence.repair
+    )
     assert match(seen, [CEILING]) == CEILING
     assert new_cause_id(seen) == new_cause_id(CEILING)
+
+
+def test_one_repair_joins_other_triggers_only_if_they_differ_in_ordinary_ways():
+    def divided(check, *needs):
+        made = pool("avg_pool2d", divisor_override=3)
+        return finding(made, check, "divisor_override", *needs, repair="divided afterwards")
+
+    padded = divided("values", "padding > 0")
+    assert match(divided("values", "ceil_mode"), [padded]) == padded
+    assert match(divided("rejects-valid"), [padded]) == padded
+    assert match(divided("values", "argument past 2^30"), [padded]) is None
+    assert match(divided("rejects-valid", "ceil_mode"), [padded]) is None
+    assert (
+        match(
+            failure(pool("avg_pool2d", divisor_override=5), "values", repair="divided afterwards"),
+            [padded],
+        )
+        is None
+    )
 
 
 def test_the_same_repair_in_another_kernel_is_another_cause():
@@ -59,6 +80,14 @@ def test_a_compiler_has_one_lowering_for_every_rank():
     assert match(failure(deep, "values", **options), [known]) == known
 
 
+def test_a_backward_call_is_the_gradient_of_its_function_and_not_the_function():
+    made = pool("avg_pool2d_backward", grad_output={"shape": [1, 1, 2, 2]}, stride=2)
+    seen = finding(made, "values", "derivative", "stride given")
+    forward = finding(pool("avg_pool2d", stride=2), "values", "stride given")
+    gradient = replace(forward, check="gradient", signature=seen.signature)
+    assert (match(seen, [gradient]), match(seen, [forward])) == (gradient, None)
+
+
 def test_a_broad_repair_is_no_evidence():
     known = finding(pool(dilation=2), "values", "dilation > 1", repair="from slices")
     assert match(failure(pool(padding=1), "values", repair="from slices"), [known]) is None
@@ -68,7 +97,8 @@ def test_another_narrow_repair_outranks_the_trigger_and_the_error():
     known = replace(CEILING, check="rejects-valid", error="E: no")
     made = pool(ceil_mode=True, padding=1)
     seen = failure(made, "rejects-valid", error="E: no", repair="padded first")
-    assert (lookalikes(seen, [known]), match(seen, [known])) == ([], None)
+    assert match(seen, [known]) is None
+    assert match(replace(seen, minimized=True, signature=("ceil_mode",)), [known]) is None
 
 
 def test_an_error_of_empty_tensors_does_not_take_one_that_a_repair_explains():
