@@ -25,7 +25,7 @@ def test_the_wheel_holds_every_module_and_template(tmp_path):
         for f in (source / name).rglob("*")
         if f.is_file()
     }
-    assert held == files | {"__init__.py", "__main__.py", "py.typed"}
+    assert held == files | {"__init__.py", "__main__.py", "py.typed", "ci/known.toml"}
 
 
 def test_the_example_backend_installs_and_its_fault_is_found(tmp_path):

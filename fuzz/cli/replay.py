@@ -100,7 +100,7 @@ def _jobs(wanted: Wanted, how: "Target", named: list[str]) -> Iterator[tuple["Ta
 
 
 def _listed(job: Job, verdict: "Verdict", known: "Known") -> Cause | None:
-    """The listed cause of a stored finding that fails as it did. The backend at fault may have none."""
+    """The listed cause of a finding that fails as it did. The backend at fault may have none."""
     from poolfuzz.fuzz.triage.recheck import fails_like
 
     if not (seen := job.seen) or not fails_like(seen, verdict):
