@@ -63,8 +63,8 @@ def _seed(store: Path, cases: Mapping[str, Case]) -> None:
         db.execute("CREATE TABLE aliases (id TEXT PRIMARY KEY, target TEXT NOT NULL)")
         db.execute("PRAGMA user_version = 2")
         for key, case in cases.items():
-            pending = {"id": key, "backend": BACKEND, "check": "values", "case": case.to_json()}
-            pending |= {"signature": [], "minimized": False}
+            seen = {"backend": BACKEND, "check": "values", "case": case.to_json()}
+            pending = {"id": key, **seen, "signature": [], "minimized": False}
             db.execute("INSERT INTO findings VALUES (?, ?)", (key, json.dumps(pending)))
 
 

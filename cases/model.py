@@ -167,6 +167,10 @@ class Case:
         return not (self.inputs or self.results or has_names)
 
     @property
+    def is_repaired(self) -> bool:
+        return any(step.repair for step in self.steps)
+
+    @property
     def named_inputs(self) -> dict[str, Tensor]:
         return {INPUT: self.input, **self.inputs}
 

@@ -8,6 +8,7 @@ from poolfuzz.cases.features import features
 from poolfuzz.cases.model import Case
 from poolfuzz.cases.plan import Plan
 from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.finding import Finding
 
 
 class Waiting(NamedTuple):
@@ -22,13 +23,15 @@ class Waiting(NamedTuple):
         A marked fault may fail many times a second, so some of its failures always wait. Those
         do not make a run incomplete. Any other failure does, until it is settled.
         """
+        marked = (each for cause in causes if cause.state == "known" for each in cause.findings)
+        return self.looks_like(
+            f for f in marked if not (f.history.is_fixed or f.history.is_changed)
+        )
+
+    def looks_like(self, findings: Iterable[Finding]) -> bool:
+        """Whether it has all the essential features of one of these."""
         try:
             has = features(Plan(self.case))
         except Undefined:  # an older release queued it; its replay will drop it
             return False
-        marked = (each for cause in causes if cause.state == "known" for each in cause.findings)
-        return any(
-            finding.fits(self.check or finding.check, has)
-            for finding in marked
-            if not (finding.history.is_fixed or finding.history.is_changed)
-        )
+        return any(finding.fits(self.check or finding.check, has) for finding in findings)

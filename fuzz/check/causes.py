@@ -61,14 +61,17 @@ class Explainer:
         return self._seconds_left <= 0
 
     def explain(self, verdict: Verdict, earlier: tuple[Case, ...] = ()) -> Explanation | None:
-        """Returns None if the failure does not recur, or if the time runs out.
-
-        A cause that is marked may hide one that is not. So the case is run again with that cause
-        taken out, and the first unmarked cause of what is left takes its place.
-        """
+        """Returns None if the failure does not recur, or if the time runs out."""
         self._further.clear()
         self._examiner.shadowed.clear()
-        first = found = self._examine(Failure.of(self.runner, verdict, earlier=earlier))
+        return self._examine(Failure.of(self.runner, verdict, earlier=earlier))
+
+    def explain_all(self, verdict: Verdict, earlier: tuple[Case, ...] = ()) -> Explanation | None:
+        """As `explain`, but a marked cause is the answer only if it hides no unmarked one.
+
+        The case is run again with each marked cause taken out, and what still fails is examined.
+        """
+        first = found = self.explain(verdict, earlier)
         for _ in range(MOST_FAILURES):
             if found and found.cause.state != "known":
                 return found

@@ -126,7 +126,7 @@ def _judged(
             if verdict.case and known and explainer:
                 if job.seen and job.seen.backend != runner.target.name:
                     cover = _listed(job, verdict, known)
-                if not cover and (found := explainer.explain(verdict, trial.earlier)):
+                if not cover and (found := explainer.explain_all(verdict, trial.earlier)):
                     cover = found.cause
             if verdict.status == "pass":
                 if job.seen and (gap := what_is_missing(job.seen, asked, runner.worker.versions)):

@@ -118,7 +118,8 @@ class Runner:
             self._restart()
 
     def note_calls(self, cases: Sequence[Case]) -> None:
-        self.earlier = tuple(self._calls)
+        # No stored case can say that a step was repaired.
+        self.earlier = tuple(call for call in self._calls if not call.is_repaired)
         self._calls.extend(cases)
 
     def run(
@@ -287,7 +288,7 @@ class Runner:
             return [Verdict("fail", mismatch, plan.case.with_values(expected.given[0]), error=key)]
         verdicts = []
         mismatches = expected.judge(observations, self.worker.device)
-        is_repaired = any(step.repair for step in plan.case.steps)  # which promises no layout
+        is_repaired = plan.case.is_repaired  # then no layout is promised
         for found, values, seen in zip(mismatches, expected.given, observations):
             if found is None or (is_repaired and found.check == "layout"):
                 verdicts.append(PASS)

@@ -53,6 +53,7 @@ class Examiner:
         self.bases = Bases(runner, self._examiner_of_base)
         # Programs that failed of a known cause, with that cause taken out: another may be left.
         self.shadowed: deque[Case] = deque(maxlen=MOST_SHADOWED)
+        self.reopened: list[Failure] = []  # of stored findings' own cases, to be examined anew
         self._set_aside: set[str] = set()  # the findings whose cases do not fail alike here
         # A repair may cure a large case by the way. Each pair here is a finding's id, and the first
         # repair of a failure that was then minimized to that finding.
@@ -100,7 +101,10 @@ class Examiner:
                 self._further_repairs.add((finding.id, repair))
                 return self.credit(finding, first)
             elif finding:
-                return self.credit(finding, first, call=seen.case)
+                finding = self.credit(finding, first)
+                if len(seen.case.steps) < len(first.case.steps):
+                    yield from self._test_the_rest(first, finding)
+                return finding
             elif not is_diagnosed:
                 failure = yield from self._isolate(failure)
             elif like := self._untried_trigger(failure):
@@ -109,8 +113,8 @@ class Examiner:
                 failure = yield from self._minimize(failure)
         return None
 
-    def credit(self, finding: Finding, failure: Failure, call: Case | None = None) -> Finding:
-        """Counts a failure as the finding's. `call` is the part of it that was examined."""
+    def credit(self, finding: Finding, failure: Failure) -> Finding:
+        """Counts a failure as the finding's, and leaves its repaired program to the search."""
         op = _operator_in(failure.case, finding)
         self.conclusions.hits.append((finding.id, op))
         if op not in finding.ops:
@@ -118,16 +122,25 @@ class Examiner:
             self.knowledge.add(finding, self.knowledge.cause_of(finding))
         if failure.key:
             self.conclusions.became[failure.key] = finding.id
-        backend = self.runner.backend
-        if program := repaired_program(backend, failure.case, finding):
+        if program := repaired_program(self.runner.backend, failure.case, finding):
             self.shadowed.append(program)
-        elif call and len(call.steps) < len(failure.case.steps):  # the rest is still untested
-            cured = cures(backend, Plan(failure.case), failure.seen.features, finding)
-            self.shadowed.extend(plan.case for plan in cured[:1])
         return finding
 
+    def _test_the_rest(self, failure: Failure, finding: Finding) -> Work[None]:
+        """Only one call has been explained. Runs the whole program with that fault taken out."""
+        runner = self.runner
+        program = repaired_program(runner.backend, failure.case, finding)
+        if program is None:
+            cured = cures(runner.backend, Plan(failure.case), failure.seen.features, finding)
+            program = cured[0].case if cured else None
+        if program:
+            with suppress(Undefined):
+                if other := first_failure(runner.attempt(Trial(program, searching=True))):
+                    self._defer(Failure.of(runner, other, failure.found_after, runner.earlier))
+            yield
+
     def is_proven(self, finding: Finding) -> bool:
-        """Whether its case has failed on this backend in this run. No other explains anything."""
+        """Whether this run has found or replayed it on this backend. No other explains anything."""
         is_own = finding.backend == self.runner.target.name and self.knowledge.is_recorded(finding)
         return is_own and finding.id not in self.knowledge.unproven
 
@@ -137,7 +150,7 @@ class Examiner:
         return not (self.is_proven(finding) or is_found_anew)
 
     def replay_stored(self, findings: list[Finding]) -> None:
-        """Learns whether they still fail. One that is not fully understood is examined again."""
+        """Learns whether they still fail. One that is not fully understood is `reopened`."""
         unsteady = {each.id for each in findings if self.knowledge.has_unsteady_cause(each)}
         results = recheck.recheck(self.runner, findings, unsteady)
         self.conclusions.rechecked |= results
@@ -145,35 +158,48 @@ class Examiner:
             found = results[finding.id]
             self.knowledge.unproven.discard(finding.id)
             is_still_fixed = finding.history.is_fixed and not found.verdict.case
-            if found.is_changed or found.is_cured or is_still_fixed:
+            is_untestable = found.verdict.status == "unsupported"
+            if found.is_changed or found.is_cured or is_still_fixed or is_untestable:
                 self._set_aside.add(finding.id)
             if found.verdict.case and (found.is_changed or not finding.is_sure):
                 failure = Failure.of(self.runner, found.verdict, earlier=finding.earlier)
-                self._defer(failure if finding.minimized else replace(failure, key=finding.id))
+                self.reopened.append(
+                    failure if finding.minimized else replace(failure, key=finding.id)
+                )
 
     def _prove(self, finding: Finding, first: Failure) -> Work[None]:
         """Replays a finding's case. The catalogue's or a base's is adopted if it fails alike."""
-        if finding.backend == self.runner.target.name and self.knowledge.is_recorded(finding):
+        knowledge, is_own = self.knowledge, finding.backend == self.runner.target.name
+        if is_own and knowledge.is_recorded(finding):
+            self.runner.worker.stop()  # what the failure has left in it must not vouch for this
             self.replay_stored([finding])
             yield
             return
+        # Unless this run has seen the base fail, it may have been mended, and must be asked.
+        is_current = knowledge.is_recorded(finding) and finding.id not in knowledge.unproven
+        cause = knowledge.cause_of(finding)
         self._set_aside.add(finding.id)
         adopted = recheck.seen_here(self.runner, finding)
         yield
-        if adopted:
-            only = finding.evidence.repair or ""
-            evidence = yield from gather_evidence(self.runner, adopted, only)
-            cause = self.knowledge.cause_of(finding)
-            self._conclude(cause, replace(adopted, evidence=evidence), first)
+        if adopted is None:
+            return
+        evidence = yield from gather_evidence(self.runner, adopted, finding.evidence.repair or "")
+        adopted = replace(adopted, evidence=evidence)
+        if is_own or is_current:
+            self._conclude(cause, adopted, first)
+        else:
+            yield from self._settle(adopted, None, first, keep=False)
 
     def _isolate(self, failure: Failure) -> Work[Failure | None]:
         """Finds the one call that fails alone, and the narrowest repair with which it passes."""
         fault = Fault(self.runner, failure.verdict)
         if failure.check != "hang":  # each attempt would cost a timeout
             yield from fault.isolate()
+        if fault.silent:
+            self._defer(Failure.of(self.runner, fault.silent, failure.found_after))
         verdict = fault.best
         assert verdict.case
-        if any(step.repair for step in verdict.case.steps):
+        if verdict.case.is_repaired:
             verdict = self.runner.replay(without_repairs(verdict.case))
             yield
             if not verdict.case:  # the fault is in the repair's own calls, which are no case
@@ -256,9 +282,8 @@ class Examiner:
             return self._conclude(self.knowledge.cause_of(matched), seen, first)
         if matched and adds_nothing(seen, matched) and not keep:
             return matched
-        cause = yield from self.bases.cause_of(seen, first.found_after)
-        if cause is None and matched:
-            cause = self.knowledge.cause_of(matched)
+        of_matched = self.knowledge.cause_of(matched) if matched else None
+        cause = (yield from self.bases.cause_of(seen, first.found_after)) or of_matched
         if cause is None:
             key = new_cause_id(seen, {self.knowledge.cause_of(f).id for f in self._candidates()})
             cause = Cause(key, (seen,), seen.backend, self.runner.backend.owner)

@@ -25,15 +25,19 @@ class Knowledge:
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
+        # An experiment may outlast a briefing, and then still asks for its finding's cause.
+        self._ever_recorded: dict[str, tuple[Finding, Cause]] = {}
         self.learn(Briefing())
 
     def learn(self, briefing: Briefing) -> None:
         self.unproven, self._refuted = set(briefing.unproven), briefing.refuted
         self._recorded = {f.id: (f, cause) for cause in briefing.causes for f in cause.findings}
+        self._ever_recorded |= self._recorded
 
     def add(self, finding: Finding, cause: Cause) -> None:
         """Takes in a conclusion at once, since the ledger hears of it only with the next report."""
-        self._recorded[finding.id] = (finding, cause.with_findings(finding))
+        entry = (finding, cause.with_findings(finding))
+        self._recorded[finding.id] = self._ever_recorded[finding.id] = entry
         self.unproven.discard(finding.id)
 
     def is_recorded(self, finding: Finding) -> bool:
@@ -54,7 +58,7 @@ class Knowledge:
         return found
 
     def cause_of(self, finding: Finding) -> Cause:
-        return (self._recorded.get(finding.id) or self._catalogued[finding.id])[1]
+        return (self._ever_recorded.get(finding.id) or self._catalogued[finding.id])[1]
 
     def has_unsteady_cause(self, finding: Finding) -> bool:
         """What crashes in one form may only now and then be wrong in another."""

@@ -14,7 +14,7 @@ from poolfuzz.findings.store import Queued, Store, now
 from poolfuzz.findings.support import LOST, is_lost_support
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.triage.knowledge import Briefing
-from poolfuzz.fuzz.triage.listing import take_in
+from poolfuzz.fuzz.triage.listing import KnownFileImport
 from poolfuzz.fuzz.triage.match import adds_nothing, is_worse, match
 from poolfuzz.fuzz.triage.pending import PendingFindings
 from poolfuzz.fuzz.triage.recheck import Rechecked
@@ -93,13 +93,14 @@ class Ledger:
     def open(self, target: Target, versions: dict[str, str]) -> None:
         """Takes in what the known-fault file says of a backend that has started, and its bases."""
         self.run.notices += self.known.notices(target.name, target.device, versions)
+        importing = KnownFileImport(self.store, self.known, self.run.started)
         with self._transaction():
             for each in (target, *target.ancestors):
                 if each is target or each.name not in self._listed:
                     listed = self.known.on(each.name, each.device, versions)
                     self._listed[each.name] = {cause.id: cause for cause in listed}
                     for cause in listed:
-                        take_in(self.store, self.known, cause, with_findings=each is target)
+                        importing.take_in(cause, with_findings=each is target)
             self._read_store()
         self._opened[target.name] = target
         self.witnesses[target.name] = Witnesses(self.store, self.run, target.name)
@@ -168,7 +169,7 @@ class Ledger:
                     continue
                 cause, finding = found
                 is_seen = finding.history.last_seen > self.run.started
-                if not is_seen and not self.pending.has_one_like(finding):
+                if not is_seen and not self.pending.may_be(finding):
                     fixed = finding.with_history(is_fixed=True, updated=now())
                     if all(f.history.is_fixed for f in cause.with_findings(fixed).findings):
                         cause = cause.after(Event.CURED, now())
@@ -201,6 +202,8 @@ class Ledger:
         earlier = match(finding, [f for f in recent if not self._is_refuted(f.id)])
         if earlier and adds_nothing(finding, earlier):
             return self.store.retire(finding.id, earlier.id)
+        if is_coined and reported.id in self.store.aliases():  # that was another cause's id
+            reported = replace(reported, id=digest("cause", finding.id))
         if cause := self.store.cause(reported.id) or self._listed_as(reported, finding):
             return self._join(cause, finding)
         if earlier and is_coined:

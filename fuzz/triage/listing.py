@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.cause import Cause, state_of_whole
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.judging import is_regrouping_of
 from poolfuzz.findings.known import Known
@@ -10,65 +10,76 @@ from poolfuzz.findings.life import Event
 from poolfuzz.findings.store import Store, now
 
 
-def take_in(store: Store, known: Known, listed: Cause, *, with_findings: bool) -> None:
-    """Marks the store's cause, and gives it the file's words and the file's grouping.
+class KnownFileImport:
+    def __init__(self, store: Store, known: Known, started: str) -> None:
+        """`started` is when the run began."""
+        self._store, self._known, self._started = store, known, started
+        self._entries = {fault.finding.id: fault.finding for fault in known.faults}
+        self._causeless = {fault.finding.id for fault in known.faults if not fault.names_cause}
 
-    `listed` has the file's findings for one backend. Those of a base that is not run are not
-    wanted in the store: without `with_findings`, a cause is only marked if it is there.
-    """
-    aliases = store.aliases()
-    causeless = {fault.finding.id for fault in known.faults if not fault.names_cause}
-    for former in (key for key, current in known.formerly.items() if current == listed.id):
-        if (stored := store.cause(former)) and stored.id == former:
-            _put(store, known, listed, stored, stored.findings)
-    for entry in listed.findings if with_findings else ():
-        stored = store.cause(entry.id)
-        finding = stored.finding(entry.id) if stored else None
-        finding = _completed(finding, entry)
-        if stored and is_regrouping_of(stored, listed.id, aliases):  # a person's, in the store
-            store.put(_marked(stored.with_findings(finding), known))
-        elif stored and entry.id in causeless:
+    def take_in(self, listed: Cause, *, with_findings: bool) -> None:
+        """Marks the store's cause, and gives it the file's words and the file's grouping.
+
+        `listed` has the file's findings for one backend. Those of a base that is not run are not
+        wanted in the store: without `with_findings`, a cause is only marked if it is there.
+        """
+        for former, current in self._known.formerly.items():
+            stored = self._store.cause(former) if current == listed.id else None
+            if stored and stored.id == former:
+                self._move(stored.findings, listed, stored)
+        if with_findings:
+            for entry in listed.findings:
+                self._take_entry(entry, listed)
+        elif self._store.cause(listed.id):
+            self._move((), listed, None)
+
+    def _take_entry(self, entry: Finding, listed: Cause) -> None:
+        stored = self._store.cause(entry.id)
+        finding = _completed(stored.finding(entry.id) if stored else None, entry)
+        if stored and is_regrouping_of(stored, listed.id, self._store.aliases()):
+            self._put_marked(stored.with_findings(finding))  # a person's word in the store stands
+        elif stored and entry.id in self._causeless:
             with_words = replace(stored, words=listed.words.over(stored.words))
-            store.put(_marked(with_words.with_findings(finding), known))
+            self._put_marked(with_words.with_findings(finding))
         else:
-            _put(store, known, listed, stored, (finding,))
-    if not with_findings and store.cause(listed.id):
-        _put(store, known, listed, None, ())
+            self._move((finding,), listed, stored)
+
+    def _move(self, findings: tuple[Finding, ...], listed: Cause, former: Cause | None) -> None:
+        """Puts findings, which may come from the cause `former`, into the listed one."""
+        cause = self._store.cause(listed.id) or replace(listed, findings=findings)
+        cause = cause.with_findings(*findings)
+        if cause.id == listed.id:  # or else a person has merged it into another, with its words
+            cause = replace(cause, words=listed.words.over(cause.words))
+        if former and former.id != cause.id:
+            cause = replace(
+                cause,
+                words=cause.words.over(former.words),
+                state=state_of_whole(cause.findings, (cause.state, former.state)),
+                updated=max(cause.updated, former.updated),
+            )
+        self._put_marked(cause)
+
+    def _put_marked(self, cause: Cause) -> None:
+        standing = [each for each in cause.findings if not each.history.is_fixed]
+        if not standing:
+            cause = cause.after(Event.CURED, now())
+        elif cause.state == "fixed":  # the file has a further finding, which no run has replayed
+            cause = replace(cause, state="known", updated=now())
+        elif cause.state != "regressed" or self._vouches_for(cause, standing):
+            cause = cause.after(Event.MARKED, now())
+        self._store.put(cause)
+
+    def _vouches_for(self, regressed: Cause, standing: list[Finding]) -> bool:
+        """Not for a regression of this very run, nor for a finding or a result that it lacks."""
+        entries = self._entries
+        is_listed = all(f.id in entries and f.is_same_result(entries[f.id]) for f in standing)
+        return is_listed and regressed.updated < self._started
 
 
 def _completed(stored: Finding | None, entry: Finding) -> Finding:
     """The store's account of a finding, with what only the file knows."""
     if stored is None or stored.device != entry.device:
-        return replace(entry, first_seen=now(), is_imported=True).with_history(hits=0)
+        return replace(entry, first_seen=now())
     evidence = stored.evidence if stored.evidence.kernel else entry.evidence
-    return replace(stored, evidence=evidence).with_history(
-        ops=tuple(sorted({*stored.ops, *entry.ops}))
-    )
-
-
-def _put(
-    store: Store, known: Known, listed: Cause, former: Cause | None, findings: tuple[Finding, ...]
-) -> None:
-    """Puts findings, which may come from the cause `former`, into the listed one."""
-    cause = store.cause(listed.id)
-    if cause is None:
-        cause = replace(listed, findings=findings, state=former.state if former else "known")
-    if cause.id == listed.id:  # or else a person has merged it into another, with its words
-        cause = replace(cause, words=listed.words.over(cause.words))
-    if former and former.id != cause.id:
-        cause = replace(cause, words=cause.words.over(former.words))
-    store.put(_marked(cause.with_findings(*findings), known))
-
-
-def _marked(cause: Cause, known: Known) -> Cause:
-    """The file does not vouch for a regression to a finding or a result that it lacks."""
-    standing = [each for each in cause.findings if not each.history.is_fixed]
-    if not standing:
-        return cause.after(Event.CURED, now())
-    if cause.state == "fixed":  # the file has a further finding, which no run has replayed yet
-        return replace(cause, state="known", updated=now())
-    if cause.state == "regressed":
-        entries = {fault.finding.id: fault.finding for fault in known.faults}
-        if not all(f.id in entries and f.is_same_result(entries[f.id]) for f in standing):
-            return cause
-    return cause.after(Event.MARKED, now())
+    ops = tuple(sorted({*stored.ops, *entry.ops}))
+    return replace(stored, evidence=evidence).with_history(ops=ops)

@@ -24,9 +24,13 @@ class PendingFindings:
             if finding.device == self._run.device and self._run.answers_for(finding.backend)
         ]
 
-    def has_one_like(self, finding: Finding) -> bool:
-        own = (each for each in self.all() if each.backend == finding.backend)
-        return any(finding.fits(each.check, each.features) for each in own)
+    def may_be(self, finding: Finding) -> bool:
+        """Whether a failure that is pending or queued has all the essential features of this."""
+        place = (finding.backend, finding.device)
+        pending = (each for each in self.all() if each.backend == finding.backend)
+        queued = (e.failure for e in self._store.queue() if (e.backend, e.device) == place)
+        is_pending = any(finding.fits(each.check, each.features) for each in pending)
+        return is_pending or any(waiting.looks_like([finding]) for waiting in queued)
 
     def orphans(self, lane: str) -> list[Finding]:
         """Those of a lane that was lost, for its successor to take up."""

@@ -58,7 +58,12 @@ class Triage:
         return bool(self._work or backlog.lookalikes or backlog.resumed) or self.is_minimizing
 
     def _is_suspect(self, failure: Failure) -> bool:
-        return not lookalikes(failure.seen, self.examiner.known)
+        return not lookalikes(failure.seen, self._not_ruled_out(failure))
+
+    def _not_ruled_out(self, failure: Failure) -> list[Finding]:
+        """A program that fails in spite of a finding's repair has some other fault."""
+        applied = {step.repair for step in failure.case.steps if step.repair}
+        return [each for each in self.examiner.known if each.evidence.repair not in applied]
 
     @property
     def live_findings(self) -> list[Finding]:
@@ -83,8 +88,13 @@ class Triage:
         before = {(f.id, examiner.is_proven(f)) for f in examiner.known}
         examiner.knowledge.learn(briefing)
         examiner.replay_stored(stored)
+        self._take_reopened()
         if before != {(f.id, examiner.is_proven(f)) for f in examiner.known}:
             self._refile()
+
+    def _take_reopened(self) -> None:
+        while self.examiner.reopened:
+            self.add(self.examiner.reopened.pop(0))
 
     def resume(self, queued: dict[str, Waiting]) -> None:
         self._backlog.resumed |= queued
@@ -98,7 +108,7 @@ class Triage:
             innermost = [transform.name for transform in seen.case.transforms[-1:]]
             looks = (self.campaign, seen.error, OPERATORS[seen.op].role, *innermost)
             failure = replace(failure, key=family_id(seen, *looks))
-        known = examiner.known
+        known = self._not_ruled_out(failure)
         plain = match(seen, known)
         if plain and examiner.is_proven(plain):
             examiner.credit(plain, failure)
@@ -123,6 +133,7 @@ class Triage:
         try:
             self._work = self._work or self._next_work()
             next(self._work)
+            self._take_reopened()
         except Exception as error:
             current, is_done = self.examiner.current, isinstance(error, StopIteration)
             self._work, self._in_hand, self.examiner.current = None, {}, None

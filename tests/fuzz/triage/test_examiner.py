@@ -24,7 +24,7 @@ def pool(shape=(2, 3, 7, 7), strides=None, **args):
 
 def explained(runner, *cases, store=None, known=None):
     with Explainer.opened(runner, store, known or Known()) as explainer:
-        return [explainer.explain(runner.replay(made)) for made in cases]
+        return [explainer.explain_all(runner.replay(made)) for made in cases]
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from support import a_cause, a_finding, case, poolfuzz
 from poolfuzz.findings.known import Known, load_known
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.store import Store, now
+from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import PASS
 from poolfuzz.fuzz.triage.ledger import Ledger
@@ -114,6 +115,30 @@ def test_a_mark_on_an_error_does_not_cover_a_silent_form_of_it(tmp_path, further
         assert lives(store) == lives(opened(store, known)) == [("A", state, 2)]
 
 
+def test_a_regrouping_in_the_file_keeps_a_regression(store, tmp_path):
+    with filled(
+        tmp_path / "other", a_cause("A", finding("a")), a_cause("B", finding("c"))
+    ) as other:
+        triage(other, "merge", "A", "B", "--known", known := tmp_path / "known.toml")
+    store.put(a_cause("B", finding("b"), state="regressed"))
+    assert lives(opened(store, known)) == [("A", "regressed", 3)]
+
+
+def test_the_file_does_not_clear_a_regression_in_the_run_that_found_it(store):
+    triage(store, "mark", "A", "--known", known := store.folder / "known.toml")
+    ledger = opened(store, known)
+    store.put(a_cause("A", finding("a"), state="regressed", updated=now()))
+    ledger.open(Target("torch"), {})
+    assert store.cause("A").state == "regressed"
+
+
+def test_a_new_cause_does_not_join_a_marked_one_through_a_former_id(store):
+    triage(store, "merge", "A", "B", "--known", known := store.folder / "known.toml")
+    crash = finding("c", "crash", "padding > 0")
+    tell(opened(store, known), found=[a_cause("B", crash)], coined={"B"})
+    assert (store.cause("c").state, store.cause("B").state) == ("new", "known")
+
+
 def test_a_discovery_joins_a_wider_one_of_the_same_run_and_its_ids_lead_there(tmp_path):
     with filled(tmp_path) as store:
         ledger, narrow = opened(store), finding("n", "values", "ceil_mode", "padding > 0")
@@ -126,7 +151,9 @@ def test_a_discovery_joins_a_wider_one_of_the_same_run_and_its_ids_lead_there(tm
         assert (store.cause("N").id, store.get("n").id) == ("W", "w")
 
 
-@pytest.mark.parametrize("sighting", ["none", "a hit", "a pending failure", "another campaign"])
+@pytest.mark.parametrize(
+    "sighting", ["none", "a hit", "a pending failure", "a queued one", "another campaign"]
+)
 def test_what_seemed_cured_is_fixed_at_the_end_unless_it_was_seen(store, sighting):
     ledger = opened(store)
     tell(ledger, rechecked={"a": Rechecked(PASS, is_cured=True)})
@@ -136,6 +163,8 @@ def test_what_seemed_cured_is_fixed_at_the_end_unless_it_was_seen(store, sightin
         hit(ledger, "a")
     elif sighting == "a pending failure":
         ledger.record("lane", "torch", Report(pending={"p": finding("p", minimized=False)}))
+    elif sighting == "a queued one":
+        ledger.record("lane", "torch", Report(queued={"q": Waiting(POOL, "values")}))
     elif sighting == "another campaign":
         with Store(store.folder) as other:
             other.put(a_cause("A", finding("a").with_history(last_seen="2999-01-01")))
