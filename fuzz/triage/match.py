@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable
 from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.features import VALUE_FEATURES
 from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.repairs import REPAIRS
+from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.repairs import REPAIRS, repairs_for
 from poolfuzz.cases.signature import is_ordinary
 from poolfuzz.findings import identity
 from poolfuzz.findings.finding import Finding
@@ -100,18 +101,24 @@ def narrow_repair(finding: Finding) -> str | None:
 
 
 def have_different_repairs(seen: Finding, finding: Finding) -> bool:
-    """That outranks a trigger which the two have in common."""
-    repairs = narrow_repair(seen), narrow_repair(finding)
-    return None not in repairs and repairs[0] != repairs[1]
+    """Whether each passes with a narrow repair of its own. That outranks a common trigger.
+
+    It says nothing if the finding's repair cannot be tried on the failure.
+    """
+    ours, theirs = narrow_repair(seen), narrow_repair(finding)
+    if ours is None or theirs is None or ours == theirs:
+        return False
+    return any(repair.name == theirs for _, repair in repairs_for(Plan(seen.case)))
 
 
 def _may_be_one(seen: Finding, finding: Finding) -> bool:
-    """Two unchecked rules are two causes. So are two errors, unless one function raises both."""
+    """Two unchecked rules are two causes. So are two errors that different functions raise."""
     ours, theirs = (_rule(each) or each.error for each in (seen, finding))
     if not (ours and theirs) or ours == theirs:
         return True
-    frame = frame_of(ours)
-    return bool(frame) and frame == frame_of(theirs) and not is_wide(finding)
+    if _rule(seen) or _rule(finding):
+        return False
+    return frame_of(ours) == frame_of(theirs) and not is_wide(finding)
 
 
 def _is_same_case(seen: Finding, finding: Finding) -> bool:
@@ -170,12 +177,15 @@ def _has_same_error(seen: Finding, finding: Finding) -> bool:
     """Within one family of operators, unless the trigger is the same too.
 
     One message can have several causes, so a repair outranks it. Until the repairs have been
-    tried, only an error with the whole trigger counts.
+    tried, only an error with the whole trigger counts. But a message that names the finding's
+    operator, in a program without it, shows which call PyTorch has made on the program's behalf.
     """
     is_inherited = seen.backend != finding.backend
     ours, theirs = (without_frame(f.error) if is_inherited else f.error for f in (seen, finding))
     if not ours or ours != theirs or not seen.reproduced or seen.earlier:
         return False
+    if finding.op in ours.split() and finding.calls.isdisjoint(seen.features):
+        return True
     if seen.evidence.kernel is None:
         return finding.fits(seen.check, seen.features)
     if finding.evidence.kernel and narrow_repair(seen) not in (None, narrow_repair(finding)):

@@ -127,6 +127,15 @@ def test_errors_are_told_apart_by_their_words_and_family_and_not_their_numbers()
     assert match(raised(pool(), "no kernel"), [known]) is None
 
 
+def test_an_error_may_name_the_call_that_was_made_inside_another():
+    strided = case([4], ("as_strided", {"size": [2], "stride": [1], "storage_offset": 1}))
+    padded = case([1, 2], ("pad", {"pad": [1, 1], "mode": "circular"}))
+    for error, is_same in (("E: while lowering as_strided", True), ("E: bad offset", False)):
+        known = finding(strided, "rejects-valid", "storage_offset", error=error, repair="")
+        seen = failure(padded, "rejects-valid", error=error, repair="pad as cat")
+        assert (match(seen, [known]) == known) == is_same
+
+
 def test_another_error_is_alike_only_if_the_same_function_raises_it():
     known = replace(DILATED, check="rejects-valid", error="E: one @ ops.pool")
     for frame, expected in (("pool", [known]), ("pad", [])):
