@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from poolfuzz.cases.operators import OPERATORS
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.identity import PRIORITIES, Priority
+from poolfuzz.findings.identity import PRIORITIES, Priority, loudness
 from poolfuzz.findings.life import ALARMING, STATES, Event, State, after
 from poolfuzz.findings.words import Words
 
@@ -15,7 +15,6 @@ VERDICTS = ("reported", "won't fix", "by design")
 # One part that was marked makes the whole known, however many new ones join it.
 _DECIDING: tuple[State, ...] = ("regressed", "known", "new")
 _READING_ORDER = ("regressed", "new", "known", "fixed")
-_LOUDNESS = {"crash": 1, "hang": 1, "rejects-valid": 2, "accepts-invalid": 3, "layout": 3}
 
 
 def _weight(finding: Finding) -> tuple[int, ...]:
@@ -24,7 +23,7 @@ def _weight(finding: Finding) -> tuple[int, ...]:
     return (
         PRIORITIES.index(finding.priority),
         not finding.reproduced,
-        _LOUDNESS.get(finding.check, 0),
+        loudness(finding.check, finding.signature),
         operator.role == "backward" or operator.reads_storage,  # few models call these themselves
         len(finding.essential) + len(finding.case.steps) + len(finding.earlier),
     )

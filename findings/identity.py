@@ -86,18 +86,6 @@ def urgency(case: Case, check: str, features: Collection[str]) -> tuple[bool, in
     return not is_silent, PRIORITIES.index(priority(case, check, features))
 
 
-def kind(case: Case, check: str, features: Collection[str], error: str) -> str:
-    """What shows two failures to have one cause with no experiment, if anything does.
-
-    That is the error, or else the cell in the table of operators and rules that goes unchecked.
-    """
-    rules = [feature for feature in features if feature.startswith("invalid: ")]
-    if rules and symptom(check, features) == "accepts-invalid":
-        operator = OPERATORS[case.steps[-1].op]
-        return f"{operator.family} {operator.role} {rules[0]}"
-    return error
-
-
 def loudness(check: str, features: Collection[str]) -> int:
     """How much a failure tells its user. A wrong result, which is 0, tells nothing."""
     return _LOUDNESS.get(symptom(check, features), 0)

@@ -34,7 +34,7 @@ class OlderFinding(NamedTuple):
 
 def implied_cause_id(finding: Finding) -> str:
     """The id of the cause of a finding, or of a file's entry, that names none."""
-    kind = identity.kind(finding.case, finding.check, finding.signature, finding.error)
+    kind = identity.unchecked_rule(finding.case, finding.check, finding.signature) or finding.error
     if not kind:
         return identity.digest("cause", finding.id)
     device_kind = finding.device.partition(":")[0]

@@ -195,7 +195,7 @@ def test_a_folders_hidden_files_are_not_cases(tmp_path):
     for name in ("a.JSON", "._a.json", "more.json/b.json", ".ipynb_checkpoints/a.json"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         shutil.copy(NORM, tmp_path / name)
-    found = [label for label, _, _ in cases_in(str(tmp_path), tmp_path)]
+    found = [each.label for each in cases_in(str(tmp_path), tmp_path)]
     assert found == [str(tmp_path / "a.JSON"), str(tmp_path / "more.json" / "b.json")]
 
 

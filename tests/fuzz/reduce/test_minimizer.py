@@ -84,8 +84,8 @@ def test_a_silent_wrong_result_behind_an_error_is_found_too(runner):
         [1, 1, 4, 4], ("max_pool2d", {"kernel_size": 2, "dilation": 2}), transforms=["backward"]
     )
     assert [finding.check for finding in triaged(runner("xla"), raising)] == [
-        "rejects-valid",
         "gradient",
+        "rejects-valid",
     ]
 
 
