@@ -108,7 +108,7 @@ def test_the_gradient_of_an_mnist_models_pool_fails_on_the_first_torchax(former_
     )
     (row,) = result.frame.itertuples()
     assert (row.op, row.verdict) == ("max_pool2d", "fail")
-    assert "under backward" in row.title
+    assert row.title.startswith("max_pool2d_with_indices_backward raises")
 
 
 def test_calls_that_are_wrong_only_together_are_all_blamed(tmp_path):
@@ -123,9 +123,9 @@ def test_calls_that_are_wrong_only_together_are_all_blamed(tmp_path):
         return before
 
     result = package.check(model, torch.rand(40), backends="torch", preload=tmp_path / "stale.py")
-    assert result.frame.groupby("op").verdict.first().to_dict() == dict.fromkeys(
-        ("index", "clone", "mul_"), "fail"
-    )
+    # Any view would do in place of the slice, so that is not at fault.
+    verdicts = result.frame.groupby("op").verdict.first().to_dict()
+    assert verdicts == {"index": "pass", "clone": "fail", "mul_": "fail"}
 
 
 def test_no_spelling_is_offered_if_none_is_right(monkeypatch):

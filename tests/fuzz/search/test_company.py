@@ -70,4 +70,4 @@ def test_a_search_hands_on_only_what_has_failed_alone(monkeypatch, plant, check)
     assert search.tally.programs == 12
     assert len(alone) < 12 or check == "rejects-valid"  # to find an error may take them all
     assert all(failure.case.steps in alone for failure in failures)
-    assert any("ceil_mode" in f.features and f.check == check for f in failures)
+    assert any("ceil_mode" in f.seen.features and f.check == check for f in failures)

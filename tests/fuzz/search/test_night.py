@@ -72,7 +72,7 @@ def test_a_known_error_that_turns_into_a_wrong_result_is_news(tmp_path):
     run(tmp_path, plant="hostile")
     mark_all(tmp_path)
     done = run(tmp_path, cases=1, plant="ceil")
-    assert (done.returncode, ("new", CEIL) in lives(done)) == (1, True)
+    assert (done.returncode, lives(done)) == (1, [("regressed", CEIL)])
     assert "now fails in another way" in done.stderr
 
 

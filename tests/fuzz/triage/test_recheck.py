@@ -214,7 +214,8 @@ def test_a_check_fixes_a_stored_finding_by_the_same_rule(planted, tmp_path, faul
     runner, _ = planted("wrong")
     failure = runner.replay(CEILING)
     with Explainer.opened(runner, tmp_path, Known()) as explainer:
-        cause, _ = explainer.explain(failure)
+        cause, finding = explainer.explain(failure)
+    failure = runner.replay(finding.case)
     planted(fault)
     with Explainer.opened(runner, tmp_path, Known()) as explainer:
         explainer.explain(failure)
