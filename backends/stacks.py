@@ -7,6 +7,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+TORCH = "torch"  # the distribution, which a backend of the same name runs
+
 
 @dataclass(frozen=True)
 class Stack:

@@ -37,7 +37,7 @@ def _record(torch: Any) -> None:
     )
     # Another thread may have held it at the fork, and does not exist in the child.
     os.register_at_fork(after_in_child=lambda: setattr(recorder, "lock", threading.RLock()))
-    channel.tell({"torch": str(torch.__version__)})
+    channel.tell({"torch_version": str(torch.__version__)})
     _RECORDING.enter_context(recording(recorder, SETTINGS["kernels"]))
     if threading.current_thread() is threading.main_thread():
         atexit.register(_RECORDING.close)  # the script's handlers come later, and so run first

@@ -20,6 +20,7 @@ from packaging.version import Version
 from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.companions import FRAMEWORKS, companions, needed_by
 from poolfuzz.backends.registry import Unavailable
+from poolfuzz.backends.stacks import TORCH
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.findings.identity import digest
 from poolfuzz.fuzz.bisect.releases import published
@@ -121,7 +122,7 @@ class Environments:
 
     def _build(self, wanted: list[str], folder: Path) -> None:
         # A full disk would otherwise pass for one release after another that does not install.
-        is_large = self.is_whole_stack and any(each.startswith("torch") for each in wanted)
+        is_large = self.is_whole_stack and any(each.startswith(TORCH) for each in wanted)
         if is_large and (free := shutil.disk_usage(folder.parent).free) < FREE_BYTES:
             raise Unavailable(
                 f"only {free / 1e9:.1f} GB is free in {folder.parent}; run `poolfuzz bisect "

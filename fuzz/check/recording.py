@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poolfuzz.backends.recording.values import UNREADABLE
+from poolfuzz.backends.stacks import TORCH
 from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.errors import BadInput
 from poolfuzz.cases.layout import Layout, Shape
@@ -149,8 +150,8 @@ class Recording:
 
     def note_torch(self, loaded: str) -> None:
         """The release that was imported counts: a checkout has no metadata, or hides another's."""
-        if not loaded.startswith(self.installed.get("torch", "?")):
-            self.installed["torch"] = loaded
+        if not loaded.startswith(self.installed.get(TORCH, "?")):
+            self.installed[TORCH] = loaded
 
     def lacks(self, gap: Gap) -> None:
         self._gaps[gap] = None

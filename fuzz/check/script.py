@@ -158,11 +158,11 @@ class _Session:
             self._was_cut_short = True
         elif "importing" in event:
             self._is_loading = not self._torches
-        elif "torch" in event:
+        elif "torch_version" in event:
             if not self._torches:  # the import is not on the script's clock
                 self._is_loading, self._started_at = False, time.monotonic()
-                self.recording.note_torch(event["torch"])
-            self._torches[event["torch"]] = None
+                self.recording.note_torch(event["torch_version"])
+            self._torches[event["torch_version"]] = None
         else:
             self.recording.add(event, process)
             if "call" in event and self.recording.repeats <= 1:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from poolfuzz.backends.stacks import TORCH
 from poolfuzz.cases.model import INPUT, Case, Name
 from poolfuzz.findings import text
 from poolfuzz.findings.exit_status import Status
@@ -122,7 +123,7 @@ def _heading(checked: Checked) -> Iterator[str]:
     rows = [["backend", "release", "device", "precision", "shapes"]]
     for name, tested in checked.tested.items():
         target, backend = tested.target, tested.target.backend
-        main = {p: v for p, v in tested.versions.items() if p in (backend.owner, "torch")}
+        main = {p: v for p, v in tested.versions.items() if p in (backend.owner, TORCH)}
         rows.append([name, text.versions(main), target.device, backend.precision, backend.shapes])
     if checked.tested:
         yield from (*_aligned(rows), "")

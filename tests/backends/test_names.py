@@ -14,4 +14,4 @@ def test_no_module_outside_backends_names_a_backend():
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Constant) and node.value in BUILT_IN
     }
-    assert named <= {"fuzz/bisect/environments.py: torch"}  # there it is the distribution
+    assert named == set()

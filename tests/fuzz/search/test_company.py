@@ -19,7 +19,7 @@ from poolfuzz.strategies.programs import Space
 SPECIAL = ("NaN", "infinity", "extreme values", "negative zero")
 AVERAGE = case([1, 2, 4, 6], ("avg_pool2d", {"kernel_size": 2}))
 INDICES = case([1, 1, 4, 4], ("max_pool2d", {"kernel_size": 2, "return_indices": True}))
-PADDED = case([2, 3], ("pad", {"pad": [1, 0]}), strides=[1, 2])
+PADDED = case([2, 3], ("pad", {"pad": [1, 0]}), strides=[6, 2])
 JOINING = [name for name, backend in registry.BUILT_IN.items() if backend.together > 1]
 
 
