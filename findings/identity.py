@@ -55,11 +55,12 @@ def symptom(check: str, features: Collection[str]) -> str:
 def may_explain(cause: str, effect: str, features: Collection[str]) -> bool:
     """Whether a fault found by one check can be behind a failure of another.
 
-    What computes the wrong windows also raises, or fails to, in the wrong places. The converse is
-    not allowed: a known error must never hide a silent wrong result.
+    What computes the wrong windows also raises, or fails to, in the wrong places, and the stray
+    memory that crashes one worker trips a check in the next. The converse is not allowed: a known
+    error must never hide a crash or a silent wrong result.
     """
     return symptom(cause, features) == symptom(effect, features) or (
-        cause in WRONG_RESULT and effect in ERRORS
+        cause in (*WRONG_RESULT, "crash") and effect in ERRORS
     )
 
 

@@ -230,6 +230,8 @@ class Ledger:
         if cause.id not in self._causes:  # a base's findings stay in the file
             cause, finding = replace(cause, findings=(finding,)), replace(finding, is_imported=True)
         self._put(cause, finding, is_news=True)
+        if cause.id in self._discovered:
+            self._absorb_narrower(self._causes[cause.id], finding)
 
     def _found_again(self, cause: Cause, old: Finding, finding: Finding) -> None:
         """It was fixed, seemed cured, has failed in another way, or two lanes have found it."""
@@ -245,8 +247,9 @@ class Ledger:
         self._put(cause, finding.with_history(**kept), is_news=True)
 
     def _absorb_narrower(self, cause: Cause, wider: Finding) -> None:
-        """This run's earlier discoveries that turn out to be special cases join the new cause."""
-        for other in [self._causes[key] for key in self._discovered if key in self._causes]:
+        """This run's earlier discoveries that turn out to be special cases of a finding join it."""
+        for key in sorted((self._discovered & self._causes.keys()) - {cause.id}):
+            other = self._causes[key]
             own = [each for each in other.findings if each.backend == wider.backend]
             is_untouched = other.state == "new" and not other.judged and other.root == cause.root
             if not (is_untouched and own and all(match(each, [wider]) for each in own)):

@@ -129,6 +129,8 @@ def _replay(runner: Runner, finding: Finding, is_unsteady: bool) -> Rechecked:
     if finding.is_sure and (verdict.check != expected or has_changed(finding, verdict)):
         runner.worker.stop()  # a change of state must not be the doing of an earlier case
         verdict = runner.replay(trial)
+    if is_unsteady and {finding.check, verdict.check} <= {"crash", "rejects-valid"}:
+        return Rechecked(verdict)  # which error comes of stray memory is a matter of luck
     # Repeating a call that writes out of bounds ends in a crash, which one call does not.
     if has_changed(finding, verdict):
         once = runner.replay(afresh(finding))

@@ -151,6 +151,19 @@ def test_a_discovery_joins_a_wider_one_of_the_same_run_and_its_ids_lead_there(tm
         assert (store.cause("N").id, store.get("n").id) == ("W", "w")
 
 
+def test_a_further_finding_can_show_two_discoveries_to_be_one(tmp_path):
+    def form(key, check, *needs):
+        return finding(key, check, "ceil_mode", *needs, repair="ceil_mode as padding")
+
+    with filled(tmp_path) as store:
+        ledger = opened(store)
+        tell(ledger, found=[a_cause("A", form("a", "shape", "unbatched"))], coined={"A"})
+        tell(ledger, found=[a_cause("B", form("b", "crash", "padding > 0"))], coined={"B"})
+        assert len(store.causes()) == 2
+        tell(ledger, found=[a_cause("A", form("c", "crash"))])
+        assert [cause.id for cause in store.causes()] == [store.cause("B").id] == ["A"]
+
+
 @pytest.mark.parametrize(
     "sighting", ["none", "a hit", "a pending failure", "a queued one", "another campaign"]
 )

@@ -136,6 +136,12 @@ def test_an_error_may_name_the_call_that_was_made_inside_another():
         assert (match(seen, [known]) == known) == is_same
 
 
+def test_a_crash_may_show_as_an_error_and_not_the_reverse():
+    crash = replace(DILATED, id="crash", check="crash")
+    error = replace(DILATED, id="error", check="rejects-valid", error="E: out of range")
+    assert (match(error, [crash]), match(crash, [error])) == (crash, None)
+
+
 def test_another_error_is_alike_only_if_the_same_function_raises_it():
     known = replace(DILATED, check="rejects-valid", error="E: one @ ops.pool")
     for frame, expected in (("pool", [known]), ("pad", [])):
