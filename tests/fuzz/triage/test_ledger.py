@@ -160,7 +160,8 @@ def test_a_further_finding_can_show_two_discoveries_to_be_one(tmp_path):
         tell(ledger, found=[a_cause("A", form("a", "shape", "unbatched"))], coined={"A"})
         tell(ledger, found=[a_cause("B", form("b", "crash", "padding > 0"))], coined={"B"})
         assert len(store.causes()) == 2
-        tell(ledger, found=[a_cause("A", form("c", "crash"))])
+        unpadded = POOL.with_step(0, POOL.steps[0].without("padding"))
+        tell(ledger, found=[a_cause("A", replace(form("c", "crash"), case=unpadded))])
         assert [cause.id for cause in store.causes()] == [store.cause("B").id] == ["A"]
 
 
