@@ -73,6 +73,8 @@ class Fault:
         if verdict is None and self._earlier and self.best.check in WRONG_RESULT:
             trial = replace(trial, earlier=self._earlier)
             verdict, failures, runs = self._measure(trial, 2)
+            if failures < runs:  # a rare fault may strike by chance, and owe nothing to those calls
+                verdict = None
         if verdict is None:
             return None
         self._accept(verdict)
