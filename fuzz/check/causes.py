@@ -70,15 +70,16 @@ class Explainer:
         """As `explain`, but a marked cause is the answer only if it hides no unmarked one.
 
         The case is run again with each marked cause taken out, and what still fails is examined.
+        Returns None if failures keep coming, since those that are left may have any cause.
         """
         first = found = self.explain(verdict, earlier)
         for _ in range(MOST_FAILURES):
             if found and found.cause.state != "known":
                 return found
             if not (first and (failure := self._next_failure())):
-                break
+                return first
             found = self._examine(failure)
-        return first
+        return None
 
     def explain_minimal(self, verdict: Verdict, finding: Finding) -> Explanation | None:
         """For a failure that has been minimized. It becomes a finding, whatever its cause."""

@@ -55,7 +55,7 @@ def test_a_failure_of_a_known_cause_is_not_minimized(planted, minimizations):
     assert (first.finding.id, len(minimizations)) == (second.finding.id, 1)
 
 
-def test_a_marked_cause_does_not_hide_a_second_in_a_later_step(planted, tmp_path):
+def test_a_marked_cause_does_not_hide_a_second_in_a_later_step(planted, tmp_path, monkeypatch):
     ((marked, _),) = explained(planted, pool(divisor_override=3), store=tmp_path)
     poolfuzz("triage", "mark", marked.id, "--known", tmp_path / "k.toml", "--store", tmp_path)
     steps = [("avg_pool2d", {"kernel_size": 2, "divisor_override": 3})]
@@ -64,6 +64,8 @@ def test_a_marked_cause_does_not_hide_a_second_in_a_later_step(planted, tmp_path
     alone, both = explained(planted, *(case([1, 1, 6, 6], *steps[:n]) for n in (1, 2)), known=known)
     assert (alone.cause.id, alone.cause.state) == (marked.id, "known")
     assert (both.cause.state, both.cause.repair) == ("new", "ceil_mode as padding")
+    monkeypatch.setattr("poolfuzz.fuzz.check.causes.MOST_FAILURES", 1)
+    assert explained(planted, case([1, 1, 6, 6], *steps), known=known) == [None]
 
 
 def test_a_gradient_is_blamed_on_the_call_that_computes_it(runner, without_catalogue):
