@@ -6,22 +6,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from poolfuzz.backends.torch_source import torch_steps
-from poolfuzz.cases import limits
-from poolfuzz.cases.cost import effort
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.earlier import KINDS, ability_for
-from poolfuzz.cases.family import Stage
-from poolfuzz.cases.layout import Layout, contiguous, dense_strides
-from poolfuzz.cases.model import Case, Tensor
-from poolfuzz.cases.modes import WITHOUT_AUTOGRAD
-from poolfuzz.cases.operands import VIA
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.transforms import TRANSFORMS
-from poolfuzz.cases.views import NOT_VIEWABLE
+from poolfuzz.backends.traits import Hooks, Tracker, Traits, Tuning
+from poolfuzz.cases.model import limits
+from poolfuzz.cases.model.case import Case, Tensor
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.layout import Layout, contiguous, dense_strides
+from poolfuzz.cases.operators.operands import VIA
+from poolfuzz.cases.operators.operator import Stage
+from poolfuzz.cases.operators.views import NOT_VIEWABLE
+from poolfuzz.cases.plans.cost import effort
+from poolfuzz.cases.plans.earlier import CHANGES, ability_for
+from poolfuzz.cases.plans.modes import WITHOUT_AUTOGRAD
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.transforms import TRANSFORMS
+from poolfuzz.cases.table import OPERATORS
 
-SECOND_CALLS = frozenset(map(ability_for, KINDS))
+SECOND_CALLS = frozenset(map(ability_for, CHANGES))
 _OF_EAGER_KERNELS = {*WITHOUT_AUTOGRAD, "deterministic"}  # an export or JAX never sees these
 _ONLY_ON_CPU = {VIA, "threads"}
 _INEXACT_ON_TPU = ("float64", "int64")  # emulated in part, or narrowed without a word
@@ -40,7 +40,6 @@ class Backend:
     prelude: str = ""
     packages: tuple[str, ...] = ("torch",)  # the distributions whose versions a finding names
     install: str = ""  # what to tell a user who lacks them, if not to run `poolfuzz setup`
-    stack: str = ""  # the table of stacks.toml that installs them
     devices: tuple[str, ...] | None = ("cpu",)  # None: any that torch knows
     environment: Callable[[str], Mapping[str, str]] = lambda device: {}
     # Matches the errors by which it says that it lacks an operator, dtype or transform.
@@ -53,46 +52,15 @@ class Backend:
     layouts: Literal["strides", "views", "none"] = "strides"
     compiles: bool = False  # whether a new program costs far more than a new input
 
-    # With no layouts: whether it is still handed the order of an input's dimensions in memory,
-    # as an export is.
-    keeps_order: bool = False
-    precision: str = "the script's dtypes"  # what it computes in, for the heading of `check`
-    converts_to_any_size: bool = False  # whether it makes an export's sizes dynamic by itself
-
-    fuses: bool = False  # whether it fuses and reorders a program's writes, views and pools
-
-    together: int = 1  # the most programs that the search puts in one compilation
-
     builds_on: tuple[str, ...] = ()  # the backends whose faults it inherits
-
-    transform_depth: int | None = None
-    has_values: bool = True
-    has_buffers: bool = False
-    has_dynamic_shapes: bool = False
-    fixes_shapes: bool = False  # whether it is exported for one size, where it could be for any
-    dynamic_export: str = ""  # source that takes the place of `f = compiled(f)` for any size
     abilities: frozenset[str] = frozenset(WITHOUT_AUTOGRAD)  # see Plan.abilities
-    has_autograd: bool = False  # on JAX's arrays; if not, `backward` is run as `vjp`
-    knows_rules: bool = True  # whether it must refuse what PyTorch refuses
-    framework: Literal["torch", "jax"] = "torch"  # of the arrays and the transforms
-    write_steps: Callable[[Plan], list[str]] = field(default=torch_steps, repr=False)
-    refuses: Callable[[Plan], str | None] = field(default=lambda plan: None, repr=False)
-    own_limits: str = ""  # matches the errors that come from the adapter's route, not the backend
-    boilerplate: str = ""  # matches the words of its errors that would hide what tells them apart
-    before_results: str = ""  # a statement that ends each run
-    # Source that workers run after the prelude, and reproducers leave out. It may define
-    # `fell_back()`: whether the last program left the device.
-    worker_setup: str = ""
-    # Source that workers run once, before they fork, so it must start no thread. It may define
-    # `warm_up()`, and the context `shortcut()`, which speeds up the search and no final verdict.
-    head_start: str = ""
-    # Source that workers run after `head_start`. It defines `reached()`: plain data on the parts
-    # of the backend's own Python code that have run since it was last called.
-    watch: str = ""
-    # A shorter prelude for the reproducer of an error or a crash, given its diagnostics, or None.
-    brief_prelude: Callable[[str], str | None] = field(default=lambda said: None, repr=False)
-    preimports: tuple[str, ...] = ()  # modules that would otherwise load again after each restart
-    starts_cold: bool = False  # whether only transforms and modes need those
+
+    # Only built-in backends set the rest.
+    stack: str = ""  # the table of stacks.toml that installs its packages
+    tracker: Tracker | None = None  # of its owner
+    traits: Traits = field(default_factory=Traits)
+    hooks: Hooks = field(default_factory=Hooks)
+    tuning: Tuning = field(default_factory=Tuning)
     by_device: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # fields that differ
 
     @property
@@ -101,15 +69,19 @@ class Backend:
         return self.packages[0] if self.packages else self.name
 
     @property
+    def has_dynamic_shapes(self) -> bool:
+        return self.traits.sizes == "both"
+
+    @property
     def exports_dynamic(self) -> bool:
-        return bool(self.dynamic_export)
+        return bool(self.hooks.dynamic_export)
 
     @property
     def shapes(self) -> str:
         """For which sizes `check` has it compile a call, in words."""
         if self.has_dynamic_shapes:
             return "static and dynamic"
-        if self.converts_to_any_size:
+        if self.traits.sizes == "dynamic":
             return "dynamic"
         return "static" if self.compiles else "not compiled"
 
@@ -127,14 +99,13 @@ class Backend:
         if kind != "tpu":
             return there
         dtypes = tuple(name for name in there.dtypes if name not in _INEXACT_ON_TPU)
-        limits = "|".join(filter(None, (there.own_limits, _REFUSED_ON_TPU)))
-        return replace(
-            there, dtypes=dtypes, own_limits=limits, lacks=f"{there.lacks}|UNIMPLEMENTED"
-        )
+        limits = "|".join(filter(None, (there.traits.own_limits, _REFUSED_ON_TPU)))
+        traits = replace(there.traits, own_limits=limits)
+        return replace(there, dtypes=dtypes, traits=traits, lacks=f"{there.lacks}|UNIMPLEMENTED")
 
     def runs_autograd(self, case: Case) -> bool:
         """With JAX's arrays, only where none of JAX's transforms would come between."""
-        return self.has_autograd and {each.name for each in case.transforms} == {"backward"}
+        return self.traits.has_autograd and {each.name for each in case.transforms} == {"backward"}
 
     def adapt(self, case: Case) -> Case:
         """The case without what would not reach this backend anyway."""
@@ -145,15 +116,19 @@ class Backend:
             if lost and not layout.is_plain:
                 shared = layout.shares_memory and tensor.values is not None
                 values = tensor.array().copy() if shared else tensor.values
-                order = layout.order() if self.keeps_order and not layout.is_expanded else None
+                order = (
+                    layout.dim_order()
+                    if self.traits.keeps_dim_order and not layout.is_expanded
+                    else None
+                )
                 dense = Layout(layout.shape, dense_strides(layout.shape, order))
                 dense = contiguous(layout.shape) if dense.is_contiguous else dense
                 tensor = replace(tensor.laid_out(dense), values=values)
-            return tensor if self.has_buffers else replace(tensor, buffer=False)
+            return tensor if self.traits.has_buffers else replace(tensor, buffer=False)
 
-        if self.layouts != "strides" or not self.has_buffers:
+        if self.layouts != "strides" or not self.traits.has_buffers:
             case = case.map_tensors(received)
-        if self.framework == "jax" and not self.runs_autograd(case):
+        if self.traits.framework == "jax" and not self.runs_autograd(case):
             renamed = [
                 replace(t, name="vjp") if t.name == "backward" else t for t in case.transforms
             ]
@@ -162,7 +137,7 @@ class Backend:
             case = replace(case, modes=tuple(mode for mode in case.modes if mode not in moot))
         if self.exports_dynamic and case.earlier:  # only such an export takes a second size
             case = replace(case, dynamic=True)
-        is_asked_for = (self.fixes_shapes or self.exports_dynamic) and case.dynamic
+        is_asked_for = (self.traits.sizes == "static" or self.exports_dynamic) and case.dynamic
         is_kept = self.has_dynamic_shapes or is_asked_for or case.dynamic is None
         return case if is_kept else replace(case, dynamic=None)
 
@@ -170,7 +145,9 @@ class Backend:
         """The source that compiles `f`."""
         if not self.has_dynamic_shapes:
             return (
-                self.dynamic_export if case.dynamic and self.dynamic_export else "f = compiled(f)"
+                self.hooks.dynamic_export
+                if case.dynamic and self.hooks.dynamic_export
+                else "f = compiled(f)"
             )
         # With None, torch.compile makes dynamic whatever has changed between two calls.
         return f"f = compiled(f, dynamic={case.dynamic or (None if case.earlier else False)})"
@@ -186,7 +163,7 @@ class Backend:
         ):
             if missing := [name for name in wanted if name not in known]:
                 return f"{self.name} has no {missing[0]}"
-        if case.dynamic and self.fixes_shapes and not self.exports_dynamic:
+        if case.dynamic and self.traits.sizes == "static" and not self.exports_dynamic:
             return f"{self.name} is run with static shapes only"
         if self.layouts != "strides" and _relies_on_strides(plan):
             return f"{self.name} has no strides that would say what is a copy"
@@ -194,15 +171,18 @@ class Backend:
             return f"{self.name} cannot be handed the layout of an earlier call"
         if "int64" not in self.dtypes and any(map(_widens, plan.stages)):
             return f"{self.name} has no int64 to sum in"
-        if self.transform_depth is not None and len(case.transforms) > self.transform_depth:
+        if (
+            self.traits.transform_depth is not None
+            and len(case.transforms) > self.traits.transform_depth
+        ):
             return f"{self.name} does not nest transforms"
-        if plan.trace.invalid and not self.knows_rules:
+        if plan.trace.invalid and not self.traits.knows_rules:
             return f"PyTorch's rules do not bind {self.name}"
         if plan.trace.invalid == NOT_VIEWABLE and self.layouts != "strides":
             return f"{self.name} has no strides that could forbid a view"
         if effort(plan, clips_windows=self.clips_windows) > limits.WINDOW_WORK:
             return f"{self.name} would take too long to walk this much padding"
-        return self.refuses(plan)
+        return self.traits.refuses(plan)
 
     def says_it_lacks(self, error: str) -> bool:
         return re.search(self.lacks, error, re.IGNORECASE) is not None
@@ -213,11 +193,11 @@ def _relies_on_strides(plan: Plan) -> bool:
 
 
 def _reinterprets(stage: Stage) -> bool:
-    return stage.operator.role == "view" and stage.source.dtype != stage.result.dtype
+    return stage.operator.is_view and stage.source.dtype != stage.result.dtype
 
 
 def _widens(stage: Stage) -> bool:
-    is_index = stage.operator.selects or stage.operator.role == "view"
+    is_index = stage.operator.selects or stage.operator.is_view
     return (stage.source.dtype, stage.result.dtype) == ("int32", "int64") and not is_index
 
 
@@ -227,4 +207,4 @@ def overriding(harmless: Mapping[str, str]) -> dict[str, str]:
 
 
 def without_writes() -> tuple[str, ...]:
-    return tuple(name for name, operator in OPERATORS.items() if operator.role != "write")
+    return tuple(name for name, operator in OPERATORS.items() if not operator.is_write)

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from poolfuzz.backends.backend import Backend
-from poolfuzz.backends.prelude import opening
+from poolfuzz.backends.source.prelude import opening
 from poolfuzz.backends.stacks import STACKS
 
 FRAMEWORKS = (

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.registry import Unavailable
-from poolfuzz.cases.errors import BadInput, quoted
+from poolfuzz.cases.model.errors import BadInput, quoted
 
 _GOOGLE = "0x1ae0"  # also the vendor of a cloud machine's disks and network cards
 _TPU_CHIPS = ("0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076")

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import entry_points
 
-from poolfuzz.backends import (
+from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.builtin import (
     compilers,
     eager,
     exported,
@@ -18,8 +19,9 @@ from poolfuzz.backends import (
     on_openvino,
     xla,
 )
-from poolfuzz.backends.backend import Backend
-from poolfuzz.cases.errors import BadInput, quoted, suggestion
+from poolfuzz.backends.trackers import TRACKERS
+from poolfuzz.backends.traits import Tracker
+from poolfuzz.cases.model.errors import BadInput, quoted, suggestion
 
 DEFAULT = eager.TORCH.name
 ENTRY_POINT = "poolfuzz.backends"
@@ -66,3 +68,8 @@ def backend(name: str) -> Backend:
     if not isinstance(found, Backend) or found.name != name:
         raise Unavailable(f"its entry point must be a Backend with the name {quoted(name)}")
     return found
+
+
+def trackers() -> dict[str, Tracker]:
+    """Returns where each owner of a built-in backend takes bug reports."""
+    return TRACKERS

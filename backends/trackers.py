@@ -1,13 +1,6 @@
 """Where each owner takes bug reports."""
 
-from typing import NamedTuple
-
-
-class Tracker(NamedTuple):
-    repository: str  # on GitHub
-    template: str = ""  # an issue form, where one has a field that an address can fill
-    field: str = "body"
-
+from poolfuzz.backends.traits import Tracker
 
 TRACKERS = {
     "torch": Tracker("pytorch/pytorch"),

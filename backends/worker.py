@@ -33,7 +33,7 @@ from typing import Any
 
 HEADER = struct.Struct("<4sQ")
 MAGIC = b"pool"
-WARM, COLD = b"!", b"?"  # ask for a child; a cold one comes sooner, without the head start
+FULL, LAZY = b"!", b"?"  # ask for a child; a cold one comes sooner, without the head start
 WRAPPERS = (
     "torch._dynamo",
     "torch._inductor",
@@ -360,7 +360,7 @@ def main() -> None:
     try:
         gc.disable()  # an import leaves little garbage, and collections take a fifth of its time
         names = import_framework(settings)
-        if is_ahead := not settings["is_cold"]:
+        if is_ahead := not settings["is_lazy"]:
             get_ahead(settings, names)
     except Exception as error:
         send(
@@ -369,7 +369,7 @@ def main() -> None:
         return
     send(control, {"imported": True})
     while (asked := socket.recv_fds(control, 1, 1))[1]:
-        if asked[0] != COLD and not is_ahead:
+        if asked[0] != LAZY and not is_ahead:
             get_ahead(settings, names)
             is_ahead = True
         gc.freeze()  # children then share these pages, and collect faster

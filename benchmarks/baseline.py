@@ -21,13 +21,13 @@ from hypothesis import strategies as st
 from memory import memory  # type: ignore[import-not-found]
 
 from poolfuzz.backends import registry, worker
-from poolfuzz.backends.prelude import opening
-from poolfuzz.backends.program import program
-from poolfuzz.cases.build import plainest
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
+from poolfuzz.backends.source.prelude import opening
+from poolfuzz.backends.source.program import program
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.plans.build import plainest
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.search.search import space_for
 from poolfuzz.oracles.checks import Observation, Output, judge
 from poolfuzz.oracles.expectation import Oracle
@@ -41,7 +41,9 @@ class Baseline:
         os.environ.update(self.backend.environment("cpu"), OMP_NUM_THREADS="1")
         imports, setup = opening(self.backend, "cpu")
         self.names = worker.import_framework({"imports": imports})
-        worker.get_ahead({"preimports": self.backend.preimports, "head_start": ""}, self.names)
+        worker.get_ahead(
+            {"preimports": self.backend.tuning.preimports, "head_start": ""}, self.names
+        )
         self._warm_up()
         gc.freeze()
         self.setup, self.preload = setup, preload
@@ -136,7 +138,7 @@ class Baseline:
     def _test(self, number: int, channel: Connection) -> None:
         self.preloaded = self.preload and runpy.run_path(self.preload)
         exec(self.setup, self.names)
-        kind = worker.JaxArrays if self.backend.framework == "jax" else worker.TorchArrays
+        kind = worker.JaxArrays if self.backend.traits.framework == "jax" else worker.TorchArrays
         self.arrays = kind(self.names["device"])
         self.check(plainest("square"), 0, 0)  # poolfuzz's clock also starts after a plain case
         started = 0.0

@@ -23,9 +23,9 @@ import release  # type: ignore[import-not-found]
 import typer
 
 from poolfuzz.backends import registry
-from poolfuzz.cases.features import features
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.features.extract import features
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 

@@ -27,7 +27,7 @@ from fixes import (  # type: ignore[import-not-found]
 from pairs import Pair, score  # type: ignore[import-not-found]
 
 from poolfuzz.cases import Case, parse
-from poolfuzz.findings.catalogue import PATH as CATALOGUE
+from poolfuzz.findings.review.catalogue import PATH as CATALOGUE
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 

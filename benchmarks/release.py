@@ -20,7 +20,7 @@ import psutil
 from memory import memory  # type: ignore[import-not-found]
 
 from poolfuzz.backends.stacks import STACKS, Stack
-from poolfuzz.findings.catalogue import catalogue
+from poolfuzz.findings.review.catalogue import catalogue
 from poolfuzz.fuzz.runtime.installing import Uv
 from poolfuzz.fuzz.runtime.setup import recipe_for, set_up
 from poolfuzz.fuzz.runtime.target import Target

@@ -14,13 +14,13 @@ import psutil
 from baseline import Baseline  # type: ignore[import-not-found]
 from memory import memory  # type: ignore[import-not-found]
 
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.parse import parse
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.parsing import parse
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.runtime.target import Target
+from poolfuzz.fuzz.search.batching import Batcher
 from poolfuzz.fuzz.search.campaign import Campaign, Options
-from poolfuzz.fuzz.search.company import Company
 from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.strategies.programs import Space
@@ -104,7 +104,7 @@ def trial(
             if wanted:
                 watch.overhear_triage()
             if tool == "alone":
-                Company.is_due = lambda *_: False  # type: ignore[method-assign]
+                Batcher.is_due = lambda *_: False  # type: ignore[method-assign]
             campaign = Campaign(options, watch)
             campaign.execute()
         if campaign.run.problems and not campaign.interrupted:

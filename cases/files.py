@@ -8,11 +8,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from poolfuzz.cases import limits
-from poolfuzz.cases.errors import BadInput, quoted
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.parse import parse
-from poolfuzz.cases.reading import at
+from poolfuzz.cases.model import limits
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.errors import BadInput, quoted
+from poolfuzz.cases.parsing import parse
+from poolfuzz.cases.reading.plain import at
 
 CONTEXT = 60  # characters on each side of a syntax error
 # Python's habits and editors' tricks, by the text at which the JSON breaks off.

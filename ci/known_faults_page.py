@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from poolfuzz.findings.cause import Cause, ranked
-from poolfuzz.findings.known import load_known
+from poolfuzz.findings.review.known import load_known
 from poolfuzz.findings.workaround import workaround
 
 INTRODUCTION = """\

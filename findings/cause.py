@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import PRIORITIES, Priority, loudness
 from poolfuzz.findings.life import ALARMING, STATES, Event, State, after
@@ -24,7 +24,7 @@ def _weight(finding: Finding) -> tuple[int, ...]:
         PRIORITIES.index(finding.priority),
         not finding.reproduced,
         loudness(finding.check, finding.signature),
-        operator.role == "backward" or operator.reads_storage,  # few models call these themselves
+        operator.is_backward or operator.reads_storage,  # few models call these themselves
         len(finding.essential) + len(finding.case.steps) + len(finding.earlier),
     )
 

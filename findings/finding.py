@@ -4,13 +4,13 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
-from poolfuzz.cases.common_features import LARGE, SIZES
-from poolfuzz.cases.features import Features, features
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.parse import parse
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.signature import essential, main_op
+from poolfuzz.cases.features.common import LARGE_TENSOR, SIZES
+from poolfuzz.cases.features.extract import Features, features
+from poolfuzz.cases.features.signature import essential, main_op
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.parsing import parse
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings import identity
 from poolfuzz.findings.evidence import Evidence
 
@@ -149,15 +149,17 @@ class Finding:
             f"with {name}"
             for name, operator in OPERATORS.items()
             if operator.forward.name in functions
-            if name in self.ops or of_gradient or operator.role != "backward"
+            if name in self.ops or of_gradient or not operator.is_backward
         )
 
     def _fits_but_for_shape(self, features: Features) -> bool:
         """If even its smallest case is large, which of the dimensions are is an accident."""
-        if LARGE.words not in features or SIZES.isdisjoint(self.signature):
+        if LARGE_TENSOR.words not in features or SIZES.isdisjoint(self.signature):
             return False
         rest = set(self.signature) - SIZES
-        return rest <= features and not identity.is_wide(rest) and LARGE.words in self.features
+        return (
+            rest <= features and not identity.is_wide(rest) and LARGE_TENSOR.words in self.features
+        )
 
     def to_record(self) -> dict[str, Any]:
         """As the store keeps it."""

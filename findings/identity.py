@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Collection, Iterable
 from typing import Literal, get_args
 
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.features import TRANSFORM_FEATURES
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.signature import conditions, is_ordinary, main_op
+from poolfuzz.cases.features.extract import TRANSFORM_FEATURES
+from poolfuzz.cases.features.signature import conditions, is_ordinary, main_op
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.table import OPERATORS
 
 Priority = Literal["high", "medium", "low"]
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)

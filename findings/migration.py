@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
-from poolfuzz.cases.parse import parse
-from poolfuzz.cases.signature import main_op
+from poolfuzz.cases.features.signature import main_op
+from poolfuzz.cases.parsing import parse
 from poolfuzz.findings import identity
 from poolfuzz.findings.cause import Cause, state_of_whole
 from poolfuzz.findings.evidence import Evidence

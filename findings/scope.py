@@ -10,8 +10,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from poolfuzz.cases.errors import BadInput, quoted, suggestion
-from poolfuzz.cases.reading import text
+from poolfuzz.cases.model.errors import BadInput, quoted, suggestion
+from poolfuzz.cases.reading.plain import text
 
 # A vendor may add any other, so only what looks like a slip of one of these is refused.
 DEVICES = ("cpu", "cuda", "tpu", "xpu", "mps", "hpu", "npu", "ipu", "mtia", "mlu", "musa")

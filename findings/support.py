@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from poolfuzz.cases.model import Case
+from poolfuzz.cases.model.case import Case
 from poolfuzz.findings.finding import Finding
 
 LOST = "no longer supported"
 
 
-class Kind(NamedTuple):
+class Capability(NamedTuple):
     """What a backend supports or lacks as a whole."""
 
     op: str
@@ -16,7 +16,7 @@ class Kind(NamedTuple):
     transforms: tuple[str, ...]
 
 
-class Witness(NamedTuple):
+class PassedCall(NamedTuple):
     """A call of one operator that has passed."""
 
     backend: str
@@ -26,12 +26,14 @@ class Witness(NamedTuple):
 
     @property
     def id(self) -> str:
-        op, dtype, transforms = kind_of(self.case)
+        op, dtype, transforms = capability_of(self.case)
         return " ".join((self.backend, self.device, op, dtype, *transforms))
 
 
-def kind_of(case: Case) -> Kind:
-    return Kind(case.steps[0].op, case.input.dtype, tuple(each.name for each in case.transforms))
+def capability_of(case: Case) -> Capability:
+    return Capability(
+        case.steps[0].op, case.input.dtype, tuple(each.name for each in case.transforms)
+    )
 
 
 def is_lost_support(finding: Finding) -> bool:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.features import features
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.features.extract import features
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.repairs import REPAIRS, repaired_source, repairs_for
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding

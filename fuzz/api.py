@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from poolfuzz.backends import registry
-from poolfuzz.cases.errors import BadInput
+from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
+from poolfuzz.fuzz.check.capture.in_process import record_call
 from poolfuzz.fuzz.check.checking import TEST_SECONDS, Checked, check_calls, search_nearby
-from poolfuzz.fuzz.check.in_process import record_call
 from poolfuzz.fuzz.check.pieces import imported
 from poolfuzz.fuzz.cli import options, table
 from poolfuzz.fuzz.search.campaign import Campaign, Options

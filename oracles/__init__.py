@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import Array
-from poolfuzz.cases.errors import Invalid
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.transforms import variants
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.dtypes import Array
+from poolfuzz.cases.model.errors import Invalid
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.transforms import variants
 from poolfuzz.oracles.checks import Mismatch, Observation, Output, judge
 from poolfuzz.oracles.expectation import Expectation, Oracle
 

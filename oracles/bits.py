@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array
+from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.oracles.tolerance import Value
 
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array
-from poolfuzz.cases.layout import Layout
-from poolfuzz.cases.model import jsonable
+from poolfuzz.cases.model.case import jsonable
+from poolfuzz.cases.model.dtypes import DTYPES, Array
+from poolfuzz.cases.model.layout import Layout
 from poolfuzz.oracles.expectation import Expectation, Oracle
 from poolfuzz.oracles.tolerance import Value
 

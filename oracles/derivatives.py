@@ -17,10 +17,10 @@ from autograd.builtins import tuple as traced_tuple
 from autograd.extend import defjvp, defvjp, primitive
 from autograd.tracer import getval
 
-from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
-from poolfuzz.cases.model import Transform
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.transforms import FORWARD_MODE
+from poolfuzz.cases.model.case import Transform
+from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.transforms import FORWARD_MODE
 from poolfuzz.oracles import tolerance
 from poolfuzz.oracles.links import Choice, Either, Linear, Piece, Power, linear
 from poolfuzz.oracles.steps import Evaluation
@@ -162,7 +162,7 @@ class Derivative(Value):
             self.has_readings |= isinstance(link, Either)
             pieces += link.readings[self.reading] if isinstance(link, Either) else [link]
         is_forward = any(transform.name in FORWARD_MODE for transform in self.plan.case.transforms)
-        if is_forward or self.plan.order > 1:  # only a gradient is documented as flat
+        if is_forward or self.plan.derivative_order > 1:  # only a gradient is documented as flat
             return [p._replace(flat=None) if isinstance(p, Power) else p for p in pieces]
         return pieces
 
@@ -217,9 +217,11 @@ class Derivative(Value):
         if not finite.all():  # a kernel that multiplies by a mask spreads NaN over the window
             finite &= np.isfinite(self._run("whole", bounds=True))
         chains = list(self.links.values())
-        if self.plan.order > 1 and (powers := [p for p in chains[0] if isinstance(p, Power)]):
+        if self.plan.derivative_order > 1 and (
+            powers := [p for p in chains[0] if isinstance(p, Power)]
+        ):
             # Under a root, a term's large factors may overflow before its small ones are applied.
-            degree = self.plan.order + 1 + max(power.exponent for power in powers)
+            degree = self.plan.derivative_order + 1 + max(power.exponent for power in powers)
             largest = max(np.abs(operand).max(initial=0) for operand in self.operands)
             has_root = any(power.regular is not None for power in powers)
             finite &= not has_root or bool(largest**degree < self.dtype.highest)
@@ -234,7 +236,7 @@ class Derivative(Value):
                 summed = link if isinstance(link, Linear) else linear(link.sources, link.inside)
                 relative += tolerance.summation(summed.terms, self.dtype)
         relative += (self.plan.passes > 1) * tolerance.summation(len(chains), self.dtype)
-        return np.where(finite, size * relative * self.plan.order, np.inf)
+        return np.where(finite, size * relative * self.plan.derivative_order, np.inf)
 
     @cached_property
     def _untied(self) -> Array:
@@ -282,7 +284,7 @@ class Derivative(Value):
             for window, tap in zip(*np.nonzero(link.candidates & link.undecided[:, None]))
         ]
         is_linear = (
-            self.plan.order == 1
+            self.plan.derivative_order == 1
             and len({path for path, _ in ties}) == len(ties)
             and not any(link.free.any() for _, link in ties)
         )

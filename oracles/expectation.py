@@ -6,17 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array
-from poolfuzz.cases.errors import Invalid, Undefined
-from poolfuzz.cases.family import Flow, Stage
-from poolfuzz.cases.layout import Layout, channels_last_order, contiguous, dense_strides
-from poolfuzz.cases.model import INPUT, Transform
-from poolfuzz.cases.operands import abilities_for
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.pools import keeps_channels_last
-from poolfuzz.cases.trace import Scope
-from poolfuzz.cases.transforms import FORWARD_MODE
-from poolfuzz.cases.values import default_values
+from poolfuzz.cases.model.case import INPUT, Transform
+from poolfuzz.cases.model.dtypes import DTYPES, Array
+from poolfuzz.cases.model.errors import Invalid, Undefined
+from poolfuzz.cases.model.layout import Layout, channels_last_order, contiguous, dense_strides
+from poolfuzz.cases.model.values import default_values
+from poolfuzz.cases.operators.operands import abilities_for
+from poolfuzz.cases.operators.operator import Flow, Stage
+from poolfuzz.cases.operators.pools import keeps_channels_last
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.trace import Scope
+from poolfuzz.cases.plans.transforms import FORWARD_MODE
 from poolfuzz.oracles.derivatives import Derivative
 from poolfuzz.oracles.steps import (
     Evaluation,
@@ -65,7 +65,7 @@ class Oracle:
         if case.transforms:
             take = case.steps[-1].take
             self.dtypes = [self.dtypes[take]]
-            self.checks = ["gradient" if plan.order else self.checks[take]]
+            self.checks = ["gradient" if plan.derivative_order else self.checks[take]]
         # Backward kernels refuse a gradient without windows, however they are reached.
         goes_backward = any(t.name not in ("vmap", *FORWARD_MODE) for t in case.transforms)
         has_no_windows = any(not axis.windows for stage in plan.stages for axis in stage.axes)
@@ -74,7 +74,7 @@ class Oracle:
         self.may_raise |= any(oracle.may_raise for oracle in self.earlier)
         # An empty window's index may lie outside the plane, and backward writes through it.
         self._is_safe = not any(
-            stage.misses_input and (plan.order or stage.operator.role == "backward")
+            stage.misses_input and (plan.derivative_order or stage.operator.is_backward)
             for stage in plan.stages
         )
 
@@ -88,7 +88,7 @@ class Oracle:
             return found
         if all(stage.aliases for stage in stages):
             found[: len(last.results)] = (flow.layout for flow in last.results)
-        elif len(stages) == 1 and last.operator.role == "pool" and not abilities_for(last.step):
+        elif len(stages) == 1 and last.operator.is_pool and not abilities_for(last.step):
             shape = last.results[0].shape
             if keeps_channels_last(last):
                 found[0] = Layout(shape, dense_strides(shape, channels_last_order(4)))
@@ -101,8 +101,8 @@ class Oracle:
         """Whether each result element is an input element, so that even a zero keeps its sign."""
         case = self.plan.case
         return not (case.transforms or case.inputs or any(map(abilities_for, case.steps))) and all(
-            (stage.operator.role == "view" and stage.source.dtype == stage.result.dtype)
-            or (stage.operator.selects and stage.operator.role == "pool")
+            (stage.operator.is_view and stage.source.dtype == stage.result.dtype)
+            or (stage.operator.selects and stage.operator.is_pool)
             for stage in self.plan.stages
         )
 
@@ -146,7 +146,7 @@ class Oracle:
             return evaluate(self._dense_stages, inputs | {INPUT: np.ravel(x)}, tensors)
 
         arrays = [o.layout.window(s) for o, s in zip(plan.operands, made.storages)]
-        if plan.order:
+        if plan.derivative_order:
             operands = [arrays[0], *arrays[plan.first_added :]]
             made.results = [Derivative(plan, operands, run)]
             return
@@ -202,10 +202,10 @@ class Oracle:
                 values[slot] = natural_samples(stage)
             array = tensor.layout.window(tensor.storage(values[slot]))
             tensors[position][name] = array
-            if x is not None and stage.operator.role == "backward":
+            if x is not None and stage.operator.is_backward:
                 natural &= self._are_natural(stage, x, array)
         for position, stage in enumerate(plan.stages):
-            if stage.operator.role == "backward" and "indices" in stage.step.references:
+            if stage.operator.is_backward and "indices" in stage.step.references:
                 machine = self._before(position, values, tensors)
                 indices = machine.operands(stage)["indices"]
                 natural &= self._are_natural(stage, machine.source(stage), indices)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
-from poolfuzz.cases.family import Stage
+from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles import tolerance
 from poolfuzz.oracles.links import Link
 from poolfuzz.oracles.tolerance import Value, close, magnitude, settled

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import Array
+from poolfuzz.cases.model.dtypes import Array
 
 
 class Linear(NamedTuple):

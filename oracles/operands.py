@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from poolfuzz.cases.family import Stage
-from poolfuzz.cases.layout import Layout
+from poolfuzz.cases.model.layout import Layout
+from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.family import Computed, Tensors
 from poolfuzz.oracles.tolerance import Value
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.families.via import SCALE, ZERO_POINTS
-from poolfuzz.cases.family import Stage
-from poolfuzz.cases.operands import VIA
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.operators.operands import VIA
+from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.family import Computed, Tensors
 from poolfuzz.oracles.operands import Reference
 from poolfuzz.oracles.tolerance import Value

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array
-from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.families.via import ZERO_POINTS
-from poolfuzz.cases.family import OUT, Flow, Stage
-from poolfuzz.cases.model import INPUT
-from poolfuzz.cases.operands import VIA
-from poolfuzz.cases.operators import family_files
-from poolfuzz.cases.values import spread
-from poolfuzz.cases.windows import Fractional, Sliding
+from poolfuzz.cases.model.case import INPUT
+from poolfuzz.cases.model.dtypes import DTYPES, Array
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.model.values import spread
+from poolfuzz.cases.model.windows import Fractional, Sliding
+from poolfuzz.cases.operators.operands import VIA
+from poolfuzz.cases.operators.operator import OUT, Flow, Stage
+from poolfuzz.cases.table import family_files
 from poolfuzz.oracles import families
 from poolfuzz.oracles.bits import reinterpreted
 from poolfuzz.oracles.links import Link, linear
@@ -95,7 +95,7 @@ class Machine:
         held, results = self._holder(stage), None
         made = [held] * len(stage.results)
         linkers = held.read_as(stage.source)
-        if stage.operator.role != "view":
+        if not stage.operator.is_view:
             arguments = constants | self.operands(stage)
             computed = _reference(stage)(stage, self.source(stage), arguments)
             if (destination := stage.destination) and not stage.resizes:
@@ -143,7 +143,7 @@ def winners(stage: Stage, x: Value) -> Value | None:
 def natural_indices(stage: Stage, x: Value) -> Array:
     """The indices that a case means when it gives none: such as a max pool could have made."""
     rank, shape = stage.operator.rank, stage.args["indices"].shape
-    if stage.operator.role == "backward" and (found := winners(stage, x)):
+    if stage.operator.is_backward and (found := winners(stage, x)):
         return found.data.reshape(shape)
     # Each index falls in its own window, on a tap chosen by a fixed pattern.
     flat = np.zeros(shape, np.int64)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import Array, Dtype
+from poolfuzz.cases.model.dtypes import Array, Dtype
 
 # A short sum may be rounded to 16 bits after every term. A longer one must do about as well as
 # that, which in practice means accumulating in float32, as PyTorch's own kernels do.

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poolfuzz.cases import limits
-from poolfuzz.cases.dtypes import DTYPES, Array
-from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.family import Stage
-from poolfuzz.cases.windows import Adaptive, Fractional, Sliding
+from poolfuzz.cases.model import limits
+from poolfuzz.cases.model.dtypes import DTYPES, Array
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.model.windows import Adaptive, Fractional, Sliding
+from poolfuzz.cases.operators.operator import Stage
 
 
 class Windows(NamedTuple):

@@ -14,7 +14,7 @@ from poolfuzz.findings.exit_status import Status, status_of
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import Priority, urgency
 from poolfuzz.findings.run import Run
-from poolfuzz.findings.store import Queued
+from poolfuzz.findings.storage.store import Queued
 from poolfuzz.findings.text import inert
 from poolfuzz.reports.nights import Account, accounts
 from poolfuzz.reports.status import is_pending, place

@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from poolfuzz.cases.features import CATALOGUE
-from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.features.extract import CATALOGUE
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause, news_first
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import ARGUMENT, Run, Tally
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.storage.store import Store
 from poolfuzz.findings.words import Words
 from poolfuzz.reports.lines import totals
 from poolfuzz.reports.nights import nights

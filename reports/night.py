@@ -10,7 +10,7 @@ from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.exit_status import Status
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.privacy import public_cause, public_finding, public_run, without_paths
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.storage.store import Store
 from poolfuzz.findings.text import inert
 from poolfuzz.reports import frames
 from poolfuzz.reports.assessment import NO_RUN, UNSETTLED, Gap, assess

@@ -1,6 +1,6 @@
 """Whether a search went far enough on a backend for its silence to mean something."""
 
-from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.run import Tally
 from poolfuzz.reports.wording import counted
 

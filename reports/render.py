@@ -3,14 +3,14 @@
 import csv
 from collections.abc import Callable, Mapping, Sequence
 
-from poolfuzz.cases.errors import BadInput, quoted, suggestion
+from poolfuzz.cases.model.errors import BadInput, quoted, suggestion
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.storage.store import Store
 from poolfuzz.reports.escaping import spreadsheet_cell
 from poolfuzz.reports.filing import Tracker
+from poolfuzz.reports.html.page import page
 from poolfuzz.reports.junit import junit
 from poolfuzz.reports.night import Night
-from poolfuzz.reports.page import page
 from poolfuzz.reports.summary import summary
 
 

@@ -6,12 +6,12 @@ import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.errors import BadInput
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.operators import OPERATORS, matching
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.reading import dtype_name
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.errors import BadInput
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.reading.plain import dtype_name
+from poolfuzz.cases.table import OPERATORS, matching
 from poolfuzz.strategies.programs import Space, programs
 from poolfuzz.strategies.values import patterns, values
 
@@ -34,7 +34,7 @@ def cases(
         name
         for glob in globs
         for name in matching(glob)
-        if OPERATORS[name].role != "backward" or "backward" in glob
+        if not OPERATORS[name].is_backward or "backward" in glob
     )
     chosen = tuple(map(dtype_name, [dtypes] if isinstance(dtypes, str) else dtypes))
     space = Space(

@@ -7,18 +7,18 @@ from itertools import islice
 from random import Random
 from typing import Any
 
-from poolfuzz.cases import limits
-from poolfuzz.cases.dtypes import FLOATS
-from poolfuzz.cases.earlier import LAYOUTS, ability_for, can_vary, varied_step
-from poolfuzz.cases.errors import BadInput, Invalid, Undefined
-from poolfuzz.cases.family import OUT
-from poolfuzz.cases.model import INPUT, Case, Change, Name, Tensor
-from poolfuzz.cases.modes import MODES
-from poolfuzz.cases.operands import VIA
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.parameters import Choice, Flag, Scalar, each
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.trace import trace
+from poolfuzz.cases.model import limits
+from poolfuzz.cases.model.case import INPUT, Case, Change, Name, Tensor
+from poolfuzz.cases.model.dtypes import FLOATS
+from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.operators.operands import VIA
+from poolfuzz.cases.operators.operator import OUT
+from poolfuzz.cases.operators.parameters import Choice, Flag, Scalar, each
+from poolfuzz.cases.plans.earlier import LAYOUTS, ability_for, can_vary, varied_step
+from poolfuzz.cases.plans.modes import MODES
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.trace import trace
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.layouts import layout
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from poolfuzz.cases.family import Flow, Operator
-from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.parameters import Args
-from poolfuzz.cases.windows import Axis
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.model.windows import Axis
+from poolfuzz.cases.operators.operator import Flow, Operator
+from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.strategies.dice import Dice
 
 Geometry = tuple[Sequence[Axis], dict[str, Any]]  # the axes, and the arguments that make them

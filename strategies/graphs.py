@@ -4,19 +4,19 @@ from dataclasses import replace
 from string import ascii_lowercase
 from typing import TYPE_CHECKING
 
-from poolfuzz.cases.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.families.copies import CLONE
 from poolfuzz.cases.families.slices import IDENTITY
-from poolfuzz.cases.family import Flow, Stage
-from poolfuzz.cases.graph import chained, tidied, used_names
-from poolfuzz.cases.keys import format_key
-from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.model import INPUT, Case, Name, Step, Tensor
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.parameters import TensorParameter
-from poolfuzz.cases.plan import SHARED_STORAGE
-from poolfuzz.cases.trace import Scope, entering
-from poolfuzz.cases.writes import check_write
+from poolfuzz.cases.model.case import INPUT, Case, Name, Step, Tensor
+from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.model.graph import chained, tidied, used_names
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.operators.keys import format_key
+from poolfuzz.cases.operators.operator import Flow, Stage
+from poolfuzz.cases.operators.parameters import TensorParameter
+from poolfuzz.cases.plans.plan import SHARED_STORAGE
+from poolfuzz.cases.plans.trace import Scope, entering
+from poolfuzz.cases.plans.writes import check_write
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.layouts import layout
 from poolfuzz.strategies.steps import step_on
@@ -141,7 +141,7 @@ class _Graph:
     def finished(self) -> Case:
         """What no step uses is returned, and some of the rest, which a write may change."""
         case, used = self.case, used_names(self.case)
-        made = [s.names[0] for s in case.steps[:-1] if OPERATORS[s.op].role != "write"]
+        made = [s.names[0] for s in case.steps[:-1] if not OPERATORS[s.op].is_write]
         results = [name for name in made if name not in used or self.dice.chance(0.15)]
         return tidied(chained(replace(case, results=tuple(results))))
 
@@ -152,7 +152,7 @@ def _interest(op: str, x: Flow) -> float:
     if operator.reads_storage:
         return 0 if not x.promised else 1 if x.layout.is_plain else 5
     takes_tensor = any(isinstance(each, TensorParameter) for each in operator.parameters.values())
-    return 3 if takes_tensor and operator.role == "write" else 1
+    return 3 if takes_tensor and operator.is_write else 1
 
 
 def _can_give(flow: Flow, wanted: Tensor) -> bool:

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from poolfuzz.cases.errors import BadInput, Undefined
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.parameters import Given, misshapen
-from poolfuzz.cases.trace import trace
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.errors import BadInput, Undefined
+from poolfuzz.cases.operators.parameters import Given, misshapen
+from poolfuzz.cases.plans.trace import trace
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies.dice import Dice
 
 

@@ -2,8 +2,14 @@
 
 from dataclasses import replace
 
-from poolfuzz.cases.layout import Layout, Shape, channels_last_order, contiguous, dense_strides
-from poolfuzz.cases.model import Case, Tensor
+from poolfuzz.cases.model.case import Case, Tensor
+from poolfuzz.cases.model.layout import (
+    Layout,
+    Shape,
+    channels_last_order,
+    contiguous,
+    dense_strides,
+)
 from poolfuzz.strategies.dice import Dice
 
 _KINDS = {

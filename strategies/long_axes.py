@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from poolfuzz.cases.family import Operator
-from poolfuzz.cases.windows import Adaptive, Axis, Fractional, Sliding
+from poolfuzz.cases.model.windows import Adaptive, Axis, Fractional, Sliding
+from poolfuzz.cases.operators.operator import Operator
 from poolfuzz.strategies import magnitudes
 from poolfuzz.strategies.dice import Dice
 
@@ -69,7 +69,7 @@ def _sliding(dice: Dice, operator: Operator, axis: Sliding) -> Sliding:
         _long_dilation: 4 * ("dilation" in has),
         _padded_kernel: 2 * ("padding" in has),
         _overhanging_kernel: 1.5 * axis.ceil_mode,
-        _long_padding: 2 * (operator.role == "rearrangement"),  # a pool's ends at half the kernel
+        _long_padding: 2 * (operator.is_rearrangement),  # a pool's ends at half the kernel
         _too_long: 1.5 * ("dilation" in has),
     }
     return dice.weighted(ways)(dice, axis)

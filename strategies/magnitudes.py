@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from poolfuzz.cases import limits
+from poolfuzz.cases.model import limits
 from poolfuzz.strategies.dice import Dice
 
 # The powers of two at which signed and unsigned integers wrap.

@@ -4,18 +4,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from poolfuzz.cases.build import in_dtype
-from poolfuzz.cases.dtypes import DTYPES, FLOATS
-from poolfuzz.cases.errors import BadInput, Invalid, Undefined
-from poolfuzz.cases.layout import Layout, Shape, channels_last_order, contiguous, dense_strides
-from poolfuzz.cases.model import Case, Name, Step, Tensor
-from poolfuzz.cases.modes import WITHOUT_AUTOGRAD
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.parameters import TensorParameter
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.refit import refit
-from poolfuzz.cases.resize import resized
-from poolfuzz.cases.trace import trace
+from poolfuzz.cases.model.case import Case, Name, Step, Tensor
+from poolfuzz.cases.model.dtypes import DTYPES, FLOATS
+from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.model.layout import (
+    Layout,
+    Shape,
+    channels_last_order,
+    contiguous,
+    dense_strides,
+)
+from poolfuzz.cases.model.resize import resized
+from poolfuzz.cases.operators.parameters import TensorParameter
+from poolfuzz.cases.plans.build import in_dtype
+from poolfuzz.cases.plans.modes import WITHOUT_AUTOGRAD
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.refit import refit
+from poolfuzz.cases.plans.trace import trace
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies import transforms
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.programs import Space

@@ -8,16 +8,16 @@ from functools import cached_property
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.errors import BadInput, Invalid, Undefined
-from poolfuzz.cases.family import Flow, Operator
-from poolfuzz.cases.graph import tidied
-from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.model import Case, Tensor
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.trace import apply, entering, trace
-from poolfuzz.cases.transforms import TRANSFORMS
+from poolfuzz.cases.model.case import Case, Tensor
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.model.graph import tidied
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.operators.operator import Flow, Operator
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.trace import apply, entering, trace
+from poolfuzz.cases.plans.transforms import TRANSFORMS
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies import tails, transforms
 from poolfuzz.strategies.circumstances import amid, seeded
 from poolfuzz.strategies.dice import Dice, hypothesis_dice
@@ -60,7 +60,7 @@ class Space:
     @cached_property
     def weights(self) -> dict[str, float]:
         def share(op: Operator) -> float:
-            call = 0.2 if op.is_module else 0.4 if op.role == "backward" else 1
+            call = 0.2 if op.is_module else 0.4 if op.is_backward else 1
             return call * (2 if op.rank == 2 else 1)
 
         totals: Counter[str] = Counter()
@@ -166,7 +166,7 @@ def _program(dice: Dice, space: Space, has_tail: bool) -> Case:
         return broken(dice, case)
     # A transform doubles what a large case costs.
     transformed = space.transformed**2 if has_tail else space.transformed
-    if space.transforms and operator.role != "backward" and dice.chance(transformed):
+    if space.transforms and not operator.is_backward and dice.chance(transformed):
         with suppress(Undefined, BadInput):
             case = _transformed(dice, space, case)
     if space.layouts:
@@ -190,7 +190,7 @@ def then(dice: Dice, case: Case, x: Flow, op: str) -> tuple[Case, Flow]:
         results = apply(step, x).results
     except (Invalid, Undefined, BadInput):
         return case, x
-    if OPERATORS[op].role == "view" and len(results) > 1 and dice.chance(0.5):
+    if OPERATORS[op].is_view and len(results) > 1 and dice.chance(0.5):
         step = replace(step, take=1)
     return replace(case, steps=(*case.steps, step)), results[step.take]
 
@@ -214,13 +214,13 @@ def _with_a_tail(
 
 def _around_kernel(dice: Dice, space: Space, case: Case) -> Case:
     operator = OPERATORS[case.steps[0].op]
-    if space.leaders and operator.role != "backward" and dice.chance(0.16):
+    if space.leaders and not operator.is_backward and dice.chance(0.16):
         case = led_by(dice, OPERATORS[dice.weighted(space.leaders)], case)
     traced = trace(case)
     if traced.invalid:
         raise Invalid(traced.invalid)
     x = traced.stages[-1].result
-    if operator.role == "backward" or not dice.chance(0.24):
+    if operator.is_backward or not dice.chance(0.24):
         return case
     role = dice.weighted({"consumer": 4, "view": 4, "pool": 3, "rearrangement": 1})
     options = space.of_role(role)
@@ -241,7 +241,7 @@ def _around_view(dice: Dice, space: Space, operator: Operator, dtype: str, shape
     x, others = entering(case.input), space.of_role("view")
     chain = [dice.weighted(others) for _ in range(dice.pick((0, 0, 1, 1, 2, 3)) if others else 0)]
     chain.append(operator.name)
-    if operator.role == "view" and (writes := space.of_role("write")) and dice.chance(0.35):
+    if operator.is_view and (writes := space.of_role("write")) and dice.chance(0.35):
         chain.append(dice.weighted(writes))
     for op in chain:
         case, x = then(dice, case, x, op)

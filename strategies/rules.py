@@ -3,10 +3,10 @@
 from functools import cache
 from random import Random
 
-from poolfuzz.cases.build import plainest
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.trace import trace
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.plans.build import plainest
+from poolfuzz.cases.plans.trace import trace
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.invalid import broken
 

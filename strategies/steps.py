@@ -1,13 +1,13 @@
 """Draws one step, by the drawing of its family."""
 
-from poolfuzz.cases.build import with_operands
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.family import Flow, Operator
-from poolfuzz.cases.layout import Shape, contiguous
-from poolfuzz.cases.model import Case, Step, Tensor
-from poolfuzz.cases.operators import family_files
-from poolfuzz.cases.trace import entering
-from poolfuzz.cases.windows import Axis
+from poolfuzz.cases.model.case import Case, Step, Tensor
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.layout import Shape, contiguous
+from poolfuzz.cases.model.windows import Axis
+from poolfuzz.cases.operators.operator import Flow, Operator
+from poolfuzz.cases.plans.build import with_operands
+from poolfuzz.cases.plans.trace import entering
+from poolfuzz.cases.table import family_files
 from poolfuzz.strategies import families, tails
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.family import Drawing, Geometry

@@ -5,8 +5,8 @@ from random import Random
 
 from hypothesis import HealthCheck, given, settings
 
-from poolfuzz.cases.errors import BadInput
-from poolfuzz.cases.model import Case
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.near import neighbour
 from poolfuzz.strategies.programs import Space, programs

@@ -5,18 +5,18 @@ from contextlib import suppress
 from dataclasses import replace
 from math import prod
 
-from poolfuzz.cases.cost import effort, is_costly_if_accepted
-from poolfuzz.cases.errors import BadInput, Invalid, Undefined
-from poolfuzz.cases.family import Stage
-from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.model import Case, Tensor
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.parameters import Dimension, Integer
-from poolfuzz.cases.per_axis import PerAxis, with_axes
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.refit import refit
-from poolfuzz.cases.trace import trace
-from poolfuzz.cases.windows import Axis
+from poolfuzz.cases.model.case import Case, Tensor
+from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.model.windows import Axis
+from poolfuzz.cases.operators.operator import Stage
+from poolfuzz.cases.operators.parameters import Dimension, Integer
+from poolfuzz.cases.operators.per_axis import PerAxis, with_axes
+from poolfuzz.cases.plans.cost import effort, is_costly_if_accepted
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.refit import refit
+from poolfuzz.cases.plans.trace import trace
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies import magnitudes
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.long_axes import lengthened, shortened, with_long_windows
@@ -34,7 +34,7 @@ def is_affordable(dice: Dice, plan: Plan, *, clips_windows: bool) -> bool:
         return False
     shapes = [flow.shape for stage in plan.stages for flow in stage.results]
     elements = max((prod(max(n, 1) for n in shape) for shape in shapes), default=0)
-    work = max(plan.work, elements) * (1 + plan.order)
+    work = max(plan.work, elements) * (1 + plan.derivative_order)
     if work > MOST_WORK or effort(plan, clips_windows=clips_windows) > MOST_EFFORT:
         return False
     return work <= USUAL_WORK or dice.chance(USUAL_WORK / work)

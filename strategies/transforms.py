@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from poolfuzz.cases.model import Case, Tensor, Transform
-from poolfuzz.cases.trace import trace
-from poolfuzz.cases.transforms import Signature, pinned
+from poolfuzz.cases.model.case import Case, Tensor, Transform
+from poolfuzz.cases.plans.trace import trace
+from poolfuzz.cases.plans.transforms import Signature, pinned
 from poolfuzz.strategies.dice import Dice
 
 _ALONE = {"backward": 9, "vjp": 3, "grad": 2, "jvp": 3, "vmap": 3, "jacrev": 1, "jacfwd": 1}

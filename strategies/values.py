@@ -1,16 +1,13 @@
 """The values that a program is run on."""
 
 from collections.abc import Callable, Collection
-from functools import lru_cache
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.plans.plan import Plan
 
 Rng = np.random.Generator
-Maker = Callable[[str, Rng, int, Dtype], Array]  # this many values of a pattern
-LONGEST_STOCKED = 2**11
 
 
 def _distinct(rng: Rng, count: int, dtype: Dtype) -> Array:
@@ -80,35 +77,15 @@ def fresh(pattern: str, rng: Rng, count: int, dtype: Dtype) -> Array:
     return dtype.round(PATTERNS[pattern](rng, count, dtype).astype(dtype.wide))
 
 
-def from_stock(edition: int) -> Maker:
-    """For small tensors, whose values cost as much to draw as to check: parts of earlier draws."""
-
-    def make(pattern: str, rng: Rng, count: int, dtype: Dtype) -> Array:
-        if count > LONGEST_STOCKED:
-            return fresh(pattern, rng, count, dtype)
-        stock = _stocked(pattern, count.bit_length(), dtype.name, edition)
-        start = int(rng.random() * (len(stock) - count + 1))
-        return stock[start : start + count]
-
-    return make
-
-
-@lru_cache(maxsize=1024)
-def _stocked(pattern: str, bits: int, dtype: str, edition: int) -> Array:
-    made = fresh(pattern, np.random.default_rng([edition, bits]), 2**bits, DTYPES[dtype])
-    made.flags.writeable = False
-    return made
-
-
 def values(
-    plan: Plan, pattern: str, rng: Rng, excluded: Collection[str] = (), maker: Maker = fresh
+    plan: Plan, pattern: str, rng: Rng, excluded: Collection[str] = ()
 ) -> list[Array | None]:
     """Values for each of the plan's tensors. Indices are left to follow from the others."""
     dtype = DTYPES[plan.case.input.dtype]
     steps = plan.case.steps
 
     def make(name: str, count: int) -> Array:
-        return maker(name, rng, count, dtype)
+        return fresh(name, rng, count, dtype)
 
     def varied(count: int) -> Array:
         # An input and a cotangent that are both hostile would leave little to check.

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from poolfuzz.cases.family import Operator
-from poolfuzz.cases.per_axis import per_axis_parameters
-from poolfuzz.cases.windows import Axis, Sliding
+from poolfuzz.cases.model.windows import Axis, Sliding
+from poolfuzz.cases.operators.operator import Operator
+from poolfuzz.cases.operators.per_axis import per_axis_parameters
 from poolfuzz.strategies.dice import Dice
 
 _OPTIONS = ("stride", "padding", "dilation", "ceil_mode", "count_include_pad", "divisor_override")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from poolfuzz.cases import parse
-from poolfuzz.cases.signature import main_op
+from poolfuzz.cases.features.signature import main_op
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.evidence import Evidence
 from poolfuzz.findings.finding import Finding

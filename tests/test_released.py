@@ -11,7 +11,7 @@ from typer.main import get_command
 
 from poolfuzz import cases, oracles, strategies
 from poolfuzz.backends import Backend
-from poolfuzz.findings.store import FILE_NAME, Store
+from poolfuzz.findings.storage.store import FILE_NAME, Store
 from poolfuzz.fuzz.cli.app import app
 from poolfuzz.reports import frames
 

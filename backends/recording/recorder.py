@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from .orders import Orders
+from .dim_orders import DimOrders
 from .tensors import Serials, form_of, plain_argument, tensors_in
 from .values import Sampler
 
@@ -77,7 +77,7 @@ class Recorder:
         self._hidden = (os.path.dirname(__file__) + os.sep, hidden_folder + os.sep)
         self._modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._serials, self._thread = Serials(), _Thread()
-        self.orders = Orders(self.torch)
+        self.dim_orders = DimOrders(self.torch)
         self._sampler = Sampler(self.torch, tell) if reads_values else None
         self._unused: set[int] = set()  # results that no other operator has taken yet
         self._others: set[str] = set()
@@ -123,7 +123,7 @@ class Recorder:
         result = self._run(function, args, options)
         is_request = "channels_last" in str(options.get("memory_format"))
         if is_request and not self._is_exporting():
-            self.orders.note_request(result)
+            self.dim_orders.note_request(result)
         return result
 
     def _run(self, function: Any, args: Any, options: Mapping[str, Any]) -> Any:
@@ -208,7 +208,7 @@ class Recorder:
             # One that is written in Python has done so before the hook sees the call.
             "fills_defaults": inspect.isfunction(function),
             "tensors": forms,
-            "exports_order": self.orders.reach_export(given),
+            "exports_dim_order": self.dim_orders.reach_export(given),
             "modes": self._modes(),
             "transforms": self._transforms() + self._forward_mode(given),
         }

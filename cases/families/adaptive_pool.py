@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from poolfuzz.cases.errors import Undefined, require
-from poolfuzz.cases.family import Operator
-from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.model import Tensor
-from poolfuzz.cases.parameters import Args, Flag, each
-from poolfuzz.cases.per_axis import per_axis, respelled
-from poolfuzz.cases.pools import (
+from poolfuzz.cases.model.case import Tensor
+from poolfuzz.cases.model.errors import Undefined, require
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.model.windows import Adaptive, Axis
+from poolfuzz.cases.operators.operator import Operator
+from poolfuzz.cases.operators.parameters import Args, Flag, each
+from poolfuzz.cases.operators.per_axis import per_axis, respelled
+from poolfuzz.cases.operators.pools import (
     INDICES,
     OUTPUT_SIZE,
     Pooling,
@@ -20,7 +21,6 @@ from poolfuzz.cases.pools import (
     pooling,
     spatial,
 )
-from poolfuzz.cases.windows import Adaptive, Axis
 
 
 def _rule(shape: Shape, rank: int, args: Args) -> Pooling:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from poolfuzz.cases.dtypes import FLOATS
-from poolfuzz.cases.errors import require
-from poolfuzz.cases.family import Operator
-from poolfuzz.cases.feature import Feature
-from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.parameters import Args, Flag, Integer, large
-from poolfuzz.cases.per_axis import PADDING
-from poolfuzz.cases.pools import WINDOW, Pooling, backward, module, pool, sliding_pool
+from poolfuzz.cases.model.dtypes import FLOATS
+from poolfuzz.cases.model.errors import require
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.operator import Operator
+from poolfuzz.cases.operators.parameters import Args, Flag, Integer, large
+from poolfuzz.cases.operators.per_axis import PADDING
+from poolfuzz.cases.operators.pools import WINDOW, Pooling, backward, module, pool, sliding_pool
 
 _WINDOW = {
     **WINDOW,

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from math import prod
 
-from poolfuzz.cases.dtypes import FLOATS
-from poolfuzz.cases.errors import require
-from poolfuzz.cases.family import Flow, Operator, Outcome, Stage, fresh, functional
-from poolfuzz.cases.feature import Feature
-from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.model import Step
-from poolfuzz.cases.parameters import Args
-from poolfuzz.cases.per_axis import (
+from poolfuzz.cases.model.case import Step
+from poolfuzz.cases.model.dtypes import FLOATS
+from poolfuzz.cases.model.errors import require
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.model.windows import Axis, Sliding, may_overflow
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.operator import Flow, Operator, Outcome, Stage, fresh, functional
+from poolfuzz.cases.operators.parameters import Args
+from poolfuzz.cases.operators.per_axis import (
     DILATION,
     KERNEL,
     LARGE_STRIDE,
@@ -19,7 +20,6 @@ from poolfuzz.cases.per_axis import (
     per_axis,
     sliding_axes,
 )
-from poolfuzz.cases.windows import Axis, Sliding, may_overflow
 
 
 def _columns_shape(planes: Shape, axes: Sequence[Axis]) -> Shape:

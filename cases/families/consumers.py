@@ -1,10 +1,10 @@
 """`sum`, `argmax` and `square`, which give a compiler something to fuse a pool or view with."""
 
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.errors import Undefined, require
-from poolfuzz.cases.family import Flow, Operator, Outcome, fresh
-from poolfuzz.cases.parameters import Args, Dimensions, Flag
-from poolfuzz.cases.views import reduced_dims
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.errors import Undefined, require
+from poolfuzz.cases.operators.operator import Flow, Operator, Outcome, fresh
+from poolfuzz.cases.operators.parameters import Args, Dimensions, Flag
+from poolfuzz.cases.operators.views import reduced_dims
 
 
 def _reduction(operator: Operator, args: Args, source: Flow) -> Outcome:

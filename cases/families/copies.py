@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.errors import Undefined, require
-from poolfuzz.cases.family import Flow, Operator, Outcome, Stage, fresh
-from poolfuzz.cases.feature import Feature
-from poolfuzz.cases.model import Step
-from poolfuzz.cases.parameters import Args, Choice, Given
-from poolfuzz.cases.reading import bare, dtype_name
+from poolfuzz.cases.model.case import Step
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.errors import Undefined, require
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.operator import Flow, Operator, Outcome, Stage, fresh
+from poolfuzz.cases.operators.parameters import Args, Choice, Given
+from poolfuzz.cases.reading.plain import bare, dtype_name
 
 CLONE = Step("clone")
 _RANKS = {"channels_last": 4, "channels_last_3d": 5}

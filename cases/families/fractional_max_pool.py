@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from poolfuzz.cases.errors import Undefined, require
-from poolfuzz.cases.family import Operator
-from poolfuzz.cases.feature import Feature
-from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.model import Step
-from poolfuzz.cases.parameters import Args, Flag, Given, TensorParameter
-from poolfuzz.cases.per_axis import KERNEL, PerAxis, per_axis
-from poolfuzz.cases.pools import (
+from poolfuzz.cases.model.case import Step
+from poolfuzz.cases.model.errors import Undefined, require
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.model.windows import Axis, Fractional
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.operator import Operator
+from poolfuzz.cases.operators.parameters import Args, Flag, Given, TensorParameter
+from poolfuzz.cases.operators.per_axis import KERNEL, PerAxis, per_axis
+from poolfuzz.cases.operators.pools import (
     INDICES,
     OUTPUT_SIZE,
     Pooling,
@@ -21,8 +22,7 @@ from poolfuzz.cases.pools import (
     pooling,
     spatial,
 )
-from poolfuzz.cases.reading import one_or_many, scalar
-from poolfuzz.cases.windows import Axis, Fractional
+from poolfuzz.cases.reading.plain import one_or_many, scalar
 
 
 class _Ratio(PerAxis):

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from poolfuzz.cases.errors import Undefined, require
 from poolfuzz.cases.families import slices, strides
-from poolfuzz.cases.family import Flow, Operator, Outcome, Stage, fresh
-from poolfuzz.cases.feature import Feature
-from poolfuzz.cases.layout import Layout, Shape, contiguous
-from poolfuzz.cases.long_steps import refusing_long_steps
-from poolfuzz.cases.model import Tensor
-from poolfuzz.cases.operands import check_dtype
-from poolfuzz.cases.parameters import (
+from poolfuzz.cases.model.case import Tensor
+from poolfuzz.cases.model.errors import Undefined, require
+from poolfuzz.cases.model.layout import Layout, Shape, contiguous
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.long_steps import refusing_long_steps
+from poolfuzz.cases.operators.operands import check_dtype
+from poolfuzz.cases.operators.operator import Flow, Operator, Outcome, Stage, fresh
+from poolfuzz.cases.operators.parameters import (
     Args,
     Dimension,
     Integer,
@@ -20,8 +20,8 @@ from poolfuzz.cases.parameters import (
     TensorParameter,
     each,
 )
-from poolfuzz.cases.pools import MISMATCHED
-from poolfuzz.cases.views import dims_of, layout_of, wrap
+from poolfuzz.cases.operators.pools import MISMATCHED
+from poolfuzz.cases.operators.views import dims_of, layout_of, wrap
 
 
 def _joined_shape(shape: Shape, rank: int, args: Args) -> Shape:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from math import inf
 
-from poolfuzz.cases.errors import Undefined, require
 from poolfuzz.cases.families.avg_pool import averaging
-from poolfuzz.cases.family import Operator
-from poolfuzz.cases.feature import Feature
-from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.model import Step
-from poolfuzz.cases.parameters import Args, Flag, Scalar
-from poolfuzz.cases.pools import WINDOW, Pooling, module, pool
+from poolfuzz.cases.model.case import Step
+from poolfuzz.cases.model.errors import Undefined, require
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.operator import Operator
+from poolfuzz.cases.operators.parameters import Args, Flag, Scalar
+from poolfuzz.cases.operators.pools import WINDOW, Pooling, module, pool
 
 _NORM = Scalar(
     usual=2,

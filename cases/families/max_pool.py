@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.family import Operator
-from poolfuzz.cases.parameters import Flag
-from poolfuzz.cases.per_axis import DILATION, PADDING
-from poolfuzz.cases.pools import INDICES, WINDOW, backward, module, pool, sliding_pool
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.operators.operator import Operator
+from poolfuzz.cases.operators.parameters import Flag
+from poolfuzz.cases.operators.per_axis import DILATION, PADDING
+from poolfuzz.cases.operators.pools import INDICES, WINDOW, backward, module, pool, sliding_pool
 
 _WINDOW = {**WINDOW, "padding": PADDING, "dilation": DILATION, "ceil_mode": Flag()}
 

@@ -4,14 +4,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from poolfuzz.cases.errors import Undefined, require
-from poolfuzz.cases.family import Operator, argument_list
-from poolfuzz.cases.feature import Feature
-from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.parameters import Args
-from poolfuzz.cases.per_axis import PADDING, PerAxis, per_axis
-from poolfuzz.cases.pools import INDICES, MISMATCHED, WINDOW, Pooling, module, pool, spatial
-from poolfuzz.cases.windows import Axis, Sliding
+from poolfuzz.cases.model.errors import Undefined, require
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.model.windows import Axis, Sliding
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.operator import Operator, argument_list
+from poolfuzz.cases.operators.parameters import Args
+from poolfuzz.cases.operators.per_axis import PADDING, PerAxis, per_axis
+from poolfuzz.cases.operators.pools import (
+    INDICES,
+    MISMATCHED,
+    WINDOW,
+    Pooling,
+    module,
+    pool,
+    spatial,
+)
 
 
 class _OutputSize(PerAxis):

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.family import OUT, Flow, Operator, Outcome, Stage, argument_list
-from poolfuzz.cases.feature import Feature
-from poolfuzz.cases.operands import Destination, check_dtype
-from poolfuzz.cases.parameters import Args, each, literal
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.operands import Destination, check_dtype
+from poolfuzz.cases.operators.operator import OUT, Flow, Operator, Outcome, Stage, argument_list
+from poolfuzz.cases.operators.parameters import Args, each, literal
 
 _FAMILIES = ("max_pool", "avg_pool", "adaptive_avg_pool", "adaptive_max_pool", "im2col", "col2im")
 _NEW_INDICES = "indices=torch.empty(0, dtype=torch.int64, device={}.device)"
@@ -32,7 +32,7 @@ def _has_kernel(operator: Operator) -> bool:
 
 def _written_to(out: str, operator: Operator, x: str, given: dict[str, str]) -> str:
     plain = operator.call(operator, x, given).removesuffix(")")
-    if operator.role == "backward":
+    if operator.is_backward:
         return f"{plain.replace('(', '.grad_input(', 1)}, grad_input={out})"
     if not operator.rank:
         return f"{plain}, out={out})"

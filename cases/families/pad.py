@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from math import isfinite
 from typing import Any
 
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.errors import Undefined, require
-from poolfuzz.cases.family import Flow, Operator, Outcome, Stage, fresh, functional
-from poolfuzz.cases.feature import Feature
-from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.parameters import LARGE, Args, Choice, Given, Integers, Scalar, each
-from poolfuzz.cases.per_axis import LARGE_PADDING
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.errors import Undefined, require
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.operator import Flow, Operator, Outcome, Stage, fresh, functional
+from poolfuzz.cases.operators.parameters import LARGE, Args, Choice, Given, Integers, Scalar, each
+from poolfuzz.cases.operators.per_axis import LARGE_PADDING
 
 MODES = ("constant", "replicate", "reflect", "circular")
 

@@ -3,12 +3,20 @@
 from collections.abc import Iterator
 from math import prod
 
-from poolfuzz.cases.errors import require
-from poolfuzz.cases.family import Flow, Outcome, Stage
-from poolfuzz.cases.layout import Layout, Shape, dense_strides
-from poolfuzz.cases.model import Step
-from poolfuzz.cases.parameters import Dimension, Dimensions, Integers, each
-from poolfuzz.cases.views import NOT_VIEWABLE, Copy, Dims, dims_of, layout_of, view_operator, wrap
+from poolfuzz.cases.model.case import Step
+from poolfuzz.cases.model.errors import require
+from poolfuzz.cases.model.layout import Layout, Shape, dense_strides
+from poolfuzz.cases.operators.operator import Flow, Outcome, Stage
+from poolfuzz.cases.operators.parameters import Dimension, Dimensions, Integers, each
+from poolfuzz.cases.operators.views import (
+    NOT_VIEWABLE,
+    Copy,
+    Dims,
+    dims_of,
+    layout_of,
+    view_operator,
+    wrap,
+)
 
 
 def squeeze(x: Layout, dim: int | Shape | None) -> Layout:

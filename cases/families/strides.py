@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
-from poolfuzz.cases import limits
-from poolfuzz.cases.errors import Undefined, require
-from poolfuzz.cases.family import Flow, Outcome, Stage
-from poolfuzz.cases.feature import Feature
-from poolfuzz.cases.layout import Layout, Shape
-from poolfuzz.cases.long_steps import refusing_long_steps, usable_stride
-from poolfuzz.cases.model import Step
-from poolfuzz.cases.parameters import Dimension, Dimensions, Integer, Integers, each
-from poolfuzz.cases.views import dims_of, layout_of, view_operator, wrap
+from poolfuzz.cases.model import limits
+from poolfuzz.cases.model.case import Step
+from poolfuzz.cases.model.errors import Undefined, require
+from poolfuzz.cases.model.layout import Layout, Shape
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.long_steps import refusing_long_steps, usable_stride
+from poolfuzz.cases.operators.operator import Flow, Outcome, Stage
+from poolfuzz.cases.operators.parameters import Dimension, Dimensions, Integer, Integers, each
+from poolfuzz.cases.operators.views import dims_of, layout_of, view_operator, wrap
 
 EXPAND_NOTHING = Step("expand", {"size": (-1,)})
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from poolfuzz.cases.errors import Invalid, Undefined
-from poolfuzz.cases.family import OUT, Flow, Operator, Outcome
-from poolfuzz.cases.feature import Feature
-from poolfuzz.cases.operands import VIA
-from poolfuzz.cases.parameters import Args, Choice, Given
-from poolfuzz.cases.windows import Axis, Sliding
+from poolfuzz.cases.model.errors import Invalid, Undefined
+from poolfuzz.cases.model.windows import Axis, Sliding
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.operands import VIA
+from poolfuzz.cases.operators.operator import OUT, Flow, Operator, Outcome
+from poolfuzz.cases.operators.parameters import Args, Choice, Given
 
 SCALE = 0.25
 ZERO_POINTS = {"quint8": 100, "qint8": 4}

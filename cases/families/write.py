@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.families.slices import index
-from poolfuzz.cases.family import Flow, Operator, Outcome, Stage
-from poolfuzz.cases.feature import Feature
-from poolfuzz.cases.keys import Key
-from poolfuzz.cases.layout import Layout, Shape, contiguous
-from poolfuzz.cases.model import Name, Step, Tensor
-from poolfuzz.cases.operands import broadcast, check_broadcast
-from poolfuzz.cases.parameters import Args, Parameter, Scalar
+from poolfuzz.cases.model.case import Name, Step, Tensor
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.model.layout import Layout, Shape, contiguous
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.keys import Key
+from poolfuzz.cases.operators.operands import broadcast, check_broadcast
+from poolfuzz.cases.operators.operator import Flow, Operator, Outcome, Stage
+from poolfuzz.cases.operators.parameters import Args, Parameter, Scalar
 
 # One that ignores the old values, so that they can be plain; or else one that reads them.
 _PLAIN_WRITES = (Step("fill_", {"value": 2}), Step("mul_", {"other": 2}))

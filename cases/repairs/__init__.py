@@ -4,7 +4,7 @@ A failing case that passes with a step repaired has a workaround. If the repair 
 says which bug it is. table.py lists them; like families/, the files here may name operators.
 """
 
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.repairs.operands import ROW_MAJOR_CLONE
 from poolfuzz.cases.repairs.site import Lines, Repair, Site
 from poolfuzz.cases.repairs.table import REPAIRS
@@ -44,7 +44,7 @@ def _fit_for_later_steps(site: Site, lines: Lines) -> Lines | None:
     A result of the step's own is then cloned into shape. A view cannot be, so the answer is None.
     """
     stage, later = site.stage, site.plan.stages[site.position + 1 :]
-    if site.operator.role == "write":  # only what it reads has been touched
+    if site.operator.is_write:  # only what it reads has been touched
         return lines
     homes = {flow.home for flow in stage.results}
     written = {flow.home for step in later if (flow := step.destination)}

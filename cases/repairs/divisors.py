@@ -5,9 +5,9 @@ from math import prod
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import Array, Dtype
+from poolfuzz.cases.model.dtypes import Array, Dtype
+from poolfuzz.cases.model.windows import Axis, Sliding
 from poolfuzz.cases.repairs.site import Site
-from poolfuzz.cases.windows import Axis, Sliding
 
 MOST_RUNS = 24  # of equal numbers along one axis, beyond which the source would be unreadable
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from poolfuzz.cases.families.via import SCALE, ZERO_POINTS
-from poolfuzz.cases.family import OUT, Flow
-from poolfuzz.cases.layout import dense_strides
-from poolfuzz.cases.operands import VIA
+from poolfuzz.cases.model.layout import dense_strides
+from poolfuzz.cases.operators.operands import VIA
+from poolfuzz.cases.operators.operator import OUT, Flow
 from poolfuzz.cases.repairs.site import Code, Lines, Site
 
 ROW_MAJOR_CLONE = ".clone(memory_format=torch.contiguous_format)"
@@ -32,7 +32,7 @@ def _with_copies(site: Site, method: str, is_wanted: Callable[[Flow], bool]) -> 
         for name, flow in site.tensors.items()
         if is_wanted(flow)
     }
-    needs_its_own_input = site.operator.role == "write" or site.operator.reads_storage
+    needs_its_own_input = site.operator.is_write or site.operator.reads_storage
     if is_wanted(site.stage.source) and not needs_its_own_input:
         return site.statement("x" + method, **arguments)
     return site.statement(**arguments) if arguments else None

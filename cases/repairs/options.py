@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from math import inf, prod
 
-from poolfuzz.cases.dtypes import Array
-from poolfuzz.cases.graph import used_names
-from poolfuzz.cases.operands import VIA
+from poolfuzz.cases.model.dtypes import Array
+from poolfuzz.cases.model.graph import used_names
+from poolfuzz.cases.model.windows import Sliding, may_overflow
+from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.repairs import text
 from poolfuzz.cases.repairs.divisors import counts, kernel_volume, outer_product, own_counts
 from poolfuzz.cases.repairs.site import Code, Lines, Site
 from poolfuzz.cases.repairs.text import Margins
-from poolfuzz.cases.windows import Sliding, may_overflow
 
 MOST_PADDED = 2**24  # elements of an input once its padding is real
 
@@ -44,7 +44,7 @@ def _rescaled(
     def scaled(tensor: str, by: str | None) -> str:
         return text.rounded(f"{text.summable(tensor, dtype)} * {by}", dtype)
 
-    if site.operator.role != "backward":
+    if not site.operator.is_backward:
         return [f"scale = {factor}", f"x = {scaled(site.call(x, without), 'scale')}"]
     # Gradients are scaled before they are added up, but only downwards, lest they overflow.
     shares = outer_product([ratio / ratio.max() for ratio in ratios], dtype)
@@ -75,7 +75,7 @@ def _max_of_padded(site: Site, margins: Margins, without: str) -> Lines:
     sizes = [axis.size for axis in axes]
     wider = [size + sum(pair) for size, pair in zip(sizes, margins)]
     x = text.padded("x", margins, text.lowest(site.dtype))
-    if site.operator.role == "backward":
+    if site.operator.is_backward:
         moved = [
             f"({text.plus(_coordinate(site.variable('indices'), sizes, at), before)})"
             for at, (before, _) in enumerate(margins)
@@ -119,7 +119,7 @@ def _on_padded(
         return None
     if not any(map(any, margins)):
         return site.statement("x", without)
-    is_backward = site.operator.role == "backward"
+    is_backward = site.operator.is_backward
     makes_image = is_backward or site.family == "col2im"
     if not can_pad(site, axes) or (site.has_out and (makes_image or site.has_indices)):
         return None
@@ -180,7 +180,7 @@ def padded_first(site: Site) -> Lines | None:
 def dilation_as_a_gather(site: Site) -> Lines | None:
     """Lays each window's elements side by side, so that an undilated pool can take them."""
     axes = sliding_axes(site)
-    is_plain_max = site.family == "max_pool" and site.operator.role == "pool"
+    is_plain_max = site.family == "max_pool" and site.operator.is_pool
     if not is_plain_max or site.has_indices or all(axis.dilation == 1 for axis in axes):
         return None
     gathered = prod(site.stage.planes) * prod(axis.windows * axis.kernel for axis in axes)

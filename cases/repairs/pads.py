@@ -1,7 +1,7 @@
 """Repairs of `pad`."""
 
 from poolfuzz.cases.families.pad import margins
-from poolfuzz.cases.parameters import each, literal
+from poolfuzz.cases.operators.parameters import each, literal
 from poolfuzz.cases.repairs.site import Lines, Site
 
 

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from poolfuzz.cases.layout import Layout
+from poolfuzz.cases.model.layout import Layout
 from poolfuzz.cases.repairs import text
 from poolfuzz.cases.repairs.divisors import divisor
 from poolfuzz.cases.repairs.options import can_pad, sliding_axes
@@ -85,7 +85,7 @@ def windows_as_a_scatter(site: Site) -> Lines | None:
     if site.family == "max_unpool":
         return _by_indices(site, "x", "scatter")
     # The rewrite reads nothing of `x`, so autograd could not take a derivative by it.
-    if site.operator.role != "backward" or site.plan.order:
+    if not site.operator.is_backward or site.plan.derivative_order:
         return None
     lines: Lines | None
     if site.operator.selects:

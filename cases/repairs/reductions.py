@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from math import inf, prod
 
-from poolfuzz.cases.operands import VIA
+from poolfuzz.cases.model.windows import Adaptive, Axis, Fractional, Sliding, may_overflow
+from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.repairs import text
 from poolfuzz.cases.repairs.divisors import divisor, kernel_volume, outer_product, own_counts
 from poolfuzz.cases.repairs.options import can_pad, taking_root
 from poolfuzz.cases.repairs.site import Lines, Site
-from poolfuzz.cases.windows import Adaptive, Axis, Fractional, Sliding, may_overflow
 
 MOST_SLICES = 64  # along one axis: a compiler sees each of them
 # Reduces `x` along one dimension, and `chosen` with it if the pool returns indices.
@@ -49,10 +49,10 @@ def _fractional_taps(site: Site, dim: int, axis: Fractional) -> Lines:
     at = dim - len(planes)
     column = 1 - at if rank == 2 else at  # the 2-d pool takes the width's sample first
     sample = text.summable(f"{site.variable('_random_samples')}[..., {column}, None]", site.dtype)
-    pace = (axis.size - axis.kernel) / max(axis.windows - 1, 1)
+    budget = (axis.size - axis.kernel) / max(axis.windows - 1, 1)
     shape = [*planes, *[1] * at, -1, *[1] * (rank - 1 - at)]
     return [
-        f"marks = (torch.arange({axis.windows}, device=x.device) + {sample}) * {pace!r}",
+        f"marks = (torch.arange({axis.windows}, device=x.device) + {sample}) * {budget!r}",
         "starts = marks.long() - marks[..., :1].long()",
         f"starts = F.pad(starts[..., :-1], [0, 1], value={axis.size - axis.kernel})",
         f"taps = starts[..., None] + torch.arange({axis.kernel}, device=x.device)",
@@ -168,7 +168,7 @@ def _norm(site: Site, reduction: Lines) -> Lines | None:
 
 
 def _rebuilt(site: Site, write_axis: AxisWriter) -> Lines | None:
-    if site.operator.role != "pool" or site.family == "max_unpool" or not can_rebuild(site):
+    if not site.operator.is_pool or site.family == "max_unpool" or not can_rebuild(site):
         return None
     reduction = []
     for dim, axis in enumerate(site.stage.axes, len(site.stage.planes)):

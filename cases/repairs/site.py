@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from poolfuzz.cases.dtypes import DTYPES, Dtype
-from poolfuzz.cases.family import OUT, Flow, Operator, Stage
-from poolfuzz.cases.model import Tensor
-from poolfuzz.cases.operands import VIA
-from poolfuzz.cases.parameters import Args
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.source import argument_sources, tensor_argument
-from poolfuzz.cases.trace import entering
+from poolfuzz.cases.model.case import Tensor
+from poolfuzz.cases.model.dtypes import DTYPES, Dtype
+from poolfuzz.cases.operators.operands import VIA
+from poolfuzz.cases.operators.operator import OUT, Flow, Operator, Stage
+from poolfuzz.cases.operators.parameters import Args
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.source import argument_sources, tensor_argument
+from poolfuzz.cases.plans.trace import entering
 
 Lines = list[str]
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from poolfuzz.cases.keys import WHOLE, Item, format_key, parse_key
-from poolfuzz.cases.parameters import Dimension, each
-from poolfuzz.cases.per_axis import PerAxis, per_axis
+from poolfuzz.cases.operators.keys import WHOLE, Item, format_key, parse_key
+from poolfuzz.cases.operators.parameters import Dimension, each
+from poolfuzz.cases.operators.per_axis import PerAxis, per_axis
 from poolfuzz.cases.repairs.site import Lines, Site
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from poolfuzz.cases.dtypes import Dtype
-from poolfuzz.cases.layout import Layout
-from poolfuzz.cases.parameters import literal
+from poolfuzz.cases.model.dtypes import Dtype
+from poolfuzz.cases.model.layout import Layout
+from poolfuzz.cases.operators.parameters import literal
 
 MOST_LISTED = 2**18  # positions that the source may list in Python, each time it runs
 Margins = Sequence[tuple[int, int]]  # before and after each of the last dimensions

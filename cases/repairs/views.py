@@ -1,12 +1,12 @@
 """Repairs of views, of the scatters that mirror them, and of writes through them."""
 
-from poolfuzz.cases.family import fresh
-from poolfuzz.cases.layout import Layout
-from poolfuzz.cases.model import INPUT
+from poolfuzz.cases.model.case import INPUT
+from poolfuzz.cases.model.layout import Layout
+from poolfuzz.cases.operators.operator import fresh
+from poolfuzz.cases.plans.source import variable
+from poolfuzz.cases.plans.trace import apply
 from poolfuzz.cases.repairs import text
 from poolfuzz.cases.repairs.site import Code, Lines, Site
-from poolfuzz.cases.source import variable
-from poolfuzz.cases.trace import apply
 
 _GATHERED = ("index", "narrow", "select", "transpose", "permute", "expand", "unfold", "diagonal")
 
@@ -38,7 +38,7 @@ def expand_as_view(site: Site) -> Lines | None:
 
 
 def broadcast_first(site: Site) -> Lines | None:
-    if site.operator.role != "write" or not (destination := site.stage.destination):
+    if not site.operator.is_write or not (destination := site.stage.destination):
         return None
     expanded = {
         name: Code(f"{site.variable(name)}.expand({list(destination.shape)})")
@@ -51,7 +51,7 @@ def broadcast_first(site: Site) -> Lines | None:
 def written_back(site: Site) -> Lines | None:
     """Writes to a copy of the view, and stores that in the input which the view is of."""
     source, inputs = site.stage.source, site.plan.case.named_inputs
-    if site.operator.role != "write" or source.home not in inputs or source.stored_as:
+    if not site.operator.is_write or source.home not in inputs or source.stored_as:
         return None
     base = site.plan.trace.named[source.home]
     if source is base or not base.layout.is_plain or (source.home == INPUT and site.plan.shared):
@@ -90,7 +90,7 @@ def view_as_a_gather(site: Site) -> Lines | None:
 
 def scatter_by_positions(site: Site) -> Lines | None:
     region = site.stage.region
-    if site.operator.role != "rearrangement" or not region or not (places := text.places(region)):
+    if not site.operator.is_rearrangement or not region or not (places := text.places(region)):
         return None
     scattered = f"x.flatten().scatter(0, places, {site.variable('src')}.flatten())"
     return [f"places = {places}", f"x = {scattered}.view({list(site.stage.source.shape)})"]

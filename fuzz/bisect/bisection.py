@@ -8,10 +8,10 @@ from packaging.version import Version
 
 from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.registry import Unavailable
-from poolfuzz.cases.errors import BadInput, Undefined
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.transforms import variants
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.errors import BadInput, Undefined
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.transforms import variants
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import Trial

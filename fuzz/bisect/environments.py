@@ -21,7 +21,7 @@ from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.companions import FRAMEWORKS, companions, needed_by
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.backends.stacks import TORCH
-from poolfuzz.cases.errors import BadInput
+from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.findings.identity import digest
 from poolfuzz.fuzz.bisect.releases import published
 from poolfuzz.fuzz.runtime.index import PIP

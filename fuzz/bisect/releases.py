@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from packaging.version import InvalidVersion, Version
 
 from poolfuzz.backends.registry import Unavailable
-from poolfuzz.cases.errors import BadInput
+from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.fuzz.runtime.index import Index
 from poolfuzz.fuzz.runtime.tools import ToolFailed, output_of
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from poolfuzz.cases.errors import BadInput, Undefined
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.errors import BadInput, Undefined
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.check.pieces import Piece
 from poolfuzz.fuzz.check.spellings import Spelling, equivalents
 from poolfuzz.fuzz.check.trials import ALL_VARIANTS_WORK, Tried, cost, try_case

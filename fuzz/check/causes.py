@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple, Self, cast
 from uuid import uuid4
 
-from poolfuzz.cases.model import Case
+from poolfuzz.cases.model.case import Case
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.known import Known
+from poolfuzz.findings.review.known import Known
 from poolfuzz.findings.run import Run, Tally
-from poolfuzz.findings.store import Store, now
+from poolfuzz.findings.storage.store import Store, now
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import Verdict
 from poolfuzz.fuzz.triage.examiner import Examiner

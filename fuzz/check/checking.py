@@ -12,13 +12,13 @@ from poolfuzz.findings.exit_status import status_of
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import PRIORITIES
 from poolfuzz.findings.run import Run
-from poolfuzz.findings.store import Store, StoreError
+from poolfuzz.findings.storage.store import Store, StoreError
+from poolfuzz.fuzz.check.capture.interpreters import beside_script, other_release, script_has
+from poolfuzz.fuzz.check.capture.recording import Call
 from poolfuzz.fuzz.check.causes import Explainer
 from poolfuzz.fuzz.check.gaps import Gap
-from poolfuzz.fuzz.check.interpreters import beside_script, other_release, script_has
 from poolfuzz.fuzz.check.outcome import Outcome
 from poolfuzz.fuzz.check.pieces import Imported
-from poolfuzz.fuzz.check.recording import Call
 from poolfuzz.fuzz.check.verdicts import Judge
 from poolfuzz.fuzz.runtime.places import shown
 from poolfuzz.fuzz.runtime.replaying import Replayed, on_each
@@ -48,7 +48,7 @@ class Tested:
             "versions": self.versions,
             "python": shown(target.interpreter),
             "device": target.device,
-            "precision": backend.precision,
+            "precision": backend.traits.precision,
             "shapes": backend.shapes,
         }
 

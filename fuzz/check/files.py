@@ -6,12 +6,12 @@ import re
 from itertools import count
 from pathlib import Path
 
-from poolfuzz.cases import limits
-from poolfuzz.cases.errors import BadInput
 from poolfuzz.cases.files import read_text, write_whole
-from poolfuzz.cases.model import Case
+from poolfuzz.cases.model import limits
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.findings.identity import digest
-from poolfuzz.findings.store import StoreError
+from poolfuzz.findings.storage.store import StoreError
 from poolfuzz.fuzz.check.pieces import Imported, Piece
 from poolfuzz.strategies.near import without_values
 

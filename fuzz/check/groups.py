@@ -4,9 +4,9 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from poolfuzz.cases import limits
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.fuzz.check.recording import Call, Sighting
+from poolfuzz.cases.model import limits
+from poolfuzz.cases.table import OPERATORS
+from poolfuzz.fuzz.check.capture.recording import Call, Sighting
 
 
 @dataclass(eq=False)
@@ -46,7 +46,7 @@ def without_arithmetic(group: Sequence[Sighting]) -> list[Sighting]:
     for position, sighting in enumerate(group):
         call = sighting.call
         assert call.step
-        is_arithmetic = OPERATORS[call.step.op].role == "write" and not call.is_subject
+        is_arithmetic = OPERATORS[call.step.op].is_write and not call.is_subject
         if not is_arithmetic or _is_aliased(group, position):
             kept.append(sighting)
     return kept

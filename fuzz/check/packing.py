@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from poolfuzz.cases import limits
-from poolfuzz.cases.graph import rewired
-from poolfuzz.cases.model import INPUT, Case, Step, Tensor
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.model import limits
+from poolfuzz.cases.model.case import INPUT, Case, Step, Tensor
+from poolfuzz.cases.model.graph import rewired
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.check.pieces import Piece
 
 MOST_WORK = 2**22

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.errors import BadInput, Undefined
-from poolfuzz.cases.model import Case, Transform
-from poolfuzz.cases.modes import WITHOUT_AUTOGRAD
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.parse import parse
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.transforms import derivative_order, variants
+from poolfuzz.cases.model.case import Case, Transform
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.errors import BadInput, Undefined
+from poolfuzz.cases.parsing import parse
+from poolfuzz.cases.plans.modes import WITHOUT_AUTOGRAD
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.transforms import derivative_order, variants
+from poolfuzz.cases.table import OPERATORS
+from poolfuzz.fuzz.check.capture.recording import Call, Recording, Sighting
 from poolfuzz.fuzz.check.gaps import SMALLER_INPUT, Gap
 from poolfuzz.fuzz.check.groups import connected, without_arithmetic
-from poolfuzz.fuzz.check.recording import Call, Recording, Sighting
 from poolfuzz.fuzz.check.wiring import wired
 from poolfuzz.fuzz.runtime.runner import Sample
 from poolfuzz.strategies.near import thinner, without_values
@@ -49,7 +49,7 @@ class Piece:
         """As an export would get it: contiguous, unless the memory order came from outside."""
         case = self.case
         reads_storage = any(OPERATORS[step.op].reads_storage for step in case.steps)
-        if not reads_storage and not any(call.exports_order for call in self.calls):
+        if not reads_storage and not any(call.exports_dim_order for call in self.calls):
             case = case.map_tensors(lambda t: t if t.is_shared else replace(t, strides=None))
         return replace(self, case=case, parts=tuple(part.exported for part in self.parts))
 

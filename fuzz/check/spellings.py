@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolfuzz.cases.build import in_dtype
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.errors import BadInput, Invalid, Undefined
-from poolfuzz.cases.family import Stage
-from poolfuzz.cases.keys import Key
-from poolfuzz.cases.model import Case, Step
-from poolfuzz.cases.operators import sibling
-from poolfuzz.cases.parameters import Dimension
-from poolfuzz.cases.per_axis import per_axis, per_axis_parameters
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.source import call
-from poolfuzz.cases.trace import trace
+from poolfuzz.cases.model.case import Case, Step
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.operators.keys import Key
+from poolfuzz.cases.operators.operator import Stage
+from poolfuzz.cases.operators.parameters import Dimension
+from poolfuzz.cases.operators.per_axis import per_axis, per_axis_parameters
+from poolfuzz.cases.plans.build import in_dtype
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.source import call
+from poolfuzz.cases.plans.trace import trace
+from poolfuzz.cases.table import sibling
 from poolfuzz.oracles.expectation import Oracle
 from poolfuzz.oracles.tolerance import Value
-from poolfuzz.strategies.kinds import other_kinds
 from poolfuzz.strategies.near import without_values
+from poolfuzz.strategies.value_sets import further_value_sets
 
 _AT_THIS_SIZE = " at this size"
 
@@ -93,7 +93,7 @@ def _rewrites(stage: Stage) -> Iterator[_Rewrite]:
             yield _Rewrite(step.without(name), f"`{name}={value!r}`", "leaving it out", limit)
     if stage.args.get("return_indices") is False:
         yield _with(step, {"return_indices": True})._replace(limit=", with the indices dropped")
-    if operator.role != "write":
+    if not operator.is_write:
         yield from (_as_call(step, other, _AT_THIS_SIZE) for other in operator.general_forms(stage))
     for family, args in operator.siblings(stage.axes):
         if other_operator := sibling(operator, family=family):
@@ -114,7 +114,7 @@ def _compute_the_same(case: Case, other: Case) -> bool:
         ours, theirs = (Oracle(Plan(replace(each, transforms=()))) for each in (case, other))
         if theirs.plan.trace.invalid or len(theirs.plan.tensors) != len(ours.plan.tensors):
             return False
-        kinds = chain([None], (values for _, values in other_kinds(ours.plan)))
+        kinds = chain([None], (values for _, values in further_value_sets(ours.plan)))
         return all(
             _are_equal(a.results, b.results)
             and _are_equal([*a.bases.values()], [*b.bases.values()])

@@ -10,9 +10,9 @@ from math import log2
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.plans.plan import Plan
 
 SHARES = (1.0, 0.5, 0.05)  # of the elements that are a special value
 BITS_IN_A_STEP = 4  # the largest number is known only to within a factor of 2^4

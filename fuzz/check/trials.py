@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from poolfuzz.backends.backend import Backend
-from poolfuzz.cases.errors import BadInput, Undefined
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import SHARED_STORAGE, Plan
-from poolfuzz.cases.transforms import variants
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.errors import BadInput, Undefined
+from poolfuzz.cases.plans.plan import SHARED_STORAGE, Plan
+from poolfuzz.cases.plans.transforms import variants
 from poolfuzz.fuzz.check.gaps import Gap
 from poolfuzz.fuzz.check.pieces import Piece
 from poolfuzz.fuzz.runtime.runner import ON_SAMPLE, Runner, Sample
@@ -42,7 +42,7 @@ class Tried(NamedTuple):
 
 def cost(case: Case) -> int:
     plan = Plan(variants(case)[0])
-    return plan.work * (1 + plan.order)
+    return plan.work * (1 + plan.derivative_order)
 
 
 def _affordable(case: Case) -> Case:
@@ -101,6 +101,6 @@ def try_case(runner: Runner, case: Case, samples: Sequence[Sample]) -> Tried:
             verdict = runner.replay(pinned, varied=trial is smaller, samples=own)
             if verdict != PASS:
                 is_partial = has_passed or verdict.reason == ON_SAMPLE
-                return Tried(verdict, trial, runner.earlier, is_partial)
-            has_passed, fell_back = True, fell_back or runner.fell_back
+                return Tried(verdict, trial, verdict.earlier, is_partial)
+            has_passed, fell_back = True, fell_back or verdict.fell_back
     return Tried(PASS, case, fell_back=fell_back)

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from poolfuzz.cases.errors import BadInput, Undefined
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.model.errors import BadInput, Undefined
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.check.advice import Advisor
+from poolfuzz.fuzz.check.capture.recording import Call
 from poolfuzz.fuzz.check.causes import Explainer
 from poolfuzz.fuzz.check.gaps import SMALLER_INPUT, Gap
 from poolfuzz.fuzz.check.outcome import Outcome, joined
 from poolfuzz.fuzz.check.packing import packs
 from poolfuzz.fuzz.check.pieces import Imported, Piece
-from poolfuzz.fuzz.check.recording import Call
 from poolfuzz.fuzz.check.stand_ins import stand_ins
 from poolfuzz.fuzz.check.trials import LEAVE_OUT, Tried, try_case, what_is_lost
 from poolfuzz.fuzz.runtime.runner import ON_SAMPLE, Runner
@@ -38,7 +38,7 @@ class Judge:
     ) -> None:
         """`seconds` are for testing the calls. Minimizing has a time of its own."""
         self.runner, self.explainer, self.imported = runner, explainer, imported
-        is_export = runner.backend.keeps_order
+        is_export = runner.backend.traits.keeps_dim_order
         self._pieces = [each.exported if is_export else each for each in imported.pieces]
         self._seconds_left = seconds
         self._tried: dict[Piece, Tried] = {}
@@ -64,11 +64,11 @@ class Judge:
     def _gap_of(self, call: Call) -> Gap | None:
         """What keeps a call from being right, though all of its pieces have passed."""
         backend, device = self.runner.backend, self.runner.target.device.partition(":")[0]
-        has_own_device = backend.devices is not None or not backend.has_values
+        has_own_device = backend.devices is not None or not backend.traits.has_values
         if call.device not in ("cpu", "meta", device) and not has_own_device:
             reason = f"the script ran it on {call.device}, and it was tested on {device}"
             return Gap(reason, f"pass --device {call.device}")
-        if backend.has_values and self.imported.recording.lacks_values_of(call):
+        if backend.traits.has_values and self.imported.recording.lacks_values_of(call):
             return _UNREAD_VALUES
         # What cannot be said of a gradient does not matter to a backend that has none.
         return self.imported.gaps.get(call) if backend.transforms or call.transforms else None
@@ -128,7 +128,7 @@ class Judge:
 
     def _passed(self, piece: Piece, tried: Tried) -> Outcome:
         backend, note = self.runner.backend, ""
-        if not backend.has_values:
+        if not backend.traits.has_values:
             note = "in shape and dtype: it has no values"
         elif tried.fell_back:
             note = "by falling back to the CPU"

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
-from poolfuzz.cases.errors import Invalid, Undefined
-from poolfuzz.cases.graph import tidied
-from poolfuzz.cases.model import INPUT, Case, Name, Step, Tensor
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.parameters import TensorParameter
-from poolfuzz.fuzz.check.binding import slot
-from poolfuzz.fuzz.check.recording import Sighting
+from poolfuzz.cases.model.case import INPUT, Case, Name, Step, Tensor
+from poolfuzz.cases.model.errors import Invalid, Undefined
+from poolfuzz.cases.model.graph import tidied
+from poolfuzz.cases.operators.parameters import TensorParameter
+from poolfuzz.cases.table import OPERATORS
+from poolfuzz.fuzz.check.capture.binding import slot
+from poolfuzz.fuzz.check.capture.recording import Sighting
 
 TensorsOf = Callable[[Sighting], Sequence[Tensor]]
 

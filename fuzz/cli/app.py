@@ -11,8 +11,8 @@ import typer
 
 from poolfuzz import __version__
 from poolfuzz.backends.registry import Unavailable
-from poolfuzz.cases.errors import BadInput
-from poolfuzz.findings.store import StoreError
+from poolfuzz.cases.model.errors import BadInput
+from poolfuzz.findings.storage.store import StoreError
 from poolfuzz.fuzz.cli import bisect, check, diff, merging, minimize, replay, run, setup, triage
 from poolfuzz.fuzz.cli.options import say
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from poolfuzz.cases.errors import BadInput, quoted
+from poolfuzz.cases.model.errors import BadInput, quoted
 from poolfuzz.fuzz.cli import options
 from poolfuzz.fuzz.cli.options import say
 

@@ -65,8 +65,8 @@ def _import(
     reads_values: bool,
     shares_values: bool,
 ) -> "Imported":
+    from poolfuzz.fuzz.check.capture.script import Script, record
     from poolfuzz.fuzz.check.pieces import imported
-    from poolfuzz.fuzz.check.script import Script, record
 
     limits = duration(seconds, "--script-time"), duration(patience, "--patience")
     script = Script(path, tuple(arguments or ()), *limits, reads_values)
@@ -107,8 +107,8 @@ def import_script(
 
     This executes the script, as `python SCRIPT` would. The case files are only data.
     """
+    from poolfuzz.fuzz.check.capture.interpreters import for_script
     from poolfuzz.fuzz.check.files import read_index, write_cases
-    from poolfuzz.fuzz.check.interpreters import for_script
     from poolfuzz.fuzz.cli.table import gaps_in, other_operators
     from poolfuzz.reports.wording import counted
 
@@ -183,8 +183,8 @@ def check(
     otherwise 3 if any of them was not tested.
     """
     from poolfuzz.backends import registry
+    from poolfuzz.fuzz.check.capture.interpreters import for_script
     from poolfuzz.fuzz.check.checking import check_calls, search_nearby, write_reproducers
-    from poolfuzz.fuzz.check.interpreters import for_script
     from poolfuzz.fuzz.cli import table
     from poolfuzz.fuzz.cli.summary import Progress
     from poolfuzz.fuzz.search.campaign import Options

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from poolfuzz.backends.torch_source import has_several_results
-from poolfuzz.cases.model import INPUT, Case, Name, Step, Tensor
-from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.backends.source.torch_source import has_several_results
+from poolfuzz.cases.model.case import INPUT, Case, Name, Step, Tensor
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding

@@ -90,7 +90,7 @@ def diff(
     The cases of --store and --known are tried first. Neither is needed, and neither is changed.
     """
     from poolfuzz.backends import registry
-    from poolfuzz.findings.known import Known, load_known
+    from poolfuzz.findings.review.known import Known, load_known
     from poolfuzz.fuzz.cli.summary import Progress
     from poolfuzz.fuzz.runtime.builds import is_same_build
     from poolfuzz.fuzz.search.campaign import Options

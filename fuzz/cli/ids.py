@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from poolfuzz.cases.errors import BadInput, quoted
+from poolfuzz.cases.model.errors import BadInput, quoted
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.store import FILE_NAME, Store
+from poolfuzz.findings.storage.store import FILE_NAME, Store
 
 
 def is_absent(path: str | Path) -> bool:
@@ -38,7 +38,7 @@ def look_up(key: str, store: Path) -> Named | None:
     """Asks the store, if there is one, and only then loads the catalogue. No store is made."""
     if stored := _stored(key, store):
         return stored
-    from poolfuzz.findings.catalogue import catalogue
+    from poolfuzz.findings.review.catalogue import catalogue
 
     if (listed := catalogue().cause(key)) is None:
         return None

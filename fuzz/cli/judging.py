@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from poolfuzz.cases.errors import BadInput
+from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.findings.cause import VERDICTS, Cause
-from poolfuzz.findings.store import Store, StoreError
+from poolfuzz.findings.storage.store import Store, StoreError
 from poolfuzz.findings.words import Words
 from poolfuzz.fuzz.cli.ids import cause_in, finding_in
 from poolfuzz.fuzz.cli.options import DEFAULT_STORE, StoreDir, folder_of, say
 
 if TYPE_CHECKING:
-    from poolfuzz.findings.judging import Judging
+    from poolfuzz.findings.review.judging import Judging
 
 Ids = Annotated[list[str], typer.Argument(metavar="ID...")]
 AlsoKnown = Annotated[
@@ -26,8 +26,8 @@ AlsoKnown = Annotated[
 @contextmanager
 def _judging(context: typer.Context, folder: Path, known: Path | None) -> Iterator["Judging"]:
     """The store and the file change together or not at all, and nobody else writes meanwhile."""
-    from poolfuzz.findings.judging import Judging
-    from poolfuzz.findings.marking import locked
+    from poolfuzz.findings.review.judging import Judging
+    from poolfuzz.findings.review.marking import locked
 
     try:
         with (
@@ -72,7 +72,7 @@ def mark(
     """Mark a cause as known, in a file that can be reviewed. It is no longer red then."""
     from packaging.requirements import InvalidRequirement, Requirement
 
-    from poolfuzz.findings.known import verdict_name
+    from poolfuzz.findings.review.known import verdict_name
     from poolfuzz.findings.scope import device_name
 
     if every == (key is not None):

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from poolfuzz.cases.errors import BadInput
-from poolfuzz.findings.merging import merge_stores
+from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.findings.run import Run, Tally
-from poolfuzz.findings.store import Store, StoreError, now
+from poolfuzz.findings.storage.merging import merge_stores
+from poolfuzz.findings.storage.store import Store, StoreError, now
 from poolfuzz.fuzz.cli.options import DEFAULT_STORE, StoreDir, say, show
 from poolfuzz.reports.assessment import assess
 

@@ -45,7 +45,7 @@ def minimize(
 ) -> None:
     """Print the smallest case that fails in the same way, and what is essential in it."""
     from poolfuzz.backends import registry
-    from poolfuzz.findings.known import Known
+    from poolfuzz.findings.review.known import Known
     from poolfuzz.fuzz.check.causes import Explainer
     from poolfuzz.fuzz.cli.describe import describe
     from poolfuzz.fuzz.reduce.fault import Fault
@@ -105,9 +105,9 @@ def repro(
 ) -> None:
     """Print a standalone script that fails while the fault is there."""
     from poolfuzz.backends import registry
-    from poolfuzz.cases.plan import Plan
-    from poolfuzz.cases.transforms import variants
-    from poolfuzz.findings.known import Known
+    from poolfuzz.cases.plans.plan import Plan
+    from poolfuzz.cases.plans.transforms import variants
+    from poolfuzz.findings.review.known import Known
     from poolfuzz.fuzz.check.causes import Explainer
     from poolfuzz.fuzz.runtime.places import shown
     from poolfuzz.fuzz.runtime.runner import Runner

@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from poolfuzz.cases import BadInput, Case, load
-from poolfuzz.cases.errors import quoted
+from poolfuzz.cases.model.errors import quoted
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import PRIORITIES, Priority
-from poolfuzz.findings.store import FILE_NAME, Store
+from poolfuzz.findings.storage.store import FILE_NAME, Store
 from poolfuzz.findings.text import inert
 from poolfuzz.fuzz.cli.ids import Named, is_absent, look_up
 
 if TYPE_CHECKING:
-    from poolfuzz.findings.known import Known
+    from poolfuzz.findings.review.known import Known
     from poolfuzz.fuzz.runtime.target import Target
     from poolfuzz.fuzz.runtime.verdict import Trial
     from poolfuzz.strategies.programs import Space
@@ -89,7 +89,7 @@ def duration(text: str, option: str, *, may_be_zero: bool = False) -> float:
 
 
 def priority(name: str) -> Priority:
-    from poolfuzz.cases.reading import at, named
+    from poolfuzz.cases.reading.plain import at, named
 
     with at("--fail-on"):
         return PRIORITIES[PRIORITIES.index(named(name, "priority", PRIORITIES))]
@@ -187,7 +187,7 @@ def cases_in(argument: str, store: Path) -> list[Wanted]:
 
 def known_faults(path: Path | None) -> "Known":
     from poolfuzz.backends import registry
-    from poolfuzz.findings.known import Known, load_known
+    from poolfuzz.findings.review.known import Known, load_known
 
     known = load_known(path) if path else Known()
     for name in {entry.scope.backend for entry in known.entries}:
@@ -216,10 +216,10 @@ def emit(data: Any) -> None:
 
 
 def space(ops: list[str], dtypes: list[str], transforms: list[str]) -> "Space":
-    from poolfuzz.cases.dtypes import FLOATS
-    from poolfuzz.cases.operators import matching
-    from poolfuzz.cases.reading import at, dtype_name, named
-    from poolfuzz.cases.transforms import TRANSFORMS
+    from poolfuzz.cases.model.dtypes import FLOATS
+    from poolfuzz.cases.plans.transforms import TRANSFORMS
+    from poolfuzz.cases.reading.plain import at, dtype_name, named
+    from poolfuzz.cases.table import matching
     from poolfuzz.strategies.programs import Space
 
     chosen = Space()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from poolfuzz.cases import Case, Undefined
-from poolfuzz.cases.trace import trace
+from poolfuzz.cases.plans.trace import trace
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.exit_status import status_of
@@ -36,7 +36,7 @@ from poolfuzz.fuzz.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from poolfuzz.findings.known import Known
+    from poolfuzz.findings.review.known import Known
     from poolfuzz.fuzz.runtime.replaying import Replayed
     from poolfuzz.fuzz.runtime.runner import Runner
     from poolfuzz.fuzz.runtime.target import Target

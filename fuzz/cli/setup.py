@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from poolfuzz.cases.errors import BadInput
+from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.fuzz.cli.options import Device, Json, emit, say, show, target
 
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from poolfuzz.backends.stacks import TORCH
-from poolfuzz.cases.model import INPUT, Case, Name
+from poolfuzz.cases.model.case import INPUT, Case, Name
 from poolfuzz.findings import text
 from poolfuzz.findings.exit_status import Status
+from poolfuzz.fuzz.check.capture.recording import Call
 from poolfuzz.fuzz.check.checking import Checked
 from poolfuzz.fuzz.check.gaps import Gap
 from poolfuzz.fuzz.check.outcome import Outcome
 from poolfuzz.fuzz.check.pieces import Imported
-from poolfuzz.fuzz.check.recording import Call
 from poolfuzz.fuzz.cli.describe import call_on, case_line, describe_cause, shortened
 from poolfuzz.reports.wording import counted
 
@@ -124,7 +124,9 @@ def _heading(checked: Checked) -> Iterator[str]:
     for name, tested in checked.tested.items():
         target, backend = tested.target, tested.target.backend
         main = {p: v for p, v in tested.versions.items() if p in (backend.owner, TORCH)}
-        rows.append([name, text.versions(main), target.device, backend.precision, backend.shapes])
+        rows.append(
+            [name, text.versions(main), target.device, backend.traits.precision, backend.shapes]
+        )
     if checked.tested:
         yield from (*_aligned(rows), "")
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from poolfuzz.backends import registry
-from poolfuzz.cases.errors import BadInput
 from poolfuzz.cases.files import write_whole
+from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.findings.cause import Cause, news_first, ranked
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.store import Store, StoreError
+from poolfuzz.findings.storage.store import Store, StoreError
 from poolfuzz.fuzz.cli import judging
 from poolfuzz.fuzz.cli.ids import Named, require_named
 from poolfuzz.fuzz.cli.options import (
@@ -224,8 +224,7 @@ def report(
     ] = None,
 ) -> None:
     """Write a report of the store."""
-    from poolfuzz.backends.trackers import TRACKERS
-    from poolfuzz.cases.errors import Undefined
+    from poolfuzz.cases.model.errors import Undefined
     from poolfuzz.fuzz.triage.repro import reproducer_of
     from poolfuzz.reports.render import render
 
@@ -238,7 +237,9 @@ def report(
     by_suffix = {".md": Format.md, ".csv": Format.csv, ".xml": Format.junit}
     format = format or by_suffix.get(out.suffix if out else "", Format.html)
     with Store(store, read_only=True) as opened:
-        text = render(opened, format.value, script, problems=problem or [], trackers=TRACKERS)
+        text = render(
+            opened, format.value, script, problems=problem or [], trackers=registry.trackers()
+        )
     out = out or (store / "report.html" if format is Format.html else None)
     if out is None or str(out) == "-":
         return print(text, end="")

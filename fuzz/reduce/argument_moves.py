@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from poolfuzz.cases.model import Case, Step
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.parameters import LARGE, Args, smaller
-from poolfuzz.cases.per_axis import per_axis_parameters
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.resize import resized, without_dim
+from poolfuzz.cases.model.case import Case, Step
+from poolfuzz.cases.model.resize import resized, without_dim
+from poolfuzz.cases.operators.parameters import LARGE, Args, smaller
+from poolfuzz.cases.operators.per_axis import per_axis_parameters
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.table import OPERATORS
 
 
 def plainer_arguments(plan: Plan) -> Iterator[Case]:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from poolfuzz.cases.earlier import LAYOUTS
-from poolfuzz.cases.errors import BadInput, Undefined
-from poolfuzz.cases.features import program_features
-from poolfuzz.cases.model import Case, Change
-from poolfuzz.cases.parameters import each, smaller
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.refit import refit
+from poolfuzz.cases.features.extract import program_features
+from poolfuzz.cases.model.case import Case, Change
+from poolfuzz.cases.model.errors import BadInput, Undefined
+from poolfuzz.cases.operators.parameters import each, smaller
+from poolfuzz.cases.plans.earlier import LAYOUTS
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.refit import refit
 from poolfuzz.fuzz.reduce.move import Leap
 
 

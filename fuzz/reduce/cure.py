@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from poolfuzz.backends.backend import Backend
-from poolfuzz.cases.features import Features, features
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.features.extract import Features, features
+from poolfuzz.cases.features.opposites import opposites
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.reduce import moves
 from poolfuzz.fuzz.reduce.reducer import fitted, gains
@@ -17,7 +18,7 @@ MOST_CANDIDATES = 60
 
 def _candidates(plan: Plan) -> Iterator[Case]:
     yield plan.case.with_values([None] * len(plan.tensors))
-    yield from (case for _, case in moves.opposites(plan))
+    yield from (case for _, case in opposites(plan))
     for move in moves.GENTLE:
         yield from move(plan)
 

@@ -9,13 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array
-from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.features import NEUTRAL, SPECIAL_VALUES, Features, dtype_features, features
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.features.extract import (
+    NEUTRAL,
+    SPECIAL_VALUES,
+    Features,
+    dtype_features,
+    features,
+)
+from poolfuzz.cases.features.opposites import opposites
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.dtypes import DTYPES, Array
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings.identity import ERRORS, WRONG_RESULT, symptom
-from poolfuzz.fuzz.reduce.moves import ISOLATING, opposites
+from poolfuzz.fuzz.reduce.moves import ISOLATING
 from poolfuzz.fuzz.reduce.reducer import Attempt, fingerprint, fitted, gains, reduce
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import FATAL, Trial, Verdict, first_failure
@@ -60,7 +67,7 @@ class Fault:
         """A trial that fails again in a fresh worker, with enough repeats to show it."""
         hangs = self.best.check == "hang"
         trial = Trial(self.plan.case, fresh=True)
-        wanted = 1 if hangs else self.runner.target.pace.confirming_runs
+        wanted = 1 if hangs else self.runner.target.budget.confirming_runs
         verdict, failures, runs = self._measure(trial, wanted)
         if failures < runs:
             verdict, failures, runs = self._measure(replace(trial, fresh=False), 3 * RUNS)
@@ -221,7 +228,7 @@ class Fault:
         """Runs a trial again and again: a failure if there was one, their number, the runs."""
         check, found, count = self.best.check, list[Verdict](), 0
         if check == "hang":
-            runs = min(runs, self.runner.target.pace.hang_runs)
+            runs = min(runs, self.runner.target.budget.hang_runs)
             trial = replace(trial, timeout=self.runner.short_timeout(3))
         one_by_one = check in FATAL or self.plan.work > 2**20
         while count < runs:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from poolfuzz.cases.model import Case, Step, Tensor
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.parameters import smaller
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.resize import resized, without_dim
+from poolfuzz.cases.model.case import Case, Step, Tensor
+from poolfuzz.cases.model.resize import resized, without_dim
+from poolfuzz.cases.operators.parameters import smaller
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.table import OPERATORS
 
 
 def separate_inputs(plan: Plan) -> Iterator[Case]:

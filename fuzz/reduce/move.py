@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from poolfuzz.cases.features import Features
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.features.extract import Features
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.plans.plan import Plan
 
 
 class Leap(NamedTuple):

@@ -4,16 +4,20 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from poolfuzz.cases.build import in_dtype, plainest
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.errors import Undefined
 from poolfuzz.cases.families.slices import IDENTITY
 from poolfuzz.cases.families.strides import EXPAND_NOTHING
-from poolfuzz.cases.features import FEATURES, NEUTRAL, features, layout_features, program_features
-from poolfuzz.cases.layout import Layout, channels_last_order, contiguous, dense_strides
-from poolfuzz.cases.model import Case, Tensor, Transform
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.pools import MISMATCHED
+from poolfuzz.cases.features.extract import (
+    NEUTRAL,
+    layout_features,
+    program_features,
+)
+from poolfuzz.cases.model.case import Case, Tensor, Transform
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.model.layout import Layout, channels_last_order, contiguous, dense_strides
+from poolfuzz.cases.operators.pools import MISMATCHED
+from poolfuzz.cases.plans.build import in_dtype, plainest
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.reduce import (
     argument_moves,
     circumstance_moves,
@@ -82,7 +86,7 @@ def other_culprits(plan: Plan) -> Iterator[Case | Leap]:
         vector = Tensor((2,), case.input.dtype)
         whole = replace(case, input=vector, steps=(IDENTITY,))
         yield Leap(whole, same_check=True)
-    writes = [stage.step for stage in plan.stages if stage.operator.role == "write"]
+    writes = [stage.step for stage in plan.stages if stage.operator.is_write]
     if writes and case.input.layout.is_expanded:
         values = case.input.array().ravel()  # it may take one of them, to be rounded wrongly
         flat = Tensor(values.shape, case.input.dtype, values=values)
@@ -151,7 +155,7 @@ def _plainer_layouts(layout: Layout, rank: int) -> Iterator[Layout]:
         order = (
             channels_last_order(len(shape), len(shape) - rank - 1)
             if "channels-last" in has
-            else layout.order()
+            else layout.dim_order()
         )
         yield Layout(shape, dense_strides(shape, order))
 
@@ -221,11 +225,3 @@ GENTLE: tuple[Callable[[Plan], Iterator[Case]], ...] = (
     argument_moves.smaller_arguments,
     argument_moves.input_shape,
 )
-
-
-def opposites(plan: Plan) -> Iterator[tuple[str, Case]]:
-    """Each feature that has opposites, with each of them. If they pass, it is essential."""
-    has = features(plan)
-    for words, feature in FEATURES.items():
-        if feature.opposites and words in has:
-            yield from ((words, case) for case in feature.opposites(plan))

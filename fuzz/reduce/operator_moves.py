@@ -5,16 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from poolfuzz.cases.errors import BadInput, Invalid, Undefined
-from poolfuzz.cases.family import Operator
-from poolfuzz.cases.features import program_features
-from poolfuzz.cases.model import Case, Step, Tensor, Transform
-from poolfuzz.cases.operators import OPERATORS, sibling
-from poolfuzz.cases.parameters import Args
-from poolfuzz.cases.per_axis import per_axis, per_axis_parameters, respelled
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.refit import refit
-from poolfuzz.cases.resize import with_dim, without_dim
+from poolfuzz.cases.features.extract import program_features
+from poolfuzz.cases.model.case import Case, Step, Tensor, Transform
+from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.model.resize import with_dim, without_dim
+from poolfuzz.cases.operators.operator import Operator
+from poolfuzz.cases.operators.parameters import Args
+from poolfuzz.cases.operators.per_axis import per_axis, per_axis_parameters, respelled
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.refit import refit
+from poolfuzz.cases.table import OPERATORS, sibling
 from poolfuzz.fuzz.reduce.move import Leap
 
 
@@ -59,7 +59,7 @@ def adjoints(plan: Plan) -> Iterator[Leap]:
 
     PyTorch makes it for the step's gradient, and a backend without views for a write through it.
     """
-    for stage in plan.stages if plan.order or plan.trace.writes else ():
+    for stage in plan.stages if plan.derivative_order or plan.trace.writes else ():
         if not stage.step.repair and (adjoint := stage.operator.adjoint(stage)):
             step, shape = adjoint
             with suppress(Undefined, BadInput, Invalid):
@@ -76,7 +76,7 @@ def _flattened(plan: Plan) -> Iterator[Case | Leap]:
     if not flat or len(case.input.shape) <= operator.rank:
         return
     yield from _in_two_dimensions(case, _as(flat, step), operator.rank)
-    if plan.order and (added := operator.derivative_args):
+    if plan.derivative_order and (added := operator.derivative_args):
         for lifted in _in_two_dimensions(case, _as(flat, step, added), operator.rank):
             yield Leap(lifted, adds=frozenset(added))
 

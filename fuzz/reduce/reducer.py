@@ -12,12 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from poolfuzz.backends.backend import Backend
-from poolfuzz.cases.cost import is_costly_if_accepted
-from poolfuzz.cases.errors import BadInput, Invalid, Undefined
-from poolfuzz.cases.features import NEUTRAL, VALUE_FEATURES, Features, dtype_features, features
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.refit import refit
+from poolfuzz.cases.features.extract import (
+    NEUTRAL,
+    VALUE_FEATURES,
+    Features,
+    dtype_features,
+    features,
+)
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.plans.cost import is_costly_if_accepted
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.refit import refit
 from poolfuzz.fuzz.reduce.move import Leap, Move
 from poolfuzz.fuzz.reduce.moves import MOVES, has_mismatched_operand
 from poolfuzz.fuzz.runtime.verdict import Trial

@@ -7,12 +7,12 @@ from itertools import count
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.family import OUT
-from poolfuzz.cases.graph import chained, rewired, spelled_out, taken_name, used_names
-from poolfuzz.cases.model import INPUT, Case, Step, Tensor
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.model.case import INPUT, Case, Step, Tensor
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.model.graph import chained, rewired, spelled_out, taken_name, used_names
+from poolfuzz.cases.operators.operator import OUT
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.oracles.expectation import Oracle
 
 

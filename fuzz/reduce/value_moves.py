@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
-from poolfuzz.cases.features import Features, features
-from poolfuzz.cases.model import Case, Tensor
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.values import LONG, background, default_values, differing
+from poolfuzz.cases.features.extract import Features, features
+from poolfuzz.cases.model.case import Case, Tensor
+from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.model.values import LONG, background, default_values, differing
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.reduce.move import Leap
 
 

@@ -7,14 +7,14 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from poolfuzz.cases import common_features
-from poolfuzz.cases.features import Features, axis_features
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.parameters import LARGE, smaller
-from poolfuzz.cases.per_axis import with_axes
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.resize import resized, with_dim
-from poolfuzz.cases.windows import Adaptive, Axis, Fractional, Sliding
+from poolfuzz.cases.features import common as common_features
+from poolfuzz.cases.features.extract import Features, axis_features
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.resize import resized, with_dim
+from poolfuzz.cases.model.windows import Adaptive, Axis, Fractional, Sliding
+from poolfuzz.cases.operators.parameters import LARGE, smaller
+from poolfuzz.cases.operators.per_axis import with_axes
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.reduce.move import Leap
 
 
@@ -199,7 +199,7 @@ def gathered(plan: Plan) -> Iterator[Leap]:
     Otherwise one fault would have a signature for each way to spread them.
     """
     stage = plan.stages[0] if plan.stages else None
-    if not (stage and stage.axes and common_features.LARGE.test(plan)):
+    if not (stage and stage.axes and common_features.LARGE_TENSOR.test(plan)):
         return
     *batch, channels = stage.planes
     *outer, last = stage.axes

@@ -4,10 +4,10 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.signature import main_op
+from poolfuzz.cases.features.signature import main_op
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.fuzz.runtime.likeness import gives_another_result, is_silent, is_worse
 from poolfuzz.fuzz.runtime.runner import REMEMBERED_CALLS, Runner
 from poolfuzz.fuzz.runtime.target import Target
@@ -24,8 +24,8 @@ FEWEST_RUNS, MOST_WORK = 3, 2**20
 Kind = tuple[str, str, frozenset[str]]  # of a difference: the operator, and each build's outcomes
 
 
-def runner_for(target: Target, *, cold: bool = False) -> Runner:
-    return Contrast(target, target.against) if target.against else Runner(target, cold=cold)
+def runner_for(target: Target, *, lazy: bool = False) -> Runner:
+    return Contrast(target, target.against) if target.against else Runner(target, lazy=lazy)
 
 
 def _repeated(trial: Trial, runs: int) -> Trial:
@@ -55,9 +55,8 @@ class Contrast(Runner):
     """
 
     def __init__(self, target: Target, against: Target) -> None:
-        super().__init__(target)
-        self.other = Runner(against)
-        self.keeps_outputs = self.other.keeps_outputs = True
+        super().__init__(target, keeps_outputs=True)
+        self.other = Runner(against, keeps_outputs=True)
         self._history: deque[Case] = deque(maxlen=LONGEST_HISTORY)  # of this build's worker
         self._confirmed: set[Kind] = set()  # in the search
 
@@ -106,7 +105,7 @@ class Contrast(Runner):
         """
         if not any(verdict.case for verdict in verdicts):
             return verdicts
-        earlier, history = self.earlier, tuple(self._history)[:-1]
+        history = tuple(self._history)[:-1]
         excuses: dict[bytes, Verdict | None] = {}
         kept = []
         for verdict in verdicts:
@@ -126,7 +125,6 @@ class Contrast(Runner):
                     excuses[key] = None if is_own else next(lacked, PASS)
                 verdict = excuses[key] or verdict
             kept.append(verdict)
-        self.earlier = earlier  # callers want the calls before the program, and not our reruns
         return kept
 
     def _differs(self, ours: Sequence[Verdict], theirs: Sequence[Verdict]) -> bool:
@@ -154,7 +152,7 @@ class Contrast(Runner):
             if not self._differs([seen], theirs):
                 return False
         afresh = replace(warm, fresh=True)
-        again = self._on_other(afresh, scrambles_memory=True)
+        again = self._on_other(replace(afresh, scrambles_memory=True))
         if not self._differs([seen], [*theirs, *again]):
             return False
         ours = super().attempt(afresh)
@@ -178,9 +176,8 @@ class Contrast(Runner):
             calls = list(trial.earlier)
         return self._on_other(_repeated(replace(trial, earlier=tuple(calls)), RUNS_IN_A_ROUND))
 
-    def _on_other(self, trial: Trial, *, scrambles_memory: bool = False) -> list[Verdict]:
+    def _on_other(self, trial: Trial) -> list[Verdict]:
         self._make_way(self)
-        self.other.scrambles_memory = scrambles_memory
         theirs = self.other.attempt(trial)
         self._make_way(self.other)
         return theirs

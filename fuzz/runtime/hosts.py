@@ -18,17 +18,17 @@ import psutil
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.backends.worker import die_with_parent
 
-Perform = Callable[[Any], Any]  # carries out an order, and gives the report
+Perform = Callable[[Any], Any]  # carries out a task, and gives the report
 Reports = list[tuple[str, Any]]  # by lane; a string in place of a report says why the lane is lost
-CLOSE_SECONDS = 90.0  # for a lane to end its order and give an accelerator back
+CLOSE_SECONDS = 90.0  # for a lane to end its task and give an accelerator back
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 KEPT_BYTES = 2**25  # as far as glibc would raise both by itself
 
 
 class Host(Protocol):
-    slots: int  # how many orders may be under way at once
+    slots: int  # how many tasks may be under way at once
 
-    def submit(self, key: str, order: Any) -> None: ...
+    def submit(self, key: str, task: Any) -> None: ...
 
     def collect(self, timeout: float) -> Reports:
         """The reports that arrive within `timeout`, each with its lane's key."""
@@ -41,8 +41,8 @@ def _serve(channel: Connection, perform: Perform, clean_up: Callable[[], None]) 
     for number in (signal.SIGINT, signal.SIGTERM):  # the campaign decides when a lane ends
         signal.signal(number, lambda *_: None)
     with suppress(EOFError, OSError):
-        while (order := channel.recv()) is not None:
-            channel.send(perform(order))
+        while (task := channel.recv()) is not None:
+            channel.send(perform(task))
         clean_up()
 
 
@@ -69,11 +69,11 @@ class LocalHost:
             theirs.close()
             self._lanes[key] = process, ours
 
-    def submit(self, key: str, order: Any) -> None:
+    def submit(self, key: str, task: Any) -> None:
         channel = self._lanes[key][1]
         self._busy[channel] = key
         with suppress(OSError):  # collect() will say that it is gone
-            channel.send(order)
+            channel.send(task)
 
     def collect(self, timeout: float) -> Reports:
         found = []
@@ -104,12 +104,12 @@ class LocalHost:
             process.join()
 
 
-def _perform_on_cluster(perform: Perform, order: Any) -> Any:
+def _perform_on_cluster(perform: Perform, task: Any) -> Any:
     """Dask has its workers return each freed array to the system, at a cost of page faults."""
     if os.environ.pop("MALLOC_TRIM_THRESHOLD_", None):
         for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(option, KEPT_BYTES)
-    return perform(order)
+    return perform(task)
 
 
 class DaskHost:
@@ -157,17 +157,17 @@ class DaskHost:
             self._owners.setdefault(urlsplit(each).hostname or "", each)
         return list(self._owners.values())
 
-    def submit(self, key: str, order: Any) -> None:
+    def submit(self, key: str, task: Any) -> None:
         workers = self._workers()
         if self._homes.get(key) not in workers and workers:
             self._homes[key] = min(workers, key=list(self._homes.values()).count)
         # With no worker left, it waits for a name that none has, until collect() finds it a home.
         home = [self._homes.get(key, key)]
         future = self._client.submit(
-            _perform_on_cluster, self._perform, order, workers=home, pure=False
+            _perform_on_cluster, self._perform, task, workers=home, pure=False
         )
         future.add_done_callback(lambda _: self._has_news.set())
-        self._busy[future] = key, order
+        self._busy[future] = key, task
 
     def collect(self, timeout: float) -> Reports:
         self._has_news.wait(timeout)  # distributed.wait works only with a default client
@@ -183,7 +183,7 @@ class DaskHost:
             or self._client.status == "closed"
         )
         found = []
-        for future, (key, order) in list(self._busy.items()):
+        for future, (key, task) in list(self._busy.items()):
             report = None
             if future.status == "finished":
                 with suppress(Exception):
@@ -197,7 +197,7 @@ class DaskHost:
             elif workers and (self._homes.get(key) not in workers or future.cancelled()):
                 del self._busy[future]
                 future.cancel()
-                self.submit(key, order)
+                self.submit(key, task)
         return found
 
     def close(self) -> None:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.dtypes import DTYPES, Array
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict
 from poolfuzz.oracles.checks import Output
 from poolfuzz.oracles.expectation import Expectation, Oracle

@@ -18,8 +18,8 @@ import psutil
 
 from poolfuzz.backends import worker
 from poolfuzz.backends.devices import require_device
-from poolfuzz.backends.prelude import opening
 from poolfuzz.backends.registry import Unavailable
+from poolfuzz.backends.source.prelude import opening
 from poolfuzz.fuzz.runtime.places import lease
 from poolfuzz.fuzz.runtime.quota import cores as cores
 from poolfuzz.fuzz.runtime.quota import memory_limit as memory_limit
@@ -85,9 +85,9 @@ class _Clock:
 
 
 class WorkerProcess:
-    def __init__(self, target: Target, *, cold: bool = False) -> None:
+    def __init__(self, target: Target, *, lazy: bool = False) -> None:
         """Starts the import. `start` waits for it. A `cold` one does without preimports."""
-        self.is_cold = cold
+        self.is_lazy = lazy
         self.backend = backend = target.backend
         try:
             require_device(backend, target.device)
@@ -130,17 +130,17 @@ class WorkerProcess:
         imports, setup = opening(backend, target.device)
         settings = {
             "imports": imports,
-            "setup": setup + backend.worker_setup,
+            "setup": setup + backend.hooks.worker_setup,
             "preload": target.preload,
-            "framework": backend.framework,
+            "framework": backend.traits.framework,
             "packages": (*target.watched, *backend.packages),
             "owner": backend.owner.replace("-", "_"),
-            "boilerplate": backend.boilerplate,
+            "boilerplate": backend.traits.boilerplate,
             # Some of these touch a GPU as they load, which no process may do before it forks.
-            "preimports": () if target.is_accelerator else backend.preimports,
-            "head_start": "" if target.is_accelerator else backend.head_start,
-            "watch": backend.watch,
-            "is_cold": cold,
+            "preimports": () if target.is_accelerator else backend.tuning.preimports,
+            "head_start": "" if target.is_accelerator else backend.hooks.head_start,
+            "watch": backend.hooks.watch,
+            "is_lazy": lazy,
             "releases_device": target.is_accelerator,
         }
         with suppress(OSError):
@@ -174,7 +174,7 @@ class WorkerProcess:
                 self._imported = True
             self._channel, theirs = socket.socketpair()
             with theirs:
-                kind = worker.COLD if self.is_cold else worker.WARM
+                kind = worker.LAZY if self.is_lazy else worker.FULL
                 socket.send_fds(self._control, [kind], [theirs.fileno()])
             self.pid = pid = int(
                 self._receive(self._control, self._parent.pid, START_SECONDS)["pid"]

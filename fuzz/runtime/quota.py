@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
-from poolfuzz.cases.errors import BadInput
+from poolfuzz.cases.model.errors import BadInput
 
 _PROC = Path("/proc/self")
 

@@ -5,33 +5,33 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from math import ceil
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from poolfuzz.backends.program import Program, program
 from poolfuzz.backends.registry import Unavailable
-from poolfuzz.cases.build import plainest
-from poolfuzz.cases.cost import compiled_work
-from poolfuzz.cases.dtypes import DTYPES, Array
-from poolfuzz.cases.errors import Undefined
+from poolfuzz.backends.source.program import Program, program
 from poolfuzz.cases.families import HEALTH_CHECKS
-from poolfuzz.cases.family import OUT
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.operands import VIA
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.transforms import variants
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.dtypes import DTYPES, Array
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.operators.operands import VIA
+from poolfuzz.cases.operators.operator import OUT
+from poolfuzz.cases.plans.build import plainest
+from poolfuzz.cases.plans.cost import compiled_work
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.transforms import variants
 from poolfuzz.fuzz.runtime.errors import crash_key, environment_fault, error_key
 from poolfuzz.fuzz.runtime.process import Lost, NotInstalled, WorkerProcess
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import PASS, Trial, Verdict, first_failure
 from poolfuzz.oracles.checks import Mismatch, Observation, Output
 from poolfuzz.oracles.expectation import Oracle
-from poolfuzz.oracles.several import Expectations, expect_all
+from poolfuzz.oracles.several import Expectations, Inputs
 from poolfuzz.strategies.circumstances import with_second_sizes
-from poolfuzz.strategies.kinds import other_kinds
+from poolfuzz.strategies.value_sets import further_value_sets
 
 MOST_GROWTH_BYTES = 150 * 2**20
 MOST_GROWTH_BYTES_ON_ACCELERATOR = 2**31
@@ -53,19 +53,31 @@ def _ran_out(verdict: Verdict) -> bool:
     return verdict.check == "hang" or is_out_of_memory
 
 
+@dataclass
+class Usage:
+    """Running totals over all that one runner's workers have done."""
+
+    framework_seconds: float = 0.0  # of CPU time
+    reached: deque[Any] = field(default_factory=lambda: deque(maxlen=256))  # from `Hooks.watch`
+
+
+class Reply(NamedTuple):
+    """What a worker made of one program."""
+
+    observations: list[Observation]  # for each input, up to the first error
+    fell_back: bool
+    origin: tuple[str, ...]  # of that error
+
+
 class Runner:
-    def __init__(self, target: Target, *, cold: bool = False) -> None:
+    def __init__(self, target: Target, *, lazy: bool = False, keeps_outputs: bool = False) -> None:
+        """With `keeps_outputs`, the verdict on a failure holds what the backend returned."""
         self.target, self.backend = target, target.backend
-        self.worker = WorkerProcess(target, cold=cold)
-        self.earlier: tuple[Case, ...] = ()  # the calls in this worker before the last program
-        self._calls: deque[Case] = deque(maxlen=REMEMBERED_CALLS)
-        self.fell_back = False  # on the last program
-        self.reached: deque[Any] = deque(maxlen=256)  # what `Backend.watch` has said, in order
-        self.keeps_outputs = False  # in the verdicts on failures
-        self.scrambles_memory = False  # so that a read of unwritten memory differs for each input
-        self.framework_seconds = 0.0
+        self.worker = WorkerProcess(target, lazy=lazy)
+        self.usage = Usage()
         self.usual_seconds = 0.0  # about the longest that a recent program took
-        self._origin: tuple[str, ...] = ()  # of the last error
+        self._keeps_outputs = keeps_outputs
+        self._calls: deque[Case] = deque(maxlen=REMEMBERED_CALLS)
         self._lacking: dict[tuple[Any, ...], bool] = {}
         self._served = self._settled_memory = 0
 
@@ -93,7 +105,7 @@ class Runner:
         for op in ops:
             if self.worker.pid is None:
                 self.worker.start()
-            timeout = max(self.target.timeout, self.target.pace.least_start_seconds)
+            timeout = max(self.target.timeout, self.target.budget.least_start_seconds)
             try:
                 verdict = self._try_plain(plainest(op, dtype), timeout)
             except BrokenEnvironment as error:
@@ -118,8 +130,6 @@ class Runner:
             self._restart()
 
     def note_calls(self, cases: Sequence[Case]) -> None:
-        # No stored case can say that a step was repaired.
-        self.earlier = tuple(call for call in self._calls if not call.is_repaired)
         self._calls.extend(cases)
 
     def run(
@@ -131,25 +141,21 @@ class Runner:
         timeout: float | None = None,
     ) -> list[Verdict]:
         """A verdict for each input that was run. After an error, no further one is."""
-        return self._run(plan, inputs, searching, timeout)
+        return self._run(plan, inputs, Trial(plan.case, searching=searching, timeout=timeout))
 
-    def _run(
-        self,
-        plan: Plan,
-        inputs: Sequence[Sequence[Array | None]] | None = None,
-        searching: bool = False,
-        timeout: float | None = None,
-    ) -> list[Verdict]:
-        self.fell_back = False
+    def _run(self, plan: Plan, inputs: Inputs | None, trial: Trial) -> list[Verdict]:
+        searching, timeout = trial.searching, trial.timeout
         if reason := self.backend.cannot_run(plan):
             return [Verdict("unsupported", reason=reason)]
         inputs = inputs or [[tensor.values for tensor in plan.tensors]]
-        expected = expect_all(Oracle(plan), inputs, searching=searching)
+        expected = Expectations(Oracle(plan), inputs, searching=searching)
         if expected.has_bad_indices and not self._checks_values():
             return [Verdict("unsupported", reason=f"{self.backend.name} does not check indices")]
         if not expected.given:
             return []
         self.ensure_started()
+        # No stored case can say that a step was repaired.
+        earlier = tuple(call for call in self._calls if not call.is_repaired)
         self.note_calls([plan.case])
         # A compiler may unroll a large case element by element, which is slow and yet legal.
         is_compiled = searching and self.backend.compiles
@@ -157,10 +163,10 @@ class Runner:
         if may_be_slow and not timeout:
             timeout = min(self.target.timeout, max(LARGE_CASE_SECONDS, 10 * self.usual_seconds))
         timeout = timeout or self.target.timeout
-        verdicts = self._exchange(expected, timeout, searching)
+        verdicts = self._exchange(expected, replace(trial, timeout=timeout), earlier)
         if may_be_slow and _ran_out(verdicts[-1]):
             return [Verdict("unsupported", reason=f"too large: {verdicts[-1].mismatch}")]
-        fell_back, last = self.fell_back, verdicts[-1].mismatch
+        fell_back, last = verdicts[-1].fell_back, verdicts[-1].mismatch
         # A kernel that misreads its indices, or takes bad ones, may have written out of bounds.
         is_exposed = plan.constants or not plan.abilities.isdisjoint((OUT, VIA))
         may_be_harmed = expected.is_risky or (is_exposed and last and last.check != "rejects-valid")
@@ -169,8 +175,11 @@ class Runner:
         self.recycle_if_grown()
         if last and last.check == "rejects-valid" and self._is_unsupported(plan, last):
             is_refusal = not self._is_own_limit(last)
-            verdicts = [Verdict("unsupported", reason=last.detail, is_refusal=is_refusal)]
-        self.fell_back = fell_back
+            verdicts = [
+                Verdict(
+                    "unsupported", reason=last.detail, is_refusal=is_refusal, fell_back=fell_back
+                )
+            ]
         return verdicts
 
     def attempt(
@@ -181,11 +190,11 @@ class Runner:
             self.worker.stop()
         for call in trial.earlier:
             with suppress(Undefined):
-                self._run(Plan(call))
+                self._run(Plan(call), None, Trial(call, scrambles_memory=trial.scrambles_memory))
         plan = Plan(trial.case)
         given = list(inputs or [[tensor.values for tensor in plan.tensors]])
         repeated = given * ceil(trial.repeats / len(given))
-        return self._run(plan, repeated, trial.searching, trial.timeout)
+        return self._run(plan, repeated, trial)
 
     def says_it_lacks(self, case: Case) -> str:
         """The backend's own words, if it says that it lacks the case."""
@@ -197,12 +206,12 @@ class Runner:
 
     def short_timeout(self, margin: float = 1) -> float:
         """Enough to tell that a case which is known to hang still does."""
-        if not self.target.pace.tells_hangs_early:
+        if not self.target.budget.tells_hangs_early:
             return self.target.timeout
         return margin * min(self.target.timeout, max(1.0, 10 * self.usual_seconds))
 
     def _checks_values(self) -> bool:
-        return self.backend.has_values and self.backend.knows_rules
+        return self.backend.traits.has_values and self.backend.traits.knows_rules
 
     def replay(
         self, wanted: Trial | Case, *, varied: bool = False, samples: Sequence[Sample] = ()
@@ -235,19 +244,21 @@ class Runner:
                 self.worker.stop()  # what it has left in the cache would fail later cases
             if failure := first_failure(found):
                 return failure
-            may_vary = varied and found[0] == PASS and self.backend.has_values
-            if may_vary and (failure := self._on_other_kinds(replace(trial, case=option))):
+            may_vary = varied and found[0] == PASS and self.backend.traits.has_values
+            if may_vary and (failure := self._on_further_value_sets(replace(trial, case=option))):
                 return failure
-            if found[0] == PASS and self.backend.has_values:
+            if found[0] == PASS and self.backend.traits.has_values:
                 on_samples = self._on_samples(replace(trial, case=option), samples)
                 if on_samples != PASS:
                     return on_samples
             verdicts.append(found[0])
-        return PASS if PASS in verdicts else verdicts[0]
+        if PASS not in verdicts:
+            return verdicts[0]
+        return replace(PASS, fell_back=any(verdict.fell_back for verdict in verdicts))
 
-    def _on_other_kinds(self, trial: Trial) -> Verdict | None:
+    def _on_further_value_sets(self, trial: Trial) -> Verdict | None:
         """The first failure, with the kind of values as its reason."""
-        for words, values in other_kinds(Plan(trial.case)):
+        for words, values in further_value_sets(Plan(trial.case)):
             # As in a search, values for which PyTorch promises nothing are left out.
             if failure := first_failure(self.attempt(replace(trial, searching=True), [values])):
                 return replace(failure, reason=f"on {words}")
@@ -272,40 +283,57 @@ class Runner:
     def _try_plain(self, case: Case, timeout: float) -> Verdict:
         plan = Plan(case)
         expected = Expectations(Oracle(plan), [[None] * len(plan.tensors)], searching=False)
-        return self._exchange(expected, timeout, True)[0]
+        return self._exchange(expected, Trial(case, timeout=timeout, searching=True))[0]
 
-    def _exchange(self, expected: Expectations, timeout: float, may_hurry: bool) -> list[Verdict]:
+    def _exchange(
+        self, expected: Expectations, trial: Trial, earlier: tuple[Case, ...] = ()
+    ) -> list[Verdict]:
         plan = expected.oracle.plan
         try:
-            made = program(self.backend, plan)
-            observations = self.observe(made, expected.storages, timeout, may_hurry=may_hurry)
+            reply = self.observe(
+                program(self.backend, plan),
+                expected.storages,
+                trial.timeout or self.target.timeout,
+                may_hurry=trial.searching,
+                scrambles_memory=trial.scrambles_memory,
+            )
         except Lost as lost:
             # Which input it was is for triage to find out; mostly it is the program.
             mismatch = Mismatch(
                 lost.check, f"the worker {lost.cause}", diagnostics=lost.diagnostics
             )
             key = crash_key(lost.cause, lost.diagnostics) if lost.check == "crash" else ""
-            return [Verdict("fail", mismatch, plan.case.with_values(expected.given[0]), error=key)]
+            case = plan.case.with_values(expected.given[0])
+            return [Verdict("fail", mismatch, case, error=key, earlier=earlier)]
+        passed = Verdict("pass", earlier=earlier, fell_back=reply.fell_back)
         verdicts = []
-        mismatches = expected.judge(observations, self.worker.device)
+        mismatches = expected.judge(reply.observations, self.worker.device)
         is_repaired = plan.case.is_repaired  # then no layout is promised
-        for found, values, seen in zip(mismatches, expected.given, observations):
+        for found, values, seen in zip(mismatches, expected.given, reply.observations):
             if found is None or (is_repaired and found.check == "layout"):
-                verdicts.append(PASS)
+                verdicts.append(passed)
                 continue
-            key = error_key(*self._origin) if found.check == "rejects-valid" else ""
-            case = plan.case.with_values(values)
-            outputs = seen.outputs if self.keeps_outputs else ()
-            verdicts.append(Verdict("fail", found, case, error=key, outputs=outputs))
+            failed = replace(
+                passed,
+                status="fail",
+                mismatch=found,
+                case=plan.case.with_values(values),
+                error=error_key(*reply.origin) if found.check == "rejects-valid" else "",
+                outputs=seen.outputs if self._keeps_outputs else (),
+            )
+            verdicts.append(failed)
         return verdicts
 
     def observe(
-        self, made: Program, storages: list[list[Array]], timeout: float, *, may_hurry: bool
-    ) -> list[Observation]:
-        """What the worker makes of each input, up to the first error.
-
-        Raises Lost, and BrokenEnvironment.
-        """
+        self,
+        made: Program,
+        storages: list[list[Array]],
+        timeout: float,
+        *,
+        may_hurry: bool,
+        scrambles_memory: bool = False,
+    ) -> Reply:
+        """Runs a program on each input. Raises Lost, and BrokenEnvironment."""
         with np.errstate(all="ignore"):
             inputs = [[p.array(s).tobytes() for p, s in made.paired(each)] for each in storages]
         request = {
@@ -314,23 +342,22 @@ class Runner:
             "inputs": inputs,
             "kept": [at for at, p in enumerate(made.parameters) if not p.is_written],
             "may_hurry": may_hurry,
-            "scrambles": self.scrambles_memory,
+            "scrambles": scrambles_memory,
         }
         started = time.monotonic()
         try:
-            observations = self._observations(self.worker.ask(request, timeout))
+            reply = self._decoded(self.worker.ask(request, timeout))
         except Lost:
             self.worker.stop()
             raise
         self.usual_seconds = max(self.usual_seconds * 0.9, time.monotonic() - started)
-        return observations
+        return reply
 
-    def _observations(self, reply: dict[str, Any]) -> list[Observation]:
+    def _decoded(self, reply: dict[str, Any]) -> Reply:
         try:
-            self.fell_back = bool(reply["fell_back"])
-            self.framework_seconds += reply["cpu"]
+            self.usage.framework_seconds += reply["cpu"]
             if reply["reached"]:
-                self.reached.append(reply["reached"])
+                self.usage.reached.append(reply["reached"])
             if reply["spoiled"]:
                 self.worker.stop()
             last = reply["runs"][-1]
@@ -338,8 +365,8 @@ class Runner:
             if "crash" in last:
                 diagnostics = f"{last['crash']}\n\n{self.worker.diagnostics()}"
                 raise Lost("crash", "saw its compiler die", diagnostics)
-            self._origin = last.get("origin", ())
-            return [self._observation(run) for run in reply["runs"]]
+            observations = [self._observation(run) for run in reply["runs"]]
+            return Reply(observations, bool(reply["fell_back"]), last.get("origin", ()))
         except (KeyError, IndexError, TypeError, ValueError):
             raise Lost("crash", "answered with garbage") from None
 
@@ -370,7 +397,7 @@ class Runner:
         return any(self._lacks(stage.step.op, stage.source.dtype, names) for stage in stages)
 
     def _is_own_limit(self, mismatch: Mismatch) -> bool:
-        limits = self.backend.own_limits
+        limits = self.backend.traits.own_limits
         return bool(limits and re.search(limits, mismatch.diagnostics))
 
     def _lacks(self, op: str, dtype: str, transforms: tuple[str, ...]) -> bool:
@@ -389,7 +416,7 @@ class Runner:
     def recycle_if_grown(self) -> None:
         """Compilation caches grow with every program."""
         self._served += 1
-        if self._served % self.target.pace.programs_per_memory_check == 0:
+        if self._served % self.target.budget.programs_per_memory_check == 0:
             memory = self.worker.memory()
             self._settled_memory = self._settled_memory or memory
             is_dear = self.target.is_accelerator

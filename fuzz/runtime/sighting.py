@@ -8,7 +8,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from poolfuzz.backends.preload import borrows_torch
 from poolfuzz.findings import text
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.runtime.places import environments_folder, shown
@@ -28,7 +27,7 @@ def _own_environment(finding: Finding) -> str | None:
 def where_seen(finding: Finding, asked: Target) -> Target:
     """The finding's backend in its environment. What the user has `asked` for comes first."""
     target = asked.on(finding.backend)
-    if asked.python or (asked.preload and borrows_torch(target.backend, asked.preload)):
+    if asked.python:
         return target
     return replace(target, python=_own_environment(finding))
 

@@ -6,20 +6,19 @@ from functools import cache
 
 from poolfuzz.backends import registry
 from poolfuzz.backends.backend import Backend
-from poolfuzz.backends.preload import borrows_torch
 from poolfuzz.backends.stacks import STACKS
 from poolfuzz.fuzz.runtime.places import python_for
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pace:
+class Budget:
     """How the time is spent. It depends on what a new program costs."""
 
     shares: int  # of a campaign's time
     inputs: tuple[int, int]  # for each program, without and with transforms
     work: int  # elements for each program: larger programs get fewer inputs
     opening_seconds: float  # in which the search widens from small programs to all
-    picks_programs: bool  # the most promising of several, instead of each with its relatives
+    picks_programs: bool  # the most promising of several, instead of each with its mutations
     avoids_known: float  # the chance that a known cause is taken out of a drawn program
     cures: int  # that are tried on a failure which fits a known cause
     confirming_runs: int
@@ -30,7 +29,7 @@ class Pace:
 
 
 # Where a new program costs little more than a new input, faults come sooner from more programs.
-EAGER = Pace(
+EAGER = Budget(
     shares=1,
     inputs=(6, 2),
     work=60_000,
@@ -44,7 +43,7 @@ EAGER = Pace(
     least_start_seconds=10,
     programs_per_memory_check=64,
 )
-COMPILING = Pace(
+COMPILING = Budget(
     shares=2,
     inputs=(18, 12),
     work=300_000,
@@ -75,7 +74,7 @@ class Target:
     watched: tuple[str, ...] = ()  # further distributions whose versions are wanted
     against: "Target | None" = None  # another build: a failure that it shares does not count
     is_base: bool = False  # of a change: then only what `against` gets right counts as failing
-    heirs_python: str | None = None  # a base runs in the environment of what builds on it
+    inherited_python: str | None = None  # a base runs in the environment of what builds on it
 
     @property
     def backend(self) -> Backend:
@@ -88,12 +87,10 @@ class Target:
 
     @property
     def interpreter(self) -> str:
-        return self.heirs_python or self._own_interpreter
+        return self.inherited_python or self._own_interpreter
 
     @property
     def _own_interpreter(self) -> str:
-        if borrows_torch(self.backend, self.preload):
-            return self.python or sys.executable
         return self.python or python_for(self.backend, self.device) or sys.executable
 
     @property
@@ -114,13 +111,13 @@ class Target:
         return backend.install or f"run `poolfuzz setup {self.name}{option}`" * bool(backend.stack)
 
     @property
-    def may_start_cold(self) -> bool:
+    def may_start_lazily(self) -> bool:
         """A module that loads late must not be taken for a hang, and a preload may load any."""
         is_plain = not (self.preload or self.against or self.is_accelerator)
-        return self.backend.starts_cold and is_plain and self.timeout >= Target.timeout
+        return self.backend.tuning.starts_lazily and is_plain and self.timeout >= Target.timeout
 
     @property
-    def pace(self) -> Pace:
+    def budget(self) -> Budget:
         return COMPILING if self.backend.compiles else EAGER
 
     def on(self, name: str) -> "Target":
@@ -129,7 +126,7 @@ class Target:
     @property
     def bases(self) -> list["Target"]:
         """The targets that this one builds on, and whose faults it inherits."""
-        same_place = replace(self, against=None, heirs_python=self.interpreter)
+        same_place = replace(self, against=None, inherited_python=self.interpreter)
         named = map(same_place.on, self.backend.builds_on)
         return [
             base if base.backend.devices == self.backend.devices else replace(base, device="cpu")

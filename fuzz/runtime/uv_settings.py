@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from poolfuzz.cases.errors import BadInput
+from poolfuzz.cases.model.errors import BadInput
 
 _VARIABLES = (
     # Indexes. `UV_INDEX*` includes the credentials of named ones.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Literal
 
-from poolfuzz.cases.model import Case
+from poolfuzz.cases.model.case import Case
 from poolfuzz.findings.identity import WRONG_RESULT, digest
 from poolfuzz.findings.text import PASSES_ELSEWHERE
 from poolfuzz.oracles.checks import Mismatch, Output
@@ -23,6 +23,7 @@ class Trial:
     repeats: int = 1
     timeout: float | None = None
     searching: bool = False  # it may take shortcuts, and skips inputs that no program would make
+    scrambles_memory: bool = False  # so that a read of unwritten memory differs for each input
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ class Verdict:
     # What a failure returned. It may be large, so it is kept only where builds are compared.
     outputs: Sequence[Output] = field(default=(), compare=False, repr=False)
     is_stand_in: bool = False  # it passed, but not in the setting in which it was seen to fail
+    # The calls that its worker had made before, in case the failure needs one of them.
+    earlier: tuple[Case, ...] = field(default=(), compare=False, repr=False)
+    fell_back: bool = field(default=False, compare=False)  # the backend handed it to the CPU
 
     @property
     def check(self) -> str | None:

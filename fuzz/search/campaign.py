@@ -13,30 +13,30 @@ from math import ceil, inf
 from pathlib import Path
 from typing import Protocol
 
-from poolfuzz.cases.model import Case
+from poolfuzz.cases.model.case import Case
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import Priority
-from poolfuzz.findings.known import Known
+from poolfuzz.findings.review.known import Known
 from poolfuzz.findings.run import Run, Tally
-from poolfuzz.findings.store import Store, now
+from poolfuzz.findings.storage.store import Store, now
 from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.hosts import DaskHost, Host, LocalHost
 from poolfuzz.fuzz.runtime.process import cores
 from poolfuzz.fuzz.runtime.target import Target
-from poolfuzz.fuzz.search.lane import Order, Setup, close_lanes, perform
+from poolfuzz.fuzz.search.lane import Setup, Task, close_lanes, perform
 from poolfuzz.fuzz.search.problems import FEWEST_PROGRAMS
 from poolfuzz.fuzz.search.recording import Recording
 from poolfuzz.fuzz.triage.report import Report
 from poolfuzz.reports.assessment import Assessment
 from poolfuzz.strategies.programs import Space
 
-ORDER_SECONDS = 1.0
-CLUSTER_ORDER_SECONDS = 1.8  # each costs several round trips; one ends within STOP_SECONDS
-SHARED_DEVICE_ORDER_SECONDS = 60.0  # each such order starts a runtime
+TASK_SECONDS = 1.0
+CLUSTER_TASK_SECONDS = 1.8  # each costs several round trips; one ends within STOP_SECONDS
+SHARED_DEVICE_TASK_SECONDS = 60.0  # each such task starts a runtime
 EARLY_SECONDS = 4.0  # of its search that a lane may have while others are starting
-STOP_SECONDS = 2.0  # for orders under way, after an interruption
-REPLAYS_IN_AN_ORDER = 20
+STOP_SECONDS = 2.0  # for tasks under way, after an interruption
+REPLAYS_IN_A_TASK = 20
 LANE_SPACING = 2**40  # between the positions at which lanes start
 # After the search, each lane checks failures that look like known ones for this share of the time.
 RECHECK_SHARE, LEAST_RECHECK_SECONDS = 0.05, 10.0
@@ -75,41 +75,43 @@ class _Lane:
     has_work: bool = False
     shares: int = 1
     started: bool = False
-    is_cold: bool = False
-    is_starting: bool = True  # whether the order under way is off the clock
+    is_lazy: bool = False
+    is_starting: bool = True  # whether the task under way is off the clock
     alive: bool = True
     pending: list[Finding] = field(default_factory=list)  # of earlier runs, yet to be replayed
     replays: bool = False  # whether it is the one that replays its backend's stored findings
     queued: dict[str, Waiting] = field(default_factory=dict)  # yet to be handed over
-    doubted: dict[str, Case] = field(default_factory=dict)  # witnesses, yet to be replayed
-    foreign: tuple[str, ...] = ()  # the ids in the order under way
+    rechecks: dict[str, Case] = field(default_factory=dict)  # witnesses, yet to be replayed
+    cross_checks: tuple[str, ...] = ()  # the ids in the task under way
     has_unsettled: bool | None = None  # in the queue, as of its last report; None until asked
 
     @property
     def is_ready(self) -> bool:
-        return self.started and not (self.pending or self.is_cold)
+        return self.started and not (self.pending or self.is_lazy)
 
     @property
     def is_late(self) -> bool:
         return self.alive and not self.is_ready
 
     def take(self, report: Report, *, is_searching: bool) -> None:
-        """Notes that the order under way is done, and what is left."""
+        """Notes that the task under way is done, and what is left."""
         if not self.is_starting:
             spent = time.monotonic() - (self.busy_since or 0)
             self.seconds += spent
             if report.has_rechecked and not is_searching:
                 self.recheck_seconds += spent
             self.queued = {}
-        self.busy_since, self.foreign, self.has_unsettled = None, (), None
-        self.is_cold = report.is_cold
+        self.busy_since, self.cross_checks, self.has_unsettled = None, (), None
+        self.is_lazy = report.is_lazy
         self.is_minimizing, self.has_work = report.is_minimizing, report.has_work
         self.positions = range(max(report.position, self.positions.start), self.positions.stop)
         self.pending = [f for f in self.pending if f.id not in report.conclusions.rechecked]
-        self.doubted = {key: case for key, case in self.doubted.items() if key not in report.losses}
+        self.rechecks = {
+            key: case for key, case in self.rechecks.items() if key not in report.losses
+        }
 
 
-OrderFor = Callable[[_Lane], Order | None]
+TaskFor = Callable[[_Lane], Task | None]
 
 
 class Campaign:
@@ -132,7 +134,7 @@ class Campaign:
         return time.monotonic() - self.phase_started
 
     def execute(self) -> None:
-        """Ctrl-C and SIGTERM end it early, and in order."""
+        """Ctrl-C and SIGTERM end it early, and in task."""
         options = self.options
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(self, "interrupted", True))
@@ -145,7 +147,7 @@ class Campaign:
                     store, self.run, options.known, self.watcher.announce, required=options.required
                 )
                 self.ledger = self.recording.ledger
-                self._phase("starting", inf, self._starting_order)
+                self._phase("starting", inf, self._starting_task)
                 if not (options.required and self.run.problems):
                     self._search()
                 self.assessment = self.recording.conclude(
@@ -186,7 +188,7 @@ class Campaign:
                     options.known.exclusions,
                     adaptive=options.cases is None,
                     shares_device=on_accelerator and count > 1,
-                    looks_first=may_look_first and target.may_start_cold and not self._lanes,
+                    looks_first=may_look_first and target.may_start_lazily and not self._lanes,
                 )
                 self._lanes[setup.key] = _Lane(setup, positions)
         return cluster or LocalHost(
@@ -195,11 +197,11 @@ class Campaign:
 
     def _search(self) -> None:
         options = self.options
-        self._phase("searching", options.seconds or inf, self._searching_order, self._early_seconds)
+        self._phase("searching", options.seconds or inf, self._searching_task, self._early_seconds)
         self.run.seconds = round(self.elapsed, 3)
         again = options.seconds or max(60.0, self.run.seconds)
         limit = again if options.minimize_seconds is None else options.minimize_seconds
-        self._phase("minimizing", limit, self._minimizing_order)
+        self._phase("minimizing", limit, self._minimizing_task)
 
     @property
     def _early_seconds(self) -> float:
@@ -212,7 +214,7 @@ class Campaign:
         clocks = {"starting": self._early_seconds, "searching": self.elapsed}
         return clocks.get(self.phase, self.run.seconds)
 
-    def _phase(self, name: str, seconds: float, order_for: OrderFor, already: float = 0.0) -> None:
+    def _phase(self, name: str, seconds: float, order_for: TaskFor, already: float = 0.0) -> None:
         self.phase, self.phase_seconds = name, seconds
         self.phase_started = time.monotonic() - already
         while True:
@@ -226,8 +228,8 @@ class Campaign:
                 lanes = [lane for lane in lanes if self._is_owed_a_turn(lane)]
             for lane in () if self.interrupted else lanes:
                 is_free = busy < self._host.slots and lane.busy_since is None
-                if is_free and (order := order_for(lane)):
-                    self._submit(lane, order)
+                if is_free and (task := order_for(lane)):
+                    self._submit(lane, task)
                     busy += 1
             if not busy:
                 return
@@ -236,16 +238,16 @@ class Campaign:
             self._receive(0.2)
             self.watcher.update(self)
 
-    def _submit(self, lane: _Lane, order: Order) -> None:
+    def _submit(self, lane: _Lane, task: Task) -> None:
         lane.busy_since = time.monotonic()
-        lane.foreign = tuple(finding.id for finding in order.foreign)
-        lane.is_starting = self.phase == "starting" and not order.seconds
-        self._host.submit(lane.setup.key, order)
+        lane.cross_checks = tuple(finding.id for finding in task.cross_checks)
+        lane.is_starting = self.phase == "starting" and not task.seconds
+        self._host.submit(lane.setup.key, task)
 
     def _is_owed_a_turn(self, lane: _Lane) -> bool:
         """However short the time, each backend gets a few programs in which to compare one."""
         if self.phase == "minimizing":  # or a regression could pass for nothing new
-            return bool(lane.doubted or self._to_replay(lane))
+            return bool(lane.rechecks or self._to_replay(lane))
         tally = self.run.backends[lane.setup.target.name]
         tried = tally.programs + tally.excluded + tally.harness_errors
         return self.phase == "searching" and not tally.valid_programs and tried < FEWEST_PROGRAMS
@@ -263,12 +265,12 @@ class Campaign:
         news = [finding for cause, finding in found if cause.state == "new"]
         return Counter(finding.backend for finding in (*news, *self.ledger.pending.all()))
 
-    def _starting_order(self, lane: _Lane) -> Order | None:
+    def _starting_task(self, lane: _Lane) -> Task | None:
         if lane.is_ready:
-            return self._searching_order(lane) if self._may_search_early(lane) else None
+            return self._searching_task(lane) if self._may_search_early(lane) else None
         briefing = self.ledger.briefing(lane.setup.target)
-        stored = lane.pending[:REPLAYS_IN_AN_ORDER]
-        return Order(lane.setup, positions=lane.positions, briefing=briefing, stored=stored)
+        stored = lane.pending[:REPLAYS_IN_A_TASK]
+        return Task(lane.setup, positions=lane.positions, briefing=briefing, stored=stored)
 
     def _may_search_early(self, lane: _Lane) -> bool:
         """Not before its bases have started: the ledger keeps no finding of one that has not."""
@@ -280,20 +282,20 @@ class Campaign:
         return (
             bool(late and lane.positions)
             and late.isdisjoint(each.name for each in (target, *target.ancestors))
-            and lane.seconds + ORDER_SECONDS / 2 < min(EARLY_SECONDS, half_its_share)
+            and lane.seconds + TASK_SECONDS / 2 < min(EARLY_SECONDS, half_its_share)
         )
 
     def _to_replay(self, lane: _Lane) -> list[Finding]:
         """The search replays only the findings that it relies on. The rest wait for its end."""
         return self.ledger.unreplayed(lane.setup.target.name) if lane.replays else []
 
-    def _order(self, lane: _Lane, positions: range) -> Order:
+    def _task(self, lane: _Lane, positions: range) -> Task:
         backend = lane.setup.target.name
         taken = {
             key
             for other in self._lanes.values()
             if other.setup.target.name == backend
-            for key in other.foreign
+            for key in other.cross_checks
         }
         foreign = [
             finding
@@ -301,29 +303,29 @@ class Campaign:
             if finding.is_sure and not finding.history.is_fixed and finding.id not in taken
             if backend not in (finding.backend, *finding.history.others)
         ]
-        longest = CLUSTER_ORDER_SECONDS if self.options.scheduler else ORDER_SECONDS
+        longest = CLUSTER_TASK_SECONDS if self.options.scheduler else TASK_SECONDS
         if lane.setup.shares_device:  # each gets a turn, however short the time
-            longest = min(SHARED_DEVICE_ORDER_SECONDS, self.phase_seconds / len(self._lanes))
+            longest = min(SHARED_DEVICE_TASK_SECONDS, self.phase_seconds / len(self._lanes))
         seconds = max(0.01, min(longest, self.phase_seconds - self.elapsed))
         briefing = self.ledger.briefing(lane.setup.target)
-        work = (briefing, lane.pending, foreign, lane.queued, lane.doubted)
-        return Order(lane.setup, seconds, self._clock, positions, *work)
+        work = (briefing, lane.pending, foreign, lane.queued, lane.rechecks)
+        return Task(lane.setup, seconds, self._clock, positions, *work)
 
-    def _searching_order(self, lane: _Lane) -> Order | None:
+    def _searching_task(self, lane: _Lane) -> Task | None:
         if not lane.positions:
             return None
         left = (self.options.seconds or inf) - self._clock
-        return replace(self._order(lane, lane.positions), seconds_left=left)
+        return replace(self._task(lane, lane.positions), seconds_left=left)
 
-    def _minimizing_order(self, lane: _Lane) -> Order | None:
-        order = self._order(lane, lane.positions[:0])
-        order.stored = [*order.stored, *self._to_replay(lane)[:REPLAYS_IN_AN_ORDER]]
+    def _minimizing_task(self, lane: _Lane) -> Task | None:
+        task = self._task(lane, lane.positions[:0])
+        task.stored = [*task.stored, *self._to_replay(lane)[:REPLAYS_IN_A_TASK]]
         allowed = max(LEAST_RECHECK_SECONDS, RECHECK_SHARE * self.phase_seconds)
         may_recheck = (lane.has_work or lane.queued) and (
             lane.recheck_seconds < allowed or self._has_unsettled(lane)
         )
-        is_asked = order.foreign or order.stored or order.doubted
-        return order if lane.is_minimizing or is_asked or may_recheck else None
+        is_asked = task.cross_checks or task.stored or task.rechecks
+        return task if lane.is_minimizing or is_asked or may_recheck else None
 
     def _has_unsettled(self, lane: _Lane) -> bool:
         if lane.has_unsettled is None:
@@ -342,7 +344,7 @@ class Campaign:
                 self._welcome(lane, report)
             self.recording.add(key, backend, report)
             if report.lacking:
-                lane.doubted |= self.ledger.witnesses[backend].doubt(report.lacking)
+                lane.rechecks |= self.ledger.support[backend].to_recheck(report.lacking)
             if report.problem:
                 lane.alive = False
                 self.recording.add_loss(backend, report, had_started=lane.started)

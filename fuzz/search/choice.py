@@ -7,12 +7,12 @@ from dataclasses import replace
 from itertools import combinations
 from random import Random
 
-from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.features import NEUTRAL, Features, program_features
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.signature import main_op
+from poolfuzz.cases.features.extract import NEUTRAL, Features, program_features
+from poolfuzz.cases.features.signature import main_op
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.reduce.cure import cures
@@ -41,7 +41,7 @@ def _kind(case: Case) -> tuple[str, ...]:
 
 def _combinations(plan: Plan, has: Features) -> list[tuple[str, ...]]:
     if _is_long(plan):  # its many features would drown what only a long program can show
-        setting = [*sorted(plan.abilities), *["derivative"] * bool(plan.order)]
+        setting = [*sorted(plan.abilities), *["derivative"] * bool(plan.derivative_order)]
         return [*dict.fromkeys(meetings(plan)), ("long",), *combinations(setting, 2)]
     op = main_op(plan.case)
     telling = sorted(f for f in has if f not in NEUTRAL and not f.startswith("with "))
@@ -56,7 +56,7 @@ def _combinations(plan: Plan, has: Features) -> list[tuple[str, ...]]:
 
 class Chooser:
     def __init__(self, target: Target, space: Space, seed: int, excluded: Collection[str]) -> None:
-        self.backend, self.pace, self.space = target.backend, target.pace, space
+        self.backend, self.budget, self.space = target.backend, target.budget, space
         self.seed, self.excluded = seed, frozenset(excluded)
         self.tally, self.position = Tally(), 0
         self.is_shadowed = False  # whether a known cause has touched the last choice
@@ -130,7 +130,7 @@ class Chooser:
             has = program_features(plan)
         for finding in known:
             is_costly = finding.check == "hang" or (
-                self.pace.avoids_known and chance.random() < self.pace.avoids_known
+                self.budget.avoids_known and chance.random() < self.budget.avoids_known
             )
             if is_costly and finding.fits(finding.check, has):
                 self.is_shadowed = True
@@ -143,7 +143,7 @@ class Chooser:
         return plan, has
 
     def note_covered(self, plan: Plan, has: Features) -> None:
-        if self.pace.picks_programs:
+        if self.budget.picks_programs:
             self._covered.update(_combinations(plan, has))
 
     def note_unsupported(self, plan: Plan) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from typing import Literal
 
-from poolfuzz.cases.family import Operator
-from poolfuzz.cases.features import SPECIAL_VALUES, VALUE_FEATURES, Features
-from poolfuzz.cases.keys import Key, parse_key
-from poolfuzz.cases.parameters import Integer, each
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.features.extract import SPECIAL_VALUES, VALUE_FEATURES, Features
+from poolfuzz.cases.operators.keys import Key, parse_key
+from poolfuzz.cases.operators.operator import Operator
+from poolfuzz.cases.operators.parameters import Integer, each
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings.identity import WRONG_RESULT
 from poolfuzz.findings.run import ARGUMENT, AXES, Tally, widen
 from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from poolfuzz.cases.family import Flow, Stage
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.operators.operator import Flow, Stage
+from poolfuzz.cases.plans.plan import Plan
 
 
 def _kind(stage: Stage) -> str:
     operator = stage.operator
     if operator.reads_storage:
         return "reads storage"
-    if operator.role == "view" and not stage.result.layout.is_contiguous:
+    if operator.is_view and not stage.result.layout.is_contiguous:
         return "view with strides"
     return f"{operator.role} of a tensor" if stage.operands else operator.role
 

@@ -14,14 +14,14 @@ from typing import Any
 
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.backends.worker import die_with_parent
-from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.evidence import Evidence
 from poolfuzz.findings.exit_status import Status, status_of
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Run
-from poolfuzz.findings.store import Store, now
+from poolfuzz.findings.storage.store import Store, now
 from poolfuzz.fuzz.reduce.cure import cures
 from poolfuzz.fuzz.runtime.builds import Build, loaded
 from poolfuzz.fuzz.runtime.contrast import Contrast

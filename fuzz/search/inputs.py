@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array
-from poolfuzz.cases.features import value_features
-from poolfuzz.cases.plan import Plan
-from poolfuzz.strategies.values import Maker, fresh, patterns, values
+from poolfuzz.cases.features.extract import value_features
+from poolfuzz.cases.model.dtypes import DTYPES, Array
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.strategies.values import patterns, values
 
 
 class Varied(NamedTuple):
@@ -17,24 +17,19 @@ class Varied(NamedTuple):
 
 
 def varied(
-    plan: Plan,
-    most: int,
-    work: int,
-    rng: np.random.Generator,
-    excluded: Collection[str],
-    maker: Maker = fresh,
+    plan: Plan, most: int, work: int, rng: np.random.Generator, excluded: Collection[str]
 ) -> Varied:
     """Up to `most` different inputs, and fewer if together they would be more than `work`."""
     dtype = DTYPES[plan.case.input.dtype]
     plainest, *rest = patterns(dtype, excluded)
-    affordable = work // (1 + plan.work * (1 + plan.order))
+    affordable = work // (1 + plan.work * (1 + plan.derivative_order))
     rng.shuffle(rest)
     if not affordable and rng.random() < 0.5:  # its only input is not always the plainest
         plainest = rest[0]
     found: dict[tuple[bytes, ...], list[Array | None]] = {}  # a repeated input tells nothing
     used = set()
     for pattern in ([plainest, *rest] * 3)[: min(most, max(1, affordable))]:
-        arrays = values(plan, pattern, rng, excluded, maker)
+        arrays = values(plan, pattern, rng, excluded)
         given = [array for array in arrays if array is not None]
         if excluded and any(has in excluded for a in given for has in value_features(a, dtype)):
             continue

@@ -7,7 +7,7 @@ from poolfuzz.fuzz.runtime.runner import Runner
 
 class LineCounter:
     def __init__(self, runner: Runner) -> None:
-        self._said = runner.reached
+        self._said = runner.usage.reached
 
     def count(self, tally: Tally) -> None:
         """Each message holds all that came before it, so this may be called seldom."""

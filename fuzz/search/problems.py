@@ -17,8 +17,8 @@ def of_search(tally: Tally, *, compiles: bool, may_be_slow: bool) -> Iterator[st
         why = "every valid program was unsupported" if tally.unsupported else ""
         yield f"nothing was compared: {tally.reason or why or 'no program was run'}"
     elif not may_be_slow and _is_too_slow(tally, compiles):
-        pace = f"a program took {tally.seconds / tally.programs:.3g} s"
-        yield f"barely tested: {barely_tested(tally)}; {pace}"
+        budget = f"a program took {tally.seconds / tally.programs:.3g} s"
+        yield f"barely tested: {barely_tested(tally)}; {budget}"
 
 
 def _is_too_slow(tally: Tally, compiles: bool) -> bool:

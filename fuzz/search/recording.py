@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from poolfuzz.findings.known import Known
+from poolfuzz.findings.review.known import Known
 from poolfuzz.findings.run import Run
-from poolfuzz.findings.store import Queued, Store
+from poolfuzz.findings.storage.store import Queued, Store
 from poolfuzz.findings.support import is_lost_support
 from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.target import Target

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from random import Random
 
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.rules import rule_breakers
 

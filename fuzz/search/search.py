@@ -10,19 +10,21 @@ from random import Random
 import numpy as np
 
 from poolfuzz.backends.backend import Backend
-from poolfuzz.cases.dtypes import Array
-from poolfuzz.cases.errors import BadInput, Undefined
-from poolfuzz.cases.features import Features, features, program_features
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.signature import main_op
-from poolfuzz.findings.known import Exclusion
+from poolfuzz.cases.features.extract import Features, features, program_features
+from poolfuzz.cases.features.signature import main_op
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.dtypes import Array
+from poolfuzz.cases.model.errors import BadInput, Undefined
+from poolfuzz.cases.operators.operands import abilities_for
+from poolfuzz.cases.operators.operator import Stage
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.findings.review.known import Exclusion
 from poolfuzz.findings.run import Tally
+from poolfuzz.fuzz.runtime.batch import run_batch
 from poolfuzz.fuzz.runtime.runner import Runner
-from poolfuzz.fuzz.runtime.together import run_together
 from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict, first_failure
+from poolfuzz.fuzz.search.batching import Batcher, Member
 from poolfuzz.fuzz.search.choice import Chooser, Drawn
-from poolfuzz.fuzz.search.company import Company, Member
 from poolfuzz.fuzz.search.counting import count_call, count_program, count_unexplained
 from poolfuzz.fuzz.search.inputs import Varied, varied
 from poolfuzz.fuzz.search.rule_table import RuleTable
@@ -30,15 +32,13 @@ from poolfuzz.fuzz.search.support import Support
 from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.oracles.expectation import Oracle
-from poolfuzz.oracles.several import can_stack, expect_all
+from poolfuzz.oracles.several import Expectations
 from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.mutations import mutations
 from poolfuzz.strategies.programs import Space
-from poolfuzz.strategies.relatives import relatives
-from poolfuzz.strategies.values import Maker, fresh, from_stock
 
-RELATIVE_INPUTS = (3, 1)  # without and with transforms
-STACKED_INPUTS, STACKED_WORK = 11, 2**13  # for a small pool, whose reference takes all at once
-POSITIONS_PER_STOCK = 32
+MUTATION_INPUTS = (3, 1)  # without and with transforms
+POOL_INPUTS, POOL_WORK = 11, 2**13  # a small pool gets every pattern of values
 SHADOW_SHARE = 0.15  # of the time, at most, for programs that failed of a known cause
 
 
@@ -57,21 +57,39 @@ def space_for(backend: Backend, wanted: Space, exclusions: Sequence[Exclusion] =
         ops=kept("ops") if transforms or wanted.transformed < 1 else (),
         dtypes=kept("dtypes"),
         transforms=transforms,
-        depth=backend.transform_depth or wanted.depth,
-        invalid=wanted.invalid * backend.knows_rules,
+        depth=backend.traits.transform_depth or wanted.depth,
+        invalid=wanted.invalid * backend.traits.knows_rules,
         layouts=backend.layouts != "none",
-        buffers=backend.has_buffers,
+        buffers=backend.traits.has_buffers,
         dynamic=backend.has_dynamic_shapes or backend.exports_dynamic,
         abilities=backend.abilities,
-        long=2 * wanted.long if backend.fuses else wanted.long,
+        long=2 * wanted.long if backend.tuning.fuses else wanted.long,
         clips_windows=backend.clips_windows,
     )
 
 
-def _relative_inputs(plan: Plan) -> int:
-    usual = RELATIVE_INPUTS[bool(plan.case.transforms)]
-    if can_stack(plan) and any(stage.axes for stage in plan.stages):
-        return max(usual, min(STACKED_INPUTS, STACKED_WORK // plan.work))
+def _is_plain_pooling(plan: Plan) -> bool:
+    """Whether it is a valid chain of views and at least one pool, on one tensor with elements."""
+    case = plan.case
+    if len(plan.tensors) > 1 or not case.is_chain or case.transforms or case.earlier:
+        return False
+    if plan.trace.invalid or not any(stage.axes for stage in plan.stages):
+        return False
+    return all(map(_is_plain_step, plan.stages))
+
+
+def _is_plain_step(stage: Stage) -> bool:
+    if not all(flow.layout.size for flow in (stage.source, *stage.results)):
+        return False
+    if stage.operator.is_pool:
+        return not abilities_for(stage.step)
+    return stage.operator.is_view and stage.source.dtype == stage.result.dtype
+
+
+def _mutation_inputs(plan: Plan) -> int:
+    usual = MUTATION_INPUTS[bool(plan.case.transforms)]
+    if _is_plain_pooling(plan):
+        return max(usual, min(POOL_INPUTS, POOL_WORK // plan.work))
     return usual
 
 
@@ -88,19 +106,19 @@ class Search:
     ) -> None:
         """Unless it is `adaptive`, what it runs depends on the seed alone."""
         self.runner, self.triage, self.seed, self.adaptive = runner, triage, seed, adaptive
-        self.backend, self.pace, self.space = runner.backend, runner.target.pace, space
+        self.backend, self.budget, self.space = runner.backend, runner.target.budget, space
         self.excluded = {feature for exclusion in exclusions for feature in exclusion.features}
         self.support = Support()
         self.chooser = Chooser(runner.target, space, seed, self.excluded)
         self.deadline = inf  # by time.monotonic(); after it a program gets one input
         may_join = adaptive and not (space.near or runner.target.against)
-        self._company = Company(self.backend.together if may_join else 1)
+        self._batcher = Batcher(self.backend.tuning.batch_size if may_join else 1)
         self._table = RuleTable(space, seed, lambda case: not self.excluded or self.covers(case))
         self._own_seconds = self._shadow_seconds = 0.0
-        self._failures: list[Failure] = []  # of the current program and its relatives
+        self._failures: list[Failure] = []  # of the current program and its mutations
         self._epoch = 0.0  # when the campaign's search time was zero
         # Hypothesis sets itself up, before the clock starts.
-        if space.weights and not runner.worker.is_cold:
+        if space.weights and not runner.worker.is_lazy:
             self.chooser.stream_of(space.small if adaptive else space)(-1)
 
     @property
@@ -127,9 +145,9 @@ class Search:
             if self._is_shadows_turn():
                 self._run_shadowed(chance)
                 self._shadow_seconds += time.monotonic() - started
-            elif self._company.waiting or self._company.is_due(self._own_seconds):
+            elif self._batcher.waiting or self._batcher.is_due(self._own_seconds):
                 self._run_company(space, chance)
-                self._company.seconds += time.monotonic() - started
+                self._batcher.seconds += time.monotonic() - started
             else:
                 self._run_next(space, chance)
         self._own_seconds += time.monotonic() - started
@@ -142,14 +160,14 @@ class Search:
 
     def _space_for_now(self, position: int) -> Space:
         """Most faults fit in a small program, so the others come in by degrees."""
-        is_wide = Random(position).random() < self._own_seconds / self.pace.opening_seconds
+        is_wide = Random(position).random() < self._own_seconds / self.budget.opening_seconds
         return self.space if is_wide or not self.adaptive else self.space.small
 
     def _choose(self, space: Space, chance: Random) -> Drawn | None:
         chooser = self.chooser
         if not self.adaptive:
             return chooser.draw(space)
-        drawn = (chooser.most_promising if self.pace.picks_programs else chooser.draw)(space)
+        drawn = (chooser.most_promising if self.budget.picks_programs else chooser.draw)(space)
         return drawn and chooser.steered(drawn, self.triage.live_findings, chance)
 
     def _run_next(self, space: Space, chance: Random) -> None:
@@ -159,8 +177,8 @@ class Search:
             rng = np.random.default_rng(chance.getrandbits(64))
             verdicts = self._run_alone(plan, has, self._inputs(plan, rng))
             is_alive = verdicts and verdicts[-1].check not in FATAL
-            if is_alive and not (self.pace.picks_programs or plan.trace.invalid):
-                self._run_relatives(plan, space, chance, rng)
+            if is_alive and not (self.budget.picks_programs or plan.trace.invalid):
+                self._run_mutations(plan, space, chance, rng)
         self.tally.shadowed += self._report() or self.chooser.is_shadowed
 
     def _is_shadows_turn(self) -> bool:
@@ -186,16 +204,14 @@ class Search:
                 self.triage.add(Failure.of(self.runner, verdict, time.monotonic() - self._epoch))
         table.seconds += time.monotonic() - started
 
-    def _inputs(
-        self, plan: Plan, rng: np.random.Generator, most: int = 0, maker: Maker = fresh
-    ) -> Varied:
-        most = most or self.pace.inputs[bool(plan.case.transforms)]
-        if plan.trace.invalid or not self.backend.has_values:
+    def _inputs(self, plan: Plan, rng: np.random.Generator, most: int = 0) -> Varied:
+        most = most or self.budget.inputs[bool(plan.case.transforms)]
+        if plan.trace.invalid or not self.backend.traits.has_values:
             most = 1
-        return varied(plan, most, self.pace.work, rng, self.excluded, maker)
+        return varied(plan, most, self.budget.work, rng, self.excluded)
 
     def _gathered(self, space: Space, chance: Random) -> list[Member]:
-        company, known, members = self._company, self.triage.live_findings, list[Member]()
+        company, known, members = self._batcher, self.triage.live_findings, list[Member]()
         self.chooser.position += 1
         rng = np.random.default_rng(chance.getrandbits(64))
         candidates = map(self.chooser.admitted, company.candidates(space, chance))
@@ -205,7 +221,7 @@ class Search:
             if any(finding.fits(finding.check, has) for finding in known):
                 continue
             inputs, patterns = self._inputs(plan, rng)
-            if (expected := expect_all(Oracle(plan), inputs, searching=True)).given:
+            if (expected := Expectations(Oracle(plan), inputs, searching=True)).given:
                 members.append(Member(has, expected, patterns))
             if len(members) >= company.size:
                 break
@@ -213,12 +229,12 @@ class Search:
 
     def _run_company(self, space: Space, chance: Random) -> None:
         """A program counts once it has passed, or has been run alone."""
-        company = self._company
+        company = self._batcher
         members = company.waiting.pop() if company.waiting else self._gathered(space, chance)
         if len(members) < 2:
             return self._run_member(members[0]) if members else self._run_next(space, chance)
         started = time.monotonic()
-        found = run_together(self.runner, [member.expected for member in members])
+        found = run_batch(self.runner, [member.expected for member in members])
         if found is None:
             return company.split(members, time.monotonic() - started)
         company.note_success(members)
@@ -238,10 +254,10 @@ class Search:
         self.tally.shadowed += self._report()
 
     def _run_alone(self, plan: Plan, has: Features, values: Varied) -> list[Verdict]:
-        before = self.runner.framework_seconds
+        before = self.runner.usage.framework_seconds
         verdicts = self._run(plan, values.inputs)
-        self.chooser.note_cost(plan, self.runner.framework_seconds - before)
-        self.tally.fallback += self.runner.fell_back
+        self.chooser.note_cost(plan, self.runner.usage.framework_seconds - before)
+        self.tally.fallback += any(verdict.fell_back for verdict in verdicts)
         self._count_drawn(plan, has, verdicts, values.patterns)
         if verdicts and verdicts[0].status == "unsupported":
             self.chooser.note_unsupported(plan)
@@ -252,7 +268,7 @@ class Search:
     ) -> None:
         count_program(self.tally, plan, has, verdicts, patterns)
         has_failed = any(verdict.status != "pass" for verdict in verdicts)
-        self._company.learn(plan, has, has_failed=has_failed)
+        self._batcher.learn(plan, has, has_failed=has_failed)
 
     def _count(self, plan: Plan, verdicts: list[Verdict]) -> None:
         count_call(self.tally, plan, verdicts)
@@ -275,26 +291,23 @@ class Search:
 
         A call is never cut short, since it may be a hang.
         """
-        runner, verdicts, earlier = self.runner, list[Verdict](), None
+        runner, verdicts = self.runner, list[Verdict]()
         while True:
             affordable = self._seconds_left / max(runner.usual_seconds, 1e-3)
             count = int(max(1, min(len(inputs), affordable)))
             verdicts += runner.run(plan, inputs[:count], searching=True)
-            earlier, inputs = runner.earlier if earlier is None else earlier, inputs[count:]
+            inputs = inputs[count:]
             has_failed = any(verdict.status != "pass" for verdict in verdicts)
             if has_failed or not inputs or self._seconds_left <= 0:
-                return verdicts, earlier
+                return verdicts, verdicts[0].earlier if verdicts else ()
 
-    def _run_relatives(
+    def _run_mutations(
         self, plan: Plan, space: Space, chance: Random, rng: np.random.Generator
     ) -> None:
         verdicts: list[Verdict] = []
-        seen, stock = (
-            {plan.case},
-            from_stock(self.seed + self.chooser.position // POSITIONS_PER_STOCK),
-        )
+        seen = {plan.case}
         hangs = [f for f in self.triage.live_findings if f.check == "hang" and self.adaptive]
-        for case in relatives(Dice(chance.randrange), space, plan):
+        for case in mutations(Dice(chance.randrange), space, plan):
             if self._seconds_left <= 0:
                 break
             with suppress(Undefined, BadInput):
@@ -307,7 +320,7 @@ class Search:
                     continue
                 seen.add(other.case)
                 verdicts += self._run(
-                    other, self._inputs(other, rng, _relative_inputs(other), stock).inputs
+                    other, self._inputs(other, rng, _mutation_inputs(other)).inputs
                 )
             if verdicts and verdicts[-1].check in FATAL:  # the next may well be too
                 break

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from poolfuzz.cases.build import plainest
-from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.plans.build import plainest
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import finding_id
-from poolfuzz.findings.support import LOST, Kind, kind_of
+from poolfuzz.findings.support import LOST, Capability, capability_of
 from poolfuzz.fuzz.runtime.errors import error_key
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import Verdict
@@ -31,8 +31,8 @@ class Support:
     """What one lane has seen its backend run and lack. Each kind is told once."""
 
     _witnesses: list[Case] = field(default_factory=list)
-    _lacking: set[Kind] = field(default_factory=set)
-    _passed: set[Kind] = field(default_factory=set)
+    _lacking: set[Capability] = field(default_factory=set)
+    _passed: set[Capability] = field(default_factory=set)
 
     def note(self, plan: Plan, verdicts: Sequence[Verdict]) -> None:
         case = plan.case
@@ -40,13 +40,13 @@ class Support:
             return
         outcome = outcome_of(plan, verdicts)
         if outcome == "unsupported":
-            self._lacking.update(kind_of(case)._replace(op=step.op) for step in case.steps)
-        elif outcome == "pass" and kind_of(case) not in self._passed and _is_telling(plan):
-            self._passed.add(kind_of(case))
+            self._lacking.update(capability_of(case)._replace(op=step.op) for step in case.steps)
+        elif outcome == "pass" and capability_of(case) not in self._passed and _is_telling(plan):
+            self._passed.add(capability_of(case))
             self._witnesses.append(case)
 
     def tell(self, report: Report) -> None:
-        report.witnesses, self._witnesses = self._witnesses, []
+        report.passed_calls, self._witnesses = self._witnesses, []
         report.lacking, self._lacking = self._lacking, set()
 
 
@@ -61,7 +61,7 @@ def loss(runner: Runner, witness: Case) -> Finding | None:
     """The finding, if the witness is unsupported now. It has the plainest case that is."""
     if not (reason := runner.says_it_lacks(witness)):
         return None
-    kind, case = kind_of(witness), witness
+    kind, case = capability_of(witness), witness
     for dtype, transforms in (("float32", ()), (kind.dtype, ()), (kind.dtype, kind.transforms)):
         with suppress(Undefined):
             if said := runner.says_it_lacks(plain := plainest(kind.op, dtype, transforms)):
@@ -72,5 +72,5 @@ def loss(runner: Runner, witness: Case) -> Finding | None:
     needs = () if case.input.dtype == "float32" else (case.input.dtype,)
     found = finding_from(runner, Verdict("fail", mismatch, case, error=error), needs)
     where = (found.backend, found.device, kind.op, found.check)
-    key = finding_id(*where, (*needs, *kind_of(case).transforms), LOST)
+    key = finding_id(*where, (*needs, *capability_of(case).transforms), LOST)
     return replace(found, id=key)

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import WRONG_RESULT
@@ -136,7 +136,7 @@ class Examiner:
         if program:
             with suppress(Undefined):
                 if other := first_failure(runner.attempt(Trial(program, searching=True))):
-                    self._defer(Failure.of(runner, other, failure.found_after, runner.earlier))
+                    self._defer(Failure.of(runner, other, failure.found_after, other.earlier))
             yield
 
     def is_proven(self, finding: Finding) -> bool:
@@ -225,7 +225,7 @@ class Examiner:
         self._turn += 1  # where few can be afforded, each part of the trigger has its turn
         start = self._turn % max(len(options), 1)
         timeout = runner.short_timeout(3) if finding.check == "hang" else None
-        for cured in (options[start:] + options[:start])[: runner.target.pace.cures]:
+        for cured in (options[start:] + options[:start])[: runner.target.budget.cures]:
             with suppress(Undefined):
                 fresh = runner.remembers(finding.case) or self._may_be_confused(cured)
                 trial = Trial(cured.case, fresh=fresh, timeout=timeout, searching=True)
@@ -234,7 +234,7 @@ class Examiner:
         is_cured = any(verdict.status == "pass" for verdict in verdicts)
         failure = replace(failure, cured={**failure.cured, finding.id: is_cured})
         if other := first_failure(verdicts):
-            left = Failure.of(runner, other, failure.found_after, runner.earlier)
+            left = Failure.of(runner, other, failure.found_after, other.earlier)
             if not is_cured:
                 return replace(left, key=failure.key, cured=failure.cured, id=failure.id)
             self._defer(left)
@@ -307,5 +307,5 @@ def _operator_in(case: Case, finding: Finding) -> str:
     if listed := [op.name for op in own if op.name in finding.ops]:
         return listed[0]
     has_windows = bool(OPERATORS[finding.op].rank)
-    alike = [op for op in own if bool(op.rank) == has_windows and op.role != "write"] or own
+    alike = [op for op in own if bool(op.rank) == has_windows and not op.is_write] or own
     return alike[0].name if len(alike) == 1 else finding.op

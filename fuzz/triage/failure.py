@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import uuid4
 
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.signature import main_op, signature
+from poolfuzz.cases.features.signature import main_op, signature
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.evidence import Evidence
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import finding_id

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from poolfuzz.findings.catalogue import catalogue
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.review.catalogue import catalogue
 from poolfuzz.findings.words import Words
 from poolfuzz.fuzz.runtime.runner import Runner
 

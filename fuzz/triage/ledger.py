@@ -7,10 +7,10 @@ from dataclasses import replace
 from poolfuzz.findings.cause import Cause, ranked
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import digest
-from poolfuzz.findings.known import Known
 from poolfuzz.findings.life import Event
+from poolfuzz.findings.review.known import Known
 from poolfuzz.findings.run import Run
-from poolfuzz.findings.store import Queued, Store, now
+from poolfuzz.findings.storage.store import Queued, Store, now
 from poolfuzz.findings.support import LOST, is_lost_support
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.triage.knowledge import Briefing
@@ -19,7 +19,7 @@ from poolfuzz.fuzz.triage.match import adds_nothing, is_worse, match
 from poolfuzz.fuzz.triage.pending import PendingFindings
 from poolfuzz.fuzz.triage.recheck import Rechecked
 from poolfuzz.fuzz.triage.report import Report
-from poolfuzz.fuzz.triage.witnesses import Witnesses
+from poolfuzz.fuzz.triage.support import SupportRecord
 
 Announce = Callable[[Cause, Finding], None]
 
@@ -34,7 +34,7 @@ class Ledger:
     def __init__(self, store: Store, known: Known, run: Run, announce: Announce) -> None:
         self.store, self.known, self.run, self._announce = store, known, run, announce
         self.pending = PendingFindings(store, run)
-        self.witnesses: dict[str, Witnesses] = {}  # by backend
+        self.support: dict[str, SupportRecord] = {}  # by backend
         self.replayed: dict[str, Rechecked] = {}  # by a stored finding's id
         self.news: set[str] = set()  # the findings that this run has found, or seen change
         self.spread: dict[str, set[str]] = {}  # by known cause: its further backends and operators
@@ -103,7 +103,7 @@ class Ledger:
                         importing.take_in(cause, with_findings=each is target)
             self._read_store()
         self._opened[target.name] = target
-        self.witnesses[target.name] = Witnesses(self.store, self.run, target.name)
+        self.support[target.name] = SupportRecord(self.store, self.run, target.name)
 
     def unreplayed(self, backend: str) -> list[Finding]:
         """The stored findings of which this run does not yet know whether they still fail."""
@@ -146,11 +146,11 @@ class Ledger:
                     self._found(cause, finding, is_coined=cause.id in conclusions.coined)
             for key, lost in report.losses.items():
                 if lost:
-                    self._lost(lost, self.witnesses[backend].last_passed(key))
-            if report.witnesses:
-                self.witnesses[backend].add(report.witnesses)
+                    self._lost(lost, self.support[backend].last_passed(key))
+            if report.passed_calls:
+                self.support[backend].add(report.passed_calls)
             self._count(conclusions.hits)
-            for key, verdict in report.foreign.items():
+            for key, verdict in report.cross_checks.items():
                 if found := self.find(key):
                     cause, finding = found
                     others = finding.history.others | {backend: verdict}

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from poolfuzz.findings.cause import Cause, state_of_whole
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.judging import is_regrouping_of
-from poolfuzz.findings.known import Known
 from poolfuzz.findings.life import Event
-from poolfuzz.findings.store import Store, now
+from poolfuzz.findings.review.judging import is_regrouping_of
+from poolfuzz.findings.review.known import Known
+from poolfuzz.findings.storage.store import Store, now
 
 
 class KnownFileImport:

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterable
 
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.features import VALUE_FEATURES
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.features.extract import VALUE_FEATURES
+from poolfuzz.cases.features.signature import is_ordinary
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.repairs import REPAIRS, repairs_for
-from poolfuzz.cases.signature import is_ordinary
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings import identity
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.runtime.errors import frame_of, without_frame

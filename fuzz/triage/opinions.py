@@ -40,7 +40,7 @@ def _place(target: Target, finding: Finding) -> Target:
     if not _is_base(target, finding.backend):
         return target
     python = where_seen(finding, target).interpreter
-    return target if python == target.interpreter else replace(target, heirs_python=python)
+    return target if python == target.interpreter else replace(target, inherited_python=python)
 
 
 def _is_base(target: Target, heir: str) -> bool:

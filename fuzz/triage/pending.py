@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Run
-from poolfuzz.findings.store import Store, now
+from poolfuzz.findings.storage.store import Store, now
 from poolfuzz.fuzz.triage.report import Report
 
 

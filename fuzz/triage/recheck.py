@@ -10,10 +10,10 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from poolfuzz.cases.build import plainest
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.plans.build import plainest
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import symptom
 from poolfuzz.fuzz.reduce.fault import RUNS

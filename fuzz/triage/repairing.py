@@ -5,12 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from poolfuzz.backends.backend import Backend
-from poolfuzz.backends.torch_source import torch_steps
-from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.repairs import Repair, repairs_for
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings import identity
 from poolfuzz.findings.evidence import Evidence
 from poolfuzz.findings.finding import Finding
@@ -61,7 +60,7 @@ def without_repairs(case: Case) -> Case:
 
 def _options(backend: Backend, case: Case) -> list[tuple[int, Repair]]:
     """Repairs are PyTorch source, so a backend with spellings of its own has none."""
-    return repairs_for(Plan(case)) if backend.write_steps is torch_steps else []
+    return repairs_for(Plan(case)) if backend.hooks.write_steps is None else []
 
 
 def _with_repair(case: Case, positions: Iterable[int], name: str | None) -> Case:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from poolfuzz.cases.model import Case
+from poolfuzz.cases.model.case import Case
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Tally
-from poolfuzz.findings.support import Kind
+from poolfuzz.findings.support import Capability
 from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.verdict import Verdict
 from poolfuzz.fuzz.triage.recheck import Rechecked
@@ -41,13 +41,13 @@ class Report:
     is_minimizing: bool = False
     has_work: bool = False  # if only on failures that look like known ones
     has_rechecked: bool = False  # whether this order ended on such work
-    foreign: dict[str, str] = field(default_factory=dict)
-    witnesses: list[Case] = field(default_factory=list)  # each of a kind that has passed
-    lacking: set[Kind] = field(default_factory=set)  # of the programs that were unsupported
-    losses: dict[str, Finding | None] = field(default_factory=dict)  # by the doubted witness
+    cross_checks: dict[str, str] = field(default_factory=dict)
+    passed_calls: list[Case] = field(default_factory=list)  # each of a kind that has passed
+    lacking: set[Capability] = field(default_factory=set)  # of the programs that were unsupported
+    losses: dict[str, Finding | None] = field(default_factory=dict)  # by the rechecks witness
     shares: int = 1
     is_first: bool = False  # of this lane in this process: it knows of no earlier failure
-    is_cold: bool = False  # it has had a first look, and is not yet ready for all programs
+    is_lazy: bool = False  # it has had a first look, and is not yet ready for all programs
     problem: str = ""  # the lane cannot go on
     is_missing: bool = False  # the problem is that the backend is not installed
     has_nothing_to_draw: bool = False

@@ -8,12 +8,12 @@ import numpy as np
 
 from poolfuzz.backends import registry
 from poolfuzz.backends.backend import Backend
-from poolfuzz.backends.program import program
-from poolfuzz.backends.reproducer import Claim, script
-from poolfuzz.backends.torch_source import has_several_results
-from poolfuzz.cases.dtypes import DTYPES, Array
-from poolfuzz.cases.model import Case
-from poolfuzz.cases.plan import Plan
+from poolfuzz.backends.source.program import program
+from poolfuzz.backends.source.reproducer import Claim, script
+from poolfuzz.backends.source.torch_source import has_several_results
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.dtypes import DTYPES, Array
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings import text
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import ERRORS
@@ -127,7 +127,7 @@ def reproducer(
     watches_inputs = check == "aliasing" and not (excerpt and expected.bases)
     claims_nothing = bool(expected.invalid or (watches_inputs and not expected.bases))
     watches_inputs |= check == "rejects-valid" and plan.trace.writes
-    if check in ("rejects-valid", "crash") and (brief := backend.brief_prelude(diagnostics)):
+    if check in ("rejects-valid", "crash") and (brief := backend.hooks.brief_prelude(diagnostics)):
         backend = replace(backend, prelude=brief, environment=lambda device: {})
         claims_nothing = True
     with np.errstate(all="ignore"):

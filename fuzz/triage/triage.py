@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from poolfuzz.cases.features import Features
-from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.features.extract import Features
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.runner import Runner
@@ -32,7 +32,7 @@ class Triage:
     def __init__(self, runner: Runner, campaign: str = "") -> None:
         self.runner, self.campaign = runner, campaign
         self.examiner = Examiner(runner, self.add)
-        self._backlog = Backlog(runner.target.pace.tells_hangs_early)
+        self._backlog = Backlog(runner.target.budget.tells_hangs_early)
         self._work: Work[None] | None = None
         self._suspended: list[_Suspended] = []
         self._in_hand: dict[str, Waiting] = {}  # it stays in the store's queue until it is settled
@@ -77,7 +77,7 @@ class Triage:
 
         On a compiler so does each step towards understanding it, which would starve the search.
         """
-        if not self.runner.target.pace.tells_hangs_early:
+        if not self.runner.target.budget.tells_hangs_early:
             return False
         failures = [self.examiner.current, *(each[0] for each in self._backlog.suspects.values())]
         return any(failure and failure.check == "hang" for failure in failures)

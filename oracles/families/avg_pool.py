@@ -2,8 +2,8 @@
 
 from math import prod
 
-from poolfuzz.cases.dtypes import DTYPES, Array
-from poolfuzz.cases.family import Stage
+from poolfuzz.cases.model.dtypes import DTYPES, Array
+from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.family import Computed, Tensors, scattered, summed
 from poolfuzz.oracles.links import Linear, linear
 from poolfuzz.oracles.tolerance import Value
@@ -16,7 +16,7 @@ def averaging(frame: Windows, planes: int, divisor: Array) -> Linear:
 
 def avg_pool(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     frame, divisor = windows(stage), divisors(stage)
-    if stage.operator.role == "backward":  # the transpose of the pool's linear map
+    if stage.operator.is_backward:  # the transpose of the pool's linear map
         pool = averaging(frame, prod(stage.planes), divisor)
         shares = pool.weights * tensors["grad_output"].ravel()[pool.rows]
         return Computed([scattered(shares, pool.columns, stage, are_exact=False)])

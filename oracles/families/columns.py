@@ -4,8 +4,8 @@ from math import prod
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import Array
-from poolfuzz.cases.family import Stage
+from poolfuzz.cases.model.dtypes import Array
+from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.family import Computed, Tensors, scattered
 from poolfuzz.oracles.links import Linear
 from poolfuzz.oracles.tolerance import Value

@@ -4,9 +4,9 @@ from math import prod
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array
-from poolfuzz.cases.family import Stage
-from poolfuzz.cases.views import reduced_dims
+from poolfuzz.cases.model.dtypes import DTYPES, Array
+from poolfuzz.cases.operators.operator import Stage
+from poolfuzz.cases.operators.views import reduced_dims
 from poolfuzz.oracles.families.max_pool import indices_of, maxima
 from poolfuzz.oracles.family import Computed, Tensors, raised, summed
 from poolfuzz.oracles.links import Power, linear

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import Array
-from poolfuzz.cases.family import Stage
+from poolfuzz.cases.model.dtypes import Array
+from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.family import Computed, Tensors
 from poolfuzz.oracles.links import Link, linear
 from poolfuzz.oracles.operands import operand

@@ -4,8 +4,8 @@ from math import prod
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
-from poolfuzz.cases.family import Stage
+from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.families.avg_pool import averaging
 from poolfuzz.oracles.families.max_pool import choice, maxima
 from poolfuzz.oracles.family import Computed, Tensors, raised, summed

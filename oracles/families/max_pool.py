@@ -4,9 +4,9 @@ from math import prod
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
-from poolfuzz.cases.errors import Undefined
-from poolfuzz.cases.family import Stage
+from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.family import Computed, Tensors, scattered
 from poolfuzz.oracles.links import Choice
 from poolfuzz.oracles.tolerance import Value
@@ -67,7 +67,7 @@ def _backward(stage: Stage, tensors: Tensors) -> Computed:
 
 
 def max_pool(stage: Stage, x: Value, tensors: Tensors) -> Computed:
-    if stage.operator.role == "backward":
+    if stage.operator.is_backward:
         return _backward(stage, tensors)
     frame = windows(stage, tensors.get("_random_samples"))
     best, candidates = maxima(x, frame, DTYPES[stage.source.dtype])

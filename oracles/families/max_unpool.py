@@ -4,9 +4,9 @@ from math import prod
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import Array
-from poolfuzz.cases.errors import require
-from poolfuzz.cases.family import Stage
+from poolfuzz.cases.model.dtypes import Array
+from poolfuzz.cases.model.errors import require
+from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.families.max_pool import targets_of
 from poolfuzz.oracles.family import Computed, Tensors
 from poolfuzz.oracles.links import Choice, Link

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array
 from poolfuzz.cases.families.pad import margins
-from poolfuzz.cases.family import Stage
+from poolfuzz.cases.model.dtypes import DTYPES, Array
+from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.family import Computed, Tensors
 from poolfuzz.oracles.links import Link, linear
 from poolfuzz.oracles.tolerance import Value

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from poolfuzz.cases.dtypes import DTYPES, Array, Dtype
-from poolfuzz.cases.family import Stage
-from poolfuzz.cases.layout import Shape
+from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.family import Computed, Tensors
 from poolfuzz.oracles.operands import operand
 from poolfuzz.oracles.tolerance import Value, magnitude

@@ -1,7 +1,7 @@
 """Draws the windows of adaptive pools."""
 
-from poolfuzz.cases.family import Operator
-from poolfuzz.cases.windows import Adaptive, Axis
+from poolfuzz.cases.model.windows import Adaptive, Axis
+from poolfuzz.cases.operators.operator import Operator
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.family import Drawing, Geometry
 from poolfuzz.strategies.windows import (

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from poolfuzz.cases.family import Flow, Operator
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.parameters import Args
-from poolfuzz.cases.windows import Axis, Sliding
+from poolfuzz.cases.model.windows import Axis, Sliding
+from poolfuzz.cases.operators.operator import Flow, Operator
+from poolfuzz.cases.operators.parameters import Args
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.family import Drawing, Geometry
 from poolfuzz.strategies.windows import sliding, spelled, window_arguments

@@ -1,8 +1,8 @@
 """Draws the steps that end a program: consumers, and writes in place."""
 
-from poolfuzz.cases.family import Flow
-from poolfuzz.cases.model import Step, Tensor
-from poolfuzz.cases.parameters import Args
+from poolfuzz.cases.model.case import Step, Tensor
+from poolfuzz.cases.operators.operator import Flow
+from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.family import Drawing
 

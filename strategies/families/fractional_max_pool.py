@@ -1,7 +1,7 @@
 """Draws the windows of fractional pools."""
 
-from poolfuzz.cases.family import Operator
-from poolfuzz.cases.windows import Axis, Fractional
+from poolfuzz.cases.model.windows import Axis, Fractional
+from poolfuzz.cases.operators.operator import Operator
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.family import Drawing, Geometry
 from poolfuzz.strategies.windows import PLANE_ELEMENTS, for_each_axis, side_of, spelled

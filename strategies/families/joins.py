@@ -1,11 +1,11 @@
 """Draws the steps that take a second tensor, and those that copy or reinterpret one."""
 
-from poolfuzz.cases.dtypes import DTYPES
 from poolfuzz.cases.families.copies import BYTES
-from poolfuzz.cases.family import Flow
-from poolfuzz.cases.layout import Shape, contiguous
-from poolfuzz.cases.model import Tensor
-from poolfuzz.cases.parameters import Args
+from poolfuzz.cases.model.case import Tensor
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.layout import Shape, contiguous
+from poolfuzz.cases.operators.operator import Flow
+from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.families import slices, strides
 from poolfuzz.strategies.family import Drawing

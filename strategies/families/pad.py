@@ -5,9 +5,9 @@ from math import inf, nan
 from typing import Any
 
 from poolfuzz.cases.families.pad import paddable, pairs, widest
-from poolfuzz.cases.family import Flow
-from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.parameters import Args
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.operators.operator import Flow
+from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.family import Drawing
 from poolfuzz.strategies.windows import PLANE_ELEMENTS, side_of

@@ -2,9 +2,9 @@
 
 from math import prod
 
-from poolfuzz.cases.family import Flow
-from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.parameters import Args
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.operators.operator import Flow
+from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.family import Drawing
 

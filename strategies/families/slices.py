@@ -1,9 +1,9 @@
 """Draws views of a part of a tensor."""
 
-from poolfuzz.cases.family import Flow
-from poolfuzz.cases.keys import Item, format_key
-from poolfuzz.cases.layout import Shape
-from poolfuzz.cases.parameters import Args
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.operators.keys import Item, format_key
+from poolfuzz.cases.operators.operator import Flow
+from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.family import Drawing
 

@@ -2,8 +2,8 @@
 
 from math import inf
 
-from poolfuzz.cases.family import Operator
-from poolfuzz.cases.windows import Axis, Sliding
+from poolfuzz.cases.model.windows import Axis, Sliding
+from poolfuzz.cases.operators.operator import Operator
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.family import Drawing, Geometry
 from poolfuzz.strategies.windows import sliding, window_arguments

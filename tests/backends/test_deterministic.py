@@ -3,7 +3,7 @@
 from support import graph, step
 
 from poolfuzz.backends import registry
-from poolfuzz.backends.eager import NOT_DETERMINISTIC
+from poolfuzz.backends.builtin.eager import NOT_DETERMINISTIC
 
 
 def test_the_promised_error_is_no_fault_on_meta_tensors(runner):

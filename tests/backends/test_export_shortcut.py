@@ -32,7 +32,7 @@ FRONT_ENDS = {
 
 @pytest.mark.parametrize("backend", FRONT_ENDS)
 def test_the_shortcut_exports_the_same_program(tmp_path, monkeypatch, backend):
-    script = BUILT_IN[backend].head_start + FRONT_ENDS[backend] + COMPARE
+    script = BUILT_IN[backend].hooks.head_start + FRONT_ENDS[backend] + COMPARE
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     done = run_script(script, tmp_path, backend=backend)
     assert done.returncode == 0, done.stderr

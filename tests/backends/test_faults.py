@@ -6,7 +6,7 @@ from support import FAULTS, case, run_script
 
 from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.cases import load
-from poolfuzz.cases.transforms import variants
+from poolfuzz.cases.plans.transforms import variants
 from poolfuzz.fuzz.triage.repro import reproducer
 from poolfuzz.oracles import compare, reference
 
@@ -102,10 +102,10 @@ def test_a_plain_pool_passes_on_every_backend(runner, backend, op):
 
 def test_a_result_from_the_cpu_fallback_is_compared_and_counted(runner):
     xla = runner("xla")
-    assert xla.replay(load(FAULTS / "dilated-max-gradient.json")).check == "gradient"
-    assert xla.fell_back
-    assert xla.replay(case([1, 1, 2, 2], ("avg_pool2d", {"kernel_size": 2}))).status == "pass"
-    assert not xla.fell_back
+    wrong = xla.replay(load(FAULTS / "dilated-max-gradient.json"))
+    assert (wrong.check, wrong.fell_back) == ("gradient", True)
+    right = xla.replay(case([1, 1, 2, 2], ("avg_pool2d", {"kernel_size": 2})))
+    assert (right.status, right.fell_back) == ("pass", False)
 
 
 def test_a_compiler_crash_keeps_the_ir_that_went_in(runner):

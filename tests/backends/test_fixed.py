@@ -4,7 +4,7 @@ import pytest
 from support import FAULTS, ROOT, case
 
 from poolfuzz.cases import load
-from poolfuzz.findings.known import load_known
+from poolfuzz.findings.review.known import load_known
 from poolfuzz.fuzz.runtime.verdict import Trial
 
 FIXED = [fault.finding for fault in load_known(ROOT / "tests" / "samples" / "fixed.toml").faults]

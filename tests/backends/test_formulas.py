@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from support import case
 
-from poolfuzz.backends.formulas import formula
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.plan import Plan
+from poolfuzz.backends.source.formulas import formula
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.oracles.expectation import Oracle
 
 BATCHED = [{"name": "vmap", "in_dims": [1], "size": 3}]

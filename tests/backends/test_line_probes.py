@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import case, poolfuzz, python_of
 
-from poolfuzz.backends.watching import pooling_lines
+from poolfuzz.backends.builtin.watching import pooling_lines
 from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target

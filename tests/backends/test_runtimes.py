@@ -7,8 +7,8 @@ from support import FAULTS, case, poolfuzz, run_script
 
 from poolfuzz.backends.registry import BUILT_IN, backend
 from poolfuzz.cases import load
-from poolfuzz.cases.plan import Plan
-from poolfuzz.findings.known import Known
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.findings.review.known import Known
 from poolfuzz.fuzz.check.causes import Explainer
 from poolfuzz.fuzz.triage.failure import finding_from
 from poolfuzz.fuzz.triage.repro import reproducer, reproducer_of

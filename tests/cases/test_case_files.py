@@ -8,13 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FAULTS, case
 
-from poolfuzz.backends.program import program
 from poolfuzz.backends.registry import BUILT_IN
-from poolfuzz.cases import BadInput, Undefined, limits, load, parse
-from poolfuzz.cases.dtypes import DTYPES
+from poolfuzz.backends.source.program import program
+from poolfuzz.cases import BadInput, Undefined, load, parse
 from poolfuzz.cases.files import loads
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.transforms import variants
+from poolfuzz.cases.model import limits
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.transforms import variants
 from poolfuzz.strategies import cases
 
 CLEAN = (FAULTS / "nan-in-window.json").read_text()

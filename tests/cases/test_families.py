@@ -5,11 +5,11 @@ from support import case
 
 from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.cases import BadInput, Undefined
-from poolfuzz.cases.build import plainest
-from poolfuzz.cases.feature import holding
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.parameters import Choice, Given
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.operators.feature import holding
+from poolfuzz.cases.operators.parameters import Choice, Given
+from poolfuzz.cases.plans.build import plainest
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.table import OPERATORS
 
 
 @pytest.mark.parametrize("op", OPERATORS)

@@ -3,11 +3,11 @@
 import pytest
 from support import a_cause, a_finding, case
 
-from poolfuzz.cases.features import CATALOGUE, FEATURES, features
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.plan import Plan
-from poolfuzz.findings.known import load_known
-from poolfuzz.findings.marking import mark_known
+from poolfuzz.cases.features.extract import CATALOGUE, FEATURES, features
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.table import OPERATORS
+from poolfuzz.findings.review.known import load_known
+from poolfuzz.findings.review.marking import mark_known
 from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.stream import stream
 

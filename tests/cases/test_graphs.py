@@ -8,8 +8,8 @@ from support import ROOT, graph, step
 from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.cases import BadInput, Case, Step, Tensor, Undefined, parse
 from poolfuzz.cases.files import loads
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.transforms import variants
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.transforms import variants
 from poolfuzz.fuzz.reduce.reducer import reduce
 from poolfuzz.fuzz.runtime.verdict import Trial
 from poolfuzz.oracles import reference

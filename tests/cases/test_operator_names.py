@@ -5,12 +5,15 @@ import ast
 import pytest
 from support import ROOT
 
-from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.table import OPERATORS
 
 PACKAGES = ("backends", "cases", "findings", "fuzz", "oracles", "reports", "strategies")
 SPELLING_TABLES = [
-    f"backends/{name}.py"
-    for name in ("lax_source", "jax_library", "on_flax", "on_equinox", "on_keras")
+    "backends/source/lax_source.py",
+    *(
+        f"backends/builtin/{name}.py"
+        for name in ("jax_library", "on_flax", "on_equinox", "on_keras")
+    ),
 ]
 # Also roles, and a command of pip's. They count only where a step is made or compared.
 HOMONYMS = {"view", "write", "index"}

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from support import case, graph, step
 
-from poolfuzz.backends.torch_source import torch_steps
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.family import OUT
-from poolfuzz.cases.model import Change
-from poolfuzz.cases.operands import VIA
-from poolfuzz.cases.plan import SHARED_STORAGE, Plan
+from poolfuzz.backends.source.torch_source import torch_steps
+from poolfuzz.cases.model.case import Change
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.operators.operands import VIA
+from poolfuzz.cases.operators.operator import OUT
+from poolfuzz.cases.plans.plan import SHARED_STORAGE, Plan
 from poolfuzz.cases.repairs import REPAIRS, repaired_source, repairs_for
 from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.stream import stream

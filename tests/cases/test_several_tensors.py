@@ -9,7 +9,7 @@ from support import case, graph, step
 
 from poolfuzz.cases import BadInput, Undefined
 from poolfuzz.cases.files import loads
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.oracles import reference
 from poolfuzz.oracles.expectation import Oracle
 

@@ -9,7 +9,7 @@ import pytest
 from nights import PLAIN, nightly, shard
 from support import PLANTS, case, poolfuzz
 
-from poolfuzz.findings.store import FILE_NAME, Store
+from poolfuzz.findings.storage.store import FILE_NAME, Store
 
 WITHOUT_POOLS = f"""
 import runpy
@@ -166,7 +166,7 @@ def test_slow_kernels_end_the_search_near_its_time_and_are_barely_tested(tmp_pat
     assert (tmp_path / "shards" / "torch" / "status").read_text() == "3\n"
     assert merged(tmp_path, "barely tested", backends="torch") == BROKEN
     with Store(tmp_path / "store") as store:
-        # Each takes a second at least. One program with its relatives has about 35.
+        # Each takes a second at least. One program with its mutations has about 35.
         assert 0 < store.runs()[0].comparisons <= 12
 
 

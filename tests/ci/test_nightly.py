@@ -8,7 +8,7 @@ import pytest
 from support import poolfuzz
 
 from poolfuzz.backends.registry import BUILT_IN
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.storage.store import Store
 
 SCRIPT = Path(__file__).parents[2] / "ci" / "nightly.sh"
 PLANT = """

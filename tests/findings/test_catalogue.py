@@ -9,10 +9,10 @@ import pytest
 from report_records import fill, found
 from support import ROOT, poolfuzz
 
-from poolfuzz.findings import catalogue as shipped
-from poolfuzz.findings.catalogue import PATH, catalogue
-from poolfuzz.findings.known import load_known
-from poolfuzz.findings.marking import mark_known
+from poolfuzz.findings.review import catalogue as shipped
+from poolfuzz.findings.review.catalogue import PATH, catalogue
+from poolfuzz.findings.review.known import load_known
+from poolfuzz.findings.review.marking import mark_known
 from poolfuzz.fuzz.cli.options import case_or_finding
 
 
@@ -65,6 +65,7 @@ def test_a_former_id_leads_to_the_cause_and_the_store_comes_first(tmp_path, monk
 def test_it_is_not_loaded_for_an_id_that_the_store_has(tmp_path):
     check = (
         "import pathlib, sys; from poolfuzz.fuzz.cli.options import case_or_finding as named;"
-        "named('aaaa', pathlib.Path()); sys.exit('poolfuzz.findings.catalogue' in sys.modules)"
+        "named('aaaa', pathlib.Path());"
+        "sys.exit('poolfuzz.findings.review.catalogue' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", check], cwd=fill(tmp_path, found()), check=True)

@@ -5,15 +5,15 @@ from report_records import fill, made
 from support import FAULTS, ROOT, case, poolfuzz
 
 from poolfuzz.cases import load
-from poolfuzz.cases.features import features
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.transforms import variants
+from poolfuzz.cases.features.extract import features
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.transforms import variants
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.identity import priority
-from poolfuzz.findings.known import load_known
-from poolfuzz.findings.merging import merge_stores
+from poolfuzz.findings.review.known import load_known
 from poolfuzz.findings.run import Run
-from poolfuzz.findings.store import Queued, Store
+from poolfuzz.findings.storage.merging import merge_stores
+from poolfuzz.findings.storage.store import Queued, Store
 
 POOL = case([1, 1, 4, 4], ("max_pool2d", {"kernel_size": 2}))
 

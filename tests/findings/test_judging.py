@@ -9,9 +9,9 @@ from report_records import LATER, NIGHT, fill, made, report, run
 from support import case, poolfuzz, start
 
 from poolfuzz.findings.cause import Cause
-from poolfuzz.findings.known import load_known
-from poolfuzz.findings.merging import merge_stores
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.review.known import load_known
+from poolfuzz.findings.storage.merging import merge_stores
+from poolfuzz.findings.storage.store import Store
 
 POOL = case([1, 1, 4, 4], ("max_pool2d", {"kernel_size": 2}))
 TOMORROW = "2999-01-01"

@@ -13,8 +13,8 @@ import pytest
 from support import ROOT, poolfuzz
 
 from poolfuzz.findings.evidence import Evidence
-from poolfuzz.findings.known import load_known
-from poolfuzz.findings.store import FILE_NAME, FORMAT, Store, StoreError
+from poolfuzz.findings.review.known import load_known
+from poolfuzz.findings.storage.store import FILE_NAME, FORMAT, Store, StoreError
 from poolfuzz.findings.words import Words
 
 SAMPLES = ROOT / "tests" / "samples"
@@ -57,7 +57,7 @@ def test_every_fact_of_a_released_store_survives(tmp_path, release):
         new = {each["id"]: each for each in (*printed, *(f.to_json() for f in store.pending()))}
         assert all(each.evidence == Evidence(each.op) for each in store.findings())
         assert store.runs() and len(store.queue()) == len(tables["queue"])
-        assert len(store.witnesses()) == len(tables["witnesses"])
+        assert len(store.passed_calls()) == len(tables["witnesses"])
     assert query(tmp_path, "PRAGMA user_version") == [(FORMAT,)]
     assert (other_tables(tmp_path), set(new)) == (tables, set(old))
     facts = ("backend", "check", "signature", "hits", "others", "versions", "detail", "minimized")
@@ -71,7 +71,7 @@ def test_every_fact_of_a_released_store_survives(tmp_path, release):
 def test_the_causes_of_5fb5a2d_keep_their_ids_marks_and_merges(tmp_path):
     with Store(sample("5fb5a2d", tmp_path)) as store:
         marked, unmarked = store.cause(MERGED), store.cause(UNCHECKED)
-        assert (len(store.pending()), len(store.queue()), len(store.witnesses())) == (1, 2, 1)
+        assert (len(store.pending()), len(store.queue()), len(store.passed_calls())) == (1, 2, 1)
     assert (marked.id, marked.state, marked.words, marked.owner) == (MARKED, "known", SAID, "torch")
     assert {each.id for each in marked.findings} == {CEIL, DIVISOR}
     assert marked.finding(DIVISOR).history.is_changed

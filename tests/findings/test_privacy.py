@@ -12,7 +12,7 @@ from support import case, poolfuzz, python_of, run_script
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.privacy import path_to_run, public_cause, without_paths
 from poolfuzz.findings.run import Run, Tally
-from poolfuzz.findings.store import Store, now
+from poolfuzz.findings.storage.store import Store, now
 from poolfuzz.fuzz.runtime.places import cache_home
 from poolfuzz.fuzz.triage.repro import reproducer_of
 

@@ -12,16 +12,16 @@ from report_records import made
 from support import ROOT, case
 
 from poolfuzz.cases import BadInput
-from poolfuzz.cases.features import FEATURES
+from poolfuzz.cases.features.extract import FEATURES
 from poolfuzz.cases.files import loads
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.evidence import Evidence
-from poolfuzz.findings.known import load_known
-from poolfuzz.findings.marking import mark_known
-from poolfuzz.findings.merging import merge_stores
+from poolfuzz.findings.review.known import load_known
+from poolfuzz.findings.review.marking import mark_known
 from poolfuzz.findings.run import Run
 from poolfuzz.findings.scope import version_range
-from poolfuzz.findings.store import FILE_NAME, Store, StoreError
+from poolfuzz.findings.storage.merging import merge_stores
+from poolfuzz.findings.storage.store import FILE_NAME, Store, StoreError
 from poolfuzz.findings.words import Words
 
 SAMPLES = ROOT / "tests" / "samples" / "format-1"

@@ -5,7 +5,7 @@ import pytest
 from support import case
 
 from poolfuzz.cases import Undefined
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.oracles import compare, reference
 from poolfuzz.oracles.checks import Observation, Output, judge
 from poolfuzz.oracles.expectation import Oracle

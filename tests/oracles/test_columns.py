@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from support import case
 
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.transforms import variants
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.transforms import variants
 from poolfuzz.oracles import compare, reference
 
 WINDOW = {"kernel_size": [2, 3], "dilation": [2, 1], "padding": [2, 1], "stride": [1, 2]}

@@ -8,8 +8,8 @@ from support import case
 
 from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.cases import BadInput
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.windows import Sliding
+from poolfuzz.cases.model.windows import Sliding
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.oracles import reference
 
 MOST = 2**63 - 1

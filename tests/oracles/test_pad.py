@@ -10,10 +10,10 @@ from support import case
 
 from poolfuzz.cases import Undefined
 from poolfuzz.cases.families.pad import MODES
-from poolfuzz.cases.features import features
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.signature import is_ordinary
-from poolfuzz.cases.transforms import variants
+from poolfuzz.cases.features.extract import features
+from poolfuzz.cases.features.signature import is_ordinary
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.transforms import variants
 from poolfuzz.oracles import compare, reference
 
 

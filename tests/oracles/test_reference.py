@@ -9,12 +9,12 @@ import torch
 from support import ROOT, case
 
 from poolfuzz.cases import BadInput, Invalid, Transform, Undefined, parse
-from poolfuzz.cases.features import features
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.transforms import variants
-from poolfuzz.cases.windows import output_size
-from poolfuzz.findings.known import load_known
+from poolfuzz.cases.features.extract import features
+from poolfuzz.cases.model.windows import output_size
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.transforms import variants
+from poolfuzz.cases.table import OPERATORS
+from poolfuzz.findings.review.known import load_known
 from poolfuzz.oracles import compare, reference
 from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.stream import stream

@@ -6,12 +6,12 @@ from html.parser import HTMLParser
 from markdown_it import MarkdownIt
 
 from poolfuzz.cases import parse
-from poolfuzz.cases.signature import main_op
+from poolfuzz.cases.features.signature import main_op
 from poolfuzz.findings.cause import Cause, ranked
 from poolfuzz.findings.evidence import Evidence
 from poolfuzz.findings.finding import Finding, History
 from poolfuzz.findings.run import Run, Tally
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.storage.store import Store
 from poolfuzz.findings.words import Words
 from poolfuzz.reports.render import render
 

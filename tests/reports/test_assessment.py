@@ -7,7 +7,7 @@ from report_records import NIGHT_BEFORE, found, report, run
 from support import case
 
 from poolfuzz.findings.run import Tally
-from poolfuzz.findings.store import Queued
+from poolfuzz.findings.storage.store import Queued
 from poolfuzz.fuzz.search.problems import of_harness
 from poolfuzz.reports.assessment import assess
 

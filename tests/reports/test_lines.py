@@ -4,8 +4,8 @@ import pytest
 from report_records import HOSTILE, LATER, NIGHT_BEFORE, Tags, fill, report, run
 
 from poolfuzz.findings.lines import Lines
-from poolfuzz.findings.merging import merge_stores
-from poolfuzz.findings.store import Store, StoreError
+from poolfuzz.findings.storage.merging import merge_stores
+from poolfuzz.findings.storage.store import Store, StoreError
 from poolfuzz.reports.frames import lines_frame, runs_frame
 
 

@@ -7,13 +7,12 @@ import pytest
 from report_records import HOSTILE, LATER, NIGHT, NIGHT_BEFORE, causes_of, fill, found, report, run
 
 from poolfuzz.backends import registry
-from poolfuzz.backends.trackers import TRACKERS
 from poolfuzz.findings.run import Tally
 from poolfuzz.reports import frames
 from poolfuzz.reports.filing import LONGEST_ADDRESS, issue_form
+from poolfuzz.reports.html.trend import trend
 from poolfuzz.reports.nights import nights
 from poolfuzz.reports.reach import barely_tested
-from poolfuzz.reports.trend import trend
 from poolfuzz.reports.wording import number
 
 NEXT_NIGHT = "2030-01-03T03:00:00.000+00:00"
@@ -105,7 +104,7 @@ def test_junit_has_only_the_attributes_that_jenkinss_schema_allows(tmp_path):
 
 
 def test_every_built_in_backends_owner_has_a_tracker():
-    assert {registry.backend(name).owner for name in registry.BUILT_IN} <= set(TRACKERS)
+    assert {registry.backend(name).owner for name in registry.BUILT_IN} <= set(registry.trackers())
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@ import pytest
 from report_records import finding
 from support import case
 
-from poolfuzz.cases.build import plainest
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.transforms import variants
-from poolfuzz.reports.picture import MOST_CELLS, picture
+from poolfuzz.cases.plans.build import plainest
+from poolfuzz.cases.plans.transforms import variants
+from poolfuzz.cases.table import OPERATORS
+from poolfuzz.reports.html.picture import MOST_CELLS, picture
 
 
 def drawn(made, shape=(), wrong=(), check="values"):

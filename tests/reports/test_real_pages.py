@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from report_records import listed, opened
 from support import poolfuzz
 
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.storage.store import Store
 from poolfuzz.reports.frames import causes_frame
 
 CEIL = "avg_pool2d gives wrong values when ceil_mode"

@@ -16,7 +16,7 @@ from report_records import (
     run,
 )
 
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.storage.store import Store
 from poolfuzz.findings.text import inert
 
 

@@ -21,7 +21,7 @@ from report_records import (
     run,
 )
 
-from poolfuzz.findings.store import Queued, Store
+from poolfuzz.findings.storage.store import Queued, Store
 from poolfuzz.reports import frames
 from poolfuzz.reports.wording import percent
 

@@ -22,8 +22,8 @@ from report_records import (
 )
 
 from poolfuzz.cases import BadInput
-from poolfuzz.cases.features import CATALOGUE
-from poolfuzz.cases.operators import OPERATORS
+from poolfuzz.cases.features.extract import CATALOGUE
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.run import Run
 from poolfuzz.findings.text import inert
 from poolfuzz.reports import escaping, frames

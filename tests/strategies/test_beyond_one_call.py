@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from poolfuzz.backends.registry import BUILT_IN
-from poolfuzz.cases.features import program_features
+from poolfuzz.cases.features.extract import program_features
 from poolfuzz.cases.files import loads
-from poolfuzz.cases.model import Tensor
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.writes import overlap
+from poolfuzz.cases.model.case import Tensor
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.writes import overlap
 from poolfuzz.fuzz.search.search import space_for
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.graphs import _Graph
@@ -56,9 +56,9 @@ KINDS = {
     "pads, pools, views and writes": lambda plan: (
         roles(plan) >= {"rearrangement", "pool", "view", "write"}
     ),
-    "a long program's gradient": lambda plan: len(plan.stages) > 4 and plan.order,
+    "a long program's gradient": lambda plan: len(plan.stages) > 4 and plan.derivative_order,
     "three calls": lambda plan: len(plan.earlier) > 1,
-    "a second call's gradient": lambda plan: plan.earlier and plan.order,
+    "a second call's gradient": lambda plan: plan.earlier and plan.derivative_order,
     "threads on a large tensor": lambda plan: "threads" in plan.case.modes and plan.work > 2**16,
 }
 

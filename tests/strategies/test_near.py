@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from support import case
 
-from poolfuzz.cases.features import program_features
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.features.extract import program_features
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.strategies.near import near
 from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.stream import stream

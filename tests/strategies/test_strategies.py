@@ -11,15 +11,15 @@ from torch import tensor
 
 from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.cases import parse
-from poolfuzz.cases.dtypes import DTYPES
-from poolfuzz.cases.features import CATALOGUE, features
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.features.extract import CATALOGUE, features
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.oracles import assert_matches, compare
 from poolfuzz.strategies import cases
 from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.mutations import mutations
 from poolfuzz.strategies.programs import Space
-from poolfuzz.strategies.relatives import relatives
 from poolfuzz.strategies.stream import stream
 from poolfuzz.strategies.transforms import is_small
 from poolfuzz.strategies.values import patterns, values
@@ -116,7 +116,7 @@ def test_a_fault_in_a_users_function_shrinks():
 def related(space, count):
     dice = Dice(Random(0).randrange)
     plans = [plan for plan in map(Plan, map(stream(space, 0), range(count))) if plan.stages]
-    return [other for plan in plans for other in relatives(dice, space, plan)]
+    return [other for plan in plans for other in mutations(dice, space, plan)]
 
 
 def test_relatives_reach_every_pool_whose_windows_can_be_shared_and_can_be_stored():

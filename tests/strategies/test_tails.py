@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from poolfuzz.cases import BadInput, Invalid, Undefined, parse
-from poolfuzz.cases.cost import effort, is_costly_if_accepted
-from poolfuzz.cases.plan import Plan
-from poolfuzz.cases.windows import Adaptive, Sliding
+from poolfuzz.cases.model.windows import Adaptive, Sliding
+from poolfuzz.cases.plans.cost import effort, is_costly_if_accepted
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.programs import Space, program
 from poolfuzz.strategies.tails import MOST_EFFORT, MOST_WORK

@@ -9,7 +9,7 @@ from support import wheel
 
 from poolfuzz.backends import registry
 from poolfuzz.backends.companions import companions, needed_by
-from poolfuzz.cases.errors import BadInput
+from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.fuzz.bisect import environments
 from poolfuzz.fuzz.bisect.bisection import Tried, search
 from poolfuzz.fuzz.bisect.environments import Environments

@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from poolfuzz.fuzz.check.in_process import record_call
+from poolfuzz.fuzz.check.capture.in_process import record_call
+from poolfuzz.fuzz.check.capture.script import Script, record
 from poolfuzz.fuzz.check.pieces import imported
-from poolfuzz.fuzz.check.script import Script, record
 
 
 def pool(x):

@@ -10,10 +10,10 @@ import torch
 from support import poolfuzz, start
 
 from poolfuzz.cases import BadInput
+from poolfuzz.fuzz.check.capture.in_process import record_call
+from poolfuzz.fuzz.check.capture.script import Script, record
 from poolfuzz.fuzz.check.files import INDEX, write_cases
-from poolfuzz.fuzz.check.in_process import record_call
 from poolfuzz.fuzz.check.pieces import imported
-from poolfuzz.fuzz.check.script import Script, record
 
 LOGGING = """import pathlib, signal, time, torch
 here = pathlib.Path(__file__).parent

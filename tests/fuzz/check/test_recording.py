@@ -12,14 +12,14 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from poolfuzz.backends.eager import TORCH
-from poolfuzz.backends.program import program
+from poolfuzz.backends.builtin.eager import TORCH
+from poolfuzz.backends.source.program import program
 from poolfuzz.cases import parse
-from poolfuzz.cases.build import plainest
-from poolfuzz.cases.operators import OPERATORS
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.plans.build import plainest
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.table import OPERATORS
+from poolfuzz.fuzz.check.capture.in_process import record_call
 from poolfuzz.fuzz.check.groups import connected
-from poolfuzz.fuzz.check.in_process import record_call
 from poolfuzz.fuzz.check.packing import packs
 from poolfuzz.fuzz.check.pieces import imported
 from poolfuzz.fuzz.check.wiring import wired
@@ -262,7 +262,7 @@ def test_no_call_is_dropped_whose_arguments_differ():
 
 
 def test_calls_past_the_room_of_a_recording_are_a_gap(monkeypatch):
-    monkeypatch.setattr("poolfuzz.fuzz.check.recording.MOST_CALLS", 3)
+    monkeypatch.setattr("poolfuzz.fuzz.check.capture.recording.MOST_CALLS", 3)
     found = imported(record_call(lambda x: [x[start:] for start in range(4)], [image(8)]))
     (gap,) = found.unheld
     assert "no room for further distinct calls" in gap.reason

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import PLANTS, ROOT, a_cause, a_finding, case, poolfuzz, python_of
 
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.storage.store import Store
 from poolfuzz.fuzz.runtime.builds import is_same_build
 from poolfuzz.fuzz.runtime.target import Target
 

@@ -8,9 +8,9 @@ import pytest
 from support import FAULTS, ROOT, case, poolfuzz, python_of, run_script
 
 from poolfuzz.backends.registry import Unavailable
-from poolfuzz.cases.plan import Plan
-from poolfuzz.findings.known import load_known
-from poolfuzz.findings.store import Store
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.findings.review.known import load_known
+from poolfuzz.findings.storage.store import Store
 from poolfuzz.fuzz.runtime.errors import environment_fault
 from poolfuzz.fuzz.runtime.places import shown
 from poolfuzz.fuzz.runtime.runner import Runner

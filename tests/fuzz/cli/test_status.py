@@ -10,7 +10,7 @@ import pytest
 from nights import PLAIN
 from support import poolfuzz, start
 
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.storage.store import Store
 from poolfuzz.reports.render import render
 
 RUN = ("run", "--backend", "torch", "--op", "avg_pool2d", "--dtype", "float32", "--json")

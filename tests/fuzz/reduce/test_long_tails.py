@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from support import ROOT, case, python_of
 
-from poolfuzz.cases.parameters import smaller
+from poolfuzz.cases.operators.parameters import smaller
 from poolfuzz.fuzz.reduce.fault import Fault
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target

@@ -4,7 +4,7 @@ import pytest
 from support import FAULTS, a_cause, case
 
 from poolfuzz.cases import load
-from poolfuzz.cases.parse import parse
+from poolfuzz.cases.parsing import parse
 from poolfuzz.fuzz.reduce.fault import Fault
 from poolfuzz.fuzz.runtime.verdict import Verdict
 from poolfuzz.fuzz.triage.examiner import Examiner

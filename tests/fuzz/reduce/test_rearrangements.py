@@ -4,8 +4,8 @@ import pytest
 from support import case
 
 from poolfuzz.backends.registry import BUILT_IN
-from poolfuzz.cases.features import features
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.features.extract import features
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.reduce.reducer import reduce
 from poolfuzz.fuzz.runtime.verdict import Trial
 

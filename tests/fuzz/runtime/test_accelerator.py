@@ -7,7 +7,7 @@ import pytest
 from support import case
 
 from poolfuzz.backends import Backend, devices, registry
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.runtime import process, target
 from poolfuzz.fuzz.runtime.hosts import DaskHost
 from poolfuzz.fuzz.runtime.runner import Runner

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from support import PLANTS, case
 
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 

@@ -10,7 +10,7 @@ import pytest
 from nights import PLAIN
 from support import case, poolfuzz, run_script, start
 
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.storage.store import Store
 from poolfuzz.fuzz.runtime.hosts import DaskHost
 
 NARROW = ("--backend", "torch", "--op", "avg_pool2d", "--dtype", "float32", "--transform", "none")

@@ -2,7 +2,7 @@ import json
 
 from support import case
 
-from poolfuzz.cases.plan import Plan
+from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.fuzz.runtime.verdict import PASS, Verdict
 from poolfuzz.fuzz.search.counting import count_call

@@ -5,7 +5,7 @@ import shutil
 from nights import PLAIN
 from support import FAULTS, poolfuzz, run_script
 
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.storage.store import Store
 
 NARROW = ("--op", "avg_pool2d", "--dtype", "float32", "--transform", "none", "--seed", 1, "--json")
 NARROW += ("--known", PLAIN)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from support import ROOT
 
-from poolfuzz.findings.known import load_known
+from poolfuzz.findings.review.known import load_known
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.campaign import Campaign, Options
@@ -46,9 +46,9 @@ def test_a_cold_worker_runs_plain_cases_without_the_slow_imports_and_is_then_rep
         asked["scrambles"] = False
         return runner.worker.ask(asked, 60)["runs"][0]["outputs"][0][1][2] == b"\x01"
 
-    with Runner(Target(), cold=True) as runner:
+    with Runner(Target(), lazy=True) as runner:
         runner.start()
         assert not has_dynamo(runner)
-        runner.worker.is_cold = False
+        runner.worker.is_lazy = False
         runner.start()
         assert has_dynamo(runner)

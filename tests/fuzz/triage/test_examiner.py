@@ -3,9 +3,9 @@
 import pytest
 from support import ROOT, case, poolfuzz
 
-from poolfuzz.findings.catalogue import catalogue
-from poolfuzz.findings.known import Known, load_known
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.review.catalogue import catalogue
+from poolfuzz.findings.review.known import Known, load_known
+from poolfuzz.findings.storage.store import Store
 from poolfuzz.fuzz.check.causes import Explainer
 from poolfuzz.fuzz.reduce.fault import Fault
 from poolfuzz.fuzz.runtime.runner import Runner

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 from support import a_cause, a_finding, case, poolfuzz
 
-from poolfuzz.findings.known import Known, load_known
+from poolfuzz.findings.review.known import Known, load_known
 from poolfuzz.findings.run import Run, Tally
-from poolfuzz.findings.store import Store, now
+from poolfuzz.findings.storage.store import Store, now
 from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import PASS

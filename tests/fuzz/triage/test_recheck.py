@@ -9,8 +9,8 @@ from nights import PLAIN
 from support import a_cause, a_finding, case, poolfuzz, start
 
 from poolfuzz.findings.finding import History
-from poolfuzz.findings.known import Known
-from poolfuzz.findings.store import Store
+from poolfuzz.findings.review.known import Known
+from poolfuzz.findings.storage.store import Store
 from poolfuzz.fuzz.check.causes import Explainer
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target

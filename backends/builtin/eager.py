@@ -1,0 +1,49 @@
+"""PyTorch itself: eager kernels, autograd and torch.func, and meta tensors."""
+
+from poolfuzz.backends.backend import SECOND_CALLS, Backend
+from poolfuzz.backends.traits import Traits, Tuning
+from poolfuzz.cases.operators.operands import VIA
+from poolfuzz.cases.operators.operator import OUT
+from poolfuzz.cases.plans.modes import MODES
+from poolfuzz.cases.plans.plan import SHARED_STORAGE
+
+LACKS = (
+    r"not implemented for|with arguments from the '\w+' backend"
+    r"|not (currently )?(implemented|supported)"
+    r"|there was no fake impl or Meta kernel"
+    r"|Trying to use forward AD with \w+ that does not support it"
+)
+# TorchTPU registers the device as torch is imported, and compiles each operator with XLA.
+ON_TORCH_TPU = {
+    "packages": ("torch-tpu", "torch"),
+    "layouts": "views",
+    "compiles": True,
+    "abilities": SECOND_CALLS,
+}
+ABILITIES = frozenset({*SECOND_CALLS, *MODES, SHARED_STORAGE})
+NOT_DETERMINISTIC = "does not have a deterministic implementation"  # the mode promises this error
+LAZY_MODULES = ("torch._dynamo", "torch.fx.experimental.symbolic_shapes")
+
+TORCH = Backend(
+    name="torch",
+    stack="torch",
+    devices=None,
+    lacks=LACKS,
+    abilities=ABILITIES | {OUT, VIA},
+    by_device={"tpu": ON_TORCH_TPU},
+    traits=Traits(own_limits=NOT_DETERMINISTIC, has_buffers=True),
+    tuning=Tuning(
+        preimports=(*LAZY_MODULES, "torch._decomp.decompositions_for_jvp"), starts_lazily=True
+    ),
+)
+
+META = Backend(
+    name="torch-meta",
+    prelude='device = "meta"\n',
+    stack="torch",
+    lacks=LACKS,
+    builds_on=(TORCH.name,),
+    abilities=frozenset({SHARED_STORAGE, *MODES}) - {"autocast"},
+    traits=Traits(own_limits=NOT_DETERMINISTIC, has_values=False),
+    tuning=Tuning(preimports=LAZY_MODULES),
+)

@@ -1,0 +1,116 @@
+"""torch-mlir's three lowerings and its shape refinement, and IREE."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from poolfuzz.backends.builtin.exported import EXPORT
+from poolfuzz.backends.builtin.on_jax import jax_environment
+from poolfuzz.backends.source.prelude import prelude
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.plans.earlier import ability_for
+from poolfuzz.cases.plans.plan import Plan
+
+_ONLY_LOWERS = """from torch_mlir import fx
+
+def compiled(f):
+    model = torch.nn.Module()
+    model.forward = f
+    return lambda *inputs: fx.export_and_import(model, *inputs, output_type="{}")
+"""
+# An exception; or a crash, whose diagnostics name the last pipeline that was started.
+_WHILE_LOWERING = r"\A\w*(Error|Exception): |^// input of torch"
+_WHILE_RUNNING = r"\A(Jax|Xla)RuntimeError"
+
+
+def _only_lowering(output_type: str) -> Callable[[str], str | None]:
+    """What fails before anything is run needs nothing but torch-mlir's documented call."""
+
+    def brief(diagnostics: str) -> str | None:
+        is_early = re.search(_WHILE_LOWERING, diagnostics, re.MULTILINE)
+        is_late = re.search(_WHILE_RUNNING, diagnostics)
+        return _ONLY_LOWERS.format(output_type) if is_early and not is_late else None
+
+    return brief
+
+
+def _jit_refuses(plan: Plan) -> str | None:
+    if any(s.operator.reads_storage and not s.result.layout.size for s in plan.stages):
+        return (
+            "MLIR's execution engine, which is no part of torch-mlir, dies on an empty as_strided"
+        )
+    return None
+
+
+def _tosa_refuses(plan: Plan) -> str | None:
+    if not all(flow.layout.size for s in plan.stages for flow in (s.source, *s.results)):
+        return "TOSA has no empty tensors"
+    return None
+
+
+def _for_any_size(build: str) -> dict[str, Any]:
+    """`build` is an expression in the `exported` program and its imported `module`."""
+    source = f"{prelude('mlir_any_size')}\nf = for_any_size(f, lambda exported, module: {build})"
+    hooks = replace(EXPORT.hooks, dynamic_export=source)
+    return {"hooks": hooks, "abilities": frozenset({ability_for("size")})}
+
+
+_EXPORTED = replace(
+    EXPORT,
+    packages=("torch-mlir", "torch"),
+    stack="mlir",
+    lacks=r"failed to legalize|NotImplementedError|unimplemented|unsupported|not supported",
+    builds_on=("mlir-import",),
+    traits=replace(
+        EXPORT.traits,
+        own_limits=r"the JIT lacks a helper|for want of a shape function|after torch-mlir's part",
+    ),
+)
+# What all of them share. It is no backend of its own, and only runs what fails on them.
+IMPORT = replace(
+    _EXPORTED,
+    name="mlir-import",
+    prelude=prelude("mlir_import"),
+    builds_on=("torch", "torch-meta"),
+    **_for_any_size("decomposed(exported)"),
+)
+LINALG = replace(
+    _EXPORTED,
+    name="mlir-linalg",
+    prelude=prelude("mlir_linalg"),
+    traits=replace(_EXPORTED.traits, refuses=_jit_refuses),
+    hooks=replace(_EXPORTED.hooks, brief_prelude=_only_lowering("linalg-on-tensors")),
+)
+TOSA = replace(
+    _EXPORTED,
+    name="mlir-tosa",
+    prelude=prelude("mlir_tosa"),
+    dtypes=tuple(name for name in DTYPES if name != "float64"),
+    traits=replace(_EXPORTED.traits, refuses=_tosa_refuses),
+    hooks=replace(_EXPORTED.hooks, brief_prelude=_only_lowering("tosa")),
+)
+STABLEHLO = replace(
+    _EXPORTED,
+    name="mlir-stablehlo",
+    prelude=prelude("mlir_stablehlo"),
+    packages=("torch-mlir", "torch", "jax"),
+    environment=jax_environment,
+    hooks=replace(_EXPORTED.hooks, brief_prelude=_only_lowering("stablehlo")),
+)
+SHAPES = replace(
+    _EXPORTED,
+    name="mlir-shapes",
+    prelude=prelude("mlir_shapes"),
+    traits=replace(_EXPORTED.traits, has_values=False),
+)
+IREE = replace(
+    _EXPORTED,
+    name="iree",
+    prelude=prelude("iree_cpu"),
+    packages=("iree-base-compiler", "iree-base-runtime", "torch-mlir", "torch"),
+    stack="iree",
+    builds_on=(IMPORT.name, LINALG.name),  # its compiler embeds torch-mlir's lowering to linalg
+    **_for_any_size("build(module)"),
+    tuning=replace(_EXPORTED.tuning, batch_size=16),
+)

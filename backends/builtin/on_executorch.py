@@ -1,0 +1,23 @@
+"""ExecuTorch, with its own kernels and with XNNPACK."""
+
+from dataclasses import replace
+
+from poolfuzz.backends.builtin.exported import EXPORT
+from poolfuzz.backends.source.prelude import prelude
+
+PORTABLE = replace(
+    EXPORT,
+    name="executorch",
+    prelude=prelude("executorch_portable"),
+    packages=("executorch", "torch"),
+    stack="executorch",
+    lacks=r"not Aten Canonical|not in Core ATen|Missing out variants|Missing operator|0x:?14\b",
+    builds_on=(EXPORT.name,),
+    tuning=replace(EXPORT.tuning, batch_size=48),
+)
+XNNPACK = replace(
+    PORTABLE,
+    name="executorch-xnnpack",
+    prelude=prelude("executorch_xnnpack"),
+    builds_on=(PORTABLE.name,),
+)

@@ -1,0 +1,38 @@
+"""ONNX Runtime, and the exporter that feeds it."""
+
+from dataclasses import replace
+
+from poolfuzz.backends.builtin.exported import EXPORT
+from poolfuzz.backends.builtin.watching import pooling_lines
+from poolfuzz.backends.source.prelude import prelude
+from poolfuzz.cases.model.dtypes import DTYPES
+
+# What ONNX's reference evaluator gets wrong in the same way is the exporter's fault.
+EXPORTER = replace(
+    EXPORT,
+    name="onnx-export",
+    prelude=prelude("onnx_reference"),
+    packages=("onnxscript", "onnx", "torch"),  # the translations of operators live in the first
+    stack="onnxruntime",
+    environment=lambda device: {"ORT_DISABLE_TELEMETRY": "1"},
+    lacks=r"NOT_IMPLEMENTED|NotImplementedError|No ONNX function found|has unsupported type",
+    dtypes=tuple(name for name in DTYPES if name != "bfloat16"),  # a session takes NumPy arrays
+    builds_on=(EXPORT.name,),
+    traits=replace(
+        EXPORT.traits,
+        boilerplate=(
+            r"<OpOverload\(op=|, overload='\w+'\)>|(, )?node name: \w+|Name:'\w+'"
+            r"|\n\(op_type:.*"  # what follows from the first node's error
+        ),
+    ),
+    hooks=replace(EXPORT.hooks, head_start=prelude("onnx_shortcut")),
+)
+RUNTIME = replace(
+    EXPORTER,
+    name="onnxruntime",
+    prelude=prelude("onnx_runtime"),
+    packages=("onnxruntime", *EXPORTER.packages),
+    builds_on=(EXPORTER.name,),
+    hooks=replace(EXPORTER.hooks, watch=pooling_lines("onnxscript.function_libs.torch_lib.ops.nn")),
+    tuning=replace(EXPORTER.tuning, batch_size=48),
+)

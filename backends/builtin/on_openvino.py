@@ -1,0 +1,30 @@
+"""OpenVINO on the CPU."""
+
+from dataclasses import replace
+
+from poolfuzz.backends.builtin.exported import EXPORT
+from poolfuzz.backends.source.prelude import prelude
+from poolfuzz.cases.model.dtypes import DTYPES
+
+OPENVINO = replace(
+    EXPORT,
+    name="openvino",
+    prelude=prelude("openvino_cpu"),
+    packages=("openvino", "torch"),
+    stack="openvino",
+    environment=lambda device: {"OPENVINO_TELEMETRY_OPTOUT": "1"},
+    lacks=r"No conversion rule found|NotImplementedError|not implemented|unsupported|not supported",
+    # It computes 64-bit types in 32 bits, as documented, and NumPy has no bfloat16 to give it.
+    dtypes=tuple(name for name in DTYPES if name not in ("float64", "int64", "bfloat16")),
+    builds_on=(EXPORT.name,),
+    traits=replace(
+        EXPORT.traits,
+        boilerplate=(
+            r"Check 'false' failed at \S*unconverted_ops_report.*?with schema [^\n]*\n"
+            r"|(While validating node|FrontEnd API failed|Exception from src/)[^\n]*\n"
+        ),
+        sizes="dynamic",
+        precision="float32 (its default may be bfloat16)",
+    ),
+    tuning=replace(EXPORT.tuning, batch_size=24),
+)

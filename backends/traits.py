@@ -1,0 +1,69 @@
+"""The parts of a backend's description that only built-in backends set. They may change."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from poolfuzz.cases.plans.plan import Plan
+
+
+class Tracker(NamedTuple):
+    """Where a backend's owner takes bug reports."""
+
+    repository: str  # on GitHub
+    template: str = ""  # an issue form, where one has a field that an address can fill
+    field: str = "body"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """How a backend differs from eager PyTorch, and so what it may be held to."""
+
+    framework: Literal["torch", "jax"] = "torch"  # of the arrays and the transforms
+    has_values: bool = True  # if not, it only infers shapes and dtypes
+    has_buffers: bool = False  # whether an input can be a module's buffer
+    has_autograd: bool = False  # on JAX's arrays; if not, `backward` is run as `vjp`
+    knows_rules: bool = True  # whether it must refuse what PyTorch refuses
+    transform_depth: int | None = None  # the most transforms that it nests, if there is a limit
+    # With no layouts: whether it is still handed the order of an input's dimensions in memory,
+    # as an export is.
+    keeps_dim_order: bool = False
+    # For which sizes it compiles a program, where that is a choice. "static" is an export for one
+    # size, "dynamic" makes every size dynamic by itself, and "both" does as the case says.
+    sizes: Literal["static", "dynamic", "both"] | None = None
+    precision: str = "the script's dtypes"  # what it computes in, for the heading of `check`
+    # Returns why it cannot run a plan, for reasons that `ops` and `dtypes` cannot express.
+    refuses: Callable[[Plan], str | None] = field(default=lambda plan: None, repr=False)
+    own_limits: str = ""  # matches the errors that come from the adapter's route, not the backend
+    boilerplate: str = ""  # matches the words of its errors that would hide what tells them apart
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hooks:
+    """Source text that a backend adds to its programs and its workers, besides its prelude."""
+
+    # Writes the statements of a plan's steps, for a backend that does not run PyTorch's spelling.
+    write_steps: Callable[[Plan], list[str]] | None = field(default=None, repr=False)
+    before_results: str = ""  # a statement that ends each run
+    dynamic_export: str = ""  # takes the place of `f = compiled(f)` in an export for any size
+    # A shorter prelude for the reproducer of an error or a crash, given its diagnostics, or None.
+    brief_prelude: Callable[[str], str | None] = field(default=lambda said: None, repr=False)
+    # Workers run it after the prelude, and reproducers leave it out. It may define `fell_back()`:
+    # whether the last program left the device.
+    worker_setup: str = ""
+    # Workers run it once, before they fork, so it must start no thread. It may define `warm_up()`,
+    # and the context `shortcut()`, which speeds up the search and no final verdict.
+    head_start: str = ""
+    # Workers run it after `head_start`. It defines `reached()`: plain data on the parts of the
+    # backend's own Python code that have run since it was last called.
+    watch: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    """What makes a search on this backend faster. None of it changes a verdict."""
+
+    fuses: bool = False  # whether it fuses writes, views and pools, so that long programs pay
+    batch_size: int = 1  # the most programs that the search puts in one compilation
+    preimports: tuple[str, ...] = ()  # modules that would otherwise load again after each restart
+    starts_lazily: bool = False  # whether plain programs can run before those have loaded

@@ -1,0 +1,1 @@
+"""What sets a case apart from the plainest one, in words."""

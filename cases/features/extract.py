@@ -1,0 +1,122 @@
+"""What sets a case apart from the plainest one, in words.
+
+A fault is described by the features that its minimal case cannot lose. Coverage and exclusions use
+the same words. Each `Feature` stands with its parameter, with its family, or in common_features.py.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+from itertools import zip_longest
+from typing import Any
+
+from poolfuzz.cases.features import common
+from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.model.layout import Layout, dense_strides
+from poolfuzz.cases.model.windows import Adaptive, Axis, Sliding
+from poolfuzz.cases.operators.feature import Feature, holding
+from poolfuzz.cases.operators.operator import Operator, Stage
+from poolfuzz.cases.operators.parameters import Given
+from poolfuzz.cases.plans.earlier import OF_CHANGE
+from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.table import OPERATORS
+
+Features = frozenset[str]
+
+
+def _groups() -> Iterator[Iterable[Feature[Any]]]:
+    for operator in OPERATORS.values():
+        yield from (of_argument for _, of_argument in operator.argument_features)
+        yield operator.features
+    yield from common.GROUPS
+
+
+FEATURES = {feature.words: feature for group in _groups() for feature in group}
+# Besides these, a case has "with OPERATOR" for each step, and "invalid: RULE" if it breaks one.
+CATALOGUE = tuple(words for words, feature in FEATURES.items() if feature.is_listed)
+NEUTRAL = tuple(words for words, feature in FEATURES.items() if feature.is_neutral)
+SPECIAL_VALUES = tuple(one.words for one in common.OF_VALUES if "special values" in one.implies)
+VALUE_FEATURES = (*(one.words for one in common.OF_VALUES), common.TIES.words)
+TRANSFORM_FEATURES = ("derivative", *(one.words for one in common.OF_TRANSFORMED_PLAN))
+_OF_DTYPE = {name: holding(common.OF_DTYPE, dtype) for name, dtype in DTYPES.items()}
+
+
+@lru_cache(maxsize=4096)
+def axis_features(axis: Axis) -> Features:
+    if isinstance(axis, Sliding):
+        return frozenset(holding(common.OF_SLIDING_AXIS, axis))
+    return frozenset(holding(common.OF_ADAPTIVE_AXIS, axis) if isinstance(axis, Adaptive) else ())
+
+
+@lru_cache(maxsize=4096)
+def layout_features(layout: Layout, axes: int = 0) -> Features:
+    """`axes` is the number of pooled dimensions, which places the channels."""
+    found = holding(common.OF_LAYOUT, layout)
+    if layout.size and layout.strides != dense_strides(layout.shape):
+        found += holding(common.OF_STRIDES, common.Strided(layout, axes))
+    return frozenset(found)
+
+
+@cache
+def _left_out(operator: Operator, name: str) -> list[str]:
+    """An argument that is left out has the same features in every step."""
+    return holding(dict(operator.argument_features)[name], Given(None, {}, operator.rank, None))
+
+
+def _stage_features(stage: Stage) -> list[str]:
+    operator, layout = stage.operator, stage.source.layout
+    found = holding(common.OF_STAGE, stage) + holding(operator.features, stage)
+    if operator.is_write and layout.is_contiguous:
+        found += holding(common.OF_LAYOUT, layout)  # the strides of unit dimensions mean nothing
+    else:
+        found += layout_features(layout, operator.input_axes)
+    for flow in stage.operands.values():
+        found += layout_features(flow.layout, operator.input_axes)
+    if stage.axes:
+        found += holding(common.OF_STAGE_WITH_AXES, stage)
+    for axis in stage.axes:
+        found += axis_features(axis)
+    return found
+
+
+def program_features(plan: Plan) -> Features:
+    case = plan.case
+    found = _OF_DTYPE[case.input.dtype] + holding(common.OF_PLAN, plan)
+    if case.transforms:
+        found += holding(common.OF_TRANSFORMED_PLAN, plan)
+    found += holding(common.OF_MODES, case.modes) if case.modes else []
+    for change in case.earlier:
+        found += holding(OF_CHANGE, change)
+    if plan.trace.invalid:
+        found += [f"invalid: {plan.trace.invalid}", *holding(common.OF_INVALID_PLAN, plan)]
+    for step, operator, stage in zip_longest(case.steps, plan.operators, plan.stages):
+        found.append(f"with {step.op}")
+        shape = stage.source.shape if stage else None
+        for name, of_argument in operator.argument_features:
+            if name in step.args:
+                given = Given(step.args[name], step.args, operator.rank, shape)
+                found += holding(of_argument, given)
+            else:
+                found += _left_out(operator, name)
+        if stage:
+            found += _stage_features(stage)
+    axes = max(operator.input_axes for operator in plan.operators)
+    for tensor in plan.tensors:
+        found += layout_features(tensor.layout, axes)
+    return frozenset(found)
+
+
+def dtype_features(plan: Plan) -> Features:
+    """Of every dtype that a step is given, which need not be the input's."""
+    return frozenset(words for stage in plan.stages for words in _OF_DTYPE[stage.source.dtype])
+
+
+def value_features(values: Array, dtype: Dtype) -> list[str]:
+    return holding(common.OF_VALUES, common.Values.of(values, dtype))
+
+
+def features(plan: Plan) -> Features:
+    found = holding([common.TIES], plan)
+    for tensor in plan.tensors:
+        if tensor.values is not None and tensor.dtype == plan.case.input.dtype:
+            found += value_features(tensor.values, DTYPES[tensor.dtype])
+    return program_features(plan).union(found)

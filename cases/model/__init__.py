@@ -1,0 +1,1 @@
+"""The case as immutable data: tensors, steps, layouts, windows, limits and errors."""

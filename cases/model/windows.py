@@ -1,0 +1,157 @@
+"""The geometry of pooling along one dimension."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from poolfuzz.cases.model import limits
+from poolfuzz.cases.model.dtypes import Array
+
+
+def output_size(
+    *, size: int, kernel: int, stride: int, padding: int = 0, dilation: int = 1, ceil_mode: bool
+) -> int:
+    room = size + 2 * padding - dilation * (kernel - 1) - 1
+    count = (room + (stride - 1 if ceil_mode else 0)) // stride + 1
+    return count - 1 if ceil_mode and (count - 1) * stride >= size + padding else count
+
+
+class Sliding(NamedTuple):
+    """Windows of one size at even distances."""
+
+    size: int
+    kernel: int
+    stride: int
+    padding: int = 0
+    dilation: int = 1
+    ceil_mode: bool = False
+
+    @property
+    def windows(self) -> int:
+        return _windows(self)
+
+    @property
+    def width(self) -> int:
+        return self.kernel
+
+    @property
+    def reach(self) -> int:
+        """The most elements of the input that one window can touch."""
+        return max(1, min(self.kernel, -(-self.size // self.dilation)))
+
+    @property
+    def padded_size(self) -> int:
+        return self.size + 2 * self.padding + max(self.overhang, 0)
+
+    @property
+    def extent(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    @property
+    def overhang(self) -> int:
+        """How far the last window reaches past the padding; negative if it stops short."""
+        return (self.windows - 1) * self.stride + self.extent - self.size - 2 * self.padding
+
+    @property
+    def misses_input(self) -> bool:
+        """Whether some window steps over the whole input, or lies in the padding."""
+        if self.dilation <= self.size and self.padding < self.extent:
+            return False
+        return not self.touched()[1].all()
+
+    def _counting(self, count: int) -> Array:
+        """0, 1, 2 and so on; as Python's integers, if positions made from them could wrap."""
+        is_small = max(self.padded_size, self.stride, self.dilation) < 2**61
+        return np.arange(count, dtype=np.int64 if is_small else object)
+
+    def _starts(self) -> Array:
+        return np.asarray(self._counting(self.windows) * self.stride - self.padding)
+
+    def touched(self, margin: int = 0) -> tuple[Array, Array]:
+        """Each window's first position within `margin` of the input, and how many it has there."""
+        starts = self._starts()
+        skipped = np.maximum(-((starts + margin) // self.dilation), 0)
+        stop = np.minimum((self.size + margin - 1 - starts) // self.dilation + 1, self.kernel)
+        return starts + skipped * self.dilation, np.maximum(stop - skipped, 0)
+
+    def taps(self) -> Array:
+        """For each window, `reach` positions. It covers those that lie in the input."""
+        if self.reach == self.kernel:
+            return self.kernel_taps()
+        first, counts = self.touched()
+        steps = self._counting(self.reach)
+        taps = first[:, None] + steps * self.dilation
+        return np.where(steps < counts[:, None], taps, -1).astype(np.intp, copy=False)
+
+    def kernel_taps(self) -> Array:
+        """For each window, a position for each element of the kernel, also in the padding."""
+        taps = self._starts()[:, None] + self._counting(self.kernel) * self.dilation
+        return np.asarray(np.clip(taps, -1, self.size) if taps.dtype == object else taps, np.intp)
+
+
+@lru_cache(maxsize=4096)
+def _windows(axis: Sliding) -> int:
+    """Rules, features and the reference all ask, several times for each case."""
+    return output_size(**axis._asdict())
+
+
+class Adaptive(NamedTuple):
+    """`windows` windows that share the dimension between them."""
+
+    size: int
+    windows: int
+
+    @property
+    def width(self) -> int:
+        return min(self.size, -(-self.size // max(self.windows, 1)) + 1)
+
+    @property
+    def reach(self) -> int:
+        return self.width
+
+    def taps(self) -> Array:
+        i, count = np.arange(self.windows)[:, None], max(self.windows, 1)
+        taps = i * self.size // count + np.arange(self.width)
+        return np.where(taps < -(-(i + 1) * self.size // count), taps, -1)
+
+
+class Fractional(NamedTuple):
+    """`windows` windows of one size, placed by a sample."""
+
+    size: int
+    kernel: int
+    windows: int
+
+    @property
+    def width(self) -> int:
+        return self.kernel
+
+    @property
+    def reach(self) -> int:
+        return self.kernel
+
+    def marks(self, samples: Array) -> Array:
+        """For each sample, the real numbers whose whole parts place the windows."""
+        budget = (self.size - self.kernel) / max(self.windows - 1, 1)
+        return np.asarray((np.arange(self.windows) + samples[:, None]) * budget)
+
+    def taps(self, samples: Array) -> Array:
+        whole = self.marks(samples).astype(np.intp)
+        starts = whole - whole[:, :1]
+        starts[:, -1] = self.size - self.kernel
+        return np.asarray(starts[..., None] + np.arange(self.kernel))
+
+
+Axis = Sliding | Adaptive | Fractional
+
+
+def may_overflow(axes: Sequence[Axis]) -> bool:
+    """Whether the windows are past the integers that PyTorch's kernels count them in."""
+    return prod(axis.width for axis in axes) > limits.INTEGER or any(
+        max(axis.stride, axis.dilation, axis.padded_size) > limits.PLAIN_INTEGER
+        for axis in axes
+        if isinstance(axis, Sliding)
+    )

@@ -1,0 +1,1 @@
+"""The parts from which the files in families/ describe their operators."""

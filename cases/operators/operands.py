@@ -1,0 +1,92 @@
+"""The types of the arguments by which one step meets a second tensor."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from poolfuzz.cases.model.case import Name, Step, Tensor
+from poolfuzz.cases.model.errors import BadInput, Undefined, quoted, require
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.operator import OUT
+from poolfuzz.cases.operators.parameters import Args, Given, Parameter, TensorParameter
+from poolfuzz.cases.reading.plain import scalar, value_name
+
+VIA = "via"  # the argument that names another kind of tensor, which has kernels of its own
+_NUMBER_WORDS = ("nan", "inf", "+inf", "-inf", "infinity", "-infinity")
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float)
+
+
+def abilities_for(step: Step) -> set[str]:
+    """The arguments that few backends can take."""
+    return {name for name in (OUT, VIA) if step.args.get(name)}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Operand(TensorParameter):
+    """A tensor that is broadcast, or perhaps a number."""
+
+    takes_number: bool = True
+
+    def read(self, data: Any, dtype: str) -> Any:
+        is_word = isinstance(data, str) and data.lower() in _NUMBER_WORDS
+        is_tensor = isinstance(data, str | dict) and not is_word
+        return super().read(data, dtype) if is_tensor or not self.takes_number else scalar(data)
+
+    def features_as(self, name: str) -> tuple[Feature[Given], ...]:
+        return (Feature("tensor operand", lambda given: isinstance(given.value, Tensor | Name)),)
+
+    def plainer(self, value: Any, rank: int) -> Iterator[Any]:
+        if self.takes_number and not is_number(value):
+            yield 2
+
+    def renumbered(self, value: Any, old: int, new: int) -> Any:
+        return value if is_number(value) else super().renumbered(value, old, new)
+
+    def can_spoil(self, value: Any) -> bool:
+        return isinstance(value, Tensor)
+
+
+def broadcast(
+    name: str,
+    destination: Callable[[Shape, Args], Shape] = lambda shape, args: shape,
+    *,
+    takes_number: bool = True,
+) -> Operand:
+    def fitting(shape: Shape, rank: int, args: Args) -> Shape:
+        """The destination's shape, but broadcast where the operand was."""
+        whole, old = destination(shape, args), args.get(name)
+        if not isinstance(old, Tensor):
+            return whole
+        pairs = zip(reversed(old.shape), reversed(whole))
+        return tuple(reversed([1 if own == 1 else size for own, size in pairs]))
+
+    return Operand(shape=fitting, takes_number=takes_number)
+
+
+def check_dtype(operand: Tensor, dtype: str) -> None:
+    if operand.dtype != dtype:
+        raise Undefined(f"the reference does not convert {operand.dtype} to {dtype}")
+
+
+def check_broadcast(operand: Tensor, shape: Shape, dtype: str) -> None:
+    if len(operand.shape) > len(shape):
+        raise Undefined("some writes drop an operand's leading dimensions, and others refuse them")
+    pairs = zip(reversed(operand.shape), reversed(shape))
+    require(all(own in (1, size) for own, size in pairs), "operand does not broadcast")
+    check_dtype(operand, dtype)
+
+
+class Destination(Parameter):
+    """The name of a tensor that takes the result."""
+
+    def read(self, data: Any, dtype: str) -> Any:
+        if not isinstance(data, str):
+            raise BadInput(f'expected a name, such as that of one of "inputs", got {quoted(data)}')
+        return Name(value_name(data))
+
+    def can_spoil(self, value: Any) -> bool:
+        return False

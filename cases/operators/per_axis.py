@@ -1,0 +1,207 @@
+"""Parameters with a number for each axis: their spellings, and the windows that they describe."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import cycle
+from typing import Any
+
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.errors import require
+from poolfuzz.cases.model.resize import resized
+from poolfuzz.cases.model.windows import Axis, Sliding
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.operator import Operator, Stage
+from poolfuzz.cases.operators.parameters import (
+    LARGE,
+    Args,
+    Chance,
+    Given,
+    Integer,
+    each,
+    large,
+    outsized,
+)
+from poolfuzz.cases.reading.plain import integer, one_or_many
+
+
+def per_axis(value: Any, rank: int, *, repeat: bool = True) -> tuple[Any, ...]:
+    """An argument in its full spelling. With `repeat`, a 1-tuple counts as its one item."""
+    if not isinstance(value, tuple):
+        return (value,) * rank
+    require(len(value) == rank or (repeat and len(value) == 1), "wrong tuple length")
+    return value * rank if len(value) == 1 else value
+
+
+def respelled(old: Any, values: Sequence[Any]) -> Any:
+    """`values` in the spelling of `old`, if that can say them."""
+    if len(set(values)) > 1 or values[0] is None:
+        return tuple(values)
+    if isinstance(old, tuple) and len(old) == 1:
+        return (values[0],)
+    return tuple(values) if isinstance(old, tuple) and len(set(old)) == 1 else values[0]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PerAxis(Integer):
+    """Spelled `3`, `[3]` or `[3, 3]`. With no default but None, a stride is the kernel."""
+
+    means: str  # the attribute of each axis that it gives
+    least: int = 1
+    has_holes: bool = False  # None may stand for an item
+
+    def read(self, data: Any, dtype: str) -> Any:
+        return one_or_many(integer, holes=self.has_holes)(data)
+
+    def features_as(self, name: str) -> tuple[Feature[Given], ...]:
+        found = [*super().features_as(name), *_SPELLINGS]
+        if self.means != "kernel":
+            found.append(Feature(f"1-tuple {name}", _is_one_tuple, implies=("1-tuple",)))
+        if self.has_holes:
+            found.append(Feature(f"None in {name}", lambda given: None in each(given.value)))
+        return tuple(found)
+
+    def plainer(self, value: Any, rank: int) -> Iterator[Any]:
+        if is_square(value):
+            yield value[0]
+            if len(value) == 1 < rank:
+                yield value * rank
+
+    def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:
+        if self.means == "padding":
+            beyond = min(each(given.args["kernel_size"])) // 2 + 1
+        if len(each(given.value)) == 1 and dice.chance(0.5):  # spoil one axis only
+            given = given._replace(value=per_axis(given.value, given.rank))
+        return super().spoiled(dice, given, beyond)
+
+    def describing(self, axes: Sequence[Axis], old: Any) -> Any:
+        """The value for these axes, spelled like `old`; None if it can stay left out."""
+        values = [getattr(axis, self.means) for axis in axes]
+        unsaid = [self.default] * len(axes)
+        if self.means == "stride" and self.default is None:
+            unsaid = [axis.width for axis in axes]
+        return respelled(old, values) if old or values != unsaid else None
+
+
+@cache
+def per_axis_parameters(operator: Operator) -> dict[str, PerAxis]:
+    """With those that a backward call leaves unspoken."""
+    parameters = operator.forward.parameters
+    return {name: found for name, found in parameters.items() if isinstance(found, PerAxis)}
+
+
+def with_axes(case: Case, position: int, stage: Stage, axes: Sequence[Axis]) -> Case:
+    """Only a first step's input can be resized; a later one keeps the sizes that it is given."""
+    operator = stage.operator
+    args = operator.full_arguments(stage.step)
+    for name, parameter in per_axis_parameters(operator).items():
+        if (value := parameter.describing(axes, args.pop(name, None))) is not None:
+            args[name] = value
+    if args.get("ceil_mode") and not any(isinstance(a, Sliding) and a.ceil_mode for a in axes):
+        del args["ceil_mode"]
+    changed = case.with_step(position, replace(stage.step, args=args))
+    if position:
+        return changed
+    return replace(changed, input=resized(case.input, operator.input_shape(stage.planes, axes)))
+
+
+def is_square(value: Any) -> bool:
+    return isinstance(value, tuple) and len(set(value)) == 1 and isinstance(value[0], int)
+
+
+def _is_one_tuple(given: Given) -> bool:
+    return isinstance(given.value, tuple) and len(given.value) == 1 < given.rank
+
+
+def _is_full_tuple(given: Given) -> bool:
+    return isinstance(given.value, tuple) and bool(given.value) and not _is_one_tuple(given)
+
+
+_SPELLINGS: tuple[Feature[Given], ...] = (
+    Feature("1-tuple", _is_one_tuple),
+    Feature(
+        "int spelling",
+        lambda given: isinstance(given.value, int),
+        is_neutral=True,
+    ),
+    Feature("tuple spelling", _is_full_tuple, is_neutral=True),
+    Feature(
+        "non-square window",
+        lambda given: isinstance(given.value, tuple) and len(set(given.value)) > 1,
+        is_neutral=True,
+    ),
+)
+
+
+def _leaves_wide_gaps(given: Given) -> bool:
+    if given.shape is None or max(each(given.value), default=0) <= LARGE:
+        return False
+    strides, kernels = (per_axis(v, given.rank) for v in (given.value, given.args["kernel_size"]))
+    return any(stride > kernel + LARGE for stride, kernel in zip(strides, kernels))
+
+
+def extents(args: Args, rank: int) -> list[int]:
+    """How far each axis's window spans, also for a step that is invalid."""
+    kernels, dilations = each(args.get("kernel_size")), each(args.get("dilation", 1))
+    return [d * (k - 1) + 1 for k, d, _ in zip(cycle(kernels), cycle(dilations), range(rank))]
+
+
+class _Dilation(PerAxis):
+    def _largest(self, given: Given) -> int:
+        """A window's extent can wrap where neither of its factors does."""
+        dilations = each(given.value)
+        spans = extents(given.args, given.rank) if max(dilations, default=1) > 1 else []
+        return outsized([*dilations, *spans], None)
+
+
+LARGE_STRIDE = Feature("large stride", _leaves_wide_gaps, implies=("stride > kernel",))
+LARGE_PADDING = large("large padding", implies=("padding > 0",), prerequisites=("many elements",))
+KERNEL = PerAxis(means="kernel")
+STRIDE = PerAxis(
+    means="stride",
+    default=None,
+    is_size=False,
+    features=(
+        LARGE_STRIDE,
+        Feature("stride given", lambda given: given.value),
+        Feature("stride omitted", lambda given: not given.value, is_neutral=True),
+    ),
+)
+# An invalid step has no axes, so these two features are also read from the spelling.
+PADDING = PerAxis(
+    means="padding",
+    default=0,
+    least=0,
+    is_size=False,
+    features=(
+        Feature("padding > 0", lambda given: max(each(given.value), default=0) > 0),
+        LARGE_PADDING,
+    ),
+)
+DILATION = _Dilation(
+    means="dilation",
+    default=1,
+    features=(
+        Feature("dilation > 1", lambda given: max(each(given.value), default=1) > 1),
+        large("large dilation", implies=("dilation > 1",), prerequisites=("large plane",)),
+    ),
+)
+
+
+def sliding_axes(sizes: Sequence[int], args: Args, *, bounds_padding: bool) -> tuple[Sliding, ...]:
+    """The windows over `sizes`. A pool bounds its padding by half the kernel."""
+    rank = len(sizes)
+    kernel = per_axis(args["kernel_size"], rank)
+    stride = kernel if args["stride"] in (None, ()) else per_axis(args["stride"], rank)
+    padding = per_axis(args.get("padding", 0), rank)
+    dilation = per_axis(args.get("dilation", 1), rank)
+    require(min(kernel) > 0, "kernel not positive")
+    require(min(stride) > 0, "stride not positive")
+    require(min(dilation) > 0, "dilation not positive")
+    require(min(padding) >= 0, "negative padding")
+    if bounds_padding:
+        require(all(p <= k // 2 for p, k in zip(padding, kernel)), "padding over half the kernel")
+    ceil_mode = args.get("ceil_mode", False)
+    axes = tuple(Sliding(*one, ceil_mode) for one in zip(sizes, kernel, stride, padding, dilation))
+    require(all(axis.windows > 0 for axis in axes), "no window fits")
+    return axes

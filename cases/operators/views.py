@@ -1,0 +1,73 @@
+"""What the views share. A view's rule takes a layout and the arguments, and gives layouts."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from poolfuzz.cases.model.errors import Undefined, require
+from poolfuzz.cases.model.layout import Layout, Shape
+from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.operator import Flow, Operator, Outcome, Stage, fresh
+from poolfuzz.cases.operators.parameters import Args, Parameter, each
+
+NOT_VIEWABLE = "strides do not allow the view"
+Dims = list[tuple[int, int]]  # size and stride
+
+
+class Copy(NamedTuple):
+    """What a rule gives if the result has storage of its own."""
+
+    shape: Shape
+
+
+def dims_of(x: Layout) -> Dims:
+    return list(zip(x.shape, x.strides))
+
+
+def layout_of(dims: Dims, offset: int) -> Layout:
+    return Layout(tuple(size for size, _ in dims), tuple(stride for _, stride in dims), offset)
+
+
+def wrap(dim: int, rank: int) -> int:
+    if not rank:
+        raise Undefined("operators differ in which dimensions a scalar has")
+    require(-rank <= dim < rank, "dimension out of range")
+    return dim % rank
+
+
+def reduced_dims(args: Args, rank: int) -> tuple[int, ...]:
+    wrapped = tuple(wrap(dim, rank) for dim in each(args["dim"]))
+    require(len(set(wrapped)) == len(wrapped), "dimension repeated")
+    return wrapped or tuple(range(rank))
+
+
+_FEATURES: tuple[Feature[Stage], ...] = (
+    Feature("rank > 1", lambda stage: len(stage.source.shape) > 1),
+    Feature("rank > 2", lambda stage: len(stage.source.shape) > 2, implies=("rank > 1",)),
+)
+
+
+def view_operator(
+    rule: Callable[..., Layout | list[Layout] | Copy],
+    parameters: Mapping[str, Parameter],
+    *,
+    checked: Callable[[Flow, Outcome], Outcome] = lambda source, outcome: outcome,
+    features: tuple[Feature[Stage], ...] = (),
+    may_copy: bool = False,
+    **traits: Any,
+) -> Operator:
+    """The method that is named like `rule`. `checked` adds what a layout alone cannot tell."""
+
+    def outcome(operator: Operator, args: Args, source: Flow) -> Outcome:
+        made = rule(source.layout, **args)
+        if isinstance(made, Copy):
+            copy = fresh(made.shape, source.dtype, promised=source.promised)
+            return checked(source, Outcome((copy,), is_unsure=True))
+        layouts = made if isinstance(made, list) else [made]
+        results = tuple(source._replace(layout=layout) for layout in layouts)
+        is_unsure = may_copy and not source.promised
+        return checked(source, Outcome(results, aliases=True, is_unsure=is_unsure))
+
+    name = rule.__name__
+    return Operator(
+        name, name, "view", parameters, outcome, features=(*_FEATURES, *features), **traits
+    )

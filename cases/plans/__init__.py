@@ -1,0 +1,1 @@
+"""What follows from a case: shapes, transforms, cost and source. Also builds cases."""

@@ -1,0 +1,40 @@
+"""The states of PyTorch in which a case may run. None of them may change its result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.operators.operator import Stage
+from poolfuzz.cases.plans.transforms import derivative_order
+from poolfuzz.cases.reading.plain import items, named
+
+WITHOUT_AUTOGRAD = ("no_grad", "inference_mode")
+MODES = ("threads", "deterministic", "autocast", *WITHOUT_AUTOGRAD)
+THREADS = 4
+
+
+def read_modes(data: Any) -> tuple[str, ...]:
+    given = items([data] if isinstance(data, str) else data, lambda v: named(v, "mode", MODES), 16)
+    return tuple(mode for mode in MODES if mode in given)
+
+
+def autocast_dtype(case: Case) -> str:
+    return case.input.dtype if DTYPES[case.input.dtype].is_half else "bfloat16"
+
+
+def check_one_region(case: Case, earlier: Case) -> None:
+    """All calls are made in one autocast region, which has one 16-bit type."""
+    dtype = earlier.input.dtype
+    if "autocast" in case.modes and DTYPES[dtype].is_half and dtype != autocast_dtype(case):
+        raise Undefined(f"an earlier call is in {dtype}, under autocast to {autocast_dtype(case)}")
+
+
+def check_modes(case: Case, stages: Sequence[Stage]) -> None:
+    if derivative_order(case) and any(mode in WITHOUT_AUTOGRAD for mode in case.modes):
+        raise Undefined("a derivative is taken in a mode that has none")
+    is_one_step = len(case.steps) == 1 and not case.transforms and not case.inputs
+    has_halves = any(DTYPES[stage.source.dtype].is_half for stage in stages)
+    if "autocast" in case.modes and has_halves and not is_one_step:
+        raise Undefined("autocast may widen a 16-bit float between two steps, or not")

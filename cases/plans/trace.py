@@ -1,0 +1,112 @@
+"""Follows shapes, dtypes and layouts through a case's steps, without any values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+
+from poolfuzz.cases.model import limits
+from poolfuzz.cases.model.case import INPUT, Case, Step, Tensor
+from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.model.graph import check_names
+from poolfuzz.cases.operators.operator import Flow, Stage
+from poolfuzz.cases.plans.writes import check_write
+from poolfuzz.cases.table import OPERATORS
+
+
+@dataclass(frozen=True)
+class Trace:
+    stages: tuple[Stage, ...]  # of the steps before the invalid one
+    invalid: str | None = None  # the rule that the next step breaks
+    named: Mapping[str, Flow] = field(default_factory=dict)
+
+    @property
+    def may_raise(self) -> bool:
+        return any(stage.may_raise or stage.misses_input for stage in self.stages)
+
+    @cached_property
+    def written(self) -> set[str]:
+        """The storages that are written to."""
+        return {flow.home for stage in self.stages if (flow := stage.destination)}
+
+    @property
+    def writes(self) -> bool:
+        return bool(self.written)
+
+
+def entering(tensor: Tensor, promised: bool = True, home: str = INPUT) -> Flow:
+    layout = tensor.layout
+    return Flow(layout, tensor.dtype, layout.span, promised, not layout.is_plain, home)
+
+
+class Scope:
+    """What the next step may use: the previous result, and all that has a name."""
+
+    def __init__(self, case: Case, first: Flow) -> None:
+        self.named = {INPUT: first}
+        for name, tensor in case.inputs.items():
+            self.named[name] = entering(tensor, first.promised, INPUT if tensor.is_shared else name)
+        if sharing := [name for name, tensor in case.inputs.items() if tensor.is_shared]:
+            self.named |= {n: self.named[n]._replace(open_ended=True) for n in (INPUT, *sharing)}
+        self.previous = self.named[INPUT]
+        self._storages = 0
+
+    def source(self, step: Step) -> Flow:
+        return self.named[step.on] if step.on else self.previous
+
+    def operands(self, step: Step) -> dict[str, Tensor]:
+        """For each argument that is a name, a tensor like the one that it names."""
+        flows = {parameter: self.named[name] for parameter, name in step.references.items()}
+        return {key: Tensor((), flow.dtype).laid_out(flow.layout) for key, flow in flows.items()}
+
+    def advance(self, step: Step) -> Stage:
+        stage = apply(step, self.source(step), **self.operands(step))
+        if len(step.names) > len(stage.results):
+            raise BadInput(f'"as" has more names than there are results, {len(stage.results)}')
+        stage.operands = {key: self.named[name] for key, name in step.references.items()}
+        if not stage.aliases:
+            stage.results = tuple(map(self._housed, stage.results))
+        self.named.update(zip(step.names, stage.results))
+        self.previous = stage.result
+        return stage
+
+    def _housed(self, flow: Flow) -> Flow:
+        self._storages += 1
+        return flow._replace(home=str(self._storages))  # no input has such a name
+
+
+def trace(case: Case) -> Trace:
+    """Raises Undefined if PyTorch leaves the case open, and BadInput if it is past a limit."""
+    # Batching and forward mode give the function tensors whose strides are not the input's.
+    flow = entering(case.input, all(t.name in ("backward", "grad", "vjp") for t in case.transforms))
+    if not case.is_chain:
+        check_names(case)
+    scope, stages = Scope(case, flow), list[Stage]()
+    for position, step in enumerate(case.steps):
+        try:
+            stage = scope.advance(step)
+        except Invalid as error:
+            return Trace(tuple(stages), str(error))
+        except BadInput as error:
+            raise BadInput(f"steps[{position}]: {error}") from None
+        check_write(case, stage, stages)
+        stages.append(stage)
+    limits.within(sum(stage.work for stage in stages), limits.WINDOW_WORK, "steps: the window work")
+    return Trace(tuple(stages), None, scope.named)
+
+
+def apply(step: Step, source: Flow, **operands: Tensor) -> Stage:
+    operator = OPERATORS[step.op]
+    if source.dtype not in operator.dtypes:
+        raise Undefined(f"PyTorch does not define {step.op} for {source.dtype}")
+    args = {**operator.defaults, **step.args, **operands}
+    outcome = operator.rule(operator, args, source)
+    if step.take >= len(outcome.results):
+        raise BadInput(f'"take" is {step.take}, but the last result is {len(outcome.results) - 1}')
+    stage = Stage(step, operator, args, source, *outcome)
+    for result in stage.results:
+        elements = prod(max(size, 1) for size in result.shape)  # NumPy bounds an empty array too
+        limits.within(elements, limits.ELEMENTS, "the number of result elements")
+        limits.within(len(result.shape), limits.RANK, "the result's rank")
+    limits.within(stage.work, limits.WINDOW_WORK, "the window work")
+    return stage

@@ -1,0 +1,222 @@
+"""Transforms: the operands that each adds, and the variants that a bare name stands for.
+
+Every transformed function takes the input first and returns one tensor. `backward` and `vjp` add
+a cotangent and return the input's gradient. `jvp` adds a tangent for every operand so far. `grad`
+differentiates the sum. The steps' tensors and further inputs are constants, and not operands.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from math import prod
+
+import numpy as np
+
+from poolfuzz.cases.model import limits
+from poolfuzz.cases.model.case import INPUT, Case, Tensor, Transform
+from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.errors import BadInput, Undefined
+from poolfuzz.cases.model.graph import roots
+from poolfuzz.cases.model.layout import Layout, Shape, contiguous, dense_strides
+from poolfuzz.cases.operators.operands import abilities_for
+from poolfuzz.cases.plans.trace import Trace, trace
+
+TRANSFORMS = ("backward", "grad", "vjp", "jvp", "vmap", "jacrev", "jacfwd")
+TAKES_COTANGENT = ("backward", "vjp")
+FORWARD_MODE = ("jvp", "jacfwd")
+MOST_VARIANTS = 64
+
+
+def derivative_order(case: Case) -> int:
+    return sum(transform.name != "vmap" for transform in case.transforms)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor as the program receives it: a case's tensor, batched by each vmap around it."""
+
+    layout: Layout
+    batches: tuple[tuple[int, int], ...] = ()  # the dimension and size of each, innermost first
+
+    def batched(self, dim: int, size: int) -> "Operand":
+        shape, strides, offset = self.layout
+        dim %= len(shape) + 1
+        grown = (*shape[:dim], size, *shape[dim:])
+        if self.layout.is_plain:  # as torch.stack would give it
+            layout = contiguous(grown)
+        else:
+            outer = max((s for n, s in zip(shape, strides) if n > 1), default=1) or 1
+            apart = -(-self.layout.span // outer) * outer
+            layout = Layout(grown, (*strides[:dim], apart, *strides[dim:]), offset)
+        return Operand(layout, (*self.batches, (dim, size)))
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The function that the transforms so far have made."""
+
+    operands: tuple[Operand, ...]
+    result: Shape
+    passes: int = 1  # how often the reference runs the steps for it
+
+    def needs(self, name: str) -> list[Shape]:
+        """The shapes of the operands that a transform adds."""
+        if name == "jvp":
+            return [operand.layout.shape for operand in self.operands]
+        return [self.result] if name in TAKES_COTANGENT else []
+
+    def after(self, transform: Transform) -> "Signature":
+        name, given = transform.name, transform.operands or ()
+        if name == "vmap":
+            return self._batched(transform)
+        if [tensor.shape for tensor in given] != self.needs(name):
+            wanted = " and ".join(str(list(shape)) for shape in self.needs(name))
+            raise BadInput(f"{name} needs operands of shape {wanted}")
+        operands = self.operands + tuple(Operand(tensor.layout) for tensor in given)
+        primal = operands[0].layout
+        if name in FORWARD_MODE:
+            moved = self.operands if name == "jvp" else operands[:1]
+            if any(operand.layout.shares_memory for operand in moved):
+                raise Undefined("elements that share memory cannot have tangents of their own")
+        if name in ("jacrev", "jacfwd"):
+            passes = prod(self.result) if name == "jacrev" else primal.size
+            if not primal.size * prod(self.result):
+                raise Undefined("a Jacobian is empty")
+            return Signature(operands, self.result + primal.shape, self.passes * passes)
+        return Signature(operands, self.result if name == "jvp" else primal.shape, self.passes)
+
+    def _batched(self, vmap: Transform) -> "Signature":
+        dims = vmap.in_dims or ()
+        if len(dims) != len(self.operands) or all(dim is None for dim in dims):
+            raise BadInput(f"in_dims needs {len(self.operands)} entries, and not only null")
+        operands = []
+        for operand, dim in zip(self.operands, dims):
+            rank = len(operand.layout.shape)
+            if dim is not None and not -rank - 1 <= dim <= rank:
+                raise BadInput(f"in_dims: {dim} is out of range for an operand of rank {rank}")
+            operands.append(operand if dim is None else operand.batched(dim, vmap.size))
+        return Signature(tuple(operands), (vmap.size, *self.result), self.passes * vmap.size)
+
+
+def _stays_inside(view: Layout, source: Layout) -> bool:
+    return not source.shares_memory and bool(np.isin(view.positions(), source.positions()).all())
+
+
+def _check_graph(case: Case, traced: Trace) -> None:
+    """The reference follows a derivative along one path, from the input to the last step."""
+    if list(roots(case))[-1] != INPUT:
+        raise Undefined("the last step under a transform does not descend from the input")
+    for stage in traced.stages if derivative_order(case) else ():
+        for parameter, name in stage.step.references.items():
+            if name not in case.inputs and DTYPES[stage.args[parameter].dtype].is_float:
+                raise Undefined(f"the reference has no derivative through {parameter}")
+
+
+def innermost(case: Case, traced: Trace) -> Signature:
+    result = traced.stages[-1].result
+    if case.transforms:
+        if traced.writes:
+            raise Undefined("a write under a transform would change a leaf")
+        if case.results or any(tensor.is_shared for tensor in case.inputs.values()):
+            raise Undefined("a transformed function has one result, and operands of their own")
+        if derivative_order(case) and not all(
+            DTYPES[flow.dtype].is_float for flow in (result, *(s.source for s in traced.stages))
+        ):
+            raise Undefined("integers have no derivative")
+        if not case.is_chain:
+            _check_graph(case, traced)
+        batches = any(each.name in ("vmap", "jacrev", "jacfwd") for each in case.transforms)
+        for stage in traced.stages:
+            if batches and not stage.operator.is_batchable(stage.args):
+                raise Undefined(f"such a call of {stage.step.op} is not batched")
+            if not stage.operator.is_transformable or abilities_for(stage.step):
+                raise Undefined(f"such a call of {stage.step.op} is not transformed")
+            if stage.operator.reads_storage and not (
+                case.input.layout.is_plain
+                and _stays_inside(stage.result.layout, stage.source.layout)
+            ):
+                raise Undefined(f"{stage.step.op} reads outside the elements that have a gradient")
+    return Signature((Operand(case.input.layout),), result.shape)
+
+
+def signature(case: Case, traced: Trace) -> Signature:
+    """The signature of a case whose transforms are all pinned."""
+    made = innermost(case, traced)
+    for position, transform in reversed(list(enumerate(case.transforms))):
+        made = _checked(made, transform, position, traced)
+    return made
+
+
+def _checked(inner: Signature, transform: Transform, position: int, traced: Trace) -> Signature:
+    try:
+        made = inner.after(transform)
+        for tensor in transform.operands or ():
+            limits.within(len(tensor.shape), limits.RANK, "an operand's rank")
+        limits.within(made.passes, limits.JACOBIAN_PASSES, "the number of rows and batch entries")
+        work = made.passes * sum(s.work + s.source.layout.size for s in traced.stages)
+        limits.within(work, limits.WINDOW_WORK, "the window work")
+        limits.within(prod(made.result), limits.ELEMENTS, "the number of result elements")
+        limits.within(max(o.layout.span for o in made.operands), limits.STORAGE, "the storage")
+    except BadInput as error:
+        raise BadInput(f"transforms[{position}]: {error}") from None
+    return made
+
+
+Chooser = Callable[[Transform, Signature], list[Transform]]
+
+
+def pinned(case: Case, choose: Chooser) -> Iterator[Case]:
+    """The case with each transform, from the inside out, replaced by those that `choose` gives."""
+    if not case.transforms:
+        yield case
+        return
+    traced = trace(case)
+    if traced.invalid:  # nothing is left to transform
+        yield replace(case, transforms=())
+        return
+
+    def extend(made: Signature, done: tuple[Transform, ...]) -> Iterator[Case]:
+        position = len(case.transforms) - len(done) - 1
+        if position < 0:
+            yield replace(case, transforms=done)
+            return
+        for choice in choose(case.transforms[position], made):
+            yield from extend(_checked(made, choice, position, traced), (choice, *done))
+
+    yield from extend(innermost(case, traced), ())
+
+
+def variants(case: Case) -> list[Case]:
+    """The pinned cases that a case stands for, plainest first."""
+
+    def choose(transform: Transform, inner: Signature) -> list[Transform]:
+        if transform.operands is not None or transform.in_dims is not None:
+            return [transform]
+        if transform.name == "vmap":
+            return [replace(transform, in_dims=dims) for dims in _batchings(len(inner.operands))]
+        plain = tuple(Tensor(shape, case.input.dtype) for shape in inner.needs(transform.name))
+        if not plain:
+            return [transform]
+        ones = tuple(replace(tensor, values=np.array(1.0)) for tensor in plain)
+        flipped = tuple(_column_major(tensor) for tensor in plain)
+        options = [ones, plain]
+        if not all(tensor.layout.is_contiguous for tensor in flipped):
+            options.append(flipped)
+        return [replace(transform, operands=operands) for operands in options]
+
+    found = list(islice(pinned(case, choose), MOST_VARIANTS**2))
+    count = min(len(found), MOST_VARIANTS)
+    return [found[i * len(found) // count] for i in range(count)]
+
+
+def _column_major(tensor: Tensor) -> Tensor:
+    strides = dense_strides(tensor.shape, reversed(range(len(tensor.shape))))
+    return tensor.laid_out(Layout(tensor.shape, strides))
+
+
+def _batchings(count: int) -> list[tuple[int | None, ...]]:
+    rest = count - 1
+    options: list[tuple[int | None, ...]] = [(0,) * count, (-1,) * count]
+    if rest:
+        options += [(None, *[0] * rest), (None, *[-1] * rest), (0, *[None] * rest)]
+    return options

@@ -1,0 +1,1 @@
+"""What people decide about causes: the known-fault file, marks, merges and splits."""

@@ -1,0 +1,1 @@
+"""The store: causes, findings and runs in one SQLite file."""

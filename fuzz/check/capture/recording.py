@@ -1,0 +1,261 @@
+"""What a program has done with the operators that we know, gathered from the recorder's events."""
+
+import base64
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poolfuzz.backends.recording.values import UNREADABLE
+from poolfuzz.backends.stacks import TORCH
+from poolfuzz.cases.model.case import Step, Tensor, Transform
+from poolfuzz.cases.model.dtypes import DTYPES, Array
+from poolfuzz.cases.model.errors import BadInput
+from poolfuzz.cases.model.layout import Layout, Shape
+from poolfuzz.cases.plans.modes import read_modes
+from poolfuzz.cases.table import OPERATORS
+from poolfuzz.fuzz.check.capture.binding import bind, candidates, is_subject
+from poolfuzz.fuzz.check.gaps import UNSEEN, Gap
+from poolfuzz.fuzz.runtime.process import memory_limit
+
+MOST_CALLS = 50_000  # distinct ones; more would not fit into memory
+MOST_SIGHTINGS = 200_000  # past these, a repeat on no new values is only counted
+SHARE_FOR_VALUES = 0.25  # of the memory that a worker may have
+
+Digests = Sequence[str | None]  # of the values of each of a call's tensors
+
+
+@dataclass(eq=False)
+class Call:
+    """One distinct call: a line, an operator, its arguments, and the form of its tensors."""
+
+    source: str  # such as model.py:12
+    op: str
+    step: Step | None = None  # None if no step can say it, and `refusal` says why
+    refusal: str = ""
+    on: int = 0
+    tensors: tuple[Tensor, ...] = ()  # without values
+    device: str = "cpu"
+    exports_dim_order: bool = False  # whether an export would get its tensors in their memory order
+    modes: tuple[str, ...] = ()
+    transforms: tuple[Transform, ...] = ()  # torch.func's, outermost first
+    results: tuple[tuple[Shape, str], ...] | None = None  # shapes and dtypes, if it returned
+    has_gradient: bool = False  # in any of its sightings
+    has_operand_gradient: bool = False  # whether one flows to another tensor than its input
+    count: int = 0
+    samples: list[Digests] = field(default_factory=list)  # the values that were kept
+
+    @property
+    def is_subject(self) -> bool:
+        return self.step is not None and is_subject(OPERATORS[self.step.op])
+
+    @property
+    def has_windows(self) -> bool:
+        return self.step is not None and OPERATORS[self.step.op].rank > 0
+
+    @property
+    def was_cast(self) -> bool:
+        """Whether autocast has changed its dtype. It leaves most pools and all views alone."""
+        if "autocast" not in self.modes or not self.results:
+            return False
+        _, dtype = self.results[0]
+        return dtype != self.tensors[self.on].dtype
+
+    @property
+    def setting(self) -> tuple[str, ...]:
+        """What all the steps of one case have in common."""
+        return (*self.modes, *(transform.name for transform in self.transforms))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"source": self.source, "op": self.op, "count": self.count}
+
+
+class Identity(NamedTuple):
+    tensor: int
+    storage: int
+
+
+@dataclass(eq=False)
+class Sighting:
+    """One time that a call was made."""
+
+    call: Call
+    given: list[Identity]
+    results: list[Identity] = field(default_factory=list)
+    values: Digests | None = None  # if they were kept
+
+
+def short_name(file: str, roots: Sequence[str]) -> str:
+    """The path from the nearest of the folders that Python imports from."""
+    paths = (Path(file), Path(file).resolve())
+    below = (p.relative_to(r) for p in paths for r in filter(None, roots) if p.is_relative_to(r))
+    return min(map(str, below), key=len, default=Path(file).name)
+
+
+def _tensor(form: Mapping[str, Any]) -> Tensor:
+    if "unknown" in form:
+        raise BadInput(f"it has {form['unknown']}")
+    if (dtype := DTYPES.get(form["dtype"])) is None:
+        raise BadInput(f"a case cannot hold a tensor of {form['dtype']}")
+    if "strides" not in form:
+        return Tensor(tuple(form["shape"]), dtype.name)
+    layout = Layout(tuple(form["shape"]), tuple(form["strides"]), form["offset"])
+    return Tensor((), dtype.name, buffer=form["buffer"]).laid_out(layout)
+
+
+def _spelling(noted: Mapping[str, Any]) -> str:
+    return json.dumps([noted[key] for key in ("name", "args", "options")])
+
+
+def _identity(process: int, tensor: int, storage: int) -> Identity:
+    """Each process counts from 1, so its own number sets its tensors apart."""
+    return Identity(process << 48 | tensor, process << 48 | storage)
+
+
+class Recording:
+    """The program's values are in its memory, and are never written anywhere by it."""
+
+    def __init__(self, name_of: Callable[[str], str]) -> None:
+        """`name_of` shortens a file's path."""
+        self.name_of = name_of
+        self.python = ""  # the interpreter that ran the program
+        self.installed: dict[str, str] = {}  # its releases of the backends' packages
+        self.calls: list[Call] = []
+        self.sightings: list[Sighting] = []
+        self.used: set[int] = set()  # the tensors that some other operator has taken
+        self.others: set[str] = set()  # the names of the other operators
+        self.derivative_order = 0  # 1 after a backward pass, and 2 after one with create_graph
+        self.repeats = 0  # since the last new call
+        self.notice = ""  # how the program ended, if that was not in the usual way
+        self.is_faulty = False  # whether that was by a fault of its own
+        self._gaps: dict[Gap, None] = {}
+        self._traced: dict[tuple[str, str], None] = {}  # an export's calls: line and spelling
+        self._spellings: set[str] = set()  # of the calls that ran
+        self._known: dict[str, Call] = {}
+        self._running: dict[tuple[int, int], Sighting] = {}
+        self._bytes: dict[str, bytes] = {}  # by digest
+        self._arrays: dict[tuple[str, str], Array] = {}
+        self._room_for_values = SHARE_FOR_VALUES * memory_limit()
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """What the program ran, or would have run, and the recording lacks."""
+        # A Sequential has no line of its own, so its export comes from another than its call.
+        ran = {*(call.source for call in self.calls), *self._spellings}
+        lines = (line for line, spelling in self._traced if ran.isdisjoint((line, spelling)))
+        return [*self._gaps, *(UNSEEN["traced"].at(line) for line in dict.fromkeys(lines))]
+
+    def note_torch(self, loaded: str) -> None:
+        """The release that was imported counts: a checkout has no metadata, or hides another's."""
+        if not loaded.startswith(self.installed.get(TORCH, "?")):
+            self.installed[TORCH] = loaded
+
+    def lacks(self, gap: Gap) -> None:
+        self._gaps[gap] = None
+
+    def lacks_values_of(self, call: Call) -> bool:
+        """Whether some that were to be kept could not be read, or found no room."""
+        digests = {digest for sample in call.samples for digest in sample if digest}
+        return UNREADABLE in digests or not digests <= self._bytes.keys()
+
+    def tensors_of(self, sighting: Sighting) -> list[Tensor]:
+        """With the values of that sighting, or else of its call's first. They are not widened."""
+        call = sighting.call
+        digests = sighting.values or next(iter(call.samples), [None] * len(call.tensors))
+        return [
+            replace(tensor, values=self._array(digest, tensor.dtype))
+            for tensor, digest in zip(call.tensors, digests)
+        ]
+
+    def _array(self, digest: str | None, dtype: str) -> Array | None:
+        if digest is None or digest not in self._bytes:
+            return None
+        if (digest, dtype) not in self._arrays:
+            array = np.frombuffer(self._bytes[digest], DTYPES[dtype].carrier)
+            if DTYPES[dtype].is_float:  # any backend may flush subnormal numbers to zero
+                is_subnormal = (array != 0) & (np.abs(array) < np.finfo(array.dtype).tiny)
+                array = np.where(is_subnormal, 0, array) if is_subnormal.any() else array
+            self._arrays[digest, dtype] = array
+        return self._arrays[digest, dtype]
+
+    def add(self, event: Mapping[str, Any], process: int = 0) -> None:
+        if "call" in event:
+            self._called(event, process)
+        elif "returned" in event:
+            self._returned(event, process)
+        elif "used" in event:
+            self.used.update(_identity(process, each, 0).tensor for each in event["used"])
+        elif "other" in event:
+            self.others.add(event["other"])
+        elif "digest" in event:
+            self._keep_values(event["digest"], base64.b64decode(event["bytes"]))
+        elif "traced" in event:
+            if is_subject(candidates(noted := event["traced"])[0].operator):
+                self._traced[self._source(noted["place"]), _spelling(noted)] = None
+        elif "unseen" in event:
+            self.lacks(UNSEEN[event["unseen"]].at(event["name"] or self._source(event["place"])))
+        elif "derivative_order" in event:
+            self.derivative_order = max(self.derivative_order, event["derivative_order"])
+
+    def _source(self, place: Sequence[Any]) -> str:
+        file, line = place
+        return f"{self.name_of(file)}:{line}"
+
+    def _keep_values(self, digest: str, data: bytes) -> None:
+        if digest not in self._bytes and len(data) <= self._room_for_values:
+            self._bytes[digest] = data
+            self._room_for_values -= len(data)
+
+    def _called(self, event: Mapping[str, Any], process: int) -> None:
+        self.repeats += 1
+        key = json.dumps(event["call"])
+        if key not in self._known:
+            if len(self._known) >= MOST_CALLS:
+                return self.lacks(UNSEEN["too many"].at(self._source(event["call"]["place"])))
+            self._known[key] = self._new(event["call"])
+            self.repeats = 0
+        call, values = self._known[key], event["values"]
+        call.count += 1
+        given = [_identity(process, *each) for each in event["given"]]
+        if call.step is None:
+            self.used.update(each.tensor for each in given)
+            return
+        if values in call.samples:  # another process has had the same
+            values = None
+        if values:
+            call.samples.append(values)
+        if values or call.count == 1 or len(self.sightings) < MOST_SIGHTINGS:
+            self.sightings.append(sighting := Sighting(call, given, values=values))
+            self._running[process, event["serial"]] = sighting
+
+    def _new(self, noted: Mapping[str, Any]) -> Call:
+        operator = candidates(noted)[0].operator
+        call = Call(self._source(noted["place"]), operator.name, modes=read_modes(noted["modes"]))
+        self._spellings.add(_spelling(noted))
+        call.exports_dim_order = noted["exports_dim_order"]
+        call.transforms = tuple(
+            Transform(each["name"], size=each["size"] or 2) for each in noted["transforms"]
+        )
+        try:
+            bound = bind(noted)
+            call.tensors = tuple(map(_tensor, noted["tensors"]))
+            call.step, call.on, call.op = bound.step, bound.on, bound.step.op
+            call.device = noted["tensors"][bound.on]["device"]
+        except BadInput as error:
+            call.refusal = str(error)
+            if not is_subject(operator):
+                self.others.add(call.op)
+                return call
+        self.calls.append(call)
+        return call
+
+    def _returned(self, event: Mapping[str, Any], process: int) -> None:
+        if sighting := self._running.pop((process, event["returned"]), None):
+            results, call = event["results"], sighting.call
+            sighting.results = [_identity(process, *numbers) for *numbers, _ in results]
+            call.results = tuple((tuple(f.get("shape", ())), f.get("dtype")) for *_, f in results)
+            call.has_gradient |= event["has_gradient"]
+            call.has_operand_gradient |= any(slot != call.on for slot in event["followed"])

@@ -1,0 +1,273 @@
+"""Runs a script in a process of its own, records it, and stops it if it does not end."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import psutil
+
+from poolfuzz.backends.recording.stopping import KILL_SECONDS, STOP_SIGNAL
+from poolfuzz.backends.registry import Unavailable
+from poolfuzz.cases.model.errors import BadInput
+from poolfuzz.fuzz.check.capture.binding import kernels, wanted
+from poolfuzz.fuzz.check.capture.interpreters import backends_packages
+from poolfuzz.fuzz.check.capture.listener import Listener
+from poolfuzz.fuzz.check.capture.recording import Recording, short_name
+from poolfuzz.fuzz.check.gaps import Gap
+from poolfuzz.fuzz.runtime.places import lease, shown
+from poolfuzz.fuzz.runtime.process import START_SECONDS
+
+ROUNDS = 2  # of all its calls: a slow loop has repeated itself only after these
+POLL_SECONDS = 0.1
+LOOK_SECONDS = 0.25  # between looks for unrecorded processes; none imports torch faster
+HELPER_SECONDS = 5.0  # for a program that the script has left running: to end, then after SIGTERM
+_UNBUFFERED = {"PYTHONUNBUFFERED": "1"}  # so that a crash does not swallow its last words
+# Spinning threads would starve the reading of its events, and a plot's window would hold it up.
+_POLITE = {"OMP_WAIT_POLICY": "passive", "MPLBACKEND": "agg"}
+_NOT_SCRIPTS = {
+    ".json": "`poolfuzz replay` runs a case file",
+    ".ipynb": "in a notebook, call poolfuzz.check(model, *inputs)",
+}
+
+
+@dataclass(frozen=True)
+class Script:
+    path: Path
+    arguments: tuple[str, ...] = ()
+    seconds: float = 60.0
+    patience: float = 10.0  # the seconds for which it may do nothing but repeat itself
+    reads_values: bool = True
+
+
+class _NoFramework(Unavailable):
+    pass
+
+
+def record(
+    script: Script, pythons: Sequence[str], say: Callable[[str], None] = lambda message: None
+) -> Recording:
+    """With the first of the interpreters that has the framework. `say` is told of a stop."""
+    if hint := _NOT_SCRIPTS.get(script.path.suffix.lower()):
+        raise BadInput(f"{script.path}: this is no Python script; {hint}")
+    try:
+        script.path.open("rb").close()
+    except OSError as error:
+        raise BadInput(f"{script.path}: cannot be read: {error.strerror}") from None
+    for python in pythons[:-1]:
+        with suppress(_NoFramework):
+            return _Session(script, python, say).run()
+    return _Session(script, pythons[-1], say).run()
+
+
+class _Session:
+    def __init__(self, script: Script, python: str, say: Callable[[str], None]) -> None:
+        self.script, self.python, self.name, self._say = script, python, script.path.name, say
+        self.recording = Recording(lambda file: short_name(file, self._roots))
+        self.recording.python = python
+        self._roots: list[str] = []
+        self._error: Mapping[str, Any] = {}
+        self._torches: dict[str, None] = {}  # the releases that its processes have loaded
+        self._with_torch: dict[int, str] = {}  # by pid: the programs that it has started
+        self._presses = 0  # of Ctrl-C
+        self._was_cut_short = False
+        self._is_loading = True  # Python, or torch
+        self._started_at = self._repeating_since = self._looked_at = time.monotonic()
+
+    def run(self) -> Recording:
+        with ExitStack() as stack:
+            folder = stack.enter_context(TemporaryDirectory(prefix="poolfuzz-"))
+            self._listener = stack.enter_context(closing(Listener(Path(folder))))
+            if held := lease(self.python):
+                stack.enter_context(held)
+            stack.enter_context(self._counting_ctrl_c())
+            self._process = stack.enter_context(self._start())
+            stack.callback(self._end_group)
+            if stop := self._listen(self._reason_to_stop):
+                self._stop(stop)
+        self._conclude(stop if self._was_cut_short else None)
+        return self.recording
+
+    @contextmanager
+    def _counting_ctrl_c(self) -> Iterator[None]:
+        before = signal.signal(signal.SIGINT, self._on_ctrl_c)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, before)
+
+    def _on_ctrl_c(self, *_: object) -> None:
+        self._presses += 1
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        settings = {
+            "wanted": wanted(),
+            "kernels": kernels(),
+            "packages": backends_packages(),
+            "reads_values": self.script.reads_values,
+        }
+        script = os.path.abspath(self.script.path)
+        ours = self._listener.environment(settings) | {"POOLFUZZ_SCRIPT": script}
+        try:
+            process = subprocess.Popen(
+                [self.python, script, *self.script.arguments],
+                env={**_POLITE, **os.environ, **_UNBUFFERED, **ours},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,  # so that its own children can be ended with it
+            )
+        except OSError as error:
+            raise Unavailable(f"{self.python} does not run: {error.strerror}") from None
+        assert process.stdout
+        self._listener.read_output(process.stdout)
+        return process
+
+    def _listen(self, reason_to_leave: Callable[[], Gap | None]) -> Gap | None:
+        """Takes events until all recorded processes have ended, or there is a reason to leave."""
+        last_alive = time.monotonic()
+        while True:
+            if self._process.poll() is None or self._listener.running:
+                had_ended, last_alive = False, time.monotonic()
+            else:  # a process that it has left behind may be about to import torch
+                had_ended = time.monotonic() - last_alive > HELPER_SECONDS or not self._has_group()
+            for process, event in self._listener.events(0 if had_ended else POLL_SECONDS):
+                self._take(event, process)
+            if had_ended and not self._listener.running:
+                return None
+            if time.monotonic() - self._looked_at > LOOK_SECONDS:
+                self._look_for_programs()
+            if not had_ended and (reason := reason_to_leave()):
+                return reason
+
+    def _take(self, event: Mapping[str, Any], process: int) -> None:
+        if "no_framework" in event:
+            raise _NoFramework(f"{shown(self.python)} cannot run a script: {event['no_framework']}")
+        if "started" in event:
+            self._roots, self.recording.installed = event["started"], event["installed"]
+            self._is_loading, self._started_at = False, time.monotonic()
+        elif "raised" in event:
+            self._error = event
+        elif "interrupted" in event:
+            self._was_cut_short = True
+        elif "importing" in event:
+            self._is_loading = not self._torches
+        elif "torch_version" in event:
+            if not self._torches:  # the import is not on the script's clock
+                self._is_loading, self._started_at = False, time.monotonic()
+                self.recording.note_torch(event["torch_version"])
+            self._torches[event["torch_version"]] = None
+        else:
+            self.recording.add(event, process)
+            if "call" in event and self.recording.repeats <= 1:
+                self._repeating_since = time.monotonic()
+
+    def _look_for_programs(self) -> None:
+        """Notes those that have loaded torch. One that ignores PYTHONPATH will never report."""
+        self._looked_at = time.monotonic()
+        children: list[psutil.Process] = []
+        with suppress(psutil.Error):
+            children = psutil.Process(self._process.pid).children(recursive=True)
+        for child in children:
+            if child.pid not in self._listener.pids:
+                with suppress(psutil.Error, OSError):
+                    parent, command = child.parent(), child.cmdline()
+                    is_fork = parent is None or command == parent.cmdline()
+                    libraries = b"" if is_fork else Path(f"/proc/{child.pid}/maps").read_bytes()
+                    if b"libtorch_python" in libraries and command:
+                        self._with_torch[child.pid] = os.path.basename(command[0])
+
+    def _reason_to_stop(self) -> Gap | None:
+        script, recording, now = self.script, self.recording, time.monotonic()
+        if self._presses:
+            return Gap("you pressed Ctrl-C", "let it end")
+        if now - self._started_at > (START_SECONDS if self._is_loading else script.seconds):
+            reason = f"it had not ended after {script.seconds:g} s"
+            return Gap(reason, "let it take fewer steps, or raise --script-time")
+        is_looping = recording.repeats > ROUNDS * len(recording.calls)
+        if is_looping and now - self._repeating_since > script.patience:
+            reason = f"nothing new had come for {script.patience:g} s"
+            return Gap(reason, "let it take fewer steps, or raise --patience")
+        return None
+
+    def _stop(self, why: Gap) -> None:
+        """Asks each process to stop, and goes on recording while they clean up."""
+        self._say(f"stopping {self.name}, as {why.reason}; a further Ctrl-C kills it")
+        deadline, presses = time.monotonic() + KILL_SECONDS, self._presses
+        asked: set[int] = set()
+
+        def reason_to_kill() -> Gap | None:
+            for pid in set(filter(None, self._listener.running)) - asked:
+                asked.add(pid)
+                with suppress(ProcessLookupError):
+                    os.kill(pid, STOP_SIGNAL)
+            return why if self._presses > presses or time.monotonic() > deadline else None
+
+        if self._listen(reason_to_kill) or self._process.returncode:
+            self._was_cut_short = True
+        if self._process.poll() is None:
+            self._process.kill()
+
+    def _end_group(self) -> None:
+        """Ends what is left, such as a server or an encoder that the script has started."""
+        deadline = time.monotonic() + HELPER_SECONDS
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGTERM)
+            while time.monotonic() < deadline and self._has_group():
+                time.sleep(POLL_SECONDS / 5)
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _has_group(self) -> bool:
+        """Whether any of its processes is alive. A signal would also find those not yet reaped."""
+        for process in psutil.process_iter(["status"]):
+            with suppress(ProcessLookupError):
+                is_member = os.getpgid(process.pid) == self._process.pid
+                if is_member and process.info["status"] != psutil.STATUS_ZOMBIE:
+                    return True
+        return False
+
+    def _conclude(self, stop: Gap | None) -> None:
+        recording, status = self.recording, self._process.returncode
+        said = self._listener.output.decode(errors="replace").strip()
+        last_words = "".join(f"\n  {line}" for line in said.splitlines()[-4:])
+        if not self._roots:
+            raise Unavailable(f"{shown(self.python)} did not get as far as the script{last_words}")
+        if stop:
+            recording.notice = f"{self.name} was stopped: {stop.reason}"
+            recording.lacks(Gap(f"{recording.notice}, so nothing later was seen", stop.way_out))
+        elif self._error:
+            recording.notice = self._described(self._error)
+        elif -status in signal.valid_signals():
+            recording.notice = f"{self.name} died of {signal.Signals(-status).name}{last_words}"
+        elif status:
+            recording.notice = f"{self.name} exited with status {status}{last_words}"
+        recording.is_faulty = bool(recording.notice and not stop)
+        for gap in self._gaps_of_processes():
+            recording.lacks(gap)
+
+    def _gaps_of_processes(self) -> Iterator[Gap]:
+        for pid, program in self._with_torch.items():
+            if pid not in self._listener.pids:
+                reason = f"{self.name} started a {program} that uses torch and was not recorded"
+                yield Gap(reason, "leave it the environment's variables, and drop -I, -E or -S")
+        if len(self._torches) > 1:
+            reason = f"the processes of {self.name} use torch {' and '.join(self._torches)}"
+            yield Gap(reason, "check each of their scripts with its own --script-python")
+
+    def _described(self, error: Mapping[str, Any]) -> str:
+        kind, message = error["raised"], " ".join(error["message"].split())[:300]
+        if error["recorder_traceback"]:
+            raise Unavailable(f"a fault in the recorder:\n{error['recorder_traceback']}{message}")
+        place = f"{self.name}:{error['line']}" if error["line"] else self.name
+        if kind == "BdbQuit" or (kind == "EOFError" and message in ("", "EOF when reading a line")):
+            return f"{place} waits for input, and gets none here"
+        said = f"{place} raised {kind}: {message}" if message else f"{place} raised {kind}"
+        if kind == "ModuleNotFoundError":
+            said += f"; it ran with {shown(self.python)}, and --script-python names another"
+        return said
