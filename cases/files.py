@@ -15,8 +15,8 @@ from poolfuzz.cases.parsing import parse
 from poolfuzz.cases.reading.plain import at
 
 CONTEXT = 60  # characters on each side of a syntax error
-# Python's habits and editors' tricks, by the text at which the JSON breaks off.
-_SLIPS = {
+# Hints for common mistakes, by a pattern for the text at which parsing stopped.
+_SYNTAX_HINTS = {
     r"\Z": "the text ends too early",
     "['\u2018\u2019\u201c\u201d]": 'strings take plain double quotes, "like this"',
     r"\(": "write a tuple as a list, such as [3, 3]",
@@ -28,6 +28,10 @@ _SLIPS = {
 
 
 def read_text(path: Path) -> str:
+    """Returns the text of a UTF-8, UTF-16 or UTF-32 file.
+
+    Raises BadInput if it cannot be read or decoded, or is too large. The message omits the path.
+    """
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size  # 0 for a pipe, so the read is bounded too
@@ -44,15 +48,19 @@ def read_text(path: Path) -> str:
 
 
 def _objects(data: Any) -> Any:
-    """Turns tuples of pairs into dicts, from the outside in, so that a repeated key has a place."""
+    """Turns the tuples of pairs that stand for JSON objects into dicts.
+
+    Raises BadInput for a repeated key. `json` builds objects from the inside out, so its own hook
+    could not tell where the key is.
+    """
     if isinstance(data, tuple):
-        found: dict[str, Any] = {}
+        members: dict[str, Any] = {}
         for key, value in data:
-            if key in found:
+            if key in members:
                 raise BadInput(f"the key {quoted(key)} is given twice")
             with at(key):
-                found[key] = _objects(value)
-        return found
+                members[key] = _objects(value)
+        return members
     if isinstance(data, list) and tuple in map(type, data):
         for position, item in enumerate(data):
             if isinstance(item, tuple):
@@ -61,7 +69,8 @@ def _objects(data: Any) -> Any:
     return data
 
 
-def _slip(error: json.JSONDecodeError) -> str:
+def _syntax_hint(error: json.JSONDecodeError) -> str:
+    """Returns the likely mistake behind a syntax error, or else the parser's own message."""
     before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 8]
     if not before and not after:
         return "it is empty"
@@ -69,18 +78,23 @@ def _slip(error: json.JSONDecodeError) -> str:
         return "a comma may not follow the last item"
     if error.msg == "Extra data" and after.startswith(("{", ",")):
         return "a file holds one case; put several in a folder"
-    return next((hint for start, hint in _SLIPS.items() if re.match(start, after)), error.msg)
+    hints = (hint for start, hint in _SYNTAX_HINTS.items() if re.match(start, after))
+    return next(hints, error.msg)
 
 
 def pointed_at(text: str, line: int, column: int) -> str:
-    """To end a message: the line, or what is near the column, and under it a mark there."""
+    """Returns an excerpt of a line, with a caret under the column, to append to a message.
+
+    Lines and columns count from 1. The result starts with a newline, or is empty if `text` is
+    blank.
+    """
     whole = text.split("\n", line)[line - 1].rstrip()
     if not whole.strip():  # the text broke off, and its last line shows where
         whole = text.rstrip().rpartition("\n")[2]
         column = len(whole) + 1
     start = max(0, column - 1 - CONTEXT)
-    before = "..." * bool(start) + whole[start : column - 1]
-    after = whole[column - 1 : column + CONTEXT] + "..." * (len(whole) > column + CONTEXT)
+    before = ("..." if start else "") + whole[start : column - 1]
+    after = whole[column - 1 : column + CONTEXT] + ("..." if len(whole) > column + CONTEXT else "")
     before, after = _printable(before).lstrip(), _printable(after)
     return f"\n  {before}{after}\n  {' ' * len(before)}^" if whole else ""
 
@@ -90,12 +104,13 @@ def _printable(text: str) -> str:
 
 
 def loads(text: str) -> Case:
+    """Returns the case in a JSON text. Raises BadInput, which names the place and the cause."""
     try:
         return parse(_objects(json.loads(text, object_pairs_hook=tuple)))
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         line = pointed_at(text, error.lineno, error.colno)
-        raise BadInput(f"{place}: not JSON: {_slip(error)}{line}") from None
+        raise BadInput(f"{place}: not JSON: {_syntax_hint(error)}{line}") from None
     except RecursionError:
         raise BadInput("the JSON is nested too deeply") from None
     except BadInput:
@@ -105,7 +120,7 @@ def loads(text: str) -> Case:
 
 
 def load(path: str | os.PathLike[str]) -> Case:
-    """The case in a file. Raises BadInput, which names the file, the place and the cause."""
+    """Returns the case in a file. Raises BadInput, which names the file, place and cause."""
     try:
         return loads(read_text(Path(path)))
     except BadInput as error:
@@ -113,7 +128,7 @@ def load(path: str | os.PathLike[str]) -> Case:
 
 
 def write_whole(path: Path, text: str) -> None:
-    """A full disk leaves the old file, and never half of the new one. Raises OSError."""
+    """Writes a file atomically, so that a full disk leaves the old one. Raises OSError."""
     if path.exists() and not path.is_file():  # a pipe or a terminal
         path.write_text(text, encoding="utf-8", newline="")
         return

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -15,21 +16,7 @@ from poolfuzz.cases.plans.earlier import earlier_calls, read_changes
 from poolfuzz.cases.plans.modes import read_modes
 from poolfuzz.cases.plans.trace import trace
 from poolfuzz.cases.plans.transforms import TAKES_COTANGENT, TRANSFORMS, variants
-from poolfuzz.cases.reading.plain import (
-    at,
-    bare,
-    check_format,
-    field,
-    fields,
-    flag,
-    integer,
-    items,
-    named,
-    natural,
-    one_or_many,
-    text,
-    value_name,
-)
+from poolfuzz.cases.reading import plain as read
 from poolfuzz.cases.reading.tensors import read_tensor
 from poolfuzz.cases.table import OPERATORS
 
@@ -43,36 +30,39 @@ _ARGUMENT_ALIASES = {
     "axis": "dim",
     "keepdims": "keepdim",
 }
+_TRANSFORM_KEYS: dict[str, tuple[str, ...]] = {"vmap": ("in_dims", "size"), "jvp": ("tangents",)}
+_TRANSFORM_KEYS |= dict.fromkeys(TAKES_COTANGENT, ("cotangent",))
 _STEP_HINTS = {
     name: 'arguments go inside "args"' for op in OPERATORS.values() for name in op.defaults
 }
 
 
 def parse(data: Any) -> Case:
-    """The case that `data`, as `json.load` gives it, describes."""
-    check_format(data, FORMAT)
+    """Returns the case that `data`, as `json.load` gives it, describes.
+
+    Raises BadInput if it is malformed or past a limit. A case that PyTorch would reject, or leaves
+    undefined, is accepted.
+    """
+    read.check_format(data, FORMAT)
     hints = {"case": "this looks like --json output; save only that key's value"}
     optional = ("format", "inputs", "transforms", "dynamic", "results", "modes", "earlier")
-    data = fields(data, ("input", "steps"), optional, hints)
-    first = field(data, "input", lambda value: read_tensor(value, "float32", ("buffer",)))
-    steps = field(
-        data, "steps", lambda v: items(v, lambda s: read_step(s, first.dtype), limits.STEPS)
-    )
+    field = partial(read.field, read.fields(data, ("input", "steps"), optional, hints))
+    first = field("input", lambda value: read_tensor(value, "float32", ("buffer",)))
+    step = partial(read_step, dtype=first.dtype)
+    steps = field("steps", lambda value: read.items(value, step, limits.STEPS))
     if not steps:
         raise BadInput("steps: a case needs at least one")
-    transforms = field(data, "transforms", lambda value: _transforms(value, first.dtype), ())
-    inputs = field(data, "inputs", lambda value: _inputs(value, first.dtype), {})
-    case = Case(first, steps, transforms, field(data, "dynamic", flag), inputs)
-    case = replace(
-        case,
-        results=field(data, "results", lambda value: items(value, value_name, limits.STEPS), ()),
-        modes=field(data, "modes", read_modes, ()),
-        earlier=field(data, "earlier", lambda value: read_changes(value, case), ()),
-    )
+    transforms = field("transforms", lambda value: _transforms(value, first.dtype), ())
+    inputs = field("inputs", lambda value: _inputs(value, first.dtype), {})
+    dynamic = field("dynamic", read.flag)
+    results = field("results", lambda value: read.items(value, read.value_name, limits.STEPS), ())
+    case = Case(first, steps, transforms, dynamic, inputs, results, field("modes", read_modes, ()))
+    case = replace(case, earlier=field("earlier", lambda value: read_changes(value, case), ()))
+    # These run only for the BadInput that they raise, about names, shapes and limits.
     with suppress(Undefined):
         trace(case)
         plainest, *_ = variants(case)
-        with at("earlier"):
+        with read.at("earlier"):
             earlier_calls(plainest)
     return case
 
@@ -88,14 +78,14 @@ def _inputs(data: Any, dtype: str) -> dict[str, Tensor]:
     if not isinstance(data, Mapping):
         raise BadInput(f"expected an object of named tensors, got {quoted(data)}")
     limits.within(len(data), limits.STEPS, "the length")
-    return {value_name(name): field(data, name, further) for name in data}
+    return {read.value_name(name): read.field(data, name, further) for name in data}
 
 
 def _operator(value: Any) -> tuple[Operator, dict[str, Any]]:
-    """The operator, and the arguments that its name implies."""
-    if "(" in text(value):
+    """Returns the operator that a name stands for, and the arguments that the name implies."""
+    if "(" in read.text(value):
         raise BadInput(f'give only the name, and the arguments in "args"; got {quoted(value)}')
-    name, implied = bare(value), {}
+    name, implied = read.bare(value), {}
     if name.endswith("d_with_indices"):
         name, implied = name.removesuffix("_with_indices"), {"return_indices": True}
     for spelling in (name, f"_{name}", name.replace("_backward", "_with_indices_backward")):
@@ -105,22 +95,27 @@ def _operator(value: Any) -> tuple[Operator, dict[str, Any]]:
 
 
 def read_step(data: Any, dtype: str) -> Step:
-    data = fields(data, ("op",), ("args", "take", "on", "as"), _STEP_HINTS)
-    operator, implied = field(data, "op", _operator)
-    with at("args"):
+    """Returns the step that JSON data describes. Its tensors default to `dtype`."""
+    data = read.fields(data, ("op",), ("args", "take", "on", "as"), _STEP_HINTS)
+    operator, implied = read.field(data, "op", _operator)
+    with read.at("args"):
         given = data.get("args", {})
         if not isinstance(given, Mapping):
             names = ", ".join(operator.defaults) or "none"
             raise BadInput(f"expected an object of named arguments ({names}), got {quoted(given)}")
         args = _arguments(operator, {**implied, **given}, dtype)
-    take, on = field(data, "take", natural, 0), field(data, "on", value_name)
-    return Step(operator.name, args, take, on, each(field(data, "as", one_or_many(value_name))))
+    take = read.field(data, "take", read.natural, 0)
+    on = read.field(data, "on", read.value_name)
+    names = read.field(data, "as", read.one_or_many(read.value_name))
+    return Step(operator.name, args, take, on, each(names))
 
 
 def _arguments(operator: Operator, given: Mapping[str, Any], dtype: str) -> dict[str, Any]:
-    parameters, spelled = operator.parameters, dict[str, Any]()
+    """Reads a step's arguments, and returns them under PyTorch's names and in its order."""
+    parameters = operator.parameters
+    spelled: dict[str, Any] = {}
     for key, value in given.items():
-        name = key if key in parameters else _ARGUMENT_ALIASES.get(key, "")
+        name = key if key in parameters else _ARGUMENT_ALIASES.get(key, key)
         if name in spelled:
             raise BadInput(f'"{name}" is given twice, under two names')
         if name not in parameters:
@@ -135,35 +130,34 @@ def _arguments(operator: Operator, given: Mapping[str, Any], dtype: str) -> dict
         elif spelled[name] is None and parameter.default is None:
             args[name] = None
         else:
-            with at(name):
+            with read.at(name):
                 args[name] = parameter.read(spelled[name], dtype)
     return args
 
 
 def _transforms(data: Any, dtype: str) -> tuple[Transform, ...]:
-    found = items(data, lambda item: _transform(item, dtype), limits.TRANSFORM_DEPTH)
-    for outer, inner in pairwise(found):
+    transforms = read.items(data, lambda item: _transform(item, dtype), limits.TRANSFORM_DEPTH)
+    for outer, inner in pairwise(transforms):
         if inner.name == "backward" and outer.name != "backward":
             raise BadInput(f'autograd cannot run inside {outer.name}; use "vjp" for "backward"')
-    return found
+    return transforms
 
 
 def _transform(data: Any, dtype: str) -> Transform:
     data = {"name": data} if isinstance(data, str) else data
-    data = fields(data, ("name",), ("in_dims", "size", "tangents", "cotangent"))
-    name = field(data, "name", lambda value: named(value, "transform", TRANSFORMS))
-    own = {"vmap": ("in_dims", "size"), "jvp": ("tangents",)}.get(name, ())
-    fields(data, ("name",), ("cotangent",) if name in TAKES_COTANGENT else own)
+    data = read.fields(data, ("name",), ("in_dims", "size", "tangents", "cotangent"))
+    name = read.field(data, "name", lambda value: read.named(value, "transform", TRANSFORMS))
+    read.fields(data, ("name",), _TRANSFORM_KEYS.get(name, ()))
 
     def operand(value: Any) -> Tensor:
         if (tensor := read_tensor(value, dtype)).dtype != dtype:
             raise BadInput(f"its dtype must be the input's, {dtype}")
         return tensor
 
-    operands = field(data, "tangents", lambda value: items(value, operand, 16))
+    operands = read.field(data, "tangents", lambda value: read.items(value, operand, 16))
     if "cotangent" in data:
-        operands = (field(data, "cotangent", operand),)
-    in_dims = field(data, "in_dims", one_or_many(integer, holes=True))
-    if not (size := field(data, "size", natural, 2)):
+        operands = (read.field(data, "cotangent", operand),)
+    in_dims = read.field(data, "in_dims", read.one_or_many(read.integer, holes=True))
+    if not (size := read.field(data, "size", read.natural, 2)):
         raise BadInput("size must be 1 or more")
     return Transform(name, operands, (in_dims,) if isinstance(in_dims, int) else in_dims, size)

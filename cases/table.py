@@ -12,23 +12,32 @@ from poolfuzz.cases.operators.operator import Operator, Role
 
 
 def family_files(package: ModuleType) -> list[ModuleType]:
+    """Imports and returns the modules of a `families` package, sorted by name."""
     names = sorted(module.name for module in iter_modules(package.__path__))
     return [import_module(f"{package.__name__}.{name}") for name in names]
 
 
 def _gathered() -> list[Operator]:
+    """Returns the operators of all families, sorted by role.
+
+    A file lists its own in `OPERATORS`. It may also define `extended(operator)`, which is applied
+    to every operator, to add an argument such as `out` to several families.
+    """
     files = family_files(families)
-    found = [operator for file in files for operator in getattr(file, "OPERATORS", ())]
+    operators = [operator for file in files for operator in getattr(file, "OPERATORS", ())]
     for extended in (file.extended for file in files if hasattr(file, "extended")):
-        found = list(map(extended, found))
-    return sorted(found, key=lambda operator: get_args(Role).index(operator.forward.role))
+        operators = list(map(extended, operators))
+    return sorted(operators, key=lambda operator: get_args(Role).index(operator.forward.role))
 
 
 OPERATORS = {operator.name: operator for operator in _gathered()}
 
 
 def sibling(operator: Operator, **changed: Any) -> Operator | None:
-    """The operator that differs from this one only in `family`, `rank`, `role` or `is_module`."""
+    """Returns the operator that differs from this one only as `changed` says, or None.
+
+    The keywords are `family`, `rank`, `role` and `is_module`.
+    """
     fields = ("family", "rank", "role", "is_module")
     return _BY_TRAITS.get(tuple(changed.get(name, getattr(operator, name)) for name in fields))
 
@@ -37,7 +46,10 @@ _BY_TRAITS = {(op.family, op.rank, op.role, op.is_module): op for op in OPERATOR
 
 
 def matching(globs: str | tuple[str, ...] | list[str]) -> tuple[str, ...]:
-    """The names that match any of `globs`, each of which must match something."""
+    """Returns the names of the operators that match any of `globs`, or all if there is none.
+
+    Raises BadInput for a glob that matches nothing.
+    """
     patterns = [globs] if isinstance(globs, str) else list(globs) or ["*"]
     for glob in patterns:
         if not any(fnmatchcase(name, glob) for name in OPERATORS):

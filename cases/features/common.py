@@ -6,6 +6,7 @@ A narrow feature always comes with the wider one (`channels-last` with `permuted
 
 from functools import partial
 from math import inf, prod
+from operator import eq
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from poolfuzz.cases.model.case import Tensor
 from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.model.layout import Layout
 from poolfuzz.cases.model.windows import Adaptive, Sliding
-from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.feature import Feature, holding
 from poolfuzz.cases.operators.operator import OUT, Stage
 from poolfuzz.cases.operators.parameters import HUGE, LARGE
 from poolfuzz.cases.plans.earlier import OF_CHANGE
@@ -25,7 +26,7 @@ HUNDREDS = 200
 
 
 def _has_many_elements(plan: Plan) -> bool:
-    """Steps with windows have words for each of their sizes."""
+    """Holds only without windows, since pools have features for each of their sizes."""
     flows = [flow for stage in plan.stages for flow in (stage.source, stage.result)]
     is_large = any(flow.layout.size > HUNDREDS for flow in flows)
     return is_large and not any(stage.axes for stage in plan.stages)
@@ -51,13 +52,13 @@ _OF_LARGE_STAGE: tuple[Feature[Stage], ...] = (
 
 
 def _windows_overlap(axis: Sliding) -> bool:
-    """Dilated windows may interleave, and share a tap only with one further on."""
+    """Whether two windows share a tap. Dilated ones may share one only with a later window."""
     taps = range(0, axis.extent, axis.dilation)
     return any(n * axis.stride in taps for n in range(1, min(axis.windows, axis.dilation + 1)))
 
 
 def _room(axis: Sliding) -> int:
-    """How far a window can move."""
+    """Returns how far a window can slide in the padded input, which is negative if it is wider."""
     return axis.size + 2 * axis.padding - axis.extent
 
 
@@ -161,13 +162,15 @@ OF_STRIDES: tuple[Feature[Strided], ...] = (
 
 
 def _breaking(rule: str, prerequisite: str) -> Feature[Plan]:
-    """Any broken rule is named in this way; only those with a prerequisite need an entry."""
-    return Feature(
-        f"invalid: {rule}",
-        lambda plan: plan.trace.invalid == rule,
-        prerequisites=(prerequisite,),
-        is_listed=False,
-    )
+    """Returns the feature of breaking `rule`, only in order to give it a prerequisite.
+
+    `program_features` names every broken rule in these words, with or without an entry here.
+    """
+
+    def breaks(plan: Plan) -> bool:
+        return plan.trace.invalid == rule
+
+    return Feature(f"invalid: {rule}", breaks, prerequisites=(prerequisite,), is_listed=False)
 
 
 # Kernels take other paths past some number of elements, whichever dimensions those lie along.
@@ -191,7 +194,8 @@ OF_PLAN: tuple[Feature[Plan], ...] = (
         lambda plan: plan.derivative_order or any(op.is_backward for op in plan.operators),
     ),
 )
-OF_MODES = tuple(Feature(mode, partial(lambda mode, modes: mode in modes, mode)) for mode in MODES)
+# `program_features` takes a case's modes as they are, since each one's name is its feature.
+OF_MODE: tuple[Feature[str], ...] = tuple(Feature(mode, partial(eq, mode)) for mode in MODES)
 OF_INVALID_PLAN: tuple[Feature[Plan], ...] = (
     Feature("invalid", lambda plan: True, is_unusual=True),
     _breaking("padding over half the kernel", "padding > 0"),
@@ -200,6 +204,7 @@ OF_INVALID_PLAN: tuple[Feature[Plan], ...] = (
 
 
 def _count(plan: Plan, *names: str) -> int:
+    """Returns how many of the plan's transforms have one of these names."""
     return sum(transform.name in names for transform in plan.case.transforms)
 
 
@@ -222,31 +227,28 @@ OF_TRANSFORMED_PLAN: tuple[Feature[Plan], ...] = (
     Feature("inner batch dimension", lambda plan: any(_in_dims(plan))),
 )
 
-_KINDS: tuple[Feature[Dtype], ...] = (
+_DTYPE_GROUPS: tuple[Feature[Dtype], ...] = (
     Feature("16-bit float", lambda dtype: dtype.is_half),
     Feature("integer dtype", lambda dtype: not dtype.is_float, is_unusual=True),
 )
 
 
-def _of_dtype(own: Dtype) -> Feature[Dtype]:
-    return Feature(
-        own.name,
-        lambda dtype: dtype is own,
-        implies=tuple(kind.words for kind in _KINDS if kind.test(own)),
-        is_neutral=True,
-    )
+def _of_dtype(dtype: Dtype) -> Feature[Dtype]:
+    groups = tuple(holding(_DTYPE_GROUPS, dtype))
+    return Feature(dtype.name, lambda other: other is dtype, implies=groups, is_neutral=True)
 
 
-OF_DTYPE = (*_KINDS, *map(_of_dtype, DTYPES.values()))
+OF_DTYPE = (*_DTYPE_GROUPS, *map(_of_dtype, DTYPES.values()))
 
 
 class Values(NamedTuple):
-    """What several features need is worked out once."""
+    """A tensor's values, with the summaries that several features need."""
 
     array: Array
-    others: Array  # those that are not finite
+    has_nan: bool
+    has_infinity: bool
     largest: float  # of the finite magnitudes
-    has_extremes: bool
+    has_extremes: bool  # some value is at the dtype's bounds, or is nearly too small for it
 
     @classmethod
     def of(cls, array: Array, dtype: Dtype) -> "Values":
@@ -255,29 +257,19 @@ class Values(NamedTuple):
         smallest, largest = sizes.min(initial=inf), sizes.max(initial=0)
         tiny = 2.0**-14 if dtype.name == "float16" else dtype.tiny
         is_beyond = smallest <= tiny or largest >= dtype.highest or (array == dtype.lowest).any()
-        return cls(array, array[~is_finite], largest, bool(is_beyond))
+        non_finite = array[~is_finite]
+        nans = np.count_nonzero(np.isnan(non_finite)) if non_finite.size else 0
+        return cls(array, bool(nans), bool(non_finite.size > nans), largest, bool(is_beyond))
 
 
 _SPECIAL = ("special values",)
 OF_VALUES: tuple[Feature[Values], ...] = (
-    Feature(
-        "NaN",
-        lambda values: values.others.size and np.isnan(values.others).any(),
-        implies=_SPECIAL,
-    ),
-    Feature(
-        "infinity",
-        lambda values: values.others.size and np.isinf(values.others).any(),
-        implies=_SPECIAL,
-    ),
-    Feature(
-        "extreme values",
-        lambda values: values.has_extremes,
-        implies=_SPECIAL,
-    ),
+    Feature("NaN", lambda values: values.has_nan, implies=_SPECIAL),
+    Feature("infinity", lambda values: values.has_infinity, implies=_SPECIAL),
+    Feature("extreme values", lambda values: values.has_extremes, implies=_SPECIAL),
     Feature(
         "special values",
-        lambda values: values.others.size or values.has_extremes,
+        lambda values: values.has_nan or values.has_infinity or values.has_extremes,
         prerequisites=("past 2^24", "ties"),
         is_unusual=True,
     ),
@@ -299,8 +291,9 @@ def _has_ties(plan: Plan) -> bool:
 
 TIES = Feature("ties", _has_ties)
 
+# The order here is that of `extract.FEATURES`.
 GROUPS: tuple[tuple[Feature[Any], ...], ...] = (
     *(OF_SLIDING_AXIS, OF_ADAPTIVE_AXIS, OF_STAGE_WITH_AXES, OF_STAGE, OF_STRIDES, OF_LAYOUT),
     *(OF_DTYPE, OF_VALUES, (TIES,), OF_INVALID_PLAN, OF_PLAN, OF_TRANSFORMED_PLAN),
-    *(OF_MODES, OF_CHANGE),
+    *(OF_MODE, OF_CHANGE),
 )

@@ -1,7 +1,7 @@
 """What sets a case apart from the plainest one, in words.
 
 A fault is described by the features that its minimal case cannot lose. Coverage and exclusions use
-the same words. Each `Feature` stands with its parameter, with its family, or in common_features.py.
+the same words. Each `Feature` stands with its parameter, with its family, or in common.py.
 """
 
 from collections.abc import Iterable, Iterator
@@ -49,64 +49,65 @@ def axis_features(axis: Axis) -> Features:
 
 @lru_cache(maxsize=4096)
 def layout_features(layout: Layout, axes: int = 0) -> Features:
-    """`axes` is the number of pooled dimensions, which places the channels."""
-    found = holding(common.OF_LAYOUT, layout)
+    """Returns a layout's features. `axes`, the number of pooled dimensions, places the channels."""
+    words = holding(common.OF_LAYOUT, layout)
     if layout.size and layout.strides != dense_strides(layout.shape):
-        found += holding(common.OF_STRIDES, common.Strided(layout, axes))
-    return frozenset(found)
+        words += holding(common.OF_STRIDES, common.Strided(layout, axes))
+    return frozenset(words)
 
 
 @cache
 def _left_out(operator: Operator, name: str) -> list[str]:
-    """An argument that is left out has the same features in every step."""
+    """Returns the features of an omitted argument, which are the same in every step."""
     return holding(dict(operator.argument_features)[name], Given(None, {}, operator.rank, None))
 
 
 def _stage_features(stage: Stage) -> list[str]:
     operator, layout = stage.operator, stage.source.layout
-    found = holding(common.OF_STAGE, stage) + holding(operator.features, stage)
+    words = holding(common.OF_STAGE, stage) + holding(operator.features, stage)
     if operator.is_write and layout.is_contiguous:
-        found += holding(common.OF_LAYOUT, layout)  # the strides of unit dimensions mean nothing
+        words += holding(common.OF_LAYOUT, layout)  # the strides of unit dimensions mean nothing
     else:
-        found += layout_features(layout, operator.input_axes)
+        words += layout_features(layout, operator.input_axes)
     for flow in stage.operands.values():
-        found += layout_features(flow.layout, operator.input_axes)
+        words += layout_features(flow.layout, operator.input_axes)
     if stage.axes:
-        found += holding(common.OF_STAGE_WITH_AXES, stage)
+        words += holding(common.OF_STAGE_WITH_AXES, stage)
     for axis in stage.axes:
-        found += axis_features(axis)
-    return found
+        words += axis_features(axis)
+    return words
 
 
 def program_features(plan: Plan) -> Features:
+    """Returns the plan's features that do not depend on the values in its tensors."""
     case = plan.case
-    found = _OF_DTYPE[case.input.dtype] + holding(common.OF_PLAN, plan)
+    words = _OF_DTYPE[case.input.dtype] + holding(common.OF_PLAN, plan)
     if case.transforms:
-        found += holding(common.OF_TRANSFORMED_PLAN, plan)
-    found += holding(common.OF_MODES, case.modes) if case.modes else []
+        words += holding(common.OF_TRANSFORMED_PLAN, plan)
+    words += case.modes  # each mode's name is its feature
     for change in case.earlier:
-        found += holding(OF_CHANGE, change)
+        words += holding(OF_CHANGE, change)
     if plan.trace.invalid:
-        found += [f"invalid: {plan.trace.invalid}", *holding(common.OF_INVALID_PLAN, plan)]
+        words += [f"invalid: {plan.trace.invalid}", *holding(common.OF_INVALID_PLAN, plan)]
     for step, operator, stage in zip_longest(case.steps, plan.operators, plan.stages):
-        found.append(f"with {step.op}")
+        words.append(f"with {step.op}")
         shape = stage.source.shape if stage else None
         for name, of_argument in operator.argument_features:
             if name in step.args:
                 given = Given(step.args[name], step.args, operator.rank, shape)
-                found += holding(of_argument, given)
+                words += holding(of_argument, given)
             else:
-                found += _left_out(operator, name)
+                words += _left_out(operator, name)
         if stage:
-            found += _stage_features(stage)
+            words += _stage_features(stage)
     axes = max(operator.input_axes for operator in plan.operators)
     for tensor in plan.tensors:
-        found += layout_features(tensor.layout, axes)
-    return frozenset(found)
+        words += layout_features(tensor.layout, axes)
+    return frozenset(words)
 
 
 def dtype_features(plan: Plan) -> Features:
-    """Of every dtype that a step is given, which need not be the input's."""
+    """Returns the features of every dtype that a step is given, which need not be the input's."""
     return frozenset(words for stage in plan.stages for words in _OF_DTYPE[stage.source.dtype])
 
 
@@ -115,8 +116,9 @@ def value_features(values: Array, dtype: Dtype) -> list[str]:
 
 
 def features(plan: Plan) -> Features:
-    found = holding([common.TIES], plan)
+    """Returns all of the plan's features: its program's, and those of the values that it gives."""
+    words = holding([common.TIES], plan)
     for tensor in plan.tensors:
         if tensor.values is not None and tensor.dtype == plan.case.input.dtype:
-            found += value_features(tensor.values, DTYPES[tensor.dtype])
-    return program_features(plan).union(found)
+            words += value_features(tensor.values, DTYPES[tensor.dtype])
+    return program_features(plan).union(words)

@@ -26,7 +26,7 @@ _TWIN_OF = {**dict(_TWINS), **{second: first for first, second in _TWINS}}
 
 
 def _spelled(plan: Plan) -> Iterator[tuple[int, Step, int, dict[str, Any]]]:
-    """Each step's position, the step, its rank and its per-axis arguments."""
+    """Yields each step's position, the step, its rank and its per-axis arguments."""
     for position, (step, operator) in enumerate(zip(plan.case.steps, plan.operators)):
         args = operator.full_arguments(step)
         spelled = {name: args[name] for name in per_axis_parameters(operator) if name in args}
@@ -46,6 +46,7 @@ def _as_integers(plan: Plan) -> Iterator[Case]:
 
 
 def _squared(plan: Plan) -> Iterator[Case]:
+    """Yields cases in which a step with unequal axes has the same window along all of them."""
     for (position, _, rank, spelled), stage in zip(_spelled(plan), plan.stages):
         if all(len(set(each(value))) <= 1 for value in spelled.values()):
             continue
@@ -68,7 +69,10 @@ def _with_stride(plan: Plan) -> Iterator[Case]:
 def _swapped(
     picks: Callable[[Array, Dtype], Array], others: list[float], plan: Plan
 ) -> Iterator[Case]:
-    """One special value for another: a fault that any of them sets off is one fault."""
+    """Yields the case with each of `others` in place of the special values that `picks` marks.
+
+    If those fail too, the fault needs a special value, but not this particular one.
+    """
     dtype = DTYPES[plan.case.input.dtype]
 
     def swap(array: Array | None, other: float) -> Array | None:
@@ -80,8 +84,8 @@ def _swapped(
         yield plan.case.with_values([swap(tensor.values, other) for tensor in plan.tensors])
 
 
-def _in_twin_dtype(name: str, plan: Plan) -> Iterator[Case]:
-    yield in_dtype(plan.case, _TWIN_OF.get(name, "int64"))
+def _in_twin_dtype(plan: Plan) -> Iterator[Case]:
+    yield in_dtype(plan.case, _TWIN_OF.get(plan.case.input.dtype, "int64"))
 
 
 _OPPOSITES: dict[str, Callable[[Plan], Iterator[Case]]] = {
@@ -89,7 +93,7 @@ _OPPOSITES: dict[str, Callable[[Plan], Iterator[Case]]] = {
     "tuple spelling": _as_integers,
     "non-square window": _squared,
     "stride omitted": _with_stride,
-    **{name: partial(_in_twin_dtype, name) for name in DTYPES},
+    **dict.fromkeys(DTYPES, _in_twin_dtype),
     "NaN": partial(_swapped, lambda array, dtype: np.isnan(array), [inf, -inf]),
     "infinity": partial(_swapped, lambda array, dtype: np.isinf(array), [nan]),
     "extreme values": partial(_swapped, lambda array, dtype: np.abs(array) == dtype.highest, [nan]),

@@ -7,16 +7,20 @@ from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.table import OPERATORS
 
 _UNUSUAL = {words for words, feature in FEATURES.items() if feature.is_unusual}
+_TOLD_BY_TRANSFORMS = set(TRANSFORM_FEATURES) - {"unbatched operand", "inner batch dimension"}
 
 
 def main_op(case: Case) -> str:
-    """The operator to name: the last pool, or else the last rearrangement, or the last view."""
-    order = {"pool": 3, "backward": 3, "rearrangement": 2, "view": 1}
-    return max(reversed(case.steps), key=lambda step: order.get(OPERATORS[step.op].role, 0)).op
+    """Returns the operator that a report names: the last pool, else rearrangement, else view."""
+    weights = {"pool": 3, "backward": 3, "rearrangement": 2, "view": 1}
+    return max(reversed(case.steps), key=lambda step: weights.get(OPERATORS[step.op].role, 0)).op
 
 
 def signature(case: Case, needed: Features) -> tuple[str, ...]:
-    """The features that identify a fault, from those that its minimal case needs."""
+    """Returns the sorted features that identify a fault, from those that its minimal case needs.
+
+    It leaves out the main operator, and the features that are only prerequisites of others.
+    """
     means = {words for one in needed & FEATURES.keys() for words in FEATURES[one].prerequisites}
     kept = set(needed) - means - {f"with {main_op(case)}"}
     if any(feature.startswith("with ") for feature in kept):
@@ -25,17 +29,20 @@ def signature(case: Case, needed: Features) -> tuple[str, ...]:
 
 
 def conditions(features: Iterable[str]) -> list[str]:
-    found = set(features)
-    unsaid = {words for one in found & FEATURES.keys() for words in FEATURES[one].implies}
-    named = {*TRANSFORM_FEATURES, "invalid"} - {"unbatched operand", "inner batch dimension"}
-    return sorted(found - unsaid - named)
+    """Returns the features that are worth showing, sorted.
+
+    It leaves out those that another implies, "invalid", and those that the transforms' names tell.
+    """
+    present = set(features)
+    implied = {words for one in present & FEATURES.keys() for words in FEATURES[one].implies}
+    return sorted(present - implied - _TOLD_BY_TRANSFORMS - {"invalid"})
 
 
 def essential(case: Case, features: Iterable[str]) -> list[str]:
-    """A signature as it is shown: the transforms by their names."""
+    """Returns a signature as it is shown: its `conditions`, and then the transforms' names."""
     return [*conditions(features), *(transform.name for transform in case.transforms)]
 
 
-def is_ordinary(has: Features) -> bool:
+def is_ordinary(features: Features) -> bool:
     """Whether a model could make a call with these features."""
-    return has.isdisjoint(_UNUSUAL)
+    return features.isdisjoint(_UNUSUAL)

@@ -19,16 +19,22 @@ INPUT = "x"  # the name of a case's `input`
 
 
 class Name(str):
-    """In place of a tensor argument: the name of an input, or of an earlier step's result."""
+    """A tensor argument that is given as the name of an input or of an earlier step's result."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
+    """A tensor that a case supplies: an input, a step's argument, a cotangent or a tangent.
+
+    Strides and offset count elements. If `strides` is None, the tensor is contiguous.
+    """
+
     shape: Shape
     dtype: str = "float32"
     strides: Shape | None = None
     offset: int = 0
-    values: Array | None = None  # row-major; of rank 0 to fill with; None for the default pattern
+    # In row-major order. An array of rank 0 fills the tensor, and None means `default_values`.
+    values: Array | None = None
     buffer: bool = False  # reached as a module's buffer
     is_abridged: bool = False  # a long list of values is written as its exceptions, if they are few
     is_shared: bool = False  # a further input that lies in the storage of the first
@@ -38,11 +44,12 @@ class Tensor:
         return Layout(self.shape, self.strides or contiguous(self.shape).strides, self.offset)
 
     def laid_out(self, layout: Layout) -> "Tensor":
+        """Returns the tensor with another shape, strides and offset. Its values are not adapted."""
         strides = None if layout.strides == dense_strides(layout.shape) else layout.strides
         return replace(self, shape=layout.shape, strides=strides, offset=layout.offset)
 
     def array(self) -> Array:
-        """The elements, as float64 or int64."""
+        """Returns the elements as float64 or int64, in an array with the tensor's strides."""
         if self.values is None:
             values = default_values(self.layout.size, DTYPES[self.dtype])
         else:
@@ -50,6 +57,7 @@ class Tensor:
         return self.layout.window(self.storage(values))
 
     def storage(self, values: Array) -> Array:
+        """Returns the flat storage that holds `values` in this tensor's layout."""
         return stored(values, self.layout, DTYPES[self.dtype])
 
     def to_json(self) -> dict[str, Any]:
@@ -63,10 +71,11 @@ class Tensor:
         if self.is_shared:
             data["storage"] = INPUT
         if self.values is not None:
-            data["values"] = self._written(self.values)
+            data["values"] = self._values_json(self.values)
         return data
 
-    def _written(self, values: Array) -> Any:
+    def _values_json(self, values: Array) -> Any:
+        """Returns the values as a number or a list, or abridged to a fill and its exceptions."""
         if not values.ndim:
             return jsonable(values)
         values = values.ravel()
@@ -84,9 +93,14 @@ class Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Step:
+    """One call of the operator named `op`.
+
+    Without `on`, `names` and `Name` arguments, a step simply continues from the one before it.
+    """
+
     op: str
     args: Mapping[str, Any] = field(default_factory=dict)  # as spelled; sequences are tuples
-    take: int = 0
+    take: int = 0  # which of several results goes on to the next step
     on: str | None = None  # the name of what it applies to; None for the previous result
     names: tuple[str, ...] = ()  # of its results, for later steps
     repair: str | None = None  # from repairs/: how to write it. No case file holds this.
@@ -98,10 +112,14 @@ class Step:
 
     @property
     def uses(self) -> list[str]:
+        """The names of the tensors that the step reads, as its source or as arguments."""
         return [name for name in (self.on, *self.references.values()) if name]
 
     def in_place_of(self, old: "Step") -> "Step":
-        """This step, which has one result, wired as `old` is."""
+        """Returns this step with the source of `old`, and the name of the result that `old` takes.
+
+        This step must have only one result.
+        """
         return replace(self, on=old.on, names=old.names[old.take : old.take + 1])
 
     def with_args(self, **changed: Any) -> "Step":
@@ -118,7 +136,11 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Transform:
-    """With `operands` or `in_dims` it is pinned; bare, it stands for all of its variants."""
+    """A transform of the whole program, such as `vjp` or `vmap`.
+
+    It is "pinned" if it gives its `operands` or `in_dims`. Otherwise it is "bare", and stands for
+    each of the pinned forms that `transforms.variants` lists.
+    """
 
     name: str
     operands: tuple[Tensor, ...] | None = None  # the cotangent, or one tangent for each operand
@@ -137,14 +159,16 @@ class Transform:
 
 @dataclass(frozen=True)
 class Change:
-    """The one thing in which an earlier call differs from the case. See earlier.py."""
+    """The one thing in which an earlier call differs from the case. See plans/earlier.py."""
 
-    kind: str
-    to: Any = None  # for a size, by how much it differs
+    kind: str  # what changes: a key of `earlier.CHANGES`
+    to: Any = None  # the earlier call's value, or for a size the difference
     of: Any = None  # the name of an argument or an input, or a dimension
 
     def to_json(self) -> dict[str, Any]:
-        data = {"change": self.kind} | ({} if self.of is None else {"of": self.of})
+        data = {"change": self.kind}
+        if self.of is not None:
+            data["of"] = self.of
         if self.kind != "values":
             data["by" if self.kind == "size" else "to"] = jsonable(self.to)
         return data
@@ -152,6 +176,11 @@ class Change:
 
 @dataclass(frozen=True, eq=False)
 class Case:
+    """A program to test: its inputs, its steps, and the circumstances in which it runs.
+
+    Two cases are equal if their JSON is. A case need not be valid: `Plan` finds that out.
+    """
+
     input: Tensor
     steps: tuple[Step, ...]
     transforms: tuple[Transform, ...] = ()  # outermost first
@@ -163,6 +192,7 @@ class Case:
 
     @cached_property
     def is_chain(self) -> bool:
+        """Whether each step continues from the one before, and nothing is used by name."""
         has_names = any(step.names or step.uses for step in self.steps)
         return not (self.inputs or self.results or has_names)
 
@@ -175,12 +205,16 @@ class Case:
         return {INPUT: self.input, **self.inputs}
 
     def with_inputs(self, inputs: Mapping[str, Tensor]) -> "Case":
-        """With other tensors for some of `named_inputs`."""
+        """Returns the case with the given tensors in place of the inputs of those names."""
         further = self.named_inputs | dict(inputs)
         return replace(self, input=further.pop(INPUT), inputs=further)
 
     def tensors(self) -> Iterator[Tensor]:
-        """The input, the steps' tensors, the further inputs, the transforms' from inside out."""
+        """Yields every tensor that the case supplies, in the order that value lists follow.
+
+        The input comes first, then the steps' tensor arguments, the further inputs, and the
+        transforms' operands from the innermost transform outwards.
+        """
         yield self.input
         for step in self.steps:
             yield from (value for value in step.args.values() if isinstance(value, Tensor))
@@ -189,7 +223,7 @@ class Case:
             yield from transform.operands or ()
 
     def with_tensors(self, tensors: Sequence[Tensor]) -> "Case":
-        """The case with other tensors, given in the order of `tensors()`."""
+        """Returns the case with other tensors, which are given in the order of `tensors()`."""
         new = iter(tensors)
         first = next(new)
         steps = []
@@ -197,34 +231,33 @@ class Case:
             changed = {k: next(new) for k, v in step.args.items() if isinstance(v, Tensor)}
             steps.append(step.with_args(**changed) if changed else step)
         inputs = {name: next(new) for name in self.inputs}
-        transforms = [
+        inside_out = tuple(
             replace(t, operands=tuple(next(new) for _ in t.operands)) if t.operands else t
             for t in reversed(self.transforms)
-        ]
-        outermost_first = tuple(reversed(transforms))
-        return replace(
-            self, input=first, steps=tuple(steps), transforms=outermost_first, inputs=inputs
         )
+        transforms = inside_out[::-1]
+        return replace(self, input=first, steps=tuple(steps), transforms=transforms, inputs=inputs)
 
     def map_tensors(self, change: Callable[[Tensor], Tensor]) -> "Case":
         return self.with_tensors([change(tensor) for tensor in self.tensors()])
 
     def with_values(self, values: Sequence[Array | None]) -> "Case":
+        """Returns the case with other values, which are given in the order of `tensors()`."""
         return self.with_tensors([replace(t, values=v) for t, v in zip(self.tensors(), values)])
 
     def abridged(self) -> "Case":
-        """The same case, to be written as briefly as the newest format allows."""
+        """Returns the same case, marked so that `to_json` shortens its long lists of values."""
         return self.map_tensors(lambda tensor: replace(tensor, is_abridged=True))
 
     @property
     def format(self) -> int:
-        """The oldest format that can say it."""
+        """The oldest file format that can express the case, so that old releases can read it."""
         abridged = (tensor.to_json() for tensor in self.tensors() if tensor.is_abridged)
         has_exceptions = any(isinstance(data.get("values"), dict) for data in abridged)
         return 1 if self.is_chain and not (has_exceptions or self.modes or self.earlier) else 2
 
     def with_step(self, index: int, *steps: Step) -> "Case":
-        """The case with none, one or several steps in place of the one at `index`."""
+        """Returns the case with none, one or several steps in place of the one at `index`."""
         return replace(self, steps=(*self.steps[:index], *steps, *self.steps[index + 1 :]))
 
     def to_json(self) -> dict[str, Any]:
@@ -257,6 +290,7 @@ class Case:
 
 
 def jsonable(value: Any) -> Any:
+    """Returns a value as strict JSON data, in which NaN and the infinities are strings."""
     if isinstance(value, Tensor):
         return value.to_json()
     if hasattr(value, "tolist"):

@@ -11,6 +11,8 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class Dtype:
+    """A PyTorch dtype's range and precision. For an integer dtype, `roundoff` is 0."""
+
     name: str
     lowest: float
     highest: float
@@ -23,10 +25,12 @@ class Dtype:
 
     @property
     def is_half(self) -> bool:
+        """Whether it is float16 or bfloat16."""
         return self.roundoff > 2**-24
 
     @property
     def wide(self) -> type[np.float64] | type[np.int64]:
+        """The NumPy type in which the host holds values of this dtype."""
         return np.float64 if self.is_float else np.int64
 
     @property
@@ -36,12 +40,14 @@ class Dtype:
 
     @property
     def accumulator(self) -> "Dtype":
+        """The dtype in which kernels are expected to add up values of this one."""
         return DTYPES["float32"] if self.is_half else self
 
     def round(self, values: Array) -> Array:
-        """The nearest values that this dtype holds. Integers wrap, as they do in PyTorch."""
+        """Returns the nearest values that this dtype holds, as `wide`. Integers wrap around."""
         if self.name == "bfloat16":
             bits: Array = values.astype(np.float32).reshape(-1).view(np.uint32)
+            # Keep the upper 16 bits of the float32, and round ties to even.
             bits = (bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000
             return np.asarray(bits.view(np.float32), np.float64).reshape(values.shape)
         if not self.is_float:

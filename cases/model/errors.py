@@ -19,12 +19,13 @@ class Undefined(Exception):
 
 
 def require(condition: object, rule: str) -> None:
+    """Raises Invalid, with `rule` as its message, unless `condition` is true."""
     if not condition:
         raise Invalid(rule)
 
 
 def quoted(value: object) -> str:
-    """User text made short and inert, for an error message."""
+    """Returns a user's value for an error message: escaped, and at most 60 characters long."""
     if isinstance(value, str):
         text = f'"{ascii(value[:60])[1:-1]}"'
     else:  # spelled as in the file, and piece by piece, since it may be huge
@@ -34,6 +35,11 @@ def quoted(value: object) -> str:
 
 
 def suggestion(name: object, choices: Iterable[str], listed_in: str = "docs/case-format.md") -> str:
+    """Returns the end of a message about an unknown `name`.
+
+    It names the closest of `choices` if any is close. Otherwise it lists them all or, if there are
+    many, points to `listed_in`.
+    """
     options, typed = list(choices), str(name)[:100]
     likeness = {option: SequenceMatcher(None, option, typed).ratio() for option in options}
     if not typed.islower():

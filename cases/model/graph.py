@@ -1,4 +1,4 @@
-"""How steps are wired by name. A chain, in which each takes the last one's result, needs none."""
+"""Checks and rewrites the names by which steps use inputs and earlier results."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -33,11 +33,12 @@ def check_names(case: Case) -> None:
 
 
 def roots(case: Case) -> Iterator[str]:
-    """For each step, the input from which its source descends."""
-    root, of_name = INPUT, {name: name for name in (INPUT, *case.inputs)}
+    """Yields, for each step, the name of the input from which its source descends."""
+    root = INPUT
+    root_of = {name: name for name in case.named_inputs}
     for step in case.steps:
-        root = of_name[step.on] if step.on else root
-        of_name |= dict.fromkeys(step.names, root)
+        root = root_of[step.on] if step.on else root
+        root_of |= dict.fromkeys(step.names, root)
         yield root
 
 
@@ -46,37 +47,46 @@ def used_names(case: Case) -> set[str]:
 
 
 def rewired(step: Step, new: Mapping[str, str]) -> Step:
-    """The step with other names for what it uses."""
+    """Returns the step with each name that it uses replaced as `new` maps it."""
     operands = {key: Name(new.get(name, name)) for key, name in step.references.items()}
     return replace(step.with_args(**operands), on=step.on and new.get(step.on, step.on))
 
 
 def rerooted(case: Case) -> Case:
-    """If the first step applies to a further input, that one and the input change places."""
+    """Returns an equivalent case whose first step applies to `case.input`, as it must.
+
+    If that step applies to a further input, the two inputs swap their places and names.
+    """
     if not case.steps or (name := case.steps[0].on or INPUT) not in case.inputs:
         return case
-    swap, new = {name: INPUT, INPUT: name}, case.inputs[name]
-    old = replace(case.input, buffer=False, is_shared=new.is_shared)
-    others = {
-        n: replace(t, is_shared=t.is_shared and new.is_shared) for n, t in case.inputs.items()
+    promoted = case.inputs[name]
+    demoted = replace(case.input, buffer=False, is_shared=promoted.is_shared)
+    # An input can share only the storage of the first one.
+    inputs = {
+        n: replace(t, is_shared=t.is_shared and promoted.is_shared) for n, t in case.inputs.items()
     }
+    swap = {name: INPUT, INPUT: name}
     first, *rest = (rewired(step, swap) for step in case.steps)
     return replace(
         case,
-        input=replace(new, is_shared=False),
-        inputs=others | {name: old},
+        input=replace(promoted, is_shared=False),
+        inputs=inputs | {name: demoted},
         steps=(replace(first, on=None), *rest),
-        results=tuple(swap.get(each, each) for each in case.results),
+        results=tuple(swap.get(result, result) for result in case.results),
     )
 
 
 def taken_name(step: Step) -> str:
-    """That of the result which it hands on, or else an empty one."""
-    return "".join(step.names[step.take : step.take + 1])
+    """Returns the name of the result that the step passes on, or "" if that has none."""
+    return step.names[step.take] if step.take < len(step.names) else ""
 
 
 def spelled_out(case: Case) -> Case:
-    """Each step names its source and the result that it hands on."""
+    """Returns the case with every step naming its source and the result that it passes on.
+
+    Steps can then be moved or dropped without changing what the others apply to. `chained` and
+    `tidied` take out the names that are not needed.
+    """
     taken = {*case.inputs, *(name for step in case.steps for name in step.names)}
     spare = (name for name in map("t{}".format, count()) if name not in taken)
     previous, steps = INPUT, []
@@ -88,7 +98,7 @@ def spelled_out(case: Case) -> Case:
 
 
 def chained(case: Case) -> Case:
-    """Without an `on` that only names the previous result."""
+    """Returns the case without each `on` that only names the previous step's result."""
     previous, steps = INPUT, []
     for step in case.steps:
         steps.append(replace(step, on=None) if step.on == previous else step)
@@ -97,14 +107,15 @@ def chained(case: Case) -> Case:
 
 
 def without_lost_results(case: Case) -> Case:
-    """Without the `results` of steps that are gone."""
+    """Returns the case without the `results` that name nothing, as after a step is dropped."""
     known = {*case.named_inputs, *(name for step in case.steps for name in step.names)}
     return replace(case, results=tuple(name for name in case.results if name in known))
 
 
 def tidied(case: Case) -> Case:
-    """Without the names and inputs that no step uses."""
-    used, steps = used_names(case), []
+    """Returns the case without unused inputs, and without unused names at the end of each `as`."""
+    used = used_names(case)
+    steps = []
     for step in case.steps:
         needed = max((n for n, name in enumerate(step.names, 1) if name in used), default=0)
         steps.append(replace(step, names=step.names[:needed]))

@@ -15,7 +15,7 @@ Shape = tuple[int, ...]
 
 
 def dense_strides(shape: Shape, order: Iterable[int] | None = None) -> Shape:
-    """Strides without gaps, with the dimensions stored in `order`, outermost first."""
+    """Returns strides without gaps. `order` lists the dimensions from the outermost in memory."""
     strides, step = [0] * len(shape), 1
     for dim in reversed(list(range(len(shape)) if order is None else order)):
         strides[dim] = step
@@ -24,10 +24,13 @@ def dense_strides(shape: Shape, order: Iterable[int] | None = None) -> Shape:
 
 
 def channels_last_order(rank: int, channel: int = 1) -> list[int]:
+    """Returns the dimensions from the outermost in memory, with `channel` moved to the end."""
     return [dim for dim in range(rank) if dim != channel] + [channel]
 
 
 class Layout(NamedTuple):
+    """A shape, with strides and an offset that count elements."""
+
     shape: Shape
     strides: Shape
     offset: int = 0
@@ -44,14 +47,17 @@ class Layout(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
+        """Whether it is exactly the layout of a new tensor: row-major strides and no offset."""
         return self == contiguous(self.shape)
 
     @property
     def is_contiguous(self) -> bool:
+        """Whether it is contiguous as in PyTorch, which ignores the offset and unused strides."""
         return self.steps_like(contiguous(self.shape).strides)
 
     @property
     def is_expanded(self) -> bool:
+        """Whether a dimension repeats its elements through a stride of 0."""
         return self.size > 0 and any(n > 1 and not s for n, s in zip(self.shape, self.strides))
 
     @property
@@ -59,6 +65,7 @@ class Layout(NamedTuple):
         """Whether two elements lie at one position."""
         if not self.size:
             return False
+        # Elements can meet only if some stride is within reach of the smaller ones together.
         reach = 0
         for stride, size in sorted(zip(self.strides, self.shape)):
             if size > 1 and stride <= reach:
@@ -80,29 +87,33 @@ class Layout(NamedTuple):
         return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, strides))
 
     def as_views(self) -> tuple[Shape, Shape, list[int]] | None:
-        """The shape of a dense tensor, steps through it, and the dimension that each one becomes.
+        """Describes the layout as stepped slices of a dense tensor, or returns None if it is not.
 
-        Dimensions of size 1 or stride 0 are left out. None if slices cannot make the layout.
+        Returns that tensor's shape, the step along each of its dimensions, and the dimension of
+        this layout that each becomes. Dimensions of size 1 or stride 0 are left out. Shape (2, 3)
+        with strides (6, 2) gives `(2, 6), (1, 2), [0, 1]`.
         """
-        dims = [d for d in self.dim_order() if self.shape[d] > 1 and self.strides[d]] * (
-            self.size > 0
-        )
-        units = [*accumulate((self.strides[dim] for dim in dims), gcd)][:-1] + [1] * bool(dims)
-        steps = [self.strides[dim] // unit for dim, unit in zip(dims, units)]
-        room = [self.shape[dim] * step for dim, step in zip(dims[:1], steps)]
-        room += [outer // inner for outer, inner in pairwise(units)]
-        if any((self.shape[dim] - 1) * step >= n for dim, step, n in zip(dims, steps, room)):
+        dims = [dim for dim in self.dim_order() if self.shape[dim] > 1 and self.strides[dim]]
+        if not self.size or not dims:
+            return (), (), []
+        # Each stride of the dense tensor must divide all the outer ones, and its last one is 1.
+        base_strides = [*accumulate((self.strides[dim] for dim in dims[:-1]), gcd), 1]
+        steps = [self.strides[dim] // stride for dim, stride in zip(dims, base_strides)]
+        base_shape = [self.shape[dims[0]] * steps[0]]
+        base_shape += [outer // inner for outer, inner in pairwise(base_strides)]
+        if any((self.shape[dim] - 1) * step >= n for dim, step, n in zip(dims, steps, base_shape)):
             return None
-        return tuple(room), tuple(steps), dims
+        return tuple(base_shape), tuple(steps), dims
 
     def positions(self) -> Array:
-        found = np.array(self.offset, dtype=np.intp)
+        """Returns each element's index in the storage, in an array of the tensor's shape."""
+        grid = np.array(self.offset, dtype=np.intp)
         for size, stride in zip(self.shape, self.strides):
-            found = found[..., None] + np.arange(size) * stride
-        return found
+            grid = grid[..., None] + np.arange(size) * stride
+        return grid
 
     def window(self, storage: Array) -> Array:
-        """The tensor, as a NumPy view of the one-dimensional `storage`."""
+        """Returns the tensor as a NumPy view of the one-dimensional `storage`."""
         if not self.size:
             return np.empty(self.shape, storage.dtype)
         item = storage.itemsize

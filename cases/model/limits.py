@@ -17,5 +17,6 @@ PLAIN_INTEGER = 2**31 - 1  # past this, PyTorch's kernels may refuse a window or
 
 
 def within(amount: int, limit: int, what: str) -> None:
+    """Raises BadInput if `amount` is past `limit`. `what` names the amount in the message."""
     if amount > limit:
         raise BadInput(f"{what} is {amount:,}, past the limit of {limit:,}")

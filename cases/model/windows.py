@@ -1,4 +1,9 @@
-"""The geometry of pooling along one dimension."""
+"""The geometry of pooling along one dimension, which is called an axis.
+
+Every axis has a `size` (of the input), a number of `windows`, a `width` (the most elements in a
+window) and a `reach` (the most of those that can lie in the input). A tap is a position that a
+window reads, and one outside `range(size)` reads nothing of the input.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,6 +19,10 @@ from poolfuzz.cases.model.dtypes import Array
 def output_size(
     *, size: int, kernel: int, stride: int, padding: int = 0, dilation: int = 1, ceil_mode: bool
 ) -> int:
+    """Returns the number of windows, by PyTorch's formula. It is under 1 if none fits.
+
+    `ceil_mode` adds a last, partial window, unless that would start in the right padding.
+    """
     room = size + 2 * padding - dilation * (kernel - 1) - 1
     count = (room + (stride - 1 if ceil_mode else 0)) // stride + 1
     return count - 1 if ceil_mode and (count - 1) * stride >= size + padding else count
@@ -44,10 +53,12 @@ class Sliding(NamedTuple):
 
     @property
     def padded_size(self) -> int:
+        """The size with both paddings, and with what the last window needs beyond them."""
         return self.size + 2 * self.padding + max(self.overhang, 0)
 
     @property
     def extent(self) -> int:
+        """The length from a window's first tap to its last, both included."""
         return self.dilation * (self.kernel - 1) + 1
 
     @property
@@ -63,7 +74,7 @@ class Sliding(NamedTuple):
         return not self.touched()[1].all()
 
     def _counting(self, count: int) -> Array:
-        """0, 1, 2 and so on; as Python's integers, if positions made from them could wrap."""
+        """Returns `arange(count)`, of Python's integers if positions could overflow an int64."""
         is_small = max(self.padded_size, self.stride, self.dilation) < 2**61
         return np.arange(count, dtype=np.int64 if is_small else object)
 
@@ -71,14 +82,20 @@ class Sliding(NamedTuple):
         return np.asarray(self._counting(self.windows) * self.stride - self.padding)
 
     def touched(self, margin: int = 0) -> tuple[Array, Array]:
-        """Each window's first position within `margin` of the input, and how many it has there."""
+        """Returns, for each window, its first tap in the input and its number of taps there.
+
+        `margin` positions on either side count as part of the input.
+        """
         starts = self._starts()
         skipped = np.maximum(-((starts + margin) // self.dilation), 0)
         stop = np.minimum((self.size + margin - 1 - starts) // self.dilation + 1, self.kernel)
         return starts + skipped * self.dilation, np.maximum(stop - skipped, 0)
 
     def taps(self) -> Array:
-        """For each window, `reach` positions. It covers those that lie in the input."""
+        """Returns `reach` taps for each window, which include all those that lie in the input.
+
+        Unlike `kernel_taps`, this stays small when the kernel is far larger than the input.
+        """
         if self.reach == self.kernel:
             return self.kernel_taps()
         first, counts = self.touched()
@@ -87,14 +104,14 @@ class Sliding(NamedTuple):
         return np.where(steps < counts[:, None], taps, -1).astype(np.intp, copy=False)
 
     def kernel_taps(self) -> Array:
-        """For each window, a position for each element of the kernel, also in the padding."""
+        """Returns all `kernel` taps of each window, including those in the padding."""
         taps = self._starts()[:, None] + self._counting(self.kernel) * self.dilation
         return np.asarray(np.clip(taps, -1, self.size) if taps.dtype == object else taps, np.intp)
 
 
 @lru_cache(maxsize=4096)
 def _windows(axis: Sliding) -> int:
-    """Rules, features and the reference all ask, several times for each case."""
+    """Caches the count, which rules, features and the reference all ask for repeatedly."""
     return output_size(**axis._asdict())
 
 
@@ -113,6 +130,7 @@ class Adaptive(NamedTuple):
         return self.width
 
     def taps(self) -> Array:
+        """Returns `width` taps for each window. A shorter window is filled up with -1."""
         i, count = np.arange(self.windows)[:, None], max(self.windows, 1)
         taps = i * self.size // count + np.arange(self.width)
         return np.where(taps < -(-(i + 1) * self.size // count), taps, -1)
@@ -134,11 +152,12 @@ class Fractional(NamedTuple):
         return self.kernel
 
     def marks(self, samples: Array) -> Array:
-        """For each sample, the real numbers whose whole parts place the windows."""
-        budget = (self.size - self.kernel) / max(self.windows - 1, 1)
-        return np.asarray((np.arange(self.windows) + samples[:, None]) * budget)
+        """Returns, for each sample, the real numbers whose whole parts place the windows."""
+        spacing = (self.size - self.kernel) / max(self.windows - 1, 1)
+        return np.asarray((np.arange(self.windows) + samples[:, None]) * spacing)
 
     def taps(self, samples: Array) -> Array:
+        """Returns the taps for each sample and window. The last window ends with the input."""
         whole = self.marks(samples).astype(np.intp)
         starts = whole - whole[:, :1]
         starts[:, -1] = self.size - self.kernel

@@ -10,15 +10,7 @@ from poolfuzz.cases.model import limits
 from poolfuzz.cases.model.errors import BadInput, quoted
 from poolfuzz.cases.model.layout import Shape
 from poolfuzz.cases.operators.feature import Feature
-from poolfuzz.cases.operators.parameters import (
-    Chance,
-    Given,
-    Integer,
-    Parameter,
-    magnitude_features,
-    outsized,
-    smaller,
-)
+from poolfuzz.cases.operators.parameters import Chance, Given, Integer, Parameter, smaller
 from poolfuzz.cases.reading.plain import integer
 
 Item = int | slice | EllipsisType | None
@@ -29,6 +21,7 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 @lru_cache(maxsize=1024)
 def parse_key(text: str) -> tuple[Item, ...]:
+    """Returns a key's items: "0, ::2" gives `(0, slice(None, None, 2))`. Raises BadInput."""
     inner = text.strip().removeprefix("[").removesuffix("]").strip().removesuffix(",")
     return tuple(_item(part.strip()) for part in inner.split(","))
 
@@ -48,6 +41,7 @@ def _item(text: str) -> Item:
 
 
 def format_key(items: Sequence[Item]) -> str:
+    """Returns the text that `parse_key` reads as these items. No items give ":"."""
     return ", ".join(_text(item) for item in items or [WHOLE])
 
 
@@ -59,23 +53,24 @@ def _text(item: Item) -> str:
 
 
 def _dimensions(items: Sequence[Item], rank: int) -> dict[int, int]:
-    """For the position of each integer and slice, the dimension that it indexes."""
+    """Maps the position of each integer and slice to the dimension that it indexes."""
     sized = [at for at, item in enumerate(items) if isinstance(item, int | slice)]
     ellipsis = items.index(...) if ... in items else len(items)
     skipped = rank - len(sized)
-    found = {at: dim + (skipped if at > ellipsis else 0) for dim, at in enumerate(sized)}
-    return {at: dim for at, dim in found.items() if 0 <= dim < rank}
+    dims = {at: dim + (skipped if at > ellipsis else 0) for dim, at in enumerate(sized)}
+    return {at: dim for at, dim in dims.items() if 0 <= dim < rank}
 
 
 @lru_cache(maxsize=64)
 def _with_sizes(key: str, shape: Shape) -> list[tuple[Item, int]]:
+    """Returns each item with the size of the dimension that it indexes, or 0 if there is none."""
     items = parse_key(key)
     dims = _dimensions(items, len(shape))
     return [(item, shape[dims[at]] if at in dims else 0) for at, item in enumerate(items)]
 
 
 def _any_item(test: Callable[[Any, int], object]) -> Callable[[Given], bool]:
-    """`test` takes an item, and the size of the dimension that it indexes."""
+    """Returns a feature's test that holds if `test(item, size)` does for any item of the key."""
     return lambda given: (
         given.shape is not None
         and any(test(item, size) for item, size in _with_sizes(given.value, given.shape))
@@ -115,6 +110,7 @@ _FEATURES = (
 
 
 def _simpler_items(item: Item, size: int) -> Iterator[Item]:
+    """Yields what the minimizer may try in place of an item, the boldest first."""
     yield WHOLE
     if isinstance(item, int):
         place = item % max(size, 1)
@@ -136,6 +132,8 @@ def _nearer_zero(bound: int | None) -> list[int]:
 
 
 class Key(Parameter):
+    """The key of an indexing or an assignment, held as text such as ":, 0"."""
+
     def read(self, data: Any, dtype: str) -> Any:
         key = str(integer(data)) if type(data) is int else data
         if not isinstance(key, str) or re.match(r"\w+\[", key):
@@ -147,10 +145,7 @@ class Key(Parameter):
         return format_key(parse_key(value))
 
     def features_as(self, name: str) -> tuple[Feature[Given], ...]:
-        return (*_FEATURES, *magnitude_features(self._largest))
-
-    def _largest(self, given: Given) -> int:
-        return outsized(self.numbers(given.value), given.shape)
+        return (*_FEATURES, *self._magnitude_features())
 
     def numbers(self, value: Any) -> list[int]:
         return [int(number) for number in _INTEGER.findall(value)]

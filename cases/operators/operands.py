@@ -1,4 +1,4 @@
-"""The types of the arguments by which one step meets a second tensor."""
+"""The types of the parameters through which a step takes a second tensor."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from poolfuzz.cases.operators.operator import OUT
 from poolfuzz.cases.operators.parameters import Args, Given, Parameter, TensorParameter
 from poolfuzz.cases.reading.plain import scalar, value_name
 
-VIA = "via"  # the argument that names another kind of tensor, which has kernels of its own
+VIA = "via"  # the argument that names another kind of tensor, which has kernels of its given
 _NUMBER_WORDS = ("nan", "inf", "+inf", "-inf", "infinity", "-infinity")
 
 
@@ -21,13 +21,13 @@ def is_number(value: Any) -> bool:
 
 
 def abilities_for(step: Step) -> set[str]:
-    """The arguments that few backends can take."""
+    """Returns the step's arguments that a backend must list among its abilities to run it."""
     return {name for name in (OUT, VIA) if step.args.get(name)}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Operand(TensorParameter):
-    """A tensor that is broadcast, or perhaps a number."""
+    """A tensor that is broadcast or, with `takes_number`, a number in its place."""
 
     takes_number: bool = True
 
@@ -56,13 +56,18 @@ def broadcast(
     *,
     takes_number: bool = True,
 ) -> Operand:
+    """Returns the type of the parameter `name`, which is broadcast to a destination.
+
+    `destination` gives that shape from the input's shape and the step's arguments.
+    """
+
     def fitting(shape: Shape, rank: int, args: Args) -> Shape:
-        """The destination's shape, but broadcast where the operand was."""
+        """Returns the destination's shape, with the operand's rank and its sizes of 1 kept."""
         whole, old = destination(shape, args), args.get(name)
         if not isinstance(old, Tensor):
             return whole
         pairs = zip(reversed(old.shape), reversed(whole))
-        return tuple(reversed([1 if own == 1 else size for own, size in pairs]))
+        return tuple(reversed([1 if given == 1 else size for given, size in pairs]))
 
     return Operand(shape=fitting, takes_number=takes_number)
 
@@ -73,10 +78,14 @@ def check_dtype(operand: Tensor, dtype: str) -> None:
 
 
 def check_broadcast(operand: Tensor, shape: Shape, dtype: str) -> None:
+    """Raises Invalid if `operand` does not broadcast to `shape`.
+
+    Raises Undefined if it has a higher rank, or is not of `dtype`.
+    """
     if len(operand.shape) > len(shape):
         raise Undefined("some writes drop an operand's leading dimensions, and others refuse them")
     pairs = zip(reversed(operand.shape), reversed(shape))
-    require(all(own in (1, size) for own, size in pairs), "operand does not broadcast")
+    require(all(given in (1, size) for given, size in pairs), "operand does not broadcast")
     check_dtype(operand, dtype)
 
 

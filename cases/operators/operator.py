@@ -1,4 +1,4 @@
-"""What a file in families/ says about each of its operators, and the stage that one makes."""
+"""Describes an operator, and the stage that comes of applying it to a tensor."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -19,14 +19,16 @@ OUT = "out"  # the argument that names a tensor for the result
 
 
 class Flow(NamedTuple):
-    """A tensor between two steps."""
+    """What is known about a tensor between two steps, apart from its values."""
 
     layout: Layout
     dtype: str
     storage: int  # the length of its storage
     promised: bool = True  # whether PyTorch promises this layout; if not, it is a stand-in
     open_ended: bool = False  # whether the storage may be longer than that
-    home: str = ""  # names the storage: by its input, or by the step that made it
+    # Identifies the storage, by an input's name or by a number. Flows with one home may alias.
+    # A rule leaves it empty for a new storage, and `Scope.advance` fills it in.
+    home: str = ""
     stored_as: str = ""  # the storage's dtype, if the tensor reads its bits as another
 
     @property
@@ -35,7 +37,7 @@ class Flow(NamedTuple):
 
 
 def fresh(shape: Shape, dtype: str, *, promised: bool = False) -> Flow:
-    """A result with a storage of its own."""
+    """Returns the flow of a contiguous result in a new storage."""
     return Flow(contiguous(shape), dtype, prod(shape), promised)
 
 
@@ -58,7 +60,10 @@ Call = Callable[["Operator", str, dict[str, str]], str]
 
 
 def argument_list(operator: "Operator", given: Mapping[str, str], *first: str) -> str:
-    """Required arguments by position, and the rest by name."""
+    """Returns the source of a call's arguments: `first`, the required ones, then keywords.
+
+    `given` maps each argument's name to its source.
+    """
     written = list(first)
     for name, parameter in operator.parameters.items():
         if name in given:
@@ -68,12 +73,13 @@ def argument_list(operator: "Operator", given: Mapping[str, str], *first: str) -
 
 
 def method(operator: "Operator", x: str, given: dict[str, str]) -> str:
-    said = {name: source for name, source in given.items() if source != "None"}
-    return f"{x}.{operator.name}({argument_list(operator, said)})"
+    """Writes the call as a method of the tensor, without the arguments that are None."""
+    not_none = {name: source for name, source in given.items() if source != "None"}
+    return f"{x}.{operator.name}({argument_list(operator, not_none)})"
 
 
 def functional(name: str) -> Call:
-    """A function of `torch.nn.functional`."""
+    """Returns a `Call` that writes the function `name` of `torch.nn.functional`."""
     return lambda operator, x, given: f"F.{name}({argument_list(operator, given, x)})"
 
 
@@ -83,6 +89,11 @@ def _image_shape(planes: Shape, axes: Sequence[Axis]) -> Shape:
 
 @dataclass(frozen=True, eq=False)
 class Operator:
+    """Everything that generic code needs to know about one PyTorch call.
+
+    The files in families/ make these, mostly through `pools.pool` and `views.view_operator`.
+    """
+
     name: str
     family: str  # operators of one family differ only in rank and in how they are called
     role: Role
@@ -109,8 +120,9 @@ class Operator:
     input_shape: Callable[[Shape, Sequence[Axis]], Shape] = _image_shape  # from batch and channels
     is_module: bool = False
     function: "Operator | None" = None  # for a module or a backward call
-    unspoken: Callable[[Args], Args] = lambda args: {}  # the function's arguments that it infers
-    # From the arguments of aten's kernel and the input's shape, the function's that lead to them.
+    # For a backward call, the function's arguments that it does not take but infers from its own.
+    unspoken: Callable[[Args], Args] = lambda args: {}
+    # Turns the recorded arguments of aten's kernel, and the input's shape, into the function's.
     from_kernel: Callable[[Args, Shape], Args] = lambda args, shape: args
 
     # For the minimizer.
@@ -125,10 +137,12 @@ class Operator:
 
     @cached_property
     def defaults(self) -> Args:
+        """Each parameter's default, which is `REQUIRED` if it has none."""
         return {name: parameter.default for name, parameter in self.parameters.items()}
 
     @cached_property
     def argument_features(self) -> list[tuple[str, tuple[Feature[Given], ...]]]:
+        """The name and the possible features of each parameter that has any."""
         named = ((name, parameter.features_as(name)) for name, parameter in self.parameters.items())
         return [(name, features) for name, features in named if features]
 
@@ -173,11 +187,17 @@ class Operator:
         return self.rank if self.takes_image else 0
 
     def full_arguments(self, step: Step) -> dict[str, Any]:
+        """Returns the step's arguments, and those that a backward call infers. No defaults."""
         return {**self.unspoken(step.args), **step.args}
 
 
 @dataclass(eq=False)
 class Stage:
+    """A valid step with what follows from its source: its results' layouts, windows and cost.
+
+    The fields from `results` to `region` are those of the rule's `Outcome`, in the same order.
+    """
+
     step: Step
     operator: Operator
     args: Args  # with defaults
@@ -199,11 +219,12 @@ class Stage:
 
     @property
     def result(self) -> Flow:
+        """The result that goes on to the next step."""
         return self.results[self.step.take]
 
     @property
     def destination(self) -> Flow | None:
-        """What it writes to."""
+        """The existing tensor, or the part of one, that the stage writes to, if any."""
         if self.operator.is_write:
             return self.source._replace(layout=self.region) if self.region else self.source
         return self.operands.get(OUT)
@@ -220,10 +241,11 @@ class Stage:
 
     @property
     def planes(self) -> Shape:
+        """For a stage with axes: the batch size if there is one, and the number of channels."""
         return self.image[: -len(self.axes)]
 
     @property
     def misses_input(self) -> bool:
-        """Whether some maximum is taken of nothing."""
+        """Whether some maximum is taken over a window that holds no element of the input."""
         sliding = (axis for axis in self.axes if isinstance(axis, Sliding))
         return self.operator.selects and any(axis.misses_input for axis in sliding)

@@ -1,6 +1,7 @@
-"""The types of parameters. The parser, source writer, minimizer and spoiler walk these.
+"""The types of parameters. Each knows how to read, write, simplify and spoil its arguments.
 
-`PerAxis` is in per_axis.py, and `Key` in keys.py.
+To spoil an argument is to change it so that the step is probably invalid. `PerAxis` is in
+per_axis.py, `Key` in keys.py, and the types for second tensors in operands.py.
 """
 
 import math
@@ -26,13 +27,15 @@ LARGE_ARGUMENTS = ("large stride", "large dilation", "large padding", "large div
 
 
 class Chance(Protocol):
+    """The random draws that spoiling needs. The strategies' `Dice` provides them."""
+
     def between(self, low: int, high: int) -> int: ...
     def pick(self, options: Sequence[T]) -> T: ...
     def chance(self, probability: float) -> bool: ...
 
 
 class Given(NamedTuple):
-    """An argument in its place."""
+    """An argument, with the context that its features and its spoiling may depend on."""
 
     value: Any  # as spelled; None if it is left out
     args: Args  # all of the step's
@@ -41,11 +44,12 @@ class Given(NamedTuple):
 
 
 def each(value: Any) -> tuple[Any, ...]:
-    """The items of an argument that may be a tuple, one item or None."""
+    """Returns the items of an argument that may be a tuple, one item or None."""
     return value if isinstance(value, tuple) else () if value is None else (value,)
 
 
 def literal(value: Any) -> str:
+    """Returns the Python source of None, a number or a sequence of them. Raises TypeError."""
     if isinstance(value, tuple | list):
         return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, float) and not math.isfinite(value):
@@ -56,53 +60,42 @@ def literal(value: Any) -> str:
 
 
 def smaller(number: int, least: int = 1) -> list[int]:
-    """Boldest first. Each step down is half the last, so a threshold is found by bisection."""
-    steps = [least, least + 1]
-    # What wraps an integer does not go wrong at every number past some threshold.
+    """Returns numbers from `least` to below `number` for the minimizer to try, boldest first.
+
+    They close in on `number` by halving the distance, so that repeated calls bisect to a threshold.
+    """
+    candidates = [least, least + 1]
+    # An overflow shows only at some numbers past a power of two, which bisection would miss.
     for edge in (2**bits for bits in BIT_WIDTHS if 2**bits < number):
-        steps += [edge, edge + 1, edge + number % 64]
-    steps += [number // 2, number * 3 // 4]
+        candidates += [edge, edge + 1, edge + number % 64]
+    candidates += [number // 2, number * 3 // 4]
     if number > 16:
-        steps += [number - (number >> shift) for shift in range(3, number.bit_length())]
-    return [n for n in dict.fromkeys([*steps, number - 1]) if least <= n < number]
-
-
-def magnitude_features(largest: Callable[[Given], int]) -> tuple[Feature[Given], ...]:
-    """They start short of 16 and 32 bits, so that all the cases of one wrap are on one side."""
-    sizes = ("large window", "large plane", "huge plane", "many elements")
-    return (
-        Feature(
-            "huge argument",
-            lambda given: largest(given) >= HUGE,
-            prerequisites=(*LARGE_ARGUMENTS, *sizes),
-            is_unusual=True,
-        ),
-        Feature(
-            "argument past 2^30",
-            lambda given: largest(given) > 2**30,
-            implies=("huge argument",),
-            is_unusual=True,
-        ),
-    )
+        candidates += [number - (number >> shift) for shift in range(3, number.bit_length())]
+    return [n for n in dict.fromkeys([*candidates, number - 1]) if least <= n < number]
 
 
 def outsized(numbers: Sequence[int], shape: Shape | None) -> int:
-    """The largest magnitude, unless an input of this shape has as many elements."""
+    """Returns the largest magnitude, or 0 if an input of `shape` has at least as many elements."""
     largest = max(map(abs, numbers), default=0)
     return largest if shape is None or largest > math.prod(shape) else 0
 
 
 def large(words: str, **traits: Any) -> Feature[Given]:
-    """One of LARGE_ARGUMENTS. Which numbers an invalid step has is an accident."""
-    return Feature(
-        words,
-        lambda given: given.shape and any(abs(n) > LARGE for n in each(given.value)),
-        **traits,
-    )
+    """Returns the feature that an argument holds a number past `LARGE`.
+
+    `words` is one of `LARGE_ARGUMENTS`. An invalid step never has it: its numbers are arbitrary.
+    """
+
+    def is_large(given: Given) -> bool:
+        return bool(given.shape) and any(abs(n) > LARGE for n in each(given.value))
+
+    return Feature(words, is_large, **traits)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Parameter:
+    """The type of one parameter. Subclasses define `read`, and override what else applies."""
+
     default: Any = REQUIRED
     usual: Any = None  # the value that the minimizer prefers to any other but the default
     features: tuple[Feature[Given], ...] = ()  # besides those of its type
@@ -113,48 +106,77 @@ class Parameter:
         return self.default is REQUIRED
 
     def read(self, data: Any, dtype: str) -> Any:
-        """The value that JSON data stands for. `dtype` is the input's."""
+        """Returns the value that JSON data stands for. `dtype` is the input's. Raises BadInput."""
         raise NotImplementedError
 
     def source(self, value: Any) -> str:
+        """Returns the value as Python source."""
         return literal(value)
 
     def features_as(self, name: str) -> tuple[Feature[Given], ...]:
+        """Returns the features that an argument may have if the parameter is called `name`."""
         return self.features
 
     def plainer(self, value: Any, rank: int) -> Iterator[Any]:
-        """Values that are more usual, or spelled more plainly, and leave the sizes alone."""
+        """Yields values that are more usual, or spelled more plainly, and change no size."""
         if self.usual is not None and value not in (self.usual, None):
             yield self.usual
 
     def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
+        """Yields smaller values for the minimizer to try on an input of `shape`."""
         return iter(())
 
     def numbers(self, value: Any) -> list[int]:
-        """The integers in the value."""
+        """Returns the integers in the value."""
         return []
 
+    def _largest(self, given: Given) -> int:
+        """Returns the magnitude by which `_magnitude_features` judge the argument."""
+        return outsized(self.numbers(given.value), given.shape)
+
+    def _magnitude_features(self) -> tuple[Feature[Given], ...]:
+        """Returns the features of a very large argument, for the types that hold integers.
+
+        The thresholds lie below 2^15 and 2^31, so that all cases of one overflow get one feature.
+        """
+        sizes = ("large window", "large plane", "huge plane", "many elements")
+        return (
+            Feature(
+                "huge argument",
+                lambda given: self._largest(given) >= HUGE,
+                prerequisites=(*LARGE_ARGUMENTS, *sizes),
+                is_unusual=True,
+            ),
+            Feature(
+                "argument past 2^30",
+                lambda given: self._largest(given) > 2**30,
+                implies=("huge argument",),
+                is_unusual=True,
+            ),
+        )
+
     def with_number(self, value: Any, at: int, number: int) -> Any:
-        """The value with another integer in place of `numbers(value)[at]`."""
+        """Returns the value with `number` in place of `numbers(value)[at]`."""
         raise NotImplementedError
 
     def renumbered(self, value: Any, old: int, new: int) -> Any:
-        """The value for an input whose size `old` has become `new`."""
+        """Returns the value adapted to an input whose size `old` has become `new`."""
         return value
 
     def without_dimension(self, value: Any, dim: int, rank: int) -> Any:
-        """The value for an input that has lost one of its `rank` dimensions."""
+        """Returns the value adapted to an input that has lost `dim` of its `rank` dimensions."""
         return value
 
     def can_spoil(self, value: Any) -> bool:
         return value is not None
 
     def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:
-        """A value that may well break a rule. `beyond` is past the input's rank and sizes."""
-        bad, value = dice.pick((beyond, 0, -1, beyond, -beyond - 1)), given.value
+        """Returns a value that is probably invalid. `beyond` exceeds the input's rank and sizes."""
+        bad = dice.pick((beyond, 0, -1, beyond, -beyond - 1))
+        value = given.value
         if not isinstance(value, tuple) or not value:
             return bad
-        if dice.chance(0.25):
+        if dice.chance(0.25):  # a wrong length
             return dice.pick(((*value, value[-1]), value[:-1] or value * 4))
         at = dice.between(0, len(value) - 1)
         return (*value[:at], bad, *value[at + 1 :])
@@ -162,15 +184,17 @@ class Parameter:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Integer(Parameter):
+    """An integer. Its methods also take tuples, for the subclasses that read those."""
+
     least: int = 0  # the minimizer stops here: an invalid case must not break a second rule
     avoids_zero: bool = False  # 1 is plainer than 0
-    is_size: bool = True  # or a position: it is not huge for a tensor that is as large
+    is_size: bool = True  # a size or position, which is huge only if it exceeds the input's size
 
     def read(self, data: Any, dtype: str) -> Any:
         return integer(data)
 
     def features_as(self, name: str) -> tuple[Feature[Given], ...]:
-        return (*self.features, *magnitude_features(self._largest))
+        return (*self.features, *self._magnitude_features())
 
     def _largest(self, given: Given) -> int:
         return outsized(self.numbers(given.value), given.shape if self.is_size else None)
@@ -192,13 +216,13 @@ class Integer(Parameter):
                 yield from ((*value[:at], n, *value[at + 1 :]) for n in self.smaller(item, shape))
         elif value == 0 and self.avoids_zero:
             yield 1
+        elif isinstance(value, int) and value < 0:
+            yield from self._less_negative(value, shape)
         elif isinstance(value, int):
-            yield from (
-                self._less_negative(value, shape) if value < 0 else smaller(value, self.least)
-            )
+            yield from smaller(value, self.least)
 
     def _less_negative(self, value: int, shape: Shape) -> list[int]:
-        mirrored = [min(-value, limits.INTEGER)] * (value < -LARGE)
+        mirrored = [min(-value, limits.INTEGER)] if value < -LARGE else []
         return mirrored + [-n for n in smaller(-value, 0)]
 
     def renumbered(self, value: Any, old: int, new: int) -> Any:
@@ -223,6 +247,8 @@ _NEGATIVE_DIMENSION = Feature[Given](
 
 
 class Dimension(Integer):
+    """The index of a dimension, which may count from the end."""
+
     def features_as(self, name: str) -> tuple[Feature[Given], ...]:
         return (*super().features_as(name), _NEGATIVE_DIMENSION)
 
@@ -233,7 +259,9 @@ class Dimension(Integer):
         return value
 
     def without_dimension(self, value: Any, dim: int, rank: int) -> Any:
-        return value % rank - (value % rank > dim) if isinstance(value, int) else value
+        if not isinstance(value, int):
+            return value
+        return value % rank - 1 if value % rank > dim else value % rank
 
 
 class Dimensions(Dimension, Integers):
@@ -242,6 +270,8 @@ class Dimensions(Dimension, Integers):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Flag(Parameter):
+    """A boolean. With `is_feature`, the value that is not the default is a feature."""
+
     default: bool = False
     is_feature: bool = True
 
@@ -249,8 +279,9 @@ class Flag(Parameter):
         return flag(data)
 
     def features_as(self, name: str) -> tuple[Feature[Given], ...]:
-        words, other = f"{name}=False" if self.default else name, not self.default
-        return (Feature(words, lambda given: given.value == other),) if self.is_feature else ()
+        words = f"{name}=False" if self.default else name
+        feature = Feature[Given](words, lambda given: given.value == (not self.default))
+        return (feature,) if self.is_feature else ()
 
     def can_spoil(self, value: Any) -> bool:
         return False
@@ -284,11 +315,14 @@ class Choice(Parameter):
 
 
 class Scalar(Parameter):
+    """A number, which may be NaN or infinite."""
+
     def read(self, data: Any, dtype: str) -> Any:
         return scalar(data)
 
 
 def misshapen(dice: Chance, tensor: Tensor) -> Tensor:
+    """Returns a tensor of the same dtype, with one size or the rank changed at random."""
     sizes = list(tensor.shape)
     change = dice.pick(("smaller", "larger", "empty", "higher rank", "lower rank"))
     if change == "higher rank" or not sizes:

@@ -26,7 +26,10 @@ from poolfuzz.cases.reading.plain import integer, one_or_many
 
 
 def per_axis(value: Any, rank: int, *, repeat: bool = True) -> tuple[Any, ...]:
-    """An argument in its full spelling. With `repeat`, a 1-tuple counts as its one item."""
+    """Returns an argument as a tuple of `rank` items. Raises Invalid for another length.
+
+    A single item is repeated, and with `repeat` so is the item of a 1-tuple.
+    """
     if not isinstance(value, tuple):
         return (value,) * rank
     require(len(value) == rank or (repeat and len(value) == 1), "wrong tuple length")
@@ -34,7 +37,7 @@ def per_axis(value: Any, rank: int, *, repeat: bool = True) -> tuple[Any, ...]:
 
 
 def respelled(old: Any, values: Sequence[Any]) -> Any:
-    """`values` in the spelling of `old`, if that can say them."""
+    """Returns `values` spelled like `old` (`3`, `(3,)` or `(3, 3)`), or in full if they differ."""
     if len(set(values)) > 1 or values[0] is None:
         return tuple(values)
     if isinstance(old, tuple) and len(old) == 1:
@@ -44,7 +47,10 @@ def respelled(old: Any, values: Sequence[Any]) -> Any:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PerAxis(Integer):
-    """Spelled `3`, `[3]` or `[3, 3]`. With no default but None, a stride is the kernel."""
+    """An integer for each axis, spelled `3`, `[3]` or `[3, 3]`.
+
+    A stride whose default is None equals the kernel when it is left out.
+    """
 
     means: str  # the attribute of each axis that it gives
     least: int = 1
@@ -54,12 +60,12 @@ class PerAxis(Integer):
         return one_or_many(integer, holes=self.has_holes)(data)
 
     def features_as(self, name: str) -> tuple[Feature[Given], ...]:
-        found = [*super().features_as(name), *_SPELLINGS]
+        features = [*super().features_as(name), *_SPELLINGS]
         if self.means != "kernel":
-            found.append(Feature(f"1-tuple {name}", _is_one_tuple, implies=("1-tuple",)))
+            features.append(Feature(f"1-tuple {name}", _is_one_tuple, implies=("1-tuple",)))
         if self.has_holes:
-            found.append(Feature(f"None in {name}", lambda given: None in each(given.value)))
-        return tuple(found)
+            features.append(Feature(f"None in {name}", lambda given: None in each(given.value)))
+        return tuple(features)
 
     def plainer(self, value: Any, rank: int) -> Iterator[Any]:
         if is_square(value):
@@ -75,23 +81,29 @@ class PerAxis(Integer):
         return super().spoiled(dice, given, beyond)
 
     def describing(self, axes: Sequence[Axis], old: Any) -> Any:
-        """The value for these axes, spelled like `old`; None if it can stay left out."""
+        """Returns the argument that gives these axes, spelled like `old`.
+
+        Returns None if `old` was left out and can stay so.
+        """
         values = [getattr(axis, self.means) for axis in axes]
-        unsaid = [self.default] * len(axes)
+        if_omitted = [self.default] * len(axes)
         if self.means == "stride" and self.default is None:
-            unsaid = [axis.width for axis in axes]
-        return respelled(old, values) if old or values != unsaid else None
+            if_omitted = [axis.width for axis in axes]
+        return respelled(old, values) if old or values != if_omitted else None
 
 
 @cache
 def per_axis_parameters(operator: Operator) -> dict[str, PerAxis]:
-    """With those that a backward call leaves unspoken."""
+    """Returns the operator's `PerAxis` parameters, with those that a backward call infers."""
     parameters = operator.forward.parameters
-    return {name: found for name, found in parameters.items() if isinstance(found, PerAxis)}
+    return {name: type_ for name, type_ in parameters.items() if isinstance(type_, PerAxis)}
 
 
 def with_axes(case: Case, position: int, stage: Stage, axes: Sequence[Axis]) -> Case:
-    """Only a first step's input can be resized; a later one keeps the sizes that it is given."""
+    """Returns the case with the step at `position`, whose stage is `stage`, pooling over `axes`.
+
+    For the first step, the input is resized to fit. A later step keeps the sizes that it is given.
+    """
     operator = stage.operator
     args = operator.full_arguments(stage.step)
     for name, parameter in per_axis_parameters(operator).items():
@@ -106,6 +118,7 @@ def with_axes(case: Case, position: int, stage: Stage, axes: Sequence[Axis]) -> 
 
 
 def is_square(value: Any) -> bool:
+    """Whether the value is a tuple of equal integers."""
     return isinstance(value, tuple) and len(set(value)) == 1 and isinstance(value[0], int)
 
 
@@ -119,11 +132,7 @@ def _is_full_tuple(given: Given) -> bool:
 
 _SPELLINGS: tuple[Feature[Given], ...] = (
     Feature("1-tuple", _is_one_tuple),
-    Feature(
-        "int spelling",
-        lambda given: isinstance(given.value, int),
-        is_neutral=True,
-    ),
+    Feature("int spelling", lambda given: isinstance(given.value, int), is_neutral=True),
     Feature("tuple spelling", _is_full_tuple, is_neutral=True),
     Feature(
         "non-square window",
@@ -141,14 +150,14 @@ def _leaves_wide_gaps(given: Given) -> bool:
 
 
 def extents(args: Args, rank: int) -> list[int]:
-    """How far each axis's window spans, also for a step that is invalid."""
+    """Returns how far each axis's window spans. Works for an invalid step too."""
     kernels, dilations = each(args.get("kernel_size")), each(args.get("dilation", 1))
     return [d * (k - 1) + 1 for k, d, _ in zip(cycle(kernels), cycle(dilations), range(rank))]
 
 
 class _Dilation(PerAxis):
     def _largest(self, given: Given) -> int:
-        """A window's extent can wrap where neither of its factors does."""
+        """Counts the window's extent too, which can overflow where kernel and dilation do not."""
         dilations = each(given.value)
         spans = extents(given.args, given.rank) if max(dilations, default=1) > 1 else []
         return outsized([*dilations, *spans], None)
@@ -189,7 +198,10 @@ DILATION = _Dilation(
 
 
 def sliding_axes(sizes: Sequence[int], args: Args, *, bounds_padding: bool) -> tuple[Sliding, ...]:
-    """The windows over `sizes`. A pool bounds its padding by half the kernel."""
+    """Returns the axes that `args` describe over the spatial `sizes`. Raises Invalid.
+
+    With `bounds_padding`, as for a pool, the padding may be at most half the kernel.
+    """
     rank = len(sizes)
     kernel = per_axis(args["kernel_size"], rank)
     stride = kernel if args["stride"] in (None, ()) else per_axis(args["stride"], rank)

@@ -37,31 +37,37 @@ INDICES = TensorParameter(
 
 
 class Pooling(NamedTuple):
+    """What a pool's shape rule returns."""
+
     shape: Shape  # of the result
     axes: tuple[Axis, ...]  # for an unpool, of the pool that it undoes
     may_raise: bool = False
 
 
+# Takes the input's shape, the number of axes and the arguments. Raises Invalid.
 ShapeRule = Callable[[Shape, int, Args], Pooling]
 
 
 def spatial(shape: Shape, rank: int) -> Shape:
+    """Returns the sizes of the `rank` pooled dimensions. Raises Invalid for an unfit shape."""
     require(len(shape) in (rank + 1, rank + 2), "wrong rank")
     require(all(shape[-rank:]), "empty dimension")
     return shape[-rank:]
 
 
 def pooling(shape: Shape, axes: tuple[Axis, ...], may_raise: bool = False) -> Pooling:
+    """Returns the `Pooling` that turns each axis of an input of `shape` into its windows."""
     return Pooling(shape[: -len(axes)] + tuple(axis.windows for axis in axes), axes, may_raise)
 
 
 def sliding_pool(shape: Shape, rank: int, args: Args) -> Pooling:
+    """The shape rule of the pools that have a kernel, a stride and a padding."""
     require(all(shape[-rank - 1 :]), "empty dimension")
     return pooling(shape, sliding_axes(spatial(shape, rank), args, bounds_padding=True))
 
 
 def _check_defined(operator: Operator, args: Args, source: Flow) -> None:
-    """Comes last, so that a broken rule counts first."""
+    """Raises Undefined for an open case. Call it after the rule, so that Invalid comes first."""
     if not source.shape[-operator.rank - 1]:
         raise Undefined("this operator's kernels disagree on an input without channels")
     for name, parameter in operator.parameters.items():
@@ -72,28 +78,30 @@ def _check_defined(operator: Operator, args: Args, source: Flow) -> None:
 
 
 def _forward(rule: ShapeRule, operator: Operator, args: Args, source: Flow) -> Outcome:
-    made, layout = rule(source.shape, operator.rank, args), source.layout
+    pooled = rule(source.shape, operator.rank, args)
+    layout = source.layout
     _check_defined(operator, args, source)
     # A plane of one element is channels-last too, and kernels may read it either way.
     is_plain = layout.is_contiguous and prod(layout.shape[-operator.rank :]) > 1 and layout.size > 0
     # The indices of an unpool may be in any layout, and the result may follow them.
     promised = source.promised and is_plain and "indices" not in args
-    results = [fresh(made.shape, source.dtype, promised=promised)]
+    results = [fresh(pooled.shape, source.dtype, promised=promised)]
     if args.get("return_indices"):
-        results.append(fresh(made.shape, "int64"))
-    return Outcome(tuple(results), made.axes, may_raise=made.may_raise or may_overflow(made.axes))
+        results.append(fresh(pooled.shape, "int64"))
+    may_raise = pooled.may_raise or may_overflow(pooled.axes)
+    return Outcome(tuple(results), pooled.axes, may_raise=may_raise)
 
 
 def _backward(rule: ShapeRule, operator: Operator, args: Args, source: Flow) -> Outcome:
     if unspoken := operator.unspoken(args):
         require(len(args["grad_output"].shape) == len(source.shape), MISMATCHED)
-    made = rule(source.shape, operator.rank, {**args, **unspoken})
+    pooled = rule(source.shape, operator.rank, {**args, **unspoken})
     tensors = [value for value in args.values() if isinstance(value, Tensor)]
-    require(all(tensor.shape == made.shape for tensor in tensors), MISMATCHED)
+    require(all(tensor.shape == pooled.shape for tensor in tensors), MISMATCHED)
     _check_defined(operator, args, source)
-    is_empty = 0 in made.shape[-operator.rank :]  # the kernels check for this
-    may_raise = made.may_raise or is_empty or may_overflow(made.axes)
-    return Outcome((fresh(source.shape, source.dtype),), made.axes, may_raise=may_raise)
+    is_empty = 0 in pooled.shape[-operator.rank :]  # the kernels check for this
+    may_raise = pooled.may_raise or is_empty or may_overflow(pooled.axes)
+    return Outcome((fresh(source.shape, source.dtype),), pooled.axes, may_raise=may_raise)
 
 
 def _module_call(operator: Operator, x: str, given: dict[str, str]) -> str:
@@ -101,15 +109,14 @@ def _module_call(operator: Operator, x: str, given: dict[str, str]) -> str:
 
 
 def _aten_call(operator: Operator, x: str, given: dict[str, str]) -> str:
-    """aten takes every argument, in order, and lists where a function takes one number."""
+    """Writes a backward call. aten takes every argument by position, and lists for all axes."""
 
     def written(name: str, parameter: Parameter) -> str:
         if given.get(name, "None") != "None":
             return given[name]
         if isinstance(parameter, PerAxis):
-            return literal(
-                () if parameter.default is None else (parameter.default,) * operator.rank
-            )
+            default = parameter.default
+            return literal(() if default is None else (default,) * operator.rank)
         return literal(parameter.default)
 
     gradient, *rest = (written(*item) for item in operator.parameters.items())
@@ -119,8 +126,12 @@ def _aten_call(operator: Operator, x: str, given: dict[str, str]) -> str:
 def pool(
     family: str, rank: int, rule: ShapeRule, parameters: Mapping[str, Parameter], **traits: Any
 ) -> Operator:
-    """The function of `torch.nn.functional`. `traits` are further fields of the operator."""
-    name, twos = f"{family}{rank}d", (2,) * rank
+    """Returns the operator for a function of `torch.nn.functional`, such as `max_pool2d`.
+
+    `traits` are further fields of the operator.
+    """
+    name = f"{family}{rank}d"
+    twos = (2,) * rank
     usual: dict[str, Any] = {
         "call": functional(name),
         "dtypes": FLOATS,
@@ -133,6 +144,7 @@ def pool(
 
 
 def module(function: Operator, name: str, call: Call = _module_call) -> Operator:
+    """Returns the `torch.nn` module of a pool's function. `name` lacks the rank: "MaxPool"."""
     name = f"{name}{function.rank}d"
     return replace(function, name=name, call=call, is_module=True, function=function)
 
@@ -140,7 +152,10 @@ def module(function: Operator, name: str, call: Call = _module_call) -> Operator
 def backward(
     function: Operator, name: str, rule: ShapeRule, parameters: Mapping[str, Parameter]
 ) -> Operator:
-    """`parameters` are those that follow grad_output and the input."""
+    """Returns the operator for aten's backward kernel `name` of a pool's function.
+
+    `rule` is the forward shape rule. `parameters` are those that follow grad_output and the input.
+    """
     gradient = TensorParameter(shape=lambda *given: rule(*given).shape, hint=_POOLED)
     return replace(
         function,

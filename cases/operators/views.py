@@ -28,6 +28,7 @@ def layout_of(dims: Dims, offset: int) -> Layout:
 
 
 def wrap(dim: int, rank: int) -> int:
+    """Returns `dim` counted from the front. Raises Invalid if it is out of range."""
     if not rank:
         raise Undefined("operators differ in which dimensions a scalar has")
     require(-rank <= dim < rank, "dimension out of range")
@@ -35,6 +36,7 @@ def wrap(dim: int, rank: int) -> int:
 
 
 def reduced_dims(args: Args, rank: int) -> tuple[int, ...]:
+    """Returns the dimensions that the argument "dim" names, or all if it names none."""
     wrapped = tuple(wrap(dim, rank) for dim in each(args["dim"]))
     require(len(set(wrapped)) == len(wrapped), "dimension repeated")
     return wrapped or tuple(range(rank))
@@ -55,19 +57,23 @@ def view_operator(
     may_copy: bool = False,
     **traits: Any,
 ) -> Operator:
-    """The method that is named like `rule`. `checked` adds what a layout alone cannot tell."""
+    """Returns the operator for the tensor method that has the name of the function `rule`.
+
+    `rule(layout, **args)` returns one layout, a list of them, or a `Copy`. `checked` may amend or
+    refuse the outcome by what a layout does not tell, such as the storage's length. `may_copy` says
+    that the strides decide between a view and a copy. `traits` are further fields of the operator.
+    """
 
     def outcome(operator: Operator, args: Args, source: Flow) -> Outcome:
-        made = rule(source.layout, **args)
-        if isinstance(made, Copy):
-            copy = fresh(made.shape, source.dtype, promised=source.promised)
+        viewed = rule(source.layout, **args)
+        if isinstance(viewed, Copy):
+            copy = fresh(viewed.shape, source.dtype, promised=source.promised)
             return checked(source, Outcome((copy,), is_unsure=True))
-        layouts = made if isinstance(made, list) else [made]
+        layouts = viewed if isinstance(viewed, list) else [viewed]
         results = tuple(source._replace(layout=layout) for layout in layouts)
         is_unsure = may_copy and not source.promised
         return checked(source, Outcome(results, aliases=True, is_unsure=is_unsure))
 
     name = rule.__name__
-    return Operator(
-        name, name, "view", parameters, outcome, features=(*_FEATURES, *features), **traits
-    )
+    features = (*_FEATURES, *features)
+    return Operator(name, name, "view", parameters, outcome, features=features, **traits)

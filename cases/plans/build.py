@@ -13,19 +13,22 @@ from poolfuzz.cases.table import OPERATORS
 
 
 def with_operands(operator: Operator, args: Args, shape: Shape, dtype: str) -> Step:
-    """The step with tensor arguments that suit an input of `shape`. May raise Invalid."""
+    """Returns a step with `args`, and new tensor arguments that suit an input of `shape`.
+
+    A number that `args` gives in place of a tensor is kept. Raises Invalid if the other arguments
+    allow no shape.
+    """
     args = dict(args)
     for name, parameter in operator.parameters.items():
         if isinstance(parameter, TensorParameter) and not is_number(args.get(name)):
             known = {**operator.defaults, **args}
-            args[name] = Tensor(
-                parameter.shape(shape, operator.rank, known), parameter.dtype or dtype
-            )
+            fitting = parameter.shape(shape, operator.rank, known)
+            args[name] = Tensor(fitting, parameter.dtype or dtype)
     return Step(operator.name, {name: args[name] for name in operator.parameters if name in args})
 
 
 def plainest(op: str, dtype: str = "float32", transforms: tuple[str, ...] = ()) -> Case:
-    """An operator's plainest case: contiguous, batched, with full tuples and default arguments."""
+    """Returns an operator's plainest case: contiguous, batched, with full tuples and defaults."""
     operator = OPERATORS[op]
     step = with_operands(operator, operator.plain, operator.plain_shape, dtype)
     case = Case(Tensor(operator.plain_shape, dtype), (step,))
@@ -33,7 +36,7 @@ def plainest(op: str, dtype: str = "float32", transforms: tuple[str, ...] = ()) 
 
 
 def in_dtype(case: Case, dtype: str) -> Case:
-    """Tensors with a dtype of their own, such as indices, keep it."""
+    """Returns the case in `dtype`. Tensors with a dtype of their own, such as indices, keep it."""
     fixed = [
         step.args.get(name)
         for step in case.steps

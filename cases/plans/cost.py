@@ -13,6 +13,7 @@ _LONGEST_WALK = 2**22
 
 
 def _naive_work(stage: Stage) -> int:
+    """Counts the elements for a kernel that builds the padding and reads every window whole."""
     if not stage.axes:
         return stage.work
     taps = prod(max(axis.windows, 1) * axis.width for axis in stage.axes)
@@ -21,7 +22,11 @@ def _naive_work(stage: Stage) -> int:
 
 
 def _clipped_work(stage: Stage) -> int:
-    """PyTorch clips a sum's window in one go, and walks a maximum's up to the input."""
+    """Counts the elements for PyTorch's kernels, which clip each window to the input.
+
+    They clip a sum's window in constant time, but step through a maximum's until it reaches the
+    input.
+    """
     if stage.args.get(VIA):  # these kernels are another library's
         return _naive_work(stage)
     takes_maximum = stage.operator.selects or inf in stage.args.values()
@@ -32,22 +37,25 @@ def _clipped_work(stage: Stage) -> int:
 
 
 def _listed_positions(stage: Stage) -> int:
-    """vmap scatters by a list of the positions between the bounds, without clipping those."""
+    """Counts the indices that vmap lists for a scatter, since it does not clip the bounds."""
     numbers = [abs(value) for value in stage.args.values() if isinstance(value, int)]
     return max(numbers, default=0) if stage.region else 0
 
 
 def effort(plan: Plan, *, clips_windows: bool) -> int:
-    """The elements that a backend visits. One that does not clip builds and reads the padding."""
+    """Estimates how many elements a backend visits in one run, earlier calls included.
+
+    A backend without `clips_windows` is taken to build and read all of the padding.
+    """
     stages = [stage for call in (plan, *plan.earlier) for stage in call.stages]
     work = sum(map(_clipped_work if clips_windows else _naive_work, stages))
-    return plan.passes * (
-        work + sum(map(_listed_positions, stages if plan.case.transforms else ()))
-    )
+    if plan.case.transforms:
+        work += sum(map(_listed_positions, stages))
+    return plan.passes * work
 
 
 def compiled_work(plan: Plan) -> int:
-    """The elements that a compiler may unroll or fold, one by one. The padding is among them."""
+    """Estimates how many elements, padding included, a compiler may unroll or fold one by one."""
     return max(plan.work, sum(map(_naive_work, plan.stages)))
 
 
@@ -59,11 +67,8 @@ def is_costly_if_accepted(plan: Plan) -> bool:
     if not plan.trace.invalid:
         return False
     step, operator = plan.case.steps[len(plan.stages)], plan.operators[len(plan.stages)]
-    if any(
-        2**31 <= extent % 2**32 < 2**32 - 2**8
-        for extent in extents(step.args, operator.rank)
-        if extent > 0
-    ):
-        return True  # far below zero, where the input has room for billions of windows
+    wrapped = [extent % 2**32 for extent in extents(step.args, operator.rank) if extent > 0]
+    if any(2**31 <= extent < 2**32 - 2**8 for extent in wrapped):
+        return True  # far below zero as an int32, so the input has room for billions of windows
     walks_kernel = operator.selects and operator.rank == 1
     return walks_kernel and max(each(step.args.get("kernel_size")), default=0) > _LONGEST_WALK

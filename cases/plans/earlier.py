@@ -17,16 +17,7 @@ from poolfuzz.cases.operators.feature import Feature
 from poolfuzz.cases.operators.parameters import Flag, Integer, Parameter, Scalar
 from poolfuzz.cases.plans.build import in_dtype
 from poolfuzz.cases.plans.refit import refit
-from poolfuzz.cases.reading.plain import (
-    dtype_name,
-    field,
-    fields,
-    integer,
-    items,
-    named,
-    natural,
-    text,
-)
+from poolfuzz.cases.reading import plain as read
 from poolfuzz.cases.table import OPERATORS
 
 MOST_CALLS = 4  # torch.compile gives up on a function after eight versions of it
@@ -41,12 +32,12 @@ LAYOUTS: dict[str, Callable[[Shape], Shape]] = {
 
 
 def can_vary(name: str, parameter: Parameter) -> bool:
-    """Whether one function can be handed several values of it, and keep its form."""
+    """Whether the argument can differ between calls of one function, with the same source."""
     return isinstance(parameter, Integer | Flag | Scalar) and name != "return_indices"
 
 
 def varied_step(case: Case, name: str) -> int:
-    """The position of the last step that takes such an argument."""
+    """Returns the position of the last step whose argument `name` can vary. Raises Undefined."""
     for position, step in reversed(list(enumerate(case.steps))):
         parameter = OPERATORS[step.op].parameters.get(name)
         if parameter and can_vary(name, parameter):
@@ -55,7 +46,10 @@ def varied_step(case: Case, name: str) -> int:
 
 
 def passed_value(step: Step, name: str) -> Any:
-    """The argument as a caller would hand it over, even where the step leaves it out."""
+    """Returns the argument to pass to the program, which is its default if the step has none.
+
+    Raises Undefined if that is None, and the call may not accept an explicit None.
+    """
     parameter = OPERATORS[step.op].parameters[name]
     value = step.args.get(name, parameter.default)
     if value is None and type(parameter) not in (Integer, Scalar):
@@ -74,16 +68,17 @@ def _argument(case: Case, change: Change) -> Case:
             raise Undefined(f"{change.of} cannot take the earlier call's value") from error
     changed = case.steps[position].with_args(**{change.of: change.to})
     for step in (case.steps[position], changed):
-        passed_value(step, change.of)
+        passed_value(step, change.of)  # raises if it cannot be passed
     return case.with_step(position, changed)
 
 
 def _size(case: Case, change: Change) -> Case:
-    """Further inputs that are as long in that dimension go along."""
+    """Changes one size of the input, and of each further input of that rank that has it too."""
     shape = case.input.shape
     if not -len(shape) <= change.of < len(shape) or shape[change.of] + change.to < 1:
         raise Undefined("the input has no such size to change")
-    dim, changed = change.of % len(shape), {}
+    dim = change.of % len(shape)
+    changed = {}
     for name, tensor in case.named_inputs.items():
         sizes = list(tensor.shape)
         if len(sizes) == len(shape) and sizes[dim] == shape[dim]:
@@ -114,11 +109,15 @@ CHANGES: dict[str, Callable[[Case, Change], Case]] = {
 
 
 def ability_for(kind: str) -> str:
+    """Returns the ability that a backend needs for an earlier call with a change of this kind."""
     return f"second call after a change of {kind}"
 
 
 def earlier_calls(case: Case) -> list[Case]:
-    """Each as a case without values. Raises Undefined if a change does not fit the pinned case."""
+    """Returns each earlier call of a pinned case, as a case of its own without values.
+
+    Raises Undefined if a change does not fit the case.
+    """
     if not case.earlier:
         return []
     if any(transform.name != "backward" for transform in case.transforms):
@@ -131,7 +130,7 @@ def earlier_calls(case: Case) -> list[Case]:
 
 
 def _read_argument(data: Mapping[str, Any], case: Case) -> Change:
-    name = field(data, "of", text)
+    name = read.field(data, "of", read.text)
     parameters = {
         key: parameter
         for step in case.steps
@@ -140,34 +139,38 @@ def _read_argument(data: Mapping[str, Any], case: Case) -> Change:
     }
     if name not in parameters:
         raise BadInput(f"of: {quoted(name)} cannot vary here; {suggestion(name, parameters)}")
-    read = partial(parameters[name].read, dtype=case.input.dtype)
+    reader = partial(parameters[name].read, dtype=case.input.dtype)
     if "to" not in data and parameters[name].is_required:
         raise BadInput('"to" is missing')
-    return Change("argument", field(data, "to", read, parameters[name].default), name)
+    return Change("argument", read.field(data, "to", reader, parameters[name].default), name)
 
 
 def _read_change(data: Any, case: Case) -> Change:
-    data = fields(data, ("change",), ("of", "to", "by"))
-    match kind := field(data, "change", lambda value: named(value, "change", CHANGES)):
+    data = read.fields(data, ("change",), ("of", "to", "by"))
+    match kind := read.field(data, "change", lambda value: read.named(value, "change", CHANGES)):
         case "argument":
-            return _read_argument(fields(data, ("change", "of"), ("to",)), case)
+            return _read_argument(read.fields(data, ("change", "of"), ("to",)), case)
         case "size":
-            fields(data, ("change", "by"), ("of",))
-            return Change(kind, field(data, "by", integer), field(data, "of", integer, -1))
+            read.fields(data, ("change", "by"), ("of",))
+            by = read.field(data, "by", read.integer)
+            return Change(kind, by, read.field(data, "of", read.integer, -1))
         case "offset":
-            fields(data, ("change", "to"), ("of",))
-            name = field(data, "of", lambda v: named(v, "input", case.named_inputs), INPUT)
-            return Change(kind, field(data, "to", natural), name)
+            read.fields(data, ("change", "to"), ("of",))
+            input_name = partial(read.named, what="input", choices=case.named_inputs)
+            name = read.field(data, "of", input_name, INPUT)
+            return Change(kind, read.field(data, "to", read.natural), name)
         case "layout" | "dtype":
-            fields(data, ("change", "to"), ())
-            read = dtype_name if kind == "dtype" else lambda v: named(v, "layout", LAYOUTS)
-            return Change(kind, field(data, "to", read))
-    fields(data, ("change",), ())
+            read.fields(data, ("change", "to"), ())
+            layout_name = partial(read.named, what="layout", choices=LAYOUTS)
+            reader = read.dtype_name if kind == "dtype" else layout_name
+            return Change(kind, read.field(data, "to", reader))
+    read.fields(data, ("change",), ())
     return Change(kind)
 
 
 def read_changes(data: Any, case: Case) -> tuple[Change, ...]:
-    return items(data, lambda item: _read_change(item, case), MOST_CALLS)
+    """Reads the JSON list "earlier" of `case`. Raises BadInput."""
+    return read.items(data, lambda item: _read_change(item, case), MOST_CALLS)
 
 
 SECOND_CALL = "second call"
@@ -180,11 +183,8 @@ _OF_ARGUMENTS = {
 
 
 def _after_another(kind: str) -> Feature[Change]:
-    return Feature(
-        f"earlier call with another {kind}",
-        lambda change: change.kind == kind,
-        implies=(SECOND_CALL,),
-    )
+    words = f"earlier call with another {kind}"
+    return Feature(words, lambda change: change.kind == kind, implies=(SECOND_CALL,))
 
 
 def _after_another_argument(name: str) -> Feature[Change]:

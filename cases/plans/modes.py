@@ -16,6 +16,7 @@ THREADS = 4
 
 
 def read_modes(data: Any) -> tuple[str, ...]:
+    """Reads one mode or a list of them, and returns them in the order of `MODES`."""
     given = items([data] if isinstance(data, str) else data, lambda v: named(v, "mode", MODES), 16)
     return tuple(mode for mode in MODES if mode in given)
 
@@ -25,13 +26,17 @@ def autocast_dtype(case: Case) -> str:
 
 
 def check_one_region(case: Case, earlier: Case) -> None:
-    """All calls are made in one autocast region, which has one 16-bit type."""
+    """Raises Undefined if an earlier call has another 16-bit dtype than autocast's.
+
+    All calls are made in one autocast region, which has one such dtype.
+    """
     dtype = earlier.input.dtype
     if "autocast" in case.modes and DTYPES[dtype].is_half and dtype != autocast_dtype(case):
         raise Undefined(f"an earlier call is in {dtype}, under autocast to {autocast_dtype(case)}")
 
 
 def check_modes(case: Case, stages: Sequence[Stage]) -> None:
+    """Raises Undefined if the case's modes leave its result open."""
     if derivative_order(case) and any(mode in WITHOUT_AUTOGRAD for mode in case.modes):
         raise Undefined("a derivative is taken in a mode that has none")
     is_one_step = len(case.steps) == 1 and not case.transforms and not case.inputs

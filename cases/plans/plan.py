@@ -1,4 +1,4 @@
-"""A pinned case with everything that follows from it but its values: what both sides run."""
+"""The plan: a case with everything that follows from it except its values."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -22,13 +22,24 @@ SHARED_STORAGE = "inputs that share storage"
 
 
 class Plan:
-    """Raises Undefined if PyTorch leaves the case open."""
+    """What the reference and the source writers both work from.
+
+    The case's transforms must be pinned (see `Transform`). Raises Undefined if PyTorch leaves the
+    case open, and BadInput if it is past a limit. An invalid case has a plan, whose `trace.invalid`
+    names the broken rule and whose `stages` stop before that step.
+
+    A slot is a position in `tensors`. The lists of operands, values and storages have the same
+    order.
+    """
 
     _last: "Plan | None" = None
 
     @classmethod
     def of(cls, case: Case) -> "Plan":
-        """A drawn case is planned to see that it is defined, and again at once to be run."""
+        """Returns `Plan(case)`, reusing the last plan if it was made for this very object.
+
+        A drawn case is planned to check that it is defined, and again right afterwards to be run.
+        """
         if not (last := cls._last) or last.case is not case:
             cls._last = last = cls(case)
         return last
@@ -40,7 +51,7 @@ class Plan:
         self.operators = [OPERATORS[step.op] for step in case.steps]
         self.derivative_order = derivative_order(case)
         self.tensors = list(case.tensors())
-        # The name of each tensor argument, and the position of its step.
+        # For each tensor argument, the position of its step and its name.
         self.constants = [
             (position, name)
             for position, step in enumerate(case.steps)
@@ -50,7 +61,7 @@ class Plan:
         # The transforms' tensors start here, after the input, the constants and further inputs.
         self.first_added = 1 + len(self.constants) + len(case.inputs)
         self.operands = [Operand(tensor.layout) for tensor in self.tensors]
-        self.passes = 1
+        self.passes = 1  # how often the reference runs the steps, for Jacobians and vmap
         if case.transforms:
             if self.trace.invalid:
                 raise Undefined("an invalid case has no result to transform")
@@ -68,54 +79,58 @@ class Plan:
 
     @cached_property
     def slots(self) -> dict[str, int]:
-        """For each input, its position among the tensors."""
+        """The slot of each input, by its name."""
         further = enumerate(self.case.inputs, 1 + len(self.constants))
         return {INPUT: 0} | {name: slot for slot, name in further}
 
     @cached_property
     def shared(self) -> list[int]:
-        """The positions of the further inputs that lie in the first one's storage."""
+        """The slots of the further inputs that lie in the first one's storage."""
         return [slot for slot, tensor in enumerate(self.tensors) if tensor.is_shared]
 
     @cached_property
     def compared_inputs(self) -> list[str]:
-        """Those whose storage is written to, and promised afterwards."""
+        """The inputs whose storage is compared after the run: those written to, and not resized."""
         resized = {stage.operands[OUT].home for stage in self.stages if stage.resizes}
         return [name for name in self.slots if name in self.trace.written - resized]
 
     @property
     def out_storages(self) -> set[str]:
-        """Those in which an `out` lies, each named as in `Flow.home`."""
+        """The storages that hold an `out` argument, each named as in `Flow.home`."""
         return {stage.operands[OUT].home for stage in self.stages if OUT in stage.operands}
 
     @property
     def may_raise(self) -> bool:
+        """Whether a backend may refuse the case although it is valid."""
         return any(plan.trace.may_raise for plan in (self, *self.earlier))
 
     @property
     def abilities(self) -> set[str]:
         """What a backend must be able to do, besides its operators, dtypes and transforms."""
         case = self.case
-        found = {*case.modes, *(ability_for(change.kind) for change in case.earlier)}
-        found |= {SHARED_STORAGE} if self.shared else set()
-        return found.union(*map(abilities_for, case.steps))
+        needed = {*case.modes, *(ability_for(change.kind) for change in case.earlier)}
+        if self.shared:
+            needed.add(SHARED_STORAGE)
+        return needed.union(*map(abilities_for, case.steps))
 
     @cached_property
     def implied(self) -> set[int]:
-        """The positions of the tensors whose values, if not given, follow from the others."""
-        types = [self.operators[position].parameters[name] for position, name in self.constants]
-        return {
-            n for n, t in enumerate(types, 1) if isinstance(t, TensorParameter) and t.is_implied
-        }
+        """The slots of the tensor arguments, such as indices, whose values can be derived."""
+        constants = enumerate(self.constants, 1)
+        return {slot for slot, (position, name) in constants if self._is_implied(position, name)}
+
+    def _is_implied(self, position: int, name: str) -> bool:
+        parameter = self.operators[position].parameters[name]
+        return isinstance(parameter, TensorParameter) and parameter.is_implied
 
     @cached_property
     def places(self) -> set[int]:
-        """The positions of the further inputs that are indices or samples, and not just values."""
+        """The slots of the further inputs that serve as indices or samples."""
         names = {
             name
-            for step, operator in zip(self.case.steps, self.operators)
+            for position, step in enumerate(self.case.steps)
             for key, name in step.references.items()
-            if getattr(operator.parameters[key], "is_implied", False)
+            if self._is_implied(position, key)
         }
         return {slot for name, slot in self.slots.items() if name in names and slot}
 
@@ -127,32 +142,43 @@ class Plan:
         return touched + self.passes * sum(stage.work for stage in self.stages)
 
     def shifted_values(self, entry: int) -> list[Array | None]:
-        """The pattern, as a later entry of a batch has it. Indices follow from the others."""
-        fixed = self.implied | self.places
-        return [
-            None
-            if slot in fixed
-            else batch_entry(default_values(t.layout.size, DTYPES[t.dtype]), entry, DTYPES[t.dtype])
-            for slot, t in enumerate(self.tensors)
-        ]
+        """Returns each tensor's default values as `batch_entry` varies them for `entry`.
+
+        Indices and samples get None, since shifting would make them invalid.
+        """
+        values: list[Array | None] = [None] * len(self.tensors)
+        for slot, tensor in enumerate(self.tensors):
+            if slot not in self.implied and slot not in self.places:
+                dtype = DTYPES[tensor.dtype]
+                values[slot] = batch_entry(default_values(tensor.layout.size, dtype), entry, dtype)
+        return values
 
     def storages(self, values: Sequence[Array]) -> list[Array]:
-        """Each operand's storage, from the values of each of the case's tensors."""
-        found = []
+        """Returns each operand's flat storage, given the values of each of the case's tensors.
+
+        A vmapped operand is stacked from entries that all differ.
+        """
+        storages = []
         for tensor, operand, array in zip(self.tensors, self.operands, values):
             dtype = DTYPES[tensor.dtype]
-            array, entries = array.reshape(tensor.shape), 1
+            array = array.reshape(tensor.shape)
+            entries = 1
             for dim, size in operand.batches:
                 stack = [batch_entry(array, entry * entries, dtype) for entry in range(size)]
-                array, entries = np.stack(stack, dim), entries * size
-            found.append(stored(array, operand.layout, dtype))
+                array = np.stack(stack, dim)
+                entries *= size
+            storages.append(stored(array, operand.layout, dtype))
         if self.shared:
-            found[0] = self.common_storage(found)
-        return found
+            storages[0] = self.common_storage(storages)
+        return storages
 
     def common_storage(self, storages: Sequence[Array]) -> Array:
-        """The first input's, with those that share it. Where they meet, its own values stand."""
-        slots, dtype = [*self.shared, 0], DTYPES[self.case.input.dtype]
+        """Merges the storages of the first input and of those that share it into one.
+
+        Where they overlap, the first input's values are kept.
+        """
+        slots = [*self.shared, 0]
+        dtype = DTYPES[self.case.input.dtype]
         common = np.full(max(len(storages[slot]) for slot in slots), gap_value(dtype), dtype.wide)
         for slot in slots:
             positions = self.tensors[slot].layout.positions()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import chain, repeat
 
 from poolfuzz.cases.model.case import Case, Step, Tensor, Transform
 from poolfuzz.cases.model.errors import Invalid, Undefined
@@ -18,7 +19,10 @@ from poolfuzz.cases.table import OPERATORS
 
 
 def _refit_step(step: Step, scope: Scope, free: Collection[str]) -> tuple[Step, dict[str, Shape]]:
-    """The step, and the shapes that it wants for those `free` inputs that are its arguments."""
+    """Returns the step with its tensor arguments fitted to its source.
+
+    Also returns the shape that it needs for each of the `free` inputs that it takes as an argument.
+    """
     operator, source = OPERATORS[step.op], scope.source(step)
     known = operator.full_arguments(step.with_args(**scope.operands(step)))
     args = dict(with_operands(operator, known, source.shape, source.dtype).args)
@@ -38,13 +42,13 @@ def _refit_step(step: Step, scope: Scope, free: Collection[str]) -> tuple[Step, 
 
 
 def _free_inputs(case: Case) -> set[str]:
-    """The further inputs that are one step's argument and nothing else, so their shape is open."""
+    """Returns the further inputs that are used only once, as an argument, and so may be resized."""
     uses = Counter(name for step in case.steps for name in step.uses)
     return {name for name in case.inputs if uses[name] == 1} - {step.on for step in case.steps}
 
 
 def _complete(step: Step) -> Step:
-    """The step with just the arguments that its operator takes, after a change of operator."""
+    """Drops the arguments that the step's operator lacks. Raises Undefined if one is missing."""
     defaults = OPERATORS[step.op].defaults
     if any(default is REQUIRED and name not in step.args for name, default in defaults.items()):
         raise Undefined("an argument is missing")
@@ -52,36 +56,44 @@ def _complete(step: Step) -> Step:
 
 
 def refit(case: Case, *, keep_operands: bool = False) -> Case:
-    """Raises Undefined or BadInput if nothing fits. A step that is invalid is left as it is."""
+    """Returns the case with its tensor arguments and transforms fitted to its input and steps.
+
+    If the input has shrunk, for example, `grad_output` and the cotangent are cropped to match.
+    `keep_operands` leaves the steps' tensors alone, for a fault that needs them to mismatch.
+    An invalid step stays invalid and becomes the last, and the transforms and `results` are
+    dropped. Raises Undefined or BadInput if nothing fits.
+    """
     if not case.is_chain:
         case = rerooted(without_lost_results(case))
         check_names(case)
     free = _free_inputs(case)
-    scope, steps, dtype = Scope(case, entering(case.input)), list(case.steps), case.input.dtype
-    for position, step in enumerate(steps):
+    scope = Scope(case, entering(case.input))
+    steps: list[Step] = []
+    for step in case.steps:
         try:
-            steps[position], shapes = (
-                (step, {}) if keep_operands else _refit_step(step, scope, free)
-            )
-            for name, shape in shapes.items():
-                case = case.with_inputs({name: resized(case.inputs[name], shape)})
-                scope.named[name] = entering(case.inputs[name], home=scope.named[name].home)
-            steps[position] = _complete(steps[position])
-            scope.advance(steps[position])
+            if not keep_operands:
+                step, shapes = _refit_step(step, scope, free)
+                for name, shape in shapes.items():
+                    case = case.with_inputs({name: resized(case.inputs[name], shape)})
+                    scope.named[name] = entering(case.inputs[name], home=scope.named[name].home)
+            step = _complete(step)
+            scope.advance(step)
         except Invalid:
-            until_invalid = (*steps[:position], _complete(steps[position]))
-            return tidied(replace(case, steps=until_invalid, transforms=(), results=()))
+            return tidied(replace(case, steps=(*steps, _complete(step)), transforms=(), results=()))
+        steps.append(step)
+    case = tidied(replace(case, steps=tuple(steps)))
+    return next(pinned(case, lambda old, inner: [_refit_transform(old, inner, case.input.dtype)]))
 
-    def choose(transform: Transform, inner: Signature) -> list[Transform]:
-        count = len(inner.operands)
-        if transform.name == "vmap":
-            dims = (*(transform.in_dims or ()), *[0] * count)[:count]
-            ranks = [len(operand.layout.shape) for operand in inner.operands]
-            dims = tuple(d if d is None else max(-n - 1, min(d, n)) for d, n in zip(dims, ranks))
-            return [replace(transform, in_dims=dims if set(dims) != {None} else (0,) * count)]
-        shapes = inner.needs(transform.name)
-        old = (*(transform.operands or ()), *map(Tensor, shapes[len(transform.operands or ()) :]))
-        fitted = tuple(resized(retyped(t, dtype), shape) for t, shape in zip(old, shapes))
-        return [replace(transform, operands=fitted or None)]
 
-    return next(pinned(tidied(replace(case, steps=tuple(steps))), choose))
+def _refit_transform(transform: Transform, inner: Signature, dtype: str) -> Transform:
+    """Returns the transform pinned to fit the function `inner`, keeping what it has pinned."""
+    if transform.name == "vmap":
+        ranks = [len(operand.layout.shape) for operand in inner.operands]
+        padded = chain(transform.in_dims or (), repeat(0))
+        dims = tuple(d if d is None else max(-n - 1, min(d, n)) for d, n in zip(padded, ranks))
+        return replace(transform, in_dims=dims if set(dims) != {None} else (0,) * len(ranks))
+    shapes = inner.needs(transform.name)
+    old = transform.operands or ()
+    operands = (*old, *map(Tensor, shapes[len(old) :]))
+    fitted = tuple(resized(retyped(t, dtype), shape) for t, shape in zip(operands, shapes))
+    return replace(transform, operands=fitted or None)

@@ -7,33 +7,34 @@ from poolfuzz.cases.table import OPERATORS
 
 
 def constant_name(name: str, position: int) -> str:
+    """Returns the variable for a step's argument: `indices` in step 0, `indices2` in step 1."""
     return name.strip("_") + (str(position + 1) if position else "")
 
 
 def variable(name: str) -> str:
-    """For a name from a case, which must not hide one of the program's own."""
+    """Returns the variable for a name from a case, prefixed so that it hides no other."""
     return f"v_{name}"
 
 
 def tensor_argument(step: Step, name: str, position: int) -> str:
-    """The variable that holds it."""
+    """Returns the variable that holds the tensor argument `name` of the step at `position`."""
     value = step.args[name]
     return variable(value) if isinstance(value, Name) else constant_name(name, position)
 
 
 def argument_sources(step: Step, position: int) -> dict[str, str]:
-    """The source of each argument that the step gives."""
-    parameters, given = OPERATORS[step.op].parameters, {}
+    """Returns the source of each argument that the step gives, by its name."""
+    sources = {}
     for name, value in step.args.items():
         if isinstance(value, Tensor | Name):
-            given[name] = tensor_argument(step, name, position)
+            sources[name] = tensor_argument(step, name, position)
         else:
-            given[name] = parameters[name].source(value)
-    return given
+            sources[name] = OPERATORS[step.op].parameters[name].source(value)
+    return sources
 
 
 def call(step: Step, position: int = 0, passed: Collection[str] = ()) -> str:
-    """The step as an expression in `x`. The `passed` arguments are variables."""
+    """Returns the step as an expression in `x`. The `passed` arguments appear as variables."""
     operator = OPERATORS[step.op]
     variables = {name: constant_name(name, position) for name in passed}
     return operator.call(operator, "x", argument_sources(step, position) | variables)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from math import prod
 
 from poolfuzz.cases.model import limits
@@ -16,9 +17,11 @@ from poolfuzz.cases.table import OPERATORS
 
 @dataclass(frozen=True)
 class Trace:
+    """The stages of a case's steps, up to the first invalid one."""
+
     stages: tuple[Stage, ...]  # of the steps before the invalid one
     invalid: str | None = None  # the rule that the next step breaks
-    named: Mapping[str, Flow] = field(default_factory=dict)
+    named: Mapping[str, Flow] = field(default_factory=dict)  # empty if a step is invalid
 
     @property
     def may_raise(self) -> bool:
@@ -26,7 +29,7 @@ class Trace:
 
     @cached_property
     def written(self) -> set[str]:
-        """The storages that are written to."""
+        """The storages that are written to, each named as in `Flow.home`."""
         return {flow.home for stage in self.stages if (flow := stage.destination)}
 
     @property
@@ -35,6 +38,7 @@ class Trace:
 
 
 def entering(tensor: Tensor, promised: bool = True, home: str = INPUT) -> Flow:
+    """Returns the flow of a tensor that the case supplies, in the storage named `home`."""
     layout = tensor.layout
     return Flow(layout, tensor.dtype, layout.span, promised, not layout.is_plain, home)
 
@@ -49,39 +53,40 @@ class Scope:
         if sharing := [name for name, tensor in case.inputs.items() if tensor.is_shared]:
             self.named |= {n: self.named[n]._replace(open_ended=True) for n in (INPUT, *sharing)}
         self.previous = self.named[INPUT]
-        self._storages = 0
+        self._new_homes = map(str, count(1))  # no input has such a name
 
     def source(self, step: Step) -> Flow:
         return self.named[step.on] if step.on else self.previous
 
     def operands(self, step: Step) -> dict[str, Tensor]:
-        """For each argument that is a name, a tensor like the one that it names."""
+        """Returns, for each argument that is a name, a tensor of the same layout and dtype."""
         flows = {parameter: self.named[name] for parameter, name in step.references.items()}
         return {key: Tensor((), flow.dtype).laid_out(flow.layout) for key, flow in flows.items()}
 
     def advance(self, step: Step) -> Stage:
+        """Applies the step, records its results and returns its stage. Raises as `apply` does."""
         stage = apply(step, self.source(step), **self.operands(step))
         if len(step.names) > len(stage.results):
             raise BadInput(f'"as" has more names than there are results, {len(stage.results)}')
         stage.operands = {key: self.named[name] for key, name in step.references.items()}
         if not stage.aliases:
-            stage.results = tuple(map(self._housed, stage.results))
+            stage.results = tuple(r._replace(home=next(self._new_homes)) for r in stage.results)
         self.named.update(zip(step.names, stage.results))
         self.previous = stage.result
         return stage
 
-    def _housed(self, flow: Flow) -> Flow:
-        self._storages += 1
-        return flow._replace(home=str(self._storages))  # no input has such a name
-
 
 def trace(case: Case) -> Trace:
-    """Raises Undefined if PyTorch leaves the case open, and BadInput if it is past a limit."""
+    """Returns the case's trace. A broken rule is recorded in it, and not raised.
+
+    Raises Undefined if PyTorch leaves the case open, and BadInput for a wrong name or past a limit.
+    """
     # Batching and forward mode give the function tensors whose strides are not the input's.
     flow = entering(case.input, all(t.name in ("backward", "grad", "vjp") for t in case.transforms))
     if not case.is_chain:
         check_names(case)
-    scope, stages = Scope(case, flow), list[Stage]()
+    scope = Scope(case, flow)
+    stages: list[Stage] = []
     for position, step in enumerate(case.steps):
         try:
             stage = scope.advance(step)
@@ -96,6 +101,11 @@ def trace(case: Case) -> Trace:
 
 
 def apply(step: Step, source: Flow, **operands: Tensor) -> Stage:
+    """Returns the stage of one step on `source`. `operands` replace the arguments that are names.
+
+    Raises Invalid if the step breaks a rule, Undefined if PyTorch leaves it open, and BadInput if
+    it is past a limit or takes a result that does not exist.
+    """
     operator = OPERATORS[step.op]
     if source.dtype not in operator.dtypes:
         raise Undefined(f"PyTorch does not define {step.op} for {source.dtype}")

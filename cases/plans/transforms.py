@@ -28,6 +28,7 @@ MOST_VARIANTS = 64
 
 
 def derivative_order(case: Case) -> int:
+    """Returns how many times the case's transforms differentiate it."""
     return sum(transform.name != "vmap" for transform in case.transforms)
 
 
@@ -39,12 +40,14 @@ class Operand:
     batches: tuple[tuple[int, int], ...] = ()  # the dimension and size of each, innermost first
 
     def batched(self, dim: int, size: int) -> "Operand":
+        """Returns the operand with a batch dimension of `size` inserted at `dim`."""
         shape, strides, offset = self.layout
         dim %= len(shape) + 1
         grown = (*shape[:dim], size, *shape[dim:])
         if self.layout.is_plain:  # as torch.stack would give it
             layout = contiguous(grown)
         else:
+            # Each entry keeps its strides, and starts at a multiple of the largest one.
             outer = max((s for n, s in zip(shape, strides) if n > 1), default=1) or 1
             apart = -(-self.layout.span // outer) * outer
             layout = Layout(grown, (*strides[:dim], apart, *strides[dim:]), offset)
@@ -53,19 +56,24 @@ class Operand:
 
 @dataclass(frozen=True)
 class Signature:
-    """The function that the transforms so far have made."""
+    """The operands and result shape of the steps under the transforms applied so far."""
 
     operands: tuple[Operand, ...]
     result: Shape
     passes: int = 1  # how often the reference runs the steps for it
 
     def needs(self, name: str) -> list[Shape]:
-        """The shapes of the operands that a transform adds."""
+        """Returns the shapes of the operands that the transform `name` adds to this function."""
         if name == "jvp":
             return [operand.layout.shape for operand in self.operands]
         return [self.result] if name in TAKES_COTANGENT else []
 
     def after(self, transform: Transform) -> "Signature":
+        """Returns the signature with one more pinned transform around the function.
+
+        Raises BadInput if its operands or `in_dims` do not fit, and Undefined if its result is
+        open.
+        """
         name, given = transform.name, transform.operands or ()
         if name == "vmap":
             return self._batched(transform)
@@ -103,7 +111,10 @@ def _stays_inside(view: Layout, source: Layout) -> bool:
 
 
 def _check_graph(case: Case, traced: Trace) -> None:
-    """The reference follows a derivative along one path, from the input to the last step."""
+    """Raises Undefined unless the derivative runs along one path, from the input to the end.
+
+    The reference can follow no other.
+    """
     if list(roots(case))[-1] != INPUT:
         raise Undefined("the last step under a transform does not descend from the input")
     for stage in traced.stages if derivative_order(case) else ():
@@ -112,61 +123,64 @@ def _check_graph(case: Case, traced: Trace) -> None:
                 raise Undefined(f"the reference has no derivative through {parameter}")
 
 
-def innermost(case: Case, traced: Trace) -> Signature:
+def _innermost(case: Case, traced: Trace) -> Signature:
+    """Returns the signature of the steps alone. Raises Undefined if they cannot be transformed."""
     result = traced.stages[-1].result
-    if case.transforms:
-        if traced.writes:
-            raise Undefined("a write under a transform would change a leaf")
-        if case.results or any(tensor.is_shared for tensor in case.inputs.values()):
-            raise Undefined("a transformed function has one result, and operands of their own")
-        if derivative_order(case) and not all(
-            DTYPES[flow.dtype].is_float for flow in (result, *(s.source for s in traced.stages))
+    if traced.writes:
+        raise Undefined("a write under a transform would change a leaf")
+    if case.results or any(tensor.is_shared for tensor in case.inputs.values()):
+        raise Undefined("a transformed function has one result, and operands of their own")
+    flows = (result, *(stage.source for stage in traced.stages))
+    if derivative_order(case) and not all(DTYPES[flow.dtype].is_float for flow in flows):
+        raise Undefined("integers have no derivative")
+    if not case.is_chain:
+        _check_graph(case, traced)
+    is_batched = any(t.name in ("vmap", "jacrev", "jacfwd") for t in case.transforms)
+    for stage in traced.stages:
+        if is_batched and not stage.operator.is_batchable(stage.args):
+            raise Undefined(f"such a call of {stage.step.op} is not batched")
+        if not stage.operator.is_transformable or abilities_for(stage.step):
+            raise Undefined(f"such a call of {stage.step.op} is not transformed")
+        if stage.operator.reads_storage and not (
+            case.input.layout.is_plain and _stays_inside(stage.result.layout, stage.source.layout)
         ):
-            raise Undefined("integers have no derivative")
-        if not case.is_chain:
-            _check_graph(case, traced)
-        batches = any(each.name in ("vmap", "jacrev", "jacfwd") for each in case.transforms)
-        for stage in traced.stages:
-            if batches and not stage.operator.is_batchable(stage.args):
-                raise Undefined(f"such a call of {stage.step.op} is not batched")
-            if not stage.operator.is_transformable or abilities_for(stage.step):
-                raise Undefined(f"such a call of {stage.step.op} is not transformed")
-            if stage.operator.reads_storage and not (
-                case.input.layout.is_plain
-                and _stays_inside(stage.result.layout, stage.source.layout)
-            ):
-                raise Undefined(f"{stage.step.op} reads outside the elements that have a gradient")
+            raise Undefined(f"{stage.step.op} reads outside the elements that have a gradient")
     return Signature((Operand(case.input.layout),), result.shape)
 
 
 def signature(case: Case, traced: Trace) -> Signature:
-    """The signature of a case whose transforms are all pinned."""
-    made = innermost(case, traced)
+    """Returns the signature of a valid case that has transforms, all of them pinned."""
+    current = _innermost(case, traced)
     for position, transform in reversed(list(enumerate(case.transforms))):
-        made = _checked(made, transform, position, traced)
-    return made
+        current = _checked(current, transform, position, traced)
+    return current
 
 
 def _checked(inner: Signature, transform: Transform, position: int, traced: Trace) -> Signature:
+    """Returns `inner.after(transform)`. Raises BadInput, naming `position`, past a limit."""
     try:
-        made = inner.after(transform)
+        outer = inner.after(transform)
         for tensor in transform.operands or ():
             limits.within(len(tensor.shape), limits.RANK, "an operand's rank")
-        limits.within(made.passes, limits.JACOBIAN_PASSES, "the number of rows and batch entries")
-        work = made.passes * sum(s.work + s.source.layout.size for s in traced.stages)
+        limits.within(outer.passes, limits.JACOBIAN_PASSES, "the number of rows and batch entries")
+        work = outer.passes * sum(s.work + s.source.layout.size for s in traced.stages)
         limits.within(work, limits.WINDOW_WORK, "the window work")
-        limits.within(prod(made.result), limits.ELEMENTS, "the number of result elements")
-        limits.within(max(o.layout.span for o in made.operands), limits.STORAGE, "the storage")
+        limits.within(prod(outer.result), limits.ELEMENTS, "the number of result elements")
+        limits.within(max(o.layout.span for o in outer.operands), limits.STORAGE, "the storage")
     except BadInput as error:
         raise BadInput(f"transforms[{position}]: {error}") from None
-    return made
+    return outer
 
 
 Chooser = Callable[[Transform, Signature], list[Transform]]
 
 
 def pinned(case: Case, choose: Chooser) -> Iterator[Case]:
-    """The case with each transform, from the inside out, replaced by those that `choose` gives."""
+    """Yields the case with its transforms pinned in every way that `choose` offers.
+
+    `choose` gets each transform, from the innermost outwards, with the signature of the function
+    inside it, and returns its pinned forms. An invalid case is yielded once, without transforms.
+    """
     if not case.transforms:
         yield case
         return
@@ -175,19 +189,23 @@ def pinned(case: Case, choose: Chooser) -> Iterator[Case]:
         yield replace(case, transforms=())
         return
 
-    def extend(made: Signature, done: tuple[Transform, ...]) -> Iterator[Case]:
+    def extend(inner: Signature, done: tuple[Transform, ...]) -> Iterator[Case]:
         position = len(case.transforms) - len(done) - 1
         if position < 0:
             yield replace(case, transforms=done)
             return
-        for choice in choose(case.transforms[position], made):
-            yield from extend(_checked(made, choice, position, traced), (choice, *done))
+        for choice in choose(case.transforms[position], inner):
+            yield from extend(_checked(inner, choice, position, traced), (choice, *done))
 
-    yield from extend(innermost(case, traced), ())
+    yield from extend(_innermost(case, traced), ())
 
 
 def variants(case: Case) -> list[Case]:
-    """The pinned cases that a case stands for, plainest first."""
+    """Returns the pinned cases that a case stands for, plainest first.
+
+    A bare `vjp`, for example, stands for a cotangent of ones, one with the default values, and a
+    column-major one. Of more than `MOST_VARIANTS` combinations, evenly spaced ones are kept.
+    """
 
     def choose(transform: Transform, inner: Signature) -> list[Transform]:
         if transform.operands is not None or transform.in_dims is not None:
@@ -204,9 +222,9 @@ def variants(case: Case) -> list[Case]:
             options.append(flipped)
         return [replace(transform, operands=operands) for operands in options]
 
-    found = list(islice(pinned(case, choose), MOST_VARIANTS**2))
-    count = min(len(found), MOST_VARIANTS)
-    return [found[i * len(found) // count] for i in range(count)]
+    cases = list(islice(pinned(case, choose), MOST_VARIANTS**2))
+    count = min(len(cases), MOST_VARIANTS)
+    return [cases[i * len(cases) // count] for i in range(count)]
 
 
 def _column_major(tensor: Tensor) -> Tensor:
@@ -215,8 +233,8 @@ def _column_major(tensor: Tensor) -> Tensor:
 
 
 def _batchings(count: int) -> list[tuple[int | None, ...]]:
-    rest = count - 1
-    options: list[tuple[int | None, ...]] = [(0,) * count, (-1,) * count]
-    if rest:
-        options += [(None, *[0] * rest), (None, *[-1] * rest), (0, *[None] * rest)]
-    return options
+    """Returns the `in_dims` that a bare vmap over `count` operands stands for."""
+    if count == 1:
+        return [(0,), (-1,)]
+    firsts_and_rests = [(0, 0), (-1, -1), (None, 0), (None, -1), (0, None)]
+    return [(first, *[rest] * (count - 1)) for first, rest in firsts_and_rests]

@@ -1,4 +1,4 @@
-"""When PyTorch promises what a write does to the other tensors of a case."""
+"""Decides whether PyTorch promises what a write does to the other tensors of a case."""
 
 from collections.abc import Sequence
 
@@ -10,26 +10,31 @@ from poolfuzz.cases.operators.operator import OUT, Flow, Stage
 
 
 def overlap(first: Flow, second: Flow) -> bool:
+    """Whether two tensors have an element in the same place of the same storage."""
     if first.home != second.home or not (first.layout.size and second.layout.size):
         return False
     return bool(np.isin(first.layout.positions(), second.layout.positions()).any())
 
 
 def _open_storages(stages: Sequence[Stage]) -> set[str]:
-    """Those that may be one with another, or may not."""
+    """Returns the storages of which PyTorch leaves open whether they alias another."""
     unsure = [(s.source, s.result) for s in stages if s.is_unsure]
     given = [(s.operands[OUT], s.results[0]) for s in stages if OUT in s.operands]
     return {flow.home for pair in unsure + given for flow in pair}
 
 
 def _check_resize(case: Case, name: str) -> None:
+    """Raises Undefined unless the resized `out` is a further input that nothing else uses."""
     uses = [*case.results, *(used for step in case.steps for used in step.uses)]
     if name not in case.inputs or case.inputs[name].is_shared or uses.count(name) > 1:
         raise Undefined("a resize leaves open what else reads that storage")
 
 
 def _is_the_destination(flow: Flow, stage: Stage, before: Sequence[Stage]) -> bool:
-    """Equal layouts will not do: PyTorch also compares the strides of dimensions of size 1."""
+    """Whether `flow` is the very tensor that the stage writes to.
+
+    Equal layouts are not enough, since PyTorch also compares the strides of dimensions of size 1.
+    """
     if stage.region is None:
         return flow is stage.source
     # Python ends `x[key] += 1` by assigning the view to its own place.

@@ -1,4 +1,8 @@
-"""Reads plain values from JSON data. Every refusal names the place and the cause."""
+"""Reads plain values from JSON data.
+
+A reader is a function that takes one JSON value, and returns it converted or raises BadInput.
+`field` and `items` run a reader on a part of the data, and add that part's place to the error.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -22,6 +26,8 @@ _ATEN = re.compile(r"(?:^|\.)aten(?:\.|::)([^.]+)(?:\.\w+)?$")
 
 
 class _Placed(BadInput):
+    """A BadInput that keeps its place, such as `.steps[0].args`, apart from its cause."""
+
     def __init__(self, place: str, cause: str) -> None:
         super().__init__(f"{place.lstrip('.')}: {cause}")
         self.place, self.cause = place, cause
@@ -29,7 +35,7 @@ class _Placed(BadInput):
 
 @contextmanager
 def at(key: str | int) -> Iterator[None]:
-    """Adds `key` to the place that an error names."""
+    """Puts a key or a list position in front of the place of any BadInput raised inside."""
     place = f"[{key}]" if isinstance(key, int) else f".{key if key.isprintable() else quoted(key)}"
     try:
         yield
@@ -45,10 +51,13 @@ def fields(
     optional: tuple[str, ...],
     hints: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    """An object's fields, without those that are null. `hints` answer particular unknown keys."""
+    """Checks an object's keys, and returns its fields without those that are null.
+
+    `hints` maps particular unknown keys to advice, in place of the usual suggestion.
+    """
     if not isinstance(data, Mapping):
-        keys = " and ".join(map(quoted, required))
-        raise BadInput(f"expected an object{keys and ' with '}{keys}, got {quoted(data)}")
+        with_keys = " with " + " and ".join(map(quoted, required)) if required else ""
+        raise BadInput(f"expected an object{with_keys}, got {quoted(data)}")
     hints = hints or {}
     if unknown := [key for key in data if key not in required + optional]:
         key = next((key for key in unknown if key in hints), unknown[0])
@@ -61,25 +70,30 @@ def fields(
 
 
 def items(data: Any, read: Callable[[Any], Any], limit: int) -> tuple[Any, ...]:
+    """Reads each item of a list, which may hold at most `limit`."""
     if not isinstance(data, list | tuple):
         raise BadInput(f"expected a list, got {quoted(data)}")
     limits.within(len(data), limit, "the length")
-    found = []
+    values = []
     for position, item in enumerate(data):
         with at(position):
-            found.append(read(item))
-    return tuple(found)
+            values.append(read(item))
+    return tuple(values)
 
 
 def field(
     data: Mapping[str, Any], key: str, read: Callable[[Any], Any], default: Any = None
 ) -> Any:
+    """Returns `read(data[key])`, or `default` if the key is absent."""
     with at(key):
         return read(data[key]) if key in data else default
 
 
 def check_format(data: Any, newest: int) -> None:
-    """Runs before the keys are checked, since a newer format may have keys of its own."""
+    """Raises BadInput unless the data's "format" is absent, or from 1 to `newest`.
+
+    Call it before `fields`, since a newer format may have keys that this release does not know.
+    """
     version = field(data, "format", natural, newest) if isinstance(data, Mapping) else newest
     if version > newest:
         raise BadInput(f"format {version} is newer than this poolfuzz reads ({newest}); upgrade it")
@@ -98,6 +112,7 @@ def integer(value: Any) -> int:
 
 
 def natural(value: Any) -> int:
+    """Reads an integer from 0 to `limits.SIZE`."""
     if (size := integer(value)) < 0:
         raise BadInput(f"expected 0 or more, got {size}")
     limits.within(size, limits.SIZE, "the integer")
@@ -105,6 +120,7 @@ def natural(value: Any) -> int:
 
 
 def number(value: Any) -> int | float:
+    """Reads a number, or one of the strings "nan", "inf" and "-inf"."""
     if isinstance(value, str) and value.lower().lstrip("+-") in ("nan", "inf", "infinity"):
         with suppress(ValueError):
             return float(value)
@@ -116,8 +132,9 @@ def number(value: Any) -> int | float:
 
 
 def scalar(value: Any) -> int | float:
-    found = number(value)
-    return int(found) if abs(found) <= 2**53 and found == int(found) else float(found)
+    """Reads a number, as an int if it is whole and at most 2^53 in size, and else as a float."""
+    amount = number(value)
+    return int(amount) if abs(amount) <= 2**53 and amount == int(amount) else float(amount)
 
 
 def flag(value: Any) -> bool:
@@ -133,19 +150,20 @@ def text(value: Any) -> str:
 
 
 def value_name(value: Any) -> str:
-    """It goes into source, so it must be no more than a name."""
+    """Reads the name of a tensor. It goes into source, so it must be a plain identifier."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,31}", text(value)):
         raise BadInput(f"expected a name of up to 32 letters, digits and _, got {quoted(value)}")
     return str(value)
 
 
 def bare(value: Any) -> str:
-    """`F.max_pool2d`, `torch.ops.aten.select.int` and `torch.float32` without qualifiers."""
+    """Reads a name and drops its qualifiers: `torch.ops.aten.select.int` gives `select`."""
     aten = _ATEN.search(name := text(value).strip())
     return aten[1] if aten else name.removesuffix(".default").rpartition(".")[2]
 
 
 def named(value: Any, what: str, choices: Any) -> str:
+    """Reads one of `choices`, ignoring qualifiers. `what` is the noun for the error message."""
     if (name := bare(value)) not in choices:
         raise BadInput(f"unknown {what} {quoted(value)}; {suggestion(name, choices)}")
     return name
@@ -157,6 +175,8 @@ def dtype_name(value: Any) -> str:
 
 
 def one_or_many(read: Callable[[Any], Any], *, holes: bool = False) -> Callable[[Any], Any]:
+    """Returns a reader of one item, or of a list as a tuple. With `holes`, it may hold null."""
+
     def item(value: Any) -> Any:
         return None if holes and value is None else read(value)
 
