@@ -120,10 +120,10 @@ def test_a_step_as_pytorch_also_spells_it_is_the_same(typed, clean):
 def test_a_long_list_of_values_is_read_as_a_short_one_is(dtype, last):
     def read(count):
         try:
-            made = case([count + 1], ("square", {}), dtype=dtype, values=[1] * count + [last])
+            example = case([count + 1], ("square", {}), dtype=dtype, values=[1] * count + [last])
         except BadInput as error:
             return str(error).removeprefix(f"input.values[{count}]")
-        return repr(made.input.values[-1])
+        return repr(example.input.values[-1])
 
     assert read(300) == read(1)
 
@@ -183,16 +183,16 @@ def test_the_stem_of_a_real_model_is_within_the_limits():
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_the_default_values_are_distinct_and_of_both_signs(dtype):
-    found = case([200], ("square", {}), dtype=dtype).input.array()
-    assert len(set(found)) == 200
-    assert (DTYPES[dtype].round(found) == found).all()
-    assert (found.min() < 0) == (dtype != "uint8")
+    values = case([200], ("square", {}), dtype=dtype).input.array()
+    assert len(set(values)) == 200
+    assert (DTYPES[dtype].round(values) == values).all()
+    assert (values.min() < 0) == (dtype != "uint8")
 
 
 @settings(max_examples=300)
 @given(cases(ops=["*", "*backward"], dtypes=list(DTYPES)))
-def test_a_case_with_values_survives_the_round_trip(made):
-    assert loads(made.dumps()).dumps() == made.dumps()
+def test_a_case_with_values_survives_the_round_trip(example):
+    assert loads(example.dumps()).dumps() == example.dumps()
 
 
 @pytest.mark.parametrize(
@@ -209,12 +209,12 @@ def test_a_case_with_values_survives_the_round_trip(made):
     ids=range(7),
 )
 def test_only_a_long_list_with_few_exceptions_is_abridged(values, abridged, version):
-    made = case([len(values)], ("square", {}), values=values)
-    written = made.abridged().to_json()
+    example = case([len(values)], ("square", {}), values=values)
+    written = example.abridged().to_json()
     assert (written["input"]["values"], written["format"]) == (abridged, version)
-    assert parse(written).input.array().tobytes() == made.input.array().tobytes()
+    assert parse(written).input.array().tobytes() == example.input.array().tobytes()
     assert parse(written).to_json() == written
-    assert (made.to_json()["input"]["values"], made.to_json()["format"]) == (values, 1)
+    assert (example.to_json()["input"]["values"], example.to_json()["format"]) == (values, 1)
 
 
 JUNK = st.recursive(
@@ -245,8 +245,8 @@ def _places(data):
     st.lists(st.sampled_from(["vmap", "vjp", "jvp"]), max_size=2),
     st.data(),
 )
-def test_a_damaged_case_is_refused_or_else_makes_a_program(made, transforms, data):
-    damaged = made.with_values([None] * 9).to_json() | {"transforms": transforms}
+def test_a_damaged_case_is_refused_or_else_makes_a_program(example, transforms, data):
+    damaged = example.with_values([None] * 9).to_json() | {"transforms": transforms}
     holder, key = data.draw(st.sampled_from(list(_places(damaged))))
     holder[key] = data.draw(JUNK)
     try:

@@ -12,21 +12,21 @@ from poolfuzz.strategies.programs import Space
 from poolfuzz.strategies.stream import stream
 
 
-def written_and_read(folder, made, words):
-    mark_known(folder / "known.toml", [a_cause("A", a_finding("a", made, "crash", *words))])
+def written_and_read(folder, example, words):
+    mark_known(folder / "known.toml", [a_cause("A", a_finding("a", example, "crash", *words))])
     return load_known(folder / "known.toml").faults[0].finding.signature
 
 
 def test_a_one_tuple_output_size_can_be_marked_as_known(tmp_path):
-    made = case([1, 2, 2], ("adaptive_avg_pool2d", {"output_size": [2]}))
-    words = tuple(sorted(features(Plan(made))))
+    example = case([1, 2, 2], ("adaptive_avg_pool2d", {"output_size": [2]}))
+    words = tuple(sorted(features(Plan(example))))
     assert "1-tuple output_size" in words
-    assert written_and_read(tmp_path, made, words) == words
+    assert written_and_read(tmp_path, example, words) == words
 
 
 def test_whatever_a_drawn_case_has_can_be_marked_as_known(tmp_path):
     drawn = list(map(stream(Space(invalid=0.5, dynamic=True), seed=0), range(600)))
-    words = tuple(sorted(set(CATALOGUE).union(*(features(Plan(made)) for made in drawn))))
+    words = tuple(sorted(set(CATALOGUE).union(*(features(Plan(example)) for example in drawn))))
     assert written_and_read(tmp_path, drawn[0], words) == words
 
 
@@ -45,5 +45,5 @@ def test_a_feature_refers_only_to_words_that_exist():
     ],
 )
 def test_the_spelling_of_a_window_is_a_feature(args, spelling):
-    has = features(Plan(case([1, 1, 4, 4], ("max_pool2d", args))))
-    assert has - {"float32", "with max_pool2d", "stride omitted", "stride given"} == spelling
+    present = features(Plan(case([1, 1, 4, 4], ("max_pool2d", args))))
+    assert present - {"float32", "with max_pool2d", "stride omitted", "stride given"} == spelling

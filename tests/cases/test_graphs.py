@@ -41,8 +41,8 @@ GRAPHS = {
 
 
 def test_an_unpool_takes_the_indices_of_an_earlier_pool():
-    made = graph(POOL, step("square"), UNPOOL, shape=[1, 2, 2], values=[1, 3, -4, 2])
-    assert reference(made)[0].tolist() == [[[0, 9], [0, 0]]]
+    example = graph(POOL, step("square"), UNPOOL, shape=[1, 2, 2], values=[1, 3, -4, 2])
+    assert reference(example)[0].tolist() == [[[0, 9], [0, 0]]]
 
 
 def test_a_named_view_sees_a_later_write_and_a_named_result_does_not():
@@ -56,8 +56,8 @@ def test_a_named_view_sees_a_later_write_and_a_named_result_does_not():
 
 def test_a_derivative_leaves_out_a_branch_that_is_not_used():
     steps = step("square"), step("index", "x", key="1:")
-    made = graph(*steps, shape=[2], values=[3, 5], transforms=["grad"])
-    assert reference(made)[0].tolist() == [0, 1]
+    example = graph(*steps, shape=[2], values=[3, 5], transforms=["grad"])
+    assert reference(example)[0].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("name", GRAPHS)
@@ -77,8 +77,8 @@ def test_a_graph_is_written_as_format_2_and_read_again(name):
 
 
 def test_a_chain_is_built_and_written_as_before():
-    made = Case(Tensor((2,)), (Step("split", {"split_size": 1}, 1), Step("square")), (), False)
-    assert made.to_json() == {
+    example = Case(Tensor((2,)), (Step("split", {"split_size": 1}, 1), Step("square")), (), False)
+    assert example.to_json() == {
         "format": 1,
         "input": {"shape": [2], "dtype": "float32"},
         "steps": [
@@ -92,7 +92,7 @@ def test_a_chain_is_built_and_written_as_before():
 def test_the_examples_in_the_docs_are_valid():
     text = (ROOT / "docs" / "case-format.md").read_text()
     examples = [loads(block) for block in re.findall(r"```json\n(.*?)```", text, re.DOTALL)]
-    assert [made.is_chain for made in examples if reference(made)] == [True, False, True]
+    assert [example.is_chain for example in examples if reference(example)] == [True, False, True]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_a_wrong_name_is_refused_with_its_place(steps, rest, message):
 
 
 @pytest.mark.parametrize(
-    ("made", "reason"),
+    ("example", "reason"),
     [
         (graph(POOL, UNPOOL, values=1), "several legal values"),
         (graph(POOL, step("square", "g"), inputs=POOLED, transforms=["vmap"]), "does not descend"),
@@ -127,30 +127,30 @@ def test_a_wrong_name_is_refused_with_its_place(steps, rest, message):
     ],
     ids=range(3),
 )
-def test_what_the_reference_cannot_settle_is_undefined(made, reason):
+def test_what_the_reference_cannot_settle_is_undefined(example, reason):
     with pytest.raises(Undefined, match=reason):
-        reference(made)
+        reference(example)
 
 
-def reduced(made, fails):
+def reduced(example, fails):
     def still_fails(attempt):
         return attempt.trial.case if fails(attempt.trial.case) else None
 
-    *_, smallest = reduce(Trial(variants(made)[0]), still_fails, BUILT_IN["torch"])
+    *_, smallest = reduce(Trial(variants(example)[0]), still_fails, BUILT_IN["torch"])
     return smallest.case
 
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_a_graph_reduces_to_the_one_step_that_is_at_fault(name):
     op = GRAPHS[name].steps[-1].op
-    smallest = reduced(GRAPHS[name], lambda made: made.steps[-1].op == op)
+    smallest = reduced(GRAPHS[name], lambda example: example.steps[-1].op == op)
     assert (len(smallest.steps), smallest.format) == (1, 1)
 
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_a_graph_shrinks_around_the_names_that_a_fault_needs(name):
     uses = GRAPHS[name].steps[-1].uses
-    smallest = reduced(GRAPHS[name], lambda made: made.steps[-1].uses == uses)
+    smallest = reduced(GRAPHS[name], lambda example: example.steps[-1].uses == uses)
     assert len(smallest.steps) <= 2
     assert Plan(smallest).work < Plan(variants(GRAPHS[name])[0]).work
     assert loads(smallest.dumps()) == smallest

@@ -96,9 +96,9 @@ RIGHT = {
 
 @pytest.mark.parametrize("name", RIGHT)
 def test_the_reference_and_torch_give_the_right_result(runner, name):
-    made, right = RIGHT[name]
-    assert reference(made)[0].ravel().tolist() == right
-    assert runner("torch").replay(loads(made.dumps())).status == "pass"
+    example, right = RIGHT[name]
+    assert reference(example)[0].ravel().tolist() == right
+    assert runner("torch").replay(loads(example.dumps())).status == "pass"
 
 
 def test_a_result_is_read_after_the_last_write_and_every_written_input_is_compared():
@@ -118,7 +118,7 @@ def test_an_earlier_call_differs_in_one_thing_and_in_its_values():
 
 
 @pytest.mark.parametrize(
-    ("made", "reason"),
+    ("example", "reason"),
     [
         (
             graph(HEAD, TAIL, step("copy_", src="head"), **COUNTING),
@@ -133,10 +133,10 @@ def test_an_earlier_call_differs_in_one_thing_and_in_its_values():
     ],
     ids=range(7),
 )
-def test_where_pytorch_promises_nothing_the_verdict_says_so(runner, made, reason):
+def test_where_pytorch_promises_nothing_the_verdict_says_so(runner, example, reason):
     with pytest.raises(Undefined, match=reason):
-        reference(made)
-    verdict = runner("torch").replay(made)
+        reference(example)
+    verdict = runner("torch").replay(example)
     assert (verdict.status, reason in verdict.reason) == ("unsupported", True)
 
 
@@ -202,5 +202,5 @@ def test_autocast_has_no_meta_device(runner):
 
 
 def test_a_dtype_that_only_an_earlier_call_lacks_is_unsupported(runner):
-    made = graph(step("avg_pool3d", kernel_size=1), earlier=[{"change": "dtype", "to": "half"}])
-    assert runner("torch").replay(made).status == "unsupported"
+    example = graph(step("avg_pool3d", kernel_size=1), earlier=[{"change": "dtype", "to": "half"}])
+    assert runner("torch").replay(example).status == "unsupported"
