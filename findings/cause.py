@@ -11,14 +11,14 @@ from poolfuzz.findings.identity import PRIORITIES, Priority, loudness
 from poolfuzz.findings.life import ALARMING, STATES, Event, State, after
 from poolfuzz.findings.words import Words
 
-VERDICTS = ("reported", "won't fix", "by design")
-# One part that was marked makes the whole known, however many new ones join it.
+VERDICTS = ("reported", "won't fix", "by design")  # the resolutions that a person can give
+# A cause made of several parts takes the first of these states that any part has.
 _DECIDING: tuple[State, ...] = ("regressed", "known", "new")
 _READING_ORDER = ("regressed", "new", "known", "fixed")
 
 
 def _weight(finding: Finding) -> tuple[int, ...]:
-    """Lower is worse: a sure and silent wrong result that takes little to meet."""
+    """Returns a sort key that is lowest for a sure, silent wrong result that is easy to meet."""
     operator = OPERATORS[finding.op]
     return (
         PRIORITIES.index(finding.priority),
@@ -30,9 +30,10 @@ def _weight(finding: Finding) -> tuple[int, ...]:
 
 
 def state_of_whole(findings: Iterable[Finding], parts: Iterable[State]) -> State:
-    """The state of a cause with these findings, which is made of parts in these states.
+    """Returns the state of a cause with these findings, made of parts in the states `parts`.
 
-    It is fixed exactly when all the findings are.
+    It is fixed exactly when all the findings are. Otherwise regressed outranks known, and known
+    outranks new. If every part was fixed and a finding is not, the cause has regressed.
     """
     if all(finding.history.is_fixed for finding in findings):
         return "fixed"
@@ -42,6 +43,8 @@ def state_of_whole(findings: Iterable[Finding], parts: Iterable[State]) -> State
 
 @dataclass(frozen=True)
 class Cause:
+    """A fault, with the findings that show it. It is immutable, so methods return copies."""
+
     id: str
     findings: tuple[Finding, ...]  # at least one; they are put in order, the best to show first
     root: str  # the backend at fault, which those of the findings may build on
@@ -62,6 +65,7 @@ class Cause:
         return *ranks, finding.backend, finding.id
 
     def after(self, event: Event, time: str) -> Self:
+        """Returns the cause after an event. `time` becomes `updated` only if the state changes."""
         state = after(self.state, event)
         return self if state == self.state else replace(self, state=state, updated=time)
 
@@ -69,12 +73,12 @@ class Cause:
         return next((each for each in self.findings if each.id == key), None)
 
     def with_findings(self, *findings: Finding) -> Self:
-        """With these added, or in place of those with their ids."""
+        """Returns the cause with these findings added, each replacing any with its id."""
         by_id = {each.id: each for each in (*self.findings, *findings)}
         return replace(self, findings=tuple(by_id.values()))
 
     def absorbing(self, other: "Cause") -> Self:
-        """With the other's findings too, and with its words where this one has none."""
+        """Returns the cause with the other's findings too, and its words where this has none."""
         both = self.with_findings(*other.findings)
         return replace(
             both,
@@ -85,7 +89,10 @@ class Cause:
         )
 
     def only(self, keep: Callable[[Finding], bool]) -> Self | None:
-        """As a run on some of its backends sees it, or None if it has no finding there."""
+        """Returns the cause with only the findings that `keep` accepts, or None if it accepts none.
+
+        The result is fixed if all of those are, whatever the state of the whole cause.
+        """
         kept = tuple(filter(keep, self.findings))
         if len(kept) == len(self.findings):
             return self
@@ -95,7 +102,7 @@ class Cause:
         return replace(self, findings=kept, state="fixed" if is_fixed else self.state)
 
     def state_of(self, finding: Finding) -> State:
-        """One backend may be mended before the others."""
+        """Returns the state for one finding, since one backend may be mended before the others."""
         return "fixed" if finding.history.is_fixed else self.state
 
     @cached_property
@@ -104,7 +111,7 @@ class Cause:
         return self.at_root(self.findings[0])
 
     def at_root(self, finding: Finding) -> Finding:
-        """The same failure on the backend that is at fault, where it was seen too."""
+        """Returns the finding as if it were of the backend at fault, where it was seen too."""
         if finding.backend == self.root:
             return finding
         others = {**finding.history.others, finding.backend: f"fail: {finding.check}"}
@@ -159,17 +166,18 @@ class Cause:
         return sum(finding.history.hits for finding in self.findings)
 
     def is_alarming(self, least: Priority = "low") -> bool:
+        """Returns whether it is new or regressed, and has at least the priority `least`."""
         is_important = PRIORITIES.index(self.priority) <= PRIORITIES.index(least)
         return self.state in ALARMING and is_important
 
     @cached_property
     def rank(self) -> tuple[Any, ...]:
-        """Sorts the most important first."""
+        """A sort key that puts the most important cause first."""
         urgency = PRIORITIES.index(self.priority), _READING_ORDER.index(self.state)
         return self.state == "fixed", *urgency, _weight(self.lead), -self.hits, self.id
 
     def to_record(self) -> dict[str, Any]:
-        """As the store keeps it. Its findings are records of their own."""
+        """Returns the cause as the store keeps it. Its findings are records of their own."""
         names = ("id", "root", "owner", "state", "updated", "judged")
         return {name: getattr(self, name) for name in names} | {"words": self.words._asdict()}
 
@@ -177,24 +185,25 @@ class Cause:
     def from_record(cls, data: dict[str, Any], findings: tuple[Finding, ...]) -> Self:
         if data["state"] not in STATES:
             raise ValueError("its state is none that a cause can have")
-        parts: dict[str, Any] = {"findings": findings, "words": Words(**data["words"])}
-        return cls(**data | parts)
+        return cls(**{**data, "findings": findings, "words": Words(**data["words"])})
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the cause as `--json` prints it, with only the ids of its findings."""
         names = ("id", "title", "owner", "priority", "state", "backends", "ops", "reproduced")
         facts = {name: getattr(self, name) for name in (*names, "operator", "repair")}
         return facts | self.words._asdict() | {"findings": [each.id for each in self.findings]}
 
     def findings_json(self) -> list[dict[str, Any]]:
-        """Each finding as commands print it, with what it takes from its cause."""
+        """Returns each finding as `--json` prints it, with what it takes from its cause."""
         shared = {"cause": self.id, "root": self.root, "owner": self.owner} | self.words._asdict()
         return [each.to_json() | shared | {"state": self.state_of(each)} for each in self.findings]
 
 
 def ranked(causes: Iterable[Cause]) -> list[Cause]:
-    """The most important first."""
+    """Returns the causes with the most important first."""
     return sorted(causes, key=lambda cause: cause.rank)
 
 
 def news_first(causes: Iterable[Cause]) -> list[Cause]:
+    """Returns the new and regressed causes first, and otherwise keeps their order."""
     return sorted(causes, key=lambda cause: not cause.is_alarming())

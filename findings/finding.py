@@ -28,10 +28,18 @@ class History:
     is_changed: bool = False  # its case now fails in another way, so it explains nothing
     code: str = ""  # of an unsteady fault: a digest of the code with which it last failed
 
+    @property
+    def is_refuted(self) -> bool:
+        """Whether the case no longer fails as the finding says, so that it explains nothing."""
+        return self.is_fixed or self.is_changed
+
 
 @dataclass(frozen=True)
 class Finding:
-    """Its state, its owner and what people have said are its cause's."""
+    """One case that fails on one backend, with how, where and when it failed.
+
+    Its state, its owner and what people have said of it belong to its `Cause`.
+    """
 
     id: str
     backend: str
@@ -50,7 +58,7 @@ class Finding:
     diagnostics: str = ""  # the whole error, or a crash's output and the IR that went in
     error: str = ""  # what tells its error or crash from others
     observed: str = ""  # a digest of its wrong result, if that is the same every time
-    failures: int = 1
+    failures: int = 1  # how many of `runs` failed, when its reliability was measured
     runs: int = 1
 
     # Where and when.
@@ -94,15 +102,17 @@ class Finding:
         return self.check == "crash" or self.failures < self.runs or has_stray_result
 
     def is_same_result(self, other: "Finding") -> bool:
-        """Whether two accounts of it have one wrong result. An unknown one is no difference."""
+        """Returns whether the two have the same wrong result. True if either has none recorded."""
         return self.observed == other.observed or not (self.observed and other.observed)
 
     @property
     def essential(self) -> list[str]:
+        """Its essential features, as they are shown to people."""
         return essential(self.case, self.signature)
 
     @cached_property
     def features(self) -> Features:
+        """All the features of its case, whether the fault needs them or not."""
         return features(Plan(self.case))
 
     @property
@@ -112,7 +122,7 @@ class Finding:
 
     @property
     def is_sure(self) -> bool:
-        """Whether its case is known to fail in a fresh worker."""
+        """Whether it is minimized, and its case is known to fail in a fresh worker."""
         return self.minimized and self.reproduced
 
     @property
@@ -122,17 +132,20 @@ class Finding:
 
     @property
     def title(self) -> str:
-        said = identity.title(self.case, self.check, self.signature if self.minimized else ())
+        title = identity.title(self.case, self.check, self.signature if self.minimized else ())
         if not self.reproduced:
-            return f"{said} (not reproduced)"
-        return f"{said} after an earlier call" if self.earlier else said
+            return f"{title} (not reproduced)"
+        return f"{title} after an earlier call" if self.earlier else title
 
     @property
     def priority(self) -> identity.Priority:
         return identity.priority(self.case, self.check, self.features)
 
     def fits(self, check: str, features: Features) -> bool:
-        """Whether a failure has all that this fault needs. It may still have another cause."""
+        """Returns whether a failure of `check` with these features has all that this fault needs.
+
+        It must also call one of the finding's operators. It may still have another cause.
+        """
         return (
             self.is_reduced
             and (features.issuperset(self.signature) or self._fits_but_for_shape(features))
@@ -142,7 +155,11 @@ class Finding:
 
     @cached_property
     def calls(self) -> Features:
-        """The feature of each operator that makes its call: as a module, or for the gradient."""
+        """The features, such as "with max_pool2d", of the operators that can show this fault.
+
+        Those are its own operators and their module forms, and for a fault of a derivative also
+        their backward operators.
+        """
         functions = {OPERATORS[op].forward.name for op in self.ops}
         of_gradient = "derivative" in self.signature
         return frozenset(
@@ -153,7 +170,10 @@ class Finding:
         )
 
     def _fits_but_for_shape(self, features: Features) -> bool:
-        """If even its smallest case is large, which of the dimensions are is an accident."""
+        """Returns whether a large failure has all that this large finding needs, apart from sizes.
+
+        If even the smallest failing case is large, it is an accident which of its dimensions are.
+        """
         if LARGE_TENSOR.words not in features or SIZES.isdisjoint(self.signature):
             return False
         rest = set(self.signature) - SIZES
@@ -162,7 +182,7 @@ class Finding:
         )
 
     def to_record(self) -> dict[str, Any]:
-        """As the store keeps it."""
+        """Returns the finding as the store keeps it. `from_record` reads that back."""
         return {each.name: getattr(self, each.name) for each in fields(self)} | {
             "case": self.case.to_json(),
             "earlier": [call.to_json() for call in self.earlier],
@@ -185,7 +205,7 @@ class Finding:
         return cls(**given | parts)
 
     def to_json(self) -> dict[str, Any]:
-        """As commands print a pending one. `Cause.findings_json` adds what a cause knows."""
+        """Returns what `--json` prints for a pending finding. `Cause.findings_json` adds to it."""
         record = self.to_record()
         nested: dict[str, Any] = record.pop("history") | record.pop("evidence")
         names = ("op", "ops", "title", "essential", "failure_rate", "priority")

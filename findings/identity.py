@@ -20,8 +20,9 @@ CHECKS = (
 )
 ERRORS = ("rejects-valid", "accepts-invalid")
 WRONG_RESULT = ("shape", "values", "indices", "gradient")
+# The lower, the more easily a user misses the failure. Any other symptom has 0.
 _LOUDNESS = {"crash": 1, "hang": 1, "rejects-valid": 2, "accepts-invalid": 3, "layout": 3}
-_OWN_KERNELS = ("derivative", "write", "quantized", "oneDNN tensor")  # features that choose one
+_OWN_KERNELS = ("derivative", "write", "quantized", "oneDNN tensor")  # each runs separate code
 
 _SYMPTOMS = {
     "values": "gives wrong values",
@@ -40,10 +41,11 @@ _SYMPTOMS = {
 
 
 def symptom(check: str, features: Collection[str]) -> str:
-    """One slip in a window's geometry shows as a wrong shape here, and as wrong values there.
+    """Returns the class of a failed check. Checks that one fault can fail in turn share a class.
 
-    Likewise, a write goes wrong in its result or in its base, and whether a kernel survives the
-    invalid input that it has accepted is a matter of luck.
+    One slip in a window's geometry shows as a wrong shape here and as wrong values there, so both
+    are "wrong result". So is a write that goes wrong in its base. A crash on invalid input is
+    "accepts-invalid", since whether a kernel survives such input is a matter of luck.
     """
     if check == "crash" and "invalid" in features:
         return "accepts-invalid"
@@ -53,7 +55,7 @@ def symptom(check: str, features: Collection[str]) -> str:
 
 
 def may_explain(cause: str, effect: str, features: Collection[str]) -> bool:
-    """Whether a fault found by one check can be behind a failure of another.
+    """Returns whether a fault that fails the check `cause` can also fail the check `effect`.
 
     What computes the wrong windows also raises, or fails to, in the wrong places, and the stray
     memory that crashes one worker trips a check in the next. The converse is not allowed: a known
@@ -65,11 +67,16 @@ def may_explain(cause: str, effect: str, features: Collection[str]) -> bool:
 
 
 def is_wide(signature: Iterable[str]) -> bool:
-    """Whether it names nothing but a dtype or a transform, which many faults would have too."""
+    """Returns whether a signature has only dtypes and transforms, as many faults' would."""
     return not set(signature) - DTYPE_FEATURES - set(TRANSFORM_FEATURES)
 
 
 def priority(case: Case, check: str, features: Collection[str]) -> Priority:
+    """Returns how much a failure matters to users.
+
+    It is high on an ordinary call of public operators. It is low for invalid input, a wrong layout,
+    or an error on an unusual call, and medium otherwise.
+    """
     if "invalid" in features or check in ("accepts-invalid", "layout"):
         return "low"
     is_private = any(step.op.startswith("_") for step in case.steps)
@@ -79,7 +86,7 @@ def priority(case: Case, check: str, features: Collection[str]) -> Priority:
 
 
 def urgency(case: Case, check: str, features: Collection[str]) -> tuple[bool, int]:
-    """Sorts failures: silent wrong results on valid input first, and then by priority.
+    """Returns a sort key: silent wrong results on valid input first, and then by priority.
 
     An error or a crash tells its user that something is wrong. A wrong result tells nobody.
     """
@@ -88,12 +95,15 @@ def urgency(case: Case, check: str, features: Collection[str]) -> tuple[bool, in
 
 
 def loudness(check: str, features: Collection[str]) -> int:
-    """How much a failure tells its user. A wrong result, which is 0, tells nothing."""
+    """Returns how plainly a failure shows itself to its user, from 0 for a wrong result to 3."""
     return _LOUDNESS.get(symptom(check, features), 0)
 
 
 def unchecked_rule(case: Case, check: str, features: Collection[str]) -> str | None:
-    """The cell in the table of operator families and rules that goes unchecked, if one does."""
+    """Names the rule of validity that the backend has failed to enforce, or returns None.
+
+    The name is the operator's family, its role, and the feature "invalid: ..." of the rule.
+    """
     rules = [feature for feature in features if feature.startswith("invalid: ")]
     if not rules or symptom(check, features) != "accepts-invalid":
         return None
@@ -117,6 +127,7 @@ def kernel(case: Case, features: Collection[str], *, by_rank: bool) -> str:
 
 
 def without_rank(kernel: str) -> str:
+    """Returns a name from `kernel` without its rank."""
     return kernel.removesuffix(", 2-d").removesuffix(", 3-d")
 
 
@@ -124,24 +135,36 @@ def digest(*parts: str) -> str:
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:10]
 
 
+def fallback_cause_id(first_finding: str) -> str:
+    """Returns the id for a cause whose evidence gives it none, or one that is already taken."""
+    return digest("cause", first_finding)
+
+
 def split_id(cause: str, first_finding: str) -> str:
-    """The id of the cause that `triage split` makes."""
+    """Returns the id of the cause that `triage split` makes."""
     return digest("split from", cause, first_finding)
 
 
 def finding_id(
     backend: str, device: str, op: str, check: str, features: Iterable[str], error: str = ""
 ) -> str:
-    needed, device_kind = sorted(features), device.partition(":")[0]
-    return digest(backend, device_kind, op, symptom(check, needed), *needed, *[error] * bool(error))
+    """Returns an id that is the same for every seed, and for all devices of one type.
+
+    `features` are the essential ones. Stores and known-fault files hold these ids, so what goes
+    into the hash must not change.
+    """
+    needed = sorted(features)
+    parts = [backend, device.partition(":")[0], op, symptom(check, needed), *needed]
+    return digest(*parts, error) if error else digest(*parts)
 
 
 def title(case: Case, check: str, features: Iterable[str]) -> str:
-    said = conditions(features)
-    others = [c.removeprefix("with ") for c in said if c.startswith("with ")]
-    plain = [c.removeprefix("invalid: ") for c in said if not c.startswith("with ")]
-    names = [transform.name for transform in case.transforms]
-    text = main_op(case) + "".join(f" with {op}" for op in others) + f" {_SYMPTOMS[check]}"
-    if names and (check, names) != ("gradient", ["backward"]):
-        text += f" under {'('.join(names)}{')' * (len(names) - 1)}"
-    return f"{text} when {', '.join(plain)}" if plain else text
+    """Returns a title such as "max_pool2d gives wrong values under vmap when ceil_mode"."""
+    needs = conditions(features)
+    other_ops = [need for need in needs if need.startswith("with ")]
+    when = [need.removeprefix("invalid: ") for need in needs if need not in other_ops]
+    transforms = [transform.name for transform in case.transforms]
+    text = " ".join([main_op(case), *other_ops, _SYMPTOMS[check]])
+    if transforms and (check, transforms) != ("gradient", ["backward"]):
+        text += " under " + "(".join(transforms) + ")" * (len(transforms) - 1)
+    return f"{text} when {', '.join(when)}" if when else text

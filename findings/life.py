@@ -1,4 +1,4 @@
-"""The life of a cause: every change of state that there is."""
+"""The states of a cause, and the events that move it from one to another."""
 
 from enum import Enum, auto
 from typing import Literal, get_args
@@ -9,7 +9,7 @@ ALARMING = ("new", "regressed")
 
 
 class Event(Enum):
-    """Time is no event: a red cause stays red until one of these ends that."""
+    """What can happen to a cause. Time alone changes nothing: a new cause stays new."""
 
     SEEN = auto()  # it failed again
     RETURNED = auto()  # a finding of it that was fixed fails again, or gives another wrong result
@@ -30,5 +30,5 @@ _NEXT: dict[Event, dict[State, State]] = {
 
 
 def after(state: State, event: Event) -> State:
-    """The state after the event. What the table leaves out stays as it is."""
+    """Returns the state after the event. A state that the table leaves out stays as it is."""
     return _NEXT[event].get(state, state)

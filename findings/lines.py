@@ -7,7 +7,7 @@ from typing import Any, Self
 
 @dataclass(frozen=True)
 class Lines:
-    """A line is the first of a statement."""
+    """Line coverage, kept as the lines not yet reached. A statement counts as its first line."""
 
     digest: str  # of all the lines, which another release or build may number differently
     total: int
@@ -21,17 +21,18 @@ class Lines:
         return lines
 
     def missed(self) -> Iterator[tuple[str, str, int, str]]:
-        """The file, function, number and text of each unreached line, in order."""
+        """Yields the file, function, number and text of each unreached line, in order."""
         for file, functions in sorted(self.unreached.items()):
-            found = [(int(n), name, t) for name, some in functions.items() for n, t in some.items()]
-            yield from ((file, name, number, text) for number, name, text in sorted(found))
+            numbered = [(int(key), name) for name, lines in functions.items() for key in lines]
+            for number, name in sorted(numbered):
+                yield file, name, number, functions[name][str(number)]
 
     @property
     def reached(self) -> int:
         return self.total - sum(1 for _ in self.missed())
 
     def then(self, later: "Lines") -> "Lines":
-        """What the two have reached together. Of different code, only the later counts."""
+        """Returns the lines that either has reached, or only `later` if the code has changed."""
         if later.digest != self.digest:
             return later
         unreached: dict[str, dict[str, dict[str, str]]] = {}

@@ -33,17 +33,16 @@ class OlderFinding(NamedTuple):
 
 
 def implied_cause_id(finding: Finding) -> str:
-    """The id of the cause of a finding, or of a file's entry, that names none."""
-    kind = identity.unchecked_rule(finding.case, finding.check, finding.signature) or finding.error
-    if not kind:
-        return identity.digest("cause", finding.id)
-    device_kind = finding.device.partition(":")[0]
-    is_high = finding.priority == "high"
-    return identity.digest("cause", finding.backend, device_kind, kind, str(is_high))
+    """Returns the id of the cause of a finding, or of a file's entry, that names none."""
+    rule = identity.unchecked_rule(finding.case, finding.check, finding.signature)
+    if not (rule or finding.error):
+        return identity.fallback_cause_id(finding.id)
+    where = ("cause", finding.backend, finding.device.partition(":")[0])
+    return identity.digest(*where, rule or finding.error, str(finding.priority == "high"))
 
 
 def entry_words(entry: dict[str, str]) -> Words:
-    """In format 1 a [[fault]] had a note and a link of its own. They are its cause's now."""
+    """Returns the note and link that a [[fault]] of format 1 has, which belong to its cause."""
     return Words(entry.get("note", ""), entry.get("link", ""))
 
 
@@ -67,6 +66,7 @@ def older_finding(data: dict[str, Any]) -> OlderFinding:
 
 
 def _state(data: dict[str, Any]) -> State:
+    """Returns the state of an older row. Raises ValueError if it is not a state."""
     state: State = data.get("state", "new")
     if state not in STATES:
         raise ValueError("its state is none that a finding can have")
@@ -95,7 +95,7 @@ def rewrite_store(db: sqlite3.Connection, older: Sequence[OlderFinding]) -> None
 
 
 def _cause(members: Sequence[OlderFinding]) -> Cause:
-    """The finding that shows it best gives its root and owner, and the first of its words."""
+    """Returns the cause of these findings. The best one gives its root, owner and first words."""
     by_id = {each.finding.id: each for each in members}
     findings = tuple(each.finding for each in members)
     ordered = Cause(members[0].cause, findings, members[0].root, members[0].owner)

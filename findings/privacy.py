@@ -29,7 +29,7 @@ _PATH = re.compile(
 
 
 def _own_folders() -> list[str]:
-    """The working folder and the home, the longer first."""
+    """Returns the working folder and the home, also with links resolved, the longest first."""
     folders = [os.path.expanduser("~")]
     with suppress(OSError):  # it may have been removed
         folders.append(os.getcwd())
@@ -38,7 +38,10 @@ def _own_folders() -> list[str]:
 
 
 def _user_names(text: str) -> set[str]:
-    """This user's, and any in the text. `root` is nobody's, and is a common word in errors."""
+    """Returns this user's names, and those of any home folders in the text.
+
+    `root` is left out: it identifies nobody, and is a common word in errors.
+    """
     names = {*_HOME.findall(text), os.path.basename(os.path.expanduser("~"))}
     with suppress(OSError, KeyError):
         names.add(getpass.getuser())
@@ -46,14 +49,14 @@ def _user_names(text: str) -> set[str]:
 
 
 def _without_names(text: str, names: set[str], word: str) -> str:
-    """`word` matches a character that makes a name part of a longer word."""
+    """Replaces each name with USER, unless it is next to a character that matches `word`."""
     for name in sorted(names, key=len, reverse=True):
         text = re.sub(rf"(?<!{word}){re.escape(name)}(?!{word})", "USER", text)
     return text
 
 
 def _shortened(path: str) -> str:
-    """The end of a path, which says what it is and not whose."""
+    """Returns the end of a path, which says what the file is but not whose."""
     if installed := _INSTALLED.match(path):
         return f".../{installed[1]}"
     if ours := _OUR_ENVIRONMENT.search(path):
@@ -67,16 +70,16 @@ def _shortened(path: str) -> str:
 
 
 def without_paths(text: str) -> str:
-    """The text with no user name, and with only the end of each path but the system's own.
+    """Returns the text with no user name, and with only the end of each path but the system's.
 
     `/home/ann/env/lib/python3.11/site-packages/torch/nn.py` becomes `.../torch/nn.py`, and
     `/tmp/build_ann/kernel.cpp` becomes `.../kernel.cpp`.
     """
     names = _user_names(text)
 
-    def public(found: re.Match[str]) -> str:
-        is_installed = _INSTALLED.match(found[0])  # a user called max does not own max_pool.py
-        short = _shortened(found[0])
+    def public(path: re.Match[str]) -> str:
+        is_installed = _INSTALLED.match(path[0])  # a user called max does not own max_pool.py
+        short = _shortened(path[0])
         return short if is_installed else _without_names(short, names, "[A-Za-z]")
 
     for folder in _own_folders():
@@ -88,11 +91,12 @@ def without_paths(text: str) -> str:
 
 
 def path_to_run(path: str) -> str:
-    """How a script can name a file without naming the user: from the working folder or the home.
+    """Returns a path for a script that hides the user: from the working folder or the home.
 
     A file that lies elsewhere is looked for in the working folder, unless it is the system's.
     """
-    file, spellings = Path(path), []
+    file = Path(path)
+    spellings = []
     with suppress(ValueError, OSError):
         spellings.append(str(file.relative_to(Path.cwd())))
     with suppress(ValueError, RuntimeError):
@@ -105,8 +109,12 @@ def path_to_run(path: str) -> str:
 
 
 def public_finding(finding: Finding) -> Finding:
-    """Its ids and its error key stay. So does the preload, of which a reproducer needs more."""
-    # Together, so that a name which one of them gives away is taken out of all.
+    """Returns the finding without paths and user names in its messages and its interpreter.
+
+    Its id and `error` stay, as they identify it. So does `preload`, which a reproducer must be able
+    to load; see `path_to_run`.
+    """
+    # They are cleaned as one text, so that a name which one gives away is taken out of all.
     parts = (finding.detail, finding.diagnostics, finding.python, finding.preload)
     joined = "\n\0".join(part.replace("\0", "") for part in parts)
     detail, diagnostics, python, _ = without_paths(joined).split("\n\0")

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
+from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import Priority
 from poolfuzz.findings.lines import Lines
 
@@ -53,6 +54,7 @@ class Tally:
         return self.shadowed / max(self.programs + self.avoided, 1)
 
     def add(self, other: "Tally") -> None:
+        """Adds a later tally to this one. Counts are summed, and the later texts replace these."""
         for each in fields(self):
             if each.type in (int, float):
                 setattr(self, each.name, getattr(self, each.name) + getattr(other, each.name))
@@ -85,6 +87,7 @@ def _add(totals: dict[str, int], counts: dict[str, int]) -> None:
 
 
 def widen(ranges: Ranges, name: str, number: int) -> None:
+    """Extends the range `name`, in place, to include the number."""
     if (ends := ranges.get(name)) is None:
         ranges[name] = [number, number]
     elif number < ends[0]:
@@ -94,6 +97,7 @@ def widen(ranges: Ranges, name: str, number: int) -> None:
 
 
 def unite(ranges: Ranges, other: Ranges) -> None:
+    """Extends `ranges`, in place, to include all of `other`."""
     for name, ends in other.items():
         for end in ends:
             widen(ranges, name, end)
@@ -101,6 +105,8 @@ def unite(ranges: Ranges, other: Ranges) -> None:
 
 @dataclass
 class Run:
+    """One campaign, as the store keeps it."""
+
     id: str
     started: str  # ISO time in UTC
     seed: int
@@ -109,14 +115,21 @@ class Run:
     finished: bool = False  # false while it runs, and if it was interrupted or killed
     backends: dict[str, Tally] = field(default_factory=dict)
     exclusions: list[str] = field(default_factory=list)  # one line each
-    fail_on: Priority = "low"  # the least that makes it red
+    fail_on: Priority = "low"  # the lowest priority that makes its status wrong
     notices: list[str] = field(default_factory=list)  # what a reader should know, one line each
     problems: list[str] = field(default_factory=list)  # why the harness could not do its job
-    fixed: list[str] | None = None  # the findings of its backends that were, when it ended
+    fixed: list[str] | None = None  # the ids of its backends' findings that were fixed at its end
 
     def answers_for(self, backend: str) -> bool:
-        """Whether that backend's findings count for it. One that did not start is no less wrong."""
+        """Returns whether the backend's findings count for this run's status.
+
+        They do even if the backend failed to start, unless it is excused.
+        """
         return backend in self.backends and not self.backends[backend].is_excused
+
+    def covers(self, finding: Finding) -> bool:
+        """Returns whether the finding is on this run's device, and a backend it answers for."""
+        return finding.device == self.device and self.answers_for(finding.backend)
 
     @property
     def comparisons(self) -> int:

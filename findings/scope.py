@@ -19,20 +19,18 @@ DEVICES = ("cpu", "cuda", "tpu", "xpu", "mps", "hpu", "npu", "ipu", "mtia", "mlu
 
 @dataclass(frozen=True)
 class Scope:
-    """Where an entry holds. What is left out does not limit it."""
+    """Where an entry holds. With no devices or no versions, it holds on all of them."""
 
     backend: str  # a glob, for an exclusion
     devices: tuple[str, ...] = ()
     versions: dict[str, SpecifierSet] = field(default_factory=dict)
 
     def is_on(self, device: str) -> bool:
+        """Returns whether it holds on the device. "cuda" stands for "cuda:1" too."""
         return not self.devices or not {device, device.partition(":")[0]}.isdisjoint(self.devices)
 
-    def is_for(self, backend: str, device: str) -> bool:
-        return fnmatchcase(backend, self.backend) and self.is_on(device)
-
     def unmet(self, versions: dict[str, str]) -> list[str]:
-        """Each bound that these versions break, in words."""
+        """Returns a message for each of its bounds that the installed `versions` break."""
         installed = {canonicalize_name(name): version for name, version in versions.items()}
         return [
             f"{name} is {version}, not {wanted}" if version else no_such_package(name, versions)
@@ -41,7 +39,10 @@ class Scope:
         ]
 
     def objections(self, device: str, versions: dict[str, str]) -> Iterator[tuple[str, str]]:
-        """Each key that turns it off in a way that its writer may not expect, and how."""
+        """Yields each key that turns the entry off here, with the reason, for a notice to the user.
+
+        An entry that is plainly for another well-known device yields nothing.
+        """
         if self.is_on(device):
             if unmet := self.unmet(versions):
                 yield "versions", "; ".join(unmet)
@@ -49,7 +50,9 @@ class Scope:
             yield "devices", f"the device is {device}, not {', '.join(map(quoted, odd))}"
 
     def covers(self, backend: str, device: str, versions: dict[str, str]) -> bool:
-        return self.is_for(backend, device) and not self.unmet(versions)
+        return (
+            fnmatchcase(backend, self.backend) and self.is_on(device) and not self.unmet(versions)
+        )
 
 
 def no_such_package(name: str, versions: dict[str, str]) -> str:
@@ -64,6 +67,7 @@ def _satisfies(version: str | None, wanted: SpecifierSet) -> bool:
 
 
 def version_range(value: Any) -> SpecifierSet:
+    """Reads a range such as ">=2.1,<2.4", or one exact version. Raises BadInput otherwise."""
     if isinstance(value, float):  # 2.10 has become 2.1 by now
         raise BadInput('a version needs quotes, as in "2.10"')
     wanted = text(value).strip()
@@ -74,8 +78,11 @@ def version_range(value: Any) -> SpecifierSet:
 
 
 def device_name(value: Any) -> str:
+    """Reads a device's name. Raises BadInput if it looks like a misspelling of a common one."""
     name = text(value).strip().lower()
-    kind = name.partition(":")[0]
-    if kind not in DEVICES and (close := get_close_matches(kind[:100], DEVICES, 1, cutoff=0.8)):
+    device_type = name.partition(":")[0]
+    if device_type not in DEVICES and (
+        close := get_close_matches(device_type[:100], DEVICES, 1, cutoff=0.8)
+    ):
         raise BadInput(f'unknown device {quoted(value)}; did you mean "{close[0]}"?')
     return name

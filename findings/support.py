@@ -5,11 +5,11 @@ from typing import NamedTuple
 from poolfuzz.cases.model.case import Case
 from poolfuzz.findings.finding import Finding
 
-LOST = "no longer supported"
+LOST = "no longer supported"  # starts the `error` of a finding that reports such a loss
 
 
 class Capability(NamedTuple):
-    """What a backend supports or lacks as a whole."""
+    """An operator with a dtype and transforms, which a backend supports or lacks as a whole."""
 
     op: str
     dtype: str
@@ -31,9 +31,9 @@ class PassedCall(NamedTuple):
 
 
 def capability_of(case: Case) -> Capability:
-    return Capability(
-        case.steps[0].op, case.input.dtype, tuple(each.name for each in case.transforms)
-    )
+    """Returns the capability that the case's first step needs."""
+    transforms = tuple(transform.name for transform in case.transforms)
+    return Capability(case.steps[0].op, case.input.dtype, transforms)
 
 
 def is_lost_support(finding: Finding) -> bool:

@@ -1,4 +1,4 @@
-"""Findings in words. What a backend or a file said is made inert before it reaches a terminal."""
+"""Puts parts of findings into words, and makes untrusted text safe for a terminal."""
 
 import re
 
@@ -12,16 +12,19 @@ _CONTROL = re.compile(
 
 
 def inert(text: str) -> str:
-    """The text without control sequences. Line breaks and tabs stay."""
+    """Returns the text without control sequences. Line breaks and tabs stay."""
     return _CONTROL.sub("", text)
 
 
-def versions(found: dict[str, str]) -> str:
-    return ", ".join(f"{name} {version}" for name, version in found.items())
+def versions(installed: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in installed.items())
 
 
 def others(finding: Finding, root: str) -> str:
-    """What the other backends do with the minimal case. `root` is the one at fault, if known."""
+    """Says what other backends do with the finding's case, as in "right on jax; also fails on xla".
+
+    `root` is the backend at fault, if that is known.
+    """
     phrases = {
         "pass": "right on",
         PASSES_ELSEWHERE: "passes in another setting on",
@@ -33,5 +36,7 @@ def others(finding: Finding, root: str) -> str:
     for backend, verdict in finding.history.others.items():
         if (backend, verdict) == (root, "pass"):  # the release underneath is at fault
             verdict = PASSES_ELSEWHERE
-        groups.get(verdict if verdict in phrases else verdict.partition(":")[0], []).append(backend)
+        key = verdict if verdict in phrases else verdict.partition(":")[0]
+        if key in groups:
+            groups[key].append(backend)
     return "; ".join(f"{phrases[key]} {', '.join(names)}" for key, names in groups.items() if names)

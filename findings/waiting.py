@@ -1,4 +1,4 @@
-"""A failure that waits for its experiment, and whether the wait leaves anything in doubt."""
+"""A failure that has not been examined yet, and whether that makes a run incomplete."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,11 +12,13 @@ from poolfuzz.findings.finding import Finding
 
 
 class Waiting(NamedTuple):
+    """What is kept of a failure in the store's queue: enough to replay it."""
+
     case: Case
     check: str  # that it failed; empty in an older store
 
     def looks_marked(self, causes: Iterable[Cause]) -> bool:
-        """Whether it has all the essential features of a standing finding of a marked cause.
+        """Returns whether it has the essential features of a marked finding that still fails.
 
         Give the causes with only their findings on its backend and device.
 
@@ -24,14 +26,12 @@ class Waiting(NamedTuple):
         do not make a run incomplete. Any other failure does, until it is settled.
         """
         marked = (each for cause in causes if cause.state == "known" for each in cause.findings)
-        return self.looks_like(
-            f for f in marked if not (f.history.is_fixed or f.history.is_changed)
-        )
+        return self.looks_like(finding for finding in marked if not finding.history.is_refuted)
 
     def looks_like(self, findings: Iterable[Finding]) -> bool:
-        """Whether it has all the essential features of one of these."""
+        """Returns whether it has all the essential features of one of these findings."""
         try:
-            has = features(Plan(self.case))
+            present = features(Plan(self.case))
         except Undefined:  # an older release queued it; its replay will drop it
             return False
-        return any(finding.fits(self.check or finding.check, has) for finding in findings)
+        return any(finding.fits(self.check or finding.check, present) for finding in findings)

@@ -10,12 +10,14 @@ from poolfuzz.findings.finding import Finding
 
 
 class Workaround(NamedTuple):
+    """A repair in one line of prose, and as code."""
+
     summary: str
     source: str  # plain PyTorch; empty if this release cannot write it for the case
 
 
 def workaround(cause: Cause) -> Workaround | None:
-    """None if it has no repair, or one that only another release knows."""
+    """Returns the cause's workaround, or None if it has no repair that this release knows."""
     finding, name = cause.repaired, cause.repair
     if finding is None or name is None or name not in REPAIRS:
         return None
@@ -23,7 +25,7 @@ def workaround(cause: Cause) -> Workaround | None:
 
 
 def _source(finding: Finding, name: str) -> str:
-    """The repair of the step with the operator at fault, or else of the first that it fits."""
+    """Returns the repaired code of the step at fault, or else of the first that the repair fits."""
     try:
         plan = Plan(finding.case)
     except Undefined:  # another release stored it

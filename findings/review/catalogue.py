@@ -14,7 +14,7 @@ PATH = Path(__file__).parents[2] / "ci" / "known.toml"
 
 
 def catalogue() -> Known:
-    """It is read once, on the first call. `POOLFUZZ_CATALOGUE=off` makes it empty."""
+    """Returns the catalogue, which is read once. `POOLFUZZ_CATALOGUE=off` makes it empty."""
     is_off = os.environ.get("POOLFUZZ_CATALOGUE", "").strip().lower() == "off"
     return Known() if is_off else _shipped()
 

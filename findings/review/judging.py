@@ -23,7 +23,7 @@ from poolfuzz.findings.words import Words, joined
 
 
 def is_regrouping_of(stored: Cause, listed_id: str, aliases: Mapping[str, str]) -> bool:
-    """Whether the store has merged the cause `listed_id` into `stored`, or split this from it.
+    """Returns whether `stored` has absorbed the cause `listed_id`, or was split from it.
 
     Then the store's grouping stands against a file that still has the findings under that id.
     """
@@ -32,7 +32,10 @@ def is_regrouping_of(stored: Cause, listed_id: str, aliases: Mapping[str, str]) 
 
 
 class Judging:
-    """Use it in a transaction, and with the file `locked`. With no file, only the store changes."""
+    """Applies a person's decisions to a store, and to a known-fault file if there is one.
+
+    Make and use it within one transaction of the store, and with the file `locked`.
+    """
 
     def __init__(self, store: Store, file: Path | None) -> None:
         self.store, self._file = store, file
@@ -42,26 +45,34 @@ class Judging:
     def mark(
         self,
         causes: Sequence[Cause],
-        said: Words,
+        words: Words,
         devices: Sequence[str],
         versions: Mapping[str, SpecifierSet],
     ) -> list[Cause]:
-        """Only what is `said` now replaces the file's words."""
+        """Marks the causes as known, and returns them, grouped as the file groups their findings.
+
+        Only the fields of `words` that are not empty replace what was said before. `devices` and
+        `versions` limit where the entries hold.
+        """
         regrouped = self._as_the_file_groups(causes)
-        marked = [self._judged(cause, said.over(self._words(cause))) for cause in regrouped]
+        marked = [self._judged(cause, words.over(self._words(cause))) for cause in regrouped]
         self._write(marked, devices, versions)
         return marked
 
     def merge(self, kept: Cause, others: Sequence[Cause]) -> Cause:
-        """The merged cause has the notes and links of all."""
+        """Merges the others into `kept`, and returns it with the notes and links of all."""
         words = joined(self._words(cause) for cause in (kept, *others))
         merged = self._judged(reduce(Cause.absorbing, others, kept), words)
         self._write([merged])
         return merged
 
     def split(self, old: Cause, leaving: Sequence[Finding], owner: str) -> Cause:
-        """Neither the old cause's words nor its mark are about the new one."""
-        first, gone = leaving[0], {finding.id for finding in leaving}
+        """Moves some, but not all, findings of `old` to a new cause, and returns that.
+
+        The new cause takes none of the old one's words. It is marked only if there is a file.
+        """
+        first = leaving[0]
+        gone = {finding.id for finding in leaving}
         rest = old.only(lambda finding: finding.id not in gone)
         assert rest, "a split leaves a finding behind"
         state = state_of_whole(leaving, [after(old.state, Event.SPLIT)])
@@ -72,7 +83,7 @@ class Judging:
         return new
 
     def _as_the_file_groups(self, causes: Iterable[Cause]) -> list[Cause]:
-        """Another store may have merged or split these causes in the file, and that must stand."""
+        """Regroups the findings by the merges and splits that other stores wrote to the file."""
         aliases = self.store.aliases()
         groups: dict[str, list[Finding]] = {}
         states = {}
@@ -93,7 +104,7 @@ class Judging:
         return ranked(regrouped)
 
     def _listed_id(self, finding: Finding, cause: Cause, aliases: Mapping[str, str]) -> str:
-        """The id of the cause in which a stored finding belongs, given the file."""
+        """Returns the id of the cause in which a stored finding belongs, given the file."""
         entry = self._entries.get(finding.id)
         if entry and entry.names_cause:
             listed = entry.cause
@@ -102,7 +113,7 @@ class Judging:
         return cause.id if is_regrouping_of(cause, listed, aliases) else listed
 
     def _words(self, cause: Cause) -> Words:
-        """The file's words on the cause and on those merged into it, or else the store's."""
+        """Returns the file's words on the cause and on those merged into it, over the store's."""
         listed, aliases = self._known.listings, self.store.aliases()
         entries = filter(None, (self._entries.get(finding.id) for finding in cause.findings))
         keys = [
@@ -113,7 +124,7 @@ class Judging:
         return joined(listed[key].words for key in keys if key in listed).over(cause.words)
 
     def _judged(self, cause: Cause, words: Words) -> Cause:
-        """Stores the cause with these words. To be in the file is to be marked."""
+        """Stores the cause with these words and returns it. With a file, it also becomes marked."""
         time = now()
         cause = replace(cause, words=words, judged=time)
         if self._file:
@@ -127,7 +138,11 @@ class Judging:
         devices: Sequence[str] = (),
         versions: Mapping[str, SpecifierSet] | None = None,
     ) -> None:
-        """Comes last: a read-only store fails before it, and the store is undone if this fails."""
+        """Writes the causes to the file, if there is one.
+
+        Call it last. A read-only store has then already failed, and if this fails the store's
+        transaction is rolled back, so the two never disagree.
+        """
         if self._file:
             written = {cause.id for cause in causes}
             absorbed = {old: new for old, new in self.store.aliases().items() if new in written}

@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -29,7 +29,7 @@ from poolfuzz.findings.scope import Scope, device_name, version_range
 from poolfuzz.findings.words import Words, joined
 
 FORMAT = 3
-_MOST = 100_000
+_MOST = 100_000  # items in any one list of the file
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class KnownFault:
 
     scope: Scope
     finding: Finding
-    cause: str  # its id
-    names_cause: bool = True  # if not, the id is implied, and says nothing against a store's
+    cause: str  # the id of its cause
+    names_cause: bool = True  # if not, that id is only implied, and a store's grouping wins
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Listing:
     root: str = ""
     owner: str = ""
     words: Words = field(default_factory=Words)
-    formerly: tuple[str, ...] = ()
+    formerly: tuple[str, ...] = ()  # the ids of the causes that were merged into it
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ class Exclusion:
 
 @dataclass(frozen=True)
 class Known:
+    """The contents of a known-fault file. `Known()` stands for having none."""
+
     faults: tuple[KnownFault, ...] = ()
     exclusions: tuple[Exclusion, ...] = ()
     listings: dict[str, Listing] = field(default_factory=dict)  # by the id of the cause
@@ -91,27 +93,29 @@ class Known:
         }
 
     def cause(self, key: str) -> Cause | None:
-        """The cause with this id, now or formerly, or of the finding with it."""
+        """Returns the cause with this present or former id, or that of the finding with this id."""
         of_finding = (fault.cause for fault in self.faults if fault.finding.id == key)
         wanted = next(of_finding, self.formerly.get(key, key))
-        own = ((wanted, fault.finding) for fault in self.faults if fault.cause == wanted)
-        return self._grouped(own).get(wanted)
+        # Not through `causes`, which would work out the features of every cause's findings.
+        members = ((wanted, fault.finding) for fault in self.faults if fault.cause == wanted)
+        return self._grouped(members).get(wanted)
 
     def on(self, backend: str, device: str, versions: dict[str, str]) -> list[Cause]:
-        """The causes with only those of their findings that hold there, moved to that device."""
+        """Returns the causes with only the findings that hold here, moved to this device."""
         covering = (fault for fault in self.faults if fault.scope.covers(backend, device, versions))
         moved = ((fault.cause, replace(fault.finding, device=device)) for fault in covering)
         return list(self._grouped(moved).values())
 
     def _grouped(self, members: Iterable[tuple[str, Finding]]) -> dict[str, Cause]:
+        """Returns causes by id, from pairs of a cause's id and one of its findings."""
         # A finding may be listed twice, with two scopes.
         groups: dict[str, dict[str, Finding]] = {}
         for key, finding in members:
             groups.setdefault(key, {})[finding.id] = finding
         causes = {}
         for key, findings in groups.items():
-            said, own = self.listings[key], tuple(findings.values())
-            causes[key] = Cause(key, own, said.root, said.owner, "known", said.words)
+            listing, listed = self.listings[key], tuple(findings.values())
+            causes[key] = Cause(key, listed, listing.root, listing.owner, "known", listing.words)
         return causes
 
     @property
@@ -119,7 +123,7 @@ class Known:
         return (*self.faults, *self.exclusions)
 
     def notices(self, backend: str, device: str, versions: dict[str, str]) -> list[str]:
-        """No entry is turned off in silence, unless it plainly is for another device."""
+        """Returns a line for each reason why entries for this backend do not hold here."""
         off = Counter(
             (key, what, why)
             for what, entries in (("known faults", self.faults), ("exclusions", self.exclusions))
@@ -133,10 +137,14 @@ class Known:
         ]
 
 
+def _list(data: dict[str, Any], key: str, reader: Callable[[Any], Any]) -> tuple[Any, ...]:
+    """Reads an optional list, and each of its items with `reader`."""
+    return tuple(read(data, key, lambda value: items(value, reader, _MOST), ()))
+
+
 def _strings(data: dict[str, Any], key: str, reader: Any = text) -> tuple[str, ...]:
-    return tuple(
-        read(data, key, lambda v: items([v] if isinstance(v, str) else v, reader, _MOST), ())
-    )
+    """As `_list`, but a lone string stands for a list of one."""
+    return _list({key: [data[key]]} if isinstance(data.get(key), str) else data, key, reader)
 
 
 def _versions(data: Any) -> dict[str, SpecifierSet]:
@@ -151,6 +159,7 @@ def _scope(data: dict[str, Any]) -> Scope:
 
 
 def _feature(value: Any) -> str:
+    """Reads the name of a feature, in upper or lower case, and returns its usual spelling."""
     spellings = {name.lower(): name for name in FEATURES} | {"inf": "infinity"}
     if text(value).startswith("invalid: "):
         return str(value)
@@ -170,13 +179,13 @@ def _pinned_case(value: Any) -> Any:
 
 
 def _fault(data: Any) -> tuple[KnownFault, Words]:
-    """The entry, and any words that it has of its own."""
+    """Reads a [[fault]]. Also returns its own note and link, which only format 1 has."""
     texts = ("note", "link", "cause", "error", "observed", "operator", "kernel", "repair")
     optional = ("title", "ops", "devices", "versions", "earlier", "reproduced", *texts)
     data = fields(data, ("id", "backend", "check", "when", "case"), optional)
-    said = {name: read(data, name, text) for name in texts if name in data}
+    given = {name: read(data, name, text) for name in texts if name in data}
     scope, case = _scope(data), read(data, "case", _pinned_case)
-    operator = said.get("operator") or main_op(case)
+    operator = given.get("operator") or main_op(case)
     ops = _strings(data, "ops", lambda value: named(value, "operator", OPERATORS))
     finding = Finding(
         id=read(data, "id", text),
@@ -184,18 +193,18 @@ def _fault(data: Any) -> tuple[KnownFault, Words]:
         check=read(data, "check", lambda value: named(value, "check", CHECKS)),
         case=case,
         signature=tuple(sorted(_strings(data, "when", _feature))),
-        evidence=Evidence(operator, said.get("kernel") or None, said.get("repair") or None),
+        evidence=Evidence(operator, given.get("kernel") or None, given.get("repair") or None),
         device=scope.devices[0] if scope.devices else "cpu",
-        earlier=read(data, "earlier", lambda value: items(value, _pinned_case, _MOST), ()),
+        earlier=_list(data, "earlier", _pinned_case),
         reproduced=read(data, "reproduced", _flag, True),
-        error=said.get("error", ""),
-        observed=said.get("observed", ""),
+        error=given.get("error", ""),
+        observed=given.get("observed", ""),
         is_imported=True,
         history=History(hits=0, ops=ops),
     )
-    cause = said.get("cause") or migration.implied_cause_id(finding)
-    fault = KnownFault(scope, finding, cause, names_cause=bool(said.get("cause")))
-    return fault, migration.entry_words(said)
+    cause = given.get("cause") or migration.implied_cause_id(finding)
+    fault = KnownFault(scope, finding, cause, names_cause=bool(given.get("cause")))
+    return fault, migration.entry_words(given)
 
 
 def _flag(value: Any) -> bool:
@@ -205,19 +214,19 @@ def _flag(value: Any) -> bool:
 
 
 def verdict_name(value: Any) -> str:
-    """However it is spelled: wontfix, wont-fix, "By design"."""
+    """Reads a resolution however it is spelled, such as wontfix. Raises BadInput if unknown."""
 
     def letters(words: str) -> str:
         return "".join(filter(str.isalpha, words.lower()))
 
-    for verdict in VERDICTS:
-        if letters(text(value)) == letters(verdict):
-            return verdict
+    for resolution in VERDICTS:
+        if letters(text(value)) == letters(resolution):
+            return resolution
     raise BadInput(f"unknown verdict {quoted(value)}; it is one of: {', '.join(VERDICTS)}")
 
 
 def _cause(data: Any) -> tuple[str, Listing]:
-    """Its id, and what it says. Its title and priority are only for people."""
+    """Reads a [[cause]] as its id and listing. Its title and priority are only for people."""
     texts = ("root", "owner", "note", "link")
     data = fields(data, ("id",), ("title", "priority", "verdict", "formerly", *texts))
     root, owner, note, link = (read(data, name, text, "") for name in texts)
@@ -228,7 +237,10 @@ def _cause(data: Any) -> tuple[str, Listing]:
 def _completed(
     listings: dict[str, Listing], faults: Iterable[tuple[KnownFault, Words]]
 ) -> dict[str, Listing]:
-    """The listings, with what they leave out taken from their faults."""
+    """Returns a listing for every cause, with what the file leaves out taken from its faults.
+
+    Raises BadInput if a fault names a cause that the file does not list.
+    """
     groups: dict[str, list[tuple[KnownFault, Words]]] = {}
     for fault, words in faults:
         if fault.names_cause and fault.cause not in listings:
@@ -237,10 +249,11 @@ def _completed(
         groups.setdefault(fault.cause, []).append((fault, words))
     completed = dict(listings)
     for key, members in groups.items():
-        said, (first, _) = listings.get(key, Listing()), members[0]
-        root = said.root or first.finding.backend
-        words = said.words.over(joined(own for _, own in members))
-        completed[key] = Listing(root, said.owner or root, words, said.formerly)
+        listing = listings.get(key, Listing())
+        first, _ = members[0]
+        root = listing.root or first.finding.backend
+        words = listing.words.over(joined(of_fault for _, of_fault in members))
+        completed[key] = Listing(root, listing.owner or root, words, listing.formerly)
     return completed
 
 
@@ -261,7 +274,7 @@ def _exclusion(data: Any) -> Exclusion:
 
 
 def _line_of(source: str, error: Exception) -> str:
-    """tomllib gives the place only in its message."""
+    """Returns the line of a TOML error, with a pointer. Only tomllib's message has the place."""
     if place := re.search(r"\(at line (\d+), column (\d+)\)$", str(error)):
         return pointed_at(source, int(place[1]), int(place[2]))
     if str(error).endswith("(at end of document)"):
@@ -270,6 +283,7 @@ def _line_of(source: str, error: Exception) -> str:
 
 
 def load_known(path: str | Path) -> Known:
+    """Reads a known-fault file. Raises BadInput, which names the file and the place in it."""
     try:
         source = read_text(Path(path))
         try:
@@ -281,12 +295,9 @@ def load_known(path: str | Path) -> Known:
         for key in ("cause", "fault", "exclusion"):
             if isinstance(data.get(key), dict):
                 raise BadInput(f"[{key}] needs double brackets: [[{key}]]")
-        causes = dict(read(data, "cause", lambda value: items(value, _cause, _MOST), ()))
-        faults = read(data, "fault", lambda value: items(value, _fault, _MOST), ())
-        return Known(
-            tuple(fault for fault, _ in faults),
-            read(data, "exclusion", lambda value: items(value, _exclusion, _MOST), ()),
-            _completed(causes, faults),
-        )
+        listings = dict(_list(data, "cause", _cause))
+        faults = _list(data, "fault", _fault)
+        exclusions = _list(data, "exclusion", _exclusion)
+        return Known(tuple(fault for fault, _ in faults), exclusions, _completed(listings, faults))
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None

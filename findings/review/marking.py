@@ -23,7 +23,7 @@ from poolfuzz.findings.review.known import FORMAT, load_known
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Makes those who read the file in order to change it take turns. Raises OSError.
+    """Holds an exclusive lock for reading and then changing the file. May raise OSError.
 
     The lock is on its folder, because the file may not exist yet and each write replaces it.
     """
@@ -42,33 +42,38 @@ def mark_known(
     versions: Mapping[str, SpecifierSet] | None = None,
     absorbed: Mapping[str, str] | None = None,
 ) -> None:
-    """Adds or updates the entries. `absorbed` leads from the ids of merged causes to their own.
+    """Adds or updates the entries for the causes and their findings. Makes the file if need be.
 
-    The causes' words replace the file's, so take those into them first, and hold `locked` for both.
+    `devices` and `versions` limit where the findings hold. `absorbed` maps the id of each merged
+    cause to that of the cause which took it in. Raises BadInput if the existing file is invalid.
+
+    The causes' words replace the file's, so first merge the file's into them, and hold `locked`
+    from that read until this returns.
     """
+    absorbed = absorbed or {}
     if path.exists():
-        load_known(path)
+        load_known(path)  # so that an invalid file is refused, and not rewritten
     document = tomlkit.parse(read_text(path) if path.exists() else f"format = {FORMAT}\n\n")
     document["format"] = FORMAT
     listed, faults = (document.setdefault(key, tomlkit.aot()) for key in ("cause", "fault"))
     limits = tomlkit.inline_table()
     limits.update({name: str(wanted) for name, wanted in (versions or {}).items()})
     for entry in faults:
-        if absorbed and entry.get("cause") in absorbed:
+        if entry.get("cause") in absorbed:
             entry["cause"] = absorbed[entry["cause"]]
     for cause in causes:
-        _write(listed, _cause_entry(cause, _former_ids(cause, listed, absorbed or {})))
+        _write(listed, _cause_entry(cause, _former_ids(cause, listed, absorbed)))
         for finding in cause.findings:
             scope = {"devices": list(devices), "versions": limits}
             _write(faults, _fault_entry(finding, cause) | scope)
     for position in reversed(range(len(listed))):
-        if listed[position]["id"] in (absorbed or ()):
+        if listed[position]["id"] in absorbed:
             del listed[position]
     write_whole(path, tomlkit.dumps(document))
 
 
 def _former_ids(cause: Cause, listed: Any, absorbed: Mapping[str, str]) -> list[str]:
-    """The ids that lead to the cause: those it has absorbed, and those that led to any of them."""
+    """Returns the ids of the causes that this one has absorbed, and their own former ids."""
     merged = {old for old, new in absorbed.items() if new == cause.id}
     former = set(merged)
     for entry in listed:
@@ -88,7 +93,7 @@ def _cause_entry(cause: Cause, formerly: list[str]) -> dict[str, Any]:
 
 
 def _evidence_entry(finding: Finding) -> dict[str, Any]:
-    """Nothing if no experiment was made, so that what another store has written stays."""
+    """Returns no keys if no experiment was run, so that what another store has written stays."""
     is_only_assumed = finding.evidence == Evidence(operator=finding.op)
     return {} if is_only_assumed else asdict(finding.evidence)
 
@@ -112,6 +117,7 @@ def _as_text(case: Case) -> String:
 
 
 def _write(entries: Any, values: dict[str, Any]) -> None:
+    """Updates the entry with the id `values["id"]`, or appends one. Empty values are left out."""
     entry = next((each for each in entries if each["id"] == values["id"]), None)
     fresh = tomlkit.inline_table() if isinstance(entries, Array) else tomlkit.table()
     table = fresh if entry is None else entry

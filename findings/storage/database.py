@@ -47,12 +47,15 @@ def _connect(path: Path, mode: str, stack: ExitStack) -> sqlite3.Connection:
 
 
 def _format(db: sqlite3.Connection) -> int:
-    """It is 0 until the file has been written to."""
+    """Returns the store's format, which is 0 until the file has been written to."""
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _to_read(path: Path, stack: ExitStack) -> sqlite3.Connection:
-    """A killed run may have left a journal to roll back. That is done in a copy."""
+    """Opens the file without ever writing to it.
+
+    If a killed run has left a journal to roll back, a temporary copy is opened instead.
+    """
     db = _connect(path, "ro", stack)
     try:
         _format(db)
@@ -67,10 +70,13 @@ def _to_read(path: Path, stack: ExitStack) -> sqlite3.Connection:
 
 
 class Database:
-    """With `create`, the file is made or brought to the present format at once.
+    """An open store file, in `folder`. Use it as a context manager, which closes it.
 
-    Otherwise a file in an older format is read through a migrated copy in memory, and is itself
-    migrated only by the first transaction, which `read_only` forbids.
+    With `create`, the file is made or brought to the present format at once. Otherwise a file in
+    an older format is read through a migrated copy in memory, and is itself migrated only by the
+    first transaction, which `read_only` forbids.
+
+    Raises BadInput if there is no store or its format is too new, and StoreError if it is unusable.
     """
 
     def __init__(
@@ -96,6 +102,7 @@ class Database:
         self._held.close()
 
     def _prepared(self, create: bool, stack: ExitStack) -> sqlite3.Connection:
+        """Returns the connection to query: the file, or a migrated copy of an older one."""
         version = _format(self._file)
         if version > FORMAT:
             raise BadInput(
@@ -135,6 +142,7 @@ class Database:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
+        """Turns an error of SQLite or of the system into a StoreError that says what is wrong."""
         try:
             yield
         except (sqlite3.Error, OSError) as error:
@@ -146,7 +154,10 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Holds the write lock, so that campaigns which share the store take turns."""
+        """Holds the write lock, and commits at the end or rolls back on an exception.
+
+        A nested call is part of the outer transaction.
+        """
         if self._db.in_transaction:
             yield
             return
@@ -159,7 +170,7 @@ class Database:
                 yield
 
     def revision(self) -> int:
-        """A number that changes whenever another process has written to the store."""
+        """Returns a number that changes whenever another process has written to the store."""
         return int(self._select("PRAGMA data_version")[0][0])
 
     def _select(self, query: str, *values: str) -> list[Any]:
@@ -167,7 +178,7 @@ class Database:
             return self._db.execute(query, values).fetchall()
 
     def _parsed(self, read: Callable[[Any], T], key: str, text: str) -> T:
-        """What `read` makes of a row's JSON. A damaged row is a StoreError that names it."""
+        """Returns what `read` makes of a row's JSON. Raises StoreError for a damaged row."""
         try:
             return read(json.loads(text))
         except (ValueError, TypeError, KeyError, AttributeError) as error:

@@ -37,11 +37,21 @@ class Queued(NamedTuple):
 
 
 def now() -> str:
+    """Returns the time as the store writes it. Such strings compare as the times do."""
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
+def _with_case(record_type: Callable[..., T]) -> Callable[[Any], T]:
+    """Returns a reader of records whose fields are plain JSON, but for `case`."""
+    return lambda data: record_type(**{**data, "case": parse(data["case"])})
+
+
 class Store(Database):
-    """Every read goes to the file. Only rows whose text has changed are parsed again."""
+    """The causes, findings, runs, queued failures and passed calls in one folder.
+
+    Other processes may write at any time, so every read goes to the file. Only rows whose text has
+    changed are parsed again.
+    """
 
     def __init__(
         self, folder: str | Path, *, create: bool = False, read_only: bool = False
@@ -51,18 +61,18 @@ class Store(Database):
         self._parsed_causes: dict[str, tuple[tuple[str, list[_Row]], Cause]] = {}
 
     def causes(self) -> list[Cause]:
-        """The most important first."""
+        """Returns all causes, the most important first."""
         return ranked(self._causes())
 
     def cause(self, key: str) -> Cause | None:
-        """The cause with this id, or of the finding with it, now or formerly."""
+        """Returns the cause with this present or former id, or that of the finding with it."""
         for each in (key, self._target(key)):
-            if found := self._causes("WHERE causes.id IN (?, ?)", each, self._cause_id(each)):
-                return found[0]
+            if causes := self._causes("WHERE causes.id IN (?, ?)", each, self._cause_id(each)):
+                return causes[0]
         return None
 
     def findings(self) -> list[Finding]:
-        """Those of all causes and the pending ones, in the order in which they were stored."""
+        """Returns all findings, the pending ones too, in the order in which they were stored."""
         return self._findings()
 
     def pending(self) -> list[Finding]:
@@ -74,14 +84,16 @@ class Store(Database):
         return next(iter(self._findings("WHERE id = ?", self._target(key))), None)
 
     def aliases(self) -> dict[str, str]:
-        """Where each former id of a cause or a finding leads. It is empty if to nothing."""
+        """Maps each former id of a cause or finding to its successor, or to "" if it is gone."""
         return dict(self._select("SELECT id, target FROM aliases"))
 
     def _target(self, key: str) -> str:
+        """Returns the id to which a former id leads. Any other id is returned as it is."""
         rows = self._select("SELECT target FROM aliases WHERE id = ?", key)
         return str(rows[0][0]) if rows else key
 
     def _cause_id(self, finding_id: str) -> str:
+        """Returns the id of the finding's cause, or "" if the finding is pending or absent."""
         rows = self._select("SELECT cause FROM findings WHERE id = ?", finding_id)
         return str(rows[0][0]) if rows else ""
 
@@ -154,23 +166,24 @@ class Store(Database):
             self._db.execute("DELETE FROM findings WHERE id = ?", (key,))
             self._parsed_findings.pop(key, None)
             # With no successor the empty target tells a later merge that the finding is gone.
-            self._lead(key, successor or "")
-            heir = self.cause(successor) if former and successor else None
-            self._remove_if_empty(former, heir.id if heir else "")
+            self._redirect(key, successor or "")
+            next_cause = self.cause(successor) if former and successor else None
+            self._remove_if_empty(former, next_cause.id if next_cause else "")
 
     def _remove_if_empty(self, cause_id: str, successor: str) -> None:
         if not cause_id or self._select("SELECT 1 FROM findings WHERE cause = ?", cause_id):
             return
         self._db.execute("DELETE FROM causes WHERE id = ?", (cause_id,))
         if successor:
-            self._lead(cause_id, successor)
+            self._redirect(cause_id, successor)
 
-    def _lead(self, key: str, target: str) -> None:
+    def _redirect(self, key: str, target: str) -> None:
+        """Makes `key`, and every id that led to it, lead to `target`."""
         self._db.execute("UPDATE aliases SET target = ? WHERE target = ?", (target, key))
         self._db.execute("INSERT OR REPLACE INTO aliases VALUES (?, ?)", (key, target))
 
     def runs(self) -> list[Run]:
-        """Oldest first."""
+        """Returns all runs, the oldest first."""
         runs = self._records(Run.from_json, "SELECT id, data FROM runs")
         return sorted(runs, key=lambda run: run.started)
 
@@ -178,10 +191,8 @@ class Store(Database):
         self._put("runs", run.id, run.to_json())
 
     def queue(self) -> list[Queued]:
-        def read(data: dict[str, Any]) -> Queued:
-            return Queued(**{**data, "case": parse(data["case"])})
-
-        return self._records(read, "SELECT id, data FROM queue ORDER BY rowid")
+        """Returns the failures that wait to be examined, the oldest first."""
+        return self._records(_with_case(Queued), "SELECT id, data FROM queue ORDER BY rowid")
 
     def enqueue(self, entry: Queued) -> None:
         self._put("queue", entry.id, entry._asdict() | {"case": entry.case.to_json()})
@@ -191,19 +202,18 @@ class Store(Database):
             self._db.execute("DELETE FROM queue WHERE id = ?", (key,))
 
     def passed_calls(self, place: tuple[str, ...] = ()) -> list[PassedCall]:
-        """`place` is a backend and a device."""
+        """Returns the passed calls of `place`, a backend and a device, or else all of them."""
+        query = "SELECT id, data FROM witnesses WHERE instr(id, ?) = 1"
+        return self._records(_with_case(PassedCall), query, "".join(f"{name} " for name in place))
 
-        def read(data: dict[str, Any]) -> PassedCall:
-            return PassedCall(**{**data, "case": parse(data["case"])})
-
-        start = "".join(f"{name} " for name in place)
-        return self._records(read, "SELECT id, data FROM witnesses WHERE instr(id, ?) = 1", start)
-
-    def put_passed_call(self, witness: PassedCall) -> None:
-        self._put("witnesses", witness.id, witness._asdict() | {"case": witness.case.to_json()})
+    def put_passed_call(self, call: PassedCall) -> None:
+        self._put("witnesses", call.id, call._asdict() | {"case": call.case.to_json()})
 
     def take_passed_calls(self, other: "Store") -> None:
-        """Keeps the later of each kind. No case is parsed: every shard holds thousands."""
+        """Copies the other store's passed calls, and keeps the later of two with one id.
+
+        No case is parsed, since every shard holds thousands.
+        """
         with self.transaction():
             self._db.executemany(
                 "INSERT INTO witnesses VALUES (?, ?) ON CONFLICT (id) DO UPDATE"

@@ -1,73 +1,63 @@
-"""Asks the backends that one builds on whether a fault is theirs."""
+"""Asks a backend's bases whether a fault is theirs, so that it is reported to the right owner."""
 
 import time
-from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Protocol
 
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.runtime.runner import Runner
-from poolfuzz.fuzz.triage.failure import Failure
-from poolfuzz.fuzz.triage.recheck import afresh, fails_like
-
-if TYPE_CHECKING:
-    from poolfuzz.fuzz.triage.examiner import Examiner
+from poolfuzz.fuzz.triage.failure import Work
 
 IDLE_SECONDS = 60.0  # after which a base's worker gives its memory back
 
 
-class Bases:
-    """Each base gets a worker and an examiner when it is first asked."""
+class BaseExaminer(Protocol):
+    """What `Bases` needs of the `Examiner` that runs on a base."""
 
-    def __init__(self, runner: Runner, examiner_for: Callable[[Runner], "Examiner"]) -> None:
+    def cause_if_alike(self, finding: Finding, found_after: float) -> Work[Cause | None]: ...
+    def close(self) -> None: ...
+
+
+class Bases:
+    """The examiners of one backend's bases. Each gets its worker when it is first asked."""
+
+    def __init__(self, runner: Runner, examiner_for: Callable[[Runner], BaseExaminer]) -> None:
         self._runner, self._examiner_for = runner, examiner_for
-        self._examiners: dict[str, Examiner] = {}
+        self._examiners: dict[str, BaseExaminer] = {}
         self._unavailable: set[str] = set()
         self._used_at = 0.0
 
-    def cause_of(self, finding: Finding, when: float) -> Generator[None, None, Cause | None]:
-        """The cause on the first base on which the finding's case fails alike, if there is one.
+    def cause_of(self, finding: Finding, found_after: float) -> Work[Cause | None]:
+        """Returns the cause on the first base where the finding's case fails alike, or None.
 
-        `when` is the search time at which it was found.
+        `found_after` is the search time, in seconds, with which a base's new finding is dated.
+        A base that cannot start is skipped, and is not tried again.
         """
         for target in self._runner.target.bases if finding.reproduced else ():
             if target.name in self._unavailable:
                 continue
-            if target.is_accelerator:
+            if target.is_accelerator:  # only one process at a time can hold it
                 self._runner.worker.stop()
             try:
                 if target.name not in self._examiners:
                     self._examiners[target.name] = self._examiner_for(Runner(target))
-                if cause := (yield from self._ask(self._examiners[target.name], finding, when)):
+                cause = yield from self._examiners[target.name].cause_if_alike(finding, found_after)
+                self._used_at = time.monotonic()
+                if cause:
                     return cause
             except Unavailable:
-                self._close(target.name)
+                if examiner := self._examiners.pop(target.name, None):
+                    examiner.close()
                 self._unavailable.add(target.name)
         return None
-
-    def _ask(
-        self, base: "Examiner", finding: Finding, when: float
-    ) -> Generator[None, None, Cause | None]:
-        verdict = base.runner.replay(afresh(finding))
-        yield
-        found = None
-        if fails_like(finding, verdict):
-            found = yield from base.examine(Failure.of(base.runner, verdict, when, finding.earlier))
-        if base.runner.target.is_accelerator:
-            base.runner.worker.stop()
-        self._used_at = time.monotonic()
-        return base.knowledge.cause_of(found) if found and found.reproduced else None
 
     def close_if_idle(self) -> None:
         if time.monotonic() - self._used_at > IDLE_SECONDS:
             self.close()
 
     def close(self) -> None:
+        """Stops the bases' workers. A later question starts them again."""
         for name in list(self._examiners):
-            self._close(name)
-
-    def _close(self, name: str) -> None:
-        if base := self._examiners.pop(name, None):
-            base.bases.close()
-            base.runner.close()
+            self._examiners.pop(name).close()

@@ -23,9 +23,10 @@ _NATIVE = (".so", ".dylib")
 
 
 def code_digest(runner: Runner) -> str:
-    """Changes with the packages' versions and files, the backend's prelude and `--preload`.
+    """Returns a digest of the packages' versions and files, the prelude and the `--preload` file.
 
-    Neither paths nor times go into it, so to install the same release again changes nothing.
+    Neither paths nor times go into it, so installing the same release again does not change it. It
+    is computed once for each target and set of versions.
     """
     return _digest(runner.target, tuple(sorted(runner.worker.versions.items())))
 
@@ -43,6 +44,7 @@ def _digest(target: Target, versions: tuple[tuple[str, str], ...]) -> str:
 
 
 def _package_files(target: Target) -> Iterator[Path]:
+    """Yields the Python files and native libraries of the backend's packages, in a fixed order."""
     backend = target.backend
     modules = [name.replace("-", "_") for name in backend.packages if "." not in name]
     located = subprocess.run(

@@ -1,4 +1,4 @@
-"""What a run's conclusions mean for the store. findings/life.py has the table of states."""
+"""Writes a run's conclusions to the store. findings/life.py has the table of states."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from poolfuzz.findings.cause import Cause, ranked
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.identity import digest
+from poolfuzz.findings.identity import digest, fallback_cause_id
 from poolfuzz.findings.life import Event
 from poolfuzz.findings.review.known import Known
 from poolfuzz.findings.run import Run
@@ -25,10 +25,11 @@ Announce = Callable[[Cause, Finding], None]
 
 
 class Ledger:
-    """The store is the only truth: people and other runs may write to it between two reports.
+    """Applies the lanes' reports to the store, and tells the lanes what is known.
 
-    So each report is one transaction on the store as it then is. Everything is stored before it
-    is announced.
+    People and other runs may write to the store between two reports, so each report is one
+    transaction on the store as it then is. `announce` is called for each finding that is new or has
+    changed its state, after the transaction has been committed.
     """
 
     def __init__(self, store: Store, known: Known, run: Run, announce: Announce) -> None:
@@ -40,18 +41,20 @@ class Ledger:
         self.spread: dict[str, set[str]] = {}  # by known cause: its further backends and operators
         self._opened: dict[str, Target] = {}
         self._listed: dict[str, dict[str, Cause]] = {}  # by backend and id: the file's causes
-        self._cured: set[str] = set()  # to be fixed at the end, unless the run sees them
+        self._cured: set[str] = set()  # findings to call fixed at the end, unless they fail again
         self._discovered: set[str] = set()  # the causes that were new to the store and catalogue
         self._unannounced: list[str] = []
         self._read_store()
 
     def _read_store(self) -> None:
-        self._revision, causes = self.store.revision(), self.store.causes()
+        self._revision = self.store.revision()
+        causes = self.store.causes()
         self._causes = {cause.id: cause for cause in causes}
         self._cause_ids = {f.id: cause.id for cause in causes for f in cause.findings}
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
+        """Locks the store and catches up with other writers. Announces news after the commit."""
         with self.store.transaction():
             if self.store.revision() != self._revision:
                 self._read_store()
@@ -61,7 +64,7 @@ class Ledger:
             self._announce(cause, finding)
 
     def _put(self, cause: Cause, *changed: Finding, is_news: bool = False) -> None:
-        """Stores a cause with these findings, which are its own or new to the store."""
+        """Stores a cause and its `changed` findings, none of which may belong to another cause."""
         self.store.put(replace(cause, findings=changed))
         self._causes[cause.id] = cause.with_findings(*changed)
         self._cause_ids |= {finding.id: cause.id for finding in changed}
@@ -70,7 +73,7 @@ class Ledger:
             self._unannounced += [finding.id for finding in changed]
 
     def find(self, key: str) -> tuple[Cause, Finding] | None:
-        """The finding that has this id, or into which that was merged, and its cause."""
+        """Returns the cause and the finding to which a finding's present or former id leads."""
         if key not in self._cause_ids:
             key = self.store.aliases().get(key, key)
         cause = self._causes.get(self._cause_ids.get(key, ""))
@@ -78,20 +81,17 @@ class Ledger:
         return (cause, finding) if cause and finding else None
 
     def causes(self) -> list[Cause]:
-        """As this run sees them: with the findings of its own backends and device."""
-
-        def is_ours(finding: Finding) -> bool:
-            return finding.device == self.run.device and self.run.answers_for(finding.backend)
-
-        return ranked(filter(None, (cause.only(is_ours) for cause in self._causes.values())))
+        """Returns the ranked causes, with only the findings of this run's backends and device."""
+        return ranked(filter(None, (each.only(self.run.covers) for each in self._causes.values())))
 
     def findings(self, backend: str) -> list[Finding]:
+        """Returns the backend's findings on this run's device, without the pending ones."""
         place = (backend, self.run.device)
         everything = (finding for cause in self._causes.values() for finding in cause.findings)
         return [finding for finding in everything if (finding.backend, finding.device) == place]
 
     def open(self, target: Target, versions: dict[str, str]) -> None:
-        """Takes in what the known-fault file says of a backend that has started, and its bases."""
+        """Imports the known-fault file for a backend and its bases. Call it before `record`."""
         self.run.notices += self.known.notices(target.name, target.device, versions)
         importing = KnownFileImport(self.store, self.known, self.run.started)
         with self._transaction():
@@ -106,12 +106,15 @@ class Ledger:
         self.support[target.name] = SupportRecord(self.store, self.run, target.name)
 
     def unreplayed(self, backend: str) -> list[Finding]:
-        """The stored findings of which this run does not yet know whether they still fail."""
+        """Returns the backend's stored findings that this run has neither replayed nor found."""
         done = self.replayed.keys() | self.news
         return [finding for finding in self.findings(backend) if finding.id not in done]
 
     def briefing(self, target: Target) -> Briefing:
-        """What may explain a failure on this backend."""
+        """Returns the findings that may explain a failure on the target, for its lane.
+
+        For a base that this run does not test, the known-fault file's findings are included.
+        """
         places = {(each.name, each.device) for each in (target, *target.ancestors)}
         refuted = frozenset(key for key in self.replayed if self._is_refuted(key))
 
@@ -131,11 +134,12 @@ class Ledger:
         return Briefing(causes, ids - self.replayed.keys() - self.news, refuted)
 
     def _is_refuted(self, key: str) -> bool:
-        found = self.find(key)
-        history = found[1].history if found else None
-        return key in self._cured or bool(history and (history.is_fixed or history.is_changed))
+        """Returns whether the finding with this id now passes, or fails in another way."""
+        entry = self.find(key)
+        return key in self._cured or (entry is not None and entry[1].history.is_refuted)
 
     def record(self, lane: str, backend: str, report: Report) -> None:
+        """Writes a lane's report to the store in one transaction. `backend` must be open."""
         conclusions = report.conclusions
         with self._transaction():
             for key, result in conclusions.rechecked.items():
@@ -146,9 +150,9 @@ class Ledger:
                     self._found(cause, finding, is_coined=cause.id in conclusions.coined)
             for key, lost in report.losses.items():
                 if lost:
-                    self._lost(lost, self.support[backend].last_passed(key))
-            if report.passed_calls:
-                self.support[backend].add(report.passed_calls)
+                    self._lost(lost, self.support[backend].last_passed[key])
+            for case in report.passed_calls:
+                self.support[backend].add(case)
             self._count(conclusions.hits)
             for key, verdict in report.cross_checks.items():
                 if found := self.find(key):
@@ -162,7 +166,11 @@ class Ledger:
                 self.store.dequeue(key)
 
     def conclude(self) -> None:
-        """Calls fixed what seemed cured, unless this or another run has seen it after all."""
+        """Ends the run by calling its cured findings fixed.
+
+        One is left as it is if any run has seen it fail since this one began, or if it may be the
+        cause of a failure that still waits.
+        """
         with self._transaction():
             for key in sorted(self._cured):
                 if not (found := self.find(key)):
@@ -176,6 +184,7 @@ class Ledger:
                     self._put(cause, fixed, is_news=True)
 
     def _replayed(self, key: str, result: Rechecked) -> None:
+        """Records what came of replaying the stored finding with this id."""
         found = self.find(key)
         if found is None or found[1].id != key:  # it is pending, or has just been merged
             return
@@ -186,7 +195,8 @@ class Ledger:
         if result.verdict.mismatch or is_still_lost:
             has_returned = finding.history.is_fixed
             cause = cause.after(Event.RETURNED if has_returned else Event.SEEN, now())
-            return self._put(cause, _failed_again(finding, result), is_news=has_returned)
+            finding = result.applied_to(finding).with_history(last_seen=now())
+            return self._put(cause, finding, is_news=has_returned)
         if result.is_cured:
             self._cured.add(key)
         elif not finding.history.code:  # so that the next change can be told
@@ -194,6 +204,11 @@ class Ledger:
         self._put(cause, finding)
 
     def _found(self, reported: Cause, finding: Finding, *, is_coined: bool) -> None:
+        """Stores a finding that a lane has made, in the cause where it belongs.
+
+        `reported` is the cause that the lane chose, and `is_coined` says that the lane made it up.
+        The lane's briefing may be out of date, so the store has the last word.
+        """
         finding = replace(finding, first_seen=now()).with_history(last_seen=now(), updated=now())
         if (old := self.find(finding.id)) and old[1].id == finding.id:
             return self._found_again(*old, finding)
@@ -202,8 +217,10 @@ class Ledger:
         earlier = match(finding, [f for f in recent if not self._is_refuted(f.id)])
         if earlier and adds_nothing(finding, earlier):
             return self.store.retire(finding.id, earlier.id)
-        if is_coined and reported.id in self.store.aliases():  # that was another cause's id
-            reported = replace(reported, id=digest("cause", finding.id))
+        # The lane has avoided the ids of the causes that it ruled out. Only the store knows the
+        # former ids of merged causes, through which this one would inherit an unrelated mark.
+        if is_coined and reported.id in self.store.aliases():
+            reported = replace(reported, id=fallback_cause_id(finding.id))
         if cause := self.store.cause(reported.id) or self._listed_as(reported, finding):
             return self._join(cause, finding)
         if earlier and is_coined:
@@ -215,13 +232,13 @@ class Ledger:
             self._discovered.add(cause.id)
 
     def _listed_as(self, reported: Cause, finding: Finding) -> Cause | None:
-        """The file's cause, if it is listed only for a base of the finding's backend."""
+        """Returns the known-fault file's cause with the reported id, if it is listed for a base."""
         bases = (base.name for base in self._opened[finding.backend].ancestors)
         options = (self._listed.get(name, {}).get(reported.id) for name in bases)
         return next(filter(None, options), None)
 
     def _join(self, cause: Cause, finding: Finding) -> None:
-        """A further finding changes nothing, unless the mark cannot have been about it."""
+        """Adds a finding to a cause. A marked cause regresses if this is worse than its others."""
         standing = [each for each in cause.findings if not self._is_refuted(each.id)]
         is_worse_now = is_worse(finding, standing)
         cause = cause.after(Event.WORSENED if is_worse_now else Event.SEEN, now())
@@ -234,8 +251,11 @@ class Ledger:
             self._absorb_narrower(self._causes[cause.id], finding)
 
     def _found_again(self, cause: Cause, old: Finding, finding: Finding) -> None:
-        """It was fixed, seemed cured, has failed in another way, or two lanes have found it."""
-        has_returned = old.history.is_fixed or old.history.is_changed
+        """Replaces the stored finding `old` with a new one of the same id, and keeps its history.
+
+        This happens if it was fixed, seemed cured, failed in another way, or two lanes found it.
+        """
+        has_returned = old.history.is_refuted
         if old.id in self.news and not has_returned:
             return
         if old.id in self._cured and finding.case == old.case and not finding.is_unsteady:
@@ -247,15 +267,19 @@ class Ledger:
         self._put(cause, finding.with_history(**kept), is_news=True)
 
     def _absorb_narrower(self, cause: Cause, wider: Finding) -> None:
-        """This run's earlier discoveries that turn out to be special cases of a finding join it."""
+        """Merges into `cause` each new cause of this run that is a special case of `wider`.
+
+        So the causes do not depend on which form of a fault was drawn first. A cause that a person
+        has judged is left alone.
+        """
         for key in sorted((self._discovered & self._causes.keys()) - {cause.id}):
             other = self._causes[key]
-            own = [each for each in other.findings if each.backend == wider.backend]
+            narrower = [each for each in other.findings if each.backend == wider.backend]
             is_untouched = other.state == "new" and not other.judged and other.root == cause.root
-            if not (is_untouched and own and all(match(each, [wider]) for each in own)):
+            if not (is_untouched and narrower and all(match(each, [wider]) for each in narrower)):
                 continue
             self.store.put(cause.with_findings(wider, *other.findings))
-            for finding in (each for each in own if adds_nothing(each, wider)):
+            for finding in (each for each in narrower if adds_nothing(each, wider)):
                 first = min(wider.found_after_seconds, finding.found_after_seconds)
                 wider = replace(wider, found_after_seconds=first).with_history(
                     hits=wider.history.hits + finding.history.hits, ops=(*wider.ops, *finding.ops)
@@ -265,7 +289,11 @@ class Ledger:
             self._read_store()
 
     def _lost(self, finding: Finding, last_passed: str) -> None:
-        """Losses that are put in the same words, and may have come together, have one cause."""
+        """Stores a finding that says that a call which passed at `last_passed` is now unsupported.
+
+        It joins the cause of a loss with the same error that was first seen since then, as one
+        change may have brought both. Otherwise it gets a new cause, which starts as regressed.
+        """
         if finding.id in self._cause_ids:  # its replay settles its state
             return
         finding = replace(finding, first_seen=now()).with_history(last_seen=now(), updated=now())
@@ -278,37 +306,21 @@ class Ledger:
         self._put(replace(cause, updated=now()), finding, is_news=True)
 
     def _count(self, hits: list[tuple[str, str]]) -> None:
-        ops: dict[str, list[str]] = {}
+        """Adds hits, each a finding's id and an operator, to those findings' histories."""
+        ops_by_finding: dict[str, list[str]] = {}
         for key, op in hits:
-            ops.setdefault(key, []).append(op)
-        for key, own in ops.items():
+            ops_by_finding.setdefault(key, []).append(op)
+        for key, hit_ops in ops_by_finding.items():
             found = self.find(key)
             if found is None or found[1].backend not in self._opened:
                 continue
             cause, finding = found
-            if cause.state == "known" and (further := set(own) - set(finding.ops)):
+            if cause.state == "known" and (further := set(hit_ops) - set(finding.ops)):
                 self.spread.setdefault(cause.id, set()).update(further)
             self._cured.discard(finding.id)
             counted = finding.with_history(
-                hits=finding.history.hits + len(own),
-                ops=tuple(sorted({*finding.ops, *own})),
+                hits=finding.history.hits + len(hit_ops),
+                ops=tuple(sorted({*finding.ops, *hit_ops})),
                 last_seen=now(),
             )
             self._put(cause, counted)
-
-
-def _failed_again(finding: Finding, result: Rechecked) -> Finding:
-    """The finding, as its replay has just shown it."""
-    finding = replace(finding, **result.setting)
-    if result.lucky_passes and finding.failures == finding.runs:
-        finding = replace(finding, failures=1, runs=1 + result.lucky_passes)
-    mismatch = result.verdict.mismatch
-    if mismatch and mismatch.check == finding.check and not result.is_changed:
-        finding = replace(
-            finding,
-            detail=mismatch.detail,
-            excerpt=mismatch.excerpt,
-            diagnostics=mismatch.diagnostics,
-            error=result.verdict.error,
-        )
-    return finding.with_history(is_fixed=False, last_seen=now(), code=result.code)

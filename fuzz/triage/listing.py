@@ -11,8 +11,10 @@ from poolfuzz.findings.storage.store import Store, now
 
 
 class KnownFileImport:
+    """Marks in a store what a known-fault file lists. Use it within a transaction."""
+
     def __init__(self, store: Store, known: Known, started: str) -> None:
-        """`started` is when the run began."""
+        """`started` is the time at which the run began."""
         self._store, self._known, self._started = store, known, started
         self._entries = {fault.finding.id: fault.finding for fault in known.faults}
         self._causeless = {fault.finding.id for fault in known.faults if not fault.names_cause}
@@ -20,8 +22,8 @@ class KnownFileImport:
     def take_in(self, listed: Cause, *, with_findings: bool) -> None:
         """Marks the store's cause, and gives it the file's words and the file's grouping.
 
-        `listed` has the file's findings for one backend. Those of a base that is not run are not
-        wanted in the store: without `with_findings`, a cause is only marked if it is there.
+        `listed` has the file's findings for one backend. Pass `with_findings=False` for a base,
+        whose findings do not belong in the store. The cause is then marked only if it is stored.
         """
         for former, current in self._known.formerly.items():
             stored = self._store.cause(former) if current == listed.id else None
@@ -34,10 +36,11 @@ class KnownFileImport:
             self._move((), listed, None)
 
     def _take_entry(self, entry: Finding, listed: Cause) -> None:
+        """Stores one of the file's findings, in the file's cause unless the store knows better."""
         stored = self._store.cause(entry.id)
         finding = _completed(stored.finding(entry.id) if stored else None, entry)
         if stored and is_regrouping_of(stored, listed.id, self._store.aliases()):
-            self._put_marked(stored.with_findings(finding))  # a person's word in the store stands
+            self._put_marked(stored.with_findings(finding))  # keep a person's merge or split
         elif stored and entry.id in self._causeless:
             with_words = replace(stored, words=listed.words.over(stored.words))
             self._put_marked(with_words.with_findings(finding))
@@ -60,6 +63,7 @@ class KnownFileImport:
         self._put_marked(cause)
 
     def _put_marked(self, cause: Cause) -> None:
+        """Stores a listed cause as known, unless it is fixed or has a regression that stands."""
         standing = [each for each in cause.findings if not each.history.is_fixed]
         if not standing:
             cause = cause.after(Event.CURED, now())
@@ -70,14 +74,18 @@ class KnownFileImport:
         self._store.put(cause)
 
     def _vouches_for(self, regressed: Cause, standing: list[Finding]) -> bool:
-        """Not for a regression of this very run, nor for a finding or a result that it lacks."""
+        """Returns whether the file accepts a regression, so that the cause is known again.
+
+        It must list each standing finding with the same result, and the regression must be older
+        than this run.
+        """
         entries = self._entries
         is_listed = all(f.id in entries and f.is_same_result(entries[f.id]) for f in standing)
         return is_listed and regressed.updated < self._started
 
 
 def _completed(stored: Finding | None, entry: Finding) -> Finding:
-    """The store's account of a finding, with what only the file knows."""
+    """Returns the stored finding with what only the file's entry knows, or else the entry."""
     if stored is None or stored.device != entry.device:
         return replace(entry, first_seen=now())
     evidence = stored.evidence if stored.evidence.kernel else entry.evidence

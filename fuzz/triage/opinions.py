@@ -1,4 +1,4 @@
-"""What other backends do with stored findings' cases."""
+"""Replays findings on other backends, to show which of them share a fault."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,11 +12,11 @@ from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
 
 
 def opinions(targets: Sequence[Target], findings: Sequence[Finding]) -> Iterator[Replayed[Verdict]]:
-    """For each target in order, a verdict on each finding.
+    """Yields, for each target in turn, its verdicts on the findings, in the findings' order.
 
-    A backend that a finding's own builds on is asked in the finding's environment, since its
-    release there is the one that matters. If related backends pass without the finding's
-    `--python` or `--preload`, the verdict says so.
+    A base of a finding's backend is run in the finding's environment, since its release there is
+    the one that matters. If a related backend passes without the finding's `--python` or
+    `--preload`, the verdict has `is_stand_in` set.
     """
     for target in targets:
         places: dict[Target, list[int]] = {}
@@ -24,29 +24,32 @@ def opinions(targets: Sequence[Target], findings: Sequence[Finding]) -> Iterator
             places.setdefault(_place(target, finding), []).append(at)
         merged = Replayed(target.name, [Verdict("unavailable")] * len(findings))
         for place, positions in places.items():
-            own = [findings[at] for at in positions]
-            trials = [Trial(each.case, each.earlier, repeats=each.repeats) for each in own]
-            (done,) = replay_all([place], trials)
-            if done.problem and not merged.problem:
-                merged.problem, merged.is_missing = done.problem, done.is_missing
-            for at, finding, verdict in zip(positions, own, done.verdicts):
+            to_replay = [findings[at] for at in positions]
+            trials = [Trial(each.case, each.earlier, repeats=each.repeats) for each in to_replay]
+            (replayed,) = replay_all([place], trials)
+            if replayed.problem and not merged.problem:
+                merged.problem, merged.is_missing = replayed.problem, replayed.is_missing
+            for at, finding, verdict in zip(positions, to_replay, replayed.verdicts):
                 is_related = verdict.status == "pass" and _are_related(target, finding)
-                is_stand_in = is_related and bool(what_is_missing(finding, target, done.versions))
+                is_stand_in = is_related and bool(
+                    what_is_missing(finding, target, replayed.versions)
+                )
                 merged.verdicts[at] = replace(verdict, is_stand_in=is_stand_in)
         yield merged
 
 
 def _place(target: Target, finding: Finding) -> Target:
+    """Returns the target, moved to the finding's interpreter if it is a base of that backend."""
     if not _is_base(target, finding.backend):
         return target
     python = where_seen(finding, target).interpreter
     return target if python == target.interpreter else replace(target, inherited_python=python)
 
 
-def _is_base(target: Target, heir: str) -> bool:
-    """A plug-in that made a finding may be absent here."""
+def _is_base(target: Target, dependent: str) -> bool:
+    """Returns whether the backend `dependent` builds on the target. False for an absent plug-in."""
     try:
-        return heir in registry.names() and bool(underneath(target.on(heir), target.name))
+        return dependent in registry.names() and bool(underneath(target.on(dependent), target.name))
     except registry.Unavailable:
         return False
 

@@ -1,4 +1,4 @@
-"""The ledger's pending findings: one stands for each kind of failure that has no cause yet."""
+"""Keeps failures that have no cause yet in the store, so that an interrupted run loses none."""
 
 from dataclasses import replace
 
@@ -9,7 +9,10 @@ from poolfuzz.fuzz.triage.report import Report
 
 
 class PendingFindings:
-    """A pending finding is stored for as long as some lane says that it has such a failure."""
+    """The store's pending findings. Each stands for a group of similar unexplained failures.
+
+    One is stored for as long as some lane reports that it has such a failure.
+    """
 
     def __init__(self, store: Store, run: Run) -> None:
         self._store, self._run = store, run
@@ -17,15 +20,11 @@ class PendingFindings:
         self._became: dict[str, str] = {}  # provisional id: finding's id
 
     def all(self) -> list[Finding]:
-        """Those of this run's backends and device, whichever run has left them."""
-        return [
-            finding
-            for finding in self._store.pending()
-            if finding.device == self._run.device and self._run.answers_for(finding.backend)
-        ]
+        """Returns those of this run's backends and device, whichever run has left them."""
+        return list(filter(self._run.covers, self._store.pending()))
 
     def may_be(self, finding: Finding) -> bool:
-        """Whether a failure that is pending or queued has all the essential features of this."""
+        """Returns whether a pending or queued failure has all the finding's essential features."""
         place = (finding.backend, finding.device)
         pending = (each for each in self.all() if each.backend == finding.backend)
         queued = (e.failure for e in self._store.queue() if (e.backend, e.device) == place)
@@ -33,14 +32,17 @@ class PendingFindings:
         return is_pending or any(waiting.looks_like([finding]) for waiting in queued)
 
     def orphans(self, lane: str) -> list[Finding]:
-        """Those of a lane that was lost, for its successor to take up."""
+        """Returns those of a lane whose process was lost, for its successor to take up."""
         keys = self._by_lane.pop(lane, set())
         return [finding for finding in self.all() if finding.id in keys]
 
     def update(self, lane: str, report: Report) -> None:
-        """Stores those that the lane has now. A settled one's id leads to its finding."""
+        """Stores those that the lane reports, and retires those that no lane has any more.
+
+        The id of a retired one leads to the finding that it became, if there is one.
+        """
         self._became |= report.conclusions.became
-        if report.problem and not report.pending:  # it says nothing of what the lane had
+        if report.problem and not report.pending:  # a broken lane has not settled them
             return
         before = self._by_lane.get(lane, set()) | report.conclusions.rechecked.keys()
         self._by_lane[lane] = set(report.pending)

@@ -1,4 +1,4 @@
-"""Does a finding's case still fail, and in its way? Every command asks here.
+"""Decides, for every command, whether a finding's case still fails in the same way.
 
 A finding is cured when its case passes in ten fresh workers. A crash, or a fault that does not fail
 alike every time, can do that by luck, so the code under test must also have changed since it last
@@ -22,7 +22,7 @@ from poolfuzz.fuzz.runtime.errors import without_frame
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import FATAL, PASS, Trial, Verdict
 from poolfuzz.fuzz.triage.code_digest import code_digest
-from poolfuzz.fuzz.triage.failure import family_id, finding_from, setting_of
+from poolfuzz.fuzz.triage.failure import finding_from, measured, setting_of
 
 FRESH_WORKERS = 10
 LARGE_INPUT = 2**14  # elements
@@ -34,26 +34,45 @@ class Rechecked:
 
     verdict: Verdict
     is_changed: bool = False  # its case fails in another way
-    is_cured: bool = False  # it has passed all that a fix must; a bare pass says less
+    is_cured: bool = False  # it meets the whole rule for a fix, which a passing verdict does not
     lucky_passes: int = 0  # fresh workers in which it passed, before one in which it failed
     code: str = ""  # see History.code
     setting: dict[str, Any] = field(default_factory=dict)  # in which it ran; see `setting_of`
 
+    def applied_to(self, finding: Finding) -> Finding:
+        """Returns a finding that has failed again, with this replay's setting and messages."""
+        finding = replace(finding, **self.setting)
+        if self.lucky_passes and finding.failures == finding.runs:
+            finding = replace(finding, failures=1, runs=1 + self.lucky_passes)
+        mismatch = self.verdict.mismatch
+        if mismatch and mismatch.check == finding.check and not self.is_changed:
+            finding = replace(
+                finding,
+                detail=mismatch.detail,
+                excerpt=mismatch.excerpt,
+                diagnostics=mismatch.diagnostics,
+                error=self.verdict.error,
+            )
+        return finding.with_history(is_fixed=False, code=self.code)
+
 
 def afresh(finding: Finding) -> Trial:
-    """Its case in a new worker, since what ran before can change how it fails."""
+    """Returns a trial of the finding's case in a new worker, out of reach of other cases."""
     return Trial(finding.case, finding.earlier, fresh=True, repeats=finding.repeats)
 
 
 def fails_like(finding: Finding, verdict: Verdict) -> bool:
-    """Whether its case has failed in its way. What is not known of either is no difference."""
+    """Returns whether the verdict has the finding's check, error and wrong result.
+
+    An error or a result is compared only if both have one.
+    """
     errors = without_frame(finding.error), without_frame(verdict.error)
     pairs = (errors, (finding.observed, verdict.observed))
     return finding.check == verdict.check and all(a == b or not (a and b) for a, b in pairs)
 
 
 def has_changed(finding: Finding, verdict: Verdict) -> bool:
-    """Whether its case still fails, but in another way."""
+    """Returns whether the verdict is a failure, but of another sort than the finding's."""
     if verdict.check is None or not finding.is_sure:
         return False
     symptoms = {symptom(check, finding.signature) for check in (finding.check, verdict.check)}
@@ -65,25 +84,25 @@ def has_changed(finding: Finding, verdict: Verdict) -> bool:
 def recheck(
     runner: Runner, findings: Sequence[Finding], unsteady: Collection[str] = ()
 ) -> dict[str, Rechecked]:
-    """Replays stored findings, and says by id what came of each.
+    """Replays stored findings, and returns what came of each, by its id.
 
-    `unsteady` are the ids of those whose causes may pass by luck. One that still fails as it did
-    costs one run. Only those that could be cured get ten workers.
+    `unsteady` are the ids of those whose causes may pass by luck. A finding that fails as before
+    costs one run. Only those that could be cured are tried in ten workers.
     """
-    found = {f.id: _replay(runner, f, f.id in unsteady) for f in findings}
-    passing = (finding for finding in findings if found[finding.id].verdict.status == "pass")
+    results = {f.id: _replay(runner, f, f.id in unsteady) for f in findings}
+    passing = (finding for finding in findings if results[finding.id].verdict.status == "pass")
     candidates = [f for f in passing if _could_be_cured(runner, f, f.id in unsteady)]
-    found |= _in_fresh_workers(runner, candidates)
-    for key, each in found.items():
-        code = code_digest(runner) if key in unsteady or each.lucky_passes else ""
-        found[key] = replace(each, code=code, setting=setting_of(runner))
-    return found
+    results |= _in_fresh_workers(runner, candidates)
+    for key, result in results.items():
+        code = code_digest(runner) if key in unsteady or result.lucky_passes else ""
+        results[key] = replace(result, code=code, setting=setting_of(runner))
+    return results
 
 
 def seen_here(runner: Runner, example: Finding) -> Finding | None:
-    """Makes a finding of this backend from one that was seen elsewhere, if its case fails alike.
+    """Returns this backend's version of a finding from elsewhere, or None unless it fails alike.
 
-    That takes one fresh worker, and no minimization.
+    That takes one fresh worker and no minimization: the example's signature is taken over.
     """
     if not example.reproduced:
         return None
@@ -96,21 +115,15 @@ def seen_here(runner: Runner, example: Finding) -> Finding | None:
         verdicts += runner.attempt(Trial(verdict.case, repeats=RUNS - 1))
     failures = [each for each in verdicts if each.case]
     is_steady = len({each.observed for each in failures}) == 1
-    found = finding_from(runner, verdict, example.signature)
-    if example.backend == found.backend:
-        found = replace(found, id=example.id).with_history(ops=tuple(example.ops))
-    elif example.earlier:
-        found = replace(found, id=family_id(found, "after an earlier call"))
-    return replace(
-        found,
-        earlier=example.earlier,
-        failures=len(failures),
-        runs=len(verdicts),
-        observed=found.observed if is_steady else "",
-    )
+    finding = finding_from(runner, verdict, example.signature)
+    finding = measured(finding, example.earlier, len(failures), len(verdicts), is_steady)
+    if example.backend == finding.backend:
+        return replace(finding, id=example.id).with_history(ops=tuple(example.ops))
+    return finding
 
 
 def _trial(runner: Runner, finding: Finding) -> Trial:
+    """Returns a trial that repeats the finding's case often enough to trust a pass."""
     # An entry of the known-fault file does not say whether it is flaky.
     least = 3 * RUNS if finding.case.input.layout.size < LARGE_INPUT else 3
     timeout = runner.short_timeout(5) if finding.check == "hang" else None
@@ -120,7 +133,7 @@ def _trial(runner: Runner, finding: Finding) -> Trial:
 
 
 def _replay(runner: Runner, finding: Finding, is_unsteady: bool) -> Rechecked:
-    """In the worker as it is, and again in a fresh one if the result would be news."""
+    """Replays one finding in the running worker, and again in a fresh one if the outcome is new."""
     trial = _trial(runner, finding)
     verdict = first = runner.replay(replace(trial, repeats=1))
     if not verdict.case:
@@ -145,15 +158,15 @@ def _replay(runner: Runner, finding: Finding, is_unsteady: bool) -> Rechecked:
 
 
 def _in_fresh_workers(runner: Runner, candidates: list[Finding]) -> dict[str, Rechecked]:
-    """Tries each of these, which have just passed, until it fails or ten workers have passed it.
+    """Tries each candidate until it fails, or ten workers have passed it and it counts as cured.
 
     A runner's workers are forks of one process. They have its addresses, and so its stray memory,
     and a fault that reads such memory is right in all of them or in none. So unless new code
     explains the passes, each round starts a process of its own, which the candidates share.
     """
-    found: dict[str, Rechecked] = {}
+    not_cured: dict[str, Rechecked] = {}
     for passes in range(1, FRESH_WORKERS + 1):
-        if not (left := [finding for finding in candidates if finding.id not in found]):
+        if not (left := [finding for finding in candidates if finding.id not in not_cured]):
             break
         runner.worker.stop()  # an accelerator has one owner at a time
         may_fork = all(_has_other_code(runner, finding) for finding in left)
@@ -162,12 +175,15 @@ def _in_fresh_workers(runner: Runner, candidates: list[Finding]) -> dict[str, Re
                 verdict = fresh.replay(replace(_trial(runner, finding), fresh=True))
                 if verdict.status != "pass":
                     lucky_passes = passes if verdict.case else 0
-                    found[finding.id] = Rechecked(verdict, lucky_passes=lucky_passes)
-    return {finding.id: Rechecked(PASS, is_cured=True) for finding in candidates} | found
+                    not_cured[finding.id] = Rechecked(verdict, lucky_passes=lucky_passes)
+    return {finding.id: Rechecked(PASS, is_cured=True) for finding in candidates} | not_cured
 
 
 def _unless_lacking(runner: Runner, finding: Finding, verdict: Verdict) -> Verdict:
-    """Where raising is right, a backend that has lost the operator would pass for a mended one."""
+    """Returns the verdict, or `unsupported` if it passed only because the operator is missing.
+
+    Where raising is right, a backend that has lost the operator would look like a mended one.
+    """
     may_raise = "invalid" in finding.features or finding.check == "accepts-invalid"
     if verdict.status == "pass" and (may_raise or Plan(finding.case).trace.may_raise):
         for step in finding.case.steps:
@@ -178,7 +194,8 @@ def _unless_lacking(runner: Runner, finding: Finding, verdict: Verdict) -> Verdi
 
 
 def _could_be_cured(runner: Runner, finding: Finding, is_unsteady: bool) -> bool:
-    if not finding.minimized:  # a pass drops it, which is no loss if it was never seen to fail
+    """Returns whether a finding that has just passed is worth trying in fresh workers."""
+    if not finding.minimized:  # a pass drops a pending one, so be sure if it ever failed here
         return bool(finding.history.last_seen)
     if finding.history.is_fixed or not finding.reproduced:
         return False

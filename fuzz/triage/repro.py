@@ -1,4 +1,4 @@
-"""Says what a reproducer must assert, from the reference."""
+"""Writes a finding's reproducer, with assertions that are worked out from the reference."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,22 +22,25 @@ from poolfuzz.fuzz.runtime.verdict import FATAL
 from poolfuzz.oracles.expectation import Expectation, Oracle
 from poolfuzz.oracles.tolerance import Value
 
-MOST_OPTIONS = 256
-MOST_SHOWN = 8
+MOST_OPTIONS = 256  # candidates to test for an index that has several legal values
+MOST_SHOWN = 8  # wrong elements for a script to focus on
 
 
 def _options(value: Value, pool: range) -> dict[int, list[int]]:
-    """For the first few indices with several legal answers, those of `pool` that are."""
+    """Returns the legal values from `pool`, by position, of the first few indices with a tie."""
     places = np.flatnonzero(np.isinf(value.bound()))[:4]
     if value.legal is None or len(pool) > MOST_OPTIONS:
         return {}
     accepted = [value.accepts(np.full(value.data.shape, each)).reshape(-1) for each in pool]
-    found = {int(at): [each for each, ok in zip(pool, accepted) if ok[at]] for at in places}
-    return {at: legal for at, legal in found.items() if 0 < len(legal) < len(pool)}
+    legal_at = {int(at): [each for each, ok in zip(pool, accepted) if ok[at]] for at in places}
+    return {at: legal for at, legal in legal_at.items() if 0 < len(legal) < len(pool)}
 
 
 def _refuted(excerpt: Mapping[str, Any], position: int, covered: set[int]) -> dict[int, float]:
-    """The wrong values that were seen, if no other assertion would notice them."""
+    """Returns the wrong values seen in output `position`, unless another assertion covers one.
+
+    `covered` are the elements on which the reference makes a claim.
+    """
     if excerpt.get("output") != position:
         return {}
     seen = enumerate(zip(excerpt["observed"], excerpt["wrong"]), int(excerpt["start"]))
@@ -46,7 +49,7 @@ def _refuted(excerpt: Mapping[str, Any], position: int, covered: set[int]) -> di
 
 
 def _focus(excerpt: Mapping[str, Any], position: int, check: str | None) -> list[int] | None:
-    """Enough positions to show the failure; None if it is not known where that lies."""
+    """Returns enough elements of output `position` to show the failure, or None if unknown."""
     if not excerpt:
         return [] if check in (*ERRORS, *FATAL) else None
     wrong = [at for at, is_wrong in enumerate(excerpt["wrong"], int(excerpt["start"])) if is_wrong]
@@ -56,9 +59,11 @@ def _focus(excerpt: Mapping[str, Any], position: int, check: str | None) -> list
 def _claims(
     oracle: Oracle, expected: Expectation, check: str | None, excerpt: Mapping[str, Any]
 ) -> list[Claim]:
-    case, claims, start = oracle.plan.case, [], 0
-    for own, call in zip((oracle, *oracle.earlier), (expected, *expected.earlier)):
-        claims += _claims_on_call(own, call, start, check, excerpt)
+    """Returns what the script asserts of the results of all calls, for a failure of `check`."""
+    case = oracle.plan.case
+    claims, start = [], 0
+    for call_oracle, call in zip((oracle, *oracle.earlier), (expected, *expected.earlier)):
+        claims += _claims_on_call(call_oracle, call, start, check, excerpt)
         start += call.outputs
     if start == 1 and (case.transforms or not has_several_results(case.steps[-1])):
         claims = [replace(claim, position=None) for claim in claims]
@@ -73,7 +78,10 @@ def _claims(
 def _claims_on_call(
     oracle: Oracle, expected: Expectation, start: int, check: str | None, excerpt: Mapping[str, Any]
 ) -> list[Claim]:
-    """`start` is the position of its first result among those of all calls."""
+    """Returns a claim on each result of one call, and on each input that it writes to.
+
+    `start` is the position of its first result among those of all calls.
+    """
     claims = []
     inputs = expected.storages[0]
     zeros = np.signbit(inputs[inputs == 0])
@@ -101,6 +109,7 @@ def _claims_on_call(
 
 
 def _sent(backend: Backend, plan: Plan, expected: Expectation) -> list[Array]:
+    """Returns the arrays that the program takes as its inputs."""
     return [storage for _, storage in program(backend, plan).paired(expected.all_storages)]
 
 
@@ -119,7 +128,11 @@ def reproducer(
     preload: str = "",
     as_test: bool = False,
 ) -> str:
-    """`case` must be pinned. The script fails while the backend fails `check` on it."""
+    """Returns a script that fails for as long as the backend fails `check` on the pinned `case`.
+
+    The script needs no poolfuzz. `heading` and `setting` introduce it, and `as_test` makes it a
+    pytest test. The other options are the fields of a `Finding` with the same names.
+    """
     backend = backend.on(device)
     plan = Plan(backend.adapt(case))
     oracle = Oracle(plan)
@@ -151,7 +164,7 @@ def reproducer(
 
 
 def setting(python: str, versions: Mapping[str, str]) -> str:
-    """How to run a script, since a backend's environment is seldom the active one."""
+    """Returns a line on how to run a script, since its environment is seldom the active one."""
     releases = text.versions(dict(versions))
     if python:
         return f"Run with {without_paths(python)} ({releases})"

@@ -1,4 +1,4 @@
-"""A campaign's account of the calls that have passed before, and of those that it now doubts."""
+"""Chooses which calls that passed in earlier runs to replay, to notice a loss of support."""
 
 from collections.abc import Iterable
 
@@ -9,36 +9,39 @@ from poolfuzz.findings.support import Capability, PassedCall, capability_of
 
 
 class SupportRecord:
-    """Of one backend. Each is rechecks once in a run at most."""
+    """One backend's stored passed calls, each of which is rechecked at most once in a run."""
 
     def __init__(self, store: Store, run: Run, backend: str) -> None:
-        self._store, self._run, self._backend = store, run, backend
-        self._unheard = {
-            capability_of(w.case): w for w in store.passed_calls((backend, run.device))
-        }
-        self._rechecks: dict[str, PassedCall] = {}
-        self._heard: set[str] = set()  # the operators that have passed, or had a stand-in
+        self._store, self._device, self._backend = store, run.device, backend
+        stored = store.passed_calls((backend, run.device))
+        # The calls that this run has neither seen pass nor chosen to recheck.
+        self._unconfirmed = {capability_of(call.case): call for call in stored}
+        self._covered_ops: set[str] = set()  # those that have passed, or had a stand-in
+        self.last_passed: dict[str, str] = {}  # by the id of a rechecked call: an ISO time
 
-    def add(self, cases: Iterable[Case]) -> None:
-        for case in cases:
-            self._unheard.pop(capability_of(case), None)
-            self._heard.add(capability_of(case).op)
-            self._store.put_passed_call(PassedCall(self._backend, self._run.device, case, now()))
+    def add(self, case: Case) -> None:
+        """Stores a call that has passed in this run."""
+        self._unconfirmed.pop(capability_of(case), None)
+        self._covered_ops.add(capability_of(case).op)
+        self._store.put_passed_call(PassedCall(self._backend, self._device, case, now()))
 
     def to_recheck(self, lacking: Iterable[Capability]) -> dict[str, Case]:
-        """The cases to replay, by id."""
-        kinds = (each if each in self._unheard else self._stand_in(each.op) for each in lacking)
-        rechecks = {w.id: w for w in (self._unheard.pop(kind) for kind in kinds if kind)}
-        self._rechecks |= rechecks
-        return {key: witness.case for key, witness in rechecks.items()}
+        """Returns the passed calls to replay, by id, given what a lane has found unsupported."""
+        calls = []
+        for capability in lacking:
+            chosen = capability if capability in self._unconfirmed else self._stand_in(capability)
+            if chosen:
+                calls.append(self._unconfirmed.pop(chosen))
+        self.last_passed |= {call.id: call.passed for call in calls}
+        return {call.id: call.case for call in calls}
 
-    def _stand_in(self, op: str) -> Capability | None:
-        """While an operator has not passed in this run, any witness of it may show a loss."""
-        if op in self._heard:
+    def _stand_in(self, lacking: Capability) -> Capability | None:
+        """Returns the plainest stored capability of the same operator, once for each operator.
+
+        Until an operator has passed in this run, it may have been lost as a whole.
+        """
+        if lacking.op in self._covered_ops:
             return None
-        self._heard.add(op)
-        own = (kind for kind in self._unheard if kind.op == op)
-        return min(own, key=lambda kind: (kind.transforms, kind.dtype != "float32"), default=None)
-
-    def last_passed(self, key: str) -> str:
-        return self._rechecks[key].passed
+        self._covered_ops.add(lacking.op)
+        stored = (each for each in self._unconfirmed if each.op == lacking.op)
+        return min(stored, key=lambda it: (it.transforms, it.dtype != "float32"), default=None)

@@ -9,14 +9,14 @@ from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.triage.backlog import Backlog, is_silent
-from poolfuzz.fuzz.triage.examiner import Examiner, Work
-from poolfuzz.fuzz.triage.failure import Failure, family_id
+from poolfuzz.fuzz.triage.examiner import Examiner
+from poolfuzz.fuzz.triage.failure import Failure, Work, family_id
 from poolfuzz.fuzz.triage.knowledge import Briefing
 from poolfuzz.fuzz.triage.match import is_wide, lookalikes, match
 from poolfuzz.fuzz.triage.report import Report
 
-MOST_STUCK = 40
-MOST_SIGHTINGS = 2000
+MOST_STUCK = 40  # failures to keep as pending after poolfuzz itself raised on them
+MOST_SIGHTINGS = 2000  # sets of features whose first time is remembered
 
 
 class _Suspended(NamedTuple):
@@ -29,24 +29,32 @@ class _Suspended(NamedTuple):
 
 
 class Triage:
+    """Schedules the examination of one lane's failures.
+
+    The lane calls `add` for each failure, `step` whenever triage has its turn, and `tell` at the
+    end of a task. See `Backlog` for suspects and lookalikes. `campaign` names the run, and goes
+    into provisional ids.
+    """
+
     def __init__(self, runner: Runner, campaign: str = "") -> None:
         self.runner, self.campaign = runner, campaign
         self.examiner = Examiner(runner, self.add)
         self._backlog = Backlog(runner.target.budget.tells_hangs_early)
         self._work: Work[None] | None = None
         self._suspended: list[_Suspended] = []
-        self._in_hand: dict[str, Waiting] = {}  # it stays in the store's queue until it is settled
-        self._is_rechecking = False
-        self._queued: set[str] = set()
-        self._pending: dict[str, Failure] = {}
+        self._in_hand: dict[str, Waiting] = {}  # the queue entry of the failure being examined
+        self._is_rechecking = False  # whether the latest work began on a lookalike
+        self._queued: set[str] = set()  # the ids in the store's queue, as of the last report
+        self._pending: dict[str, Failure] = {}  # by provisional id, as of the last report
         self._resembled: set[str] = set()  # the findings that some failure has looked like
         self._stuck: list[Failure] = []  # those on which poolfuzz itself failed
-        # When each kind of failure first came: the one that is minimized is the smallest instead.
+        # When each check first failed with each set of features. This dates a new finding, since
+        # the failure that gets minimized is the smallest and not the first.
         self._sightings: dict[tuple[str, Features], float] = {}
 
     @property
     def is_minimizing(self) -> bool:
-        """Whether there is work on more than failures that look like known ones."""
+        """Whether any failure that may have a new cause is waiting or being examined."""
         current = self.examiner.current
         is_suspect = not self._is_rechecking or (current and self._is_suspect(current))
         is_due = self._backlog.suspects or self._suspended
@@ -61,21 +69,22 @@ class Triage:
         return not lookalikes(failure.seen, self._not_ruled_out(failure))
 
     def _not_ruled_out(self, failure: Failure) -> list[Finding]:
-        """A program that fails in spite of a finding's repair has some other fault."""
+        """Returns the known findings, except those whose repair the failing program already has."""
         applied = {step.repair for step in failure.case.steps if step.repair}
         return [each for each in self.examiner.known if each.evidence.repair not in applied]
 
     @property
     def live_findings(self) -> list[Finding]:
-        """Those that this run has met. A stored one that may be fixed must not steer the search."""
+        """The findings that this run has met. Others may be fixed, so must not steer the search."""
         examiner = self.examiner
         return [f for f in examiner.known if f.id in self._resembled or examiner.is_proven(f)]
 
     @property
     def is_urgent(self) -> bool:
-        """Until a hang is understood, every case like it costs a whole timeout.
+        """Whether there is a hang to examine before the search goes on.
 
-        On a compiler so does each step towards understanding it, which would starve the search.
+        Until a hang is understood, every case like it costs a whole timeout. On a compiler each
+        experiment costs one too, which would starve the search, so there no hang is urgent.
         """
         if not self.runner.target.budget.tells_hangs_early:
             return False
@@ -83,7 +92,7 @@ class Triage:
         return any(failure and failure.check == "hang" for failure in failures)
 
     def learn(self, briefing: Briefing, stored: list[Finding]) -> None:
-        """Takes in what the ledger knows, and replays these of its findings."""
+        """Takes in what the ledger knows, and replays the findings `stored`."""
         examiner = self.examiner
         before = {(f.id, examiner.is_proven(f)) for f in examiner.known}
         examiner.knowledge.learn(briefing)
@@ -97,23 +106,27 @@ class Triage:
             self.add(self.examiner.reopened.pop(0))
 
     def resume(self, queued: dict[str, Waiting]) -> None:
+        """Takes over entries of the store's queue, by their ids."""
         self._backlog.resumed |= queued
         self._queued |= queued.keys()
 
     def add(self, failure: Failure) -> bool:
-        """Counts a failure if its cause is plain, or else queues it. Says if it looks known."""
+        """Counts a failure at once if a proven finding matches it, or else puts it in the backlog.
+
+        Returns whether it matches or looks like a known finding.
+        """
         examiner, seen = self.examiner, failure.seen
         if not failure.key:
             # Look-alikes of another night may have another cause, so they get another id.
             innermost = [transform.name for transform in seen.case.transforms[-1:]]
-            looks = (self.campaign, seen.error, OPERATORS[seen.op].role, *innermost)
-            failure = replace(failure, key=family_id(seen, *looks))
+            labels = (self.campaign, seen.error, OPERATORS[seen.op].role, *innermost)
+            failure = replace(failure, key=family_id(seen, *labels))
         known = self._not_ruled_out(failure)
-        plain = match(seen, known)
-        if plain and examiner.is_proven(plain):
-            examiner.credit(plain, failure)
+        matched = match(seen, known)
+        if matched and examiner.is_proven(matched):
+            examiner.credit(matched, failure)
             return True
-        if like := plain or next(iter(lookalikes(seen, known)), None):
+        if like := matched or next(iter(lookalikes(seen, known)), None):
             self._backlog.add(failure, like.id)
             self._resembled.add(like.id)
             examiner.conclusions.became.setdefault(failure.key, like.id)
@@ -124,36 +137,46 @@ class Triage:
         return False
 
     def _refile(self) -> None:
+        """Sorts the backlog's failures again, after the known findings have changed."""
         for failure in self._backlog.take_all():
             self.add(failure)
 
     def step(self) -> None:
-        """Does about one run's worth of the most useful work."""
+        """Does about one run's worth of the most useful work. Call it only if `has_work`.
+
+        If an experiment raises, its failure is kept as pending and the error is raised again.
+        """
         self._put_silent_results_first()
         try:
             self._work = self._work or self._next_work()
             next(self._work)
             self._take_reopened()
-        except Exception as error:
-            current, is_done = self.examiner.current, isinstance(error, StopIteration)
-            self._work, self._in_hand, self.examiner.current = None, {}, None
-            if not is_done:
-                self._stuck += [current] if current and len(self._stuck) < MOST_STUCK else []
-                raise
+        except StopIteration:
+            self._put_down_work()
+        except Exception:
+            if self.examiner.current and len(self._stuck) < MOST_STUCK:
+                self._stuck.append(self.examiner.current)
+            self._put_down_work()
+            raise
+
+    def _put_down_work(self) -> None:
+        self._work = self.examiner.current = None
+        self._in_hand = {}
 
     def _put_silent_results_first(self) -> None:
-        """Suspends work on a lesser failure while one waits, and takes it up again afterwards."""
-        examiner, is_waiting = self.examiner, self._backlog.has_silent_suspect
-        current = examiner.current
+        """Suspends work on a lesser failure while a silent wrong result waits, or resumes it."""
+        is_waiting = self._backlog.has_silent_suspect
+        current = self.examiner.current
         if is_waiting and self._work and current and not (is_silent(current) or self.is_urgent):
-            self._suspended.append(
-                _Suspended(self._work, current, self._in_hand, self._is_rechecking)
-            )
-            self._work, self._in_hand, examiner.current = None, {}, None
+            state = _Suspended(self._work, current, self._in_hand, self._is_rechecking)
+            self._suspended.append(state)
+            self._put_down_work()
         elif self._suspended and not (is_waiting or self._work):
-            self._work, examiner.current, self._in_hand, self._is_rechecking = self._suspended.pop()
+            state = self._suspended.pop()
+            self._work, self.examiner.current, self._in_hand, self._is_rechecking = state
 
     def _next_work(self) -> Work[None]:
+        """Examines the next suspect, or the next lookalike if there is no suspect."""
         self._is_rechecking = not self._backlog.suspects
         if self._backlog.suspects:
             yield from self._settle(self._backlog.next_suspect())
@@ -164,6 +187,7 @@ class Triage:
                 yield
 
     def _retry(self, key: str, waiting: Waiting) -> Work[None]:
+        """Replays an entry of the store's queue, and examines it if it still fails."""
         self._in_hand = {key: waiting}
         verdict = self.runner.replay(waiting.case)
         yield
@@ -173,6 +197,7 @@ class Triage:
             yield from self._settle(replace(failure, key=provisional, id=key))
 
     def _settle(self, failure: Failure) -> Work[None]:
+        """Examines a failure. If that proves a further finding, the backlog is sorted again."""
         self._in_hand = {failure.id: Waiting(failure.case, failure.check)}
         examiner = self.examiner
         before = {each.id for each in examiner.known if examiner.is_proven(each)}
@@ -186,16 +211,16 @@ class Triage:
             self._backlog.add(failure, finding.id)  # it may hold a second fault
 
     def _date(self, finding: Finding) -> None:
-        """A new finding was found when the first failure came that has all its features."""
-        found = self.examiner.conclusions.found
-        times = [when for kind, when in self._sightings.items() if finding.fits(*kind)]
-        for at, cause in enumerate(found):
+        """Dates a new finding back to the first failure that had all its essential features."""
+        causes = self.examiner.conclusions.found
+        times = [when for sighting, when in self._sightings.items() if finding.fits(*sighting)]
+        for at, cause in enumerate(causes):
             if new := cause.finding(finding.id):
                 first = min([new.found_after_seconds, *times])
-                found[at] = cause.with_findings(replace(new, found_after_seconds=first))
+                causes[at] = cause.with_findings(replace(new, found_after_seconds=first))
 
     def tell(self, report: Report) -> None:
-        """Writes down what is new since the last report."""
+        """Fills in triage's part of a report, with what has changed since the last one."""
         examiner, backlog = self.examiner, self._backlog
         report.conclusions = examiner.conclusions.drain()
         report.is_minimizing, report.has_work = self.is_minimizing, self.has_work
@@ -214,7 +239,7 @@ class Triage:
             examiner.bases.close_if_idle()
 
     def _stand_ins(self) -> dict[str, Finding | None]:
-        """One for each group of failures that no known fault fits; None if it is unchanged."""
+        """Returns a pending finding for each group of suspects, or None where it is unchanged."""
         current = self.examiner.current
         chosen = {key: group[0] for key, group in self._backlog.suspects.items()}
         suspended = (each.current for each in self._suspended)
