@@ -1,4 +1,4 @@
-"""Simpler arguments, and a smaller input to go with them. Each parameter's type knows how."""
+"""Moves that simplify arguments and the input's shape. Each parameter's type knows how."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,7 +14,8 @@ from poolfuzz.cases.table import OPERATORS
 def plainer_arguments(plan: Plan) -> Iterator[Case]:
     """Leaves out an argument, or spells it more plainly."""
     for position, (given, operator) in enumerate(zip(plan.case.steps, plan.operators)):
-        step, steps = replace(given, args=operator.full_arguments(given)), []
+        step = replace(given, args=operator.full_arguments(given))
+        steps = []
         parameters = {**operator.forward.parameters, **operator.parameters}
         for name, value in step.args.items():
             shorter = step.without(name)
@@ -33,7 +34,7 @@ def _is_shaped_by_axes(plan: Plan) -> bool:
 
 
 def _large_options(step: Step) -> Args:
-    """The large numbers that have no say in the windows."""
+    """Returns the arguments that hold a large number and do not shape the windows."""
     operator = OPERATORS[step.op]
     return {
         name: value
@@ -44,12 +45,13 @@ def _large_options(step: Step) -> Args:
 
 
 def smaller_arguments(plan: Plan) -> Iterator[Case]:
+    """Makes one argument's numbers smaller, or takes a step's first result."""
     case = plan.case
     shapes = [case.input.shape, *(stage.result.shape for stage in plan.stages)]
     for position, (step, operator, shape) in enumerate(zip(case.steps, plan.operators, shapes)):
-        args, steps = step.args, [replace(step, take=0)] if step.take else []
-        if not position and _is_shaped_by_axes(plan):
-            args, steps = _large_options(step), []
+        is_left_to_window_moves = position == 0 and _is_shaped_by_axes(plan)
+        args = _large_options(step) if is_left_to_window_moves else step.args
+        steps = [replace(step, take=0)] if step.take and not is_left_to_window_moves else []
         for name, value in args.items():
             options = operator.parameters[name].smaller(value, shape)
             steps += [step.with_args(**{name: new}) for new in options]
@@ -57,15 +59,17 @@ def smaller_arguments(plan: Plan) -> Iterator[Case]:
 
 
 def _renumbered(step: Step, old: int, new: int) -> Step:
+    """Returns the step with its arguments following a size that has changed from `old` to `new`."""
     types = OPERATORS[step.op].parameters
     return replace(step, args={n: types[n].renumbered(v, old, new) for n, v in step.args.items()})
 
 
 def input_shape(plan: Plan) -> Iterator[Case]:
+    """Drops or shortens one dimension of the input, with or without the arguments that name it."""
     if _is_shaped_by_axes(plan):
         return
-    case, types = plan.case, plan.operators[0].parameters
-    first, shape, rank = case.steps[0], case.input.shape, len(case.input.shape)
+    case, first, types = plan.case, plan.case.steps[0], plan.operators[0].parameters
+    shape, rank = case.input.shape, len(case.input.shape)
     for dim in range(rank) if rank > 1 and not plan.operators[0].rank else ():
         args = {n: types[n].without_dimension(v, dim, rank) for n, v in first.args.items()}
         changed = case.with_step(0, replace(first, args=args))

@@ -1,4 +1,4 @@
-"""Fewer modes, and the shortest history."""
+"""Moves that simplify a call's circumstances: its modes, and the earlier calls before it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,10 +11,11 @@ from poolfuzz.cases.operators.parameters import each, smaller
 from poolfuzz.cases.plans.earlier import LAYOUTS
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.refit import refit
-from poolfuzz.fuzz.reduce.move import Leap
+from poolfuzz.fuzz.reduce.move import Candidate
 
 
 def fewer_circumstances(plan: Plan) -> Iterator[Case]:
+    """Drops all modes and earlier calls, or one of them, or the need to resize an operand."""
     case = plan.case
     if case.modes or case.earlier:
         yield replace(case, modes=(), earlier=())
@@ -27,19 +28,20 @@ def fewer_circumstances(plan: Plan) -> Iterator[Case]:
             yield refit(case)
 
 
-def earlier_call_alone(plan: Plan) -> Iterator[Leap]:
-    """It may be wrong all by itself."""
+def earlier_call_alone(plan: Plan) -> Iterator[Candidate]:
+    """Proposes each earlier call as the whole case, since it may be wrong all by itself."""
     for number, call in enumerate(plan.earlier, 1):
-        yield Leap(call.case.with_values(call.shifted_values(number)), adds=program_features(call))
+        yield Candidate(
+            call.case.with_values(call.shifted_values(number)), may_gain=program_features(call)
+        )
 
 
 def _plainer(change: Change) -> Iterator[Change]:
     if change.kind != "values":
         yield Change("values")
     if change.kind == "layout":
-        yield from (
-            replace(change, to=name) for name in list(LAYOUTS)[: list(LAYOUTS).index(change.to)]
-        )
+        names = list(LAYOUTS)
+        yield from (replace(change, to=name) for name in names[: names.index(change.to)])
     elif change.kind == "size":
         yield from (replace(change, to=by) for by in (1, *smaller(change.to)))
     elif isinstance(change.to, tuple):
@@ -49,6 +51,7 @@ def _plainer(change: Change) -> Iterator[Change]:
 
 
 def plainer_changes(plan: Plan) -> Iterator[Case]:
+    """Makes one earlier call differ from the last call in a plainer way."""
     earlier = plan.case.earlier
     for at, change in enumerate(earlier):
         for new in _plainer(change):

@@ -1,6 +1,10 @@
-"""Takes a known cause out of a case, so that whatever else is wrong with the case can show."""
+"""Takes a known cause out of a case, so that whatever else is wrong with the case can show.
+
+The changed case is called a cure. Unlike a repair, it need not compute the same result.
+"""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -11,7 +15,7 @@ from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.reduce import moves
-from poolfuzz.fuzz.reduce.reducer import fitted, gains
+from poolfuzz.fuzz.reduce.reducer import gains_features, runnable_plan
 
 MOST_CANDIDATES = 60
 
@@ -24,19 +28,23 @@ def _candidates(plan: Plan) -> Iterator[Case]:
 
 
 def cures(backend: Backend, plan: Plan, has: Features, finding: Finding) -> list[Plan]:
-    """For each feature that the fault needs, the closest case without it."""
-    best: dict[str, tuple[int, Plan]] = {}
-    needs = {*finding.signature, *finding.calls} & has
+    """Returns, for each feature that the finding needs, the closest case without it.
+
+    `has` are the plan's features. The closest case is the one that loses the fewest of them. None
+    gains a feature or still fits the finding. Nothing is run.
+    """
+    closest: dict[str, tuple[int, Plan]] = {}  # with the number of features that it loses
+    needed = {*finding.signature, *finding.calls} & has
     with np.errstate(all="ignore"):
-        for candidate, _ in zip(_candidates(plan), range(MOST_CANDIDATES)):
-            cured = fitted(backend, candidate, plan)
-            if (
-                cured is None
-                or gains(has, kept := features(cured))
-                or finding.fits(finding.check, kept)
-            ):
+        for candidate in islice(_candidates(plan), MOST_CANDIDATES):
+            if (cured := runnable_plan(backend, candidate, plan)) is None:
                 continue
-            for feature in needs - kept:
-                if feature not in best or len(has - kept) < best[feature][0]:
-                    best[feature] = (len(has - kept), cured)
-    return list({id(cured): cured for _, (_, cured) in sorted(best.items())}.values())
+            kept = features(cured)
+            if gains_features(has, kept) or finding.fits(finding.check, kept):
+                continue
+            lost = len(has - kept)
+            for feature in needed - kept:
+                if feature not in closest or lost < closest[feature][0]:
+                    closest[feature] = (lost, cured)
+    distinct = {id(cured): cured for _, (_, cured) in sorted(closest.items())}
+    return list(distinct.values())

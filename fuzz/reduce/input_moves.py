@@ -1,4 +1,4 @@
-"""Smaller further inputs, and less that they have in common."""
+"""Moves for a case with several inputs: smaller ones, and less storage that they share."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +11,7 @@ from poolfuzz.cases.table import OPERATORS
 
 
 def separate_inputs(plan: Plan) -> Iterator[Case]:
+    """Gives an input that shares storage its own, or else a smaller offset."""
     for name, tensor in plan.case.inputs.items():
         if tensor.is_shared:
             yield plan.case.with_inputs({name: replace(tensor, is_shared=False, offset=0)})
@@ -19,6 +20,7 @@ def separate_inputs(plan: Plan) -> Iterator[Case]:
 
 
 def smaller_inputs(plan: Plan) -> Iterator[Case]:
+    """Shortens one dimension of one further input."""
     for name, tensor in plan.case.inputs.items():
         for dim, size in enumerate(tensor.shape):
             for new in smaller(size):
@@ -36,15 +38,18 @@ def _without_dimension(step: Step, dim: int, rank: int) -> Step:
 
 
 def _shorter(tensor: Tensor, dim: int, by: int) -> Tensor:
-    """`dim` counts from the end, as broadcasting does."""
+    """Shortens a dimension if it is long enough. `dim` counts from the end, as in broadcasting."""
     sizes = list(tensor.shape)
     if -dim <= len(sizes) and sizes[dim] > by:
         sizes[dim] -= by
     return resized(tensor, tuple(sizes))
 
 
-def smaller_together(plan: Plan) -> Iterator[Case]:
-    """Steps that meet one dimension in several tensors hold each other's sizes in place."""
+def smaller_across_tensors(plan: Plan) -> Iterator[Case]:
+    """Drops or shortens one dimension in all inputs at once.
+
+    Where a step needs the sizes of several tensors to agree, none of them can shrink alone.
+    """
     case, rank = plan.case, len(plan.case.input.shape)
     if len(case.steps) + len(case.inputs) < 2:
         return

@@ -1,4 +1,4 @@
-"""The same computation by a plainer operator, so that those with one cause meet in one finding."""
+"""Moves that swap in a plainer operator, so that failures of one cause meet in one finding."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,33 +15,38 @@ from poolfuzz.cases.operators.per_axis import per_axis, per_axis_parameters, res
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.refit import refit
 from poolfuzz.cases.table import OPERATORS, sibling
-from poolfuzz.fuzz.reduce.move import Leap
+from poolfuzz.fuzz.reduce.move import Candidate
 
 
-def _as(operator: Operator, step: Step, added: Args | None = None) -> Step:
+def _with_operator(operator: Operator, step: Step, added: Args | None = None) -> Step:
+    """Returns the step as a call of `operator`, with those of its arguments that this takes."""
     args = {**OPERATORS[step.op].full_arguments(step), **(added or {})}
     taken = {*operator.parameters, *operator.forward.parameters}
     return replace(step, op=operator.name, args={n: v for n, v in args.items() if n in taken})
 
 
-def siblings(plan: Plan) -> Iterator[Case | Leap]:
-    """Towards the 2-d function of the plainest family."""
+def siblings(plan: Plan) -> Iterator[Case | Candidate]:
+    """Moves a step towards the 2-d function of the plainest family.
+
+    A module becomes its function, a backward kernel becomes the gradient of its forward call, and a
+    1-d or 3-d first step becomes 2-d.
+    """
     case = plan.case
     for position, (step, operator) in enumerate(zip(case.steps, plan.operators)):
-        as_function = case.with_step(position, _as(operator.forward, step))
+        as_function = case.with_step(position, _with_operator(operator.forward, step))
         if operator.is_module:
             yield as_function
         gradient = step.args.get("grad_output")
         if isinstance(gradient, Tensor) and not case.transforms and step is case.steps[-1]:
             yield replace(as_function, transforms=(Transform("backward", (gradient,)),))
         yield from _in_plainer_families(plan, position)
-        if not position and operator.rank:
+        if position == 0 and operator.rank:
             with suppress(Invalid):
                 yield from _flattened(plan)
 
 
 def plainer_families(plan: Plan) -> Iterator[Case]:
-    """A composite as the call that PyTorch makes of it, such as the average inside a norm."""
+    """Replaces a composite with the call that PyTorch makes of it, such as a norm's average."""
     for position in range(len(plan.case.steps)):
         yield from _in_plainer_families(plan, position)
 
@@ -51,38 +56,47 @@ def _in_plainer_families(plan: Plan, position: int) -> Iterator[Case]:
     axes = plan.stages[position].axes if position < len(plan.stages) else ()
     for family, added in operator.siblings(axes):
         if plainer := sibling(operator, family=family):
-            yield plan.case.with_step(position, _as(plainer, step, added))
+            yield plan.case.with_step(position, _with_operator(plainer, step, added))
 
 
-def adjoints(plan: Plan) -> Iterator[Leap]:
-    """The call that puts values back where a step took them from, alone.
+def adjoints(plan: Plan) -> Iterator[Candidate]:
+    """Proposes a step's adjoint alone: the call that puts values back where the step took them.
 
-    PyTorch makes it for the step's gradient, and a backend without views for a write through it.
+    For `narrow` that is `slice_scatter`. PyTorch calls it for the step's gradient, and a backend
+    without views calls it for a write through the step.
     """
-    for stage in plan.stages if plan.derivative_order or plan.trace.writes else ():
+    if not (plan.derivative_order or plan.trace.writes):
+        return
+    for stage in plan.stages:
         if not stage.step.repair and (adjoint := stage.operator.adjoint(stage)):
             step, shape = adjoint
             with suppress(Undefined, BadInput, Invalid):
                 alone = Case(Tensor(shape, stage.source.dtype), (step,), dynamic=plan.case.dynamic)
-                made = Plan(refit(alone))
+                refitted = Plan(refit(alone))
                 # With the same pattern in both, a source that lands amiss could go unnoticed.
-                values = [None, *made.shifted_values(1)[1:]]
-                yield Leap(made.case.with_values(values), adds=program_features(made))
+                values = [None, *refitted.shifted_values(1)[1:]]
+                yield Candidate(
+                    refitted.case.with_values(values), may_gain=program_features(refitted)
+                )
 
 
-def _flattened(plan: Plan) -> Iterator[Case | Leap]:
+def _flattened(plan: Plan) -> Iterator[Case | Candidate]:
+    """Proposes the first step in two dimensions, also with the arguments that a derivative adds."""
     case, step, operator = plan.case, plan.case.steps[0], plan.operators[0]
     flat = sibling(operator, rank=2)
     if not flat or len(case.input.shape) <= operator.rank:
         return
-    yield from _in_two_dimensions(case, _as(flat, step), operator.rank)
+    yield from _in_two_dimensions(case, _with_operator(flat, step), operator.rank)
     if plan.derivative_order and (added := operator.derivative_args):
-        for lifted in _in_two_dimensions(case, _as(flat, step, added), operator.rank):
-            yield Leap(lifted, adds=frozenset(added))
+        for lifted in _in_two_dimensions(case, _with_operator(flat, step, added), operator.rank):
+            yield Candidate(lifted, may_gain=frozenset(added))
 
 
 def _in_two_dimensions(case: Case, step: Step, rank: int) -> Iterator[Case]:
-    """`step` has the 2-d operator already, and still the arguments for `rank`."""
+    """Yields the case with an axis added to a 1-d pool, or with each axis taken from a 3-d one.
+
+    `step` has the 2-d operator already, and still the arguments for `rank`.
+    """
     types = per_axis_parameters(OPERATORS[step.op])
     given = {n: v for n, v in step.args.items() if n in types and v not in (None, ())}
     spread = {name: per_axis(value, rank) for name, value in given.items()}
@@ -101,12 +115,14 @@ def _in_two_dimensions(case: Case, step: Step, rank: int) -> Iterator[Case]:
     if rank == 1:  # as PyTorch does it
         lifted = {n: respelled(0, (types[n].least, *v)) for n, v in spread.items()}
         yield changed(lambda tensor: with_dim(tensor, len(tensor.shape) - 1), lifted)
-    for axis in range(3) if rank == 3 else ():
-        kept = {n: respelled(given[n], v[:axis] + v[axis + 1 :]) for n, v in spread.items()}
-        yield changed(partial(without_axis, axis), kept)
+    elif rank == 3:
+        for axis in range(3):
+            kept = {n: respelled(given[n], v[:axis] + v[axis + 1 :]) for n, v in spread.items()}
+            yield changed(partial(without_axis, axis), kept)
 
 
 def general_forms(plan: Plan) -> Iterator[Case]:
+    """Rewrites a step as a more general operator that computes the same."""
     for position, stage in enumerate(plan.stages):
         for step in stage.operator.general_forms(stage):
             yield plan.case.with_step(position, step.in_place_of(stage.step))

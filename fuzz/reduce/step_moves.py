@@ -1,4 +1,4 @@
-"""Fewer steps, and fewer names between them: a graph becomes a chain wherever it can."""
+"""Moves that remove steps and the names between them, so that a graph becomes a chain."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,7 +17,12 @@ from poolfuzz.oracles.expectation import Oracle
 
 
 def _result(plan: Plan, position: int, index: int) -> Iterator[Tensor]:
-    """A step's result as a tensor: contiguous, in the step's own layout, and overflowed."""
+    """Yields a step's result, as the reference computes it, in the form of an input tensor.
+
+    It comes contiguous, then in the step's own layout, and then with infinity wherever the
+    reference has no bound on its error, as after an overflow. Nothing comes if the result is
+    invalid or undefined.
+    """
     flow = plan.stages[position].results[index]
     head = replace(plan.case, steps=plan.case.steps[: position + 1])
     head = replace(head, transforms=(), results=(), modes=(), earlier=())
@@ -25,14 +30,17 @@ def _result(plan: Plan, position: int, index: int) -> Iterator[Tensor]:
         if not (expected := Oracle(Plan(head)).expect()).invalid:
             dtype, result = DTYPES[flow.dtype], expected.results[index]
             values = dtype.round(np.array(result.data)).reshape(-1)
-            made = Tensor(flow.shape, flow.dtype, values=values)
-            yield from (made, made.laid_out(flow.layout))
-            is_open = np.isinf(result.bound()).reshape(-1)
-            if dtype.is_float and is_open.any():
-                yield replace(made, values=np.where(is_open, np.copysign(np.inf, values), values))
+            tensor = Tensor(flow.shape, flow.dtype, values=values)
+            yield from (tensor, tensor.laid_out(flow.layout))
+            is_unbounded = np.isinf(result.bound()).reshape(-1)
+            if dtype.is_float and is_unbounded.any():
+                yield replace(
+                    tensor, values=np.where(is_unbounded, np.copysign(np.inf, values), values)
+                )
 
 
 def _named(plan: Plan, name: str) -> Iterator[Tensor]:
+    """Yields tensors that can stand for a name, whether that is an input's or a result's."""
     if tensor := plan.case.named_inputs.get(name):
         yield replace(tensor, is_shared=False)
     for position, stage in enumerate(plan.stages):
@@ -41,36 +49,38 @@ def _named(plan: Plan, name: str) -> Iterator[Tensor]:
 
 
 def _starting_from(case: Case, source: Tensor, steps: Sequence[Step], name: str) -> Case:
-    """The value that had this name is now the input, and the old input is a further one."""
+    """Returns the case of `steps`, with `source` as its input in place of the value `name`.
+
+    The old input becomes a further input, since a later step may still use it.
+    """
     if name == INPUT:
         return replace(case, steps=tuple(steps))
-    spare = next(
-        n for n in map("x{}".format, count()) if n not in used_names(case) | {*case.inputs}
-    )
-    new = {name: INPUT, INPUT: spare}
+    taken = {*used_names(case), *case.inputs}
+    spare = next(f"x{number}" for number in count() if f"x{number}" not in taken)
+    renamed = {name: INPUT, INPUT: spare}
     inputs = {n: replace(t, is_shared=False, buffer=False) for n, t in case.named_inputs.items()}
     return replace(
         case,
         input=source,
-        inputs={new.get(n, n): tensor for n, tensor in inputs.items() if n != name},
-        steps=tuple(rewired(step, new) for step in steps),
-        results=tuple(new.get(each, each) for each in case.results),
+        inputs={renamed.get(n, n): tensor for n, tensor in inputs.items() if n != name},
+        steps=tuple(rewired(step, renamed) for step in steps),
+        results=tuple(renamed.get(each, each) for each in case.results),
     )
 
 
 def _without_step(case: Case, position: int) -> Case:
-    """What used its result takes its source instead."""
+    """Returns the case without a step. Whatever used its result takes its source instead."""
     case = spelled_out(case)
     gone = case.steps[position]
-    new = dict.fromkeys(gone.names, gone.on or INPUT)
-    return chained(
-        replace(case, steps=tuple(rewired(s, new) for s in case.with_step(position).steps))
-    )
+    renamed = dict.fromkeys(gone.names, gone.on or INPUT)
+    steps = tuple(rewired(step, renamed) for step in case.with_step(position).steps)
+    return chained(replace(case, steps=steps))
 
 
 def _ancestry(case: Case, position: int) -> Case:
-    """One step, with just those that make what it uses."""
-    case, kept = spelled_out(case), list[Step]()
+    """Returns the case of one step, with just those steps that make what it uses."""
+    case = spelled_out(case)
+    kept: list[Step] = []
     for step in case.steps[position::-1]:
         if not kept or any(name in later.uses for later in kept for name in step.names):
             kept.insert(0, step)
@@ -78,6 +88,7 @@ def _ancestry(case: Case, position: int) -> Case:
 
 
 def fewer_steps(plan: Plan) -> Iterator[Case]:
+    """Drops the transforms, the last steps, the first steps, or any one step."""
     case, steps = plan.case, plan.case.steps
     if case.transforms:
         yield replace(case, transforms=())
@@ -85,8 +96,8 @@ def fewer_steps(plan: Plan) -> Iterator[Case]:
         yield replace(case, results=())
     for length in range(1, len(steps)):
         yield replace(case, steps=steps[:length])
-    for position in range(len(steps) - 1) if not case.is_chain else ():
-        yield _ancestry(case, position + 1)
+    if not case.is_chain:
+        yield from (_ancestry(case, position) for position in range(1, len(steps)))
     # What the first steps hand to the next one becomes the input.
     for at in reversed(range(1, min(len(steps), len(plan.stages) + 1))):
         on, rest = steps[at].on, (replace(steps[at], on=None), *steps[at + 1 :])
@@ -102,6 +113,7 @@ def fewer_steps(plan: Plan) -> Iterator[Case]:
 
 
 def fewer_names(plan: Plan) -> Iterator[Case]:
+    """Drops a named result, turns a reference into a constant, or chains a step to the last."""
     case = plan.case
     for name in case.results:
         yield replace(case, results=tuple(other for other in case.results if other != name))

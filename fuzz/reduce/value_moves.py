@@ -1,4 +1,4 @@
-"""Plainer values: none at all, one number, or a few exceptions to either."""
+"""Moves that simplify values: to the default pattern, one number, or few exceptions to either."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from poolfuzz.cases.model.case import Case, Tensor
 from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.model.values import LONG, background, default_values, differing
 from poolfuzz.cases.plans.plan import Plan
-from poolfuzz.fuzz.reduce.move import Leap
+from poolfuzz.fuzz.reduce.move import Candidate
 
 
 def _fills(dtype: Dtype) -> list[Array]:
@@ -17,7 +17,7 @@ def _fills(dtype: Dtype) -> list[Array]:
 
 
 def _with_fewer_exceptions(values: Array, usual: Array) -> Iterator[Array]:
-    """Halves first, then single ones."""
+    """Resets each half, quarter and eighth of the values that differ from `usual`."""
     unusual = np.flatnonzero(differing(values, usual))
     for parts in (2, 4, 8):
         for part in np.array_split(unusual, parts) if len(unusual) >= parts / 2 else ():
@@ -25,12 +25,13 @@ def _with_fewer_exceptions(values: Array, usual: Array) -> Iterator[Array]:
 
 
 def _with_its_peak(values: Array, usual: Array, dtype: Dtype) -> Array:
-    """To a maximum, often only the place of the largest value matters."""
+    """Returns `usual` with one peak, where `values` are largest. A maximum often needs no more."""
     peak = dtype.round(np.array(2 * np.abs(usual).max() + 1))
     return np.where(np.arange(len(values)) == np.argmax(values), peak, usual)
 
 
 def _plainer(tensor: Tensor) -> Iterator[Array | None]:
+    """Yields plainer values for a tensor, the plainest first. None is the default pattern."""
     dtype, size = DTYPES[tensor.dtype], tensor.layout.size
     if (values := tensor.values) is None:
         return
@@ -49,7 +50,7 @@ def _plainer(tensor: Tensor) -> Iterator[Array | None]:
         yield from _with_fewer_exceptions(values, usual)
     else:
         counting = dtype.round(np.arange(1, size + 1))
-        for plain in (counting, -counting)[: 1 + (dtype.lowest < 0)]:
+        for plain in [counting, -counting] if dtype.lowest < 0 else [counting]:
             if (plain == values).all():
                 return
             yield plain
@@ -64,6 +65,7 @@ def _with_one(plan: Plan, slot: int, values: Array | None) -> Case:
 
 
 def plainer_values(plan: Plan) -> Iterator[Case]:
+    """Gives all tensors the default pattern, or else gives one of them plainer values."""
     yield plan.case.with_values([None] * len(plan.tensors))
     for slot, tensor in enumerate(plan.tensors):
         for option in [None] if slot in plan.implied else _plainer(tensor):
@@ -71,18 +73,22 @@ def plainer_values(plan: Plan) -> Iterator[Case]:
 
 
 def _harmless_ties(plan: Plan) -> Features:
-    """A fill makes ties, which can set off another fault wherever it shows which element won.
+    """Returns {"ties"} if the case may gain that feature from a fill, and otherwise nothing.
 
-    Only beside special values do they stay out of a signature.
+    Ties can set off another fault wherever a gradient or an index shows which element won. Only
+    beside special values do they stay out of a signature.
     """
-    has = features(plan)
-    gives_places = any(r.dtype != s.source.dtype for s in plan.stages for r in s.results)
-    is_harmless = "special values" in has and "derivative" not in has and not gives_places
+    present = features(plan)
+    gives_indices = any(r.dtype != s.source.dtype for s in plan.stages for r in s.results)
+    is_harmless = "special values" in present and "derivative" not in present and not gives_indices
     return frozenset(["ties"] if is_harmless else [])
 
 
-def filled(plan: Plan) -> Iterator[Leap]:
-    """A long list's exceptions, on a plain number: that shortens the expected result too."""
+def plainer_backgrounds(plan: Plan) -> Iterator[Candidate]:
+    """Keeps a long tensor's exceptional values, and sets all others to one plain number.
+
+    That shortens the expected result in a report too.
+    """
     for slot, tensor in enumerate(plan.tensors):
         if tensor.values is None or tensor.values.size <= LONG or slot in plan.implied:
             continue
@@ -92,4 +98,4 @@ def filled(plan: Plan) -> Iterator[Leap]:
             if np.array_equal(fill, usual):
                 break
             changed = _with_one(plan, slot, np.where(differing(values, usual), values, fill))
-            yield Leap(changed, adds=_harmless_ties(plan), same_check=True)
+            yield Candidate(changed, may_gain=_harmless_ties(plan), same_check=True)
