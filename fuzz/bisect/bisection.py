@@ -21,6 +21,8 @@ REPEATS = 10  # one lucky pass of a flaky case would send the search into the wr
 
 @dataclass(frozen=True)
 class Tried:
+    """What the case did in one release. One that cannot run the case is skipped."""
+
     version: Version
     verdict: Literal["pass", "fail", "skip"]
     detail: str = ""  # the symptom, or why the release was skipped
@@ -33,6 +35,8 @@ class Tried:
 
 @dataclass(frozen=True)
 class Bisection:
+    """The releases that a search has tried, and what follows from them."""
+
     trials: list[Tried]  # oldest first
 
     @property
@@ -45,6 +49,7 @@ class Bisection:
 
     @property
     def boundary(self) -> tuple[Tried, Tried] | None:
+        """The two neighbours among the tried releases whose verdicts differ, if there are any."""
         pairs = zip(self.tried, self.tried[1:])
         return next(((old, new) for old, new in pairs if old.verdict != new.verdict), None)
 
@@ -59,16 +64,17 @@ class Bisection:
                 f"{new.version}, so there is no boundary to search for. Try another range."
             )
         old, new = self.boundary
-        change, did = ("Fixed", "failing") if old.verdict == "fail" else ("Broken", "passing")
+        change = "Fixed" if old.verdict == "fail" else "Broken"
         hidden = [str(t.version) for t in self.skipped if old.version < t.version < new.version]
         doubt = f", or in a skipped release before it ({', '.join(hidden)})" if hidden else ""
-        return f"{change} in {package} {new.version}{doubt}. The last {did} one is {old.version}."
+        last = f"The last {old.verdict}ing one is {old.version}."
+        return f"{change} in {package} {new.version}{doubt}. {last}"
 
     def to_json(self) -> dict[str, Any]:
-        found = {}
+        ends = {}
         if self.boundary:
             for end, trial in zip(("last", "first"), self.boundary):
-                found[f"{end}_{trial.verdict}ing"] = str(trial.version)
+                ends[f"{end}_{trial.verdict}ing"] = str(trial.version)
         tried = [
             {
                 "version": str(trial.version),
@@ -80,37 +86,41 @@ class Bisection:
             for trial in self.tried
         ]
         skipped = [{"version": str(t.version), "reason": t.detail} for t in self.skipped]
-        return {**found, "tried": tried, "skipped": skipped}
+        return {**ends, "tried": tried, "skipped": skipped}
 
 
 def search(releases: Sequence[Version], attempt: Callable[[Version], Tried]) -> Bisection:
-    """Tries both ends, and then halves the range for as long as they differ."""
+    """Tries both ends of the releases, and then halves the range for as long as they differ.
+
+    `attempt` runs the case in one release. It is called about 2 + log2(n) times, and once more for
+    each release that is skipped. If the verdict changes several times, one change is found.
+    """
     trials: list[Tried] = []
-    left = sorted(releases)  # those that are untried, and may still hold the boundary
+    untried = sorted(releases)  # only those that may still hold the boundary
 
-    def take(position: int) -> Tried:
-        trials.append(attempt(left.pop(position)))
-        return trials[-1]
+    def verdict_at(position: int) -> str:
+        trials.append(attempt(untried.pop(position)))
+        return trials[-1].verdict
 
-    def end(position: int) -> str | None:
-        while left:
-            if (verdict := take(position).verdict) != "skip":
+    def verdict_at_end(position: int) -> str | None:
+        while untried:
+            if (verdict := verdict_at(position)) != "skip":
                 return verdict
         return None
 
-    oldest, newest = end(0), end(-1)
-    while left and oldest != newest:
-        middle = len(left) // 2
-        verdict = take(middle).verdict
+    oldest, newest = verdict_at_end(0), verdict_at_end(-1)
+    while untried and oldest != newest:
+        middle = len(untried) // 2
+        verdict = verdict_at(middle)
         if verdict == oldest:
-            del left[:middle]
+            del untried[:middle]
         elif verdict == newest:
-            del left[middle:]
+            del untried[middle:]
     return Bisection(sorted(trials, key=lambda trial: trial.version))
 
 
 def require_runnable(backend: Backend, case: Case) -> None:
-    """Refuses, before anything is downloaded, a case that every release would skip."""
+    """Raises BadInput, before anything is downloaded, for a case that every release would skip."""
     try:
         options = variants(backend.adapt(case))
         reasons = [backend.cannot_run(Plan(backend.adapt(option))) for option in options]
@@ -121,7 +131,10 @@ def require_runnable(backend: Backend, case: Case) -> None:
 
 
 def replay_in(target: Target, trial: Trial, package: str, version: Version) -> Tried:
-    """What the trial does under `target.python`, which should have that release."""
+    """Runs the trial under `target.python`, which should have that release of the package.
+
+    The release is skipped if the worker does not start, loads another one, or cannot run the case.
+    """
     try:
         with Runner(replace(target, watched=(package,))) as runner:
             runner.ensure_started()

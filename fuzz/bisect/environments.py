@@ -49,11 +49,18 @@ def remove_cache() -> bool:
 
 
 def _versions(sites: Sequence[str]) -> dict[str, str]:
-    found = [(each.metadata["Name"], each.version) for each in distributions(path=list(sites))]
-    return {str(canonicalize_name(name)): version for name, version in reversed(found) if name}
+    """Returns the release of each package in these folders. As on import, the first one wins."""
+    installed = [(each.metadata["Name"], each.version) for each in distributions(path=list(sites))]
+    return {str(canonicalize_name(name)): version for name, version in reversed(installed) if name}
 
 
 class Environments:
+    """Builds and keeps an environment for each release of one package.
+
+    `python` is the interpreter to build from, `extra` are further requirements for each
+    environment, and `say` is told of progress. Raises Unavailable if `python` does not run.
+    """
+
     def __init__(
         self,
         package: str,
@@ -63,7 +70,8 @@ class Environments:
         say: Callable[[str], None],
     ) -> None:
         self.package, self.backend, self.extra, self.say = package, backend, extra, say
-        self.python, self.is_whole_stack = python, package in FRAMEWORKS
+        self.python = python
+        self.is_whole_stack = package in FRAMEWORKS
         # uv links an environment to its cache, so --clean frees nothing unless that goes too.
         self.uv = Uv(os.environ.get("UV_CACHE_DIR") or str(cache_folder() / "downloads"))
         try:
@@ -75,41 +83,42 @@ class Environments:
         self.sites = [entry for entry in path if entry.endswith(("site-packages", "dist-packages"))]
 
     def releases(self) -> list[Version]:
-        """Those that can be installed, oldest first.
+        """Returns the releases that can be installed, oldest first.
 
-        pip lists them, and offline it sees only wheel folders. So each listing is kept, and
-        offline the last one is added to what pip sees.
+        pip lists them, and offline it sees only wheel folders. So each listing is kept, and offline
+        the last one is added to what pip sees.
         """
-        other = [] if self.python == sys.executable else ["--python", self.python]
+        for_python = [] if self.python == sys.executable else ["--python", self.python]
         key = digest(repr([self.python_version, self.index]))
         with locked(listing := cache_folder() / f"{self.package}-releases-{key}"):
-            kept = set()
+            remembered = set()
             if self.index.is_offline and listing.exists():
-                kept = set(map(Version, listing.read_text().split()))
+                remembered = set(map(Version, listing.read_text().split()))
             try:
-                found = published(self.package, self.index, [*PIP, *other])
+                listed = published(self.package, self.index, [*PIP, *for_python])
             except BadInput:  # pip sees none
-                if not kept:
+                if not remembered:
                     raise
-                found = []
+                listed = []
             if not self.index.is_offline:
-                listing.write_text("\n".join(map(str, found)))
-        return sorted(kept.union(found))
+                listing.write_text("\n".join(map(str, listed)))
+        return sorted(remembered.union(listed))
 
     @cached_property
     def _installed(self) -> dict[str, str]:
         return _versions(self.sites)
 
     def _companions(self, version: Version) -> list[str]:
-        ours = {}
+        """Returns the requirements to install beside a release. The user's `extra` ones win."""
+        matching = {}
         if self.is_whole_stack:
-            ours = companions(self.package, version, needed_by(self.backend), self._installed)
-        wanted = {name: name + specifier for name, specifier in ours.items()}
+            matching = companions(self.package, version, needed_by(self.backend), self._installed)
+        wanted = {name: name + specifier for name, specifier in matching.items()}
         wanted |= {canonicalize_name(each.name): str(each) for each in self.extra}
         return sorted(wanted.values())
 
     def python_with(self, version: Version) -> Path:
-        """An interpreter that has the release. Raises ToolFailed if it does not install."""
+        """Returns an interpreter that has the release. Raises ToolFailed if it does not install."""
         wanted = [f"{self.package}=={version}", *self._companions(version)]
         key = digest(repr([wanted, self.python_version, self.sites, self.index]))
         with locked(folder := cache_folder() / f"{self.package}-{version}-{key}"):
@@ -136,26 +145,35 @@ class Environments:
             self._lay_over(folder, wanted)
 
     def _lay_over(self, folder: Path, wanted: list[str]) -> None:
-        """uv does not see what lies underneath, so it is told each dependency that is lacking."""
-        site, asked = next(folder.glob("lib/*/site-packages")), list[str]()
+        """Installs `wanted` into an environment that also sees the packages of `python`.
+
+        uv does not see those packages, so it is told each dependency that they lack, level by
+        level.
+        """
+        site = next(folder.glob("lib/*/site-packages"))
+        asked: list[str] = []
         while wanted:
             asked += wanted
             self.uv.install(folder, "--no-deps", *asked)
-            has = self._installed | _versions([str(site)])
+            versions = self._installed | _versions([str(site)])
             needs = (need for each in asked for need in _needs(Requirement(each), site))
-            wanted = sorted({str(need) for need in needs if not _is_met(need, has)} - set(asked))
+            wanted = sorted(
+                {str(need) for need in needs if not _is_met(need, versions)} - set(asked)
+            )
         lines = [f"import site; site.addsitedir({entry!a})\n" for entry in self.sites]
         (site / "underneath.pth").write_text("".join(lines))
 
 
 def _needs(installed: Requirement, site: Path) -> Iterator[Requirement]:
+    """Yields the direct dependencies of an installed package that apply here, without markers."""
     for distribution in distributions(name=installed.name, path=[str(site)]):
         for need in map(Requirement, distribution.requires or ()):
-            marker, need.marker = need.marker, None
+            marker = need.marker
+            need.marker = None
             if not marker or any(marker.evaluate({"extra": e}) for e in ("", *installed.extras)):
                 yield need
 
 
-def _is_met(need: Requirement, has: dict[str, str]) -> bool:
-    version = has.get(canonicalize_name(need.name))
+def _is_met(need: Requirement, versions: dict[str, str]) -> bool:
+    version = versions.get(canonicalize_name(need.name))
     return version is not None and need.specifier.contains(version, prereleases=True)

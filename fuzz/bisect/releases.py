@@ -11,7 +11,10 @@ from poolfuzz.fuzz.runtime.tools import ToolFailed, output_of
 
 
 def published(package: str, index: Index, pip: Sequence[str]) -> list[Version]:
-    """The releases that have a file for pip's interpreter and platform, oldest first."""
+    """Returns the releases that have a file for pip's interpreter and platform, oldest first.
+
+    Raises BadInput if there is none, and Unavailable if pip fails for another reason.
+    """
     command = [*pip, "index", "versions", "--pre", "--ignore-requires-python", package]
     try:
         listing = output_of(command, index.settings())
@@ -34,7 +37,10 @@ def _parsed(text: str) -> Version | None:
 
 
 def between(releases: Sequence[Version], first: str, last: str) -> list[Version]:
-    """Both ends and all between. Pre-releases count only if an end is one."""
+    """Returns the releases from `first` to `last`, with both. Raises BadInput for a wrong end.
+
+    Pre-releases count only if one of the ends is a pre-release.
+    """
     old, new = _release(releases, "--from", first), _release(releases, "--to", last)
     if old >= new:
         raise BadInput(f"--from {first} must be older than --to {last}, whichever of them fails")
@@ -46,6 +52,7 @@ def between(releases: Sequence[Version], first: str, last: str) -> list[Version]
 
 
 def _release(releases: Sequence[Version], option: str, text: str) -> Version:
+    """Returns the release that `text` names, or raises BadInput with the nearest ones."""
     if (wanted := _parsed(text)) is None:
         raise BadInput(f"{option}: {text!a} is not a version such as 2.1.0")
     for release in releases:
