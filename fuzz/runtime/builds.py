@@ -33,6 +33,7 @@ class Build:
 
 
 def _identity(python: str) -> bytes | None:
+    """Returns an interpreter's real paths and variables, or None if it does not run."""
     try:
         command = [python, "-c", _IDENTITY]
         return subprocess.check_output(
@@ -59,7 +60,10 @@ def is_same_build(one: Target, other: Target) -> bool:
 
 
 def loaded(*targets: Target) -> list[Build]:
-    """Starts a worker of each target, to learn what it loads. The imports run side by side."""
+    """Starts a worker of each target, and returns what each has loaded, or why it does not start.
+
+    The imports run side by side.
+    """
     builds: dict[int, Build] = {}
     with ExitStack() as stack:
         runners: dict[int, Runner] = {}

@@ -9,10 +9,10 @@ from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.fuzz.runtime.likeness import gives_another_result, is_silent, is_worse
-from poolfuzz.fuzz.runtime.runner import REMEMBERED_CALLS, Runner
+from poolfuzz.fuzz.runtime.runner import Runner
+from poolfuzz.fuzz.runtime.running.supervisor import REMEMBERED_CALLS
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import PASS, Trial, Verdict
-from poolfuzz.oracles.checks import Mismatch
 from poolfuzz.oracles.several import Inputs
 
 LONGEST_HISTORY = 512
@@ -21,14 +21,16 @@ LONGEST_HISTORY = 512
 STEADY_RUNS, RUNS_IN_A_ROUND, ROUNDS = 10, 200, 10
 FEWEST_RUNS, MOST_WORK = 3, 2**20
 
-Kind = tuple[str, str, frozenset[str]]  # of a difference: the operator, and each build's outcomes
+Difference = tuple[str, str, frozenset[str]]  # the operator, and each build's outcomes
 
 
 def runner_for(target: Target, *, lazy: bool = False) -> Runner:
+    """Returns a plain runner, or a `Contrast` if the target is compared with another build."""
     return Contrast(target, target.against) if target.against else Runner(target, lazy=lazy)
 
 
 def _repeated(trial: Trial, runs: int) -> Trial:
+    """Returns the trial with up to `runs` repeats, as far as its size allows."""
     affordable = max(FEWEST_RUNS, MOST_WORK // max(Plan(trial.case).work, 1))
     return replace(trial, repeats=max(trial.repeats, min(runs, affordable)))
 
@@ -48,17 +50,20 @@ def _is_steady(failures: Sequence[Verdict]) -> bool:
 
 
 class Contrast(Runner):
-    """Gives a pass for each failure that is not this build's own.
+    """A runner that gives a pass for each failure that is not this build's own.
 
     On a change, a failure is its own if the base passes, or steadily fails in a way that is less
-    bad: see `is_worse`. On a base, it is its own only if the change passes.
+    bad: see `is_worse`. On a base, it is its own only if the change passes. Below, `ours` are this
+    build's verdicts, and `theirs` are the other build's.
     """
+
+    believes_refusals = False  # to lose what the other build can do is a failure
 
     def __init__(self, target: Target, against: Target) -> None:
         super().__init__(target, keeps_outputs=True)
         self.other = Runner(against, keeps_outputs=True)
         self._history: deque[Case] = deque(maxlen=LONGEST_HISTORY)  # of this build's worker
-        self._confirmed: set[Kind] = set()  # in the search
+        self._confirmed: set[Difference] = set()  # in the search
 
     def close(self) -> None:
         self.other.close()
@@ -66,7 +71,7 @@ class Contrast(Runner):
 
     def start(self) -> None:
         self.other.start()
-        self._make_way(self.other)
+        self._release_device(self.other)
         super().start()
 
     def note_calls(self, cases: Sequence[Case]) -> None:
@@ -85,23 +90,24 @@ class Contrast(Runner):
     ) -> list[Verdict]:
         verdicts = super().run(plan, inputs, searching=searching, timeout=timeout)
         trial = Trial(plan.case, searching=searching, timeout=timeout)
-        return self._own(verdicts, trial, self._confirmed)
+        return self._excusing_shared(verdicts, trial, self._confirmed)
 
     def attempt(self, trial: Trial, inputs: Inputs | None = None) -> list[Verdict]:
         verdicts = super().attempt(trial, inputs)
         is_one_input = inputs is None or len(inputs) == 1
         trial = replace(trial, repeats=trial.repeats if is_one_input else 1)
-        return self._own(verdicts, trial, confirmed=set())
+        return self._excusing_shared(verdicts, trial, confirmed=set())
 
     def on_both(self, trial: Trial) -> tuple[Verdict, Verdict]:
         """This build's verdict on a pinned trial and the other's, with nothing excused."""
         return super().attempt(trial)[0], self._on_other(trial)[0]
 
-    def _own(self, verdicts: list[Verdict], trial: Trial, confirmed: set[Kind]) -> list[Verdict]:
-        """The verdicts, with a pass for each failure that the other build shares.
+    def _excusing_shared(
+        self, verdicts: list[Verdict], trial: Trial, confirmed: set[Difference]
+    ) -> list[Verdict]:
+        """Returns the verdicts, with each failure that the other build shares excused.
 
-        A second look costs two new workers, so a kind of difference that is `confirmed` gets none.
-        Each failure of the search is attempted again, with a look, before it becomes a finding.
+        Inputs with the same values are judged once.
         """
         if not any(verdict.case for verdict in verdicts):
             return verdicts
@@ -113,19 +119,29 @@ class Contrast(Runner):
                 arrays = (tensor.values for tensor in case.tensors())
                 key = b"|".join(b"" if array is None else array.tobytes() for array in arrays)
                 if key not in excuses:
-                    pinned = replace(trial, case=case)
-                    theirs = self._on_other(pinned)
-                    kind = (main_op(case), verdict.brief, frozenset(t.brief for t in theirs))
-                    is_own = self._differs([verdict], theirs) and (
-                        kind in confirmed or self._holds_up(pinned, verdict, theirs, history)
+                    excuses[key] = self._excuse(
+                        verdict, replace(trial, case=case), history, confirmed
                     )
-                    if is_own:
-                        confirmed.add(kind)
-                    lacked = (each for each in theirs if each.status == "unsupported")
-                    excuses[key] = None if is_own else next(lacked, PASS)
                 verdict = excuses[key] or verdict
             kept.append(verdict)
         return kept
+
+    def _excuse(
+        self, failure: Verdict, trial: Trial, history: Sequence[Case], confirmed: set[Difference]
+    ) -> Verdict | None:
+        """Returns the verdict that replaces a shared failure, or None if it is this build's own.
+
+        A recheck costs two new workers, so a difference that is in `confirmed` gets none, and one
+        that holds up is added. A failure of the search is rechecked before it becomes a finding.
+        """
+        theirs = self._on_other(trial)
+        difference = (main_op(trial.case), failure.brief, frozenset(t.brief for t in theirs))
+        if self._differs([failure], theirs) and (
+            difference in confirmed or self._holds_up(trial, failure, theirs, history)
+        ):
+            confirmed.add(difference)
+            return None
+        return next((verdict for verdict in theirs if verdict.status == "unsupported"), PASS)
 
     def _differs(self, ours: Sequence[Verdict], theirs: Sequence[Verdict]) -> bool:
         """Whether these runs of one case show a failure that is this build's own."""
@@ -144,7 +160,7 @@ class Contrast(Runner):
         Two workers of one build differ too: a fault may be flaky, read stray memory, or need the
         calls that only this worker has made. The other build gets the chance to show each.
         """
-        if seen.check == "hang":  # each look would cost a timeout; minimization confirms it
+        if seen.check == "hang":  # each recheck would cost a timeout; minimization confirms it
             return True
         warm = _repeated(replace(trial, fresh=False, searching=False), STEADY_RUNS)
         if is_silent(seen) and not all(each.case for each in super().attempt(warm)):
@@ -177,15 +193,12 @@ class Contrast(Runner):
         return self._on_other(_repeated(replace(trial, earlier=tuple(calls)), RUNS_IN_A_ROUND))
 
     def _on_other(self, trial: Trial) -> list[Verdict]:
-        self._make_way(self)
+        self._release_device(self)
         theirs = self.other.attempt(trial)
-        self._make_way(self.other)
+        self._release_device(self.other)
         return theirs
 
-    def _make_way(self, runner: Runner) -> None:
+    def _release_device(self, runner: Runner) -> None:
+        """Stops a runner's worker if it holds an accelerator, which the other one needs."""
         if self.target.is_accelerator:
             runner.worker.stop()
-
-    def _is_unsupported(self, plan: Plan, mismatch: Mismatch) -> bool:
-        """To lose what the other build can do is a failure."""
-        return False

@@ -1,4 +1,4 @@
-"""What stays the same in an error or a crash from one case to the next, and whose it is."""
+"""Keys that identify an error or a crash across cases, and the signs of a broken environment."""
 
 import re
 from collections.abc import Iterable
@@ -28,22 +28,23 @@ _BROKEN_ENVIRONMENT = re.compile(
 )
 
 
-def environment_fault(errors: Iterable[str], owner: str) -> str:
-    """Returns the words that show a broken environment, or "" if the errors may be the backend's.
+def environment_fault(errors: Iterable[str], owner: str) -> str | None:
+    """Returns the words that show a broken environment, or None if the errors may be the backend's.
 
     `owner` is the backend's top-level module. A module that is missing inside it is its own fault.
     """
     for error in errors:
-        if found := _BROKEN_ENVIRONMENT.search(error):
-            return found[0][:300]
+        if broken := _BROKEN_ENVIRONMENT.search(error):
+            return broken[0][:300]
         if missing := _MISSING_MODULE.search(error):
             is_own = missing[1] == owner and missing[2]
             if not is_own:
                 return missing[0]
-    return ""
+    return None
 
 
 def _words(message: str) -> str:
+    """Returns a message's first words, without what varies: numbers, shapes, dtypes and paths."""
     text, count = _APPENDIX.split(message.strip(), 1)[0], 1
     while count:
         text, count = _BRACKETED.subn(" ", text)
@@ -51,9 +52,12 @@ def _words(message: str) -> str:
     return " ".join([word for word, _ in groupby(words)][:MOST_WORDS])
 
 
-def error_key(kind: str, message: str, frame: str) -> str:
-    """The exception's type, its message without numbers, and the owner's innermost frame."""
-    return f"{kind}: {_words(message)}" + (f" @ {frame}" if frame else "")
+def error_key(exception: str, message: str, frame: str) -> str:
+    """Returns a key of the exception's type, its bare message, and the owner's innermost frame.
+
+    For example, ("ValueError", "bad size [2, 3]", "pool") gives "ValueError: bad size @ pool".
+    """
+    return f"{exception}: {_words(message)}" + (f" @ {frame}" if frame else "")
 
 
 def frame_of(key: str) -> str:
@@ -61,11 +65,11 @@ def frame_of(key: str) -> str:
 
 
 def without_frame(key: str) -> str:
-    """Each backend has an owner of its own, and so another frame for one error."""
+    """Returns a key that compares across backends, which see one error in different frames."""
     return key.partition(" @ ")[0]
 
 
 def crash_key(cause: str, diagnostics: str) -> str:
-    """Empty without a native frame: a signal alone does not tell two crashes apart."""
-    found = _NATIVE_FRAME.search(diagnostics.partition("Fatal Python error")[0])
-    return error_key(cause, found[2], found[1]) if found else ""
+    """Returns the key of a crash, or "" without a native frame: a signal alone tells too little."""
+    frame = _NATIVE_FRAME.search(diagnostics.partition("Fatal Python error")[0])
+    return error_key(cause, frame[2], frame[1]) if frame else ""

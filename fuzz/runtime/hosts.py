@@ -21,22 +21,27 @@ from poolfuzz.backends.worker import die_with_parent
 Perform = Callable[[Any], Any]  # carries out a task, and gives the report
 Reports = list[tuple[str, Any]]  # by lane; a string in place of a report says why the lane is lost
 CLOSE_SECONDS = 90.0  # for a lane to end its task and give an accelerator back
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # options of glibc's `mallopt`
 KEPT_BYTES = 2**25  # as far as glibc would raise both by itself
 
 
 class Host(Protocol):
+    """Carries out the tasks of a campaign's lanes. A lane keeps its state from task to task."""
+
     slots: int  # how many tasks may be under way at once
 
-    def submit(self, key: str, task: Any) -> None: ...
+    def submit(self, key: str, task: Any) -> None:
+        """Gives a task to the lane `key`, which must be idle, and returns at once."""
 
     def collect(self, timeout: float) -> Reports:
         """The reports that arrive within `timeout`, each with its lane's key."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Ends the lanes and their workers."""
 
 
 def _serve(channel: Connection, perform: Perform, clean_up: Callable[[], None]) -> None:
+    """Runs in a lane's process, and carries out tasks until it is sent None."""
     die_with_parent()
     for number in (signal.SIGINT, signal.SIGTERM):  # the campaign decides when a lane ends
         signal.signal(number, lambda *_: None)
@@ -58,16 +63,19 @@ class LocalHost:
         *,
         on_accelerator: bool,
     ) -> None:
-        self.slots, self._patience = slots, CLOSE_SECONDS * on_accelerator
+        self.slots = slots
+        self._on_accelerator = on_accelerator
         self._lanes: dict[str, tuple[BaseProcess, Connection]] = {}
         self._busy: dict[Any, str] = {}
         context = multiprocessing.get_context("fork")  # before any thread or store exists
         for key in keys:
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=[theirs, perform, clean_up], daemon=True)
+            host_end, lane_end = context.Pipe()
+            process = context.Process(
+                target=_serve, args=[lane_end, perform, clean_up], daemon=True
+            )
             process.start()
-            theirs.close()
-            self._lanes[key] = process, ours
+            lane_end.close()
+            self._lanes[key] = process, host_end
 
     def submit(self, key: str, task: Any) -> None:
         channel = self._lanes[key][1]
@@ -76,24 +84,24 @@ class LocalHost:
             channel.send(task)
 
     def collect(self, timeout: float) -> Reports:
-        found = []
+        reports = []
         for channel in wait(list(self._busy), timeout):
             assert isinstance(channel, Connection)
             try:
                 report = channel.recv()
             except (EOFError, OSError):
                 report = "its search process was killed"
-            found.append((self._busy.pop(channel), report))
-        return found
+            reports.append((self._busy.pop(channel), report))
+        return reports
 
     def close(self) -> None:
         for process, channel in self._lanes.values():
-            if self._patience:
+            if self._on_accelerator:  # a device whose owner is killed may stay locked
                 with suppress(EOFError, OSError):
-                    if channel in self._busy and channel.poll(self._patience):
+                    if channel in self._busy and channel.poll(CLOSE_SECONDS):
                         channel.recv()
                     channel.send(None)
-                process.join(self._patience)
+                process.join(CLOSE_SECONDS)
             with suppress(psutil.Error):  # a worker dies with its parent, but its compiler does not
                 for descendant in reversed(psutil.Process(process.pid).children(recursive=True)):
                     with suppress(psutil.Error):
@@ -105,7 +113,10 @@ class LocalHost:
 
 
 def _perform_on_cluster(perform: Perform, task: Any) -> Any:
-    """Dask has its workers return each freed array to the system, at a cost of page faults."""
+    """Carries out a task on a Dask worker, with glibc's usual reuse of freed memory.
+
+    Dask has its workers return each freed array to the system, at a cost of page faults.
+    """
     if os.environ.pop("MALLOC_TRIM_THRESHOLD_", None):
         for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(option, KEPT_BYTES)
@@ -138,17 +149,21 @@ class DaskHost:
                 f"no Dask cluster with workers answers at {address}: {error}"
             ) from None
         self._perform, self._clean_up = perform, clean_up
+        self._on_accelerator = on_accelerator
+        self._owners: dict[str, str] = {}  # the Dask worker that has each machine's accelerator
         # A Dask worker's threads share one interpreter lock, so each worker is one slot.
-        self._on_accelerator, self._owners = on_accelerator, dict[str, str]()
         count = len(self._workers())
         self.slots = min(slots or count, count) if on_accelerator else slots or count
-        self._homes: dict[str, str] = {}
+        self._homes: dict[str, str] = {}  # each lane's Dask worker
         self._busy: dict[Any, tuple[str, Any]] = {}
-        self._staffed_at = time.monotonic()
+        self._staffed_at = time.monotonic()  # when the cluster last had a worker
         self._has_news = threading.Event()
 
     def _workers(self) -> list[str]:
-        """For an accelerator, only one on each machine, and the same for as long as it lives."""
+        """Returns the addresses of the Dask workers that may take a lane.
+
+        For an accelerator that is one on each machine, and the same one for as long as it lives.
+        """
         workers = list(self._client.nthreads())
         if not self._on_accelerator:
             return workers
@@ -170,6 +185,7 @@ class DaskHost:
         self._busy[future] = key, task
 
     def collect(self, timeout: float) -> Reports:
+        """Returns the reports that have arrived, and resubmits each task whose worker is lost."""
         self._has_news.wait(timeout)  # distributed.wait works only with a default client
         self._has_news.clear()
         try:
@@ -182,7 +198,7 @@ class DaskHost:
             time.monotonic() - self._staffed_at > self.PATIENCE_SECONDS
             or self._client.status == "closed"
         )
-        found = []
+        reports = []
         for future, (key, task) in list(self._busy.items()):
             report = None
             if future.status == "finished":
@@ -193,12 +209,12 @@ class DaskHost:
                 report = f"the cluster failed: {cause}"
             if report is not None:
                 del self._busy[future]
-                found.append((key, report))
+                reports.append((key, report))
             elif workers and (self._homes.get(key) not in workers or future.cancelled()):
                 del self._busy[future]
                 future.cancel()
                 self.submit(key, task)
-        return found
+        return reports
 
     def close(self) -> None:
         patience = CLOSE_SECONDS if self._on_accelerator else 2

@@ -19,7 +19,11 @@ PIP = (sys.executable, "-P", "-m", "pip")  # without -P it would import from the
 
 @dataclass(frozen=True)
 class Index:
-    """pip and uv ignore each other's settings, so these are gathered once and given to both."""
+    """The package indexes and wheel folders that the user has configured.
+
+    pip and uv ignore each other's settings, so these are gathered once and given to both. An empty
+    string leaves a setting at the tool's default.
+    """
 
     main: str = ""
     extra: tuple[str, ...] = ()
@@ -31,6 +35,7 @@ class Index:
 
     @classmethod
     def configured(cls, pip: Sequence[str]) -> "Index":
+        """Reads uv's variables, and the settings of the command `pip`. uv's come first."""
         listed = dict(re.findall(r"^(\S+?)=(.*)", output_of([*pip, "config", "list"]), re.M))
 
         def of_pip(name: str) -> str:
@@ -49,7 +54,11 @@ class Index:
         return cls(*sources, links_only, of_pip("cert"), is_offline())
 
     def settings(self) -> dict[str, str]:
-        """Variables, not options: an address may hold a password, and anyone can read options."""
+        """Returns the environment variables that give these sources to pip and uv.
+
+        They are not options, since an address may hold a password, and anyone can read a command
+        line.
+        """
         settings = {
             "PIP_INDEX_URL": self.main,
             "PIP_EXTRA_INDEX_URL": " ".join(self.extra),
@@ -71,14 +80,17 @@ class Index:
 
 
 def _addresses(entries: Sequence[str]) -> tuple[str, ...]:
-    """Paths become URLs, which hold no spaces. pip passes over a missing folder, but uv stops."""
-    found = []
+    """Returns the distinct entries as URLs, which hold no spaces.
+
+    A missing folder is left out: pip would pass over it, but uv would stop.
+    """
+    addresses = []
     for entry in filter(None, map(str.strip, entries)):
         parts = urlsplit(entry)
         if parts.scheme not in ("", "file"):
-            found.append(entry)
+            addresses.append(entry)
             continue
         path = Path(url2pathname(parts.path) if parts.scheme else entry).expanduser()
         if path.exists():
-            found.append(path.resolve().as_uri())
-    return tuple(dict.fromkeys(found))
+            addresses.append(path.resolve().as_uri())
+    return tuple(dict.fromkeys(addresses))

@@ -28,7 +28,7 @@ _NO_SOLUTION = 1  # uv's exit status. It gives 2 if it could not try.
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Keeps other processes out, and says so if the folder cannot be written."""
+    """Holds a lock on `path` against other processes. Raises Unavailable for any OSError."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(f"{path}.lock", "w") as lock:
@@ -67,7 +67,10 @@ def built_once(
 
 
 def remove_unless_used(folder: Path) -> bool:
-    """Says whether it is gone. A worker that lost its files would get its backend blamed."""
+    """Removes an environment unless a worker has a lease on it, and says whether it is gone.
+
+    A worker that lost its files would get its backend blamed.
+    """
     with suppress(FileNotFoundError), open(folder / COMPLETE, "r+b") as mark:
         try:
             fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -124,11 +127,12 @@ class Uv:
         return self._run("pip", *arguments, settings=settings, given=given, is_shown=is_shown)
 
     def installed_python(self, versions: str) -> str:
+        """Returns the path of an installed interpreter within `versions`. It downloads none."""
         options = ("--system", "--no-python-downloads", *_NO_PROJECT)
         return self._run("python", "find", *options, versions).strip()
 
     def newest(self, python: str, requirements: Sequence[str], *options: str) -> list[str]:
-        """A pin for each of the requirements, and for what they depend on. Installs nothing."""
+        """Returns a pin for each requirement, and for what they depend on. It installs nothing."""
         options += ("--quiet", "--no-header", "--no-annotate", *self._resolving_for(python))
         if not self.index.is_offline:
             options += ("--refresh",)

@@ -50,34 +50,36 @@ def gives_another_result(new: Verdict, old: Verdict) -> bool:
         expected = Oracle(Plan(new.case)).expect()
         calls = (expected, *expected.earlier)
         wanted = [value for call in calls for value in (*call.results, *call.bases.values())]
-        for value, (ours, theirs) in zip(wanted, pairs):
-            if ours.values is None or theirs.values is None:
+        for value, (changed, base) in zip(wanted, pairs):
+            if changed.values is None or base.values is None:
                 continue
-            values = ours.values.astype(np.float64 if ours.values.dtype.kind == "f" else np.int64)
+            is_float = changed.values.dtype.kind == "f"
+            values = changed.values.astype(np.float64 if is_float else np.int64)
             is_wrong = np.ones(values.shape, bool)
             if values.size == value.data.size:
                 is_wrong = ~value.accepts(values.reshape(value.data.shape)).reshape(values.shape)
-            if values.shape == theirs.values.shape:
-                is_wrong &= ~_is_close(values, theirs.values, new.case, expected)
+            if values.shape == base.values.shape:
+                is_wrong &= ~_is_close(values, base.values, new.case, expected)
             if is_wrong.any():
                 return True
     return False
 
 
-def _is_identical(ours: Output, theirs: Output) -> bool:
-    if ours.values is None or theirs.values is None:
+def _is_identical(new: Output, old: Output) -> bool:
+    if new.values is None or old.values is None:
         return True
-    return np.array_equal(ours.values, theirs.values, equal_nan=True)
+    return np.array_equal(new.values, old.values, equal_nan=True)
 
 
-def _is_close(ours: Array, theirs: Array, case: Case, expected: Expectation) -> Array:
-    if ours.dtype.kind != "f":
-        return np.asarray(ours == theirs)
+def _is_close(new: Array, old: Array, case: Case, expected: Expectation) -> Array:
+    """Returns, for each element, whether the two results differ by no more than rounding."""
+    if new.dtype.kind != "f":
+        return np.asarray(new == old)
     dtype = DTYPES["bfloat16" if "autocast" in case.modes else case.input.dtype]
     roundings = HALF_PRECISION_ROUNDINGS if dtype.is_half else ROUNDINGS
     relative = roundings * (dtype.roundoff or DTYPES["float32"].roundoff)
     # The error of a sum goes with its terms, however small the sum is.
     terms = (np.abs(each[np.isfinite(each)], dtype=np.float64) for each in expected.all_storages)
     largest = max(each.max(initial=0) for each in terms)
-    close = np.isclose(ours, theirs, rtol=relative, atol=relative * largest, equal_nan=True)
+    close = np.isclose(new, old, rtol=relative, atol=relative * largest, equal_nan=True)
     return np.asarray(close)

@@ -17,7 +17,7 @@ def cache_home() -> Path:
 
 
 def environments_folder() -> Path:
-    """It holds a link for each stack, to the environment that `setup` last chose."""
+    """Returns the folder with a link for each stack, to the environment that `setup` last chose."""
     return cache_home() / "environments"
 
 
@@ -35,7 +35,10 @@ def python_for(backend: Backend, device: str) -> str | None:
 
 
 def lease(python: str) -> IO[bytes] | None:
-    """While this is open, `setup` does not remove the interpreter's environment."""
+    """Returns an open file that keeps `setup` from removing the interpreter's environment.
+
+    Close it to end the lease. Returns None for an interpreter that `setup` did not build.
+    """
     folder = Path(python).parent.parent
     if folder.parent != environments_folder().resolve():
         return None
@@ -47,7 +50,11 @@ def lease(python: str) -> IO[bytes] | None:
 
 
 def shown(python: str) -> str:
-    """By the stack's link, which outlives an environment, and without the user's name."""
+    """Returns an interpreter's path as it is printed and stored.
+
+    It goes through the stack's link, which outlives an environment, and has `~` for the user's
+    home.
+    """
     path = Path(python)
     if path.parent.parent.parent == environments_folder().resolve():
         path = environments_folder() / path.parent.parent.name.partition(".")[0] / "bin" / "python"

@@ -31,6 +31,7 @@ RETRY_SECONDS = (1, 4)  # its last owner may still be letting go of it
 POLL_SECONDS = 0.1
 LOG_BYTES = 6000
 MOST_MESSAGE_BYTES = 2**33
+_BUSY = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 _OUR_FRAMES = re.compile(rf'^  File "{re.escape(worker.__file__)}", line .*\n?', re.MULTILINE)
 # `--jobs` counts cores, so each worker keeps to one. The user's own settings win.
 _ONE_CORE = dict.fromkeys(
@@ -43,7 +44,11 @@ class NotInstalled(Unavailable):
 
 
 class Lost(Exception):
-    """The worker died, was ended for hanging, or spoke nonsense."""
+    """The worker died, was ended for hanging, or sent a malformed message.
+
+    `check` is "crash" or "hang". `cause` completes "the worker ...". It is empty only inside
+    `WorkerProcess`, until the exit status is known.
+    """
 
     def __init__(self, check: str, cause: str, diagnostics: str = "") -> None:
         super().__init__(cause)
@@ -51,6 +56,8 @@ class Lost(Exception):
 
 
 class _PlainData(pickle.Unpickler):
+    """An unpickler that loads no class, so that a corrupted worker cannot run code here."""
+
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError("a worker sends only plain data")
 
@@ -64,6 +71,7 @@ class _Clock:
         self.last = time.monotonic()
 
     def tick(self) -> None:
+        """Adds the time since the last tick. Raises Lost if the process takes too much memory."""
         cpu, memory, runnable = 0.0, 0, False
         with suppress(psutil.Error):
             root = psutil.Process(self.pid)
@@ -71,38 +79,66 @@ class _Clock:
                 with process.oneshot():
                     cpu += sum(process.cpu_times()[:4])
                     memory += process.memory_info().rss
-                    runnable |= process.status() in (
-                        psutil.STATUS_RUNNING,
-                        psutil.STATUS_DISK_SLEEP,
-                    )
+                    runnable |= process.status() in _BUSY
         if memory > memory_limit():
             raise Lost("crash", f"ran out of memory at {memory / 2**30:.1f} GiB")
         now = time.monotonic()
-        wall, used = now - self.last, 0.0 if self.cpu is None else max(cpu - self.cpu, 0.0)
+        wall = now - self.last
+        used = 0.0 if self.cpu is None else max(cpu - self.cpu, 0.0)
         is_working = runnable or used > wall / 20
+        # A starved process is still charged a little, so that every wait ends. A sleeping one is
+        # charged a second at most, since a longer gap means that we were stopped ourselves.
         self.seconds += min(wall, max(used, wall / 50)) if is_working else min(wall, 1.0)
         self.cpu, self.last = cpu, now
 
 
+def _settings(target: Target, lazy: bool) -> dict[str, Any]:
+    """Returns the first message to a worker, which says what to import and how to set up."""
+    backend = target.backend
+    imports, setup = opening(backend, target.device)
+    return {
+        "imports": imports,
+        "setup": setup + backend.hooks.worker_setup,
+        "preload": target.preload,
+        "framework": backend.traits.framework,
+        "packages": (*target.watched, *backend.packages),
+        "owner": backend.owner.replace("-", "_"),
+        "boilerplate": backend.traits.boilerplate,
+        # Some of these touch a GPU as they load, which no process may do before it forks.
+        "preimports": () if target.is_accelerator else backend.tuning.preimports,
+        "head_start": "" if target.is_accelerator else backend.hooks.head_start,
+        "watch": backend.hooks.watch,
+        "is_lazy": lazy,
+        "releases_device": target.is_accelerator,
+    }
+
+
 class WorkerProcess:
+    """A parent process that has imported the framework, and the one child of it that serves.
+
+    The constructor only begins the import, and `start` waits for it and forks a child. `stop` ends
+    the child and keeps the parent, so a fresh worker costs no import. `close` ends both. A `lazy`
+    worker does without the backend's slow preimports.
+    """
+
     def __init__(self, target: Target, *, lazy: bool = False) -> None:
-        """Starts the import. `start` waits for it. A `cold` one does without preimports."""
         self.is_lazy = lazy
-        self.backend = backend = target.backend
+        backend = target.backend
         try:
             require_device(backend, target.device)
         except Unavailable as error:
             raise NotInstalled(str(error)) from None
-        self._hint = f"; {target.advice}" * bool(target.advice)
+        self._target = target
         self._may_lack_runtime = target.needs_runtime and target.interpreter == sys.executable
         self.versions: dict[str, str] = {}
         self.paths: dict[str, str] = {}  # from which each of those packages was loaded
         self.device = self.platform = ""
-        self.pid: int | None = None
-        self._imported, self._holds_device = False, target.is_accelerator
-        self._log, self._note = b"", ""
-        self._control, theirs = socket.socketpair()
-        self._channel: socket.socket | None = None
+        self.pid: int | None = None  # of the serving child, if there is one
+        self._imported = False
+        self._holds_device = target.is_accelerator
+        self._log, self._note = b"", ""  # its latest output, and its last note during a request
+        self._control, worker_end = socket.socketpair()  # to the parent
+        self._channel: socket.socket | None = None  # to the serving child
         environment = {
             **_ONE_CORE,
             **os.environ,
@@ -111,13 +147,13 @@ class WorkerProcess:
         }
         self.python = target.interpreter
         self._lease = lease(self.python)
-        command = [self.python, worker.__file__, str(theirs.fileno())]
-        with theirs:
+        command = [self.python, worker.__file__, str(worker_end.fileno())]
+        with worker_end:
             try:
                 self._parent = subprocess.Popen(
                     command,
                     env=environment,
-                    pass_fds=[theirs.fileno()],
+                    pass_fds=[worker_end.fileno()],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
@@ -127,24 +163,8 @@ class WorkerProcess:
                 self._control.close()
                 raise Unavailable(f"{command[0]} does not run: {error.strerror}") from None
         threading.Thread(target=self._drain, args=[self._parent.stdout], daemon=True).start()
-        imports, setup = opening(backend, target.device)
-        settings = {
-            "imports": imports,
-            "setup": setup + backend.hooks.worker_setup,
-            "preload": target.preload,
-            "framework": backend.traits.framework,
-            "packages": (*target.watched, *backend.packages),
-            "owner": backend.owner.replace("-", "_"),
-            "boilerplate": backend.traits.boilerplate,
-            # Some of these touch a GPU as they load, which no process may do before it forks.
-            "preimports": () if target.is_accelerator else backend.tuning.preimports,
-            "head_start": "" if target.is_accelerator else backend.hooks.head_start,
-            "watch": backend.hooks.watch,
-            "is_lazy": lazy,
-            "releases_device": target.is_accelerator,
-        }
         with suppress(OSError):
-            worker.send(self._control, settings)
+            worker.send(self._control, _settings(target, lazy))
 
     def _drain(self, output: IO[bytes]) -> None:
         with output:
@@ -152,7 +172,7 @@ class WorkerProcess:
                 self._log = (self._log + chunk)[-LOG_BYTES:]
 
     def start(self) -> None:
-        """Makes sure that a fresh worker is serving."""
+        """Forks a fresh child, in place of any other. Raises Unavailable, or NotInstalled."""
         for pause in RETRY_SECONDS if self._holds_device else ():
             try:
                 return self._start()
@@ -168,33 +188,31 @@ class WorkerProcess:
         try:
             if not self._imported:
                 reply = self._receive(self._control, self._parent.pid, START_SECONDS)
-                if reply.get("missing"):
-                    raise NotInstalled(_one_line(reply["failed"]) + self._hint)
-                self._refuse_if_failed(reply)
+                self._raise_if_failed(reply, is_missing=bool(reply.get("missing")))
                 self._imported = True
-            self._channel, theirs = socket.socketpair()
-            with theirs:
-                kind = worker.LAZY if self.is_lazy else worker.FULL
-                socket.send_fds(self._control, [kind], [theirs.fileno()])
-            self.pid = pid = int(
-                self._receive(self._control, self._parent.pid, START_SECONDS)["pid"]
-            )
-            reply = self._receive(self._channel, pid, START_SECONDS)
+            self._channel, worker_end = socket.socketpair()
+            with worker_end:
+                mode = worker.LAZY if self.is_lazy else worker.FULL
+                socket.send_fds(self._control, [mode], [worker_end.fileno()])
+            self.pid = int(self._receive(self._control, self._parent.pid, START_SECONDS)["pid"])
+            reply = self._receive(self._channel, self.pid, START_SECONDS)
         except (Lost, OSError) as error:
             lost = self._lost(error)
-            said = f": {_one_line(lost.diagnostics[-300:])}" if lost.diagnostics else ""
-            raise Unavailable(f"the worker {lost.cause} as it started{said}") from None
-        if "failed" in reply and self._may_lack_runtime:
-            raise NotInstalled(_one_line(reply["failed"]) + self._hint)
-        self._refuse_if_failed(reply)
+            last_words = f": {_one_line(lost.diagnostics[-300:])}" if lost.diagnostics else ""
+            raise Unavailable(f"the worker {lost.cause} as it started{last_words}") from None
+        self._raise_if_failed(reply, is_missing=self._may_lack_runtime)
         self.device, self.versions = reply["device"], reply["versions"]
         self.platform, self.paths = reply["platform"], reply["paths"]
 
-    def _refuse_if_failed(self, reply: dict[str, Any]) -> None:
+    def _raise_if_failed(self, reply: dict[str, Any], *, is_missing: bool) -> None:
         if "failed" in reply:
-            raise Unavailable(_one_line(reply["failed"]))
+            problem = _one_line(reply["failed"])
+            if is_missing:
+                raise NotInstalled(self._target.with_advice(problem))
+            raise Unavailable(problem)
 
     def ask(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
+        """Sends a request to the child and returns its reply. Raises Lost, with the child ended."""
         assert self._channel and self.pid
         self._log, self._note = b"", ""
         try:
@@ -207,6 +225,7 @@ class WorkerProcess:
         return reply
 
     def _receive(self, channel: socket.socket, pid: int, timeout: float) -> dict[str, Any]:
+        """Reads one message. Raises Lost if `pid` dies, or takes `timeout` by the fair clock."""
         clock = _Clock(pid)
         waiter = select.poll()
         waiter.register(channel, select.POLLIN)
@@ -234,33 +253,37 @@ class WorkerProcess:
         raise Lost("crash", "answered with garbage")
 
     def _lost(self, error: Exception) -> Lost:
+        """Ends the child, and returns the error with its cause and its diagnostics filled in."""
         check, cause = (error.check, error.cause) if isinstance(error, Lost) else ("crash", "")
         status = self.stop(grace=0 if cause else 2)
         if status is None:
             with suppress(subprocess.TimeoutExpired):
                 status = self._parent.wait(1)
         if not cause:
-            named = status is not None and -status in signal.valid_signals()
-            cause = (
-                f"died of {signal.Signals(-(status or 0)).name}"
-                if named
-                else f"exited with status {status}"
-            )
+            cause = f"exited with status {status}"
+            if status is not None and -status in signal.valid_signals():
+                cause = f"died of {signal.Signals(-status).name}"
         time.sleep(0.02)  # its last words may still be in the pipe
         return Lost(check, cause, self.diagnostics())
 
     def diagnostics(self) -> str:
-        said = _OUR_FRAMES.sub("", self._log.decode(errors="replace"))
-        return f"{said.strip()}\n\n{self._note}".strip()
+        """Returns what the worker last printed, without the frames of our own code."""
+        output = _OUR_FRAMES.sub("", self._log.decode(errors="replace"))
+        return f"{output.strip()}\n\n{self._note}".strip()
 
     def memory(self) -> int:
+        """Returns the serving child's resident bytes, or 0 if there is none."""
         with suppress(psutil.Error):
             return psutil.Process(self.pid).memory_info().rss if self.pid else 0
         return 0
 
     def stop(self, grace: float = 0) -> int | None:
-        """Ends the serving child, if there is one, and returns its exit status."""
-        pid, self.pid, status = self.pid, None, None
+        """Ends the serving child, if there is one, and returns its exit status.
+
+        A child that is dying already gets `grace` seconds, so that the status is its own.
+        """
+        pid = self.pid
+        self.pid = status = None
         if pid is not None:
             if not self._has_ended(grace) and self._holds_device:
                 self._ask_to_end(pid)
@@ -278,7 +301,7 @@ class WorkerProcess:
         return bool(select.select([self._control], [], [], seconds)[0])
 
     def _ask_to_end(self, pid: int) -> None:
-        """A device whose owner is killed may stay locked."""
+        """Asks the child to exit, since a device whose owner is killed may stay locked."""
         with suppress(OSError):
             if self._channel:
                 self._channel.shutdown(socket.SHUT_WR)
@@ -287,7 +310,7 @@ class WorkerProcess:
                 self._has_ended(RELEASE_SECONDS)
 
     def kill(self) -> None:
-        """Safe from any thread."""
+        """Kills the child and the parent. Unlike `close`, this is safe from any thread."""
         if self._holds_device and (pid := self.pid):
             with suppress(psutil.Error):
                 psutil.Process(pid).terminate()

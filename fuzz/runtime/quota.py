@@ -22,7 +22,7 @@ def cores() -> int:
 
 
 def memory_limit() -> float:
-    """Past this many bytes a worker is ended, before the system ends something else instead."""
+    """Returns the bytes past which a worker is ended, before the system ends something else."""
     half = min(psutil.virtual_memory().total, _memory_quota(_PROC)) / 2
     try:
         return float(os.environ.get("POOLFUZZ_WORKER_MEMORY", half))
@@ -32,20 +32,23 @@ def memory_limit() -> float:
 
 @cache
 def _cpu_quota(proc: Path) -> float:
-    """In cores. Infinite if there is none."""
+    """Returns the tightest quota of the control groups in cores, or infinity if there is none."""
     quotas = []
     for group in _groups(proc, "cpu"):
         version_1 = f"{_text(group / 'cpu.cfs_quota_us')} {_text(group / 'cpu.cfs_period_us')}"
         for text in (version_1, _text(group / "cpu.max")):
             # "No quota" is -1 in version 1, and "max" in version 2.
-            if found := re.fullmatch(r"([1-9]\d*) ([1-9]\d*)", text):
-                quotas.append(int(found[1]) / int(found[2]))
+            if quota := re.fullmatch(r"([1-9]\d*) ([1-9]\d*)", text):
+                quotas.append(int(quota[1]) / int(quota[2]))
     return min(quotas, default=math.inf)
 
 
 @cache  # it is asked for ten times a second while a worker computes
 def _memory_quota(proc: Path) -> float:
-    """In bytes. Infinite, or far above the machine's memory, if there is none."""
+    """Returns the tightest limit in bytes.
+
+    Without one, that is infinite or far above the memory.
+    """
     limits = []
     for group in _groups(proc, "memory"):
         limits += [_text(group / "memory.limit_in_bytes"), _text(group / "memory.max")]
@@ -74,10 +77,11 @@ def _groups(proc: Path, controller: str) -> Iterator[Path]:
 def _mounts(proc: Path, controller: str | None) -> Iterator[tuple[str, Path]]:
     """Each mount's topmost group and its folder, for a controller of version 1, or else of 2."""
     for line in _text(proc / "mountinfo").splitlines():
-        where, _, what = line.partition(" - ")
-        kind, options = what.split(" ")[0], what.split(" ")[-1].split(",")
-        if (kind == "cgroup" and controller in options) or (kind == "cgroup2" and not controller):
-            top, folder = map(_unescaped, where.split(" ")[3:5])
+        mount, _, source = line.partition(" - ")
+        fs_type, options = source.split(" ")[0], source.split(" ")[-1].split(",")
+        is_version_1 = fs_type == "cgroup" and controller in options
+        if is_version_1 or (fs_type == "cgroup2" and not controller):
+            top, folder = map(_unescaped, mount.split(" ")[3:5])
             yield top, Path(folder)
 
 

@@ -17,16 +17,19 @@ Work = Callable[[Runner], Iterable[T]]
 
 @dataclass
 class Replayed(Generic[T]):
+    """What some work gave on one target, and the setting in which it ran."""
+
     backend: str
     verdicts: list[T] = field(default_factory=list)  # as many as came before any problem
     python: str = ""
     device: str = ""
     versions: dict[str, str] = field(default_factory=dict)
-    problem: str = ""
-    is_missing: bool = False
+    problem: str = ""  # why the target did not start, or stopped working
+    is_missing: bool = False  # the problem is that it is not installed
 
 
 def _replay(target: Target, work: Work[T], live: list[Runner]) -> Replayed[T]:
+    """Does the work on one target. Its runner joins `live`, so that another thread can kill it."""
     done = Replayed[T](target.name)
     try:
         with Runner(target) as runner:
@@ -44,7 +47,11 @@ def _replay(target: Target, work: Work[T], live: list[Runner]) -> Replayed[T]:
 def on_each(
     targets: Sequence[Target], work: Work[T], jobs: int | None = None
 ) -> Iterator[Replayed[T]]:
-    """Does `work` with a started runner for each target. The results come in their order."""
+    """Does `work` with a started runner for each target, and yields the results in that sequence.
+
+    Up to `jobs` targets run at once, or one if any has an accelerator. An unavailable target raises
+    nothing: its result has a `problem`.
+    """
     live: list[Runner] = []
     shares_device = any(each.is_accelerator for each in targets)
     pool = ThreadPoolExecutor(1 if shares_device else jobs or cores())
@@ -57,7 +64,10 @@ def on_each(
 
 
 def alone(runner: Runner, trial: Trial, *, varied: bool = False) -> Verdict:
-    """The verdict on a trial, for which no earlier case in this worker is to blame."""
+    """Replays a trial so that no earlier case in this worker is to blame for its verdict.
+
+    A failure in a used worker is run again in a fresh one, unless it is a hang.
+    """
     is_first = runner.is_fresh
     verdict = runner.replay(trial, varied=varied)
     if verdict.mismatch and verdict.check != "hang" and not is_first:
@@ -67,7 +77,7 @@ def alone(runner: Runner, trial: Trial, *, varied: bool = False) -> Verdict:
 
 
 def replay_all(targets: Sequence[Target], trials: Sequence[Trial]) -> Iterator[Replayed[Verdict]]:
-    """With a verdict for each trial."""
+    """Yields each target's result, with a verdict for every trial, even one that never ran."""
     for done in on_each(targets, lambda runner: (alone(runner, trial) for trial in trials)):
         missed = len(trials) - len(done.verdicts)
         done.verdicts += [Verdict("unavailable", reason=done.problem)] * missed

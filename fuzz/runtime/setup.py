@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from platform import python_version
+from typing import Literal
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -22,8 +23,10 @@ from poolfuzz.fuzz.runtime.tools import ToolFailed
 
 @dataclass(frozen=True)
 class Recipe:
+    """What one environment is built from. Equal recipes share a folder."""
+
     name: str  # of the link by which backends find it
-    kind: str  # "pinned" or "latest"; one environment of each is kept
+    releases: Literal["pinned", "latest"]  # one environment of each is kept
     python: str  # an interpreter, or the versions among which uv finds or fetches one
     requirements: Sequence[str]
 
@@ -31,12 +34,17 @@ class Recipe:
     def folder(self) -> Path:
         torch_build = os.environ.get("UV_TORCH_BACKEND", "")
         key = digest(self.python, torch_build, *self.requirements)
-        return environments_folder() / f"{self.name}.{self.kind}.{key}"
+        return environments_folder() / f"{self.name}.{self.releases}.{key}"
 
 
 def recipe_for(
     stack: Stack, uv: Uv, *, device: str = "cpu", latest: bool = False, python: str | None = None
 ) -> Recipe:
+    """Returns the recipe of a stack on a device, at its pins or at the `latest` releases.
+
+    For the latest, the stack's first package is taken at its newest release, and the others at
+    releases that go with it. That asks the index, and may raise ToolFailed.
+    """
     python = os.path.realpath(python) if python else _python(stack, uv)
     pins, further = stack.pins_for(device), stack.unpinned_for(device)
     if not latest:
@@ -49,12 +57,13 @@ def recipe_for(
 
 
 def _python(stack: Stack, uv: Uv) -> str:
-    # Not the environment's own link to it, so that every installation of poolfuzz agrees.
-    own = os.path.realpath(sys.executable)
+    """Returns the interpreter to build a stack from, or else the versions that uv should fetch."""
+    # Not the environment's running link to it, so that every installation of poolfuzz agrees.
+    running = os.path.realpath(sys.executable)
     if stack.better_python and not _is_own_python_in(stack.better_python):
         with suppress(ToolFailed):
             return uv.installed_python(stack.better_python)
-    return own if _is_own_python_in(stack.python) else stack.python
+    return running if _is_own_python_in(stack.python) else stack.python
 
 
 def _is_own_python_in(versions: str) -> bool:
@@ -86,6 +95,6 @@ def set_up(recipe: Recipe, uv: Uv, say: Callable[[str], None]) -> Path:
         fresh.unlink(missing_ok=True)
         fresh.symlink_to(folder.name)
         fresh.replace(link)
-        for older in set(folder.parent.glob(f"{recipe.name}.{recipe.kind}.*")) - {folder}:
+        for older in set(folder.parent.glob(f"{recipe.name}.{recipe.releases}.*")) - {folder}:
             remove_unless_used(older)
     return python

@@ -25,7 +25,7 @@ def _own_environment(finding: Finding) -> str | None:
 
 
 def where_seen(finding: Finding, asked: Target) -> Target:
-    """The finding's backend in its environment. What the user has `asked` for comes first."""
+    """Returns the target of the finding's backend and environment. What was `asked` comes first."""
     target = asked.on(finding.backend)
     if asked.python:
         return target
@@ -33,7 +33,7 @@ def where_seen(finding: Finding, asked: Target) -> Target:
 
 
 def underneath(target: Target, name: str) -> Target | None:
-    """The backend of that name as `target` has it, if it is `target`'s or one that it builds on."""
+    """Returns `target` or its ancestor with that backend's name, or None if there is none."""
     return next((each for each in (target, *target.ancestors) if each.name == name), None)
 
 

@@ -12,7 +12,7 @@ from poolfuzz.fuzz.runtime.places import python_for
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """How the time is spent. It depends on what a new program costs."""
+    """How a campaign spends its time on a target. It depends on what a new program costs."""
 
     shares: int  # of a campaign's time
     inputs: tuple[int, int]  # for each program, without and with transforms
@@ -20,11 +20,11 @@ class Budget:
     opening_seconds: float  # in which the search widens from small programs to all
     picks_programs: bool  # the most promising of several, instead of each with its mutations
     avoids_known: float  # the chance that a known cause is taken out of a drawn program
-    cures: int  # that are tried on a failure which fits a known cause
-    confirming_runs: int
-    hang_runs: int
+    cures: int  # ways to take a known cause out of a failure that are tried
+    confirming_runs: int  # in a fresh worker, before a failure is minimized
+    hang_runs: int  # the most that any measurement of a hang takes
     tells_hangs_early: bool  # if not, only the whole timeout tells one from a slow compilation
-    least_start_seconds: float
+    least_start_seconds: float  # for a fresh worker's first plain case
     programs_per_memory_check: int
 
 
@@ -66,10 +66,15 @@ def _described(name: str, device: str) -> Backend:
 
 @dataclass(frozen=True)
 class Target:
+    """A backend, with the interpreter, the device and the settings that it is tested in.
+
+    It is plain data, so it can be hashed, and sent to a lane in another process.
+    """
+
     name: str = registry.DEFAULT  # of the backend, whose description cannot be pickled
     python: str | None = None
     device: str = "cpu"
-    preload: str | None = None
+    preload: str | None = None  # a Python file that the worker runs first
     timeout: float = 60.0
     watched: tuple[str, ...] = ()  # further distributions whose versions are wanted
     against: "Target | None" = None  # another build: a failure that it shares does not count
@@ -82,11 +87,15 @@ class Target:
 
     @property
     def is_accelerator(self) -> bool:
-        """Such a device has one owner at a time, and is slow to change hands."""
+        """Whether the device is no CPU.
+
+        Such a one has one owner at a time, and is slow to pass on.
+        """
         return self.device != "cpu"
 
     @property
     def interpreter(self) -> str:
+        """The worker's Python: the inherited one, the user's, the one from `setup`, or ours."""
         return self.inherited_python or self._own_interpreter
 
     @property
@@ -105,14 +114,23 @@ class Target:
         return bool(stack and stack.additions(self.device))
 
     @property
-    def advice(self) -> str:
-        """For a user who lacks the backend."""
-        backend, option = self.backend, f" --device {self.device}" * self.needs_runtime
-        return backend.install or f"run `poolfuzz setup {self.name}{option}`" * bool(backend.stack)
+    def advice(self) -> str | None:
+        """How a user who lacks the backend can get it, if that is known."""
+        if self.backend.install:
+            return self.backend.install
+        option = f" --device {self.device}" if self.needs_runtime else ""
+        return f"run `poolfuzz setup {self.name}{option}`" if self.backend.stack else None
+
+    def with_advice(self, problem: str) -> str:
+        return f"{problem}; {self.advice}" if self.advice else problem
 
     @property
     def may_start_lazily(self) -> bool:
-        """A module that loads late must not be taken for a hang, and a preload may load any."""
+        """Whether a worker may put off its slow imports.
+
+        It may not with a short timeout, where a late import would pass for a hang, nor with a
+        preload, which may load any module.
+        """
         is_plain = not (self.preload or self.against or self.is_accelerator)
         return self.backend.tuning.starts_lazily and is_plain and self.timeout >= Target.timeout
 
@@ -121,6 +139,7 @@ class Target:
         return COMPILING if self.backend.compiles else EAGER
 
     def on(self, name: str) -> "Target":
+        """Returns the same setting with another backend."""
         return replace(self, name=name)
 
     @property
@@ -135,4 +154,5 @@ class Target:
 
     @property
     def ancestors(self) -> list["Target"]:
+        """The bases, each followed by its own ancestors."""
         return [each for base in self.bases for each in (base, *base.ancestors)]

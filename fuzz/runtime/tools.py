@@ -18,6 +18,7 @@ _FOR_PIP = {
     "PIP_REQUIRE_VIRTUALENV": "0",
     "PIP_USER": "0",
 }
+# Reads a process group's id, waits for the end of its input, and kills the group. See `_guard`.
 _GUARD = 'read group && { read nothing; kill -s KILL -- "-$group"; }'
 _MOST_REASON_CHARACTERS = 600
 
@@ -103,5 +104,5 @@ def _reason(errors: str) -> str:
     """One line from a tool's standard error: pip's last error, or both ends of uv's argument."""
     if of_pip := re.findall(r"^ERROR: (.*)", errors, re.MULTILINE):
         return str(of_pip[-1])
-    said, half = " ".join(errors.split()), _MOST_REASON_CHARACTERS // 2
-    return said if len(said) <= _MOST_REASON_CHARACTERS else f"{said[:half]} ... {said[-half:]}"
+    text, half = " ".join(errors.split()), _MOST_REASON_CHARACTERS // 2
+    return text if len(text) <= _MOST_REASON_CHARACTERS else f"{text[:half]} ... {text[-half:]}"

@@ -45,7 +45,7 @@ def is_obeyed(variable: str) -> bool:
 
 
 def is_true(switch: str) -> bool:
-    """As pip and uv read a variable."""
+    """Whether pip and uv would read this value of a variable as true."""
     return switch.lower() in ("1", "true", "yes", "on", "y", "t")
 
 
@@ -68,7 +68,7 @@ def is_offline() -> bool:
 
 
 def _files() -> list[Path]:
-    """Those that uv reads outside a project. The first outranks the second."""
+    """Returns the uv.toml files that uv reads outside a project. The first outranks the second."""
     if named := os.environ.get("UV_CONFIG_FILE"):
         return [Path(named)]
     if is_true(os.environ.get("UV_NO_CONFIG", "")):
@@ -77,14 +77,15 @@ def _files() -> list[Path]:
     systems = [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
     if is_true(os.environ.get("UV_NO_SYSTEM_CONFIG", "")):
         systems = []
-    found = []
+    readable = []
     for folders in (users, systems):
         files = [Path(folder, "uv", "uv.toml") for folder in folders if os.path.isabs(folder)]
-        found += [file for file in files if os.access(file, os.R_OK)][:1]
-    return found
+        readable += [file for file in files if os.access(file, os.R_OK)][:1]
+    return readable
 
 
 def _obeyed(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Returns the obeyed settings of a uv.toml in `folder`, with their paths made absolute."""
     kept = {key: value for key, value in table.items() if key in _KEYS}
     kept |= {key: _anchored(kept[key], folder) for key in _ADDRESSES if key in kept}
     if isinstance(kept.get("cache-dir"), str):  # uv takes this one from the current folder
@@ -95,7 +96,7 @@ def _obeyed(table: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _anchored(address: Any, folder: Path) -> Any:
-    """A relative path starts at its file's folder, and uv is given a file that lies elsewhere."""
+    """Makes a setting's relative paths start at `folder`, since uv reads a copy elsewhere."""
     if isinstance(address, list):
         return [_anchored(each, folder) for each in address]
     if isinstance(address, dict) and "url" in address:
@@ -106,7 +107,7 @@ def _anchored(address: Any, folder: Path) -> Any:
 
 
 def _combined(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-    """By uv's rule: lists are joined, and of two other values the first stands."""
+    """Merges two tables as uv does: lists are joined, and of two other values the first stands."""
     both = second | first
     for key in first.keys() & second.keys():
         if isinstance(first[key], list) and isinstance(second[key], list):

@@ -15,7 +15,7 @@ FATAL = ("crash", "hang")
 
 @dataclass(frozen=True)
 class Trial:
-    """The calls that one worker makes in order, of which the last is judged, and their mode."""
+    """What a worker is asked to run: the `earlier` calls, and then the case to judge."""
 
     case: Case
     earlier: tuple[Case, ...] = ()
@@ -28,6 +28,12 @@ class Trial:
 
 @dataclass(frozen=True)
 class Verdict:
+    """What came of running a case on one input.
+
+    "unsupported" means that the backend cannot run this case, and "unavailable" that it runs none.
+    For those, `reason` says why. A failure has a `mismatch` and a `case`.
+    """
+
     status: Literal["pass", "fail", "unsupported", "unavailable"]
     mismatch: Mismatch | None = None
     case: Case | None = None  # of a failure: pinned, with the values that failed
@@ -43,6 +49,7 @@ class Verdict:
 
     @property
     def check(self) -> str | None:
+        """The name of the check that failed, such as "values" or "crash", if one did."""
         return self.mismatch.check if self.mismatch else None
 
     @property
@@ -60,6 +67,7 @@ class Verdict:
 
     @property
     def brief(self) -> str:
+        """A few words for a table's cell, such as "pass" or "fail: values"."""
         if self.is_stand_in:
             return PASSES_ELSEWHERE
         return f"fail: {self.check}" if self.check else self.status

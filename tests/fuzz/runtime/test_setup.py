@@ -101,10 +101,10 @@ def test_python_wins_then_what_setup_built_then_our_own(monkeypatch, tmp_path):
 
 
 def test_a_base_runs_on_the_torch_of_what_builds_on_it():
-    heir = Target("xla-nofunc")
-    assert [(each.name, each.interpreter, each.is_at_home) for each in heir.ancestors] == [
-        ("xla", heir.interpreter, True),
-        ("torch", heir.interpreter, False),
+    dependent = Target("xla-nofunc")
+    assert [(each.name, each.interpreter, each.is_at_home) for each in dependent.ancestors] == [
+        ("xla", dependent.interpreter, True),
+        ("torch", dependent.interpreter, False),
     ]
 
 

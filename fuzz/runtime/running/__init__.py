@@ -1,0 +1,1 @@
+"""The parts that a `Runner` is made of. Code outside `runtime` uses the runner itself."""
