@@ -40,25 +40,27 @@ def _rule(shape: Shape, rank: int, args: Args) -> Pooling:
 
 
 def _with_fixed_windows(family: str, axes: Sequence[Axis]) -> Iterator[tuple[str, Args]]:
+    """Yields the ordinary pool that has the same windows, if they divide every axis evenly."""
     if axes and all(axis.windows and axis.size % axis.windows == 0 for axis in axes):
         yield family, {"kernel_size": respelled(0, [axis.size // axis.windows for axis in axes])}
 
 
 def _output_size(rank: int, args: Args) -> Args:
+    """Returns the `output_size` that a backward call implies by the shape of its gradient."""
     gradient = args["grad_output"]
     return {"output_size": gradient.shape[-rank:]} if isinstance(gradient, Tensor) else {}
 
 
 def _operators(rank: int, *, selects: bool) -> Iterator[Operator]:
-    fixed = "max_pool" if selects else "avg_pool"
+    ordinary = "max_pool" if selects else "avg_pool"
     function = pool(
-        f"adaptive_{fixed}",
+        f"adaptive_{ordinary}",
         rank,
         _rule,
         {"output_size": OUTPUT_SIZE, **({"return_indices": Flag()} if selects else {})},
         selects=selects,
         keeps_channels_last=True,
-        siblings=partial(_with_fixed_windows, fixed),
+        siblings=partial(_with_fixed_windows, ordinary),
     )
     yield from (function, module(function, "AdaptiveMaxPool" if selects else "AdaptiveAvgPool"))
     if rank > 1:

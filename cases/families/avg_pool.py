@@ -36,10 +36,13 @@ _DIVISOR = Integer(
 
 
 def averaging(shape: Shape, rank: int, args: Args) -> Pooling:
-    made = sliding_pool(shape, rank, args)
+    """The shape rule of an average pool, which the Lp pools share."""
+    pooled = sliding_pool(shape, rank, args)
     require(args.get("divisor_override") != 0, "zero divisor")
     # The 3-d kernel alone refuses an input that needs its padding to hold a window.
-    return made._replace(may_raise=rank == 3 and any(axis.size < axis.width for axis in made.axes))
+    return pooled._replace(
+        may_raise=rank == 3 and any(axis.size < axis.width for axis in pooled.axes)
+    )
 
 
 def _operators(rank: int) -> Iterator[Operator]:

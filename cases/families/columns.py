@@ -23,7 +23,7 @@ from poolfuzz.cases.operators.per_axis import (
 
 
 def _columns_shape(planes: Shape, axes: Sequence[Axis]) -> Shape:
-    """A row for each channel and tap, and a column for each window."""
+    """Returns the shape with a row for each channel and tap, and a column for each window."""
     taps, windows = prod(axis.width for axis in axes), prod(axis.windows for axis in axes)
     return (*planes[:-1], planes[-1] * taps, windows)
 
@@ -34,7 +34,7 @@ def _axes(sizes: Sequence[int], args: Args) -> tuple[Sliding, ...]:
 
 
 def _has_one_tuple(args: Args) -> bool:
-    """The docs say that it stands for both axes, and the kernels refuse it on purpose."""
+    """Whether an argument is a 1-tuple, which the docs allow and the kernels refuse."""
     return any(isinstance(value, tuple) and len(value) == 1 for value in args.values())
 
 
@@ -63,7 +63,7 @@ def _col2im(operator: Operator, args: Args, source: Flow) -> Outcome:
 
 
 def _adjoint(stage: Stage) -> tuple[Step, Shape]:
-    """Each of the two is the other's gradient."""
+    """Returns the gradient's step and that step's input shape. Each is the other's gradient."""
     window = {name: value for name, value in stage.step.args.items() if name in _WINDOW}
     if stage.operator.takes_image:
         return Step("col2im", {"output_size": stage.image[-2:], **window}), stage.result.shape

@@ -8,6 +8,7 @@ from poolfuzz.cases.operators.views import reduced_dims
 
 
 def _reduction(operator: Operator, args: Args, source: Flow) -> Outcome:
+    """The rule of `sum`, and of `argmax`, which is the one that `selects`."""
     if args["dim"] is None and args["keepdim"]:
         raise Undefined("keepdim is documented only with dim")
     dims = reduced_dims(args, len(source.shape))

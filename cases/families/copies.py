@@ -1,6 +1,7 @@
 """`clone` and `contiguous`; and `view_dtype`, which is `x.view(dtype)`."""
 
 from dataclasses import dataclass
+from string import ascii_lowercase
 from typing import Any
 
 from poolfuzz.cases.model.case import Step
@@ -13,7 +14,8 @@ from poolfuzz.cases.reading.plain import bare, dtype_name
 
 CLONE = Step("clone")
 _RANKS = {"channels_last": 4, "channels_last_3d": 5}
-BYTES = {name: int(name.lstrip("abfilnotu")) // 8 for name in DTYPES}
+# The size of an element. Each dtype's name ends in its number of bits.
+BYTES = {name: int(name.lstrip(ascii_lowercase)) // 8 for name in DTYPES}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,6 +30,8 @@ class _Constant(Choice):
 
 
 class _Dtype(_Constant):
+    """The `dtype` of `view_dtype`. Which one it is makes no feature."""
+
     def read(self, data: Any, dtype: str) -> Any:
         return dtype_name(data)
 
@@ -36,7 +40,10 @@ class _Dtype(_Constant):
 
 
 def _is_row_major(args: Args, source: Flow) -> bool:
-    """Whether the result is promised to be."""
+    """Whether PyTorch promises a contiguous result.
+
+    Raises Invalid if the memory format is for another rank.
+    """
     wanted = args["memory_format"]
     require(len(source.shape) == _RANKS.get(wanted, len(source.shape)), "wrong rank")
     keeps_it = wanted == "preserve_format" and source.promised and source.layout.is_plain
@@ -44,7 +51,7 @@ def _is_row_major(args: Args, source: Flow) -> bool:
 
 
 def _is_batchable(args: Args) -> bool:
-    """With a batch dimension added, a format for one rank means nothing, and vmap says so."""
+    """Whether vmap takes the call. It refuses the formats that are for one rank only."""
     return args["memory_format"] not in _RANKS
 
 
@@ -53,6 +60,7 @@ def _clone(operator: Operator, args: Args, source: Flow) -> Outcome:
 
 
 def _contiguous(operator: Operator, args: Args, source: Flow) -> Outcome:
+    """The result is the input itself if that is known to be contiguous, and else a copy."""
     is_sure = _is_row_major(args, source) and source.promised
     if is_sure and source.layout.is_contiguous:
         return Outcome((source,), aliases=True)
@@ -75,6 +83,7 @@ def _view_dtype(operator: Operator, args: Args, source: Flow) -> Outcome:
 
 
 _FORMATS = ("contiguous_format", *_RANKS)
+_CLONE_FORMAT = _Constant(options=("preserve_format", *_FORMATS), default="preserve_format")
 _OTHER_SIZE = Feature[Stage](
     "elements of another size", lambda s: BYTES[s.source.dtype] != BYTES[s.result.dtype]
 )
@@ -84,11 +93,7 @@ OPERATORS = [
         "clone",
         "clone",
         "consumer",
-        {
-            "memory_format": _Constant(
-                options=("preserve_format", *_FORMATS), default="preserve_format"
-            )
-        },
+        {"memory_format": _CLONE_FORMAT},
         _clone,
         is_batchable=_is_batchable,
     ),

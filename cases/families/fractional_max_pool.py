@@ -26,6 +26,8 @@ from poolfuzz.cases.reading.plain import one_or_many, scalar
 
 
 class _Ratio(PerAxis):
+    """`output_ratio`, which gives each axis's number of windows as a fraction of its size."""
+
     def read(self, data: Any, dtype: str) -> Any:
         return one_or_many(scalar)(data)
 
@@ -40,12 +42,13 @@ class _Ratio(PerAxis):
 
 
 def _samples_shape(shape: Shape, rank: int, args: Args) -> Shape:
+    """Returns the shape of `_random_samples`, which has a batch even if the input has none."""
     planes = shape[:-rank] if len(shape) == rank + 2 else (1, *shape[:1])
     return (*planes, rank)
 
 
 def _counts(sizes: Shape, args: Args) -> tuple[Any, ...]:
-    """The number of windows along each axis; None or 0 where that is not documented."""
+    """Returns the number of windows along each axis, or None or 0 where it is undocumented."""
     rank = len(sizes)
     if args["output_size"] is not None:
         return per_axis(args["output_size"], rank, repeat=False)
@@ -61,9 +64,8 @@ def _rule(shape: Shape, rank: int, args: Args) -> Pooling:
     sizes = spatial(shape, rank)
     kernel = per_axis(args["kernel_size"], rank, repeat=False)
     require(min(kernel) > 0, "kernel not positive")
-    axes = tuple(
-        axis for axis in map(Fractional, sizes, kernel, _counts(sizes, args)) if axis.windows
-    )
+    all_axes = map(Fractional, sizes, kernel, _counts(sizes, args))
+    axes = tuple(axis for axis in all_axes if axis.windows)  # the documented ones
     require(all(axis.windows > 0 for axis in axes), "negative size")
     slack = min((axis.size - axis.windows - axis.kernel + 1 for axis in axes), default=0)
     require(slack >= 0, "no window fits")
@@ -72,7 +74,8 @@ def _rule(shape: Shape, rank: int, args: Args) -> Pooling:
     wanted = _samples_shape(shape, rank, args)
     if "_random_samples" in args and args["_random_samples"].shape != wanted:
         raise Undefined(f"_random_samples must have shape {list(wanted)}")
-    return pooling(shape, axes, rank == 3 and not slack)  # the 3-d kernel wants one to spare
+    # The 3-d kernel refuses windows that fit with no element to spare.
+    return pooling(shape, axes, may_raise=rank == 3 and slack == 0)
 
 
 def _without_ratio(step: Step) -> Iterator[Step]:

@@ -15,7 +15,6 @@ from poolfuzz.cases.operators.parameters import (
     Args,
     Dimension,
     Integer,
-    Integers,
     Parameter,
     TensorParameter,
     each,
@@ -24,10 +23,13 @@ from poolfuzz.cases.operators.pools import MISMATCHED
 from poolfuzz.cases.operators.views import dims_of, layout_of, wrap
 
 
-def _joined_shape(shape: Shape, rank: int, args: Args) -> Shape:
-    dim, old = wrap(args["dim"], len(shape)), args.get("other")
-    is_given = isinstance(old, Tensor) and len(old.shape) == len(shape)
-    return (*shape[:dim], old.shape[dim] if old and is_given else shape[dim], *shape[dim + 1 :])
+def _other_shape(shape: Shape, rank: int, args: Args) -> Shape:
+    """Returns the shape that `other` must have. Along `dim` it keeps its size, if it has one."""
+    dim = wrap(args["dim"], len(shape))
+    other = args.get("other")
+    if isinstance(other, Tensor) and len(other.shape) == len(shape):
+        return (*shape[:dim], other.shape[dim], *shape[dim + 1 :])
+    return shape
 
 
 def _cat(operator: Operator, args: Args, source: Flow) -> Outcome:
@@ -35,16 +37,22 @@ def _cat(operator: Operator, args: Args, source: Flow) -> Outcome:
     if (0,) in (shape, other.shape):
         raise Undefined("cat skips a tensor of shape [0], whatever the other is")
     dim = wrap(args["dim"], len(shape))
-    require(other.shape == _joined_shape(shape, 0, args), MISMATCHED)
+    require(other.shape == _other_shape(shape, 0, args), MISMATCHED)
     check_dtype(other, source.dtype)
     joined = (*shape[:dim], shape[dim] + other.shape[dim], *shape[dim + 1 :])
     return Outcome((fresh(joined, source.dtype),))
 
 
+def _cat_call(operator: Operator, x: str, given: dict[str, str]) -> str:
+    return f"torch.cat([{x}, {given['other']}], {given.get('dim', '0')})"
+
+
 def _slice(x: Layout, dim: int, start: int | None, end: int | None, step: int) -> Layout:
+    """Returns the part that `slice_scatter` replaces. `x` has no offset."""
     dims, dim = dims_of(x), wrap(dim, len(x.shape))
     require(step > 0, "slice step not positive")
-    (size, stride), taken = dims[dim], range(x.shape[dim])[start:end:step]
+    size, stride = dims[dim]
+    taken = range(size)[start:end:step]
     dims[dim] = (len(taken), stride * min(step, size))
     return layout_of(dims, taken.start * stride if taken else 0)
 
@@ -60,6 +68,11 @@ def _is_over_long(stage: Stage) -> bool:
 def _scatter(
     name: str, view: Callable[..., Layout], parameters: Mapping[str, Parameter], **traits: Any
 ) -> Operator:
+    """Returns an operator that copies its input, with `src` in place of one view of it.
+
+    `view` is that view's rule, and takes `parameters`. `traits` are further fields of the operator.
+    """
+
     def region(shape: Shape, args: Args) -> Layout:
         return view(contiguous(shape), **{key: args[key] for key in parameters})
 
@@ -73,11 +86,12 @@ def _scatter(
         return Outcome((fresh(source.shape, source.dtype),), region=part)
 
     src = TensorParameter(shape=lambda shape, rank, args: region(shape, args).shape)
-    made = Operator(name, name, "rearrangement", {"src": src, **parameters}, rule, **traits)
-    return refusing_long_steps(made, lambda args: each(args.get("step") or args.get("stride")))
+    scatter = Operator(name, name, "rearrangement", {"src": src, **parameters}, rule, **traits)
+    return refusing_long_steps(scatter, lambda args: each(args.get("step") or args.get("stride")))
 
 
 def _check_is_whole_storage(source: Flow, part: Layout) -> None:
+    """Raises Undefined unless the strides of `part` pick distinct elements of the input."""
     is_whole = source.layout.is_plain and source.storage == source.layout.size
     if not (source.promised and is_whole) or source.open_ended:
         raise Undefined("strides are given for a tensor that is not the whole of its storage")
@@ -90,11 +104,9 @@ OPERATORS = [
         "cat",
         "cat",
         "rearrangement",
-        {"other": TensorParameter(shape=_joined_shape), "dim": Dimension(default=0)},
+        {"other": TensorParameter(shape=_other_shape), "dim": Dimension(default=0)},
         _cat,
-        call=lambda operator, x, given: (
-            f"torch.cat([{x}, {given['other']}], {given.get('dim', '0')})"
-        ),
+        call=_cat_call,
     ),
     _scatter(
         "slice_scatter",
@@ -122,20 +134,16 @@ OPERATORS = [
     _scatter(
         "diagonal_scatter",
         strides.diagonal,
-        {"offset": Integer(default=0), "dim1": Dimension(default=0), "dim2": Dimension(default=1)},
-        features=(Feature("diagonal offset", lambda stage: stage.args["offset"]),),
+        strides.DIAGONAL_PARAMETERS,
+        features=(strides.DIAGONAL_OFFSET,),
     ),
     _scatter(
         "as_strided_scatter",
         strides.as_strided,
-        {
-            "size": Integers(avoids_zero=True),
-            "stride": Integers(avoids_zero=True),
-            "storage_offset": Integer(default=None),
-        },
+        strides.AS_STRIDED_PARAMETERS,
         plain={"size": (2,), "stride": (2,)},
         reads_storage=True,
         is_transformable=False,
-        features=(Feature("storage_offset", lambda s: s.args["storage_offset"] is not None),),
+        features=(strides.STORAGE_OFFSET,),
     ),
 ]

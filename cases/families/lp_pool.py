@@ -34,12 +34,12 @@ _NORM = Scalar(
 
 def _rule(shape: Shape, rank: int, args: Args) -> Pooling:
     require(args["norm_type"] != 0, "zero norm")
-    made = averaging(shape, rank, args)
+    pooled = averaging(shape, rank, args)
     if isinstance(args["kernel_size"], tuple) and len(args["kernel_size"]) == 1:
         raise Undefined("lp_pool is not documented to take a 1-tuple as its kernel")
     if not args["norm_type"] > 0:
         raise Undefined("lp_pool is not documented for this norm")
-    return made
+    return pooled
 
 
 def _operators(rank: int) -> Iterator[Operator]:

@@ -23,6 +23,8 @@ from poolfuzz.cases.operators.pools import (
 
 
 class _OutputSize(PerAxis):
+    """The optional size of the result, which stays out of a step that did not give it."""
+
     def describing(self, axes: Sequence[Axis], old: Any) -> Any:
         return tuple(axis.size for axis in axes) if old else None
 
@@ -37,20 +39,26 @@ _OUTPUT_SIZE = _OutputSize(
 
 
 def _usual_axes(sizes: Shape, args: Args) -> list[Sliding | None]:
-    """With the size that the window implies; None where an unpool does not check the window."""
+    """Returns the axes of the pool that is undone, each with the size that its window implies.
+
+    An axis is None if its window is malformed, which an unpool does not check.
+    """
     rank = len(sizes)
-    stride = args["kernel_size"] if args["stride"] is None else args["stride"]
-    spelled = (args["kernel_size"], stride, args["padding"])
+    strides = args["kernel_size"] if args["stride"] is None else args["stride"]
+    spelled = (args["kernel_size"], strides, args["padding"])
     if any(isinstance(value, tuple) and len(value) != rank for value in spelled):
         return [None] * rank
-    return [
-        Sliding((n - 1) * s + k - 2 * p, k, s, p) if min(k, s) > 0 and p >= 0 else None
-        for n, k, s, p in zip(sizes, *(per_axis(value, rank) for value in spelled))
-    ]
+    axes: list[Sliding | None] = []
+    for count, kernel, stride, padding in zip(sizes, *(per_axis(arg, rank) for arg in spelled)):
+        size = (count - 1) * stride + kernel - 2 * padding
+        is_well_formed = kernel > 0 and stride > 0 and padding >= 0
+        axes.append(Sliding(size, kernel, stride, padding) if is_well_formed else None)
+    return axes
 
 
 def _rule(shape: Shape, rank: int, args: Args) -> Pooling:
-    usual, wanted = _usual_axes(spatial(shape, rank), args), args["output_size"]
+    usual = _usual_axes(spatial(shape, rank), args)
+    wanted = args["output_size"]  # from here on, None stands for a size that is unknown
     if wanted is None:
         wanted = tuple(axis.size if axis else None for axis in usual)
     elif not isinstance(wanted, tuple):
@@ -72,7 +80,10 @@ def _rule(shape: Shape, rank: int, args: Args) -> Pooling:
 
 
 def _from_kernel(args: Args, shape: Shape) -> Args:
-    """aten's kernel takes the result's size, and no window. This window implies that size."""
+    """Returns the function's arguments for a call of aten's kernel on an input of this shape.
+
+    The kernel takes the result's size and no window, so this makes up a window that implies it.
+    """
     sizes = args["output_size"]
     strides = [max(size // max(n, 1), 1) for size, n in zip(sizes, shape[-len(sizes) :])]
     kernel = [size - (n - 1) * s for size, n, s in zip(sizes, shape[-len(sizes) :], strides)]
@@ -80,9 +91,12 @@ def _from_kernel(args: Args, shape: Shape) -> Args:
 
 
 def _module_call(operator: Operator, x: str, given: dict[str, str]) -> str:
-    late = {name: given.pop(name) for name in list(given) if name in ("indices", "output_size")}
-    made = f"torch.nn.{operator.name}({argument_list(operator, given)})"
-    return f"{made}({argument_list(operator, late, x)})"
+    """Writes the module's call. `indices` and `output_size` do not go to its constructor."""
+    call_args = {
+        name: given.pop(name) for name in list(given) if name in ("indices", "output_size")
+    }
+    instance = f"torch.nn.{operator.name}({argument_list(operator, given)})"
+    return f"{instance}({argument_list(operator, call_args, x)})"
 
 
 def _operators(rank: int) -> Iterator[Operator]:

@@ -24,36 +24,50 @@ _FEATURES: tuple[Feature[Stage], ...] = (
 
 
 def _has_kernel(operator: Operator) -> bool:
+    """Whether PyTorch has a form of the operator that takes `out`."""
+    if operator.family == "cat":
+        return True
     is_public = not operator.is_module and not operator.name.startswith("_")
-    return (operator.family in _FAMILIES and operator.rank > 1 and is_public) or (
-        operator.family == "cat"
-    )
+    return operator.family in _FAMILIES and operator.rank > 1 and is_public
 
 
 def _written_to(out: str, operator: Operator, x: str, given: dict[str, str]) -> str:
-    plain = operator.call(operator, x, given).removesuffix(")")
+    """Returns the source of the call that writes its result to the variable `out`."""
+    unclosed = operator.call(operator, x, given).removesuffix(")")
     if operator.is_backward:
-        return f"{plain.replace('(', '.grad_input(', 1)}, grad_input={out})"
-    if not operator.rank:
-        return f"{plain}, out={out})"
-    # aten has no default for some of these, and takes no None.
-    said = {n: literal(v) for n, v in operator.defaults.items() if isinstance(v, int)} | given
-    said = {n: source for n, source in said.items() if n != "return_indices" and source != "None"}
-    if not said.get("output_size", "[").startswith("["):  # nor one number for this
-        said["output_size"] = (
-            f"torch.nn.modules.utils._ntuple({operator.rank})({said['output_size']})"
-        )
-    name = operator.name + "_with_indices" * (operator.family == "max_pool")
-    start = f"torch.ops.aten.{name}.out({argument_list(operator, said, x)}, out={out}"
+        return f"{unclosed.replace('(', '.grad_input(', 1)}, grad_input={out})"
+    if operator.family == "cat":
+        return f"{unclosed}, out={out})"
+    # The functions with windows take no `out`, so aten's operator is called instead.
+    name = f"{operator.name}_with_indices" if operator.family == "max_pool" else operator.name
+    arguments = argument_list(operator, _aten_arguments(operator, given), x)
     if not operator.selects:
-        return f"{start})"
-    return f"{start}, {_NEW_INDICES.format(x)})" + "[0]" * (given.get("return_indices") != "True")
+        return f"torch.ops.aten.{name}.out({arguments}, out={out})"
+    pair = f"torch.ops.aten.{name}.out({arguments}, out={out}, {_NEW_INDICES.format(x)})"
+    return pair if given.get("return_indices") == "True" else f"{pair}[0]"
+
+
+def _aten_arguments(operator: Operator, given: dict[str, str]) -> dict[str, str]:
+    """Returns a function's arguments, as source, in the form that aten's operator needs.
+
+    aten lacks some of the defaults, takes no None, and takes only a list as `output_size`.
+    """
+    defaults = operator.defaults.items()
+    arguments = {name: literal(value) for name, value in defaults if isinstance(value, int)} | given
+    arguments = {name: source for name, source in arguments.items() if source != "None"}
+    arguments.pop("return_indices", None)
+    size = arguments.get("output_size")
+    if size is not None and not size.startswith("["):
+        arguments["output_size"] = f"torch.nn.modules.utils._ntuple({operator.rank})({size})"
+    return arguments
 
 
 def extended(operator: Operator) -> Operator:
+    """Returns the operator with an `out` argument, or unchanged if PyTorch has no such form."""
+
     def rule(_: Operator, args: Args, source: Flow) -> Outcome:
-        own = {name: value for name, value in args.items() if name != OUT}
-        outcome = operator.rule(operator, own, source)
+        others = {name: value for name, value in args.items() if name != OUT}
+        outcome = operator.rule(operator, others, source)
         if (out := args[OUT]) is None:
             return outcome
         check_dtype(out, outcome.results[0].dtype)
@@ -64,10 +78,10 @@ def extended(operator: Operator) -> Operator:
         return outcome._replace(results=tuple(r._replace(promised=False) for r in outcome.results))
 
     def call(_: Operator, x: str, given: dict[str, str]) -> str:
-        own = {name: source for name, source in given.items() if name != OUT}
+        others = {name: source for name, source in given.items() if name != OUT}
         if given.get(OUT, "None") == "None":
-            return operator.call(operator, x, own)
-        return _written_to(given[OUT], operator, x, own)
+            return operator.call(operator, x, others)
+        return _written_to(given[OUT], operator, x, others)
 
     if not _has_kernel(operator):
         return operator

@@ -16,39 +16,47 @@ MODES = ("constant", "replicate", "reflect", "circular")
 
 
 def pairs(amounts: Any) -> list[tuple[int, int]]:
-    """Before and after each padded dimension, outermost first: `pad` starts from the last."""
+    """Returns the amounts before and after each padded dimension, outermost first.
+
+    `pad` itself starts from the last dimension, so (1, 2, 3, 4) gives [(3, 4), (1, 2)].
+    """
     return list(zip(each(amounts)[::2], each(amounts)[1::2]))[::-1]
 
 
 def margins(stage: Stage) -> list[tuple[int, int]]:
-    """Before and after every dimension."""
+    """Returns the amounts before and after every dimension of the input, padded or not."""
     given = pairs(stage.args["pad"])
     return [(0, 0)] * (len(stage.source.shape) - len(given)) + given
 
 
 def widest(mode: str, size: int) -> float:
-    """The most that a mode can add to one side."""
+    """Returns the most that a mode can add to one side of a dimension of this size."""
     return {"reflect": size - 1, "circular": size}.get(mode, float("inf"))
 
 
 def paddable(rank: int) -> list[int]:
-    """How many dimensions the modes other than constant are implemented for."""
+    """Returns how many dimensions of an input of this rank a mode other than constant can pad."""
     return [count for count in (rank - 2, rank - 1) if 1 <= count <= 3]
 
 
 def _check_defined(args: Args, source: Flow) -> None:
-    mode, given, value = args["mode"], pairs(args["pad"]), args["value"] or 0
+    """Raises Undefined if the modes disagree on the padding, or the dtype lacks its value."""
+    mode, given = args["mode"], pairs(args["pad"])
     if mode != "constant" and len(given) not in paddable(len(source.shape)):
         raise Undefined(f"{mode} padding is not implemented for these dimensions")
     if mode != "constant" and 0 in source.shape[-len(given) - 1 :]:
         raise Undefined("the modes disagree on which dimensions may be empty")
     for size, (before, after) in zip(source.shape[::-1], given[::-1]):
         kept = size + min(before, 0) + min(after, 0)
-        if kept < (mode != "constant") or max(before, after) > widest(mode, kept):
+        needed = 0 if mode == "constant" else 1
+        if kept < needed or max(before, after) > widest(mode, kept):
             raise Undefined("the padding needs elements that a negative amount has cropped")
     dtype = DTYPES[source.dtype]
-    fits = dtype.lowest <= value <= dtype.highest
-    if not ((fits or not isfinite(value)) if dtype.is_float else (fits and isinstance(value, int))):
+    value = args["value"] or 0
+    in_range = dtype.lowest <= value <= dtype.highest
+    is_special = dtype.is_float and not isfinite(value)
+    is_fraction = not dtype.is_float and not isinstance(value, int)
+    if is_fraction or not (in_range or is_special):
         raise Undefined(f"{value} does not fit {source.dtype}")
 
 
@@ -67,6 +75,8 @@ def _rule(operator: Operator, args: Args, source: Flow) -> Outcome:
 
 
 class _Amounts(Integers):
+    """The `pad` argument, which the minimizer simplifies in pairs."""
+
     def plainer(self, value: Any, rank: int) -> Iterator[Any]:
         amounts = each(value)
         if len(amounts) > 2:
@@ -80,9 +90,10 @@ class _Amounts(Integers):
 
     def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
         amounts = each(value)
-        for at in range(0, len(amounts), 2) if len(amounts) > 2 else ():  # keeps a pair even
-            for pair in super().smaller(amounts[at : at + 2], shape):
-                yield (*amounts[:at], *pair, *amounts[at + 2 :])
+        if len(amounts) > 2:  # shrinking one pair at a time can keep its two sides equal
+            for at in range(0, len(amounts), 2):
+                for pair in super().smaller(amounts[at : at + 2], shape):
+                    yield (*amounts[:at], *pair, *amounts[at + 2 :])
         yield from super().smaller(value, shape)
 
     def without_dimension(self, value: Any, dim: int, rank: int) -> Any:
@@ -95,7 +106,10 @@ def _is_wider_than_input(given: Given) -> bool:
 
 
 def _of_valid(words: str, test: Any, **traits: Any) -> Feature[Given]:
-    """A feature of the pairs. Which amounts an invalid step has is an accident."""
+    """Returns a feature that tests the `pairs` of a valid step.
+
+    An invalid step never has it, because its amounts are an accident of how it was spoiled.
+    """
     return Feature(words, lambda g: g.shape is not None and test(pairs(g.value)), **traits)
 
 

@@ -23,9 +23,8 @@ def squeeze(x: Layout, dim: int | Shape | None) -> Layout:
     rank = len(x.shape)
     chosen = range(rank) if dim is None else [wrap(one, rank) for one in each(dim)]
     require(len(set(chosen)) == len(chosen), "dimension repeated")
-    return layout_of(
-        [d for i, d in enumerate(dims_of(x)) if d[0] != 1 or i not in chosen], x.offset
-    )
+    dropped = [at for at in chosen if x.shape[at] == 1]
+    return layout_of([pair for at, pair in enumerate(dims_of(x)) if at not in dropped], x.offset)
 
 
 def unsqueeze(x: Layout, dim: int) -> Layout:
@@ -36,6 +35,7 @@ def unsqueeze(x: Layout, dim: int) -> Layout:
 
 
 def reshape(x: Layout, shape: int | Shape) -> Layout | Copy:
+    """Returns the layout of a view with the new shape, or Copy if no strides can give it."""
     sizes = each(shape)
     require(all(size >= -1 for size in sizes) and sizes.count(-1) <= 1, "negative size")
     rest = prod(size for size in sizes if size != -1)
@@ -44,14 +44,16 @@ def reshape(x: Layout, shape: int | Shape) -> Layout | Copy:
     require(prod(sizes) == x.size, "element count differs")
     if not x.size:
         return Layout(sizes, dense_strides(sizes), x.offset)
-    # Merge neighbours that are evenly spaced; each new dimension must then divide one such run.
+    # Merge neighbouring dimensions into runs of evenly spaced elements. A view exists if the new
+    # dimensions, taken from the innermost, divide up one run after another.
     runs: Dims = []
     for size, stride in dims_of(x):
         if size > 1 and runs and runs[-1][1] == size * stride:
             runs[-1] = (runs[-1][0] * size, stride)
         elif size > 1:
             runs.append((size, stride))
-    strides, (left, step) = [], runs.pop() if runs else (1, 1)
+    strides = []
+    left, step = runs.pop() if runs else (1, 1)  # what remains of the run, and its stride
     for size in reversed(sizes):
         if left == 1 and size > 1:
             left, step = runs.pop()
@@ -76,7 +78,7 @@ def flatten(x: Layout, start_dim: int, end_dim: int) -> Layout | Copy:
 
 
 def _without_copy(source: Flow, outcome: Outcome) -> Outcome:
-    """Whether `view` can do without a copy is known only if the strides are."""
+    """Makes `view` invalid where it would need a copy. With unknown strides, it may raise."""
     require(outcome.aliases or not source.promised, NOT_VIEWABLE)
     return outcome._replace(may_raise=not source.promised)
 

@@ -16,6 +16,7 @@ IDENTITY = Step("index", {"key": ":"})
 
 
 def index(x: Layout, key: str) -> Layout:
+    """Returns the layout of `x[key]`, where `key` is text such as "1:, ..., None"."""
     items = list(parse_key(key))
     if not x.shape and any(isinstance(item, int) for item in items):
         raise Undefined("a scalar is indexed")
@@ -27,7 +28,9 @@ def index(x: Layout, key: str) -> Layout:
         raise Undefined("a key has more than one ellipsis")
     at = items.index(...) if ... in items else len(items)
     items[at : at + 1] = [slice(None)] * spare
-    source, dims, offset = iter(dims_of(x)), [], x.offset
+    source = iter(dims_of(x))
+    dims = []
+    offset = x.offset
     for item in items:
         if item is None:
             dims.append((1, 1))
@@ -78,6 +81,7 @@ def split(x: Layout, split_size: int | Shape, dim: int) -> list[Layout]:
 
 
 def _indexing(stage: Stage, item: Item) -> Iterator[Step]:
+    """Yields the `index` step that applies `item` to the stage's `dim`."""
     dim = wrap(stage.args["dim"], len(stage.source.shape))
     yield IDENTITY.with_args(key=format_key([*[WHOLE] * dim, item]))
 
@@ -93,13 +97,14 @@ def _split_as_index(stage: Stage) -> Iterator[Step]:
 
 
 def _narrow_adjoint(stage: Stage) -> tuple[Step, Shape]:
+    """Returns the step that computes the gradient, and the shape of that step's input."""
     dim, shape = stage.args["dim"], stage.source.shape
     start = stage.args["start"] % max(shape[dim], 1)
     bounds = {"dim": dim, "start": start, "end": start + stage.args["length"]}
     return Step("slice_scatter", bounds), shape
 
 
-def slice_steps(args: Args) -> list[int]:
+def _slice_steps(args: Args) -> list[int]:
     return [item.step or 1 for item in parse_key(args["key"]) if isinstance(item, slice)]
 
 
@@ -110,7 +115,7 @@ _INDEX = view_operator(
     call=lambda operator, x, given: f"{x}[{given['key']}]",
 )
 OPERATORS = [
-    refusing_long_steps(_INDEX, slice_steps),
+    refusing_long_steps(_INDEX, _slice_steps),
     view_operator(
         narrow,
         {"dim": Dimension(), "start": Integer(), "length": Integer()},

@@ -14,6 +14,19 @@ from poolfuzz.cases.operators.parameters import Dimension, Dimensions, Integer, 
 from poolfuzz.cases.operators.views import dims_of, layout_of, view_operator, wrap
 
 EXPAND_NOTHING = Step("expand", {"size": (-1,)})
+# The scatters in joins.py share these with their views.
+DIAGONAL_PARAMETERS = {
+    "offset": Integer(default=0),
+    "dim1": Dimension(default=0),
+    "dim2": Dimension(default=1),
+}
+DIAGONAL_OFFSET = Feature[Stage]("diagonal offset", lambda stage: stage.args["offset"])
+AS_STRIDED_PARAMETERS = {
+    "size": Integers(avoids_zero=True),
+    "stride": Integers(avoids_zero=True),
+    "storage_offset": Integer(default=None),
+}
+STORAGE_OFFSET = Feature[Stage]("storage_offset", lambda s: s.args["storage_offset"] is not None)
 
 
 def transpose(x: Layout, dim0: int, dim1: int) -> Layout:
@@ -77,16 +90,19 @@ def as_strided(x: Layout, size: Shape, stride: Shape, storage_offset: int | None
 
 
 def _within_storage(source: Flow, outcome: Outcome) -> Outcome:
-    made = outcome.results[0].layout
+    """Checks that `as_strided` stays inside a storage whose layout and length are known."""
+    layout = outcome.results[0].layout
     if not source.promised:
         raise Undefined("as_strided reads a tensor whose layout is not promised")
-    if made.size and made.span > source.storage and source.open_ended:
+    if layout.size and layout.span > source.storage and source.open_ended:
         raise Undefined("a case does not say how far a strided input's storage goes on")
-    require(not made.size or made.span <= source.storage, "view past the storage")
+    require(not layout.size or layout.span <= source.storage, "view past the storage")
     return outcome
 
 
 class _Permutation(Dimensions):
+    """The `dims` of `permute`, which must stay a permutation while the case shrinks."""
+
     def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
         if isinstance(value, tuple) and shape:
             yield tuple(dim % len(shape) for dim in value)
@@ -94,10 +110,12 @@ class _Permutation(Dimensions):
 
     def without_dimension(self, value: Any, dim: int, rank: int) -> Any:
         kept = [d % rank for d in each(value) if d % rank != dim]
-        return tuple(d - (d > dim) for d in kept)
+        return tuple(d - 1 if d > dim else d for d in kept)
 
 
 class _ExpandedSizes(Integers):
+    """The `size` of `expand`, whose last items belong to the input's dimensions."""
+
     def without_dimension(self, value: Any, dim: int, rank: int) -> Any:
         if len(each(value)) < rank:
             return value
@@ -106,14 +124,17 @@ class _ExpandedSizes(Integers):
 
 
 def _as_permute(stage: Stage) -> Iterator[Step]:
-    order, a, b = list(range(len(stage.source.shape))), stage.args["dim0"], stage.args["dim1"]
+    order = list(range(len(stage.source.shape)))
+    a, b = stage.args["dim0"], stage.args["dim1"]
     order[a], order[b] = order[b], order[a]
     yield Step("permute", {"dims": tuple(order)})
 
 
 def _with_fewer_dimensions(step: Step) -> Iterator[Step]:
     size, stride = each(step.args["size"]), each(step.args["stride"])
-    for at in range(len(size)) if len(size) > 1 else ():
+    if len(size) < 2:
+        return
+    for at in range(len(size)):
         yield step.with_args(size=size[:at] + size[at + 1 :], stride=stride[:at] + stride[at + 1 :])
 
 
@@ -122,8 +143,8 @@ def _overlaps(stage: Stage) -> bool:
 
 
 def _has_gaps(stage: Stage) -> bool:
-    made = stage.result.layout
-    return made.span - made.offset > made.size
+    layout = stage.result.layout
+    return layout.span - layout.offset > layout.size
 
 
 _SPACING = (
@@ -138,11 +159,7 @@ _UNFOLD = view_operator(
 )
 _AS_STRIDED = view_operator(
     as_strided,
-    {
-        "size": Integers(avoids_zero=True),
-        "stride": Integers(avoids_zero=True),
-        "storage_offset": Integer(default=None),
-    },
+    AS_STRIDED_PARAMETERS,
     checked=_within_storage,
     plain={"size": (2, 2), "stride": (1, 2)},
     reads_storage=True,
@@ -150,7 +167,7 @@ _AS_STRIDED = view_operator(
     features=(
         *_SPACING,
         Feature("zero stride", lambda stage: 0 in stage.result.layout.strides, is_unusual=True),
-        Feature("storage_offset", lambda stage: stage.args["storage_offset"] is not None),
+        STORAGE_OFFSET,
     ),
 )
 
@@ -166,8 +183,8 @@ OPERATORS = [
     refusing_long_steps(_UNFOLD, lambda args: [args["step"]]),
     view_operator(
         diagonal,
-        {"offset": Integer(default=0), "dim1": Dimension(default=0), "dim2": Dimension(default=1)},
-        features=(Feature("diagonal offset", lambda stage: stage.args["offset"]),),
+        DIAGONAL_PARAMETERS,
+        features=(DIAGONAL_OFFSET,),
         adjoint=lambda stage: (Step("diagonal_scatter", stage.step.args), stage.source.shape),
     ),
     refusing_long_steps(

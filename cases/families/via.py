@@ -10,13 +10,15 @@ from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.operators.operator import OUT, Flow, Operator, Outcome
 from poolfuzz.cases.operators.parameters import Args, Choice, Given
 
-SCALE = 0.25
+SCALE = 0.25  # a quantized tensor holds the values (integer - zero point) * SCALE
 ZERO_POINTS = {"quint8": 100, "qint8": 4}
 _FAMILIES = ("max_pool", "avg_pool", "adaptive_avg_pool")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Kind(Choice):
+class _TensorType(Choice):
+    """The `via` argument. Its source is the bare name, which only `extended` reads."""
+
     def source(self, value: Any) -> str:
         return super().source(value).strip('"') if value else "None"
 
@@ -34,6 +36,11 @@ class _Kind(Choice):
         return False
 
 
+def quantized_source(x: str, dtype: str) -> str:
+    """Returns the expression `x`, quantized to "quint8" or "qint8"."""
+    return f"torch.quantize_per_tensor({x}, {SCALE}, {ZERO_POINTS[dtype]}, torch.{dtype})"
+
+
 def _is_plain(axis: Axis) -> bool:
     if isinstance(axis, Sliding):
         return axis.dilation == 1 and not axis.ceil_mode and axis.kernel <= axis.size < 2**10
@@ -41,7 +48,10 @@ def _is_plain(axis: Axis) -> bool:
 
 
 def _must_work(operator: Operator, args: Args, source: Flow, outcome: Outcome) -> bool:
-    """These kernels refuse much, and document none of it. They must take what models use most."""
+    """Whether the call is of the sort that models use most, so that an error is a failure.
+
+    These kernels refuse many other calls, and do not document which.
+    """
     is_spelled_out = all(len(value) == 2 for value in args.values() if isinstance(value, tuple))
     is_image = operator.rank == 2 and len(source.shape) == 4 and source.layout.size > 0
     has_options = args.get("divisor_override") or any(max(axis) >= 2**10 for axis in outcome.axes)
@@ -49,31 +59,35 @@ def _must_work(operator: Operator, args: Args, source: Flow, outcome: Outcome) -
 
 
 def extended(operator: Operator) -> Operator:
+    """Returns the operator with a `via` argument, or unchanged if it has no such kernels.
+
+    With `via`, the call converts its float32 input, pools it, and converts the result back.
+    """
+
     def rule(_: Operator, args: Args, source: Flow) -> Outcome:
-        own = {name: value for name, value in args.items() if name != VIA}
+        others = {name: value for name, value in args.items() if name != VIA}
         if not args[VIA]:
-            return operator.rule(operator, own, source)
+            return operator.rule(operator, others, source)
         if source.dtype != "float32" or args.get("return_indices") or args.get(OUT):
             raise Undefined(f"{args[VIA]} is made from float32, and gives one result of its own")
         try:
-            outcome = operator.rule(operator, own, source)
-        except Invalid as rule:
-            raise Undefined(f"the rules of {args[VIA]} tensors are their own: {rule}") from None
+            outcome = operator.rule(operator, others, source)
+        except Invalid as error:
+            raise Undefined(f"the rules of {args[VIA]} tensors are their own: {error}") from None
         return outcome._replace(
             results=(outcome.results[0]._replace(promised=False),),
-            may_raise=outcome.may_raise or not _must_work(operator, own, source, outcome),
+            may_raise=outcome.may_raise or not _must_work(operator, others, source, outcome),
         )
 
     def call(_: Operator, x: str, given: dict[str, str]) -> str:
-        own = {name: source for name, source in given.items() if name != VIA}
-        if (kind := given.get(VIA, "None")) == "None":
-            return operator.call(operator, x, own)
-        if kind not in ZERO_POINTS:
-            return f"{operator.call(operator, f'{x}.to_mkldnn()', own)}.to_dense()"
-        quantized = f"torch.quantize_per_tensor({x}, {SCALE}, {ZERO_POINTS[kind]}, torch.{kind})"
-        return f"{operator.call(operator, quantized, own)}.dequantize()"
+        others = {name: source for name, source in given.items() if name != VIA}
+        if (via := given.get(VIA, "None")) == "None":
+            return operator.call(operator, x, others)
+        if via not in ZERO_POINTS:
+            return f"{operator.call(operator, f'{x}.to_mkldnn()', others)}.to_dense()"
+        return f"{operator.call(operator, quantized_source(x, via), others)}.dequantize()"
 
     if operator.family not in _FAMILIES or operator.forward is not operator:
         return operator
-    kind = _Kind(options=("mkldnn", *ZERO_POINTS), default=None)
-    return replace(operator, parameters={**operator.parameters, VIA: kind}, rule=rule, call=call)
+    via = _TensorType(options=("mkldnn", *ZERO_POINTS), default=None)
+    return replace(operator, parameters={**operator.parameters, VIA: via}, rule=rule, call=call)

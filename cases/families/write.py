@@ -14,9 +14,10 @@ from poolfuzz.cases.operators.operands import broadcast, check_broadcast
 from poolfuzz.cases.operators.operator import Flow, Operator, Outcome, Stage
 from poolfuzz.cases.operators.parameters import Args, Parameter, Scalar
 
-# One that ignores the old values, so that they can be plain; or else one that reads them.
+# The writes that the minimizer prefers. The first ignores the old values, so that those can be
+# plain too. The second is for a bug that needs them to be read.
 _PLAIN_WRITES = (Step("fill_", {"value": 2}), Step("mul_", {"other": 2}))
-# Which write it is seldom matters, and the minimizer has tried these.
+# Which write a minimal case ends with is an accident, so it is kept out of the finding's identity.
 _WRITE = Feature[Stage](
     "write",
     lambda stage: True,
@@ -25,15 +26,19 @@ _WRITE = Feature[Stage](
 
 
 def _check_operand(value: object, destination: Layout, source: Flow) -> None:
+    """Checks a write of `value`, a tensor or a number or None, to this part of `source`.
+
+    Raises Invalid if a tensor does not broadcast, and Undefined if PyTorch leaves the write open.
+    """
     if isinstance(value, Tensor):
         check_broadcast(value, destination.shape, source.dtype)
     if destination.shares_memory or source.layout.shares_memory:
         raise Undefined("a write goes to elements that share memory")
     dtype = DTYPES[source.dtype]
-    if isinstance(number := value, int | float):
-        is_fraction = isinstance(number, float) and not dtype.is_float
-        if is_fraction or not dtype.lowest <= number <= dtype.highest:
-            raise Undefined(f"{number} does not fit {source.dtype}")
+    if isinstance(value, int | float):
+        is_fraction = isinstance(value, float) and not dtype.is_float
+        if is_fraction or not dtype.lowest <= value <= dtype.highest:
+            raise Undefined(f"{value} does not fit {source.dtype}")
 
 
 def _rule(operator: Operator, args: Args, source: Flow) -> Outcome:
@@ -48,6 +53,7 @@ def _assignment(operator: Operator, args: Args, source: Flow) -> Outcome:
 
 
 def _plainer_writes(stage: Stage) -> Iterator[Step]:
+    """Yields the writes that are plainer than this one, the plainest first."""
     for plain in _PLAIN_WRITES:
         if (stage.step.op, stage.step.args) == (plain.op, plain.args):
             return

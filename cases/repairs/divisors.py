@@ -1,7 +1,6 @@
 """What an average pool divides each window by, as source."""
 
 from collections.abc import Sequence
-from math import prod
 
 import numpy as np
 
@@ -9,18 +8,19 @@ from poolfuzz.cases.model.dtypes import Array, Dtype
 from poolfuzz.cases.model.windows import Axis, Sliding
 from poolfuzz.cases.repairs.site import Site
 
-MOST_RUNS = 24  # of equal numbers along one axis, beyond which the source would be unreadable
+MOST_RUNS = 24  # more runs of equal numbers along one axis would make the source unreadable
 
 
 def counts(axis: Axis, *, with_padding: bool) -> Array:
-    """How many elements each window along the axis averages."""
+    """Returns how many elements each window along the axis averages."""
     if isinstance(axis, Sliding):
         return axis.touched(axis.padding if with_padding else 0)[1].astype(np.float64)
     edges = np.arange(axis.windows + 1) * axis.size / axis.windows
     return np.asarray(np.ceil(edges[1:]) - np.floor(edges[:-1]))
 
 
-def own_counts(site: Site) -> list[Array]:
+def window_counts(site: Site) -> list[Array]:
+    """Returns `counts` for each axis of the step, under its own `count_include_pad`."""
     with_padding = bool(site.args.get("count_include_pad"))
     return [counts(axis, with_padding=with_padding) for axis in site.stage.axes]
 
@@ -30,7 +30,10 @@ def _number(value: float) -> str:
 
 
 def _listed(values: Array) -> str | None:
-    """A list in which long runs are repetitions, as in `[2] + [3] * 54 + [2]`."""
+    """Returns the source of a list, or None if it has more than MOST_RUNS runs.
+
+    A long list is written by its runs of equal numbers, as in `[2] + [3] * 54 + [2]`.
+    """
     if len(values) <= 8:
         return f"[{', '.join(map(_number, values.tolist()))}]"
     runs = np.split(values, np.flatnonzero(np.diff(values)) + 1)
@@ -41,9 +44,11 @@ def _listed(values: Array) -> str | None:
 
 
 def outer_product(factors: Sequence[Array], dtype: Dtype, scale: float = 1) -> str | None:
-    """A factor for each window, from one for each window along each axis.
+    """Returns the source of a factor for each window, to broadcast against the pool's result.
 
-    It is a number if all are equal, and None if they vary too much to be written down.
+    `factors` has an array for each axis, with a number for each window along it. A window's factor
+    is the product of its numbers and `scale`. The source is a plain number, such as "1", if all
+    windows have the same factor. Returns None if they vary too much to be written down.
     """
     varying = []
     for at, values in enumerate(factors):
@@ -62,11 +67,7 @@ def outer_product(factors: Sequence[Array], dtype: Dtype, scale: float = 1) -> s
 
 
 def divisor(site: Site) -> str | None:
-    """That of each window of an average pool."""
+    """Returns the source of what an average pool divides by, or None if that is too long."""
     if override := site.args.get("divisor_override"):
         return _number(float(override)) if site.dtype.is_float else str(override)
-    return outer_product(own_counts(site), site.dtype)
-
-
-def kernel_volume(site: Site) -> int:
-    return prod(axis.width for axis in site.stage.axes)
+    return outer_product(window_counts(site), site.dtype)

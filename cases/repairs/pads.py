@@ -6,8 +6,9 @@ from poolfuzz.cases.repairs.site import Lines, Site
 
 
 def _cropping(site: Site) -> tuple[Lines, list[int]]:
-    """The statements that do what the negative amounts do, and the shape that is left."""
-    lines, shape = [], list(site.stage.source.shape)
+    """Returns statements that crop `x` as the negative amounts do, and the shape that is left."""
+    lines = []
+    shape = list(site.stage.source.shape)
     for dim, (before, after) in enumerate(margins(site.stage)):
         if min(before, after) < 0:
             shape[dim] += min(before, 0) + min(after, 0)
@@ -16,13 +17,17 @@ def _cropping(site: Site) -> tuple[Lines, list[int]]:
 
 
 def cropped_first(site: Site) -> Lines | None:
+    """Crops with `narrow`, instead of with negative padding."""
     if site.family != "pad" or not (lines := _cropping(site)[0]):
         return None
     return lines + site.statement(pad=tuple(max(amount, 0) for amount in each(site.args["pad"])))
 
 
 def _border(site: Site, shape: list[int], dim: int, amount: int, *, is_before: bool) -> str:
-    """The elements that are added to one side of a tensor of this shape."""
+    """Returns the source of the `amount` elements that the mode adds to one side of `dim`.
+
+    `shape` is the shape that `x` has by then.
+    """
     mode, size = site.args["mode"], shape[dim]
     border_shape = [*shape[:dim], amount, *shape[dim + 1 :]]
     if mode == "constant":
@@ -35,6 +40,7 @@ def _border(site: Site, shape: list[int], dim: int, amount: int, *, is_before: b
 
 
 def pad_as_cat(site: Site) -> Lines | None:
+    """Pads with `torch.cat`, one dimension at a time."""
     if site.family != "pad":
         return None
     lines, shape = _cropping(site)

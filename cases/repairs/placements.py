@@ -1,4 +1,4 @@
-"""Unpools, columns and backward calls without their kernels: elements are moved by position."""
+"""Repairs that do an unpool, `im2col`, `col2im` or a backward call by gathers and scatters."""
 
 from math import prod
 
@@ -11,7 +11,10 @@ from poolfuzz.cases.repairs.site import Lines, Site
 
 
 def _column_places(site: Site) -> str | None:
-    """Where each element of one channel's columns lies in the padded plane."""
+    """Returns the source of where one channel's column entries lie in the padded plane.
+
+    Returns None if the step cannot be rebuilt, or has too many entries.
+    """
     if not can_rebuild(site) or not can_pad(site, axes := sliding_axes(site)):
         return None
     rows, columns = axes
@@ -26,6 +29,7 @@ def _margins(site: Site) -> text.Margins:
 
 
 def columns_as_a_gather(site: Site) -> Lines | None:
+    """Returns `im2col` as one `index_select`, or None for any other step."""
     if site.family != "im2col" or not (places := _column_places(site)):
         return None
     gathered = f"{text.padded('x', _margins(site))}.flatten(-2).index_select(-1, places)"
@@ -33,9 +37,11 @@ def columns_as_a_gather(site: Site) -> Lines | None:
 
 
 def _col2im(site: Site) -> Lines | None:
+    """Returns `col2im` as one `index_add` into a padded image, which is then cropped."""
     if not (places := _column_places(site)):
         return None
-    planes, sizes = list(site.stage.planes), [axis.padded_size for axis in sliding_axes(site)]
+    planes = list(site.stage.planes)
+    sizes = [axis.padded_size for axis in sliding_axes(site)]
     image = text.cropped(f"x.view({planes + sizes})", _margins(site))
     return [
         f"places = {places}",
@@ -46,7 +52,10 @@ def _col2im(site: Site) -> Lines | None:
 
 
 def _by_indices(site: Site, values: str, method: str) -> Lines:
-    """Puts `values` into planes of zeros, at the step's `indices`."""
+    """Returns statements that put `values` into planes of zeros, at the step's `indices`.
+
+    `method` is "scatter" or "scatter_add".
+    """
     shape, rank = list(site.stage.result.shape), site.operator.rank
     zeros = f"x.new_zeros({[*shape[:-rank], prod(shape[-rank:])]})"
     places = f"{site.variable('indices')}.flatten({-rank})"
@@ -57,7 +66,7 @@ def _by_indices(site: Site, values: str, method: str) -> Lines:
 
 
 def _average_backward(site: Site) -> Lines | None:
-    """Shares each window's gradient among its elements, one axis after another."""
+    """Returns statements that share each window's gradient among its elements, axis by axis."""
     if (count := divisor(site)) is None:
         return None
     gradient = site.variable("grad_output")
@@ -78,6 +87,7 @@ def _average_backward(site: Site) -> Lines | None:
 
 
 def windows_as_a_scatter(site: Site) -> Lines | None:
+    """Returns `col2im`, an unpool or a backward call as a scatter, or None for any other step."""
     if not can_rebuild(site):
         return None
     if site.family == "col2im":
@@ -93,6 +103,4 @@ def windows_as_a_scatter(site: Site) -> Lines | None:
         lines = _by_indices(site, gradient, "scatter_add")
     else:
         lines = _average_backward(site)
-    if lines and site.dtype.is_half:
-        lines.append(f"x = x.to(torch.{site.dtype.name})")
-    return lines
+    return [*lines, *text.rounding(site.dtype)] if lines else None

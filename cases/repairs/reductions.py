@@ -1,4 +1,9 @@
-"""Whole pools without a pooling kernel. Maxima and sums are taken one axis after another."""
+"""Repairs that build a whole pool without a pooling kernel.
+
+A window is a box, so its maximum or sum can be taken along one axis after another. `_rebuilt` does
+that with either of two writers for an axis, and then turns the sums into averages or norms. In the
+source, `chosen` holds the index in the input's plane of each element of `x`.
+"""
 
 from collections.abc import Callable
 from math import inf, prod
@@ -6,12 +11,13 @@ from math import inf, prod
 from poolfuzz.cases.model.windows import Adaptive, Axis, Fractional, Sliding, may_overflow
 from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.repairs import text
-from poolfuzz.cases.repairs.divisors import divisor, kernel_volume, outer_product, own_counts
+from poolfuzz.cases.repairs.divisors import divisor, outer_product, window_counts
 from poolfuzz.cases.repairs.options import can_pad, taking_root
 from poolfuzz.cases.repairs.site import Lines, Site
 
-MOST_SLICES = 64  # along one axis: a compiler sees each of them
-# Reduces `x` along one dimension, and `chosen` with it if the pool returns indices.
+MOST_SLICES = 64  # along one axis; each is one more operation to compile
+# Writes the statements that reduce `x` along one dimension, and `chosen` with it if the pool
+# returns indices. It returns None if it cannot handle the axis.
 AxisWriter = Callable[[Site, int, Axis], Lines | None]
 
 
@@ -20,7 +26,7 @@ def _takes_maximum(site: Site) -> bool:
 
 
 def can_rebuild(site: Site) -> bool:
-    """Whether the step is a dense call with windows, none of which is empty."""
+    """Whether the step has windows, none of them empty, and is without `out` and `via`."""
     stage = site.stage
     if not stage.axes or site.has_out or site.args.get(VIA):
         return False
@@ -29,7 +35,10 @@ def can_rebuild(site: Site) -> bool:
 
 
 def window_ranges(axis: Axis) -> str | None:
-    """A list with the positions of each window that lie in the input; None if that is too long."""
+    """Returns the source of a list that has, for each window, its positions within the input.
+
+    The axis is sliding or adaptive. Returns None if there are too many positions.
+    """
     if axis.windows * axis.width > text.MOST_LISTED:
         return None
     if not isinstance(axis, Sliding):
@@ -44,15 +53,18 @@ def window_ranges(axis: Axis) -> str | None:
 
 
 def _fractional_taps(site: Site, dim: int, axis: Fractional) -> Lines:
-    """Each plane has windows of its own, which its sample places."""
+    """Returns statements that set `taps` to the positions of every window along `dim`.
+
+    Each plane has windows of its own, which are placed by its sample as in `Fractional.taps`.
+    """
     rank, planes = site.operator.rank, site.stage.planes
     at = dim - len(planes)
     column = 1 - at if rank == 2 else at  # the 2-d pool takes the width's sample first
     sample = text.summable(f"{site.variable('_random_samples')}[..., {column}, None]", site.dtype)
-    budget = (axis.size - axis.kernel) / max(axis.windows - 1, 1)
+    spacing = (axis.size - axis.kernel) / max(axis.windows - 1, 1)
     shape = [*planes, *[1] * at, -1, *[1] * (rank - 1 - at)]
     return [
-        f"marks = (torch.arange({axis.windows}, device=x.device) + {sample}) * {budget!r}",
+        f"marks = (torch.arange({axis.windows}, device=x.device) + {sample}) * {spacing!r}",
         "starts = marks.long() - marks[..., :1].long()",
         f"starts = F.pad(starts[..., :-1], [0, 1], value={axis.size - axis.kernel})",
         f"taps = starts[..., None] + torch.arange({axis.kernel}, device=x.device)",
@@ -61,8 +73,10 @@ def _fractional_taps(site: Site, dim: int, axis: Fractional) -> Lines:
 
 
 def _axis_from_gathers(site: Site, dim: int, axis: Axis) -> Lines | None:
+    """An AxisWriter that gathers each window into a new dimension, and reduces that."""
     if isinstance(axis, Fractional):
-        lines, gather = _fractional_taps(site, dim, axis), f".take_along_dim(taps, {dim})"
+        lines = _fractional_taps(site, dim, axis)
+        gather = f".take_along_dim(taps, {dim})"
     elif windows := window_ranges(axis):
         # All windows get one length. A maximum repeats an element, and a sum reads an added zero.
         spare = "window[0]" if _takes_maximum(site) else str(axis.size)
@@ -84,13 +98,17 @@ def _axis_from_gathers(site: Site, dim: int, axis: Axis) -> Lines | None:
 
 
 def _as_sliding(axis: Axis) -> Sliding | None:
+    """Returns a sliding axis with the same windows, or None if they are not evenly spaced."""
     if isinstance(axis, Adaptive) and axis.size % axis.windows == 0:
         return Sliding(axis.size, axis.size // axis.windows, axis.size // axis.windows)
     return axis if isinstance(axis, Sliding) else None
 
 
 def _slices_of(name: str, site: Site, dim: int, axis: Sliding, padding: float) -> Lines:
-    """Turns a tensor into a list, with a slice for each element of the kernel."""
+    """Returns statements that set `<name>_slices` to one slice for each element of the kernel.
+
+    Slice number i holds element i of every window along `dim`.
+    """
     margins = [(axis.padding, axis.padding + max(axis.overhang, 0))]
     margins += [(0, 0)] * (site.rank - 1 - dim)
     span = (axis.windows - 1) * axis.stride + 1
@@ -102,6 +120,7 @@ def _slices_of(name: str, site: Site, dim: int, axis: Sliding, padding: float) -
 
 
 def _axis_from_slices(site: Site, dim: int, axis: Axis) -> Lines | None:
+    """An AxisWriter that combines strided slices, element by element."""
     sliding = _as_sliding(axis)
     if sliding is None or sliding.kernel > MOST_SLICES:
         return None
@@ -126,6 +145,7 @@ def _axis_from_slices(site: Site, dim: int, axis: Axis) -> Lines | None:
 
 
 def _maximum(site: Site, reduction: Lines) -> Lines:
+    """Returns a max pool, from the statements that take the maxima."""
     if not site.has_indices:
         return reduction
     plane = [axis.size for axis in site.stage.axes]
@@ -134,26 +154,24 @@ def _maximum(site: Site, reduction: Lines) -> Lines:
 
 
 def _average(site: Site, reduction: Lines) -> Lines | None:
+    """Returns an average pool, from the statements that take the sums."""
     if (count := divisor(site)) is None:
         return None
     if not site.dtype.is_float:
         return [*reduction, f'x = torch.div(x, {count}, rounding_mode="trunc")']
-    widening = ["x = x.float()"] if site.dtype.is_half else []
-    return [
-        *widening,
-        *reduction,
-        f"count = {count}",
-        f"x = {text.rounded('x / count', site.dtype)}",
-    ]
+    division = [f"count = {count}", f"x = {text.rounded('x / count', site.dtype)}"]
+    return [*text.widening(site.dtype), *reduction, *division]
 
 
 def _norm(site: Site, reduction: Lines) -> Lines | None:
+    """Returns an Lp pool, from the statements that take the sums."""
     norm = site.args["norm_type"]
     # PyTorch scales the average by the kernel's size, also where a window overhangs the input.
-    shares = [axis.width / count for axis, count in zip(site.stage.axes, own_counts(site))]
-    if (scale := outer_product(shares, site.dtype)) is None or kernel_volume(site) > 2**24:
+    shares = [axis.width / count for axis, count in zip(site.stage.axes, window_counts(site))]
+    scale = outer_product(shares, site.dtype)
+    if scale is None or prod(axis.width for axis in site.stage.axes) > 2**24:
         return None
-    lines = ["x = x.float()"] if site.dtype.is_half else []
+    lines = text.widening(site.dtype)
     if norm in (2, 3, 4):
         lines.append(f"x = {' * '.join(['x'] * int(norm))}")
     elif norm != 1:
@@ -161,13 +179,11 @@ def _norm(site: Site, reduction: Lines) -> Lines | None:
     lines += reduction
     if scale != "1":
         lines.append(f"x = x * {scale}")
-    lines += taking_root(norm)
-    if site.dtype.is_half:
-        lines.append(f"x = x.to(torch.{site.dtype.name})")
-    return lines
+    return [*lines, *taking_root(norm), *text.rounding(site.dtype)]
 
 
 def _rebuilt(site: Site, write_axis: AxisWriter) -> Lines | None:
+    """Returns the pool with each axis reduced by `write_axis`, or None if that cannot be done."""
     if not site.operator.is_pool or site.family == "max_unpool" or not can_rebuild(site):
         return None
     reduction = []
@@ -181,10 +197,12 @@ def _rebuilt(site: Site, write_axis: AxisWriter) -> Lines | None:
 
 
 def pool_from_slices(site: Site) -> Lines | None:
+    """Builds the pool from strided slices and elementwise operators."""
     if not can_pad(site, [axis for axis in site.stage.axes if isinstance(axis, Sliding)]):
         return None
     return _rebuilt(site, _axis_from_slices)
 
 
 def pool_from_gathers(site: Site) -> Lines | None:
+    """Returns a pool that gathers its windows and reduces them, or None for any other step."""
     return _rebuilt(site, _axis_from_gathers)

@@ -9,6 +9,7 @@ from poolfuzz.cases.repairs.site import Lines, Site
 
 
 def _per_axis_arguments(site: Site) -> dict[str, Any]:
+    """Returns the given arguments that take a number for each axis, such as `kernel_size`."""
     parameters = site.operator.parameters
     return {
         name: value
@@ -22,6 +23,7 @@ def _omits_stride(site: Site) -> bool:
 
 
 def one_tuples_repeated(site: Site) -> Lines | None:
+    """Repeats a 1-tuple for each axis."""
     repeated = {
         name: value * site.operator.rank
         for name, value in _per_axis_arguments(site).items()
@@ -31,11 +33,14 @@ def one_tuples_repeated(site: Site) -> Lines | None:
 
 
 def stride_given(site: Site) -> Lines | None:
+    """Gives the stride, instead of leaving it to default to the kernel."""
     return site.statement(stride=site.args["kernel_size"]) if _omits_stride(site) else None
 
 
 def spelled_out(site: Site) -> Lines | None:
-    rank, full = site.operator.rank, {}
+    """Gives every size as a full tuple, and gives the stride."""
+    rank = site.operator.rank
+    full = {}
     for name, value in _per_axis_arguments(site).items():
         if None in each(value):
             full[name] = site.stage.result.shape[-rank:]
@@ -43,12 +48,13 @@ def spelled_out(site: Site) -> Lines | None:
             full[name] = per_axis(value, rank)
     if _omits_stride(site):
         full["stride"] = per_axis(site.args["kernel_size"], rank)
-    if site.family == "lp_pool" and rank == 1:  # it multiplies by its kernel, which must be an int
+    if site.family == "lp_pool" and rank == 1:  # lp_pool1d takes only an int as its kernel
         full.pop("kernel_size", None)
     return site.with_args(full)
 
 
 def sizes_given(site: Site) -> Lines | None:
+    """Gives the result's sizes, instead of -1 or a ratio."""
     shape = site.stage.result.shape
     if site.args.get("output_ratio") is not None:
         return site.statement("x", "output_ratio", output_size=shape[-site.operator.rank :])
@@ -60,6 +66,7 @@ def sizes_given(site: Site) -> Lines | None:
 
 
 def dimensions_wrapped(site: Site) -> Lines | None:
+    """Counts dimensions from the front."""
     rank = site.rank + 1 if site.family == "unsqueeze" else max(site.rank, 1)
     wrapped: dict[str, Any] = {}
     for name, value in site.stage.step.args.items():
@@ -70,6 +77,7 @@ def dimensions_wrapped(site: Site) -> Lines | None:
 
 
 def _clamped(bound: int | None, size: int) -> int | None:
+    """Returns a slice's bound as a position from 0 to `size`. None stays None."""
     if bound is None:
         return None
     return max(bound + size, 0) if bound < 0 else min(bound, size)
@@ -84,18 +92,21 @@ def _clamped_slice(item: slice, size: int) -> slice:
 
 
 def _skipped_dimensions(site: Site) -> int:
-    """How many dimensions the key has no item for."""
+    """Returns how many dimensions the key has no item for, which is what `...` stands for."""
     return site.rank - sum(isinstance(item, int | slice) for item in parse_key(site.args["key"]))
 
 
 def _with_key(site: Site, items: list[Item]) -> Lines | None:
+    """Returns the step with a key of these items, or None if that is the key it has."""
     if tuple(items) == parse_key(site.args["key"]):
         return None
     return site.statement(key=format_key(items))
 
 
 def _clamped_key(site: Site) -> list[Item]:
-    shape, dim = site.stage.source.shape, 0
+    """Returns the key's items, with each index and bound counted from the front and clamped."""
+    shape = site.stage.source.shape
+    dim = 0
     items: list[Item] = []
     for item in parse_key(site.args["key"]):
         if isinstance(item, slice):
@@ -112,6 +123,7 @@ def _clamped_key(site: Site) -> list[Item]:
 
 
 def bounds_clamped(site: Site) -> Lines | None:
+    """Counts bounds and indices from the front, and keeps them within the dimension."""
     args = site.args
     if "key" in args:
         return _with_key(site, _clamped_key(site))
@@ -126,6 +138,7 @@ def bounds_clamped(site: Site) -> Lines | None:
 
 
 def ellipsis_as_slices(site: Site) -> Lines | None:
+    """Writes a `:` for each dimension that `...` stands for."""
     if "key" not in site.args or not site.rank:
         return None
     items = list(parse_key(site.args["key"]))

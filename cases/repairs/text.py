@@ -6,8 +6,9 @@ from poolfuzz.cases.model.dtypes import Dtype
 from poolfuzz.cases.model.layout import Layout
 from poolfuzz.cases.operators.parameters import literal
 
-MOST_LISTED = 2**18  # positions that the source may list in Python, each time it runs
-Margins = Sequence[tuple[int, int]]  # before and after each of the last dimensions
+MOST_LISTED = 2**18  # the most positions that a repair may list in Python each time it runs
+# The amounts before and after each of a tensor's last dimensions, outermost first.
+Margins = Sequence[tuple[int, int]]
 
 
 def plus(expression: str, number: int) -> str:
@@ -21,11 +22,12 @@ def times(expression: str, number: int) -> str:
 
 
 def lowest(dtype: Dtype) -> float:
-    """The padding that never wins a maximum."""
+    """Returns the value to pad with before a maximum, since no element is below it."""
     return float("-inf") if dtype.is_float else dtype.lowest
 
 
 def padded(x: str, margins: Margins, value: float = 0) -> str:
+    """Returns the expression `x` inside `F.pad`, or unchanged if all margins are zero."""
     amounts = [amount for pair in reversed(margins) for amount in pair]
     if not any(amounts):
         return x
@@ -35,18 +37,28 @@ def padded(x: str, margins: Margins, value: float = 0) -> str:
 
 
 def cropped(x: str, margins: Margins) -> str:
-    """The opposite of `padded`."""
+    """Returns the expression `x` with the margins cut off, which undoes `padded`."""
     return padded(x, [(-before, -after) for before, after in margins])
 
 
 def summable(x: str, dtype: Dtype) -> str:
-    """In the dtype in which sums are taken."""
+    """Returns the expression `x` as float32 if it is a 16-bit float, as kernels sum it."""
     return f"{x}.float()" if dtype.is_half else x
 
 
 def rounded(x: str, dtype: Dtype) -> str:
-    """The opposite of `summable`."""
+    """Returns the expression `x` converted back to `dtype`, which undoes `summable`."""
     return f"({x}).to(torch.{dtype.name})" if dtype.is_half else x
+
+
+def widening(dtype: Dtype) -> list[str]:
+    """Returns the statement that makes `x` a float32 if `dtype` has 16 bits, and else none."""
+    return ["x = x.float()"] if dtype.is_half else []
+
+
+def rounding(dtype: Dtype) -> list[str]:
+    """Returns the statement that converts `x` back to a 16-bit `dtype`, and none for any other."""
+    return [f"x = x.to(torch.{dtype.name})"] if dtype.is_half else []
 
 
 def index_tensor(items: str) -> str:
@@ -54,7 +66,10 @@ def index_tensor(items: str) -> str:
 
 
 def places(layout: Layout) -> str | None:
-    """A flat tensor of the layout's positions, or None if there are none or too many to list."""
+    """Returns the source of a flat tensor that lists the layout's positions in its storage.
+
+    Returns None if there are none, or more than MOST_LISTED.
+    """
     if not 0 < layout.size <= MOST_LISTED:
         return None
     dims = [(size, stride) for size, stride in zip(layout.shape, layout.strides) if size > 1]

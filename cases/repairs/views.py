@@ -8,11 +8,14 @@ from poolfuzz.cases.plans.trace import apply
 from poolfuzz.cases.repairs import text
 from poolfuzz.cases.repairs.site import Code, Lines, Site
 
+# The views that pick elements by position, whatever the strides of their input.
 _GATHERED = ("index", "narrow", "select", "transpose", "permute", "expand", "unfold", "diagonal")
 
 
 def dimensions_moved_last(site: Site) -> Lines | None:
-    args, last = site.args, site.rank - 1
+    """Moves the dimensions that it works on to the end."""
+    args = site.args
+    last = site.rank - 1
     if site.family == "unfold":
         if (dim := args["dimension"] % site.rank) == last:
             return None
@@ -23,14 +26,15 @@ def dimensions_moved_last(site: Site) -> Lines | None:
     pair = [args["dim1"] % site.rank, args["dim2"] % site.rank]
     if pair == [last - 1, last]:
         return None
-    order = [dim for dim in range(site.rank) if dim not in pair] + pair
-    call = site.call(f"x.permute({order})", dim1=last - 1, dim2=last)
+    dim_order = [dim for dim in range(site.rank) if dim not in pair] + pair
+    call = site.call(f"x.permute({dim_order})", dim1=last - 1, dim2=last)
     if site.family == "diagonal":
         return [f"x = {call}"]
-    return [f"x = {call}.permute({[order.index(dim) for dim in range(site.rank)]})"]
+    return [f"x = {call}.permute({[dim_order.index(dim) for dim in range(site.rank)]})"]
 
 
 def expand_as_view(site: Site) -> Lines | None:
+    """Uses `view` for an `expand` that repeats nothing."""
     source, result = site.stage.source.layout, site.stage.result.layout
     if site.family != "expand" or source.size != result.size or not source.size:
         return None
@@ -38,6 +42,7 @@ def expand_as_view(site: Site) -> Lines | None:
 
 
 def broadcast_first(site: Site) -> Lines | None:
+    """Expands the operand of a write to the shape of its destination."""
     if not site.operator.is_write or not (destination := site.stage.destination):
         return None
     expanded = {
@@ -49,7 +54,7 @@ def broadcast_first(site: Site) -> Lines | None:
 
 
 def written_back(site: Site) -> Lines | None:
-    """Writes to a copy of the view, and stores that in the input which the view is of."""
+    """Writes to a copy of the view, and stores that in the input."""
     source, inputs = site.stage.source, site.plan.case.named_inputs
     if not site.operator.is_write or source.home not in inputs or source.stored_as:
         return None
@@ -59,18 +64,17 @@ def written_back(site: Site) -> Lines | None:
     # Under a transform, the strides that the positions come from are only a stand-in.
     if not source.promised or (places := text.places(source.layout)) is None:
         return None
-    name, call = variable(source.home), site.call("written")
+    name = variable(source.home)
     stored = f"{name}.flatten().scatter(0, places, written.flatten())"
-    return [
-        "written = x.clone()",
-        call,
-        f"places = {places}",
-        f"{name}.copy_({stored}.view({list(base.shape)}))",
-    ]
+    write = ["written = x.clone()", site.call("written")]
+    return [*write, f"places = {places}", f"{name}.copy_({stored}.view({list(base.shape)}))"]
 
 
 def _within_own_input(site: Site) -> Layout | None:
-    """Where a view's elements lie in its flattened input, if all of them do."""
+    """Returns where a view's elements lie in its flattened input.
+
+    Returns None if the step is no such view, or if it reaches outside its input.
+    """
     source, result = site.stage.source, site.stage.result.layout
     if site.family in _GATHERED:
         return apply(site.stage.step, fresh(source.shape, source.dtype)).result.layout
@@ -82,6 +86,7 @@ def _within_own_input(site: Site) -> Layout | None:
 
 
 def view_as_a_gather(site: Site) -> Lines | None:
+    """Returns a view as an `index_select` from its flattened input, or None if it cannot be."""
     if (layout := _within_own_input(site)) is None or (places := text.places(layout)) is None:
         return None
     gathered = f"x.flatten().index_select(0, places).view({list(layout.shape)})"
@@ -89,6 +94,7 @@ def view_as_a_gather(site: Site) -> Lines | None:
 
 
 def scatter_by_positions(site: Site) -> Lines | None:
+    """Returns `slice_scatter` or its like as a plain `scatter`, or None for any other step."""
     region = site.stage.region
     if not site.operator.is_rearrangement or not region or not (places := text.places(region)):
         return None

@@ -43,15 +43,15 @@ def failures_of_repairs(torch, original, seed=0):
     verdicts = torch.run(plan, inputs, searching=True)
     if {verdict.status for verdict in verdicts} != {"pass"}:
         return {}
-    found = {}
+    failures = {}
     for position, repair in repairs_for(plan):
         verdicts = torch.run(
             Plan(repaired(original, position, repair.name)), inputs, searching=True
         )
         allowed = () if repair.keeps_layout else ("layout",)
         wrong = [v for v in verdicts if v.status != "pass" and v.check not in allowed]
-        found.setdefault(repair.name, []).extend(str(v.mismatch or v.reason) for v in wrong)
-    return found
+        failures.setdefault(repair.name, []).extend(str(v.mismatch or v.reason) for v in wrong)
+    return failures
 
 
 def test_a_drawn_case_that_passes_still_does_with_any_repair(runner):
@@ -123,6 +123,10 @@ def test_a_wrong_repair_would_be_noticed(runner, monkeypatch):
     name = "ceil_mode as padding"
     monkeypatch.setitem(REPAIRS, name, replace(REPAIRS[name], rewrite=without_ceil_mode))
     assert failures_of_repairs(runner("torch"), EXAMPLES[name])[name]
+
+
+def test_each_repair_has_a_whole_sentence_for_users():
+    assert [name for name, repair in REPAIRS.items() if not repair.summary.endswith(".")] == []
 
 
 def test_broad_repairs_come_last():
