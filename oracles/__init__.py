@@ -1,4 +1,16 @@
-"""What the result of a case must be, and the comparison with it."""
+"""What the result of a case must be, and the comparison with it.
+
+The reference is NumPy, in float64 or exact integers. To check it by eye, read in this order:
+
+    tolerance.py    `Value`, an expected tensor together with the answers that are legal for it
+    windows.py      which input elements each window of a pool covers
+    families/       what each operator computes, with the shared arithmetic in family.py
+    steps.py        runs the steps on storages, so that views and writes act as in PyTorch
+    expectation.py  `Oracle`, which gives the expectation for one input of a program
+    checks.py       `judge`, which compares a backend's results with that
+
+Derivatives are in links.py, autodiff.py and derivatives.py.
+"""
 
 from typing import Any
 
@@ -25,15 +37,19 @@ def _expect(case: Case) -> tuple[Oracle, Expectation]:
 
 
 def reference(case: Case) -> tuple[Array, ...]:
-    """The case's results, as float64 or int64. At a tie, the first maximum wins.
+    """Returns the case's results, as float64 or int64. At a tie, the first maximum wins.
 
     A bare transform is read as its first variant: a cotangent of ones, a batch in dimension 0.
+    Raises Invalid if PyTorch must refuse the case, and Undefined if it promises nothing.
     """
     return tuple(np.array(value.data) for value in _expect(case)[1].results)
 
 
 def compare(case: Case, results: Any) -> Mismatch | None:
-    """The first way in which `results`, an array or tensor or a tuple of them, is not legal."""
+    """Returns the first way in which `results` are wrong for the case, or None if they are legal.
+
+    `results` is an array or a tensor, or a tuple of them. Raises what `reference` raises.
+    """
     outputs = []
     for result in results if isinstance(results, tuple | list) else [results]:
         dtype = str(result.dtype).removeprefix("torch.")
@@ -45,6 +61,7 @@ def compare(case: Case, results: Any) -> Mismatch | None:
 
 
 def assert_matches(case: Case, results: Any) -> None:
+    """Raises AssertionError if `compare` finds a mismatch."""
     __tracebackhide__ = True
     if mismatch := compare(case, results):
         raise AssertionError(str(mismatch))

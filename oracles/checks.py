@@ -12,7 +12,7 @@ from poolfuzz.cases.model.layout import Layout
 from poolfuzz.oracles.expectation import Expectation, Oracle
 from poolfuzz.oracles.tolerance import Value
 
-ELEMENTS_KEPT = 96
+ELEMENTS_KEPT = 96  # in the excerpt of a mismatch
 
 
 class Output(NamedTuple):
@@ -27,6 +27,12 @@ class Output(NamedTuple):
 
 
 class Observation(NamedTuple):
+    """What a backend did with one input.
+
+    For each call, `outputs` has its results and then the inputs that it writes to. The case's own
+    call comes first, and the earlier calls follow.
+    """
+
     outputs: Sequence[Output] = ()
     error: str | None = None
     overwritten: int | None = None  # the first operand whose storage changed
@@ -34,13 +40,15 @@ class Observation(NamedTuple):
 
 @dataclass(frozen=True)
 class Mismatch:
+    """One way in which a result is wrong: the check that it fails, and a sentence about it."""
+
     check: str
     detail: str
-    output: int = 0
+    output: int = 0  # the position of the wrong output, or of the overwritten operand
     # For reports: "shape", and a run of "expected" and "observed" from the flat position "start",
     # with "wrong" marking the elements that differ.
     excerpt: dict[str, Any] = field(default_factory=dict)
-    diagnostics: str = ""
+    diagnostics: str = ""  # the whole text of an error
 
     def __str__(self) -> str:
         return f"{self.check}: {self.detail}"
@@ -49,13 +57,22 @@ class Mismatch:
 def judge(
     oracle: Oracle, expected: Expectation, observed: Observation, device: str | None = None
 ) -> Mismatch | None:
+    """Returns the first check that the observation fails, or None if it is legal.
+
+    Whether the backend should have raised is checked first. Then each result is checked for its
+    dtype, shape, device, values and layout, and last come the inputs that the program could have
+    changed. Results must be on `device`, if that is given.
+    """
     if observed.error is not None:
         if expected.invalid or oracle.may_raise:
             return None
-        for position, output in enumerate(observed.outputs):  # why the copy to the host failed
+        # A result on another device may be the reason that its copy to the host failed.
+        for position, output in enumerate(observed.outputs):
             if device is not None and output.device not in (device, None):
                 return Mismatch("device", f"expected {device}, got {output.device}", position)
-        return Mismatch("rejects-valid", _first_line(observed.error), diagnostics=observed.error)
+        return Mismatch(
+            "rejects-valid", _first_paragraph(observed.error), diagnostics=observed.error
+        )
     if expected.invalid:
         return Mismatch("accepts-invalid", f"expected an error ({expected.invalid}), got a result")
     outputs, calls = observed.outputs, [expected, *expected.earlier]
@@ -64,27 +81,32 @@ def judge(
         return Mismatch("shape", f"expected {count - bases} results, got {len(outputs) - bases}")
     start = 0
     with np.errstate(all="ignore"):
-        for number, (own, call) in enumerate(zip((oracle, *oracle.earlier), calls)):
-            if found := _check_call(own, call, outputs[start : start + call.outputs], device):
-                return _of_earlier_call(found, number, start) if number else found
+        for number, (call_oracle, call) in enumerate(zip((oracle, *oracle.earlier), calls)):
+            call_outputs = outputs[start : start + call.outputs]
+            if mismatch := _check_call(call_oracle, call, call_outputs, device):
+                return _of_earlier_call(mismatch, number, start) if number else mismatch
             start += call.outputs
     if observed.overwritten is not None:
         return Mismatch("aliasing", "an input was overwritten", observed.overwritten)
     return None
 
 
-def _of_earlier_call(found: Mismatch, number: int, start: int) -> Mismatch:
-    position, detail = start + found.output, f"in earlier call {number}, {found.detail}"
-    excerpt = found.excerpt and {**found.excerpt, "output": position}
-    return Mismatch(found.check, detail, position, excerpt)
+def _of_earlier_call(mismatch: Mismatch, number: int, start: int) -> Mismatch:
+    """Rewords a mismatch of the earlier call `number`, whose outputs begin at `start`."""
+    position = start + mismatch.output
+    excerpt = {**mismatch.excerpt, "output": position} if mismatch.excerpt else {}
+    return Mismatch(
+        mismatch.check, f"in earlier call {number}, {mismatch.detail}", position, excerpt
+    )
 
 
 def _check_call(
     oracle: Oracle, expected: Expectation, outputs: Sequence[Output], device: str | None
 ) -> Mismatch | None:
-    for position, (value, output) in enumerate(zip(expected.results, outputs)):
-        if found := _check_output(oracle, expected, position, value, output, device):
-            return found
+    """Checks one call's results, and then the storages of the inputs that it writes to."""
+    for position, output in enumerate(outputs[: len(expected.results)]):
+        if mismatch := _check_output(oracle, expected, position, output, device):
+            return mismatch
     for position, (name, base) in enumerate(expected.bases.items(), len(expected.results)):
         if (after := outputs[position].values) is None:
             continue
@@ -94,23 +116,20 @@ def _check_call(
         is_whole = tensor.layout.is_plain and tensor.layout.size == length
         shape = tensor.shape if is_whole else (length,)
         after = after.reshape(-1)[:length].reshape(shape)
-        if found := _check_values("aliasing", base.reshaped(shape), after, position, tensor.dtype):
-            return found
+        wanted = base.reshaped(shape)
+        if mismatch := _check_values("aliasing", wanted, after, position, tensor.dtype):
+            return mismatch
     return None
 
 
-def _first_line(error: str) -> str:
+def _first_paragraph(error: str) -> str:
     return " ".join(error.strip().split("\n\n")[0].split())[:240]
 
 
 def _check_output(
-    oracle: Oracle,
-    expected: Expectation,
-    position: int,
-    value: Value,
-    output: Output,
-    device: str | None,
+    oracle: Oracle, expected: Expectation, position: int, output: Output, device: str | None
 ) -> Mismatch | None:
+    value = expected.results[position]
     dtype, shape = oracle.dtypes[position], value.data.shape
     may_widen = "autocast" in oracle.plan.case.modes and DTYPES[dtype].is_half
     if output.dtype not in (dtype, None, "float32" if may_widen else dtype):
@@ -123,14 +142,16 @@ def _check_output(
     if output.values is not None:
         if oracle.only_copies and DTYPES[dtype].is_float and not output.values.all():
             value = _with_signed_zeros(value, expected.storages[0])
-        if found := _check_values(oracle.checks[position], value, output.values, position, dtype):
-            return found
+        check = oracle.checks[position]
+        if mismatch := _check_values(check, value, output.values, position, dtype):
+            return mismatch
     if output.strides is not None and (layout := oracle.layouts[position]):
         return _check_layout(layout, output, position, oracle.plan.stages[-1].aliases)
     return None
 
 
 def _with_signed_zeros(value: Value, storage: Array) -> Value:
+    """Returns `value`, which now also demands that a zero has the sign of those in `storage`."""
     signs = np.signbit(storage[storage == 0])
     if value.legal is not None or (signs.any() and not signs.all()):
         return value  # zeros of both signs tie
@@ -144,6 +165,7 @@ def _with_signed_zeros(value: Value, storage: Array) -> Value:
 def _check_values(
     check: str, value: Value, observed: Array, position: int, dtype: str
 ) -> Mismatch | None:
+    """Returns a mismatch named `check`, with an excerpt around the first wrong element, or None."""
     observed = observed.astype(DTYPES[dtype].wide, copy=False)
     accepted = value.accepts(observed)
     if accepted.all():
@@ -176,6 +198,7 @@ def _number(value: Any, dtype: str) -> str:
 
 
 def _check_layout(layout: Layout, output: Output, position: int, is_view: bool) -> Mismatch | None:
+    """Checks the strides, and for a view also the offset."""
     assert output.strides is not None
     if not layout.steps_like(output.strides):
         detail = f"expected strides {list(layout.strides)}, got {list(output.strides)}"

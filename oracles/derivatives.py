@@ -1,7 +1,8 @@
-"""The expected result of a transformed case: `autograd` over the steps' links, and loops for vmap.
+"""The expected result of a case that takes a derivative.
 
-The same chain is also run on absolute values. That bounds every term of the result, which gives
-the tolerance, and shows which elements a tie, an overflow or a NaN can reach.
+The steps are turned into a chain of links, which `autograd` differentiates. The same chain is also
+run on absolute values. That bounds every term of the result, which gives the tolerance, and shows
+which elements a tie, an overflow or a NaN can reach.
 """
 
 import warnings
@@ -12,135 +13,30 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd import make_jvp, make_vjp
-from autograd.builtins import tuple as traced_tuple
-from autograd.extend import defjvp, defvjp, primitive
 from autograd.tracer import getval
 
-from poolfuzz.cases.model.case import Transform
-from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.transforms import FORWARD_MODE
 from poolfuzz.oracles import tolerance
-from poolfuzz.oracles.links import Choice, Either, Linear, Piece, Power, linear
+from poolfuzz.oracles.autodiff import Function, Path, affine, power, saturated, transformed
+from poolfuzz.oracles.links import Choice, Either, Linear, Piece, Policy, Power, linear
 from poolfuzz.oracles.steps import Evaluation
 from poolfuzz.oracles.tolerance import Value, close
 
-Path = tuple[int, ...]  # the entry of each vmap that batches the input
-Function = Callable[..., Any]  # of a path and the operands
-MOST_TIES_SOLVED = 96
-HEADROOM = 16  # a backend may multiply a derivative's factors in another order
-
-
-def _saturated(size: Array, dtype: Dtype) -> Array:
-    """A magnitude that also stands for what underflow may lose, and for any overflow."""
-    size = size + dtype.tiny / dtype.roundoff
-    return np.where(size < dtype.highest / HEADROOM, size, np.inf)
-
-
-def _apply(x: Array, link: Linear, bounding: Dtype | None) -> Array:
-    if bounding is None:
-        return np.bincount(link.rows, link.weights * x[link.columns], link.size).astype(np.float64)
-    terms = np.abs(link.weights) * _saturated(x, bounding)[link.columns]
-    return _saturated(np.bincount(link.rows, terms, link.size), bounding)
-
-
-def _power(x: Array, exponent: float, link: Power, bounding: Dtype | None) -> Array:
-    raised = _plain_power(x, exponent, link, bounding)
-    if link.flat is None or exponent == link.exponent:  # the value, and not a derivative of it
-        return raised
-    return np.where(link.flat, 0 if bounding is None else bounding.tiny, raised)
-
-
-def _plain_power(x: Array, exponent: float, link: Power, bounding: Dtype | None) -> Array:
-    if bounding is None:
-        return np.asarray(x**exponent)
-    size = np.where(x < np.inf, _saturated(x**exponent, bounding), np.inf)
-    if exponent < 0:  # here the allowance for underflow would lower the bound, not raise it
-        size = np.where(x > 100 * bounding.tiny / bounding.roundoff, size, np.inf)
-    if link.regular is None:
-        return size
-    # Terms that cancel under a root make its derivative ill-posed.
-    return np.where(x <= 1.01 * np.abs(link.regular), size, np.inf)
-
-
-def _power_rule(g: Any, x: Any, exponent: float, link: Power, bounding: Dtype | None) -> Any:
-    factor = exponent if bounding is None else abs(exponent)
-    return g * factor * raise_(x, exponent - 1, link, bounding) if exponent else g * 0
-
-
-apply = primitive(_apply)
-raise_ = primitive(_power)
-defjvp(apply, "same")
-defvjp(
-    apply,
-    lambda _, x, link, bounding: (
-        lambda g: apply(g, Linear(link.columns, link.rows, link.weights, len(x)), bounding)
-    ),
-)
-defjvp(raise_, lambda g, _, *args: _power_rule(g, *args))
-defvjp(raise_, lambda _, *args: lambda g: _power_rule(g, *args))
-
-
-def _affine(x: Any, link: Linear, bounding: Dtype | None) -> Any:
-    y = apply(x, link, bounding)
-    if link.constant is None:
-        return y
-    return y + (link.constant if bounding is None else _saturated(np.abs(link.constant), bounding))
-
-
-def _pullback(f: Function, path: Path, x: Any, *rest: Any) -> tuple[Any, Any]:
-    pull, y = make_vjp(lambda v: f(path, v, *rest))(x)
-    return pull, y
-
-
-def _basis(shape: tuple[int, ...]) -> Array:
-    return np.eye(int(np.prod(shape))).reshape(-1, *shape)
-
-
-def _transformed(f: Function, transform: Transform) -> Function:
-    def vjp(path: Path, *operands: Any) -> Any:
-        return _pullback(f, path, *operands[:-1])[0](operands[-1])
-
-    def grad(path: Path, *operands: Any) -> Any:
-        pull, y = _pullback(f, path, *operands)
-        return pull(np.ones(anp.shape(y)))
-
-    def jvp(path: Path, *operands: Any) -> Any:
-        half = len(operands) // 2
-        push = make_jvp(lambda primals: f(path, *(primals[i] for i in range(half))))
-        return push(traced_tuple(operands[:half]))(traced_tuple(operands[half:]))[1]
-
-    def jacrev(path: Path, x: Any, *rest: Any) -> Any:
-        pull, y = _pullback(f, path, x, *rest)
-        rows = anp.stack([pull(row) for row in _basis(anp.shape(y))])
-        return anp.reshape(rows, anp.shape(y) + anp.shape(x))
-
-    def jacfwd(path: Path, x: Any, *rest: Any) -> Any:
-        push = make_jvp(lambda v: f(path, v, *rest))(x)
-        columns = anp.stack([push(column)[1] for column in _basis(anp.shape(x))], axis=-1)
-        return anp.reshape(columns, anp.shape(columns)[:-1] + anp.shape(x))
-
-    def vmap(path: Path, *operands: Any) -> Any:
-        dims = transform.in_dims or ()
-        entries = []
-        for entry in range(transform.size):
-            sliced = [
-                v if dim is None else v[(slice(None),) * (dim % anp.ndim(v)) + (entry,)]
-                for v, dim in zip(operands, dims)
-            ]
-            entries.append(f(path if dims[0] is None else (*path, entry), *sliced))
-        return anp.stack(entries)
-
-    rules: dict[str, Function] = {
-        "backward": vjp,
-        **{rule.__name__: rule for rule in (vjp, grad, jvp, jacrev, jacfwd, vmap)},
-    }
-    return rules[transform.name]
+MOST_TIES_SOLVED = 96  # tied elements; with more, the linear program would cost too much
+Option = tuple[Path, int, int]  # one element that may win a tie: its path, window and tap
 
 
 class Derivative(Value):
-    """One input's expected result. Only a result that is not plainly right pays for bounds."""
+    """The expected result for one input. Its `data` lets the first maximum win every tie.
+
+    `operands` are the input and the tensors that the transforms add. `evaluate` runs the steps on
+    one input without a batch. `reading` chooses a side of each `Either` link.
+
+    Bounds cost further runs of the chain, so they are computed only when they are asked for, or
+    when an observed result is not within two roundings of `data`.
+    """
 
     def __init__(
         self,
@@ -149,7 +45,8 @@ class Derivative(Value):
         evaluate: Callable[[Array], Evaluation],
         reading: int = 0,
     ) -> None:
-        self.reading, self.has_readings = reading, False
+        self.reading = reading
+        self.has_readings = False
         self.plan, self.operands, self.evaluate = plan, operands, evaluate
         self.dtype = DTYPES[plan.case.input.dtype]
         self.inputs: dict[Path, Array] = {}
@@ -157,6 +54,7 @@ class Derivative(Value):
         super().__init__(self._run("first"))
 
     def _pieces(self, x: Array) -> list[Piece]:
+        """Returns the chain for the input `x` under this reading, and notes if there is another."""
         pieces: list[Piece] = []
         for link in self.evaluate(x).links():
             self.has_readings |= isinstance(link, Either)
@@ -172,10 +70,12 @@ class Derivative(Value):
             return None
         return Derivative(self.plan, self.operands, self.evaluate, reading=1)
 
-    def _run(
-        self, policy: str, *, bounds: bool = False, extra: tuple[Path, int, int] | None = None
-    ) -> Array:
-        """Runs with the policy's candidates, and with the one that `extra` names."""
+    def _run(self, policy: Policy, *, bounds: bool = False, extra: Option | None = None) -> Array:
+        """Returns the result of the transforms, with each maximum copying what `policy` picks.
+
+        With `bounds`, it returns a bound on the sum of the magnitudes of each element's terms.
+        `extra` is one more element for its window to copy.
+        """
         bounding = self.dtype if bounds else None
 
         def steps(path: Path, x: Any) -> Any:
@@ -188,58 +88,64 @@ class Derivative(Value):
                     weights = link.weights(policy)
                     if extra and extra[0] == path and link.undecided.any():
                         weights[extra[1:]] = True
-                    y = apply(y, linear(link.sources, weights), bounding)
+                    y = affine(y, linear(link.sources, weights), bounding)
                 elif isinstance(link, Linear):
-                    y = _affine(y, link, bounding)
+                    y = affine(y, link, bounding)
                 else:
-                    y = raise_(y, link.exponent, link, bounding)
+                    y = power(y, link.exponent, link, bounding)
             return anp.reshape(y, self.plan.stages[-1].result.shape)
 
         function: Function = steps
         for transform in reversed(self.plan.case.transforms):
-            function = _transformed(function, transform)
-        with warnings.catch_warnings(action="ignore"):  # autograd remarks on a derivative of zero
-            result = np.asarray(
-                function(
-                    (), *(_saturated(np.abs(v), self.dtype) if bounds else v for v in self.operands)
-                )
-            )
-        return _saturated(result, self.dtype) if bounds else result
+            function = transformed(function, transform)
+        operands = [saturated(np.abs(v), self.dtype) if bounds else v for v in self.operands]
+        with warnings.catch_warnings(action="ignore"):  # autograd warns of a derivative of zero
+            result = np.asarray(function((), *operands))
+        return saturated(result, self.dtype) if bounds else result
 
     @cached_property
     def _size(self) -> Array:
+        """For each element, a bound on the magnitudes of its terms, whoever wins the ties."""
         return self._run("possible", bounds=True)
 
     @cached_property
     def _error(self) -> Array:
-        size, relative = self._size, 2 * self.dtype.roundoff
-        finite = np.isfinite(size) & np.isfinite(self.data)
+        """The rounding error that each element may have, which is infinite if it is open."""
+        finite = np.isfinite(self._size) & np.isfinite(self.data)
         if not finite.all():  # a kernel that multiplies by a mask spreads NaN over the window
             finite &= np.isfinite(self._run("whole", bounds=True))
-        chains = list(self.links.values())
-        if self.plan.derivative_order > 1 and (
-            powers := [p for p in chains[0] if isinstance(p, Power)]
-        ):
-            # Under a root, a term's large factors may overflow before its small ones are applied.
-            degree = self.plan.derivative_order + 1 + max(power.exponent for power in powers)
-            largest = max(np.abs(operand).max(initial=0) for operand in self.operands)
-            has_root = any(power.regular is not None for power in powers)
-            finite &= not has_root or bool(largest**degree < self.dtype.highest)
-        for link in chains[0]:
+        chain = next(iter(self.links.values()))  # the entries of a batch have the same steps
+        finite &= not self._may_overflow_midway(chain)
+        error = self._size * self._relative_error(chain) * self.plan.derivative_order
+        return np.where(finite, error, np.inf)
+
+    def _may_overflow_midway(self, chain: list[Piece]) -> bool:
+        """Whether a term's large factors may overflow before a root's small ones are applied."""
+        powers = [link for link in chain if isinstance(link, Power)]
+        if self.plan.derivative_order == 1 or all(link.regular is None for link in powers):
+            return False
+        degree = self.plan.derivative_order + 1 + max(link.exponent for link in powers)
+        largest = max(np.abs(operand).max(initial=0) for operand in self.operands)
+        return not largest**degree < self.dtype.highest  # a NaN counts as overflow
+
+    def _relative_error(self, chain: list[Piece]) -> float:
+        """Returns the rounding error of one pass through the chain, relative to `_size`."""
+        relative = 2 * self.dtype.roundoff
+        for link in chain:
             if isinstance(link, Power):
-                sizes = np.concatenate([v.ravel() for v in (*self.operands, size)])
-                worst = np.max(
-                    tolerance.power(link.exponent, sizes[sizes != 0], self.dtype), initial=0
-                )
-                relative = (relative + worst) * max(1, link.exponent)
+                sizes = np.concatenate([v.ravel() for v in (*self.operands, self._size)])
+                errors = tolerance.power(link.exponent, sizes[sizes != 0], self.dtype)
+                relative = (relative + np.max(errors, initial=0)) * max(1, link.exponent)
             else:
                 summed = link if isinstance(link, Linear) else linear(link.sources, link.inside)
                 relative += tolerance.summation(summed.terms, self.dtype)
-        relative += (self.plan.passes > 1) * tolerance.summation(len(chains), self.dtype)
-        return np.where(finite, size * relative * self.plan.derivative_order, np.inf)
+        if self.plan.passes > 1:  # the entries of a batch may be added up
+            relative += tolerance.summation(len(self.links), self.dtype)
+        return relative
 
     @cached_property
     def _untied(self) -> Array:
+        """Marks the elements that no tie reaches."""
         return np.asarray(self._size == self._run("decided", bounds=True))
 
     def bound(self) -> Array:
@@ -250,16 +156,19 @@ class Derivative(Value):
         return bound
 
     def accepts(self, observed: Array) -> Array:
+        """Marks the legal elements of `observed`, under the reading that accepts more of them."""
         accepted = self._accepts(observed)
         if accepted.all() or self._other_reading is None:
             return accepted
         return max(accepted, self._other_reading.accepts(observed), key=np.count_nonzero)
 
     def _accepts(self, observed: Array) -> Array:
-        accepted = close(
-            observed, self.data, 2 * self.dtype.roundoff * tolerance.magnitude(self.data)
-        )
-        if accepted.all() or (accepted := close(observed, self.data, self._error)).all():
+        """Like `accepts`, under this reading alone. The cheapest test comes first."""
+        two_roundings = 2 * self.dtype.roundoff * tolerance.magnitude(self.data)
+        accepted = close(observed, self.data, two_roundings)
+        if not accepted.all():
+            accepted = close(observed, self.data, self._error)
+        if accepted.all():
             return accepted
         ties = [
             (path, link)
@@ -270,7 +179,10 @@ class Derivative(Value):
         if not ties:
             return accepted
         excused = np.asarray(accepted | ~self._untied)
-        return excused if not excused.all() or self._some_choice_gives(observed, ties) else accepted
+        # If only elements that a tie reaches differ, some sharing of the ties must explain them.
+        if excused.all() and not self._some_choice_gives(observed, ties):
+            return accepted
+        return excused
 
     def _some_choice_gives(self, observed: Array, ties: list[tuple[Path, Choice]]) -> bool:
         """Whether each tied window can share its gradient among its maxima to give `observed`.
@@ -294,7 +206,12 @@ class Derivative(Value):
             return False
         return self._feasible(observed, options)
 
-    def _feasible(self, observed: Array, options: list[tuple[Path, int, int]]) -> bool:
+    def _feasible(self, observed: Array, options: list[Option]) -> bool:
+        """Solves the linear program, which has a share from 0 to 1 for each option.
+
+        The shares of each window must sum to 1. The result without the tied windows, plus each
+        option's effect times its share, must be within the error of `observed`.
+        """
         from scipy.optimize import linprog  # slow to import, and seldom needed
 
         # A choice changes no value, so the powers keep the slopes that they have at the input.
@@ -304,29 +221,28 @@ class Derivative(Value):
         scale = self._size.reshape(-1, 1)
         effects = np.stack([(frozen._run("decided", extra=o) - base).ravel() for o in options], 1)
         target, slack = (observed - base).reshape(-1, 1) / scale, self._error.reshape(-1, 1) / scale
-        owners = sorted({option[:2] for option in options})
+        windows = sorted({option[:2] for option in options})
         solution = linprog(
             np.zeros(len(options)),
             A_ub=np.vstack([effects / scale, -effects / scale]),
             b_ub=np.vstack([target + slack, slack - target]).ravel() + 1e-6,
-            A_eq=[[option[:2] == owner for option in options] for owner in owners],
-            b_eq=np.ones(len(owners)),
+            A_eq=[[option[:2] == window for option in options] for window in windows],
+            b_eq=np.ones(len(windows)),
         )
         return bool(solution.status != 2)  # 2: infeasible
 
     def _linearized(self, path: Path, links: list[Piece]) -> list[Piece]:
-        y, linearized = self.inputs[path].reshape(-1), list[Piece]()
+        """Returns the chain with each Power replaced by its slopes at the true input."""
+        y = self.inputs[path].reshape(-1)
+        linearized: list[Piece] = []
         for link in links:
             if isinstance(link, Power):
-                each = np.arange(len(y))
-                linearized.append(Linear(each, each, link.slopes(y), len(y)))
+                diagonal = np.arange(len(y))
+                linearized.append(Linear(diagonal, diagonal, link.slopes(y), len(y)))
                 y = y**link.exponent
-            else:
-                linearized.append(link)
-                step = (
-                    link
-                    if isinstance(link, Linear)
-                    else linear(link.sources, link.weights("first"))
-                )
-                y = _affine(y, step, None)
+                continue
+            linearized.append(link)
+            if isinstance(link, Choice):
+                link = linear(link.sources, link.weights("first"))
+            y = affine(y, link, None)
         return linearized

@@ -17,25 +17,25 @@ from poolfuzz.cases.operators.pools import keeps_channels_last
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.trace import Scope
 from poolfuzz.cases.plans.transforms import FORWARD_MODE
+from poolfuzz.oracles import steps
 from poolfuzz.oracles.derivatives import Derivative
-from poolfuzz.oracles.steps import (
-    Evaluation,
-    Machine,
-    evaluate,
-    natural_indices,
-    natural_samples,
-    winners,
-)
+from poolfuzz.oracles.steps import Evaluation, Machine, evaluate
 from poolfuzz.oracles.tolerance import Value
+
+Constants = list[dict[str, Array]]  # each step's constant tensor arguments, by parameter name
 
 
 @dataclass
 class Expectation:
+    """One input of a program, and what a backend must do with it."""
+
     values: list[Array]  # of each of the case's tensors, with nothing left to default
     storages: list[Array]  # of each operand
     results: list[Value] = field(default_factory=list)
-    bases: dict[str, Value] = field(default_factory=dict)  # the inputs' storages that are written
-    invalid: str | None = None
+    bases: dict[str, Value] = field(
+        default_factory=dict
+    )  # each written input's storage, at the end
+    invalid: str | None = None  # the rule that is broken, if the backend must raise
     # The search leaves out inputs that no real program produces, and those known to corrupt memory.
     searchable: bool = True
     earlier: list["Expectation"] = field(default_factory=list)  # of the calls that come first
@@ -47,17 +47,24 @@ class Expectation:
 
     @property
     def all_storages(self) -> list[Array]:
+        """The storages of this call, followed by those of the earlier calls."""
         return [storage for call in (self, *self.earlier) for storage in call.storages]
 
 
 class Oracle:
-    """The reference for one program."""
+    """The reference for one program. It holds what is the same for all of its inputs.
+
+    `dtypes` and `checks` give each result's dtype, and the check that a wrong element of it fails.
+    `may_raise` says that an error is as acceptable as the right result. `earlier` has an oracle for
+    each earlier call.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         case = plan.case
         flows = plan.stages[-1].results if plan.stages else ()
-        flows += () if plan.trace.invalid else tuple(plan.trace.named[n] for n in case.results)
+        if not plan.trace.invalid:
+            flows += tuple(plan.trace.named[name] for name in case.results)
         self.dtypes = [flow.dtype for flow in flows]
         self.checks = ["values"] * len(flows)
         if flows and plan.stages[-1].args.get("return_indices"):
@@ -83,18 +90,18 @@ class Oracle:
         """The layout that PyTorch promises for each result, if any."""
         stages = self.plan.stages
         last = stages[-1]
-        found: list[Layout | None] = [None] * len(self.dtypes)
+        layouts: list[Layout | None] = [None] * len(self.dtypes)
         if self.plan.case.transforms:
-            return found
+            return layouts
         if all(stage.aliases for stage in stages):
-            found[: len(last.results)] = (flow.layout for flow in last.results)
+            layouts[: len(last.results)] = (flow.layout for flow in last.results)
         elif len(stages) == 1 and last.operator.is_pool and not abilities_for(last.step):
             shape = last.results[0].shape
             if keeps_channels_last(last):
-                found[0] = Layout(shape, dense_strides(shape, channels_last_order(4)))
+                layouts[0] = Layout(shape, dense_strides(shape, channels_last_order(4)))
             elif last.results[0].promised:
-                found[0] = contiguous(shape)
-        return found
+                layouts[0] = contiguous(shape)
+        return layouts
 
     @cached_property
     def only_copies(self) -> bool:
@@ -108,48 +115,57 @@ class Oracle:
 
     @cached_property
     def _earlier_calls(self) -> list[Expectation]:
-        """Each has values of its own, so that a stale result shows."""
+        """The expectation of each earlier call. Their values differ, so a stale result shows."""
         return [
             oracle.expect(oracle.plan.shifted_values(number))
             for number, oracle in enumerate(self.earlier, 1)
         ]
 
     def expect(self, given: Sequence[Array | None] | None = None) -> Expectation:
-        """`given` replaces the values of the case's tensors. Raises Undefined for some values."""
+        """Returns the expectation for one input.
+
+        `given` has the values of each of the case's tensors, or None where the default pattern will
+        do. Without it, the case's own values are used. Raises Undefined if PyTorch promises nothing
+        for these values.
+        """
         plan = self.plan
         given = [tensor.values for tensor in plan.tensors] if given is None else given
         with np.errstate(all="ignore"):
-            values, tensors, natural = self._completed(given)
-            made = Expectation(values, plan.storages(values), invalid=plan.trace.invalid)
-            made.searchable = natural and self._is_safe
+            values, constants, is_natural = self._completed(given)
+            expected = Expectation(values, plan.storages(values), invalid=plan.trace.invalid)
+            expected.searchable = is_natural and self._is_safe
             try:
-                if made.invalid is None:
-                    self._fill(made, tensors)
-            except Invalid as error:  # an index out of range stops a GPU for good
-                made.invalid, made.searchable = str(error), False
-        made.earlier = self._earlier_calls
-        if made.earlier and any(call.invalid for call in (made, *made.earlier)):
+                if expected.invalid is None and plan.case.transforms:
+                    expected.results = [self._transformed_result(expected.storages, constants)]
+                elif expected.invalid is None:
+                    expected.results, expected.bases = self._plain_results(
+                        expected.storages, constants
+                    )
+            except Invalid as error:  # the values break a rule
+                expected.invalid = str(error)
+                expected.searchable = False  # after an index out of range, a GPU runs nothing more
+        expected.earlier = self._earlier_calls
+        if expected.earlier and any(call.invalid for call in (expected, *expected.earlier)):
             raise Undefined("each of several calls must be valid")
-        made.searchable &= all(call.searchable for call in made.earlier)
-        return made
+        expected.searchable &= all(call.searchable for call in expected.earlier)
+        return expected
 
-    def _fill(self, made: Expectation, tensors: list[dict[str, Array]]) -> None:
+    def _plain_results(
+        self, storages: list[Array], constants: Constants
+    ) -> tuple[list[Value], dict[str, Value]]:
+        """Returns the `results` and `bases` of a case without transforms."""
         plan = self.plan
-        inputs = self._by_name(made.storages)
-        if not plan.case.transforms:
-            made.results, after, _ = evaluate(plan.stages, inputs, tensors)
-            made.results += [after.named[n].read(plan.trace.named[n]) for n in plan.case.results]
-            made.bases = {name: after.named[name].value for name in plan.compared_inputs}
-            return
+        results, after, _ = evaluate(plan.stages, self._by_name(storages), constants)
+        results += [after.named[name].read(plan.trace.named[name]) for name in plan.case.results]
+        return results, {name: after.named[name].value for name in plan.compared_inputs}
+
+    def _transformed_result(self, storages: list[Array], constants: Constants) -> Value:
+        """Returns the one result of a case with transforms. Plain vmaps are loops."""
+        plan = self.plan
+        inputs = self._by_name(storages)
 
         def run(x: Array) -> Evaluation:
-            return evaluate(self._dense_stages, inputs | {INPUT: np.ravel(x)}, tensors)
-
-        arrays = [o.layout.window(s) for o, s in zip(plan.operands, made.storages)]
-        if plan.derivative_order:
-            operands = [arrays[0], *arrays[plan.first_added :]]
-            made.results = [Derivative(plan, operands, run)]
-            return
+            return evaluate(self._dense_stages, inputs | {INPUT: np.ravel(x)}, constants)
 
         def loop(x: Array, vmaps: Sequence[Transform]) -> Value:
             if not vmaps:
@@ -162,71 +178,80 @@ class Oracle:
                 lambda observed: np.stack([e.accepts(v) for e, v in zip(entries, observed)]),
             )
 
-        made.results = [loop(arrays[0], plan.case.transforms)]
+        arrays = [operand.layout.window(flat) for operand, flat in zip(plan.operands, storages)]
+        if plan.derivative_order:
+            return Derivative(plan, [arrays[0], *arrays[plan.first_added :]], run)
+        return loop(arrays[0], plan.case.transforms)
 
     def _by_name(self, storages: Sequence[Array]) -> dict[str, Array | None]:
+        """Returns the inputs' storages as `Machine` takes them."""
         shared = self.plan.shared
         return {name: None if s in shared else storages[s] for name, s in self.plan.slots.items()}
 
     @cached_property
     def _dense_stages(self) -> list[Stage]:
-        """The stages for a contiguous input: a derivative belongs to elements, not to memory."""
+        """The stages for a contiguous input, since a derivative does not depend on strides."""
         first = self.plan.case.input
         flow = Flow(contiguous(first.shape), first.dtype, first.layout.size, first.layout.is_plain)
         scope = Scope(self.plan.case, flow)
         return [scope.advance(step) for step in self.plan.case.steps]
 
-    def _completed(
-        self, given: Sequence[Array | None]
-    ) -> tuple[list[Array], list[dict[str, Array]], bool]:
-        """All values, each step's tensor arguments, and whether a forward pool would give them."""
-        plan, natural = self.plan, True
+    def _completed(self, given: Sequence[Array | None]) -> tuple[list[Array], Constants, bool]:
+        """Fills in the values that are not given.
+
+        Returns the values of every tensor, each step's constants, and whether the indices of all
+        backward calls are natural. Missing indices follow from the input of their step, so the
+        steps before it are run to find them.
+        """
+        plan = self.plan
+        is_natural = True
         values = []
         for tensor, array in zip(plan.tensors, given):
             if array is None:
                 array = default_values(tensor.layout.size, DTYPES[tensor.dtype])
             values.append(array if array.ndim else array.repeat(tensor.layout.size))
-        tensors: list[dict[str, Array]] = [{} for _ in plan.case.steps]
+        constants: Constants = [{} for _ in plan.case.steps]
         for slot, (position, name) in enumerate(plan.constants, 1):
             tensor = plan.tensors[slot]
-            if position >= len(plan.stages):
-                if slot in plan.implied and given[slot] is None:  # break one rule, and no other
+            if position >= len(plan.stages):  # the invalid step, or one after it
+                if slot in plan.implied and given[slot] is None:  # zeros break no second rule
                     values[slot] = np.zeros_like(values[slot])
                 continue
-            stage, x = plan.stages[position], None
+            stage = plan.stages[position]
             if name == "indices":
-                x = self._before(position, values, tensors).source(stage)
+                x = self._before(position, values, constants).source(stage)
                 if given[slot] is None:
-                    values[slot] = natural_indices(stage, x)
+                    values[slot] = steps.natural_indices(stage, x)
             elif name == "_random_samples" and given[slot] is None:
-                values[slot] = natural_samples(stage)
-            array = tensor.layout.window(tensor.storage(values[slot]))
-            tensors[position][name] = array
-            if x is not None and stage.operator.is_backward:
-                natural &= self._are_natural(stage, x, array)
+                values[slot] = steps.natural_samples(stage)
+            constants[position][name] = tensor.layout.window(tensor.storage(values[slot]))
+            if name == "indices" and stage.operator.is_backward:
+                is_natural &= self._are_natural(stage, x, constants[position][name])
         for position, stage in enumerate(plan.stages):
             if stage.operator.is_backward and "indices" in stage.step.references:
-                machine = self._before(position, values, tensors)
+                machine = self._before(position, values, constants)
                 indices = machine.operands(stage)["indices"]
-                natural &= self._are_natural(stage, machine.source(stage), indices)
-        return values, tensors, natural
+                is_natural &= self._are_natural(stage, machine.source(stage), indices)
+        return values, constants, is_natural
 
     def _are_natural(self, stage: Stage, x: Value, indices: Array) -> bool:
-        """A backward kernel may ignore the indices and find the maxima again."""
-        best = winners(stage, x)
+        """Whether a backward call's `indices` are the only ones that its pool could give for `x`.
+
+        A backward kernel may ignore the indices and find the maxima again, so the search runs no
+        others.
+        """
+        best = steps.winners(stage, x)
         if best is None:
             return True
         unique = not best.bound().any() and bool(np.isfinite(x.data).all())
         return unique and not self.plan.case.transforms and bool(best.accepts(indices).all())
 
-    def _before(
-        self, position: int, values: list[Array], tensors: list[dict[str, Array]]
-    ) -> Machine:
-        """The storages when the step at `position` is next."""
+    def _before(self, position: int, values: list[Array], constants: Constants) -> Machine:
+        """Returns a machine that has run the steps before `position`."""
         plan = self.plan
         storages = [tensor.storage(array) for tensor, array in zip(plan.tensors, values)]
         storages[0] = plan.common_storage(storages) if plan.shared else storages[0]
         machine = Machine(self._by_name(storages))
-        for stage, constants in zip(plan.stages[:position], tensors):
-            machine.run(stage, constants)
+        for stage, tensors in zip(plan.stages[:position], constants):
+            machine.run(stage, tensors)
         return machine

@@ -1,14 +1,22 @@
-"""The pieces from which derivatives are built: every step is a chain of these three."""
+"""The links from which derivatives are built.
 
-from typing import NamedTuple
+A reference describes its step as a chain of three sorts of map on flat vectors: `Linear`, `Power`
+and `Choice`. An average pool is one Linear, a max pool is one Choice, and an Lp pool has a Power at
+each end. So no operator needs a derivative rule of its own.
+"""
+
+from math import prod
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from poolfuzz.cases.model.dtypes import Array
 
+Policy = Literal["first", "decided", "possible", "whole"]  # see `Choice.weights`
+
 
 class Linear(NamedTuple):
-    """y = constant; y[rows] += weights * x[columns]"""
+    """A sparse affine map: `y = constant`, and then `y[rows] += weights * x[columns]`."""
 
     rows: Array
     columns: Array
@@ -23,17 +31,29 @@ class Linear(NamedTuple):
 
 
 def linear(sources: Array, weights: Array) -> Linear:
-    """The map whose outputs are weighted sums along the last dimension of `sources`."""
-    count, taps = int(np.prod(sources.shape[:-1])), sources.shape[-1]
+    """Returns the map whose outputs are weighted sums along the last dimension of `sources`.
+
+    `sources` holds positions in the input, and `weights` is broadcast to its shape. For example,
+    sources [[0, 1], [2, 3]] with weights 0.5 average a vector of four in pairs.
+    """
+    count, taps = prod(sources.shape[:-1]), sources.shape[-1]
     weights = np.broadcast_to(weights, sources.shape).reshape(count, taps)
     rows, tap = np.nonzero(weights)
     columns = sources.reshape(count, taps)[rows, tap]
     return Linear(rows, columns, weights[rows, tap].astype(np.float64), count)
 
 
+def copying(sources: Array, is_copied: Array, result: Array) -> Linear:
+    """Returns the map that copies `sources` where `is_copied`, and elsewhere gives `result`."""
+    link = linear(sources[:, None], is_copied[:, None])
+    return link._replace(constant=np.where(is_copied, 0, result))
+
+
 class Power(NamedTuple):
+    """Raises each element to `exponent`."""
+
     exponent: float
-    regular: Array | None = None  # for a root, its argument where the derivative is well defined
+    regular: Array | None = None  # for a root, its argument; NaN where that is too near to zero
     flat: Array | None = None  # where PyTorch sets the gradient to zero, whatever the slope
 
     def slopes(self, x: Array) -> Array:
@@ -42,18 +62,29 @@ class Power(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """Each output copies one of its candidates. Arrays have shape [outputs, taps]."""
+    """Each output copies one of several inputs, as a maximum does.
 
-    sources: Array
-    candidates: Array
-    inside: Array
+    The first three arrays have the shape [outputs, taps].
+    """
+
+    sources: Array  # each tap's position in the input
+    candidates: Array  # marks the taps that may win
+    inside: Array  # marks the taps that are not padding
     free: Array  # [outputs]: where not even the total of the gradient is promised
 
     @property
     def undecided(self) -> Array:
+        """Marks the outputs whose gradient a backend may place in more than one way."""
         return np.asarray((self.candidates.sum(-1) > 1) | self.free)
 
-    def weights(self, policy: str) -> Array:
+    def weights(self, policy: Policy) -> Array:
+        """Marks the taps that each output copies under a policy.
+
+        - "first": its first candidate.
+        - "decided": its only candidate, and nothing if it is undecided.
+        - "possible": every tap that may get some of its gradient.
+        - "whole": every tap that is not padding.
+        """
         candidates = self.candidates
         if policy == "first":
             return np.asarray(candidates & (candidates.cumsum(-1) == 1))

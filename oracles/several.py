@@ -1,4 +1,8 @@
-"""The expectations for all inputs of one program, and their judging."""
+"""Pairs the inputs of one program with their expectations, and judges a run of all of them.
+
+A program is compiled once and run on many inputs. This module decides which of the inputs are sent
+to the worker. The reference computes each of them alone.
+"""
 
 from collections.abc import Sequence
 
@@ -11,13 +15,18 @@ Inputs = Sequence[Sequence[Array | None]]  # for each input, the values of each 
 
 
 class Expectations:
-    """While `searching`, inputs that no real program makes are left out, instead of refused."""
+    """The inputs to run a program on, and what each must give.
+
+    While `searching`, an input is left out if PyTorch promises nothing for it, or if it is not
+    `searchable`. Otherwise every input is kept, and an undefined one raises Undefined.
+    """
 
     def __init__(self, oracle: Oracle, inputs: Inputs, *, searching: bool) -> None:
         self.oracle = oracle
-        self.given: list[Sequence[Array | None]] = []
-        self._each: list[Expectation] = []
-        self.has_bad_indices = self.is_risky = False
+        self.given: list[Sequence[Array | None]] = []  # the inputs that are kept
+        self._expectations: list[Expectation] = []
+        self.has_bad_indices = False  # some input, kept or not, is invalid by its values alone
+        self.is_risky = False  # some kept input is not searchable, so it may corrupt the worker
         for values in inputs:
             try:
                 expected = oracle.expect(values)
@@ -28,18 +37,20 @@ class Expectations:
             self.has_bad_indices |= bool(expected.invalid and not oracle.plan.trace.invalid)
             if expected.searchable or not searching:
                 self.given.append(values)
-                self._each.append(expected)
+                self._expectations.append(expected)
                 self.is_risky |= not expected.searchable
 
     @property
     def storages(self) -> list[list[Array]]:
-        return [expected.all_storages for expected in self._each]
+        """For each kept input, the storages to send to the worker."""
+        return [expected.all_storages for expected in self._expectations]
 
     @property
     def outputs(self) -> int:
         """How many tensors a run returns."""
-        return self._each[0].outputs
+        return self._expectations[0].outputs
 
     def judge(self, observations: Sequence[Observation], device: str) -> list[Mismatch | None]:
-        pairs = zip(self._each, observations)
+        """Takes an observation of each kept input, and returns its mismatch or None."""
+        pairs = zip(self._expectations, observations)
         return [judge(self.oracle, expected, observed, device) for expected, observed in pairs]

@@ -1,4 +1,9 @@
-"""Which input elements each output element of a pool covers."""
+"""Which input elements each output element of a pool covers.
+
+A plane is the pooled dimensions of one channel of one batch entry, flattened. A tap is one element
+of a window. Pooling a plane of 4 with a kernel of 3, a stride of 2 and a padding of 1 gives the
+positions [[0, 0, 1], [1, 2, 3]], of which the very first is padding and so is not `inside`.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -15,13 +20,17 @@ from poolfuzz.cases.operators.operator import Stage
 
 
 class Windows(NamedTuple):
-    """Arrays of shape [planes or 1, windows, taps]."""
+    """The taps of every window, as arrays of shape [planes or 1, windows, taps].
+
+    Only a fractional pool has other windows in each plane.
+    """
 
     positions: Array  # in the flattened plane; 0 where the tap is not inside
     inside: Array
-    plane: int  # its size
+    plane: int  # the number of elements in a plane
 
     def gather(self, x: Array, padding: float) -> Array:
+        """Returns the value of every tap in every plane of `x`, or `padding` if it is outside."""
         planes = x.reshape(-1, self.plane)
         if len(self.positions) == 1:
             taken = planes[:, self.positions[0]]
@@ -30,11 +39,15 @@ class Windows(NamedTuple):
         return np.where(self.inside, taken, padding)
 
     def sources(self, planes: int) -> Array:
-        """The positions in the whole flattened tensor."""
+        """Returns the positions in the whole flattened tensor, which has this many planes."""
         return np.asarray(self.positions + self.plane * np.arange(planes)[:, None, None])
 
 
 def _combine(taps: Sequence[Array], sizes: Sequence[int]) -> Windows:
+    """Returns the windows of a plane, from the taps along each of its axes and their sizes.
+
+    Each array of `taps` has the shape [planes or 1, windows along the axis, taps along the axis].
+    """
     positions, inside = np.zeros((1, 1, 1), np.intp), np.ones((1, 1, 1), bool)
     for tap, size in zip(taps, sizes):
         tap = tap[:, None, :, None, :]
@@ -51,7 +64,7 @@ def _fixed(axes: tuple[Sliding | Adaptive, ...]) -> Windows:
 
 
 def whole_kernels(stage: Stage) -> Windows:
-    """With a tap for each element of the kernel, where `windows` may leave out the padding."""
+    """Like `windows`, but with a tap for every element of the kernel, even of a huge one."""
     axes = [axis for axis in stage.axes if isinstance(axis, Sliding)]
     if all(axis.reach == axis.kernel for axis in axes):
         return _fixed(stage.axes)
@@ -59,6 +72,11 @@ def whole_kernels(stage: Stage) -> Windows:
 
 
 def windows(stage: Stage, samples: Array | None = None) -> Windows:
+    """Returns the stage's windows. Taps that lie in the padding may be left out.
+
+    `samples` place the windows of a fractional pool. Raises Undefined if one is out of range, or if
+    rounding could move a window.
+    """
     if samples is None:
         return _fixed(stage.axes)
     if not ((samples >= 0) & (samples < 1)).all():
@@ -70,15 +88,15 @@ def windows(stage: Stage, samples: Array | None = None) -> Windows:
     for axis, column in zip(stage.axes, columns):
         assert isinstance(axis, Fractional)
         marks = axis.marks(column)[:, :-1]
-        doubt = 4 * DTYPES[stage.source.dtype].roundoff * marks
-        if (np.abs(marks - np.rint(marks)) < doubt).any():
+        error = 4 * DTYPES[stage.source.dtype].roundoff * marks
+        if (np.abs(marks - np.rint(marks)) < error).any():
             raise Undefined("rounding decides where a fractional window starts")
         taps.append(axis.taps(column))
     return _combine(taps, [axis.size for axis in stage.axes])
 
 
 def divisors(stage: Stage) -> Array:
-    """What an average pool divides each window's sum by."""
+    """Returns what an average pool divides each window's sum by."""
     counts = _counts(stage.axes, bool(stage.args.get("count_include_pad")))
     if override := stage.args.get("divisor_override"):
         counts = np.full(counts.size, override, counts.dtype)
@@ -90,11 +108,12 @@ def divisors(stage: Stage) -> Array:
 
 @lru_cache(maxsize=4)
 def _counts(axes: tuple[Sliding | Adaptive, ...], with_padding: bool) -> Array:
+    """Returns how many elements each window averages."""
     could_wrap = prod(axis.width for axis in axes) > limits.INTEGER
     counts = np.ones(1, object if could_wrap else np.int64)
     for axis in axes:
         if isinstance(axis, Sliding):
-            along = axis.touched(axis.padding * with_padding)[1]
+            along = axis.touched(axis.padding if with_padding else 0)[1]
         else:
             along = (axis.taps() >= 0).sum(1)
         counts = np.multiply.outer(counts, along.astype(counts.dtype))

@@ -11,6 +11,7 @@ from poolfuzz.oracles.windows import Windows, divisors, windows
 
 
 def averaging(frame: Windows, planes: int, divisor: Array) -> Linear:
+    """Returns the pool as a linear map, in which each tap weighs 1 over its window's divisor."""
     return linear(frame.sources(planes), frame.inside / divisor[:, None])
 
 

@@ -1,5 +1,6 @@
 """`sum`, `argmax` and `square`."""
 
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -14,8 +15,9 @@ from poolfuzz.oracles.tolerance import Value
 from poolfuzz.oracles.windows import Windows
 
 
+@lru_cache(maxsize=4)  # every input of a program asks again
 def _reduction(stage: Stage) -> Array:
-    """For each output of a reduction, the positions of its inputs."""
+    """Returns a row for each output, with the positions of the inputs that it reduces."""
     shape = stage.source.shape
     dims = sorted(reduced_dims(stage.args, len(shape)))
     moved = np.moveaxis(np.arange(prod(shape)).reshape(shape), dims, range(-len(dims), 0))

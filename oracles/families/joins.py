@@ -6,24 +6,23 @@ import numpy as np
 
 from poolfuzz.cases.model.dtypes import Array
 from poolfuzz.cases.operators.operator import Stage
-from poolfuzz.oracles.family import Computed, Tensors
-from poolfuzz.oracles.links import Link, linear
-from poolfuzz.oracles.operands import operand
+from poolfuzz.oracles.family import Computed, Tensors, operand
+from poolfuzz.oracles.links import copying
 from poolfuzz.oracles.tolerance import Value
 
 
 def _joined(x: Value, other: Value, join: Callable[[Array, Array], Array]) -> Computed:
-    """`join` arranges the positions in `x`, and those in `other`, which follow them."""
+    """Returns the tensor that `join` makes of `x` and `other`.
+
+    `join` is applied to positions and not to values, which tells the source of each element. The
+    positions in `other` are numbered after those in `x`.
+    """
     count = x.data.size
-    ours, theirs = np.arange(count), count + np.arange(other.data.size)
-    sources = join(ours.reshape(x.data.shape), theirs.reshape(other.data.shape)).ravel()
+    of_x, of_other = np.arange(count), count + np.arange(other.data.size)
+    sources = join(of_x.reshape(x.data.shape), of_other.reshape(other.data.shape)).ravel()
     data = np.append(x.data, other.data)[sources]
-
-    def links() -> list[Link]:
-        copying = linear(sources[:, None], sources[:, None] < count)
-        return [copying._replace(constant=np.where(sources < count, 0, data))]
-
-    return Computed([Value(data, np.append(x.bound(), other.bound())[sources])], links)
+    error = np.append(x.bound(), other.bound())[sources]
+    return Computed([Value(data, error)], lambda: [copying(sources, sources < count, data)])
 
 
 def cat(stage: Stage, x: Value, tensors: Tensors) -> Computed:
@@ -32,10 +31,10 @@ def cat(stage: Stage, x: Value, tensors: Tensors) -> Computed:
 
 
 def scatter(stage: Stage, x: Value, tensors: Tensors) -> Computed:
-    def join(ours: Array, theirs: Array) -> Array:
+    def join(of_x: Array, of_other: Array) -> Array:
         assert stage.region
-        stage.region.window(ours.reshape(-1))[...] = theirs
-        return ours
+        stage.region.window(of_x.reshape(-1))[...] = of_other
+        return of_x
 
     return _joined(x, operand(tensors, "src"), join)
 

@@ -15,7 +15,10 @@ from poolfuzz.oracles.windows import Windows, divisors, windows
 
 
 def _with_negatives(x: Value, frame: Windows) -> tuple[Value, Windows, Linear]:
-    """Each plane followed by its negative, so that a maximum is the largest magnitude."""
+    """Follows each plane by its negative, so that a maximum is the largest magnitude.
+
+    Returns the doubled input, the windows that cover both halves, and the map that doubles it.
+    """
     sources = np.tile(np.arange(x.data.size).reshape(-1, frame.plane), 2)
     signs = np.repeat([1, -1], frame.plane)
     twice = x.map(lambda a: a.reshape(-1)[sources])
@@ -26,14 +29,17 @@ def _with_negatives(x: Value, frame: Windows) -> tuple[Value, Windows, Linear]:
 
 
 def _infinite_norm(x: Value, frame: Windows, dtype: Dtype) -> Computed:
-    """PyTorch documents the maximum, and from 2.13 the largest magnitude. Both are taken."""
+    """Accepts the maximum in every window, or the largest magnitude in every window.
+
+    PyTorch documents the first, and from 2.13 the second.
+    """
     best, candidates = maxima(x, frame, dtype)
     mirrored, wider, mirror = _with_negatives(x, frame)
     largest, extremes = maxima(mirrored, wider, dtype)
 
     def legal(observed: Array) -> Array:
-        verdicts = [value.accepts(observed.reshape(best.data.shape)) for value in (best, largest)]
-        return max(verdicts, key=np.count_nonzero).reshape(observed.shape)
+        accepted = [value.accepts(observed.reshape(best.data.shape)) for value in (best, largest)]
+        return max(accepted, key=np.count_nonzero).reshape(observed.shape)
 
     def links() -> list[Link]:
         of_magnitudes: list[Piece] = [mirror, choice(wider, largest, extremes)]
@@ -44,7 +50,7 @@ def _infinite_norm(x: Value, frame: Windows, dtype: Dtype) -> Computed:
 
 
 def _sums_to_zero(x: Value, frame: Windows, p: float, dtype: Dtype) -> Array:
-    """The windows whose powers sum to exactly zero, however a backend raises and adds them."""
+    """Marks the windows whose powers sum to exactly zero, however a backend rounds."""
     taps = frame.gather(x.data, 0)
     is_exact = (frame.gather(x.bound(), 0) == 0) & (taps == np.rint(taps))
     is_exact &= (p == 1) | (np.abs(taps) <= 1)
@@ -57,10 +63,11 @@ def lp_pool(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     if p == np.inf:
         return _infinite_norm(x, frame, dtype)
     # PyTorch scales the average by the kernel's size, also where a window overhangs the input.
-    divisor, size = divisors(stage), float(prod(axis.width for axis in stage.axes))
+    divisor = divisors(stage)
+    size = float(prod(axis.width for axis in stage.axes))
     total = summed(raised(x, p, dtype).map(lambda a: frame.gather(a, 0)), dtype, divisor / size)
     if padding := size - frame.positions.shape[-1]:  # the average may underflow before it is scaled
-        total.error = total.bound() + (total.data != 0) * padding * dtype.tiny
+        total.error = total.bound() + np.where(total.data != 0, padding * dtype.tiny, 0.0)
 
     def links() -> list[Link]:
         regular = np.where(np.abs(total.data) > 8 * total.bound(), total.data, np.nan)

@@ -14,7 +14,10 @@ from poolfuzz.oracles.windows import Windows, windows
 
 
 def maxima(x: Value, frame: Windows, dtype: Dtype) -> tuple[Value, Array]:
-    """Each window's maximum, and the taps that may be it."""
+    """Returns each window's maximum, and a mask of its candidates: the taps that may be it.
+
+    A tap is a candidate if it equals the maximum, is NaN, or could win within the error of `x`.
+    """
     taps = frame.gather(x.data, -np.inf if dtype.is_float else dtype.lowest)
     best = taps.max(-1)
     if x.error is None:
@@ -29,6 +32,7 @@ def maxima(x: Value, frame: Windows, dtype: Dtype) -> tuple[Value, Array]:
 
 
 def indices_of(frame: Windows, candidates: Array) -> Value:
+    """Returns the index of each window's first candidate. That of any other is legal too."""
     positions = np.broadcast_to(frame.positions, candidates.shape)
     first = np.take_along_axis(positions, candidates.argmax(-1)[..., None], -1)[..., 0]
     choices = candidates.sum(-1)
@@ -43,6 +47,7 @@ def indices_of(frame: Windows, candidates: Array) -> Value:
 
 
 def choice(frame: Windows, best: Value, candidates: Array) -> Choice:
+    """Returns the link by which each window's gradient goes to its candidates."""
     shape = (best.data.size, candidates.shape[-1])
     inside = np.broadcast_to(frame.inside, candidates.shape)
     free = ~(best.data > -np.inf) | (best.bound() == np.inf)  # -inf ties with the padding
@@ -51,7 +56,10 @@ def choice(frame: Windows, best: Value, candidates: Array) -> Choice:
 
 
 def targets_of(indices: Array, rank: int, plane: int) -> Array | None:
-    """Indices into planes as positions in the whole tensor; None if one is out of range."""
+    """Turns indices into planes of `rank` dimensions into positions in the flattened tensor.
+
+    `plane` is the number of elements in a plane. Returns None if an index is out of range.
+    """
     if ((indices < 0) | (indices >= plane)).any():
         return None
     rows = indices.reshape(prod(indices.shape[:-rank]), prod(indices.shape[-rank:]))
@@ -59,6 +67,7 @@ def targets_of(indices: Array, rank: int, plane: int) -> Array | None:
 
 
 def _backward(stage: Stage, tensors: Tensors) -> Computed:
+    """Adds each window's gradient to the element that its index names."""
     rank = stage.operator.rank
     targets = targets_of(tensors["indices"], rank, prod(stage.source.shape[-rank:]))
     if targets is None:

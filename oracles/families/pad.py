@@ -1,5 +1,6 @@
 """Pads the input's positions, which gives the source of each element of the result."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,15 @@ from poolfuzz.cases.families.pad import margins
 from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.family import Computed, Tensors
-from poolfuzz.oracles.links import Link, linear
+from poolfuzz.oracles.links import copying
 from poolfuzz.oracles.tolerance import Value
 
 _NUMPY_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
+@lru_cache(maxsize=4)  # every input of a program asks again
 def _sources(stage: Stage) -> Array:
-    """-1 stands for the constant."""
+    """Returns the position in the input of each element of the result, or -1 for the constant."""
     shape, mode = stage.source.shape, stage.args["mode"]
     kept = [slice(max(-a, 0), size + min(b, 0)) for size, (a, b) in zip(shape, margins(stage))]
     positions = np.arange(stage.source.layout.size).reshape(shape)[tuple(kept)]
@@ -30,13 +32,10 @@ def _sources(stage: Stage) -> Array:
 def pad(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     sources = _sources(stage)
     fill = DTYPES[stage.source.dtype].round(np.array([stage.args["value"] or 0]))
+    # The constant is appended to the input, so that the position -1 reads it.
     error = None if x.error is None else np.append(x.error, 0)[sources]
-
-    def links() -> list[Link]:
-        copying = linear(sources[:, None], sources[:, None] >= 0)
-        return [copying._replace(constant=np.where(sources < 0, fill, 0))]
-
-    return Computed([Value(np.append(x.data, fill)[sources], error)], links)
+    padded = Value(np.append(x.data, fill)[sources], error)
+    return Computed([padded], lambda: [copying(sources, sources >= 0, fill)])
 
 
 REFERENCES = {"pad": pad}

@@ -15,15 +15,15 @@ WINDOW = {"kernel_size": [2, 3], "dilation": [2, 1], "padding": [2, 1], "stride"
 
 
 def test_a_column_holds_one_window_channel_by_channel():
-    made = case([1, 2, 1, 3], ("im2col", {"kernel_size": [1, 2]}), values=[1, 2, 3, 4, 5, 6])
-    assert reference(made)[0][0].T.tolist() == [[1, 2, 4, 5], [2, 3, 5, 6]]
+    example = case([1, 2, 1, 3], ("im2col", {"kernel_size": [1, 2]}), values=[1, 2, 3, 4, 5, 6])
+    assert reference(example)[0][0].T.tolist() == [[1, 2, 4, 5], [2, 3, 5, 6]]
 
 
 def test_col2im_adds_where_windows_overlap():
     args = {"output_size": [1, 3], "kernel_size": [1, 2]}
-    made = case([2, 2], ("col2im", args), values=[1, 2, 10, 20])
-    assert reference(made)[0].ravel().tolist() == [1, 12, 20]
-    assert compare(made, torch.tensor([[[1.0, 10, 20]]])).check == "values"
+    example = case([2, 2], ("col2im", args), values=[1, 2, 10, 20])
+    assert reference(example)[0].ravel().tolist() == [1, 12, 20]
+    assert compare(example, torch.tensor([[[1.0, 10, 20]]])).check == "values"
 
 
 @pytest.mark.parametrize(
@@ -38,14 +38,14 @@ def test_every_small_window_gives_what_torch_gives_or_is_refused_by_both(op, fun
     for kernel, dilation, padding, stride in product(range(5), range(3), range(-1, 4), range(4)):
         args = {"kernel_size": [kernel, 1], "dilation": dilation, "stride": [stride, 1], **more}
         args["padding"] = [padding, 0]
-        made = case(shape, (op, args), dtype="float64")
-        x = torch.tensor(made.input.array())
-        if Plan(made).trace.invalid:
+        example = case(shape, (op, args), dtype="float64")
+        x = torch.tensor(example.input.array())
+        if Plan(example).trace.invalid:
             with pytest.raises(RuntimeError):
                 function(x, **args)
         else:
             valid += 1
-            assert compare(made, function(x, **args)) is None, args
+            assert compare(example, function(x, **args)) is None, args
     assert valid > 8
 
 
@@ -53,5 +53,5 @@ def test_every_small_window_gives_what_torch_gives_or_is_refused_by_both(op, fun
 @pytest.mark.parametrize("transforms", [[], ["vjp"], ["vmap", "jvp"]], ids=str)
 def test_there_and_back_passes(runner, backend, transforms):
     steps = ("im2col", WINDOW), ("square", {}), ("col2im", {"output_size": [3, 5], **WINDOW})
-    made = variants(case([2, 2, 3, 5], *steps, transforms=transforms))[-1]
-    assert runner(backend).replay(made).status == "pass"
+    example = variants(case([2, 2, 3, 5], *steps, transforms=transforms))[-1]
+    assert runner(backend).replay(example).status == "pass"

@@ -29,14 +29,14 @@ def test_the_taps_inside_the_input_are_those_of_the_whole_kernel():
 @pytest.mark.parametrize("op", ["max_pool2d", "avg_pool2d"])
 def test_memory_follows_the_elements_that_a_window_touches(runner, op, transforms):
     window = {"kernel_size": 16383, "stride": 1, "padding": 8191}
-    made = case([1, 1, 4, 4], (op, window), transforms=transforms)
+    example = case([1, 1, 4, 4], (op, window), transforms=transforms)
     tracemalloc.start()
     try:
-        reference(made)
+        reference(example)
         assert tracemalloc.get_traced_memory()[1] < 2**22
     finally:
         tracemalloc.stop()
-    assert runner("torch").replay(made).status == "pass"
+    assert runner("torch").replay(example).status == "pass"
 
 
 def test_a_divisor_past_64_bits_does_not_wrap():
@@ -72,9 +72,9 @@ def test_positions_past_64_bits_do_not_wrap():
     ids=str,
 )
 def test_an_error_is_legal_only_for_a_window_or_a_step_past_32_bits(runner, step, may_raise):
-    made = case([1, 1, 2, 3], step)
-    assert Plan(made).trace.may_raise == may_raise
-    assert runner("torch").replay(made).status == "pass"
+    example = case([1, 1, 2, 3], step)
+    assert Plan(example).trace.may_raise == may_raise
+    assert runner("torch").replay(example).status == "pass"
 
 
 def test_a_wrong_result_is_never_legal(runner, former_python):

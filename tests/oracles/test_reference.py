@@ -55,8 +55,8 @@ def test_it_agrees_with_eager_torch_apart_from_the_known_faults(runner):
         for verdict in eager.run(plan, inputs, searching=True):
             passed += verdict.status == "pass"
             if verdict.case:
-                has = features(Plan(verdict.case))
-                assert any(f.fits(verdict.check, has) for f in known), (verdict, verdict.case)
+                present = features(Plan(verdict.case))
+                assert any(f.fits(verdict.check, present) for f in known), (verdict, verdict.case)
     assert passed > 2800
 
 
@@ -112,9 +112,9 @@ def _parameters(name):
 def _pooling_opinfos():
     from torch.testing._internal.common_methods_invocations import op_db
 
-    found = [(info.name.rpartition(".")[2], info) for info in op_db if "pool" in info.name]
-    assert len(found) >= 20
-    return found
+    infos = [(info.name.rpartition(".")[2], info) for info in op_db if "pool" in info.name]
+    assert len(infos) >= 20
+    return infos
 
 
 def test_it_agrees_with_every_pooling_sample_of_opinfo():
@@ -130,11 +130,13 @@ def test_it_agrees_with_every_pooling_sample_of_opinfo():
             sample.kwargs = options
             if name.endswith("backward"):  # OpInfo wraps it in the forward call, with ones
                 results = info.op(x, *args, **options)
-                made = replace(_case_of("max_pool2d", sample), transforms=(Transform("backward"),))
+                example = replace(
+                    _case_of("max_pool2d", sample), transforms=(Transform("backward"),)
+                )
             else:
                 results = getattr(torch.nn.functional, name)(x, *args, **options)
-                made = _case_of(name, sample)
-            assert compare(made, results) is None, (name, sample.args, sample.kwargs)
+                example = _case_of(name, sample)
+            assert compare(example, results) is None, (name, sample.args, sample.kwargs)
             count += 1
     assert count > 700
 
@@ -144,17 +146,17 @@ def test_it_rejects_every_pooling_error_input_of_opinfo():
     for name, info in _pooling_opinfos():
         for error in info.error_inputs("cpu") if info.error_inputs_func else ():
             try:
-                made = _case_of(name, error.sample_input)
-                rejected = Plan(made).trace.invalid
+                example = _case_of(name, error.sample_input)
+                rejected = Plan(example).trace.invalid
             except BadInput as refusal:
                 assert "past the limit" in str(refusal)
                 continue
             except Undefined as reason:
                 left_open[str(reason)] += 1
                 continue
-            assert rejected, (name, made.input.shape, made.steps)
+            assert rejected, (name, example.input.shape, example.steps)
             with pytest.raises(Invalid):
-                reference(made)
+                reference(example)
             count += 1
     assert count > 40
     # The reference claims nothing for these, so no backend is judged on them.
