@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from poolfuzz.backends import registry
 from poolfuzz.cases.model.errors import BadInput
@@ -15,6 +15,7 @@ from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.check.capture.in_process import record_call
 from poolfuzz.fuzz.check.checking import TEST_SECONDS, Checked, check_calls, search_nearby
+from poolfuzz.fuzz.check.outcome import CallStatus
 from poolfuzz.fuzz.check.pieces import imported
 from poolfuzz.fuzz.cli import options, table
 from poolfuzz.fuzz.search.campaign import Campaign, Options
@@ -24,14 +25,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 StrPath = str | os.PathLike[str]
-COLUMNS = (
-    *("source", "op", "shape", "dtype", "count", "backend", "verdict", "reason"),
-    *("cause", "title", "state", "workaround"),
-)
+_CALL_COLUMNS = ("source", "op", "shape", "dtype", "count")
+_OUTCOME_COLUMNS = ("backend", "verdict", "reason", "cause", "title", "state", "workaround")
 
 
 class Result:
-    """True if all of the model's calls were tested, and are right. It prints as the table."""
+    """What `check` found. It is true if all of the model's calls were tested and are right.
+
+    It prints as the table of the command `poolfuzz check`.
+    """
 
     def __init__(self, checked: Checked) -> None:
         self._checked = checked
@@ -50,24 +52,32 @@ class Result:
 
     @property
     def frame(self) -> "pd.DataFrame":
-        """A row for each distinct call and backend."""
+        """A row for each distinct call and backend.
+
+        `verdict` and `state` are ordered categoricals, in which the most urgent value sorts first.
+        """
         import pandas as pd
 
-        checked, rows = self._checked, list[tuple[Any, ...]]()
-        found = checked.imported
-        for call in (*found.calls, *found.untested):
-            x = call.tensors[call.on] if call.step else None
-            start = (call.source, call.op, x and x.shape, x and x.dtype, call.count)
+        from poolfuzz.reports.frames import STATE
+
+        checked = self._checked
+        rows = []
+        for call in (*checked.imported.calls, *checked.imported.untested):
+            tensor = call.tensors[call.on] if call.step else None
+            form = (tensor.shape, tensor.dtype) if tensor else (None, None)
             for backend in checked.outcomes:
                 outcome = checked.outcome(backend, call)
-                found_in, advice = outcome.cause, outcome.workaround or None
-                cause = (found_in.id, found_in.title, found_in.state) if found_in else [None] * 3
-                rows.append((*start, backend, outcome.status, outcome.reason, *cause, advice))
-        return pd.DataFrame(rows, columns=list(COLUMNS))
+                cause = outcome.cause
+                of_cause = (cause.id, cause.title, cause.state) if cause else (None, None, None)
+                result = (backend, outcome.status, outcome.reason, *of_cause, outcome.workaround)
+                rows.append((call.source, call.op, *form, call.count, *result))
+        frame = pd.DataFrame(rows, columns=[*_CALL_COLUMNS, *_OUTCOME_COLUMNS])
+        verdicts = pd.CategoricalDtype(list(get_args(CallStatus)), ordered=True)
+        return frame.astype({"verdict": verdicts, "state": STATE})
 
     @property
     def reproducers(self) -> dict[str, str]:
-        """By cause, nearby ones too: a standalone script that fails while the fault is there."""
+        """A standalone script for each cause, by its id. Causes found nearby are included."""
         causes = (*self._checked.causes, *self._checked.nearby_causes)
         return {cause.id: reproducer_of(cause.findings[0]) for cause in causes}
 
@@ -75,21 +85,25 @@ class Result:
         return self._checked.to_json()
 
     def __repr__(self) -> str:
-        checked, found = self._checked, self._checked.imported
+        checked = self._checked
         lines = [table.own_calls(checked)] if checked.outcomes else []
-        lines += [table.nearby(checked)] if checked.search else []
-        lines += [] if found.pieces else [table.reason_for_nothing(found, "the model")]
-        lines += filter(None, (found.recording.notice, *checked.problems))
+        if checked.search:
+            lines.append(table.nearby(checked))
+        if not checked.imported.pieces:
+            lines.append(table.reason_for_nothing(checked.imported, "the model"))
+        lines += filter(None, (checked.imported.recording.notice, *checked.problems))
         return "\n".join([*lines, table.conclusion(checked)])
 
     def assert_ok(self) -> None:
-        """As `assert result`, with the whole table as the message."""
+        """Raises AssertionError, with the whole table as its message, unless `ok` is true."""
         __tracebackhide__ = True
         if not self.ok:
             raise AssertionError(f"\n{self!r}")
 
 
 class _Silent:
+    """A watcher of the search nearby that prints nothing."""
+
     def announce(self, cause: Cause, finding: Finding) -> None:
         pass
 
@@ -119,32 +133,33 @@ def check(
     """Calls `module(*inputs, **kwargs)` once, and checks its pooling and view calls on `backends`.
 
     The other options are those of `poolfuzz check`. Nothing nearby is searched unless there is
-    `time` for it, and nothing is kept unless there is a `store`.
+    `time` for it, and nothing is kept unless there is a `store`. Raises BadInput for a bad option,
+    and passes on whatever the module raises.
     """
     if not callable(module):
         raise BadInput(f"expected a module or a function, got a {type(module).__name__}")
     names = registry.chosen([backends] if isinstance(backends, str) else backends or [])
     interpreter = None if python is None else os.fspath(python)
-    how = options.target(interpreter, device, _path(preload), str(timeout), prefix="")
+    target = options.target(interpreter, device, _path(preload), str(timeout), prefix="")
     seconds = options.duration(str(time), "time", may_be_zero=True)
     if seconds and threading.current_thread() is not threading.main_thread():
         raise BadInput("time: only the main thread can search nearby")
-    listed = options.known_faults(_path(known))
+    known_faults = options.known_faults(_path(known))
     test_seconds = options.duration(str(test_time), "test_time")
-    found = imported(record_call(module, inputs, kwargs), shares_values=values)
+    calls = imported(record_call(module, inputs, kwargs), shares_values=values)
     with ExitStack() as stack:
         folder = store or stack.enter_context(TemporaryDirectory(prefix="poolfuzz-"))
         chosen = Options(
-            targets=tuple(map(how.on, names)),
+            targets=tuple(map(target.on, names)),
             required=bool(backends),
             store=Path(folder),
             seed=secrets.randbelow(10**9) if seed is None else seed,
-            known=listed,
+            known=known_faults,
             seconds=seconds,
             jobs=jobs,
         )
         checked = check_calls(
-            found, chosen, test_seconds=test_seconds, allows_incomplete=allow_incomplete
+            calls, chosen, test_seconds=test_seconds, allows_incomplete=allow_incomplete
         )
         if seconds:
             search_nearby(checked, _Silent())

@@ -31,7 +31,10 @@ class Explanation(NamedTuple):
 
 
 class Explainer:
-    """A campaign's examiner and ledger, for `check`, `replay`, `minimize` and `repro`."""
+    """Triages single failures as a campaign would, for `check`, `replay`, `minimize` and `repro`.
+
+    It records what it finds in the store. Make one with `opened`.
+    """
 
     def __init__(self, runner: Runner, store: Store, known: Known, seconds: float) -> None:
         target = runner.target
@@ -47,21 +50,29 @@ class Explainer:
     def opened(
         cls, runner: Runner, folder: Path | None, known: Known, seconds: float = inf
     ) -> Iterator[Self]:
-        """Without a store's folder nothing is kept. `seconds` are for all failures together."""
+        """Yields an explainer on the store in `folder`, or on a temporary one if that is None.
+
+        `seconds` is the budget for all the failures that it will examine.
+        """
         with ExitStack() as stack:
             folder = folder or Path(stack.enter_context(TemporaryDirectory(prefix="poolfuzz-")))
-            made = cls(runner, stack.enter_context(Store(folder, create=True)), known, seconds)
-            stack.callback(made._examiner.bases.close)
-            yield made
-            if not made.is_out_of_time:  # or else a failure that was left may be a cured one's
-                made._ledger.conclude()
+            store = stack.enter_context(Store(folder, create=True))
+            explainer = cls(runner, store, known, seconds)
+            stack.callback(explainer._examiner.bases.close)
+            yield explainer
+            # A failure that was left unexamined may belong to a cause that looks fixed.
+            if not explainer.is_out_of_time:
+                explainer._ledger.conclude()
 
     @property
     def is_out_of_time(self) -> bool:
         return self._seconds_left <= 0
 
     def explain(self, verdict: Verdict, earlier: tuple[Case, ...] = ()) -> Explanation | None:
-        """Returns None if the failure does not recur, or if the time runs out."""
+        """Returns the failure's cause and finding, or None if it does not recur or time runs out.
+
+        `earlier` are the cases that the worker had run before it.
+        """
         self._further.clear()
         self._examiner.shadowed.clear()
         return self._examine(Failure.of(self.runner, verdict, earlier=earlier))
@@ -72,29 +83,36 @@ class Explainer:
         The case is run again with each marked cause taken out, and what still fails is examined.
         Returns None if failures keep coming, since those that are left may have any cause.
         """
-        first = found = self.explain(verdict, earlier)
+        first = explanation = self.explain(verdict, earlier)
         for _ in range(MOST_FAILURES):
-            if found and found.cause.state != "known":
-                return found
-            if not (first and (failure := self._next_failure())):
+            if explanation and explanation.cause.state != "known":
+                return explanation
+            failure = self._next_failure() if first else None
+            if failure is None:
                 return first
-            found = self._examine(failure)
+            explanation = self._examine(failure)
         return None
 
     def explain_minimal(self, verdict: Verdict, finding: Finding) -> Explanation | None:
-        """For a failure that has been minimized. It becomes a finding, whatever its cause."""
+        """As `explain`, for a minimized failure. It is stored even if its cause is a known one."""
         return self._examine(Failure(verdict, finding), keep=True)
 
     def _next_failure(self) -> Failure | None:
+        """Returns another failure that the last examination has uncovered, or None.
+
+        A case that a known cause masked is run again, with that cause taken out, to look for one.
+        """
         while self._examiner.shadowed and not self._further:
             if (verdict := self.runner.replay(self._examiner.shadowed.pop())).case:
                 return Failure.of(self.runner, verdict)
         return self._further.pop() if self._further else None
 
     def _examine(self, failure: Failure, *, keep: bool = False) -> Explanation | None:
+        """Runs the examiner's experiments until they end or time does, and records the result."""
         examiner, name = self._examiner, self.runner.target.name
         examiner.knowledge.learn(self._ledger.briefing(self.runner.target))
-        work, finding = examiner.examine(failure, keep=keep), None
+        work = examiner.examine(failure, keep=keep)
+        finding = None
         deadline = time.monotonic() + self._seconds_left
         try:
             while time.monotonic() < deadline:
@@ -103,5 +121,5 @@ class Explainer:
             finding = cast(Finding | None, end.value)
         self._seconds_left = deadline - time.monotonic()
         self._ledger.record(name, name, Report(conclusions=examiner.conclusions.drain()))
-        found = self._ledger.find(finding.id) if finding else None
-        return Explanation(*found) if found else None
+        explanation = self._ledger.find(finding.id) if finding else None
+        return Explanation(*explanation) if explanation else None

@@ -19,12 +19,13 @@ INDEX = "sources.jsonl"  # not .json, which `replay` would take for a case
 
 
 def _text(case: Case) -> str:
+    """Returns the case file's text, without values if they would make it too large to load."""
     text = case.dumps()
     return f"{text if len(text) < limits.FILE_BYTES else without_values(case).dumps()}\n"
 
 
 def _stem(piece: Piece) -> str:
-    """Such as model-12-max_pool2d-backward-1a2b3c. The same call gets it in every import."""
+    """Returns a name such as model-12-max_pool2d-backward-1a2b3c, the same in every import."""
     file, _, line = piece.subject.source.rpartition(":")
     stem = re.sub(r"\W+", "_", Path(file).stem)[:60]
     names = [transform.name for transform in piece.case.transforms]
@@ -33,7 +34,10 @@ def _stem(piece: Piece) -> str:
 
 
 def _write_new(folder: Path, stem: str, text: str) -> Path:
-    """Returns a file with this text. One that has another, such as an edited case, is kept."""
+    """Returns a file with this text, and writes it if there is none.
+
+    A file of that name with another text may have been edited, so the new one gets a number.
+    """
     names = (f"{stem}-{number}.json" if number > 1 else f"{stem}.json" for number in count(1))
     for file in (folder / name for name in names):
         if not os.path.lexists(file):
@@ -45,7 +49,10 @@ def _write_new(folder: Path, stem: str, text: str) -> Path:
 
 
 def read_index(folder: Path) -> dict[str, list[str]]:
-    """The lines of each file of earlier imports. Raises BadInput if the index is not ours."""
+    """Returns the script's lines for each case file that earlier imports wrote to the folder.
+
+    Raises BadInput if poolfuzz did not write the index, since an import would overwrite it.
+    """
     path, index = folder / INDEX, dict[str, list[str]]()
     if not os.path.lexists(path):
         return index
@@ -66,9 +73,10 @@ def read_index(folder: Path) -> dict[str, list[str]]:
 
 
 def write_cases(imported: Imported, folder: Path) -> dict[Path, list[str]]:
-    """Each file that was written, with its lines. Lines that make the same case share a file.
+    """Writes each piece as a case file, and returns the script's lines for each file.
 
-    No file in the folder is replaced but the index, which keeps what earlier imports have listed.
+    Lines that make the same case share a file. No file in the folder is replaced but the index,
+    which keeps what earlier imports have listed. Raises StoreError if it cannot be written.
     """
     files: dict[Case, Path] = {}
     sources: dict[Path, list[str]] = {}

@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 
 class Gap(NamedTuple):
+    """Something that went untested, and what the user can do to get it tested."""
+
     reason: str
     way_out: str = "test it by other means"
 
     def at(self, place: str) -> "Gap":
+        """Returns the gap with a place, such as a line of the script, before its reason."""
         return self._replace(reason=f"{place}: {self.reason}")
 
     def __str__(self) -> str:
@@ -16,7 +19,7 @@ class Gap(NamedTuple):
 
 SMALLER_INPUT = "give the script a smaller batch or image"
 
-# By the recorder's word for each.
+# What the recorder cannot see, by the name that its "unseen" event gives.
 UNSEEN = {
     "traced": Gap("this call was only traced for an export", "call the model once as well"),
     "TorchScript": Gap(

@@ -1,16 +1,20 @@
-"""Which of a recording's calls are connected: by a result, or by a storage that is written to."""
+"""Finds the recorded calls that belong in one case.
+
+Two calls are connected if one takes the other's result, or writes to a storage that it uses.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from poolfuzz.cases.model import limits
-from poolfuzz.cases.table import OPERATORS
 from poolfuzz.fuzz.check.capture.recording import Call, Sighting
 
 
 @dataclass(eq=False)
 class _Group:
+    """Connected calls, as a node of a union-find structure. A closed group is never joined."""
+
     members: dict[Call, tuple[int, Sighting]] = field(default_factory=dict)  # with its position
     merged_into: "_Group | None" = None
     is_open: bool = True
@@ -20,40 +24,47 @@ class _Group:
         return self.merged_into.current if self.merged_into else self
 
     def may_join(self, other: "_Group") -> bool:
-        """A call that comes again starts the next round of a loop."""
-        mine, theirs = next(iter(self.members)), next(iter(other.members))
+        """Returns whether both groups fit in one case.
+
+        A call that is in both starts the next round of a loop, which gets a case of its own.
+        """
+        call, other_call = next(iter(self.members)), next(iter(other.members))
         return (
             other.is_open
-            and mine.setting == theirs.setting
+            and call.setting == other_call.setting
             and self.members.keys().isdisjoint(other.members)
             and len(self.members) + len(other.members) <= limits.STEPS
         )
 
 
 def _written(sighting: Sighting) -> set[int]:
-    """Its storages that it writes to: a call that is no view, and hands one back, has done so."""
-    assert sighting.call.step
-    role = OPERATORS[sighting.call.step.op].role
-    if role == "write":
+    """Returns the storages that the call writes to.
+
+    A call that is no view, and returns a storage that it was given, has written to it, as with
+    `out=`.
+    """
+    operator = sighting.call.operator
+    if operator.is_write:
         return {sighting.given[sighting.call.on].storage}
-    given, made = ({each.storage for each in side} for side in (sighting.given, sighting.results))
-    return set() if role == "view" else given & made
+    given = {each.storage for each in sighting.given}
+    return set() if operator.is_view else given & {each.storage for each in sighting.results}
 
 
 def without_arithmetic(group: Sequence[Sighting]) -> list[Sighting]:
-    """Without the writes that no view and no other reader can tell from `x = x + y`."""
+    """Returns the group without in-place arithmetic that no other call can observe.
+
+    Unless another tensor shares the storage, `x += y` is just `x = x + y`, which is not checked.
+    """
     kept = []
     for position, sighting in enumerate(group):
-        call = sighting.call
-        assert call.step
-        is_arithmetic = OPERATORS[call.step.op].is_write and not call.is_subject
+        is_arithmetic = sighting.call.operator.is_write and not sighting.call.is_subject
         if not is_arithmetic or _is_aliased(group, position):
             kept.append(sighting)
     return kept
 
 
 def _is_aliased(group: Sequence[Sighting], position: int) -> bool:
-    """Whether another call reaches the storage that this one writes to, but not by its result."""
+    """Returns whether the storage written at `position` is used other than by the result."""
     (storage,) = _written(group[position])
     afterwards = {each.tensor for sighting in group[position:] for each in sighting.results}
     for sighting in group:
@@ -65,13 +76,17 @@ def _is_aliased(group: Sequence[Sighting], position: int) -> bool:
 
 
 def connected(sightings: Iterable[Sighting]) -> Iterator[list[Sighting]]:
-    """Each group in the order of its calls, and each small enough to be one case."""
+    """Splits sightings into groups of connected calls, each small enough to be one case.
+
+    The groups, and the calls in each, are in the order in which the program made them.
+    """
     groups: list[_Group] = []
-    maker: dict[int, _Group] = {}
-    writer: dict[int, _Group] = {}
+    maker: dict[int, _Group] = {}  # by tensor
+    writer: dict[int, _Group] = {}  # by storage: the last that wrote to it
     readers: dict[int, deque[_Group]] = defaultdict(lambda: deque(maxlen=limits.STEPS))
     for position, sighting in enumerate(sightings):
-        groups.append(group := _Group({sighting.call: (position, sighting)}))
+        group = _Group({sighting.call: (position, sighting)})
+        groups.append(group)
         written = _written(sighting)
         before = [maker.get(each.tensor) for each in sighting.given]
         before += [writer.get(each.storage) for each in sighting.given]
@@ -80,8 +95,8 @@ def connected(sightings: Iterable[Sighting]) -> Iterator[list[Sighting]]:
             if other is not group and group.may_join(other):
                 group.members |= other.members
                 other.merged_into = group
-            elif other is not group:
-                other.is_open &= sighting.call not in other.members
+            elif other is not group and sighting.call in other.members:
+                other.is_open = False  # its round of the loop is over
         maker |= {each.tensor: group for each in sighting.results}
         writer |= dict.fromkeys(written, group)
         for each in (*sighting.given, *sighting.results):

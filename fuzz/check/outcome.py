@@ -8,19 +8,23 @@ from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.check.gaps import Gap
 
-# "incomplete" is right as far as it was tested, and "unsupported" was not tested at all.
-CallStatus = Literal["pass", "fail", "incomplete", "unsupported", "unavailable"]
+# From the worst to the best, which is how a frame sorts them. A call is "unavailable" if its
+# backend did not start, "unsupported" if it was not tested at all, and "incomplete" if it is right
+# as far as it was tested.
+CallStatus = Literal["fail", "unavailable", "unsupported", "incomplete", "pass"]
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The verdict on one call on one backend, with what the user is told about it."""
+
     status: CallStatus
     reason: str = ""  # what was wrong or not tested; for a pass, anything else worth knowing
     way_out: str = ""  # how to get it tested
     case: Case | None = None  # that failed, without the script's values
     finding: Finding | None = None
     cause: Cause | None = None  # of that finding
-    workaround: str = ""
+    workaround: str | None = None
 
     @classmethod
     def untested(cls, gap: Gap) -> "Outcome":
@@ -28,7 +32,10 @@ class Outcome:
 
     @property
     def gap(self) -> Gap | None:
-        """A backend that did not start is a problem of the whole check, and no gap of one call."""
+        """What went untested, if anything.
+
+        A backend that did not start is a problem of the whole check, and not a gap of each call.
+        """
         is_open = self.status in ("incomplete", "unsupported")
         return Gap(self.reason, self.way_out) if is_open else None
 
@@ -37,7 +44,7 @@ class Outcome:
         return self.status in ("pass", "fail", "incomplete")
 
     def but_for(self, gap: Gap | None) -> "Outcome":
-        """A pass with a gap is incomplete. Any other outcome stays as it is."""
+        """Returns "incomplete" if this is a pass and there is a gap, and otherwise itself."""
         if gap and self.status == "pass":
             return Outcome("incomplete", gap.reason, gap.way_out)
         return self

@@ -1,4 +1,4 @@
-"""A recording as cases: each group of connected calls whole, or else in a few pieces."""
+"""Cuts a recording into pieces: each group of connected calls as one case, or else as a few."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
@@ -30,6 +30,8 @@ Transforms = tuple[Transform, ...]
 
 @dataclass(eq=False)
 class Piece:
+    """One case, with the recorded calls that it stands for."""
+
     case: Case  # without values, so that it can be shown and stored
     calls: tuple[Call, ...]  # one for each step
     samples: list[Sample] = field(default_factory=list)  # the program's own values, kept private
@@ -38,15 +40,19 @@ class Piece:
     parts: tuple["Piece", ...] = ()  # its calls alone, if it has several
 
     def add_sample(self, valued: Case) -> None:
-        """Keeps the values of a case that is this one but for them."""
+        """Keeps the values of `valued`, which is this piece's case with the script's values."""
         sample = [tensor.values for tensor in valued.tensors()]
         known = (list(map(id, each)) for each in self.samples)  # equal values are one array
         if any(each is not None for each in sample) and list(map(id, sample)) not in known:
             self.samples.append(sample)
 
     @cached_property
+    def plan(self) -> Plan:
+        return Plan(self.case)
+
+    @cached_property
     def exported(self) -> "Piece":
-        """As an export would get it: contiguous, unless the memory order came from outside."""
+        """The piece as an export would get it: contiguous, unless the user chose the dim order."""
         case = self.case
         reads_storage = any(OPERATORS[step.op].reads_storage for step in case.steps)
         if not reads_storage and not any(call.exports_dim_order for call in self.calls):
@@ -55,19 +61,21 @@ class Piece:
 
     @property
     def subject(self) -> Call:
-        """The call to name it by: one with windows, if there is any."""
+        """The call by which the piece is named: a pool if it has one."""
         return max(self.calls, key=lambda call: (call.has_windows, call.is_subject))
 
 
 @dataclass
 class Imported:
+    """A recording, with the pieces that were cut from it and the gaps that remain."""
+
     recording: Recording
     pieces: list[Piece] = field(default_factory=list)  # a call's plain one comes first
     gaps: dict[Call, Gap] = field(default_factory=dict)  # why a call has none, or lacks one of them
     shares_values: bool = False  # whether the user lets the program's values be shown and stored
 
     def shown(self, piece: Piece) -> Case:
-        """Its case as it may be written out: with values only if the user has asked for that."""
+        """Returns the piece's case for output. It has values only if the user asked for that."""
         if not (self.shares_values and piece.samples):
             return piece.case
         tensors = list(piece.case.tensors())
@@ -79,18 +87,19 @@ class Imported:
 
     @property
     def calls(self) -> list[Call]:
-        """Those that have a case, in the order in which they were first made."""
+        """The calls that have a case, in the order in which they were first made."""
         covered = {call for piece in self.pieces for call in piece.calls}
         return [call for call in self.recording.calls if call in covered]
 
     @property
     def untested(self) -> list[Call]:
+        """The calls that should have a case, and have none."""
         covered = set(self.calls)
         return [call for call in self.recording.calls if call in self.gaps and call not in covered]
 
     @property
     def unheld(self) -> list[Gap]:
-        """What the program ran, or would have run, and no case holds."""
+        """A gap for each thing that the program ran, or would have run, and no case holds."""
         calls = (self.gaps[call].at(f"{call.source}: {call.op}") for call in self.untested)
         return list(dict.fromkeys([*self.recording.gaps, *calls]))
 
@@ -119,7 +128,7 @@ class Imported:
 
 
 def _plan(case: Case) -> Plan:
-    """Raises BadInput if it is past a limit, and Undefined if PyTorch leaves it open."""
+    """Returns the case's plan. Raises BadInput past a limit, and Undefined for an open result."""
     parse(case.to_json())
     return Plan(variants(case)[0])
 
@@ -137,13 +146,18 @@ def _names(transforms: Transforms) -> tuple[str, ...]:
 
 
 class _Cutter:
-    def __init__(self, recording: Recording, shares_values: bool) -> None:
+    """Takes groups of connected calls through `add`, and gives their pieces through `finish`.
+
+    A loop makes the same calls again. They give the same piece, which gains their values as a
+    further sample.
+    """
+
+    def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self.made = Imported(recording, shares_values=shares_values)
         self._uses = Counter(each.tensor for one in recording.sightings for each in one.given)
         self._seen: set[Hashable] = set()
-        self._alone: dict[tuple[Call, tuple[str, ...]], Piece] = {}
-        self._joint: dict[tuple[tuple[Call, ...], Case], Piece] = {}
+        self._single_pieces: dict[tuple[Call, tuple[str, ...]], Piece] = {}
+        self._connected_pieces: dict[tuple[tuple[Call, ...], Case], Piece] = {}
         self._refusals: dict[tuple[Call, tuple[str, ...]], Gap] = {}
         self._pieces: dict[Piece, None] = {}
 
@@ -152,40 +166,41 @@ class _Cutter:
             return
         if not self._is_new(group) and not any(each.values for each in group):
             return
-        ways = {_names(way): way for each in group for way in self._ways(each.call)}
-        for names, transforms in ways.items():
-            under = [each for each in group if names in map(_names, self._ways(each.call))]
+        wanted = [nesting for each in group for nesting in self._transforms_of(each.call)]
+        for names, transforms in {_names(nesting): nesting for nesting in wanted}.items():
+            under = [each for each in group if names in map(_names, self._transforms_of(each.call))]
             self._pieces.update(dict.fromkeys(self._cut(under, transforms)))
 
-    def _ways(self, call: Call) -> list[Transforms]:
-        """The transforms under which the call is checked: its own, and autograd around those."""
-        ways = [(), call.transforms]
+    def _transforms_of(self, call: Call) -> list[Transforms]:
+        """Returns each nesting of transforms to check the call under. The first is empty."""
+        nestings = [(), call.transforms]
         if call.has_gradient:
-            ways.append((Transform("backward"), *call.transforms))
+            nestings.append((Transform("backward"), *call.transforms))
             if self.recording.derivative_order > 1:
-                ways.append((Transform("backward"), *ways[-1]))
-        return ways
+                nestings.append((Transform("backward"), *nestings[-1]))
+        return nestings
 
-    def finish(self) -> Imported:
-        """A call that cannot stand alone is no gap if it is part of a larger piece.
+    def finish(self, shares_values: bool) -> Imported:
+        """Returns all the pieces, and a gap for each call that lacks one.
 
-        Nor is a gradient that no case can take, unless the program has run a backward pass.
+        A call that cannot stand alone is no gap if it is part of a larger piece. Nor is a gradient
+        that no case can take, unless the program has run a backward pass.
         """
-        made = self.made
-        made.pieces = [each for piece in self._pieces for each in _for_each_result(piece)]
-        covered = {(c, _names(piece.case.transforms)) for piece in made.pieces for c in piece.calls}
-        made.gaps = {call: Gap(call.refusal) for call in self.recording.calls if call.refusal}
+        pieces = [each for piece in self._pieces for each in _for_each_result(piece)]
+        covered = {(c, _names(piece.case.transforms)) for piece in pieces for c in piece.calls}
+        gaps = {call: Gap(call.refusal) for call in self.recording.calls if call.refusal}
         trains = self.recording.derivative_order > 0
         for (call, names), gap in self._refusals.items():
             if (call, names) not in covered and (trains or "backward" not in names):
-                made.gaps.setdefault(call, gap.at(f"under {', '.join(names)}") if names else gap)
-        for call in made.calls if trains else ():
-            if call.has_operand_gradient:
-                made.gaps.setdefault(call, _ONE_GRADIENT)
-        return made
+                gaps.setdefault(call, gap.at(f"under {', '.join(names)}") if names else gap)
+        result = Imported(self.recording, pieces, gaps, shares_values)
+        for call in result.calls:
+            if trains and call.has_operand_gradient:
+                result.gaps.setdefault(call, _ONE_GRADIENT)
+        return result
 
     def _is_new(self, group: list[Sighting]) -> bool:
-        """Whether other calls are in it, or are wired in another way, than in any earlier one."""
+        """Notes the group, and returns whether no earlier one had these calls and this wiring."""
         numbers: dict[int, int] = {}
         serials = (n for each in group for pair in (*each.given, *each.results) for n in pair)
         wiring = tuple(numbers.setdefault(serial, len(numbers)) for serial in serials)
@@ -196,56 +211,66 @@ class _Cutter:
         return is_new
 
     def _needed(self, sightings: Sequence[Sighting]) -> set[int]:
-        """Their results that something else takes, or that lead to nothing else among them."""
+        """Returns the tensors that a case of these calls must give as results.
+
+        Those are the ones that another part of the program takes, and the ones that nothing takes.
+        """
         inner = Counter(each.tensor for sighting in sightings for each in sighting.given)
         needed: set[int] = set()
         for sighting in sightings:
-            own = [each.tensor for each in sighting.results]
-            taken = [t for t in own if t in self.recording.used or self._uses[t] > inner[t]]
-            needed.update(taken if taken or any(inner[tensor] for tensor in own) else own)
+            results = [each.tensor for each in sighting.results]
+            taken = [t for t in results if t in self.recording.used or self._uses[t] > inner[t]]
+            is_dead_end = not taken and not any(inner[tensor] for tensor in results)
+            needed.update(results if is_dead_end else taken)
         return needed
 
     def _cut(self, sightings: list[Sighting], transforms: Transforms) -> Iterator[Piece]:
+        """Yields pieces for the calls: the longest start that one case holds, and so on."""
         for group in connected(sightings):
             for count in range(len(group), 1, -1):
-                if piece := self._together(group[:count], transforms):
+                if piece := self._connected_piece(group[:count], transforms):
                     break
             else:
-                count, piece = 1, self._single(group[0], transforms)
-            yield from [piece] if piece else ()
+                count, piece = 1, self._single_piece(group[0], transforms)
+            if piece:
+                yield piece
             yield from self._cut(group[count:], transforms)
 
-    def _together(self, sightings: list[Sighting], transforms: Transforms) -> Piece | None:
+    def _connected_piece(self, sightings: list[Sighting], transforms: Transforms) -> Piece | None:
+        """Returns one piece for all the calls, or None if no case does what the program did."""
         calls = tuple(each.call for each in sightings)
         with suppress(BadInput, Undefined):
             valued = self._case(sightings, transforms)
-            plan = _plan(case := without_values(valued))
-            made = [tuple((f.shape, f.dtype) for f in stage.results) for stage in plan.stages]
-            has_dtypes = made[:-1] == [call.results for call in calls[:-1]]
+            case = without_values(valued)
+            plan = _plan(case)
+            forms = [tuple((f.shape, f.dtype) for f in stage.results) for stage in plan.stages]
+            has_dtypes = forms[:-1] == [call.results for call in calls[:-1]]
             is_as_seen = has_dtypes and _result_shapes(plan) == list(map(_shapes_seen, calls))
             # A step that is free to raise would excuse an error in any other.
             if is_as_seen and not (plan.trace.invalid or plan.trace.may_raise):
-                piece = self._joint.setdefault((calls, case), Piece(case, calls))
-                piece.parts = tuple(filter(None, (self._single(s, transforms) for s in sightings)))
+                piece = self._connected_pieces.setdefault((calls, case), Piece(case, calls))
+                singles = (self._single_piece(each, transforms) for each in sightings)
+                piece.parts = tuple(filter(None, singles))
                 piece.add_sample(valued)
                 return piece
         return None
 
-    def _single(self, sighting: Sighting, transforms: Transforms) -> Piece | None:
+    def _single_piece(self, sighting: Sighting, transforms: Transforms) -> Piece | None:
+        """Returns the call's own piece. If there is none, notes why and returns None."""
         call = sighting.call
         if (key := (call, _names(transforms))) in self._refusals:
             return None
         try:
             valued = self._case([sighting], transforms)
-            if key not in self._alone:
-                self._alone[key] = _within_limits(without_values(valued), call)
+            if key not in self._single_pieces:
+                self._single_pieces[key] = _within_limits(without_values(valued), call)
         except BadInput as limit:
             self._refusals[key] = Gap(str(limit), SMALLER_INPUT)
             return None
         except Undefined as reason:
             self._refusals[key] = Gap(str(reason))
             return None
-        piece = self._alone[key]
+        piece = self._single_pieces[key]
         if piece.case.input.shape == valued.input.shape:
             piece.add_sample(valued)
         return piece
@@ -257,14 +282,17 @@ class _Cutter:
         # A transform gets operands of its own, and torch.func's derivatives hold in any mode.
         case = case.map_tensors(lambda tensor: replace(tensor, buffer=False, is_shared=False))
         case = replace(case, transforms=transforms)
-        moot = set(WITHOUT_AUTOGRAD if derivative_order(case) else ())
+        irrelevant = set(WITHOUT_AUTOGRAD if derivative_order(case) else ())
         if not any(each.call.was_cast for each in sightings):
-            moot.add("autocast")  # no case has it beside a transform of 16-bit floats
-        return replace(case, modes=tuple(mode for mode in case.modes if mode not in moot))
+            irrelevant.add("autocast")  # no case has it beside a transform of 16-bit floats
+        return replace(case, modes=tuple(mode for mode in case.modes if mode not in irrelevant))
 
 
 def _for_each_result(piece: Piece) -> Iterator[Piece]:
-    """A transform follows one result of the last step, so each of a `split`'s gets a piece."""
+    """Yields the piece, and under a transform a copy for each further result, as of `split`.
+
+    A transform follows only one result of the last step.
+    """
     yield piece
     case, last = piece.case, piece.case.steps[-1]
     results = piece.calls[-1].results if case.transforms else ()
@@ -275,12 +303,16 @@ def _for_each_result(piece: Piece) -> Iterator[Piece]:
 
 
 def _within_limits(case: Case, call: Call) -> Piece:
-    """The call as it was made, or else on a smaller batch. Raises as `_plan` does."""
+    """Returns the piece of one call, on a smaller batch if need be. Raises as `_plan` does.
+
+    The piece has a gap if it is smaller, or gives another shape than the script got.
+    """
     try:
         plan = _plan(case)
     except BadInput:
         pairs = tuple(replace(each, size=2) for each in case.transforms)
-        for smaller in (paired := replace(case, transforms=pairs), *thinner(paired)):
+        paired = replace(case, transforms=pairs)
+        for smaller in (paired, *thinner(paired)):
             with suppress(BadInput, Undefined):
                 _plan(smaller)
                 size = list(smaller.input.shape)
@@ -292,7 +324,7 @@ def _within_limits(case: Case, call: Call) -> Piece:
             raise Undefined(f"it breaks a rule of PyTorch's: {plan.trace.invalid}")
     elif _result_shapes(plan) != [_shapes_seen(call)]:
         got = " and ".join(str(list(shape)) for shape in _shapes_seen(call))
-        shapes = [str(list(shape)) for own in _result_shapes(plan) for shape in own]
+        shapes = [str(list(flow.shape)) for stage in plan.stages for flow in stage.results]
         reason = f"the script got {got}, and the case gives {' and '.join(shapes) or 'an error'}"
         gap = Gap(reason, "write the call with torch.nn.functional and plain arguments")
         return Piece(case, (call,), gap=gap, is_another_call=True)
@@ -300,8 +332,9 @@ def _within_limits(case: Case, call: Call) -> Piece:
 
 
 def imported(recording: Recording, *, shares_values: bool = False) -> Imported:
-    cutter = _Cutter(recording, shares_values)
+    """Returns the recording as pieces. `shares_values` lets its values be shown and stored."""
+    cutter = _Cutter(recording)
     for whole in connected(recording.sightings):
         for group in connected(without_arithmetic(whole)):
             cutter.add(group)
-    return cutter.finish()
+    return cutter.finish(shares_values)

@@ -1,4 +1,4 @@
-"""Other ways to write a step that compute the same. The reference is the judge of that."""
+"""Other ways to write a step, such as `(3, 3)` for `3`. The reference checks that they agree."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -29,6 +29,11 @@ _AT_THIS_SIZE = " at this size"
 
 
 class Spelling(NamedTuple):
+    """A case with one step written in another way, and the words that describe the change.
+
+    `limit` ends the advice, if the new spelling does not hold in general.
+    """
+
     case: Case
     position: int  # of the step that is written in another way
     old: str  # the words for what fails, and for what may work
@@ -40,6 +45,8 @@ class Spelling(NamedTuple):
 
 
 class _Rewrite(NamedTuple):
+    """A candidate for a Spelling: the new step, before it is shown to compute the same."""
+
     step: Step
     old: str
     new: str
@@ -47,23 +54,27 @@ class _Rewrite(NamedTuple):
 
 
 def _with(step: Step, changed: dict[str, Any]) -> _Rewrite:
-    def said(args: Any) -> str:
+    """Returns the step with these arguments changed, described by those arguments alone."""
+
+    def written(args: Any) -> str:
         return ", ".join(f"{name}={args[name]!r}" for name in changed if name in args)
 
-    old = f"`{said(step.args)}`" if said(step.args) else f"leaving out `{'`, `'.join(changed)}`"
+    before = written(step.args)
+    old = f"`{before}`" if before else f"leaving out `{'`, `'.join(changed)}`"
     is_one_value = len(changed) == 1 and changed.keys() <= step.args.keys()
-    new = repr(*changed.values()) if is_one_value else said(changed)
+    new = repr(*changed.values()) if is_one_value else written(changed)
     return _Rewrite(step.with_args(**changed), old, f"`{new}`")
 
 
 def _as_call(step: Step, other: Step, limit: str = "") -> _Rewrite:
+    """Returns `other` in the place of `step`, described by the whole of both calls."""
     wired = replace(other, take=0, on=step.on, names=step.names[step.take : step.take + 1])
     same = replace(step, args=other.args) if other.op == step.op else wired
     return _Rewrite(same, f"`{call(step)}`", f"`{call(other)}`", limit)
 
 
 def _per_axis(stage: Stage) -> Iterator[_Rewrite]:
-    """Each argument as a full tuple or as one number, and then all of them at once."""
+    """Yields each per-axis argument as a full tuple or one number, and then all as tuples."""
     step, rank = stage.step, stage.operator.rank
     known = per_axis_parameters(stage.operator).keys() & stage.operator.parameters.keys()
     given = {name: value for name, value in stage.args.items() if name in known}
@@ -73,13 +84,14 @@ def _per_axis(stage: Stage) -> Iterator[_Rewrite]:
     unlike = {name: value for name, value in full.items() if value != step.args.get(name)}
     for name, value in full.items():
         if name in step.args or name == "stride":
-            plainer = (value, *[value[0]] * (len(set(value)) == 1))
+            plainer = (value, value[0]) if len(set(value)) == 1 else (value,)
             yield from (_with(step, {name: v}) for v in plainer if v != step.args.get(name))
     spelled = {name: value for name, value in unlike.items() if name in (*step.args, "stride")}
     yield from (_with(step, changed) for changed in (spelled, unlike) if changed)
 
 
 def _rewrites(stage: Stage) -> Iterator[_Rewrite]:
+    """Yields candidates for the stage's step, the smallest changes first. Some are wrong."""
     step, operator = stage.step, stage.operator
     with suppress(Invalid):
         yield from _per_axis(stage)
@@ -89,7 +101,7 @@ def _rewrites(stage: Stage) -> Iterator[_Rewrite]:
             for other in parameter.smaller(value, stage.source.shape):
                 yield _as_call(step, step.with_args(**{name: other}), _AT_THIS_SIZE)
         if not parameter.is_required:
-            limit = _AT_THIS_SIZE * (value != parameter.default)
+            limit = "" if value == parameter.default else _AT_THIS_SIZE
             yield _Rewrite(step.without(name), f"`{name}={value!r}`", "leaving it out", limit)
     if stage.args.get("return_indices") is False:
         yield _with(step, {"return_indices": True})._replace(limit=", with the indices dropped")
@@ -109,16 +121,22 @@ def _are_equal(wanted: Sequence[Value], got: Sequence[Value]) -> bool:
 
 
 def _compute_the_same(case: Case, other: Case) -> bool:
-    """On each kind of values, and in what they write too. `other` may give further results."""
+    """Returns whether the reference gives both cases the same results and the same writes.
+
+    They are compared on every set of made-up values. `other` may give further results.
+    """
     with suppress(BadInput, Undefined):
-        ours, theirs = (Oracle(Plan(replace(each, transforms=()))) for each in (case, other))
-        if theirs.plan.trace.invalid or len(theirs.plan.tensors) != len(ours.plan.tensors):
+        original, rewritten = (Oracle(Plan(replace(each, transforms=()))) for each in (case, other))
+        plan = rewritten.plan
+        if plan.trace.invalid or len(plan.tensors) != len(original.plan.tensors):
             return False
-        kinds = chain([None], (values for _, values in further_value_sets(ours.plan)))
+        value_sets = chain([None], (values for _, values in further_value_sets(original.plan)))
         return all(
             _are_equal(a.results, b.results)
             and _are_equal([*a.bases.values()], [*b.bases.values()])
-            for a, b in ((ours.expect(values), theirs.expect(values)) for values in kinds)
+            for a, b in (
+                (original.expect(values), rewritten.expect(values)) for values in value_sets
+            )
         )
     return False
 
@@ -128,12 +146,16 @@ def _until(case: Case, position: int) -> Case:
 
 
 def equivalents(given: Case) -> Iterator[Spelling]:
-    """The nearest first. Nothing is known yet of what a backend does with them."""
+    """Yields other ways to write the case, the nearest first. No backend has run them yet.
+
+    The last ones convert the input, with `x.contiguous()` or `x.float()`.
+    """
     case = without_values(given)
-    if trace(case).invalid:
+    traced = trace(case)
+    if traced.invalid:
         return
     seen = {case}
-    for position, stage in enumerate(trace(case).stages):
+    for position, stage in enumerate(traced.stages):
         for step, *words in _rewrites(stage):
             other = case.with_step(position, step)
             # The step itself must be the same, and not only in what later ones take from it.
@@ -142,9 +164,9 @@ def equivalents(given: Case) -> Iterator[Spelling]:
                 yield Spelling(other, position, *words)
             seen.add(other)
     x = case.input
-    if not x.layout.is_contiguous and not trace(case).writes:
+    reads_storage = any(stage.operator.reads_storage for stage in traced.stages)
+    if not (x.layout.is_contiguous or traced.writes or reads_storage):
         dense = replace(case, input=replace(x, strides=None, offset=0))
-        if not any(stage.operator.reads_storage for stage in trace(case).stages):
-            yield Spelling(dense, 0, f"an input with strides {x.strides}", "`x.contiguous()`")
-    if DTYPES[x.dtype].is_half and not trace(case).writes:
+        yield Spelling(dense, 0, f"an input with strides {x.strides}", "`x.contiguous()`")
+    if DTYPES[x.dtype].is_half and not traced.writes:
         yield Spelling(in_dtype(case, "float32"), 0, x.dtype, "`x.float()`")

@@ -18,26 +18,30 @@ SHARES = (1.0, 0.5, 0.05)  # of the elements that are a special value
 BITS_IN_A_STEP = 4  # the largest number is known only to within a factor of 2^4
 
 
-def _scale(own: Array, dtype: Dtype) -> float:
-    largest = float(np.abs(own[np.isfinite(own)]).max(initial=0))
+def _scale(private: Array, dtype: Dtype) -> float:
+    """Returns the largest finite magnitude, rounded to a power of 16 so that it tells little."""
+    largest = float(np.abs(private[np.isfinite(private)]).max(initial=0))
     if not largest:
         return 1.0
     bits = BITS_IN_A_STEP * round(log2(largest) / BITS_IN_A_STEP)
     return min(2.0 ** min(bits, 1020), dtype.highest)
 
 
-def _special_values(own: Array) -> list[float]:
-    is_negative_zero = (own == 0) & np.signbit(own)
-    found = [(np.nan, np.isnan(own)), (np.inf, own == np.inf), (-np.inf, own == -np.inf)]
-    found += [(-0.0, is_negative_zero), (0.0, (own == 0) & ~is_negative_zero)]
-    return [value for value, places in found if places.any()]
+def _special_values(private: Array) -> list[float]:
+    """Returns those of NaN, the infinities and the two zeros that occur."""
+    specials = [np.nan] if np.isnan(private).any() else []
+    for value in (np.inf, -np.inf, -0.0, 0.0):
+        if np.any((private == value) & (np.signbit(private) == np.signbit(value))):
+            specials.append(value)
+    return specials
 
 
-def _like(own: Array, dtype: Dtype) -> Iterator[Array]:
-    """Flat values, as many as `own` has."""
-    rng, count, scale = np.random.default_rng(0), own.size, _scale(own, dtype)
+def _like(private: Array, dtype: Dtype) -> Iterator[Array]:
+    """Yields flat arrays of the same size: first with its special values, and then without."""
+    rng = np.random.default_rng(0)
+    count, scale = private.size, _scale(private, dtype)
     noise = rng.uniform(-1, 1, count) * scale
-    specials = _special_values(own)
+    specials = _special_values(private)
     for share in SHARES:
         for special in specials:
             yield np.where(rng.random(count) < share, special, noise)
@@ -49,20 +53,21 @@ def _like(own: Array, dtype: Dtype) -> Iterator[Array]:
 
 
 def _held(values: Array, dtype: Dtype) -> Array:
-    """The nearest that the dtype has, with no finite number turned into an infinity."""
+    """Rounds the values to the dtype, without turning a finite number into an infinity."""
     highest = min(dtype.highest, np.nextafter(2.0**63, 0)) if not dtype.is_float else dtype.highest
     return dtype.round(np.where(np.isinf(values), values, np.clip(values, dtype.lowest, highest)))
 
 
 def stand_ins(failing: Case) -> Iterator[Case]:
-    """Copies of a pinned case, each with made-up values in place of all the script's."""
+    """Yields copies of a pinned case, each with made-up values in place of all the script's."""
     plan = Plan(failing)
     positions = plan.implied | plan.places  # indices and samples follow from the other values
-    choices = [
-        iter(()) if tensor.values is None or slot in positions else _like(tensor.values, dtype)
-        for slot, tensor in enumerate(plan.tensors[: plan.first_added])
-        for dtype in [DTYPES[tensor.dtype]]
-    ]
+    choices: list[Iterator[Array]] = []
+    for slot, tensor in enumerate(plan.tensors[: plan.first_added]):
+        if tensor.values is None or slot in positions:
+            choices.append(iter(()))
+        else:
+            choices.append(_like(tensor.values, DTYPES[tensor.dtype]))
     cotangents = [tensor.values for tensor in plan.tensors[plan.first_added :]]  # these are ours
     with np.errstate(all="ignore"):
         for drawn in zip_longest(*choices):

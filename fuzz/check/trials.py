@@ -17,22 +17,20 @@ from poolfuzz.fuzz.runtime.verdict import PASS, Verdict
 from poolfuzz.strategies.near import thinner
 
 ALL_VARIANTS_WORK = 2**16  # a larger case gets one cotangent and one batching
-ALL_KINDS_WORK = 2**23  # a larger one gets the further kinds of values on a smaller batch
+ALL_VALUES_WORK = 2**23  # a larger one gets the further kinds of values on a smaller batch
 LEAVE_OUT = "test it by other means, or leave that backend out"
 
 
 class Tried(NamedTuple):
-    """The first verdict that was no pass, or else a pass."""
+    """What came of `try_case`: the first verdict that was not a pass, or else a pass."""
 
     verdict: Verdict
     case: Case  # on which it came, without values
-    earlier: tuple[Case, ...] = ()  # what the worker had run before
     is_partial: bool = False  # whether something had passed by then
-    fell_back: bool = False
 
     @property
     def is_wrong(self) -> bool:
-        """A backend that refuses a call is wrong too: the model cannot run there."""
+        """Whether it failed or was refused. A refusal counts, since the model cannot run there."""
         return self.verdict.status == "fail" or self.verdict.is_refusal
 
     @property
@@ -41,14 +39,16 @@ class Tried(NamedTuple):
 
 
 def cost(case: Case) -> int:
+    """Estimates the work of running the case, in elements. Each derivative adds as much again."""
     plan = Plan(variants(case)[0])
     return plan.work * (1 + plan.derivative_order)
 
 
 def _affordable(case: Case) -> Case:
+    """Returns the case on a batch small enough for every set of values, or on the smallest."""
     work = cost(case)
     for smaller in thinner(case):
-        if work <= ALL_KINDS_WORK:
+        if work <= ALL_VALUES_WORK:
             break
         with suppress(BadInput, Undefined):
             work, case = cost(smaller), smaller
@@ -56,12 +56,13 @@ def _affordable(case: Case) -> Case:
 
 
 def _pinned_if_large(case: Case) -> Case:
+    """Returns a small case as it is, and of a large one only the middle variant."""
     options = variants(case)
     return options[len(options) // 2] if cost(case) > ALL_VARIANTS_WORK else case
 
 
 def _within_abilities(backend: Backend, case: Case) -> Case:
-    """Without what the backend cannot be given, if the right results are the same without it."""
+    """Drops the modes and shared storage that the backend lacks, where no result changes."""
     plan = Plan(variants(case)[0])
     lacking = plan.abilities - backend.abilities
     case = replace(case, modes=tuple(mode for mode in case.modes if mode not in lacking))
@@ -71,7 +72,10 @@ def _within_abilities(backend: Backend, case: Case) -> Case:
 
 
 def what_is_lost(backend: Backend, piece: Piece) -> Gap | None:
-    """What could change the backend's result, and does not reach it when the piece is run."""
+    """Returns a gap if the backend gets the piece without something that could matter.
+
+    That is a cast by autocast, or the strides of a storage that a step reads directly.
+    """
     case, received = piece.case, backend.adapt(piece.case)
     if "autocast" not in backend.abilities and any(call.was_cast for call in piece.calls):
         return Gap("it was run without autocast, which casts it", "cast its input yourself")
@@ -83,6 +87,7 @@ def what_is_lost(backend: Backend, piece: Piece) -> Gap | None:
 
 
 def _derivatives(backend: Backend, case: Case) -> Iterator[Case]:
+    """Yields the case, and also its `vjp` form for a JAX backend that runs torch's autograd."""
     yield case
     if backend.runs_autograd(case):  # its users have jax.grad too
         yield replace(case, transforms=tuple(replace(t, name="vjp") for t in case.transforms))
@@ -97,10 +102,12 @@ def try_case(runner: Runner, case: Case, samples: Sequence[Sample]) -> Tried:
     for real in _derivatives(runner.backend, _within_abilities(runner.backend, case)):
         smaller = _affordable(real)
         for trial in dict.fromkeys((smaller, real)):
-            pinned, own = _pinned_if_large(trial), samples if trial is real else ()
-            verdict = runner.replay(pinned, varied=trial is smaller, samples=own)
+            fitting = samples if trial is real else ()  # they have the real size
+            pinned = _pinned_if_large(trial)
+            verdict = runner.replay(pinned, varied=trial is smaller, samples=fitting)
             if verdict != PASS:
                 is_partial = has_passed or verdict.reason == ON_SAMPLE
-                return Tried(verdict, trial, verdict.earlier, is_partial)
-            has_passed, fell_back = True, fell_back or verdict.fell_back
-    return Tried(PASS, case, fell_back=fell_back)
+                return Tried(verdict, trial, is_partial)
+            has_passed = True
+            fell_back = fell_back or verdict.fell_back
+    return Tried(replace(PASS, fell_back=fell_back), case)

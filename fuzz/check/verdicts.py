@@ -1,7 +1,7 @@
 """One backend's verdict on each of a program's own calls."""
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -33,20 +33,25 @@ _OF_SHAPES = ("shape", "accepts-invalid")
 
 
 class Judge:
+    """Runs a program's pieces on one backend, and gives an outcome for each call."""
+
     def __init__(
         self, runner: Runner, explainer: Explainer, imported: Imported, seconds: float
     ) -> None:
-        """`seconds` are for testing the calls. Minimizing has a time of its own."""
+        """`seconds` is the budget for testing the calls. The explainer has its own."""
         self.runner, self.explainer, self.imported = runner, explainer, imported
         is_export = runner.backend.traits.keeps_dim_order
         self._pieces = [each.exported if is_export else each for each in imported.pieces]
         self._seconds_left = seconds
         self._tried: dict[Piece, Tried] = {}
         self._failures: dict[Piece, dict[Call, Outcome]] = {}
-        self._advised: set[tuple[str, str]] = set()
+        self._advised: set[tuple[str, str | None]] = set()  # lines, each with a cause's id
 
     def outcomes(self) -> Iterator[tuple[Call, Outcome]]:
-        """Each call's, once all of its pieces have been judged."""
+        """Yields each call with its outcome, as soon as all the pieces that hold it are judged.
+
+        A piece is skipped if all its calls are already known to be wrong.
+        """
         pieces = _in_turns(self._pieces)
         waiting = Counter(call for piece in pieces for call in piece.calls)
         so_far: dict[Call, Outcome] = {}
@@ -54,7 +59,8 @@ class Judge:
         for piece in pieces:
             if not all(call in so_far and so_far[call].status == "fail" for call in piece.calls):
                 for each in (piece, *piece.parts):
-                    self._run_pack(packed.get(each))
+                    if each in packed:
+                        self._run_pack(packed[each])
                 for call, outcome in self._of_piece(piece).items():
                     so_far[call] = joined(so_far[call], outcome) if call in so_far else outcome
             waiting.subtract(piece.calls)
@@ -62,7 +68,7 @@ class Judge:
                 yield call, so_far[call].but_for(self._gap_of(call))
 
     def _gap_of(self, call: Call) -> Gap | None:
-        """What keeps a call from being right, though all of its pieces have passed."""
+        """Returns what leaves a call incomplete even if all its pieces pass, or None."""
         backend, device = self.runner.backend, self.runner.target.device.partition(":")[0]
         has_own_device = backend.devices is not None or not backend.traits.has_values
         if call.device not in ("cpu", "meta", device) and not has_own_device:
@@ -74,7 +80,7 @@ class Judge:
         return self.imported.gaps.get(call) if backend.transforms or call.transforms else None
 
     def _packs(self) -> dict[Piece, Piece]:
-        """For each piece that can share a compilation, its pack."""
+        """Returns the pack of each piece that can share a compilation on this backend."""
         backend = self.runner.backend
         if not backend.compiles or backend.layouts == "strides":  # a pack's layouts go unchecked
             return {}
@@ -85,18 +91,20 @@ class Judge:
             return False
 
         plain = [piece for piece in self._pieces if not piece.case.transforms]
-        to_run = (each for piece in plain for each in ([piece] if runs(piece) else piece.parts))
+        to_run: list[Piece] = []
+        for piece in plain:
+            to_run += [piece] if runs(piece) else piece.parts
         return {member: pack for pack in packs(filter(runs, to_run)) for member in pack.parts}
 
-    def _run_pack(self, pack: Piece | None) -> None:
-        """If it passes, all of its members have. If not, each is left to be run alone."""
-        tried = self._try(pack) if pack else None
-        if pack and tried and tried.verdict == PASS and not tried.fell_back:
+    def _run_pack(self, pack: Piece) -> None:
+        """Runs a pack. A pass counts for all its members; otherwise each is later run alone."""
+        tried = self._try(pack)
+        if tried and tried.verdict == PASS and not tried.verdict.fell_back:
             for member in pack.parts:
                 self._tried.setdefault(member, tried)
 
     def _try(self, piece: Piece) -> Tried | None:
-        """None if the time has run out."""
+        """Runs the piece, unless it has been run. Returns None if the time ran out before that."""
         if piece not in self._tried and self._seconds_left > 0:
             started = time.monotonic()
             self._tried[piece] = try_case(self.runner, piece.case, piece.samples)
@@ -104,7 +112,11 @@ class Judge:
         return self._tried.get(piece)
 
     def _of_piece(self, piece: Piece) -> dict[Call, Outcome]:
-        """If it is not right as a whole, each call is tried alone, to see which are to blame."""
+        """Returns the outcome that this piece gives each of its calls.
+
+        If the piece does not pass, each call is tried alone to see which are to blame. Only if none
+        of them fails alone is the failure of the whole piece examined.
+        """
         backend, names = self.runner.backend, {each.name for each in piece.case.transforms}
         if names == {"backward"} and not backend.transforms:
             return dict.fromkeys(piece.calls, Outcome("pass", "forward: it has no gradients"))
@@ -130,12 +142,15 @@ class Judge:
         backend, note = self.runner.backend, ""
         if not backend.traits.has_values:
             note = "in shape and dtype: it has no values"
-        elif tried.fell_back:
+        elif tried.verdict.fell_back:
             note = "by falling back to the CPU"
         return Outcome("pass", note).but_for(piece.gap or what_is_lost(backend, piece))
 
     def _blame(self, piece: Piece, tried: Tried) -> dict[Call, Outcome]:
-        """The failure with its cause and a workaround, for the calls that it needs."""
+        """Returns the failure, with its cause and any workaround, for each call that it needs.
+
+        A failure that has no finding and does not recur makes the calls incomplete, and not wrong.
+        """
         cause, finding, verdict = None, None, tried.verdict
         if verdict.is_refusal:
             reason = f"{self.runner.target.name} refuses it: {verdict.reason}"
@@ -143,7 +158,7 @@ class Judge:
             reason = f"{verdict.check}: only {ON_SAMPLE}, which are private; --values shows them"
         else:
             reason = f"{public.mismatch} {public.reason}".rstrip()
-            cause, finding = self.explainer.explain(public, tried.earlier) or (None, None)
+            cause, finding = self.explainer.explain(public, verdict.earlier) or (None, None)
             if finding is None and self.explainer.is_out_of_time:
                 reason += " (--minimize-time ran out)"
             elif finding is None and not try_case(self.runner, piece.case, piece.samples).is_wrong:
@@ -151,13 +166,13 @@ class Judge:
                 once = Outcome("incomplete", f"it failed once and then passed: {reason}", "retry")
                 return dict.fromkeys(piece.calls, once)
         outcome = Outcome("fail", reason, case=tried.case, finding=finding, cause=cause)
-        found = dict.fromkeys(_needed_calls(piece, finding), outcome)
+        blamed = dict.fromkeys(_needed_calls(piece, finding), outcome)
         for call, advice in self._advice(piece, tried, outcome):
-            found[call] = replace(outcome, workaround=advice)
-        return found
+            blamed[call] = replace(outcome, workaround=advice)
+        return blamed
 
     def _without_secrets(self, tried: Tried) -> Verdict | None:
-        """The same failure on values that may be shown and stored, if there are any."""
+        """Returns the same failure on values that may be shown and stored, or None."""
         verdict = tried.verdict
         if not tried.is_on_own_values or self.imported.shares_values:
             return verdict
@@ -168,9 +183,12 @@ class Judge:
         return None
 
     def _advice(self, piece: Piece, tried: Tried, outcome: Outcome) -> Iterator[tuple[Call, str]]:
-        """A workaround, with the call to change. One is sought for each line and cause."""
+        """Yields at most one workaround, with the call to change.
+
+        The search is slow, so it is made only once for each line and cause.
+        """
         finding = outcome.finding
-        key = (piece.subject.source, outcome.cause.id if outcome.cause else "")
+        key = (piece.subject.source, outcome.cause.id if outcome.cause else None)
         needs_history = finding is not None and not finding.is_reduced
         if key in self._advised or needs_history or self.explainer.is_out_of_time:
             return
@@ -183,8 +201,11 @@ class Judge:
 
 
 def _in_turns(pieces: list[Piece]) -> list[Piece]:
-    """Each line's first piece, then each line's second: a loop must not use up all the time."""
-    turns: dict[str, int] = defaultdict(int)
+    """Sorts each line's first piece before any line's second, so a loop cannot take all the time.
+
+    Within a turn, the pools come first.
+    """
+    turns: Counter[str] = Counter()
     ranks = {}
     for piece in pieces:
         ranks[piece] = turns[piece.subject.source], not piece.subject.has_windows
@@ -193,6 +214,7 @@ def _in_turns(pieces: list[Piece]) -> list[Piece]:
 
 
 def _not_tested(tried: Tried) -> Outcome:
+    """Returns the outcome of a piece that was neither right nor wrong."""
     gap = _OPEN_VALUES if tried.is_on_own_values else Gap(tried.verdict.reason, LEAVE_OUT)
     if names := ", ".join(transform.name for transform in tried.case.transforms):
         gap = gap.at(f"under {names}")
@@ -200,9 +222,9 @@ def _not_tested(tried: Tried) -> Outcome:
 
 
 def _needed_calls(piece: Piece, finding: Finding | None) -> tuple[Call, ...]:
-    """Those whose operators the smallest failing case has, or else all."""
+    """Returns the calls whose operator families the smallest failing case has, or else all."""
     needed = {OPERATORS[step.op].family for step in finding.case.steps} if finding else set()
-    families = {call: OPERATORS[call.op].family for call in piece.calls}
+    families = {call: call.operator.family for call in piece.calls}
     if needed and needed <= set(families.values()):
         return tuple(call for call in piece.calls if families[call] in needed)
     return piece.calls

@@ -1,4 +1,4 @@
-"""Connected calls as one case."""
+"""Writes connected calls as one case, with a name for each tensor that passes between them."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
@@ -16,6 +16,8 @@ TensorsOf = Callable[[Sighting], Sequence[Tensor]]
 
 
 class _Wiring:
+    """A case under construction. `add` appends the step of one call."""
+
     def __init__(self, sightings: Sequence[Sighting], tensors_of: TensorsOf) -> None:
         first, self._tensors_of = sightings[0], tensors_of
         self.root = first.given[first.call.on]
@@ -26,7 +28,7 @@ class _Wiring:
         self._readers = Counter(each.storage for sighting in sightings for each in sighting.given)
 
     def name_of(self, sighting: Sighting, at: int) -> str:
-        """A tensor that no step has made becomes an input."""
+        """Returns the name of the call's tensor number `at`. A new tensor becomes an input."""
         identity = sighting.given[at]
         if identity.tensor not in self.names:
             self.names[identity.tensor] = name = f"x{len(self.inputs) + 2}"
@@ -36,10 +38,10 @@ class _Wiring:
         return self.names[identity.tensor]
 
     def operand(self, sighting: Sighting, key: str, at: int) -> Tensor | Name:
-        assert sighting.call.step
+        """Returns argument `key`: the tensor itself if nothing else uses it, or else its name."""
         identity = sighting.given[at]
-        is_own = identity.tensor not in self.names and self._readers[identity.storage] == 1
-        if is_own and isinstance(OPERATORS[sighting.call.step.op].parameters[key], TensorParameter):
+        is_unshared = identity.tensor not in self.names and self._readers[identity.storage] == 1
+        if is_unshared and isinstance(sighting.call.operator.parameters[key], TensorParameter):
             return replace(self._tensors_of(sighting)[at], buffer=False)
         return Name(self.name_of(sighting, at))
 
@@ -47,30 +49,33 @@ class _Wiring:
         call = sighting.call
         assert call.step
         on: str | None = self.name_of(sighting, call.on)
+        # A step without `on` takes the case's input, or the result that the step before hands on.
         if not self.steps:
             on = None
         elif on in (previous := self.steps[-1]).names:
-            self.steps[-1], on = replace(previous, take=previous.names.index(on)), None
+            self.steps[-1] = replace(previous, take=previous.names.index(on))
+            on = None
         operands = {
             key: self.operand(sighting, key, slot(name))
             for key, name in call.step.references.items()
         }
         count, stem = len(sighting.results), f"y{len(self.steps) + 1}"
-        names = tuple(stem + f"_{index}" * (count > 1) for index in range(count))
+        names = (stem,) if count == 1 else tuple(f"{stem}_{index}" for index in range(count))
         self.names |= {each.tensor: name for each, name in zip(sighting.results, names)}
         step = _with_implied(call.step.with_args(**operands), call.tensors[call.on])
         self.steps.append(replace(step, on=on, names=names))
 
 
 def _with_implied(step: Step, source: Tensor) -> Step:
-    """With the tensors that the framework has drawn for itself, such as random samples."""
+    """Adds the tensors that the framework draws for itself, such as random samples.
+
+    Raises Undefined if the step is so invalid that they have no shape.
+    """
     operator = OPERATORS[step.op]
     for name, parameter in operator.parameters.items():
-        if (
-            isinstance(parameter, TensorParameter)
-            and parameter.is_implied
-            and name not in step.args
-        ):
+        if not isinstance(parameter, TensorParameter):
+            continue
+        if parameter.is_implied and name not in step.args:
             try:
                 shape = parameter.shape(source.shape, operator.rank, step.args)
             except Invalid as rule:
@@ -80,14 +85,15 @@ def _with_implied(step: Step, source: Tensor) -> Step:
 
 
 def wired(sightings: Sequence[Sighting], needed: Container[int], tensors_of: TensorsOf) -> Case:
-    """`needed` are the tensors that the rest of the program may read.
+    """Returns the case whose steps are these calls. Raises Undefined if one cannot be written.
 
+    `needed` are the tensors that the rest of the program may read, which become its results.
     `tensors_of` gives the tensors that a call took, with their values.
     """
     wiring = _Wiring(sightings, tensors_of)
     for sighting in sightings:
         wiring.add(sighting)
-    made = (each.tensor for sighting in sightings[:-1] for each in sighting.results)
-    results = tuple(wiring.names[tensor] for tensor in made if tensor in needed)
+    produced = (each.tensor for sighting in sightings[:-1] for each in sighting.results)
+    results = tuple(wiring.names[tensor] for tensor in produced if tensor in needed)
     case = Case(wiring.input, tuple(wiring.steps), inputs=wiring.inputs, results=results)
     return tidied(replace(case, modes=sightings[0].call.modes))

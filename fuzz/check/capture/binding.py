@@ -1,6 +1,7 @@
-"""From a call that the recorder has noted to a step.
+"""Turns a call that the recorder has noted into a step of a case.
 
-Each operator says how its call is written. Read backwards, that says how to recognize one.
+Each operator can write its own call as source text. Parsing that text tells which function to look
+out for, and how its arguments are laid out, so a new operator needs no code here.
 """
 
 import ast
@@ -23,35 +24,35 @@ _HOMES = {"F": "functional", "torch.ops.aten": "aten"}
 _INDEXED = "_with_indices"  # the parser knows that this ending stands for return_indices
 
 
-class Spelling(NamedTuple):
+class Signature(NamedTuple):
+    """How a program passes its arguments to one operator."""
+
     operator: Operator
-    home: str  # F.unfold is not Tensor.unfold
-    order: tuple[str, ...]  # of the positional arguments, with the input's among them
+    home: str  # "functional", "aten" or "tensor": F.unfold is not Tensor.unfold
+    positional: tuple[str, ...]  # the names of the arguments by position, INPUT among them
     listed: tuple[str, ...]  # if the input comes in a list, what is in that list
 
 
-class Bound(NamedTuple):
-    step: Step  # each tensor argument is a Name that `slot` reads
-    on: int  # the input's position among the call's tensors
-
-
 def slot(name: str) -> int:
-    """The position among the call's tensors."""
+    """Returns the position among a call's tensors that a name such as "t2" stands for."""
     return int(name.removeprefix("t"))
 
 
 def is_subject(operator: Operator) -> bool:
-    """Whether a call of it is worth a case. A sum or a write is that only beside one that is."""
+    """Returns whether a call of the operator is worth a case by itself.
+
+    Pools, views and indexing are. A sum or an in-place write is checked only beside one of those.
+    """
     is_indexed = any(isinstance(each, Key) for each in operator.parameters.values())
-    return operator.role not in ("write", "consumer") or is_indexed
+    return is_indexed or not (operator.is_write or operator.is_consumer)
 
 
 def _names_in(node: ast.expr) -> list[str]:
     return [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]
 
 
-def _written(operator: Operator) -> tuple[str, Spelling]:
-    """The name of the function that its plainest call calls."""
+def _signature_of(operator: Operator) -> tuple[str, Signature]:
+    """Returns the name of the function that the operator calls, and its signature."""
     required = {name: name for name, each in operator.parameters.items() if each.is_required}
     source, home = operator.call(operator, INPUT, required), "tensor"
     match ast.parse(source).body[0]:
@@ -66,68 +67,74 @@ def _written(operator: Operator) -> tuple[str, Spelling]:
             raise AssertionError(f"no call can be recognized as {source}")
     at = next(at for at, arg in enumerate(args) if INPUT in _names_in(arg))
     listed = tuple(_names_in(args[at])) if isinstance(args[at], ast.List) else ()
-    order = [each for each in operator.parameters if each not in listed]
-    order.insert(at, INPUT)
-    return name, Spelling(operator, home, tuple(order), listed)
+    positional = [each for each in operator.parameters if each not in listed]
+    positional.insert(at, INPUT)
+    return name, Signature(operator, home, tuple(positional), listed)
 
 
 @cache
-def _spellings() -> dict[str, list[Spelling]]:
-    """By the function's name. A module is seen as the function that it calls."""
-    found: dict[str, list[Spelling]] = {}
+def _signatures() -> dict[str, list[Signature]]:
+    """Returns the signatures by function name. A module is seen as the function it calls."""
+    by_name: dict[str, list[Signature]] = {}
     for operator in OPERATORS.values():
         if not operator.is_module:
-            name, spelling = _written(operator)
-            names = {name, operator.name} if spelling.home == "functional" else {name}
+            name, signature = _signature_of(operator)
+            names = {name, operator.name} if signature.home == "functional" else {name}
             if "return_indices" in operator.parameters:
                 names.add(name + _INDEXED)
             if operator.is_pool:
                 names.add(f"_{name}")  # as aten names some kernels
             for each in names:
-                found.setdefault(each, []).append(spelling)
-    return found
+                by_name.setdefault(each, []).append(signature)
+    return by_name
 
 
 def wanted() -> dict[str, int]:
-    """The names for the recorder to look out for, and from which callers."""
+    """Returns the function names for the recorder to note, each with the callers that count."""
 
     def callers(operator: Operator) -> int:
         if operator.forward.is_pool:  # vmap(F.max_pool2d) is called from inside torch
             return BY_TORCH
         return BY_LAYER if is_subject(operator) else BY_PROGRAM
 
-    return {n: max(callers(s.operator) for s in own) for n, own in _spellings().items()}
+    by_name = _signatures().items()
+    return {name: max(callers(s.operator) for s in signatures) for name, signatures in by_name}
 
 
 def kernels() -> list[str]:
     """The names that the forward pools may have in aten."""
-    return [name for name, own in _spellings().items() if own[0].operator.is_pool]
+    return [name for name, signatures in _signatures().items() if signatures[0].operator.is_pool]
 
 
-def candidates(call: Mapping[str, Any]) -> list[Spelling]:
-    """The one that is named like the call comes first."""
-    named = sorted(_spellings()[call["name"]], key=lambda each: each.operator.name != call["name"])
+def candidates(call: Mapping[str, Any]) -> list[Signature]:
+    """Returns the signatures that a noted call may have, the one of its own name first."""
+    named = sorted(_signatures()[call["name"]], key=lambda each: each.operator.name != call["name"])
     return [each for each in named if each.home == call["home"]] or named
 
 
-def bind(call: Mapping[str, Any]) -> Bound:
-    """Raises BadInput, with the reason, if no step can say it."""
+def bind(call: Mapping[str, Any]) -> tuple[Step, int]:
+    """Returns the noted call's step, and the position of its input among the call's tensors.
+
+    Each tensor argument of the step is a Name that `slot` reads. Raises BadInput, with the reason,
+    if no step can hold the call.
+    """
     refusals = []
-    for spelling in candidates(call):
+    for signature in candidates(call):
         try:
-            return _bound(spelling, call)
+            return _bound(signature, call)
         except BadInput as error:
             refusals.append(error)
     raise refusals[0]
 
 
-def _bound(spelling: Spelling, call: Mapping[str, Any]) -> Bound:
-    operator, given = spelling.operator, dict(_arguments(spelling, call))
-    if spelling.listed and isinstance(given.get(INPUT), dict):
+def _bound(signature: Signature, call: Mapping[str, Any]) -> tuple[Step, int]:
+    """Reads the call by one signature. Raises BadInput if it does not fit."""
+    operator, given = signature.operator, dict(_arguments(signature, call))
+    if signature.listed and isinstance(given.get(INPUT), dict):
         (items,) = given[INPUT].values()
-        if not isinstance(items, list) or len(items) != len(spelling.listed):
-            raise BadInput(f"it is checked only on {len(spelling.listed)} tensors")
-        given |= zip(spelling.listed, items)
+        if not isinstance(items, list) or len(items) != len(signature.listed):
+            raise BadInput(f"it is checked only on {len(signature.listed)} tensors")
+        given |= zip(signature.listed, items)
     match given.pop(INPUT, None):
         case {"tensor": on}:
             dtype = call["tensors"][on].get("dtype", "")
@@ -141,35 +148,38 @@ def _bound(spelling: Spelling, call: Mapping[str, Any]) -> Bound:
         args = dict(operator.from_kernel(args, tuple(call["tensors"][on].get("shape", ()))))
         if call["schema"]["results"] == 2:
             args["return_indices"] = True
-    if kinds := {form["kind"] for form in call["tensors"] if "kind" in form}:
+    if tensor_types := {form["kind"] for form in call["tensors"] if "kind" in form}:
         if VIA not in operator.parameters:
-            raise BadInput(f"it is not checked on a tensor of {min(kinds)}")
-        args[VIA] = min(kinds)
+            raise BadInput(f"it is not checked on a tensor of {min(tensor_types)}")
+        args[VIA] = min(tensor_types)
     # What the framework draws for itself, such as random samples, is drawn for the step too.
     implied = [
         name
         for name, parameter in operator.parameters.items()
         if isinstance(parameter, TensorParameter) and parameter.is_implied and not args.get(name)
     ]
-    name = operator.name + _INDEXED * call["name"].endswith(_INDEXED)
+    name = operator.name + _INDEXED if call["name"].endswith(_INDEXED) else operator.name
     try:
         step = read_step({"op": name, "args": args | dict.fromkeys(implied, INPUT)}, dtype)
     except BadInput as error:
         has_tensor = len(call["tensors"]) > 1 and '"t' in str(error)
         raise BadInput("a tensor stands for a number" if has_tensor else str(error)) from None
-    return Bound(step.without(*implied), on)
+    return step.without(*implied), on
 
 
-def _arguments(spelling: Spelling, call: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    args, order, parameters = call["args"], spelling.order, spelling.operator.parameters
-    if call["schema"] and spelling.operator.is_pool:
+def _arguments(signature: Signature, call: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yields each argument's name and noted value, but for defaults that torch filled in."""
+    args = call["args"]
+    positional, parameters = signature.positional, signature.operator.parameters
+    if call["schema"] and signature.operator.is_pool:
         _, *names = call["schema"]["arguments"]
-        order = (INPUT, *(name if name in parameters else f"_{name}" for name in names))
-    if len(args) > len(order):
-        if not isinstance(parameters.get(order[-1]), Integers):
-            raise BadInput(f"it has {len(args)} positional arguments, and a step has {len(order)}")
-        args = [*args[: len(order) - 1], {"tuple": args[len(order) - 1 :]}]  # x.view(2, 3)
-    yield from zip(order, args)
+        positional = (INPUT, *(name if name in parameters else f"_{name}" for name in names))
+    most = len(positional)
+    if len(args) > most:
+        if not isinstance(parameters.get(positional[-1]), Integers):
+            raise BadInput(f"it has {len(args)} positional arguments, and a step has {most}")
+        args = [*args[: most - 1], {"tuple": args[most - 1 :]}]  # x.view(2, 3)
+    yield from zip(positional, args)
     for name, value in call["options"].items():
         if name not in parameters:
             yield INPUT if name in _INPUT_KEYWORDS else name, value
@@ -178,20 +188,20 @@ def _arguments(spelling: Spelling, call: Mapping[str, Any]) -> Iterator[tuple[st
 
 
 def _data(value: Any) -> Any:
-    """An argument as a case file has it."""
+    """Returns a noted argument as a case file has it. Raises BadInput if no case can hold it."""
     match value:
         case {"tensor": at}:
             return f"t{at}"
         case {"tuple": items} | {"list": items}:
             return [_data(item) for item in items]
         case dict():
-            raise BadInput(
-                f"a case cannot hold an argument of type {value.get('unknown', 'slice')}"
-            )
+            type_name = value.get("unknown", "slice")
+            raise BadInput(f"a case cannot hold an argument of type {type_name}")
     return value
 
 
 def _key(value: Any) -> str:
+    """Returns a noted index, the part in brackets of `x[1:, 0]`, as a case file's text."""
     items = value["tuple"] if isinstance(value, dict) and "tuple" in value else [value]
     return format_key([_item(each) for each in items] or [...])
 

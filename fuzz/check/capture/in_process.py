@@ -24,19 +24,19 @@ _OURS = str(Path(__file__).parents[2])
 def record_call(
     model: Callable[..., Any], args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
 ) -> Recording:
-    """What the model raises is the caller's to see."""
+    """Calls the model once, eagerly, and returns its calls. What it raises is passed on."""
     roots = [os.path.abspath(entry) for entry in sys.path]
-    made = Recording(lambda file: short_name(file, roots))
-    recorder = Recorder(wanted(), made.add, reads_values=True, hidden_folder=_OURS)
-    made.python, made.installed = sys.executable, installed(backends_packages())
-    made.note_torch(str(recorder.torch.__version__))
+    recorded = Recording(lambda file: short_name(file, roots))
+    recorder = Recorder(wanted(), recorded.add, reads_values=True, hidden_folder=_OURS)
+    recorded.python, recorded.installed = sys.executable, installed(backends_packages())
+    recorded.note_torch(str(recorder.torch.__version__))
     recorder.dim_orders.model_inputs = [*args, *(kwargs or {}).values()]
     if isinstance(model, recorder.torch.nn.Module):
         for module in model.modules():
             recorder.watch(module)
     with _eagerly(recorder.torch), _noticing_processes(recorder), recording(recorder, kernels()):
         model(*args, **kwargs or {})
-    return made
+    return recorded
 
 
 @contextmanager
@@ -52,13 +52,13 @@ def _eagerly(torch: Any) -> Iterator[None]:
 @contextmanager
 def _noticing_processes(recorder: Recorder) -> Iterator[None]:
     """Notes a gap if the model starts a Python process, or sends anything to one."""
-    is_told = False  # these functions call each other, and the first has the model's line
+    is_noted = False  # these functions call each other, and the first has the model's line
 
     def noticed(function: Any, applies: Callable[..., bool] = lambda *_, **__: True) -> Any:
         def call(*args: Any, **options: Any) -> Any:
-            nonlocal is_told
-            if not is_told and applies(*args, **options):
-                is_told = True
+            nonlocal is_noted
+            if not is_noted and applies(*args, **options):
+                is_noted = True
                 recorder.cannot_see("another process")
             return function(*args, **options)
 

@@ -3,7 +3,6 @@
 import os
 import sys
 from contextlib import suppress
-from dataclasses import replace
 
 from poolfuzz.backends import registry
 from poolfuzz.fuzz.check.capture.recording import Recording
@@ -13,15 +12,18 @@ from poolfuzz.fuzz.runtime.target import Target
 
 
 def for_script(preferred: str | None = None) -> list[str]:
-    """Where a script's packages may be: the active environment, poolfuzz's own, the default one."""
+    """Returns the interpreters that may have a script's packages, in the order to try them.
+
+    They are `preferred`, the active environment's, poolfuzz's own, and the default stack's.
+    """
     active = [os.environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
     inside = [os.path.join(folder, "bin", "python") for folder in active if folder]
-    found = (preferred, *inside, sys.executable, Target().interpreter)
-    return list(dict.fromkeys(each for each in found if each and os.path.exists(each)))
+    pythons = (preferred, *inside, sys.executable, Target().interpreter)
+    return list(dict.fromkeys(each for each in pythons if each and os.path.exists(each)))
 
 
 def backends_packages() -> list[str]:
-    """The distributions by which an interpreter may have a backend."""
+    """Returns the distributions of all backends, to look for in the script's interpreter."""
     packages: set[str] = set()
     for name in registry.names():
         with suppress(registry.Unavailable):  # a broken plug-in is reported when it is run
@@ -36,19 +38,14 @@ def script_has(recording: Recording, target: Target) -> bool:
     return False
 
 
-def beside_script(recording: Recording, target: Target) -> Target:
-    """The target in the script's interpreter, if that has its packages."""
-    return replace(target, python=recording.python) if script_has(recording, target) else target
-
-
 def other_release(recording: Recording, loaded: dict[str, str], problem: str) -> Gap | None:
-    """The gap, if a backend that the script's interpreter has was loaded in another release.
+    """Returns a gap if the `loaded` versions differ from those in the script's interpreter.
 
-    `problem` says why it did not start in that interpreter, if that is the reason.
+    `problem` says why the backend did not start in that interpreter, if it was tried there.
     """
     for package, version in loaded.items():
-        if (own := recording.installed.get(package, version)) != version:
-            reason = f"the script has {package} {own}, and {version} was tested"
+        if (installed := recording.installed.get(package, version)) != version:
+            reason = f"the script has {package} {installed}, and {version} was tested"
             because = f", where it does not start: {problem}" if problem else ""
             return Gap(reason, f"make the backend run in {shown(recording.python)}{because}")
     return None

@@ -12,22 +12,27 @@ from typing import IO, Any
 from poolfuzz.backends import recording
 from poolfuzz.backends.registry import Unavailable
 
-LAST_WORDS = 600  # bytes of the script's output, to show if it fails
+OUTPUT_BYTES = 600  # are kept from the end of the script's output, to show if it fails
 _CHUNK = 1 << 20
 
 
 @dataclass
 class _Connection:
+    """One recorded process. `unfinished` is the start of an event that has not all arrived."""
+
     number: int
     pid: int | None = None
     unfinished: bytearray = field(default_factory=bytearray)
 
 
 class Listener:
-    """Any Python process that is started with `environment()` reports here, if it uses torch."""
+    """Receives events, as lines of JSON on a Unix socket, from the processes of a script.
+
+    Any Python process that is started with `environment()` reports here, if it uses torch.
+    """
 
     def __init__(self, folder: Path) -> None:
-        """`folder` must be empty, and closed to other users."""
+        """`folder` must be empty, and closed to other users. Raises Unavailable on failure."""
         self.output = b""
         self.pids: set[int] = set()  # of all processes that have reported
         self._folder, self._count = folder, 0
@@ -45,6 +50,7 @@ class Listener:
         self._selector.register(self._server, selectors.EVENT_READ)
 
     def environment(self, settings: Mapping[str, Any]) -> dict[str, str]:
+        """Returns the variables that make Python load the recorder, with these settings."""
         search_path = filter(None, (str(self._folder), os.environ.get("PYTHONPATH")))
         return {
             "PYTHONPATH": os.pathsep.join(search_path),
@@ -52,7 +58,7 @@ class Listener:
         }
 
     def read_output(self, stream: IO[bytes]) -> None:
-        """From now on its last words are kept in `output`."""
+        """Makes `events` read this stream too, and keep the end of it in `output`."""
         self._selector.register(stream, selectors.EVENT_READ)
 
     @property
@@ -61,7 +67,7 @@ class Listener:
         return [key.data.pid for key in self._selector.get_map().values() if key.data]
 
     def events(self, timeout: float) -> Iterator[tuple[int, Mapping[str, Any]]]:
-        """Those that have arrived or do within `timeout`, each with its process's number."""
+        """Waits up to `timeout` seconds, and yields each new event with its process's number."""
         for key, _ in self._selector.select(timeout):
             if key.fileobj is self._server:
                 self._count += 1
@@ -70,7 +76,7 @@ class Listener:
             elif not (data := os.read(key.fd, _CHUNK)):
                 self._drop(key)
             elif key.data is None:
-                self.output = (self.output + data)[-LAST_WORDS:]
+                self.output = (self.output + data)[-OUTPUT_BYTES:]
             else:
                 yield from ((key.data.number, event) for event in self._parsed(key.data, data))
 

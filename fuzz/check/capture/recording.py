@@ -15,6 +15,7 @@ from poolfuzz.cases.model.case import Step, Tensor, Transform
 from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.cases.model.layout import Layout, Shape
+from poolfuzz.cases.operators.operator import Operator
 from poolfuzz.cases.plans.modes import read_modes
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.fuzz.check.capture.binding import bind, candidates, is_subject
@@ -34,9 +35,9 @@ class Call:
 
     source: str  # such as model.py:12
     op: str
-    step: Step | None = None  # None if no step can say it, and `refusal` says why
-    refusal: str = ""
-    on: int = 0
+    step: Step | None = None  # None if no step can hold it, and `refusal` says why
+    refusal: str | None = None
+    on: int = 0  # the input's position among `tensors`
     tensors: tuple[Tensor, ...] = ()  # without values
     device: str = "cpu"
     exports_dim_order: bool = False  # whether an export would get its tensors in their memory order
@@ -49,12 +50,17 @@ class Call:
     samples: list[Digests] = field(default_factory=list)  # the values that were kept
 
     @property
+    def operator(self) -> Operator:
+        return OPERATORS[self.op]
+
+    @property
     def is_subject(self) -> bool:
-        return self.step is not None and is_subject(OPERATORS[self.step.op])
+        """Whether it is worth a case by itself, as a pool or a view is."""
+        return self.step is not None and is_subject(self.operator)
 
     @property
     def has_windows(self) -> bool:
-        return self.step is not None and OPERATORS[self.step.op].rank > 0
+        return self.step is not None and self.operator.rank > 0
 
     @property
     def was_cast(self) -> bool:
@@ -66,7 +72,7 @@ class Call:
 
     @property
     def setting(self) -> tuple[str, ...]:
-        """What all the steps of one case have in common."""
+        """The modes and transforms, which all the steps of one case must share."""
         return (*self.modes, *(transform.name for transform in self.transforms))
 
     def to_json(self) -> dict[str, Any]:
@@ -74,13 +80,15 @@ class Call:
 
 
 class Identity(NamedTuple):
+    """The serial numbers of a tensor and of its storage. Views share the storage's."""
+
     tensor: int
     storage: int
 
 
 @dataclass(eq=False)
 class Sighting:
-    """One time that a call was made."""
+    """One occurrence of a call, with the very tensors that it took and returned."""
 
     call: Call
     given: list[Identity]
@@ -89,13 +97,15 @@ class Sighting:
 
 
 def short_name(file: str, roots: Sequence[str]) -> str:
-    """The path from the nearest of the folders that Python imports from."""
-    paths = (Path(file), Path(file).resolve())
-    below = (p.relative_to(r) for p in paths for r in filter(None, roots) if p.is_relative_to(r))
+    """Returns the file's path from the nearest of `roots`, the folders Python imports from."""
+    below: list[Path] = []
+    for path in (Path(file), Path(file).resolve()):
+        below += [path.relative_to(root) for root in roots if root and path.is_relative_to(root)]
     return min(map(str, below), key=len, default=Path(file).name)
 
 
 def _tensor(form: Mapping[str, Any]) -> Tensor:
+    """Returns a noted tensor without values. Raises BadInput if no case can hold it."""
     if "unknown" in form:
         raise BadInput(f"it has {form['unknown']}")
     if (dtype := DTYPES.get(form["dtype"])) is None:
@@ -107,16 +117,20 @@ def _tensor(form: Mapping[str, Any]) -> Tensor:
 
 
 def _spelling(noted: Mapping[str, Any]) -> str:
+    """Returns a key for a noted call's function and arguments, whatever its line and tensors."""
     return json.dumps([noted[key] for key in ("name", "args", "options")])
 
 
 def _identity(process: int, tensor: int, storage: int) -> Identity:
-    """Each process counts from 1, so its own number sets its tensors apart."""
+    """Makes serial numbers unique across processes, each of which counts from 1."""
     return Identity(process << 48 | tensor, process << 48 | storage)
 
 
 class Recording:
-    """The program's values are in its memory, and are never written anywhere by it."""
+    """The calls of one program, built up by `add` from the recorder's events.
+
+    The program's values are private. They are kept in memory, and never written from here.
+    """
 
     def __init__(self, name_of: Callable[[str], str]) -> None:
         """`name_of` shortens a file's path."""
@@ -142,27 +156,34 @@ class Recording:
 
     @property
     def gaps(self) -> list[Gap]:
-        """What the program ran, or would have run, and the recording lacks."""
-        # A Sequential has no line of its own, so its export comes from another than its call.
+        """What the program ran, or would have run, and the recording add_gap."""
+        # A traced call is no gap if it also ran. A Sequential's layers have no line of their own,
+        # so its export and its call have different lines, and are matched by their spelling.
         ran = {*(call.source for call in self.calls), *self._spellings}
         lines = (line for line, spelling in self._traced if ran.isdisjoint((line, spelling)))
         return [*self._gaps, *(UNSEEN["traced"].at(line) for line in dict.fromkeys(lines))]
 
     def note_torch(self, loaded: str) -> None:
-        """The release that was imported counts: a checkout has no metadata, or hides another's."""
+        """Notes the release of torch that was imported, if the metadata names another.
+
+        A source checkout has no metadata, or hides an installed release that has.
+        """
         if not loaded.startswith(self.installed.get(TORCH, "?")):
             self.installed[TORCH] = loaded
 
-    def lacks(self, gap: Gap) -> None:
+    def add_gap(self, gap: Gap) -> None:
         self._gaps[gap] = None
 
     def lacks_values_of(self, call: Call) -> bool:
-        """Whether some that were to be kept could not be read, or found no room."""
+        """Returns whether some of the call's values could not be read, or found no room."""
         digests = {digest for sample in call.samples for digest in sample if digest}
         return UNREADABLE in digests or not digests <= self._bytes.keys()
 
     def tensors_of(self, sighting: Sighting) -> list[Tensor]:
-        """With the values of that sighting, or else of its call's first. They are not widened."""
+        """Returns the call's tensors, with this sighting's values or else the first that were kept.
+
+        The arrays have the dtype in which they were sent, and are not widened to 64 bits.
+        """
         call = sighting.call
         digests = sighting.values or next(iter(call.samples), [None] * len(call.tensors))
         return [
@@ -171,6 +192,7 @@ class Recording:
         ]
 
     def _array(self, digest: str | None, dtype: str) -> Array | None:
+        """Returns the values with this digest, as the same array each time, or None."""
         if digest is None or digest not in self._bytes:
             return None
         if (digest, dtype) not in self._arrays:
@@ -182,6 +204,7 @@ class Recording:
         return self._arrays[digest, dtype]
 
     def add(self, event: Mapping[str, Any], process: int = 0) -> None:
+        """Takes one event of the process with this number. An unknown event is ignored."""
         if "call" in event:
             self._called(event, process)
         elif "returned" in event:
@@ -193,10 +216,11 @@ class Recording:
         elif "digest" in event:
             self._keep_values(event["digest"], base64.b64decode(event["bytes"]))
         elif "traced" in event:
-            if is_subject(candidates(noted := event["traced"])[0].operator):
+            noted = event["traced"]
+            if is_subject(candidates(noted)[0].operator):
                 self._traced[self._source(noted["place"]), _spelling(noted)] = None
         elif "unseen" in event:
-            self.lacks(UNSEEN[event["unseen"]].at(event["name"] or self._source(event["place"])))
+            self.add_gap(UNSEEN[event["unseen"]].at(event["name"] or self._source(event["place"])))
         elif "derivative_order" in event:
             self.derivative_order = max(self.derivative_order, event["derivative_order"])
 
@@ -210,11 +234,12 @@ class Recording:
             self._room_for_values -= len(data)
 
     def _called(self, event: Mapping[str, Any], process: int) -> None:
+        """Counts a call, and keeps its sighting unless it is a repeat with no room left."""
         self.repeats += 1
         key = json.dumps(event["call"])
         if key not in self._known:
             if len(self._known) >= MOST_CALLS:
-                return self.lacks(UNSEEN["too many"].at(self._source(event["call"]["place"])))
+                return self.add_gap(UNSEEN["too many"].at(self._source(event["call"]["place"])))
             self._known[key] = self._new(event["call"])
             self.repeats = 0
         call, values = self._known[key], event["values"]
@@ -228,10 +253,12 @@ class Recording:
         if values:
             call.samples.append(values)
         if values or call.count == 1 or len(self.sightings) < MOST_SIGHTINGS:
-            self.sightings.append(sighting := Sighting(call, given, values=values))
+            sighting = Sighting(call, given, values=values)
+            self.sightings.append(sighting)
             self._running[process, event["serial"]] = sighting
 
     def _new(self, noted: Mapping[str, Any]) -> Call:
+        """Returns the Call for a first occurrence, and lists it unless it is of no interest."""
         operator = candidates(noted)[0].operator
         call = Call(self._source(noted["place"]), operator.name, modes=read_modes(noted["modes"]))
         self._spellings.add(_spelling(noted))
@@ -240,10 +267,10 @@ class Recording:
             Transform(each["name"], size=each["size"] or 2) for each in noted["transforms"]
         )
         try:
-            bound = bind(noted)
+            step, on = bind(noted)
             call.tensors = tuple(map(_tensor, noted["tensors"]))
-            call.step, call.on, call.op = bound.step, bound.on, bound.step.op
-            call.device = noted["tensors"][bound.on]["device"]
+            call.step, call.on, call.op = step, on, step.op
+            call.device = noted["tensors"][on]["device"]
         except BadInput as error:
             call.refusal = str(error)
             if not is_subject(operator):

@@ -4,8 +4,8 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,13 +24,13 @@ from poolfuzz.fuzz.check.gaps import Gap
 from poolfuzz.fuzz.runtime.places import lease, shown
 from poolfuzz.fuzz.runtime.process import START_SECONDS
 
-ROUNDS = 2  # of all its calls: a slow loop has repeated itself only after these
+ROUNDS = 2  # a script counts as looping once it has repeated all its calls this often
 POLL_SECONDS = 0.1
 LOOK_SECONDS = 0.25  # between looks for unrecorded processes; none imports torch faster
 HELPER_SECONDS = 5.0  # for a program that the script has left running: to end, then after SIGTERM
 _UNBUFFERED = {"PYTHONUNBUFFERED": "1"}  # so that a crash does not swallow its last words
 # Spinning threads would starve the reading of its events, and a plot's window would hold it up.
-_POLITE = {"OMP_WAIT_POLICY": "passive", "MPLBACKEND": "agg"}
+_DEFAULTS = {"OMP_WAIT_POLICY": "passive", "MPLBACKEND": "agg"}
 _NOT_SCRIPTS = {
     ".json": "`poolfuzz replay` runs a case file",
     ".ipynb": "in a notebook, call poolfuzz.check(model, *inputs)",
@@ -39,6 +39,8 @@ _NOT_SCRIPTS = {
 
 @dataclass(frozen=True)
 class Script:
+    """A script to record, with its arguments and the limits after which it is stopped."""
+
     path: Path
     arguments: tuple[str, ...] = ()
     seconds: float = 60.0
@@ -47,13 +49,20 @@ class Script:
 
 
 class _NoFramework(Unavailable):
+    """The interpreter lacks torch, so the next one should be tried."""
+
     pass
 
 
 def record(
     script: Script, pythons: Sequence[str], say: Callable[[str], None] = lambda message: None
 ) -> Recording:
-    """With the first of the interpreters that has the framework. `say` is told of a stop."""
+    """Runs the script with the first of `pythons` that has torch, and returns its calls.
+
+    `say` is told if the script has to be stopped. A script that fails still gives a recording,
+    whose `notice` says how it ended. Raises BadInput if the file is no readable script, and
+    Unavailable if no interpreter can run it.
+    """
     if hint := _NOT_SCRIPTS.get(script.path.suffix.lower()):
         raise BadInput(f"{script.path}: this is no Python script; {hint}")
     try:
@@ -62,11 +71,13 @@ def record(
         raise BadInput(f"{script.path}: cannot be read: {error.strerror}") from None
     for python in pythons[:-1]:
         with suppress(_NoFramework):
-            return _Session(script, python, say).run()
-    return _Session(script, pythons[-1], say).run()
+            return _ScriptRun(script, python, say).run()
+    return _ScriptRun(script, pythons[-1], say).run()
 
 
-class _Session:
+class _ScriptRun:
+    """One run of a script in one interpreter, with all the processes that it starts."""
+
     def __init__(self, script: Script, python: str, say: Callable[[str], None]) -> None:
         self.script, self.python, self.name, self._say = script, python, script.path.name, say
         self.recording = Recording(lambda file: short_name(file, self._roots))
@@ -86,21 +97,15 @@ class _Session:
             self._listener = stack.enter_context(closing(Listener(Path(folder))))
             if held := lease(self.python):
                 stack.enter_context(held)
-            stack.enter_context(self._counting_ctrl_c())
+            usual_handler = signal.signal(signal.SIGINT, self._on_ctrl_c)
+            stack.callback(signal.signal, signal.SIGINT, usual_handler)
             self._process = stack.enter_context(self._start())
             stack.callback(self._end_group)
             if stop := self._listen(self._reason_to_stop):
                 self._stop(stop)
         self._conclude(stop if self._was_cut_short else None)
+        self._note_gaps_of_processes()
         return self.recording
-
-    @contextmanager
-    def _counting_ctrl_c(self) -> Iterator[None]:
-        before = signal.signal(signal.SIGINT, self._on_ctrl_c)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, before)
 
     def _on_ctrl_c(self, *_: object) -> None:
         self._presses += 1
@@ -117,7 +122,7 @@ class _Session:
         try:
             process = subprocess.Popen(
                 [self.python, script, *self.script.arguments],
-                env={**_POLITE, **os.environ, **_UNBUFFERED, **ours},
+                env={**_DEFAULTS, **os.environ, **_UNBUFFERED, **ours},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -130,7 +135,10 @@ class _Session:
         return process
 
     def _listen(self, reason_to_leave: Callable[[], Gap | None]) -> Gap | None:
-        """Takes events until all recorded processes have ended, or there is a reason to leave."""
+        """Takes events until all recorded processes have ended, and then returns None.
+
+        It returns early with the gap that `reason_to_leave` gives, as soon as that gives one.
+        """
         last_alive = time.monotonic()
         while True:
             if self._process.poll() is None or self._listener.running:
@@ -147,6 +155,7 @@ class _Session:
                 return reason
 
     def _take(self, event: Mapping[str, Any], process: int) -> None:
+        """Handles an event about the script's life, and hands any other to the recording."""
         if "no_framework" in event:
             raise _NoFramework(f"{shown(self.python)} cannot run a script: {event['no_framework']}")
         if "started" in event:
@@ -169,7 +178,10 @@ class _Session:
                 self._repeating_since = time.monotonic()
 
     def _look_for_programs(self) -> None:
-        """Notes those that have loaded torch. One that ignores PYTHONPATH will never report."""
+        """Notes the children that have loaded torch and not reported.
+
+        One that ignores PYTHONPATH never will, and becomes a gap when the script has ended.
+        """
         self._looked_at = time.monotonic()
         children: list[psutil.Process] = []
         with suppress(psutil.Error):
@@ -224,7 +236,7 @@ class _Session:
             os.killpg(self._process.pid, signal.SIGKILL)
 
     def _has_group(self) -> bool:
-        """Whether any of its processes is alive. A signal would also find those not yet reaped."""
+        """Returns whether a process of the script is alive. A signal would find zombies too."""
         for process in psutil.process_iter(["status"]):
             with suppress(ProcessLookupError):
                 is_member = os.getpgid(process.pid) == self._process.pid
@@ -233,41 +245,50 @@ class _Session:
         return False
 
     def _conclude(self, stop: Gap | None) -> None:
+        """Notes in the recording how the script ended. `stop` is why we cut it short, if we did.
+
+        Raises Unavailable if the interpreter never reached the script.
+        """
         recording, status = self.recording, self._process.returncode
-        said = self._listener.output.decode(errors="replace").strip()
-        last_words = "".join(f"\n  {line}" for line in said.splitlines()[-4:])
+        output = self._listener.output.decode(errors="replace").strip()
+        tail = "".join(f"\n  {line}" for line in output.splitlines()[-4:])
         if not self._roots:
-            raise Unavailable(f"{shown(self.python)} did not get as far as the script{last_words}")
+            raise Unavailable(f"{shown(self.python)} did not get as far as the script{tail}")
         if stop:
             recording.notice = f"{self.name} was stopped: {stop.reason}"
-            recording.lacks(Gap(f"{recording.notice}, so nothing later was seen", stop.way_out))
+            recording.add_gap(Gap(f"{recording.notice}, so nothing later was seen", stop.way_out))
         elif self._error:
             recording.notice = self._described(self._error)
         elif -status in signal.valid_signals():
-            recording.notice = f"{self.name} died of {signal.Signals(-status).name}{last_words}"
+            recording.notice = f"{self.name} died of {signal.Signals(-status).name}{tail}"
         elif status:
-            recording.notice = f"{self.name} exited with status {status}{last_words}"
+            recording.notice = f"{self.name} exited with status {status}{tail}"
         recording.is_faulty = bool(recording.notice and not stop)
-        for gap in self._gaps_of_processes():
-            recording.lacks(gap)
 
-    def _gaps_of_processes(self) -> Iterator[Gap]:
+    def _note_gaps_of_processes(self) -> None:
+        """Notes each child that used torch unrecorded, and any mixture of torch's releases."""
         for pid, program in self._with_torch.items():
             if pid not in self._listener.pids:
                 reason = f"{self.name} started a {program} that uses torch and was not recorded"
-                yield Gap(reason, "leave it the environment's variables, and drop -I, -E or -S")
+                way_out = "leave it the environment's variables, and drop -I, -E or -S"
+                self.recording.add_gap(Gap(reason, way_out))
         if len(self._torches) > 1:
             reason = f"the processes of {self.name} use torch {' and '.join(self._torches)}"
-            yield Gap(reason, "check each of their scripts with its own --script-python")
+            way_out = "check each of their scripts with its own --script-python"
+            self.recording.add_gap(Gap(reason, way_out))
 
     def _described(self, error: Mapping[str, Any]) -> str:
-        kind, message = error["raised"], " ".join(error["message"].split())[:300]
+        """Words the script's uncaught exception. Raises Unavailable if it is the recorder's."""
+        exception, message = error["raised"], " ".join(error["message"].split())[:300]
         if error["recorder_traceback"]:
             raise Unavailable(f"a fault in the recorder:\n{error['recorder_traceback']}{message}")
         place = f"{self.name}:{error['line']}" if error["line"] else self.name
-        if kind == "BdbQuit" or (kind == "EOFError" and message in ("", "EOF when reading a line")):
+        reads_stdin = exception == "EOFError" and message in ("", "EOF when reading a line")
+        if reads_stdin or exception == "BdbQuit":
             return f"{place} waits for input, and gets none here"
-        said = f"{place} raised {kind}: {message}" if message else f"{place} raised {kind}"
-        if kind == "ModuleNotFoundError":
-            said += f"; it ran with {shown(self.python)}, and --script-python names another"
-        return said
+        notice = f"{place} raised {exception}"
+        if message:
+            notice += f": {message}"
+        if exception == "ModuleNotFoundError":
+            notice += f"; it ran with {shown(self.python)}, and --script-python names another"
+        return notice

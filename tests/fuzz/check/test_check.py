@@ -133,6 +133,7 @@ def test_no_spelling_is_offered_if_none_is_right(monkeypatch):
     model = torch.nn.AvgPool2d(2, ceil_mode=True)  # on an odd size, ceil_mode cannot be left out
     result = package.check(model, torch.rand(1, 2, 5, 5), backends=["torch"], preload=PLANTS)
     assert result.frame[["verdict", "workaround"]].to_numpy().tolist() == [["fail", None]]
+    assert (result.frame.verdict < "pass").all() and (result.frame.state < "fixed").all()
     assert "test_check.py:" in result.frame.source[0]
     assert "avg_pool2d" in result.reproducers[result.frame.cause[0]]
     with pytest.raises(AssertionError, match="wrong on torch"):
@@ -170,6 +171,9 @@ def test_an_exporter_is_right_on_the_forward_pass_and_says_what_it_cannot_run():
 def test_a_model_without_such_a_call_is_not_ok():
     result = package.check(torch.nn.ReLU(), torch.ones(2), backends="torch")
     assert (bool(result), len(result.frame)) == (False, 0)
+    verdicts, states = result.frame["verdict"].cat, result.frame["state"].cat
+    assert verdicts.ordered and states.ordered
+    assert list(verdicts.categories) == ["fail", "unavailable", "unsupported", "incomplete", "pass"]
     with pytest.raises(BadInput, match="did you mean"):
         package.check(torch.nn.ReLU(), backends="toch")
 

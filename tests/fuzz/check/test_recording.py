@@ -395,5 +395,5 @@ def test_a_pack_has_the_results_of_every_case_in_it():
     (pack,) = packs(found.pieces)
     assert (list(pack.parts), pool.subject.op) == (movers, "max_pool2d")
     apart = [each.tolist() for piece in movers for each in reference(found.shown(piece))]
-    together = [each.tolist() for each in reference(parse(found.shown(pack).to_json()))]
-    assert sorted(map(repr, together)) == sorted(map(repr, apart))
+    packed = [each.tolist() for each in reference(parse(found.shown(pack).to_json()))]
+    assert sorted(map(repr, packed)) == sorted(map(repr, apart))
