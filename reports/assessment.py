@@ -1,4 +1,4 @@
-"""What is wrong, and what is incomplete: the grounds of the verdict on a run or a night.
+"""Decides the status of a run or a night: what is wrong, and what is incomplete.
 
 `run`, `merge --expect` and every report call `assess`, so on the same records they cannot disagree.
 """
@@ -16,12 +16,12 @@ from poolfuzz.findings.identity import Priority, urgency
 from poolfuzz.findings.run import Run
 from poolfuzz.findings.storage.store import Queued
 from poolfuzz.findings.text import inert
-from poolfuzz.reports.nights import Account, accounts
+from poolfuzz.reports.nights import last_runs_of
 from poolfuzz.reports.status import is_pending, place
 from poolfuzz.reports.wording import counted, gist
 
 MOST_NAMED = 3  # pending findings of one backend
-# The kinds of gap, each in the words that follow its subject.
+# The categories of gap. A report prints each after its subject: "xla not fully tested".
 PROBLEM, UNTESTED, UNSETTLED = "had a problem", "not fully tested", "left failures unsettled"
 NIGHT = "The night"
 NO_RUN = "no campaign has run"
@@ -31,7 +31,7 @@ class Gap(NamedTuple):
     """One reason why more could be wrong than was found."""
 
     subject: str  # a backend as `place` names it, or NIGHT
-    kind: str
+    kind: str  # PROBLEM, UNTESTED or UNSETTLED
     reason: str
 
     def __str__(self) -> str:
@@ -41,8 +41,10 @@ class Gap(NamedTuple):
 
 @dataclass(frozen=True)
 class Assessment:
+    """The status of a run or a night, with the causes and gaps that decide it."""
+
     fail_on: Priority
-    wrong: list[Cause]  # red, and of that priority at least
+    wrong: list[Cause]  # new or regressed, and of that priority at least
     gaps: list[Gap]
 
     @property
@@ -56,7 +58,7 @@ class Assessment:
 
     @property
     def statement(self) -> str:
-        """Such as "Status 3: incomplete." Scripts look for these words."""
+        """The status as a sentence, such as "Status 3: incomplete." Scripts look for it."""
         return f"Status {self.status.value}: {self.status.name.lower()}."
 
 
@@ -69,15 +71,21 @@ def assess(
 ) -> Assessment:
     """Judges the last night of `runs`, which are oldest first, by its last run's `--fail-on`.
 
-    `problems` are what went wrong outside the store. Lesser news, and a backend that was barely
-    tested because little was asked of it, are neither wrong nor a gap.
+    `problems` are what went wrong outside the store. A new cause below `--fail-on` does not count,
+    and nor does a backend that was barely tested because little was asked of it.
     """
     fail_on = runs[-1].fail_on if runs else "low"
     wrong = [cause for cause in ranked(causes) if cause.is_alarming(fail_on)]
-    latest = accounts(runs)
+    latest = last_runs_of(runs)
     # No run will settle what a retired backend has left, so that must not spoil every night.
-    retired = {name for name, account in latest.items() if account.is_retired}
-    left = [*_pending(pending), *_waiting(queue, causes), *_dropped(latest)]
+    retired = {name for name, last in latest.items() if last.is_retired}
+    waiting = Counter(place(entry.backend, entry.device) for entry in unsettled(queue, causes))
+    dropped = {name: last.tally.unchecked_unmarked for name, last in latest.items()}
+    left = [
+        *_pending(pending),
+        *_unmarked("the queue holds", waiting),
+        *_unmarked("a full queue dropped", dropped),
+    ]
     gaps = [
         *(Gap(NIGHT, PROBLEM, problem) for problem in problems),
         *(Gap(name, UNTESTED, each.trouble) for name, each in latest.items() if each.trouble),
@@ -89,7 +97,10 @@ def assess(
 
 
 def unsettled(queue: Iterable[Queued], causes: Sequence[Cause]) -> list[Queued]:
-    """The waiting failures that no marked cause fits."""
+    """Returns the queued failures that may be news, since no marked cause fits them.
+
+    Only the findings on a failure's unminimized backend and device are compared with it.
+    """
 
     @cache
     def seen_on(backend: str, device: str) -> list[Cause]:
@@ -98,35 +109,30 @@ def unsettled(queue: Iterable[Queued], causes: Sequence[Cause]) -> list[Queued]:
 
         return [there for cause in causes if (there := cause.only(is_there))]
 
-    return [
-        entry
-        for entry in queue
-        if not entry.failure.looks_marked(seen_on(entry.backend, entry.device))
-    ]
+    def is_marked(entry: Queued) -> bool:
+        return entry.failure.looks_marked(seen_on(entry.backend, entry.device))
+
+    return [entry for entry in queue if not is_marked(entry)]
 
 
 def _pending(findings: Iterable[Finding]) -> Iterator[Gap]:
-    """Each backend's pending findings by name, the silent wrong results first."""
+    """Yields a gap for each backend with pending findings. It names the most urgent of them."""
     groups: dict[str, list[Finding]] = {}
     for finding in filter(is_pending, findings):
         groups.setdefault(place(finding.backend, finding.device), []).append(finding)
-    for name, own in groups.items():
-        own.sort(key=lambda each: urgency(each.case, each.check, each.features))
-        named = [f"{finding.title} ({finding.id})" for finding in own[:MOST_NAMED]]
-        if rest := own[MOST_NAMED:]:
+    for name, unminimized in groups.items():
+        unminimized.sort(key=lambda each: urgency(each.case, each.check, each.features))
+        named = [f"{finding.title} ({finding.id})" for finding in unminimized[:MOST_NAMED]]
+        if rest := unminimized[MOST_NAMED:]:
             named.append(f"and {len(rest):,} more")
-        yield Gap(name, UNSETTLED, f"{counted(len(own), 'finding')} pending: {'; '.join(named)}")
+        yield Gap(
+            name, UNSETTLED, f"{counted(len(unminimized), 'finding')} pending: {'; '.join(named)}"
+        )
 
 
-def _waiting(queue: Iterable[Queued], causes: Sequence[Cause]) -> Iterator[Gap]:
-    counts = Counter(place(entry.backend, entry.device) for entry in unsettled(queue, causes))
+def _unmarked(fate: str, counts: dict[str, int]) -> Iterator[Gap]:
+    """Yields a gap for each backend with failures that may be news. `fate` starts its reason."""
     for name, count in counts.items():
-        failures = counted(count, "failure")
-        yield Gap(name, UNSETTLED, f"the queue holds {failures} that no marked cause fits")
-
-
-def _dropped(latest: dict[str, Account]) -> Iterator[Gap]:
-    for name, account in latest.items():
-        if count := account.tally.unchecked_unmarked:
+        if count:
             failures = counted(count, "failure")
-            yield Gap(name, UNSETTLED, f"a full queue dropped {failures} that no marked cause fits")
+            yield Gap(name, UNSETTLED, f"{fate} {failures} that no marked cause fits")

@@ -1,7 +1,8 @@
-"""One finding as a Markdown bug report, ready to paste in an upstream tracker."""
+"""One finding as a Markdown bug report: to paste in a tracker, or as a link to its issue form."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from urllib.parse import quote, urlencode
 
 from poolfuzz import __version__
 from poolfuzz.findings import text
@@ -10,7 +11,7 @@ from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.privacy import public_finding
 from poolfuzz.findings.words import Words
 from poolfuzz.findings.workaround import workaround
-from poolfuzz.reports.escaping import code, fenced, folded, linked, prose, table
+from poolfuzz.reports.escaping import code, fenced, folded, linked, one_line, prose, table
 from poolfuzz.reports.excerpt import elements
 from poolfuzz.reports.status import presumed_owner
 from poolfuzz.reports.wording import NOT_REPRODUCED, clipped, reliability, why_unreduced
@@ -18,6 +19,11 @@ from poolfuzz.reports.wording import NOT_REPRODUCED, clipped, reliability, why_u
 MOST_ELEMENTS = 8
 MOST_DIAGNOSTICS = 30_000  # GitHub refuses an issue of more than 65,536 characters
 LONGEST_CASE = 10_000
+
+# A repository on GitHub, the name of its issue form if it has one, and the field to fill.
+Tracker = tuple[str, str, str]
+LONGEST_ADDRESS = 7000  # GitHub refuses one of about 8 kB
+LONGEST_TITLE = 256
 
 _EXPECTED = {
     "rejects-valid": "The input is valid, so a result was expected. It raises",
@@ -28,23 +34,26 @@ _EXPECTED = {
 
 
 def bug_report(finding: Finding, script: str, cause: Cause | None) -> str:
-    """`cause` is None for a finding that has none yet."""
-    return f"# {prose(_heading(finding, cause))}\n\n{bug_body(finding, script, cause)}"
-
-
-def _heading(finding: Finding, cause: Cause | None) -> str:
-    if cause:
-        return replace(cause, findings=(finding,)).heading
-    return Cause("", (finding,), finding.backend, presumed_owner(finding)).heading
+    """Returns the report with its title. `script` is the reproducer, and `cause` may be None."""
+    named = cause or Cause("", (finding,), finding.backend, presumed_owner(finding))
+    heading = replace(named, findings=(finding,)).heading
+    return f"# {prose(heading)}\n\n{bug_body(finding, script, cause)}"
 
 
 def bug_body(
     finding: Finding, script: str, cause: Cause | None, *, with_appendices: bool = True
 ) -> str:
+    """Returns the report without its title, and without the user's private paths.
+
+    The appendices are the diagnostics and the case's JSON. A link to an issue form may have no room
+    for them.
+    """
     finding = public_finding(finding)
     lead = _EXPECTED.get(finding.check, "The result differs from an independent NumPy reference")
-    names = {"cause": cause.id if cause else "", "finding": finding.id}
-    found_as = ", ".join(f"{kind} {code(key)}" for kind, key in names.items() if key)
+    others = [list(pair) for pair in finding.history.others.items()]
+    found_as = f"finding {code(finding.id)}"
+    if cause:
+        found_as = f"cause {code(cause.id)}, {found_as}"
     parts = [
         "" if finding.reproduced else f"**This failure was not reproduced.** {NOT_REPRODUCED}",
         "## Expected and observed",
@@ -58,7 +67,7 @@ def bug_body(
         *(_workaround(cause) if cause else ()),
         "## Circumstances",
         _circumstances(finding, cause.words if cause else Words()),
-        _others(finding),
+        table(["Other backend", "On the same case"], others) if others else "",
         *(_appendices(finding) if with_appendices else ()),
         f"Found by poolfuzz {__version__} as {found_as}.",
     ]
@@ -66,10 +75,10 @@ def bug_body(
 
 
 def _workaround(cause: Cause) -> Iterator[str]:
-    if found := workaround(cause):
-        yield from ("## Workaround", prose(found.summary))
-        if found.source:
-            yield fenced(found.source, "python")
+    if advice := workaround(cause):
+        yield from ("## Workaround", prose(advice.summary))
+        if advice.source:
+            yield fenced(advice.source, "python")
 
 
 def _appendices(finding: Finding) -> Iterator[str]:
@@ -80,6 +89,7 @@ def _appendices(finding: Finding) -> Iterator[str]:
 
 
 def _differences(finding: Finding) -> str:
+    """Returns a table of the first wrong elements, or an empty text if there are under two."""
     wrong = [each for each in elements(finding.excerpt) if each.wrong][:MOST_ELEMENTS]
     if len(wrong) < 2:  # the detail has named the first
         return ""
@@ -106,6 +116,22 @@ def _circumstances(finding: Finding, words: Words) -> str:
     return "\n".join(f"- {name}: {value}" for name, value in facts.items() if value)
 
 
-def _others(finding: Finding) -> str:
-    body = [list(pair) for pair in finding.history.others.items()]
-    return table(["Other backend", "On the same case"], body) if body else ""
+def issue_form(tracker: Tracker, cause: Cause, script: str) -> str:
+    """Returns the address of a new issue on GitHub, with as much of the report as fits in it."""
+    repository, template, field = tracker
+    fields = {"template": template} if template else {}
+    fields["title"] = one_line(cause.heading)[:LONGEST_TITLE]
+    for body in _bodies(cause, script):
+        query = urlencode({**fields, field: text.inert(body)}, quote_via=quote)
+        address = f"https://github.com/{repository}/issues/new?{query}"
+        if len(address) <= LONGEST_ADDRESS:
+            break
+    return address
+
+
+def _bodies(cause: Cause, script: str) -> Iterator[str]:
+    """Yields ever shorter versions of the report. A script is left out rather than cut."""
+    yield bug_body(cause.lead, script, cause)
+    yield bug_body(cause.lead, script, cause, with_appendices=False)
+    command = code(f"poolfuzz repro {cause.id[:60]} --markdown")
+    yield f"The report is too long for a link. Replace this text with the output of {command}."

@@ -13,6 +13,8 @@ from poolfuzz.reports.night import Night, rows
 
 
 class Cell(NamedTuple):
+    """One backend's calls of one operator or family in the last night, and its causes there."""
+
     passed: int = 0
     failed: int = 0
     unsupported: int = 0
@@ -21,37 +23,40 @@ class Cell(NamedTuple):
     news: int = 0  # the new and regressed ones among them
 
 
-class Line(NamedTuple):
+class GridRow(NamedTuple):
     name: str
     cells: dict[str, Cell]  # by backend
 
 
-Spots = Counter[tuple[str, str]]  # by backend, and by operator or family
+CountsByCell = Counter[tuple[str, str]]  # by backend, and by operator or family
 
 
-def _spots(entries: Iterable[Entry]) -> Spots:
-    """From what the page's filters go by, so that a cell and its list cannot disagree."""
-    return Counter(
-        spot
-        for entry in entries
-        for spot in {(s.backend, op) for s in entry.sightings if s.is_open for op in s.operators}
-    )
+def _count_by_cell(entries: Iterable[Entry]) -> CountsByCell:
+    """Counts the entries that still fail in each cell of the grid.
+
+    It reads what the page's filters read, so a cell's number agrees with the list that it links to.
+    """
+    counts: CountsByCell = Counter()
+    for entry in entries:
+        failing = [sighting for sighting in entry.sightings if sighting.is_open]
+        counts.update({(each.backend, op) for each in failing for op in each.operators})
+    return counts
 
 
-def grid(night: Night, entries: list[Entry]) -> list[tuple[Line, list[Line]]]:
-    """Each family's totals, with its operators."""
-    standing = _spots(entries)
-    news = _spots(entry for entry in entries if entry.cause and entry.cause.is_alarming())
+def grid(night: Night, entries: list[Entry]) -> list[tuple[GridRow, list[GridRow]]]:
+    """Returns, for each family, a row of its totals and the rows of its operators."""
+    standing = _count_by_cell(entries)
+    news = _count_by_cell(entry for entry in entries if entry.cause and entry.cause.is_alarming())
 
-    def lines(frame: pd.DataFrame, by: str) -> list[Line]:
-        found: dict[str, Line] = {}
+    def lines(frame: pd.DataFrame, by: str) -> list[GridRow]:
+        cells: dict[str, dict[str, Cell]] = {}
         totals = frame.groupby([by, "place"], sort=False)[list(OUTCOMES)].sum()
-        for row in rows(totals.reset_index()):
-            spot, is_recent = (row["place"], row[by]), row["place"] in night.recent
-            calls = [row[outcome] * is_recent for outcome in OUTCOMES]
-            cell = Cell(*calls)._replace(standing=standing[spot], news=news[spot])
-            found.setdefault(row[by], Line(row[by], {})).cells[row["place"]] = cell
-        return list(found.values())
+        for name, backend, *calls in totals.reset_index().itertuples(index=False):
+            # An earlier night's calls say nothing of this one, but its causes still stand.
+            cell = Cell(*calls) if backend in night.recent else Cell()
+            cell = cell._replace(standing=standing[backend, name], news=news[backend, name])
+            cells.setdefault(name, {})[backend] = cell
+        return [GridRow(*row) for row in cells.items()]
 
     frame = night.operators
     return [
@@ -60,16 +65,11 @@ def grid(night: Night, entries: list[Entry]) -> list[tuple[Line, list[Line]]]:
     ]
 
 
-def exercised(night: Night) -> dict[str, int]:
-    """The programs compared with each feature, over all backends."""
-    totals = night.features.groupby("feature", sort=False)["programs"].sum()
-    return {str(name): int(count) for name, count in totals.items() if count}
-
-
 def gaps(night: Night) -> dict[str, list[str]]:
-    """For each backend that compared anything, the features that only other backends met."""
-    frame, compared = night.features, night.latest[night.latest["comparisons"] > 0]["place"]
-    elsewhere = frame["feature"].isin(list(exercised(night)))
+    """Returns, for each backend that compared anything, the features that only others met."""
+    frame = night.features
+    compared = [row["place"] for row in night.backends if row["comparisons"]]
+    elsewhere = frame["feature"].isin(list(night.exercised))
     missed = frame[(frame["programs"] == 0) & elsewhere & frame["place"].isin(compared)]
     return {str(place): list(group["feature"]) for place, group in missed.groupby("place")}
 
@@ -85,14 +85,20 @@ class Reached(NamedTuple):
 
 
 def reached(night: Night) -> list[Reached]:
-    """The sizes, and then the arguments by name."""
-    found: dict[tuple[bool, str], Reached] = {}
+    """Returns the range of each size in the last night, and then of each argument by name."""
+    by_name: dict[tuple[bool, str], Reached] = {}
     for row in rows(night.ranges):
-        key, ends = (row["kind"] == "argument", row["name"]), [row["least"], row["most"]]
-        line = found.setdefault(key, Reached(row["name"], key[0], [], [], {}))
-        (line.valid if row["valid"] else line.invalid).extend(ends)
+        name, is_argument = row["name"], row["kind"] == "argument"
+        line = by_name.setdefault((is_argument, name), Reached(name, is_argument, [], [], {}))
+        ends = [row["least"], row["most"]]
         if row["valid"]:
+            line.valid.extend(ends)
             line.by_backend[row["place"]] = ends
-    order = {name: position for position, name in enumerate(SIZES)}
-    keys = sorted(found, key=lambda key: (key[0], 0 if key[0] else order.get(key[1], 99), key[1]))
-    return [found[key] for key in keys]
+        else:
+            line.invalid.extend(ends)
+    return sorted(by_name.values(), key=_listing_order)
+
+
+def _listing_order(line: Reached) -> tuple[bool, int, str]:
+    is_usual_size = not line.is_argument and line.name in SIZES
+    return line.is_argument, SIZES.index(line.name) if is_usual_size else len(SIZES), line.name

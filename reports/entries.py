@@ -1,4 +1,4 @@
-"""The page's list: each cause with its findings, and what filters and links know them by."""
+"""The entries of the page's list of causes, with the keys that filters and links use."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +14,10 @@ from poolfuzz.reports.wording import clipped
 
 
 class Sighting(NamedTuple):
-    """Filters on these must all fit one finding."""
+    """What the page's filters know of one finding. They must all fit the same finding.
+
+    page.js reads the fields by position.
+    """
 
     backend: str
     check: str
@@ -23,6 +26,8 @@ class Sighting(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """One card of the list: a cause, another finding of a cause, or a finding with no cause."""
+
     id: str
     status: str
     finding: Finding  # whose evidence it opens to
@@ -35,24 +40,25 @@ class Entry(NamedTuple):
 
     @property
     def keys(self) -> dict[str, Any]:
-        """For the page's script."""
+        """The data by which page.js searches, filters and links to this entry."""
         finding, cause = self.finding, self.cause
-        said = (finding.title, clipped(finding.detail, 400), *self.words)
+        searchable = (finding.title, clipped(finding.detail, 400), *self.words)
         return {
             "status": self.status,
             "priority": cause.priority if cause else "",
             "owner": inert(cause.owner) if cause else "",
             "ids": _inert(self.ids),
             "formerIds": _inert(self.former_ids),
-            "text": _inert(filter(None, said)),
+            "text": _inert(filter(None, searchable)),
             "sightings": self.sightings,
         }
 
 
-FormerIds = dict[str, list[str]]
+FormerIds = dict[str, list[str]]  # by the id that a cause or finding has now
 
 
 def entries(night: Night) -> Iterator[Entry]:
+    """Yields an entry for each cause, and then for each finding that has no cause."""
     former: FormerIds = {}
     for key, successor in night.aliases.items():
         former.setdefault(successor, []).append(key)
@@ -63,30 +69,24 @@ def entries(night: Night) -> Iterator[Entry]:
         yield entry._replace(sightings=[_sighting(finding)])
 
 
-def _finding(finding: Finding, said: str, former: FormerIds) -> Entry:
-    return Entry(finding.id, said, finding, [finding.id], former.get(finding.id, []))
+def _finding(finding: Finding, status: str, former: FormerIds) -> Entry:
+    return Entry(finding.id, status, finding, [finding.id], former.get(finding.id, []))
 
 
 def _cause(cause: Cause, former: FormerIds, night_started: str) -> Entry:
     recent = {finding.id for finding in joined(cause, night_started)}
-    # A lead that was moved to the backend at fault leaves its own sighting to be listed.
+    # If the best finding is not on the backend at fault, the lead is a copy of it that is. The
+    # original is then listed among the members, and its id leads there.
     members = []
     for finding in cause.findings:
         if finding is not cause.lead:
             status = "joined" if finding.id in recent else cause.state_of(finding)
             members.append(_finding(finding, status, former)._replace(words=cause.words))
     ids = [cause.id, cause.lead.id] if cause.lead is cause.findings[0] else [cause.id]
-    return Entry(
-        cause.id,
-        cause.state,
-        cause.lead,
-        ids,
-        [name for key in ids for name in former.get(key, ())],
-        list(map(_sighting, cause.findings)),
-        cause,
-        members,
-        cause.words,
-    )
+    former_ids = [name for key in ids for name in former.get(key, ())]
+    sightings = list(map(_sighting, cause.findings))
+    entry = Entry(cause.id, cause.state, cause.lead, ids, former_ids, sightings)
+    return entry._replace(cause=cause, members=members, words=cause.words)
 
 
 def _sighting(finding: Finding) -> Sighting:
@@ -97,4 +97,5 @@ def _sighting(finding: Finding) -> Sighting:
 
 
 def _inert(texts: Iterable[str]) -> list[str]:
+    """Returns the distinct texts, without control characters."""
     return list(dict.fromkeys(map(inert, texts)))

@@ -9,6 +9,8 @@ MOST_ROWS = 12
 
 
 class Element(NamedTuple):
+    """One element of a result, with both of its values written for display."""
+
     position: list[int]
     expected: str
     observed: str
@@ -16,6 +18,8 @@ class Element(NamedTuple):
 
 
 class Excerpt(NamedTuple):
+    """The rows of elements that a report shows, out of a tensor of this shape."""
+
     shape: list[int]
     rows: list[list[Element]]
 
@@ -26,28 +30,34 @@ class Excerpt(NamedTuple):
 
 
 def elements(excerpt: dict[str, Any]) -> list[Element]:
+    """Returns the elements of a stored excerpt, which is a run of the flattened tensor."""
     shape, start = excerpt.get("shape", ()), excerpt.get("start", 0)
-    found = zip(*(excerpt.get(name, ()) for name in ("expected", "observed", "wrong")))
+    triples = zip(*(excerpt.get(name, ()) for name in ("expected", "observed", "wrong")))
     return [
         Element(_position(flat, shape), *_written(expected, observed, wrong), bool(wrong))
-        for flat, (expected, observed, wrong) in enumerate(found, start)
+        for flat, (expected, observed, wrong) in enumerate(triples, start)
     ]
 
 
 def laid_out(excerpt: dict[str, Any]) -> Excerpt | None:
+    """Returns the rows around the first wrong element, or None if the excerpt is empty.
+
+    A row ends where the tensor's last dimension does, or after WIDEST elements.
+    """
     rows: list[list[Element]] = []
     for element in elements(excerpt):
         if not rows or len(rows[-1]) == WIDEST or element.position[-1:] == [0]:
             rows.append([])
         rows[-1].append(element)
+    if not rows:
+        return None
     first = next((n for n, row in enumerate(rows) if any(each.wrong for each in row)), 0)
     start = max(0, min(first - 2, len(rows) - MOST_ROWS))
-    return (
-        Excerpt(list(excerpt.get("shape", ())), rows[start : start + MOST_ROWS]) if rows else None
-    )
+    return Excerpt(list(excerpt.get("shape", ())), rows[start : start + MOST_ROWS])
 
 
 def _position(flat: int, shape: Sequence[int]) -> list[int]:
+    """Returns the index in a tensor of this shape of the element with this flat index."""
     position = []
     for size in reversed(shape):
         flat, at = divmod(flat, size or 1)
@@ -56,7 +66,7 @@ def _position(flat: int, shape: Sequence[int]) -> list[int]:
 
 
 def _written(expected: Any, observed: Any, wrong: bool) -> tuple[str, str]:
-    """Few digits, but enough that two numbers marked as different look different."""
+    """Writes both numbers in few digits, but in enough that a wrong one looks different."""
     for digits in (6, 9, 17):
         pair = _number(expected, digits), _number(observed, digits)
         if not wrong or pair[0] != pair[1]:

@@ -7,11 +7,11 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
-from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.text import inert
 from poolfuzz.reports.assessment import Assessment
 from poolfuzz.reports.escaping import one_line
-from poolfuzz.reports.night import Night, Row
+from poolfuzz.reports.frames import Row
+from poolfuzz.reports.night import Night
 from poolfuzz.reports.status import place
 from poolfuzz.reports.wording import clipped, reliability
 
@@ -31,7 +31,8 @@ def junit(night: Night) -> str:
     if night.pending:
         suite = SubElement(root, "testsuite", name="pending")
         for finding in night.pending:
-            _pending(suite, finding)
+            name = f"{place(finding.backend, finding.device)}: {finding.title} [{finding.id}]"
+            SubElement(_test(suite, name), "skipped", message=_message("pending", finding.detail))
     reasons: dict[str, list[str]] = {}
     for gap in night.assessment.gaps:
         reasons.setdefault(gap.subject, []).append(gap.reason)
@@ -56,25 +57,25 @@ def _message(*parts: str) -> str:
 
 
 def _cause(night: Night, suite: Element, cause: Cause) -> None:
+    """Adds the cause's test. It fails if the cause makes the night wrong, and passes if fixed.
+
+    Any other cause is skipped.
+    """
     # No version and no state in the name, by which a CI system follows a test from night to night.
-    test, lead = _test(suite, f"{cause.owner}: {cause.title} [{cause.id}]"), cause.lead
+    test = _test(suite, f"{cause.owner}: {cause.title} [{cause.id}]")
+    lead = cause.lead
     rank, spread = f"{cause.priority}, {cause.state}", night.spread(cause)
-    note, link, verdict = cause.words
+    note, link, resolution = cause.words
     if any(cause.id == each.id for each in night.assessment.wrong):
         facts = (cause.heading, lead.detail, f"fails {reliability(lead)}", spread)
         setting = (text.others(lead, cause.root), text.versions(lead.versions), lead.platform)
-        said = "\n".join(filter(None, (*facts, *setting, verdict, note, link)))
+        account = "\n".join(filter(None, (*facts, *setting, resolution, note, link)))
         message = _message(rank, lead.detail)
         failure = SubElement(test, "failure", type=inert(lead.check), message=message)
-        failure.text = f"{inert(said)}\n\n{night.script(lead)}"
+        failure.text = f"{inert(account)}\n\n{night.script(lead)}"
     elif cause.state != "fixed":
-        message = _message(rank, verdict, note or lead.detail, spread, link)
+        message = _message(rank, resolution, note or lead.detail, spread, link)
         SubElement(test, "skipped", message=message)
-
-
-def _pending(suite: Element, finding: Finding) -> None:
-    test = _test(suite, f"{place(finding.backend, finding.device)}: {finding.title} [{finding.id}]")
-    SubElement(test, "skipped", message=_message("pending", finding.detail))
 
 
 def _error(test: Element, reasons: list[str]) -> None:
@@ -82,7 +83,7 @@ def _error(test: Element, reasons: list[str]) -> None:
 
 
 def _status(root: Element, assessment: Assessment, reasons: list[str]) -> None:
-    """States the verdict. `reasons` are the gaps that belong to no backend's run."""
+    """Adds the suite that states the status. `reasons` are the gaps of no backend's run."""
     suite = SubElement(root, "testsuite", name="poolfuzz")
     properties = SubElement(suite, "properties")
     SubElement(properties, "property", name="status", value=str(assessment.status.value))
@@ -93,6 +94,7 @@ def _status(root: Element, assessment: Assessment, reasons: list[str]) -> None:
 
 
 def _backend(root: Element, row: Row, reasons: list[str]) -> None:
+    """Adds the suite of a backend's last run. Its test is an error if there are `reasons`."""
     suite = SubElement(root, "testsuite", name=row["place"], time=f"{row['seconds']:.3f}")
     properties = SubElement(suite, "properties")
     for name in _PROPERTIES:

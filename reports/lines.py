@@ -5,11 +5,13 @@ from functools import reduce
 from typing import NamedTuple
 
 from poolfuzz.findings.lines import Lines
-from poolfuzz.findings.run import Run, Tally
+from poolfuzz.findings.run import Run
 from poolfuzz.reports.wording import percent
 
 
 class Total(NamedTuple):
+    """The lines that one backend reached in all its runs on the same code."""
+
     backend: str
     device: str
     versions: dict[str, str]
@@ -18,18 +20,22 @@ class Total(NamedTuple):
 
 
 def totals(runs: Sequence[Run]) -> list[Total]:
-    """`runs` are oldest first. Those add up that ran the same code as a backend's last."""
-    watched: dict[tuple[str, str], list[tuple[Tally, Lines]]] = {}
+    """Returns a total for each backend whose lines are watched. `runs` are oldest first.
+
+    Only runs with the versions and pooling code of the backend's last run are added up, because a
+    line's number means nothing in other code.
+    """
+    watched: dict[tuple[str, str], list[tuple[dict[str, str], Lines]]] = {}
     for run in runs:
         for backend, tally in run.backends.items():
             if tally.lines:
-                watched.setdefault((backend, run.device), []).append((tally, tally.lines))
-    found = []
-    for (backend, device), each in sorted(watched.items()):
-        versions, digest = each[-1][0].versions, each[-1][1].digest
-        same = [lines for t, lines in each if (t.versions, lines.digest) == (versions, digest)]
-        found.append(Total(backend, device, versions, len(same), reduce(Lines.then, same)))
-    return found
+                watched.setdefault((backend, run.device), []).append((tally.versions, tally.lines))
+    sums = []
+    for (backend, device), history in sorted(watched.items()):
+        versions, last = history[-1]
+        same = [lines for ran, lines in history if ran == versions and lines.digest == last.digest]
+        sums.append(Total(backend, device, versions, len(same), reduce(Lines.then, same)))
+    return sums
 
 
 def share(lines: Lines) -> str:
@@ -37,8 +43,8 @@ def share(lines: Lines) -> str:
 
 
 def by_function(lines: Lines) -> dict[str, dict[str, list[tuple[int, str]]]]:
-    """The unreached ones by file and function, in the order of the source."""
-    found: dict[str, dict[str, list[tuple[int, str]]]] = {}
+    """Returns the number and text of each unreached line, by file and then by function."""
+    files: dict[str, dict[str, list[tuple[int, str]]]] = {}
     for file, function, number, text in lines.missed():
-        found.setdefault(file, {}).setdefault(function, []).append((number, text))
-    return found
+        files.setdefault(file, {}).setdefault(function, []).append((number, text))
+    return files

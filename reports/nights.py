@@ -1,6 +1,9 @@
-"""Tells nights apart, and says which backends the last one did not test. A shard is a run."""
+"""Groups runs into nights, and finds each backend's last run.
 
-from collections.abc import Iterable, Sequence
+A night is a series of runs that belong together, such as the shards of one nightly job.
+"""
+
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,12 +13,6 @@ from poolfuzz.reports.status import place, trouble
 
 LONGEST_PAUSE = timedelta(hours=18)  # between two runs of one night
 ABSENT = "it ran the night before, and not last night"
-
-Place = tuple[str, str]  # a backend and a device
-
-
-def places_of(runs: Iterable[Run]) -> set[Place]:
-    return {(backend, run.device) for run in runs for backend in run.backends}
 
 
 def _is_much_later(before: Run, run: Run) -> bool:
@@ -27,26 +24,32 @@ def _is_much_later(before: Run, run: Run) -> bool:
 
 
 def nights(runs: Sequence[Run]) -> list[list[Run]]:
-    """`runs` are oldest first. A night ends at a long pause, or when a backend runs again."""
-    found = [list(runs[:1])] if runs else []
+    """Splits `runs`, which are oldest first, into nights.
+
+    A night ends at a long pause, or when a backend runs again on the same device. With a letter for
+    the backend and a digit for the seed, a1 b1 c2 a2 becomes [a1 b1] and [c2 a2].
+    """
+    grouped = [[runs[0]]] if runs else []
     for before, run in pairwise(runs):
-        night = found[-1]
+        night = grouped[-1]
+        on_device = [earlier for earlier in night if earlier.device == run.device]
+        repeated = [earlier for earlier in on_device if earlier.backends.keys() & run.backends]
         if _is_much_later(before, run):
-            found.append([run])
-        elif repeated := [each for each in night if places_of([each]) & places_of([run])]:
-            # Shards share a seed, so a backend that is new tonight may have gone first.
+            grouped.append([run])
+        elif repeated:
+            # Shards share a seed. So the runs just before this one that have its seed are shards
+            # of the new night, with backends that the old night did not have.
             cut = len(night)
-            while night[cut - 1] is not repeated[-1] and night[cut - 1].seed == run.seed:
+            while repeated[-1].seed != run.seed and night[cut - 1].seed == run.seed:
                 cut -= 1
-            cut = len(night) if repeated[-1].seed == run.seed else cut
-            found[-1:] = [night[:cut], [*night[cut:], run]]
+            grouped[-1:] = [night[:cut], [*night[cut:], run]]
         else:
             night.append(run)
-    return found
+    return grouped
 
 
-class Account(NamedTuple):
-    """A backend's latest run."""
+class LastRun(NamedTuple):
+    """A backend's latest run. `nights_ago` is 0 if that was in the last night."""
 
     run: Run
     tally: Tally
@@ -59,23 +62,24 @@ class Account(NamedTuple):
 
     @property
     def trouble(self) -> str:
+        """Why the last night did not fully test this backend, or an empty text if it did."""
         has_run = self.tally.status != "unavailable" and not self.tally.is_excused
         if self.nights_ago == 1 and has_run:
             return ABSENT
         return "" if self.nights_ago else trouble(self.run, self.tally)
 
 
-def accounts(runs: Sequence[Run]) -> dict[str, Account]:
-    """By the backend's name in a report."""
-    every = nights(runs)
-    found = {
-        place(backend, run.device): Account(run, tally, len(every) - number)
-        for number, night in enumerate(every, 1)
+def last_runs_of(runs: Sequence[Run]) -> dict[str, LastRun]:
+    """Returns each backend's latest run, by the name that `place` gives the backend."""
+    all_nights = nights(runs)
+    latest = {
+        place(backend, run.device): LastRun(run, tally, len(all_nights) - number)
+        for number, night in enumerate(all_nights, 1)
         for run in night
         for backend, tally in run.backends.items()
     }
     # A run that died before it had a backend must still show, until another run follows it.
     for run in {run.device: run for run in runs}.values():
         if not run.backends:
-            found[place("", run.device)] = Account(run, Tally(status="unavailable"), 0)
-    return found
+            latest[place("", run.device)] = LastRun(run, Tally(status="unavailable"), 0)
+    return latest

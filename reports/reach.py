@@ -1,4 +1,4 @@
-"""Whether a search went far enough on a backend for its silence to mean something."""
+"""Whether a search went far enough on a backend that finding nothing means something."""
 
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.run import Tally
@@ -9,7 +9,7 @@ LEAST_SHARE_OF_FAMILIES = 0.5
 
 
 def barely_tested(tally: Tally) -> str:
-    """How little was reached; empty if it is enough."""
+    """Returns a phrase that says how little was compared, or an empty text if it was enough."""
     compared = tally.programs - tally.unsupported
     if compared < FEWEST_PROGRAMS:
         return f"{counted(compared, 'program')} compared, fewer than {FEWEST_PROGRAMS}"

@@ -1,13 +1,14 @@
 """A store's report, in any of the formats."""
 
 import csv
+import json
 from collections.abc import Callable, Mapping, Sequence
 
 from poolfuzz.cases.model.errors import BadInput, quoted, suggestion
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.storage.store import Store
+from poolfuzz.reports.bug import Tracker
 from poolfuzz.reports.escaping import spreadsheet_cell
-from poolfuzz.reports.filing import Tracker
 from poolfuzz.reports.html.page import page
 from poolfuzz.reports.junit import junit
 from poolfuzz.reports.night import Night
@@ -15,18 +16,16 @@ from poolfuzz.reports.summary import summary
 
 
 def _csv(night: Night) -> str:
+    """Returns the frame of findings as CSV. A shape or a list of features is a JSON array."""
     frame = night.findings.drop(columns="place")
+    for name in ("shape", "features"):
+        frame[name] = [json.dumps(cell, ensure_ascii=False) for cell in frame[name]]
     safe = frame.map(lambda cell: spreadsheet_cell(cell) if isinstance(cell, str) else cell)
     # Quoted, so that a spreadsheet which splits at semicolons finds no formula after one either.
     return safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
 
 
-FORMATS: dict[str, Callable[[Night], str]] = {
-    "html": page,
-    "md": summary,
-    "csv": _csv,
-    "junit": junit,
-}
+FORMATS = {"html": page, "md": summary, "csv": _csv, "junit": junit}
 
 
 def render(
@@ -37,7 +36,12 @@ def render(
     problems: Sequence[str] = (),
     trackers: Mapping[str, Tracker] | None = None,
 ) -> str:
-    """`script` gives a finding's reproducer; `trackers` are by owner. Save the result as UTF-8."""
+    """Returns the store's report as text, to be saved as UTF-8.
+
+    `script` gives a finding's reproducer. `problems` are what went wrong outside the store, and
+    make the night incomplete. `trackers` says, by owner, where a bug is reported. Raises BadInput
+    if `format` is not one of FORMATS.
+    """
     if format not in FORMATS:
         raise BadInput(f"unknown report format {quoted(format)}; {suggestion(format, FORMATS)}")
     return FORMATS[format](Night(store, script, problems, trackers))

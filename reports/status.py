@@ -6,6 +6,7 @@ from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Run, Tally
 
+# What each status means, the most urgent first. Reports and frames sort them in this order.
 STATUSES = {
     "regressed": "causes that were fixed, and fail again",
     "new": "causes that nobody has marked",
@@ -20,48 +21,54 @@ def is_pending(finding: Finding) -> bool:
 
 
 def causeless_status(finding: Finding) -> str:
-    """A finding may stop failing before it is minimized."""
+    """Returns "pending", or "fixed" for a finding that stopped failing before it got a cause."""
     return "pending" if is_pending(finding) else "fixed"
 
 
 def presumed_owner(finding: Finding) -> str:
-    """For a finding with no cause: the backend's own distribution is the first of its versions."""
+    """Returns whom to tell of a finding with no cause: the backend's own distribution.
+
+    That is the first package among the finding's versions.
+    """
     return next(iter(finding.versions), finding.backend)
 
 
 def joined(cause: Cause, night_started: str) -> list[Finding]:
-    """The last night's sightings of a cause that was known by then. They are shown, but no news."""
+    """Returns the findings that the last night added to a cause that was known by then.
+
+    Reports point them out, but they do not count as news.
+    """
     if cause.state != "known":
         return []
     since = max(night_started, cause.updated, cause.judged)
-    found = (each for each in cause.findings if not (each.is_imported or each.history.is_fixed))
-    return [finding for finding in found if finding.first_seen > since]
+    failing = (each for each in cause.findings if not (each.is_imported or each.history.is_fixed))
+    return [finding for finding in failing if finding.first_seen > since]
 
 
 def trouble(run: Run, tally: Tally) -> str:
-    """Why a run says too little about a backend to be called green; empty if it says enough."""
+    """Returns why the run did not fully test the tally's backend, or an empty text if it did."""
     reasons = [tally.reason]
     if tally.is_excused:
         reasons = []
     elif tally.status != "ran":
         reasons = [f"{tally.status}: {tally.reason}" if tally.reason else tally.status]
     elif not tally.comparisons:
-        cause = f" ({tally.unsupported:,} programs unsupported)" if tally.unsupported else ""
-        reasons.append(f"nothing was compared{cause}")
+        why = f" ({tally.unsupported:,} programs unsupported)" if tally.unsupported else ""
+        reasons.append(f"nothing was compared{why}")
     for problem in run.problems:
-        # One backend's breakdown is told once, under that backend.
-        owner, _, cause = problem.partition(": ")
-        if owner not in run.backends or not cause or cause != run.backends[owner].reason:
+        # A problem "xla: REASON" repeats that backend's own reason, so the others only refer to it.
+        backend, _, reason = problem.partition(": ")
+        if backend not in run.backends or not reason or reason != run.backends[backend].reason:
             reasons.append(problem)
-        elif run.backends[owner] is not tally:
-            reasons.append(f"the run had a problem with {owner}")
+        elif run.backends[backend] is not tally:
+            reasons.append(f"the run had a problem with {backend}")
     if not run.finished:
         reasons.append("the run did not finish")
     return "; ".join(filter(None, dict.fromkeys(reasons)))
 
 
 def place(backend: str, device: str) -> str:
-    """A backend as it is named in a report: with its device, unless that is the usual one."""
+    """Returns a backend's name as reports write it: "xla" on the CPU, or else "xla on cuda"."""
     name = backend or "no backend"
     return name if device == "cpu" else f"{name} on {device}"
 

@@ -1,13 +1,15 @@
-"""The report in Markdown, for a CI job's summary."""
+"""The report in Markdown, for a CI job's summary.
 
-from collections.abc import Iterator
+Each section's function returns an empty text if it has nothing to show.
+"""
 
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.reports.coverage import reached
 from poolfuzz.reports.escaping import code, fenced, folded, linked, prose, table
-from poolfuzz.reports.night import BARELY_TESTED, Night, Row
+from poolfuzz.reports.frames import Row
+from poolfuzz.reports.night import BARELY_TESTED, Night
 from poolfuzz.reports.status import place
 from poolfuzz.reports.wording import (
     clipped,
@@ -20,10 +22,9 @@ from poolfuzz.reports.wording import (
     span,
 )
 
-# GitHub drops a summary of more than 1 MiB. Each part has its own share, so none crowds another.
-SHARE = (
-    120_000  # bytes: for each of the five lists, the backends, the overview and what is left out
-)
+# GitHub drops a summary of more than 1 MiB. So that no part crowds out another, these bytes go to
+# each of the five lists, the backends, the overview and what is left out.
+SHARE = 120_000
 WITH_SCRIPT = 20  # new and regressed causes
 UNFOLDED = 10  # causes that were known before
 COUNTS = (
@@ -48,16 +49,14 @@ def summary(night: Night) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _within(room: int, items: Iterator[str], count: int) -> str:
-    """As many whole items as fit, and a line that owns up to the rest."""
-    kept: list[str] = []
-    for item in items:
+def _within(room: int, items: list[str]) -> str:
+    """Joins as many whole items as fit in `room` bytes, and says how many are left out."""
+    for shown, item in enumerate(items):
         room -= len(item.encode()) + 1
         if room < 0:
-            kept.append(f"\n{count - len(kept):,} more did not fit; the HTML report has them all.")
-            break
-        kept.append(item)
-    return "\n".join(kept)
+            rest = f"\n{len(items) - shown:,} more did not fit; the HTML report has them all."
+            return "\n".join([*items[:shown], rest])
+    return "\n".join(items)
 
 
 def _short(words: str) -> str:
@@ -67,39 +66,38 @@ def _short(words: str) -> str:
 def _overview(night: Night) -> str:
     counts = [f"{n:,} {name}" for name, n in night.counts.items() if n and name != "pending"]
     lines = []
-    for subject, kind, reason in night.shortfalls():
-        bullet = "-" if kind == BARELY_TESTED else "- ⚠️"  # the sign is for what makes the status 3
-        lines.append(f"{bullet} **{prose(_short(subject))}** {kind}: {code(gist(reason))}")
+    for subject, label, reason in night.shortfalls():
+        bullet = "-" if label == BARELY_TESTED else "- ⚠️"  # the sign is for what makes the status 3
+        lines.append(f"{bullet} **{prose(_short(subject))}** {label}: {code(gist(reason))}")
     lines += [f"- {prose(_short(line))}" for line in (*night.caveats(), *night.notices)]
-    said = night.effort + (f" Causes: {', '.join(counts)}." if counts else "")
-    return f"{said}\n\n{_within(SHARE, iter(lines), len(lines))}".strip()
+    opening = f"{night.effort} Causes: {', '.join(counts)}." if counts else night.effort
+    return f"{opening}\n\n{_within(SHARE, lines)}".strip()
 
 
 def _news(night: Night) -> str:
     if not night.news:
         return ""
-    items = (
-        _cause(night, cause) + (_script(night.script(cause.lead)) if n < WITH_SCRIPT else "")
-        for n, cause in enumerate(night.news)
-    )
-    count = len(night.news)
-    return f"## New and regressed causes ({count:,})\n\n{_within(SHARE, items, count)}"
+    items = [_cause(night, cause) for cause in night.news]
+    for position, cause in enumerate(night.news[:WITH_SCRIPT]):
+        items[position] += _script(night.script(cause.lead))
+    return f"## New and regressed causes ({len(items):,})\n\n{_within(SHARE, items)}"
 
 
 def _known(night: Night, causes: list[Cause]) -> str:
     if not causes:
         return ""
-    top, rest = causes[:UNFOLDED], _folded_causes(night, "more known", causes[UNFOLDED:])
-    listed = _within(SHARE, (_cause(night, cause) for cause in top), len(top))
+    listed = _within(SHARE, [_cause(night, cause) for cause in causes[:UNFOLDED]])
+    rest = _folded_causes(night, "more known", causes[UNFOLDED:])
     return f"## Known causes ({len(causes):,})\n\n{listed}\n\n{rest}".strip()
 
 
-def _folded_causes(night: Night, kind: str, causes: list[Cause]) -> str:
-    listed = _within(SHARE, (_cause(night, cause) for cause in causes), len(causes))
-    return folded(counted(len(causes), f"{kind} cause"), listed) if causes else ""
+def _folded_causes(night: Night, label: str, causes: list[Cause]) -> str:
+    listed = _within(SHARE, [_cause(night, cause) for cause in causes])
+    return folded(counted(len(causes), f"{label} cause"), listed) if causes else ""
 
 
 def _cause(night: Night, cause: Cause) -> str:
+    """Returns a cause as one list item. Only news and unreproduced causes show their evidence."""
     lead, rank = cause.lead, f"{cause.priority}, {cause.state}"
     lines = [f"- {rank}: **{prose(_short(cause.heading))}** {code(_short(cause.id))}"]
     facts = [night.spread(cause)]
@@ -107,12 +105,13 @@ def _cause(night: Night, cause: Cause) -> str:
         lines.append(code(_short(lead.detail)))
         facts += [f"fails {reliability(lead)}", text.others(lead, cause.root)]
     lines.append(prose(_short("; ".join(filter(None, facts)))))
-    said = ": ".join(filter(None, (cause.words.verdict, cause.words.note)))
-    lines.append(f"{prose(_short(said))} {linked(cause.words.link[:2000])}".strip())
+    remarks = ": ".join(filter(None, (cause.words.verdict, cause.words.note)))
+    lines.append(f"{prose(_short(remarks))} {linked(cause.words.link[:2000])}".strip())
     return "<br>".join(filter(None, lines))
 
 
 def _script(script: str) -> str:
+    """Returns a reproducer, folded and indented under its list item, unless it is too long."""
     if len(script) >= 4000:
         return ""
     fold = folded("Script", fenced(script, "python"))
@@ -122,13 +121,12 @@ def _script(script: str) -> str:
 def _pending(findings: list[Finding]) -> str:
     if not findings:
         return ""
-    items = (
-        f"- {prose(_short(f'{place(each.backend, each.device)}: {each.title}'))}"
-        f" {code(_short(each.id))}<br>{code(_short(each.detail))}"
-        for each in findings
-    )
+    items = []
+    for finding in findings:
+        title = prose(_short(f"{place(finding.backend, finding.device)}: {finding.title}"))
+        items.append(f"- {title} {code(_short(finding.id))}<br>{code(_short(finding.detail))}")
     heading = f"{counted(len(findings), 'pending finding')}, with no cause until the next run"
-    return folded(heading, _within(SHARE, items, len(findings)))
+    return folded(heading, _within(SHARE, items))
 
 
 def _backends(night: Night) -> str:
@@ -136,49 +134,43 @@ def _backends(night: Night) -> str:
         return ""
     numbers = map(str.capitalize, (*COUNTS, "shadow"))
     head = ["Backend", "Result", *numbers, "Search", "Started", "Versions"]
-    body = [
-        [
-            _short(row["place"]),
-            _result(row),
-            *(f"{row[name]:,}" for name in COUNTS),
-            percent(row["shadow"]),
-            duration(row["seconds"]),
-            moment(row["started"]),
-            _short(row["versions"]),
-        ]
-        for row in night.backends
-    ]
+    body = []
+    for row in night.backends:
+        counts = [f"{row[name]:,}" for name in COUNTS]
+        run = [percent(row["shadow"]), duration(row["seconds"]), moment(row["started"])]
+        body.append([_short(row["place"]), _result(row), *counts, *run, _short(row["versions"])])
     lines = table(head, body).split("\n")
-    return f"## Backends\n\n{_within(SHARE, iter(lines), len(lines))}"
+    return f"## Backends\n\n{_within(SHARE, lines)}"
 
 
 def _result(row: Row) -> str:
-    said = []
+    """Returns the cell that sums up a backend's last run, such as "2 causes to read, 1 pending"."""
+    phrases = []
     if row["alarms"]:
         to_read = f"{counted(row['alarms'], 'cause')} to read"
-        said.append(f"❌ {to_read}" if row["wrong"] else to_read)
+        phrases.append(f"❌ {to_read}" if row["wrong"] else to_read)
     if row["pending"]:
-        said.append(f"{row['pending']:,} pending")
+        phrases.append(f"{row['pending']:,} pending")
     elif row["is_unsettled"]:
-        said.append("failures unsettled")
+        phrases.append("failures unsettled")
     if row["trouble"]:
-        said.append("⚠️ not fully tested")
+        phrases.append("⚠️ not fully tested")
     if row["barely_tested"]:
-        said.append(BARELY_TESTED)
+        phrases.append(BARELY_TESTED)
     if row["excuse"]:
-        said.append("not run")
-    return ", ".join(said) or ("from an earlier night" if row["is_older"] else "✅ nothing new")
+        phrases.append("not run")
+    return ", ".join(phrases) or ("from an earlier night" if row["is_older"] else "✅ nothing new")
 
 
 def _left_out(night: Night) -> str:
+    """Returns the limits of the search: its exclusions, missed features and ranges."""
     parts = []
     if lines := [f"- {prose(_short(line))}" for line in night.exclusions]:
-        listed = _within(SHARE // 2, iter(lines), len(lines))
-        parts.append(f"Left out by the known-fault file:\n\n{listed}")
-    if missed := night.unexercised():
+        parts.append(f"Left out by the known-fault file:\n\n{_within(SHARE // 2, lines)}")
+    if missed := night.unexercised:
         listed = ", ".join(map(code, missed))
         parts.append(folded(f"{counted(len(missed), 'feature')} not exercised", listed))
     if body := [[_short(r.name), span(r.valid), span(r.invalid)] for r in reached(night)]:
         lines = table(["Size or argument", "In valid calls", "In invalid calls"], body).split("\n")
-        parts.append(folded("Ranges reached", _within(SHARE // 4, iter(lines), len(lines))))
+        parts.append(folded("Ranges reached", _within(SHARE // 4, lines)))
     return "\n\n".join(parts)

@@ -11,11 +11,11 @@ NOT_REPRODUCED = "It was seen once, as shown below, and the same case did not fa
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def number(value: int) -> str:
-    """Exactly. One at the edge of 32 or more bits is easier to know as a power."""
+    """Writes an integer exactly. One within 2 of a large power of two is written like 2^63-1."""
     power = (abs(value) + 2).bit_length() - 1
     rest = abs(value) - 2**power
     if power < 31 or abs(rest) > 2:
@@ -25,22 +25,23 @@ def number(value: int) -> str:
 
 
 def span(numbers: Sequence[int]) -> str:
+    """Writes the range of the numbers, such as "1 to 9", or "4" if they are all the same."""
     ends = dict.fromkeys((min(numbers), max(numbers))) if numbers else {}
     return " to ".join(map(number, ends))
 
 
 def duration(seconds: float) -> str:
+    """Writes a time in at most two units, such as "4.5 s" or "2 h 5 min"."""
     if seconds < 60:
         return f"{seconds:.3g} s"
     minutes, rest = divmod(round(seconds), 60)
-    parts = (
-        {"min": minutes, "s": rest} if minutes < 60 else {"h": minutes // 60, "min": minutes % 60}
-    )
+    hours, minutes = divmod(minutes, 60)
+    parts = {"h": hours, "min": minutes} if hours else {"min": minutes, "s": rest}
     return " ".join(f"{count} {unit}" for unit, count in parts.items() if count)
 
 
 def percent(share: float) -> str:
-    """Neither a little nor nearly all is rounded away."""
+    """Writes a share as a percentage, and never rounds it to 0% or 100%."""
     if 0 < share < 0.01:
         return "under 1%"
     return "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
@@ -54,6 +55,7 @@ def moment(time: datetime | str) -> str:
 
 
 def reliability(finding: Finding) -> str:
+    """Says how often the finding's case failed, such as "3 of 10 runs (flaky)"."""
     if not finding.reproduced:
         return "once (not reproduced)"
     flaky = " (flaky)" if 0 < finding.failures < finding.runs else ""
@@ -61,7 +63,7 @@ def reliability(finding: Finding) -> str:
 
 
 def why_unreduced(finding: Finding) -> str:
-    """Why nothing can be said of what the fault needs; empty if something can."""
+    """Returns why the finding's essential features are unknown, or an empty text if known."""
     if not finding.minimized:
         return "the case is not minimized yet"
     if not finding.reproduced:
@@ -72,35 +74,41 @@ def why_unreduced(finding: Finding) -> str:
 
 
 def spread(cause: Cause, night_started: str) -> str:
-    """Where a cause was seen, and how much of that is recent."""
-    said = f"on {', '.join(places(cause.findings))}"
+    """Says on which backends a cause was seen, and which findings the last night added."""
+    phrase = f"on {', '.join(places(cause.findings))}"
     if len(cause.findings) > 1:
-        said = f"{counted(len(cause.findings), 'finding')} {said}"
+        phrase = f"{counted(len(cause.findings), 'finding')} {phrase}"
     if recent := joined(cause, night_started):
-        said += f"; {len(recent):,} joined in the last run, on {', '.join(places(recent))}"
-    return said
+        phrase += f"; {len(recent):,} joined in the last run, on {', '.join(places(recent))}"
+    return phrase
 
 
 def blame(finding: Finding) -> str:
-    """Whose fault it is, in a few words. Who shares it matters most, so that comes first."""
+    """Says how other backends fare on the case, such as "also fails on jax; right on torch".
+
+    Returns an empty text if none of them was compared.
+    """
     others = finding.history.others
     failing = [name for name, verdict in others.items() if verdict.startswith("fail")]
     right = [name for name, verdict in others.items() if verdict == "pass"]
     if not failing and not right:
         return ""
-    said = f"also fails on {', '.join(failing)}" if failing else "only here"
+    phrase = f"also fails on {', '.join(failing)}" if failing else "only here"
     named = ", ".join(right) if len(right) <= 3 else f"{len(right)} others"
-    return f"{said}; right on {named}" if right else said
+    return f"{phrase}; right on {named}" if right else phrase
 
 
 def gist(text: str) -> str:
-    """A message on one line. Of a traceback, the first and last lines say the most."""
+    """Returns a message's first and last line as one line. In a traceback those say the most."""
     lines = text.strip().splitlines()
     return clipped(" ... ".join([*lines[:1], *lines[1:][-1:]]), 400)
 
 
 def clipped(text: str, most: int) -> str:
-    """Both ends stay: an error's cause stands at one, and a crash's last words at the other."""
+    """Cuts the middle out of a text of over `most` characters, and says how much is missing.
+
+    Both ends stay, because an error's cause stands at one, and a crash's last output at the other.
+    """
     if len(text) <= most:
         return text
     kept = most // 2

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
 from importlib.resources import files
 from io import StringIO
 from typing import Any
@@ -17,10 +16,10 @@ from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.identity import PRIORITIES
 from poolfuzz.findings.workaround import workaround
 from poolfuzz.reports import coverage, lines, wording
+from poolfuzz.reports.bug import issue_form
 from poolfuzz.reports.entries import entries
 from poolfuzz.reports.escaping import web_link
 from poolfuzz.reports.excerpt import laid_out
-from poolfuzz.reports.filing import issue_form
 from poolfuzz.reports.html import charts
 from poolfuzz.reports.html.picture import CELL, picture
 from poolfuzz.reports.html.trend import trend
@@ -32,7 +31,7 @@ FEWEST_SHOWN, MOST_SHOWN = 15, 100
 
 
 def _shown(value: Any) -> Any:
-    """Autoescaping deals with markup, and this with control characters."""
+    """Takes control characters out of what a template prints. Autoescaping handles markup."""
     return text.inert(value) if type(value) is str else value
 
 
@@ -41,17 +40,18 @@ def _asset(name: str) -> str:
 
 
 def _view(**filters: str) -> str:
-    """A link to the list, as page.js reads it."""
+    """Returns a link to the list of causes with these filters, in the form that page.js reads."""
     return "#" + urlencode({**{k: text.inert(v) for k, v in filters.items()}, "at": "causes"})
 
 
 def _link(key: str) -> str:
-    return (
-        f"#{key}" if key.isascii() and key.isalnum() else "#" + urlencode({"id": text.inert(key)})
-    )
+    """Returns the link to a cause or a finding. An unusual id is passed as a quoted parameter."""
+    is_plain = key.isascii() and key.isalnum()
+    return f"#{key}" if is_plain else "#" + urlencode({"id": text.inert(key)})
 
 
 def page(night: Night) -> str:
+    """Returns the whole page, with its style and script inside it."""
     environment = Environment(
         loader=PackageLoader("poolfuzz.reports"),
         autoescape=True,
@@ -96,7 +96,8 @@ def page(night: Night) -> str:
         cell_size=CELL,
         not_reproduced=wording.NOT_REPRODUCED,
     )
-    script, listed = _asset("page.js"), list(entries(night))
+    script = _asset("page.js")
+    listed = list(entries(night))
     parts = environment.get_template("page.html").generate(
         night=night,
         version=__version__,
@@ -111,7 +112,6 @@ def page(night: Night) -> str:
         grid=coverage.grid(night, listed),
         reached=coverage.reached(night),
         trend=trend(night.causes, night.history),
-        exercised=coverage.exercised(night),
         gaps=coverage.gaps(night),
         watched=lines.totals(night.history),
         charts=charts,
@@ -120,11 +120,7 @@ def page(night: Night) -> str:
         # The page's policy lets this script run and no other, should escaping ever fail.
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    return _joined(parts)
-
-
-def _joined(parts: Iterator[str]) -> str:
-    """A list of a template's millions of small pieces would take several times the page's size."""
+    # `join` would first list millions of small pieces, which take several times the page's size.
     with StringIO() as written:
         written.writelines(parts)
         return written.getvalue()

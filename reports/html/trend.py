@@ -8,36 +8,47 @@ from typing import NamedTuple
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Run
-from poolfuzz.reports.nights import Place, nights, places_of
+from poolfuzz.reports.nights import nights
 
 MOST_NIGHTS = 30
 
 
 class Trend(NamedTuple):
+    """For each owner, the number of open causes at the end of each night."""
+
     starts: list[str]  # of the nights, oldest first
     counts: dict[str, list[int]]  # by owner, those with most open causes first
 
 
 def trend(causes: Sequence[Cause], runs: Sequence[Run]) -> Trend:
-    every = nights(runs)
-    latest: dict[Place, Run] = {}
+    """Returns the trend over the last MOST_NIGHTS nights of `runs`, which are oldest first.
+
+    The store has only each cause's present state, so earlier ones are worked out from the runs.
+    """
+    all_nights = nights(runs)
+    latest: dict[tuple[str, str], Run] = {}  # by backend and device
     totals = []
-    for number, (night, following) in enumerate(pairwise(every), 1):
+    for number, (night, following) in enumerate(pairwise(all_nights), 1):
         for run in night:  # a run that replayed nothing has changed nothing
-            ran = [place for place in places_of([run]) if run.backends[place[0]].status == "ran"]
-            latest |= dict.fromkeys(ran, run)
-        if len(every) - number < MOST_NIGHTS:
+            ran = [backend for backend, tally in run.backends.items() if tally.status == "ran"]
+            latest |= {(backend, run.device): run for backend in ran}
+        if len(all_nights) - number < MOST_NIGHTS:
             end = following[0].started
             standing = (c for c in causes if any(_was_open(f, latest, end) for f in c.findings))
             totals.append(Counter(cause.owner for cause in standing))
-    if every:
+    if all_nights:
         totals.append(Counter(cause.owner for cause in causes if cause.state != "fixed"))
-    counts = {owner: [each[owner] for each in totals] for owner in {o for t in totals for o in t}}
+    owners = {owner for total in totals for owner in total}
+    counts = {owner: [total[owner] for total in totals] for owner in owners}
     ranked = sorted(counts.items(), key=lambda item: (-item[1][-1], item[0]))
-    return Trend([night[0].started for night in every[-MOST_NIGHTS:]], dict(ranked))
+    return Trend([night[0].started for night in all_nights[-MOST_NIGHTS:]], dict(ranked))
 
 
-def _was_open(finding: Finding, latest: dict[Place, Run], end: str) -> bool:
+def _was_open(finding: Finding, latest: dict[tuple[str, str], Run], end: str) -> bool:
+    """Returns whether the finding had been found, and was not fixed, at the time `end`.
+
+    `latest` holds each backend's last run before that time.
+    """
     if finding.first_seen >= end:
         return False
     if (run := latest.get((finding.backend, finding.device))) is None:

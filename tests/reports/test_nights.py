@@ -9,7 +9,7 @@ from report_records import HOSTILE, LATER, NIGHT, NIGHT_BEFORE, causes_of, fill,
 from poolfuzz.backends import registry
 from poolfuzz.findings.run import Tally
 from poolfuzz.reports import frames
-from poolfuzz.reports.filing import LONGEST_ADDRESS, issue_form
+from poolfuzz.reports.bug import LONGEST_ADDRESS, issue_form
 from poolfuzz.reports.html.trend import trend
 from poolfuzz.reports.nights import nights
 from poolfuzz.reports.reach import barely_tested

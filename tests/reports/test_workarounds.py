@@ -38,7 +38,7 @@ def test_every_account_of_a_cause_has_its_workaround(tmp_path):
     for text in long_accounts(tmp_path, cause):
         assert summary in text and workaround(cause).source in text
     for frame in (frames.causes_frame(tmp_path), frames.findings_frame(tmp_path)):
-        assert frame.iloc[0, -2:].to_dict() == {"operator": "max_pool2d", "repair": "batched"}
+        assert frame.loc[0, ["operator", "repair"]].tolist() == ["max_pool2d", "batched"]
 
 
 @pytest.mark.parametrize("repair", [None, "of a later release"])
