@@ -18,11 +18,11 @@ import numpy as np
 import psutil
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
-from memory import memory  # type: ignore[import-not-found]
 
 from poolfuzz.backends import registry, worker
 from poolfuzz.backends.source.prelude import opening
 from poolfuzz.backends.source.program import program
+from poolfuzz.benchmarks.memory import memory
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.dtypes import DTYPES
 from poolfuzz.cases.model.errors import Undefined
@@ -36,11 +36,16 @@ from poolfuzz.strategies.values import patterns, values
 
 
 class Baseline:
+    """The plain test on one backend, with the totals of its search.
+
+    `programs` and `inputs` hold hashes, so that a repeated program or input counts once.
+    """
+
     def __init__(self, name: str, preload: str | None) -> None:
         self.backend = registry.backend(name)
         os.environ.update(self.backend.environment("cpu"), OMP_NUM_THREADS="1")
         imports, setup = opening(self.backend, "cpu")
-        self.names = worker.import_framework({"imports": imports})
+        self.names = worker.import_framework({"imports": imports})  # the globals of programs
         worker.get_ahead(
             {"preimports": self.backend.tuning.preimports, "head_start": ""}, self.names
         )
@@ -53,7 +58,7 @@ class Baseline:
         self.peak_bytes = 0
 
     def _warm_up(self) -> None:
-        """Hypothesis reads the source for constants during its first examples."""
+        """Draws a few examples off the clock, since Hypothesis first reads all source code."""
 
         @settings(max_examples=30, database=None, suppress_health_check=list(HealthCheck))
         @given(programs(space_for(self.backend, Space())))
@@ -63,14 +68,17 @@ class Baseline:
         draw()
 
     def _observe(self, plan: Plan, storages: list[Any]) -> Observation:
-        made, names = program(self.backend, plan), dict(self.names)
-        arrays = [p.array(s).reshape(p.shape) for p, s in made.paired(storages)]
-        self.programs.add(text := hash(made.source + str(made.parameters)))
-        self.inputs.add(hash((text, *(array.tobytes() for array in arrays))))
+        """Runs the plan on these values in this process, as a worker would."""
+        written = program(self.backend, plan)
+        names = dict(self.names)
+        arrays = [p.array(storage).reshape(p.shape) for p, storage in written.paired(storages)]
+        program_hash = hash(written.source + str(written.parameters))
+        self.programs.add(program_hash)
+        self.inputs.add(hash((program_hash, *(array.tobytes() for array in arrays))))
         started = time.perf_counter()
         try:
-            exec(made.source, names)
-            tensors = [self.arrays.upload(a, p.dtype) for p, a in zip(made.parameters, arrays)]
+            exec(written.source, names)
+            tensors = [self.arrays.upload(a, p.dtype) for p, a in zip(written.parameters, arrays)]
             results = names["run"](*tensors)
             outputs = []
             for result in results if isinstance(results, tuple | list) else [results]:
@@ -80,19 +88,17 @@ class Baseline:
                     Output(shape, dtype, self.arrays.download(result), device, strides, offset)
                 )
             after = self.arrays.download(tensors[0])
-            kept = (
-                plan.trace.writes
-                or after is None
-                or np.array_equal(after, arrays[0], equal_nan=True)
-            )
-            return Observation(outputs, None, None if kept else 0)
+            if plan.trace.writes or after is None:
+                return Observation(outputs)
+            is_intact = np.array_equal(after, arrays[0], equal_nan=True)
+            return Observation(outputs, None, None if is_intact else 0)
         except Exception as error:
             return Observation(error=str(error))
         finally:
             self.framework_seconds += time.perf_counter() - started
 
     def check(self, case: Case, pattern: int, values_seed: int) -> Case | None:
-        """The case with its values, if it fails."""
+        """Runs the case on one input. Returns it with those values if it fails, or else None."""
         plan = Plan(self.backend.adapt(case))
         # In one process, the first unchecked operand that corrupts memory would end the test.
         is_risky = plan.constants and (
@@ -113,37 +119,47 @@ class Baseline:
             return plan.case.with_values(drawn)
         return None
 
-    def search(self, number: int, limit: float, is_enough: Callable[[Case, float], bool]) -> None:
-        """`is_enough` hears of each failure, off the clock."""
-        context, is_done = multiprocessing.get_context("fork"), False
+    def search(
+        self, first_seed: int, limit: float, on_failure: Callable[[Case, float], bool]
+    ) -> None:
+        """Searches for `limit` seconds, or until `on_failure` returns True.
+
+        `on_failure` gets each failing case and the seconds so far, and is off the clock. The test
+        runs in a forked child, which is replaced if the framework kills it.
+        """
+        context = multiprocessing.get_context("fork")
+        is_done = False
+        test_seed = first_seed
         while not is_done:
-            ours, theirs = context.Pipe()
-            child = context.Process(target=self._test, args=[number, theirs], daemon=True)
+            channel, child_end = context.Pipe()
+            child = context.Process(target=self._test, args=[test_seed, child_end], daemon=True)
             child.start()
-            theirs.close()
+            child_end.close()
             before = self.seconds
             with suppress(EOFError, OSError):
                 while not is_done:
-                    programs, inputs, self.seconds, self.framework_seconds, failed = ours.recv()
+                    programs, inputs, self.seconds, self.framework_seconds, failed = channel.recv()
                     self.programs |= programs
                     self.inputs |= inputs
-                    is_done = self.seconds > limit or (failed and is_enough(failed, self.seconds))
-                    ours.send(None)
+                    is_done = self.seconds > limit or (failed and on_failure(failed, self.seconds))
+                    channel.send(None)
             self.peak_bytes = max(self.peak_bytes, memory(psutil.Process()))
             child.kill()
             if self.seconds == before:
                 raise SystemExit("the baseline dies at once")
-            number += 1000
+            test_seed += 1000
 
-    def _test(self, number: int, channel: Connection) -> None:
+    def _test(self, test_seed: int, channel: Connection) -> None:
+        """Runs in the child. After each case it sends what is new, and waits for an answer."""
+        # A plant lasts only as long as the globals of its file are referred to.
         self.preloaded = self.preload and runpy.run_path(self.preload)
         exec(self.setup, self.names)
-        kind = worker.JaxArrays if self.backend.traits.framework == "jax" else worker.TorchArrays
-        self.arrays = kind(self.names["device"])
+        arrays = worker.JaxArrays if self.backend.traits.framework == "jax" else worker.TorchArrays
+        self.arrays = arrays(self.names["device"])
         self.check(plainest("square"), 0, 0)  # poolfuzz's clock also starts after a plain case
         started = 0.0
 
-        @seed(number)
+        @seed(test_seed)
         @settings(
             max_examples=10**9,
             database=None,

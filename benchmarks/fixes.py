@@ -37,6 +37,8 @@ class Edit:
 
 @dataclass(frozen=True)
 class Fix:
+    """The edits that mend one bug, and the cases that show that they still do."""
+
     name: str
     edits: Sequence[Edit]
     listed: dict[str, list[str]]  # the cases that the fix must cure, as JSON, by their listed cause
@@ -45,6 +47,8 @@ class Fix:
 
 @dataclass(frozen=True)
 class Copy:
+    """Where a copy of a package is, and how to be sure that a worker uses it."""
+
     folder: Path  # for PYTHONPATH
     guard: Path  # for --preload: it stops a worker that has loaded the package from elsewhere
 
@@ -78,7 +82,7 @@ def patched_files(package: Path, fix: Fix) -> dict[str, str]:
 
 @contextmanager
 def copy_of(package: Path, fix: Fix | None) -> Iterator[Copy]:
-    """A temporary copy of the package, with the fix if there is one."""
+    """Yields a temporary copy of the package, with the fix if there is one."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         copied = shutil.copytree(package, folder / package.name)

@@ -7,7 +7,10 @@ import psutil
 
 
 def memory(root: psutil.Process) -> int:
-    """Proportional set size, which counts the pages that processes share only once."""
+    """Returns the bytes that a process and all its descendants hold.
+
+    This is their proportional set size, which counts the pages that they share only once.
+    """
     total = 0
     for process in (root, *root.children(recursive=True)):
         try:
@@ -18,7 +21,9 @@ def memory(root: psutil.Process) -> int:
 
 
 def main(command: list[str]) -> int:
-    process, started, peaks = psutil.Popen(command), time.monotonic(), dict[int, int]()
+    process = psutil.Popen(command)
+    started = time.monotonic()
+    peaks: dict[int, int] = {}  # by minute
     while process.poll() is None:
         minute = int(time.monotonic() - started) // 60
         peaks[minute] = max(peaks.get(minute, 0), memory(process))

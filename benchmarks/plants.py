@@ -20,6 +20,8 @@ _last_divisors: dict[Any, Any] = {}
 
 
 def into(kernel: str) -> Callable[[Plant], Plant]:
+    """Lists the decorated function in FAULTS, as a replacement for this ATen kernel."""
+
     def listed(plant: Plant) -> Plant:
         FAULTS[plant.__name__.replace("_", "-")] = (kernel, "result", plant)
         return plant
@@ -28,7 +30,7 @@ def into(kernel: str) -> Callable[[Plant], Plant]:
 
 
 def _as_if_dense(x: Any) -> Any:
-    """What a kernel reads that forgets the strides. It stays inside the storage."""
+    """Returns what a kernel would read if it ignored the strides, if the storage has room."""
     room = x.untyped_storage().nbytes() // x.element_size() - x.storage_offset()
     return x.as_strided((x.numel(),), (1,)).view(x.shape) if x.numel() <= room else x
 
@@ -117,6 +119,7 @@ def alias_taken_for_itself(kernel: Kernel, call: Call) -> Any:
 
 
 def install(name: str) -> None:
+    """Replaces the fault's kernel with the plant, for the rest of this process."""
     operator, _, plant = FAULTS[name]
     packet, _, overload = operator.partition(".")
     schema = getattr(getattr(torch.ops.aten, packet), overload or "default")._schema

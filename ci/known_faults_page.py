@@ -20,12 +20,12 @@ HEAD = "| Id | Cause | Seen on | What is wrong | Workaround |\n| --- | --- | ---
 
 
 def _row(cause: Cause) -> str:
-    said = cause.words.note.removeprefix("Model-labelled: ").replace("\nModel-labelled: ", " ")
+    note = cause.words.note.removeprefix("Model-labelled: ").replace("\nModel-labelled: ", " ")
     if cause.words.link:
-        said += f" [Upstream]({cause.words.link})"
-    found = workaround(cause)
-    where, way_out = ", ".join(cause.backends), found.summary if found else ""
-    cells = (f"`{cause.id}`", cause.title, where, said, way_out)
+        note += f" [Upstream]({cause.words.link})"
+    way_out = workaround(cause)
+    backends = ", ".join(cause.backends)
+    cells = (f"`{cause.id}`", cause.title, backends, note, way_out.summary if way_out else "")
     return f"| {' | '.join(map(_cell, cells))} |"
 
 
@@ -34,6 +34,7 @@ def _cell(text: str) -> str:
 
 
 def page() -> str:
+    """Returns the page, which has a table of the `high` causes for each owner."""
     causes = ranked(load_known(Path(__file__).with_name("known.toml")).causes.values())
     counts = Counter(cause.priority for cause in causes)
     lines = [INTRODUCTION.format(high=counts["high"], medium=counts["medium"], low=counts["low"])]

@@ -25,9 +25,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="NAME",
         help="collect *.json case files, and run each on this backend (repeatable)",
     )
-    group.addoption("--poolfuzz-device", default="cpu", metavar="NAME")
-    group.addoption("--poolfuzz-preload", type=Path, metavar="FILE")
-    group.addoption("--poolfuzz-python", metavar="PATH")
+    group.addoption("--poolfuzz-device", default="cpu", metavar="NAME", help="run on this device")
+    group.addoption("--poolfuzz-preload", type=Path, metavar="FILE", help="import this in workers")
+    group.addoption("--poolfuzz-python", metavar="PATH", help="test this interpreter's packages")
     parser.addini("poolfuzz_backends", "the default for --poolfuzz-backend", type="args")
     parser.addini("poolfuzz_cases", "the folders of case files; default: anywhere", type="paths")
 
@@ -62,7 +62,7 @@ class _Comparisons:
             self._has_compared[backend] = self._has_compared.get(backend) or not report.skipped
 
     def _untested(self) -> list[str]:
-        return [backend for backend, has in self._has_compared.items() if not has]
+        return [backend for backend, compared in self._has_compared.items() if not compared]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         is_whole_run = not hasattr(session.config, "workerinput")  # and not one worker of xdist's
@@ -80,6 +80,8 @@ def pytest_unconfigure(config: pytest.Config) -> None:
 
 
 class CaseFile(pytest.File):
+    """A JSON file with one case. One that does not parse is a collection error."""
+
     def collect(self) -> Iterator[pytest.Item]:
         from poolfuzz.backends import registry
         from poolfuzz.cases import BadInput, load
@@ -93,6 +95,11 @@ class CaseFile(pytest.File):
 
 
 class CaseOnBackend(pytest.Item):
+    """The test of one case on the backend whose name it has.
+
+    It is skipped if the backend does not support the case, and fails if the backend does not start.
+    """
+
     def __init__(self, *, case: Any, **options: Any) -> None:
         super().__init__(**options)
         self.case = case
@@ -105,24 +112,24 @@ class CaseOnBackend(pytest.Item):
         try:
             verdict = self._verdict()
         except Unavailable as error:
-            said = inert(f"{self.name} is unavailable, so the case was not tested: {error}")
-            raise pytest.fail.Exception(said, pytrace=False) from None
+            message = inert(f"{self.name} is unavailable, so the case was not tested: {error}")
+            raise pytest.fail.Exception(message, pytrace=False) from None
         if verdict.status == "unsupported":
             pytest.skip(inert(str(verdict)))
         if verdict.mismatch:
             pytest.fail(inert(f"{verdict.mismatch} {verdict.reason}".rstrip()), pytrace=False)
 
     def _verdict(self) -> "Verdict":
+        """Runs the case on the backend's runner, which is kept for the whole of pytest's run."""
         from poolfuzz.fuzz.cli.options import target
         from poolfuzz.fuzz.runtime.runner import Runner
 
         runners = self.config.stash.setdefault(_RUNNERS, {})
         if self.name not in runners:
-            python, device, preload = (
-                self.config.getoption(f"poolfuzz_{name}")
-                for name in ("python", "device", "preload")
-            )
-            runners[self.name] = Runner(target(python, device, preload, "60s").on(self.name))
+            given = self.config.option
+            python, preload = given.poolfuzz_python, given.poolfuzz_preload
+            asked = target(python, given.poolfuzz_device, preload, "60s")
+            runners[self.name] = Runner(asked.on(self.name))
         for name, runner in runners.items():
             if name != self.name and runner.target.is_accelerator:
                 runner.worker.stop()  # an accelerator has one owner at a time

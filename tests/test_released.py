@@ -1,4 +1,4 @@
-"""What release 0980cbe offered and wrote keeps working. samples/0980cbe came from its own runs."""
+"""What release 0980cbe documented and wrote keeps working. samples/0980cbe came from its runs."""
 
 import inspect
 import shutil
@@ -11,7 +11,7 @@ from typer.main import get_command
 
 from poolfuzz import cases, oracles, strategies
 from poolfuzz.backends import Backend
-from poolfuzz.findings.storage.store import FILE_NAME, Store
+from poolfuzz.findings.storage.store import FILE_NAME
 from poolfuzz.fuzz.cli.app import app
 from poolfuzz.reports import frames
 
@@ -88,9 +88,8 @@ def test_the_released_store_is_read_without_being_changed(store):
     assert not listed.loc[PENDING, "minimized"]
     assert len(frames.runs_frame(store)) == 3
     assert len(frames.operators_frame(store)) > 0 < len(frames.features_frame(store))
-    with Store(store) as opened:
-        cause = opened.cause(FORMERLY)
-        assert (cause.owner, cause.priority, cause.lead.id) == ("torch", "high", MARKED)
+    assert listed.loc[MARKED, ["owner", "priority"]].tolist() == ["torch", "high"]
+    assert poolfuzz("triage", "show", FORMERLY, "--store", store, "--json").json["id"] == MARKED
     assert (store / FILE_NAME).read_bytes() == before
 
 
@@ -101,6 +100,5 @@ def test_a_run_carries_the_released_store_and_known_file_on(store):
     by_state = {cause["state"]: cause for cause in done.json["causes"]}
     assert (by_state["known"]["findings"], by_state["known"]["note"]) == ([MARKED], "One too many.")
     assert "divisor_override" in by_state["new"]["title"]
-    with Store(store) as opened:
-        assert opened.get(FORMERLY).id == MARKED
-        assert opened.get(PENDING).minimized
+    assert poolfuzz("triage", "show", FORMERLY, "--store", store, "--json").json["id"] == MARKED
+    assert poolfuzz("triage", "show", PENDING, "--store", store, "--json").json["minimized"]

@@ -1,4 +1,4 @@
-"""The command line, and the exit status for each kind of trouble."""
+"""The list of commands, and the exit status for each error that one of them may raise."""
 
 import errno
 import os
@@ -15,6 +15,8 @@ from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.findings.storage.store import StoreError
 from poolfuzz.fuzz.cli import bisect, check, diff, merging, minimize, replay, run, setup, triage
 from poolfuzz.fuzz.cli.options import say
+from poolfuzz.fuzz.cli.report import report
+from poolfuzz.fuzz.cli.repro import repro
 
 app = typer.Typer(
     add_completion=False,
@@ -29,32 +31,39 @@ for command in (
     diff.diff,
     replay.replay,
     minimize.minimize,
-    minimize.repro,
-    triage.report,
+    repro,
+    report,
     bisect.bisect,
     merging.merge,
     setup.setup,
-    replay.doctor,
+    setup.doctor,
 ):
     app.command()(command)
 app.add_typer(triage.triage, name="triage")
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
         print(f"poolfuzz {__version__}")
         raise typer.Exit
 
 
-@app.callback()
-def _poolfuzz(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True)
-    ] = False,
-) -> None:
-    """Finds where a PyTorch backend computes pooling or a view wrongly.
+_VERSION = typer.Option(
+    "--version", callback=_print_version, is_eager=True, help="Print the version and exit."
+)
 
-    Exit status: 0 tested and right, 1 something is wrong, 2 bad input, 3 not all was tested.
+
+@app.callback()
+def _poolfuzz(version: Annotated[bool, _VERSION] = False) -> None:
+    """Find where a PyTorch backend computes pooling or a view wrongly.
+
+    The exit status is 0 if all was tested and is right, 1 if something is wrong, 2 for bad input,
+    and 3 if not all was tested. `poolfuzz COMMAND --help` describes a command.
+
+    \b
+    Examples:
+      poolfuzz run --backend torch --time 30s
+      poolfuzz check train.py --backend xla
     """
 
 
@@ -62,7 +71,7 @@ _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def _leave(status: int, message: str) -> NoReturn:
-    """The status must hold even if the log is on the disk that is full."""
+    """Prints the message if it can, and exits with `status` even if the log's disk is full."""
     with suppress(OSError):
         say(f"poolfuzz: {message}")
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -74,6 +83,7 @@ def _leave(status: int, message: str) -> NoReturn:
 
 
 def main() -> None:
+    """Runs the command line. Bad input exits with 2, and any other error with 3."""
     try:
         try:
             app(prog_name="poolfuzz")

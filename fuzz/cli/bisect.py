@@ -1,12 +1,15 @@
-"""`poolfuzz bisect`."""
+"""`poolfuzz bisect`: replays a case on releases of a package, to find where its verdict turns."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from poolfuzz.backends import registry
 from poolfuzz.cases.model.errors import BadInput, quoted
 from poolfuzz.fuzz.cli import options
-from poolfuzz.fuzz.cli.options import say
+from poolfuzz.fuzz.cli.ids import case_or_finding
+from poolfuzz.fuzz.cli.options import BACKEND_NAMES, option, say
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -14,49 +17,44 @@ if TYPE_CHECKING:
 
 def bisect(
     case: Annotated[
-        str | None, typer.Argument(metavar="CASE", help="A case file, or an id.")
+        str | None, typer.Argument(metavar="CASE", help="Give a case file, or a finding's id.")
     ] = None,
-    backend: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The backend that runs the case.")
-    ] = None,
-    package: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The package whose releases are tried.")
-    ] = None,
-    first: Annotated[
-        str | None, typer.Option("--from", metavar="VERSION", help="The oldest release.")
-    ] = None,
-    last: Annotated[
-        str | None, typer.Option("--to", metavar="VERSION", help="The newest release.")
-    ] = None,
+    backend: Annotated[str | None, option("NAME", f"Run on this backend.{BACKEND_NAMES}")] = None,
+    package: Annotated[str | None, option("NAME", "Try the releases of this package.")] = None,
+    first: Annotated[str | None, option("VERSION", "Start at this release.", "--from")] = None,
+    last: Annotated[str | None, option("VERSION", "End at this release.", "--to")] = None,
     beside: Annotated[
-        list[str] | None,
-        typer.Option("--with", metavar="REQUIREMENT", help="Install this beside each release."),
+        options.Repeated, option("REQUIREMENT", "Install this beside each release.", "--with")
     ] = None,
     clean: Annotated[
         bool, typer.Option("--clean", help="Remove the cached environments, and stop.")
     ] = False,
-    python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The interpreter to make environments from.")
-    ] = None,
+    python: options.BuilderPython = None,
     store: options.StoreDir = options.DEFAULT_STORE,
     device: options.Device = "cpu",
     preload: options.Preload = None,
     timeout: options.Timeout = "60s",
     as_json: options.Json = False,
 ) -> None:
-    """Find the release of a package that fixed a case, or broke it."""
-    from dataclasses import replace
+    """Find the release of a package that fixed a case, or broke it.
 
+    It needs CASE, --backend, --package, --from and --to, unless --clean is given. Each release that
+    is tried gets an environment of its own, which is kept for the next time.
+
+    \b
+    Example:
+      poolfuzz bisect case.json --backend xla --package torch-xla \\
+        --from 2.1.0 --to 2.9.0
+    """
     from packaging.version import Version
 
-    from poolfuzz.backends import registry
     from poolfuzz.backends.devices import require_device
     from poolfuzz.fuzz.bisect.bisection import Tried, replay_in, require_runnable, search
     from poolfuzz.fuzz.bisect.environments import Environments, cache_folder, remove_cache
     from poolfuzz.fuzz.bisect.releases import between
     from poolfuzz.fuzz.runtime.index import ToolFailed
 
-    given = {
+    required = {
         "CASE": case,
         "--backend": backend,
         "--package": package,
@@ -64,21 +62,21 @@ def bisect(
         "--to": last,
     }
     if clean:
-        if any(given.values()):
+        if any(required.values()):
             raise BadInput("--clean stands alone: run `poolfuzz bisect --clean`")
         say(f"Removed {cache_folder()}." if remove_cache() else "There is nothing to remove.")
         return
     if not (case and backend and package and first and last):
-        missing = ", ".join(name for name, value in given.items() if not value)
+        missing = ", ".join(name for name, value in required.items() if not value)
         raise BadInput(f"bisect needs {missing}; see `poolfuzz bisect --help`")
 
-    name, extra = _package_name(package), [_requirement(text) for text in beside or ()]
-    named = options.case_or_finding(case, store)
-    wanted = options.trial_of(named.case, named.finding)
+    name = _package_name(package)
+    requirements = [_requirement(text) for text in beside or ()]
+    given = case_or_finding(case, store)
     target = options.target(python, device, preload, timeout).on(*registry.chosen([backend]))
     require_device(target.backend, target.device)
-    require_runnable(target.backend, wanted.case)
-    environments = Environments(name, target.backend, target.interpreter, extra, say)
+    require_runnable(target.backend, given.case)
+    environments = Environments(name, target.backend, target.interpreter, requirements, say)
     releases = between(environments.releases(), first, last)
     say(
         f"{name} has {len(releases)} releases from {first} to {last}; about "
@@ -87,25 +85,26 @@ def bisect(
         f"They are kept in {cache_folder()}; `poolfuzz bisect --clean` removes them."
     )
 
-    def attempt(version: Version) -> Tried:
+    def try_release(version: Version) -> Tried:
         try:
-            there = replace(target, python=str(environments.python_with(version)))
+            on_release = replace(target, python=str(environments.python_with(version)))
         except ToolFailed as error:
-            trial = Tried(version, "skip", f"does not install: {error}")
+            tried = Tried(version, "skip", f"does not install: {error}")
         else:
-            trial = replay_in(there, wanted, name, version)
-        say(f"{name} {version}: {trial.verdict}")
-        return trial
+            tried = replay_in(on_release, given.trial, name, version)
+        say(f"{name} {version}: {tried.verdict}")
+        return tried
 
-    found = search(releases, attempt)
-    width = max(len(str(trial.version)) for trial in found.trials)
-    table = [f"{name} {trial.version!s:<{width}}  {trial}" for trial in found.trials]
-    for line in ("", *table, "", found.conclusion(name)):
+    bisection = search(releases, try_release)
+    width = max(len(str(tried.version)) for tried in bisection.trials)
+    table = [f"{name} {tried.version!s:<{width}}  {tried}" for tried in bisection.trials]
+    for line in ("", *table, "", bisection.conclusion(name)):
         (say if as_json else options.show)(line)
     if as_json:
-        options.emit(found.to_json())
-    if found.boundary is None:
-        raise typer.Exit(2 if len(found.tried) > 1 else 3)
+        options.emit(bisection.to_json())
+    if bisection.boundary is None:
+        # If two releases ran, they agree, and the range was badly chosen.
+        raise typer.Exit(2 if len(bisection.tried) > 1 else 3)
 
 
 def _package_name(text: str) -> str:

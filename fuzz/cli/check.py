@@ -1,4 +1,4 @@
-"""`poolfuzz import` and `poolfuzz check`"""
+"""`poolfuzz import` and `poolfuzz check`, which both run a script and record its calls."""
 
 import secrets
 from pathlib import Path
@@ -6,52 +6,26 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from poolfuzz.fuzz.cli.options import (
-    DEFAULT_STORE,
-    Backends,
-    Cases,
-    Device,
-    Dtypes,
-    FailOn,
-    Jobs,
-    Json,
-    KnownFile,
-    Ops,
-    Preload,
-    Python,
-    Scheduler,
-    Seed,
-    StoreDir,
-    Timeout,
-    Transforms,
-    duration,
-    emit,
-    interpreter,
-    known_faults,
-    priority,
-    say,
-    show,
-    space,
-    target,
-)
+from poolfuzz.backends import registry
+from poolfuzz.fuzz.cli import options
+from poolfuzz.fuzz.cli.options import option, say, show
 
 if TYPE_CHECKING:
     from poolfuzz.fuzz.check.pieces import Imported
 
 ScriptFile = Annotated[
-    Path, typer.Argument(metavar="SCRIPT", readable=False, help="It is run, so you must trust it.")
+    Path, typer.Argument(metavar="SCRIPT", readable=False, help="Give a script that you trust.")
 ]
 Arguments = Annotated[
-    list[str] | None, typer.Argument(metavar="[-- ARGS]", help="The script's own.")
+    options.Repeated, typer.Argument(metavar="[-- ARGS]", help="These are passed to the script.")
 ]
-ScriptTime = Annotated[str, typer.Option(metavar="T", help="Stop the script after this long.")]
-Patience = Annotated[
-    str, typer.Option(metavar="T", help="Stop it when it has only repeated itself for this long.")
-]
+ScriptTime = Annotated[str, option("T", "Stop the script after this long.")]
+Patience = Annotated[str, option("T", "Stop the script once it has only repeated calls this long.")]
 Values = Annotated[
     bool,
     typer.Option("--values", help="Let the script's values into cases, reproducers and the store."),
 ]
+_SCRIPT_PYTHON = "Run the script with this interpreter or virtual environment."
 SEARCH_SECONDS = 20.0
 
 
@@ -65,47 +39,53 @@ def _import(
     reads_values: bool,
     shares_values: bool,
 ) -> "Imported":
+    """Runs the script under the recorder, and returns its calls as cases.
+
+    `pythons` are the interpreters that may run it, the preferred one first. With `reads_values` the
+    script's tensors are sampled, and with `shares_values` those samples may enter the cases.
+    """
     from poolfuzz.fuzz.check.capture.script import Script, record
     from poolfuzz.fuzz.check.pieces import imported
 
-    limits = duration(seconds, "--script-time"), duration(patience, "--patience")
-    script = Script(path, tuple(arguments or ()), *limits, reads_values)
+    limit = options.duration(seconds, "--script-time")
+    patience_seconds = options.duration(patience, "--patience")
+    script = Script(path, tuple(arguments or ()), limit, patience_seconds, reads_values)
     return imported(record(script, pythons, say), shares_values=shares_values)
 
 
-def _say_how_it_ended(found: "Imported", script: Path) -> None:
+def _say_how_it_ended(recorded: "Imported", script: Path) -> None:
+    """Warns if the script failed, was stopped, or made no call that can be checked."""
     from poolfuzz.fuzz.cli.table import reason_for_nothing
 
-    recording = found.recording
+    recording = recorded.recording
     if recording.notice:
         say(f"poolfuzz: {recording.notice}")
-    if recording.is_faulty and found.pieces:
+    if recording.is_faulty and recorded.pieces:
         say("poolfuzz: what it had done until then was kept, and nothing later was seen")
-    if not found.pieces:
-        say(f"poolfuzz: {reason_for_nothing(found, script.name)}")
+    if not recorded.pieces:
+        say(f"poolfuzz: {reason_for_nothing(recorded, script.name)}")
 
 
 def import_script(
     script: ScriptFile,
-    out: Annotated[Path, typer.Option(metavar="DIR", readable=False, help="For the case files.")],
+    out: Annotated[Path, option("DIR", "Write the case files into this folder.", readable=False)],
     arguments: Arguments = None,
     python: Annotated[
-        str | None,
-        typer.Option(
-            "--script-python",
-            "--python",
-            metavar="PATH",
-            help="The one with the script's packages.",
-        ),
+        str | None, option("PATH", _SCRIPT_PYTHON, "--script-python", "--python")
     ] = None,
     script_time: ScriptTime = "60s",
     patience: Patience = "10s",
     values: Values = False,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
-    """Run a script on eager PyTorch, and write its pooling and view calls as case files.
+    """Write a script's pooling and view calls as case files.
 
-    This executes the script, as `python SCRIPT` would. The case files are only data.
+    This executes the script on eager PyTorch, as `python SCRIPT` would. The case files are only
+    data.
+
+    \b
+    Example:
+      poolfuzz import train.py --out cases -- --epochs 1
     """
     from poolfuzz.fuzz.check.capture.interpreters import for_script
     from poolfuzz.fuzz.check.files import read_index, write_cases
@@ -113,76 +93,80 @@ def import_script(
     from poolfuzz.reports.wording import counted
 
     read_index(out)  # refuses a folder that is in use before the script has run for minutes
-    pythons = [interpreter(python, "--python")] if python else for_script()
-    found = _import(
+    pythons = [options.interpreter(python, "--python")] if python else for_script()
+    recorded = _import(
         script, arguments, pythons, script_time, patience, reads_values=values, shares_values=values
     )
-    files = write_cases(found, out)
-    altered = (p.gap.at(f"{p.subject.source}: {p.subject.op}") for p in found.pieces if p.gap)
-    gaps = list(dict.fromkeys([*found.unheld, *altered]))
+    files = write_cases(recorded, out)
+    gaps = list(recorded.unheld)
+    for piece in recorded.pieces:
+        if piece.gap:  # its case differs from what the script did
+            gaps.append(piece.gap.at(f"{piece.subject.source}: {piece.subject.op}"))
+    gaps = list(dict.fromkeys(gaps))
     if as_json:
         written = {str(file): lines for file, lines in files.items()}
-        emit(found.to_json() | {"files": written, "incomplete": list(map(str, gaps))})
+        options.emit(recorded.to_json() | {"files": written, "incomplete": list(map(str, gaps))})
     lines = [f"{file}  {', '.join(sources)}" for file, sources in files.items()] + gaps_in(gaps)
     if files:
-        lines.append(other_operators(found))
+        lines.append(other_operators(recorded))
         lines.append(f"Wrote {counted(len(files), 'case')}; `poolfuzz replay {out}` runs them.")
     if lines:
         (say if as_json else show)("\n".join(lines))
-    _say_how_it_ended(found, script)
-    raise typer.Exit(2 if found.recording.is_faulty or not files else 0)
+    _say_how_it_ended(recorded, script)
+    raise typer.Exit(2 if recorded.recording.is_faulty or not files else 0)
 
 
 def check(
     script: ScriptFile,
     arguments: Arguments = None,
-    backend: Backends = None,
+    backend: options.Backends = None,
     time: Annotated[
-        str | None, typer.Option(metavar="T", help="Of search nearby; 0s for none. Default: 20s.")
+        str | None,
+        option("T", f"Search nearby this long; 0s skips it. The default is {SEARCH_SECONDS:g}s."),
     ] = None,
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", readable=False, help="For reproducers. Default: in the store."),
+        Path | None, option("DIR", "Write reproducers here, not into the store.", readable=False)
     ] = None,
-    script_python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The one with the script's packages.")
-    ] = None,
+    script_python: Annotated[str | None, option("PATH", _SCRIPT_PYTHON)] = None,
     script_time: ScriptTime = "60s",
     patience: Patience = "10s",
     values: Values = False,
-    test_time: Annotated[
-        str, typer.Option(metavar="T", help="For testing the script's calls, on each backend.")
-    ] = "10m",
+    test_time: Annotated[str, option("T", "Test the calls at most this long per backend.")] = "10m",
     allow_incomplete: Annotated[
         bool, typer.Option("--allow-incomplete", help="Exit with 0 though some calls are untested.")
     ] = False,
-    op: Ops = None,
-    cases: Cases = None,
-    seed: Seed = None,
-    dtype: Dtypes = None,
-    transform: Transforms = None,
-    jobs: Jobs = None,
+    op: options.Ops = None,
+    cases: options.Cases = None,
+    seed: options.Seed = None,
+    dtype: options.Dtypes = None,
+    transform: options.Transforms = None,
+    jobs: options.Jobs = None,
     minimize_time: Annotated[
-        str | None, typer.Option(metavar="T", help="For each backend, and again nearby.")
+        str | None, option("T", "Minimize at most this long per backend, and again nearby.")
     ] = None,
-    known: KnownFile = None,
-    fail_on: FailOn = "low",
-    scheduler: Scheduler = None,
-    store: StoreDir = DEFAULT_STORE,
-    python: Python = None,
-    device: Device = "cpu",
-    preload: Preload = None,
-    timeout: Timeout = "60s",
-    as_json: Json = False,
+    known: options.KnownFile = None,
+    fail_on: options.FailOn = "low",
+    scheduler: options.Scheduler = None,
+    store: options.StoreDir = options.DEFAULT_STORE,
+    python: options.Python = None,
+    device: options.Device = "cpu",
+    preload: options.Preload = None,
+    timeout: options.Timeout = "60s",
+    as_json: options.Json = False,
 ) -> None:
-    """Run a script, and check each of its pooling and view calls on each backend.
+    """Check a script's pooling and view calls on each backend.
 
     This executes the script, as `python SCRIPT` would, on eager PyTorch and without --preload.
-    Then it searches nearby: --op, --dtype, --transform and --cases apply to that search alone.
-    The status is 1 if one of the script's own calls is wrong, whatever is found nearby, and
-    otherwise 3 if any of them was not tested.
+    After testing its calls, poolfuzz searches nearby: the same calls at other sizes, layouts and
+    dtypes. --op, --dtype, --transform and --cases apply to that search alone.
+
+    The exit status is 1 if one of the script's own calls is wrong, whatever is found nearby, and
+    otherwise 3 if any of them was not tested. A time T is written like 90s, 5m or 2h.
+
+    \b
+    Example:
+      poolfuzz check train.py --backend xla --backend onnxruntime -- --epochs 1
     """
-    from poolfuzz.backends import registry
     from poolfuzz.fuzz.check.capture.interpreters import for_script
     from poolfuzz.fuzz.check.checking import check_calls, search_nearby, write_reproducers
     from poolfuzz.fuzz.cli import table
@@ -190,35 +174,34 @@ def check(
     from poolfuzz.fuzz.search.campaign import Options
     from poolfuzz.reports.wording import counted
 
-    how, usual = target(python, device, preload, timeout), None if cases else SEARCH_SECONDS
-    options = Options(
-        targets=tuple(map(how.on, registry.chosen(backend or []))),
+    target = options.target(python, device, preload, timeout)
+    settings = Options(
+        targets=tuple(map(target.on, registry.chosen(backend or []))),
         required=bool(backend),
         store=store,
         seed=secrets.randbelow(10**9) if seed is None else seed,
-        space=space(op or [], dtype or [], transform or []),
-        known=known_faults(known),
-        seconds=usual if time is None else duration(time, "--time", may_be_zero=True),
+        space=options.space(op or [], dtype or [], transform or []),
+        known=options.known_faults(known),
+        seconds=options.search_seconds(time, cases, SEARCH_SECONDS, may_be_zero=True),
         cases=cases,
-        minimize_seconds=None
-        if minimize_time is None
-        else duration(minimize_time, "--minimize-time", may_be_zero=True),
+        minimize_seconds=options.minimize_seconds(minimize_time),
         jobs=jobs,
         scheduler=scheduler,
-        fail_on=priority(fail_on),
+        fail_on=options.priority(fail_on),
     )
-    test_seconds = duration(test_time, "--test-time")
-    pythons = for_script(how.python)
-    pythons = [interpreter(script_python, "--script-python")] if script_python else pythons
-    found = _import(
+    test_seconds = options.duration(test_time, "--test-time")
+    pythons = for_script(target.python)
+    if script_python:
+        pythons = [options.interpreter(script_python, "--script-python")]
+    recorded = _import(
         script, arguments, pythons, script_time, patience, reads_values=True, shares_values=values
     )
     tell = say if as_json else show
-    if found.pieces:
-        say(f"recorded {counted(len(found.calls), 'distinct call')}")
+    if recorded.pieces:
+        say(f"recorded {counted(len(recorded.calls), 'distinct call')}")
     checked = check_calls(
-        found,
-        options,
+        recorded,
+        settings,
         lambda name: say(f"done with {name}"),
         test_seconds=test_seconds,
         allows_incomplete=allow_incomplete,
@@ -226,13 +209,13 @@ def check(
     write_reproducers(checked, out or store / "reproducers")
     if checked.outcomes:
         tell(f"\n{table.own_calls(checked)}")
-        if options.seconds != 0:
+        if settings.seconds != 0:
             with Progress() as progress:
                 search_nearby(checked, progress)
             tell(f"\n{table.nearby(checked)}")
     if as_json:
-        emit(checked.to_json())
-    _say_how_it_ended(found, script)
+        options.emit(checked.to_json())
+    _say_how_it_ended(recorded, script)
     for problem in checked.problems:
         say(f"poolfuzz: {problem}")
     tell(table.conclusion(checked))

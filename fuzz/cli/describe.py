@@ -1,6 +1,7 @@
 """Causes and findings as a terminal shows them."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from poolfuzz.backends.source.torch_source import has_several_results
 from poolfuzz.cases.model.case import INPUT, Case, Name, Step, Tensor
@@ -10,7 +11,7 @@ from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.workaround import workaround
 
-WIDEST = 160
+WIDEST = 160  # characters in a line
 IN_THE_CATALOGUE = "in the catalogue"  # said in place of a state, which only a store gives
 
 
@@ -22,43 +23,55 @@ def _tensor(tensor: Tensor) -> str:
 
 
 def call_on(step: Step, source: str) -> str:
-    operator, given = OPERATORS[step.op], {}
+    """Returns the step as a call on the variable `source`, such as `F.max_pool2d(x, 2)`.
+
+    A tensor argument is written as its parameter's name, and its values are left out.
+    """
+    operator = OPERATORS[step.op]
+    arguments = {}
     for name, value in step.args.items():
         if isinstance(value, Tensor | Name):
-            given[name] = value if isinstance(value, Name) else name
+            arguments[name] = value if isinstance(value, Name) else name
         else:
-            given[name] = operator.parameters[name].source(value)
-    return operator.call(operator, source, given)
+            arguments[name] = operator.parameters[name].source(value)
+    return operator.call(operator, source, arguments)
 
 
 def _statements(case: Case) -> Iterator[str]:
-    """As a person would write them. A chain goes on in `x`, and a graph's results have names."""
-    previous = INPUT
+    """Yields the steps as a person would write them.
+
+    In a chain, each result is assigned to `x` again. In a graph, a result has the name that its
+    step gives it, or else `y`.
+    """
+    previous = INPUT  # the variable that holds the last result
     for position, step in enumerate(case.steps, 1):
         source = step.on or previous
-        made, is_last = call_on(step, source), position == len(case.steps)
+        call = call_on(step, source)
+        is_last = position == len(case.steps)
         if OPERATORS[step.op].is_statement:
-            yield from (made, *(f"{name} = {source}" for name in step.names))
+            yield from (call, *(f"{name} = {source}" for name in step.names))
             previous = source
         elif is_last and not step.names and (position == 1 or not case.is_chain):
-            yield made
+            yield call
         elif step.names and has_several_results(step):
-            names = [*step.names, *["_"] * step.take][: max(len(step.names), step.take + 1)]
-            names[step.take] = previous = "y" if names[step.take] == "_" else names[step.take]
-            yield f"{', '.join(names)}, *_ = {made}"
+            names = list(step.names)
+            names += ["_"] * (step.take + 1 - len(names))
+            if names[step.take] == "_":  # the next step needs a name for it
+                names[step.take] = "y"
+            previous = names[step.take]
+            yield f"{', '.join(names)}, *_ = {call}"
         else:
-            previous = step.names[0] if step.names else INPUT if case.is_chain else "y"
+            default_name = INPUT if case.is_chain else "y"
+            previous = step.names[0] if step.names else default_name
             takes_one = has_several_results(step) and (case.transforms or not is_last)
-            yield f"{previous} = {made}[{step.take}]" if takes_one else f"{previous} = {made}"
+            yield f"{previous} = {call}[{step.take}]" if takes_one else f"{previous} = {call}"
 
 
 def case_line(case: Case) -> str:
-    tensors = case.named_inputs | {
-        name: value
-        for step in case.steps
-        for name, value in step.args.items()
-        if isinstance(value, Tensor)
-    }
+    """Returns the case on one line: its statements, and then its tensors and modes."""
+    tensors = dict(case.named_inputs)
+    for step in case.steps:
+        tensors |= {name: value for name, value in step.args.items() if isinstance(value, Tensor)}
     facts = [f"{name}: {_tensor(tensor)}" for name, tensor in tensors.items()]
     if case.results:
         facts.append(f"also returns {', '.join(case.results)}")
@@ -68,6 +81,7 @@ def case_line(case: Case) -> str:
 
 
 def _reliability(finding: Finding) -> str:
+    """Returns how often the case fails, in words, or "" if this store has never run it."""
     if not finding.minimized:
         return "not yet minimized"
     if not finding.reproduced:
@@ -76,17 +90,23 @@ def _reliability(finding: Finding) -> str:
 
 
 def describe(finding: Finding, cause: Cause | None, *, is_catalogued: bool = False) -> str:
-    """`cause` is None for a pending finding. `is_catalogued` says that no store has it."""
+    """Returns a few lines on a finding: its title, case and failure, and where else it is seen.
+
+    `cause` is None for a pending finding. `is_catalogued` says that only the catalogue has it.
+    """
     if is_catalogued:
         label = f"{finding.id} {IN_THE_CATALOGUE}"
     elif cause:
         label = f"{cause.state_of(finding)} {finding.id}"
     else:
         label = f"{'fixed' if finding.history.is_fixed else 'new'} {finding.id}"
-    version = text.versions(dict(list(finding.versions.items())[:1]))
-    facts = (label, version, _reliability(finding), finding.python and f"in {finding.python}")
-    siblings = ", ".join(op for op in finding.ops if op != finding.op)
-    elsewhere = (text.others(finding, cause.root if cause else ""), siblings and f"also {siblings}")
+    version = text.versions(dict(islice(finding.versions.items(), 1)))  # of the main package
+    facts = [label, version, _reliability(finding)]
+    if finding.python:
+        facts.append(f"in {finding.python}")
+    elsewhere = [text.others(finding, cause.root if cause else "")]
+    if other_ops := [op for op in finding.ops if op != finding.op]:
+        elsewhere.append(f"also {', '.join(other_ops)}")
     lines = [
         f"{finding.backend}: {finding.title}",
         f"  {case_line(finding.case)}",
@@ -100,17 +120,19 @@ def describe(finding: Finding, cause: Cause | None, *, is_catalogued: bool = Fal
 
 
 def cause_line(cause: Cause, *, is_catalogued: bool = False) -> str:
+    """Returns the cause's line in the list of `poolfuzz triage`."""
     state = IN_THE_CATALOGUE if is_catalogued else cause.state
     where = ", ".join(cause.backends)
-    said = f"{cause.id}  {state:9}  {cause.priority:6}  {cause.heading}  on {where}"
+    line = f"{cause.id}  {state:9}  {cause.priority:6}  {cause.heading}  on {where}"
     if cause.words.verdict:
-        said += f"  ({cause.words.verdict})"
-    return " ".join(text.inert(said).splitlines())
+        line += f"  ({cause.words.verdict})"
+    return " ".join(text.inert(line).splitlines())
 
 
 def describe_cause(cause: Cause) -> str:
-    """Three lines, like the title and the start of a bug report, and one for any workaround."""
-    lead, asides = cause.lead, []
+    """Returns three lines like the start of a bug report, and a fourth if there is a workaround."""
+    lead = cause.lead
+    asides = []
     if right := [name for name, verdict in lead.history.others.items() if verdict == "pass"]:
         asides.append(f"right on {', '.join(right)}")
     if lead.failures < lead.runs:
@@ -121,8 +143,8 @@ def describe_cause(cause: Cause) -> str:
         f"  {shortened(case_line(lead.case))}",
         f"  {shortened(lead.detail)}      {'; '.join(asides)}".rstrip(),
     ]
-    if found := workaround(cause):
-        lines.append(f"  workaround: {found.summary}")
+    if way_out := workaround(cause):
+        lines.append(f"  workaround: {way_out.summary}")
     return text.inert("\n".join(lines))
 
 

@@ -1,4 +1,7 @@
-"""The options that commands share, and how they read cases and print."""
+"""The options that commands share, the functions that read their values, and printing.
+
+Each reader raises BadInput, with the option's name, for a value that it cannot use.
+"""
 
 import fnmatch
 import json
@@ -7,105 +10,159 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from poolfuzz.cases import BadInput, Case, load
+from poolfuzz.backends import registry
+from poolfuzz.cases import BadInput, load
+from poolfuzz.cases.model.dtypes import DTYPES, FLOATS
 from poolfuzz.cases.model.errors import quoted
-from poolfuzz.findings.cause import Cause
+from poolfuzz.cases.plans.transforms import TRANSFORMS
+from poolfuzz.cases.reading.plain import at, dtype_name, named
+from poolfuzz.cases.table import OPERATORS, matching
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import PRIORITIES, Priority
 from poolfuzz.findings.storage.store import FILE_NAME, Store
 from poolfuzz.findings.text import inert
-from poolfuzz.fuzz.cli.ids import Named, is_absent, look_up
+from poolfuzz.fuzz.cli.ids import GivenCase, case_or_finding, is_absent
 
 if TYPE_CHECKING:
     from poolfuzz.findings.review.known import Known
     from poolfuzz.fuzz.runtime.target import Target
-    from poolfuzz.fuzz.runtime.verdict import Trial
     from poolfuzz.strategies.programs import Space
 
 DEFAULT_STORE = Path(".poolfuzz")
+_HELP_WIDTH = 46  # what 80 columns leave beside the names of the options
+_SECONDS_IN = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
-# readable=False leaves permissions to the store: they are no fault of usage, and get status 3.
-StoreDir = Annotated[
-    Path, typer.Option("--store", metavar="DIR", readable=False, help="Where findings are kept.")
+
+def _listing(names: Iterable[str]) -> str:
+    """Returns a paragraph of help that lists the distinct names.
+
+    The backspace stops Click from wrapping it again, which would break names at their hyphens.
+    """
+    sentence = f"Choose from {', '.join(dict.fromkeys(names))}."
+    return f"\n\n\b\n{textwrap.fill(sentence, _HELP_WIDTH, break_on_hyphens=False)}"
+
+
+def option(metavar: str, help: str, *flags: str, **settings: Any) -> Any:
+    """Declares an option that takes a value. Without `flags` it is named after its parameter."""
+    return typer.Option(*flags, metavar=metavar, help=help, **settings)
+
+
+BACKEND_NAMES = _listing([*registry.BUILT_IN, "or a plug-in's name"])
+_OPERATOR_GLOBS = _listing(re.sub(r"\dd", "?d", name) for name in OPERATORS)
+_DTYPE_NAMES, _TRANSFORM_NAMES = _listing(DTYPES), _listing([*TRANSFORMS, "none"])
+
+# The values of an option that may be repeated, or None if it was not given.
+Repeated = list[str] | None
+
+CaseArgument = Annotated[
+    str, typer.Argument(metavar="CASE", help="Give a case file, or a cause's or finding's id.")
 ]
+# readable=False leaves permissions to the store: they are no fault of usage, and get status 3.
+StoreDir = Annotated[Path, option("DIR", "Use the store in this folder.", readable=False)]
 Backends = Annotated[
-    list[str] | None,
-    typer.Option("--backend", metavar="NAME", help="Repeatable. Default: every installed one."),
+    Repeated,
+    option("NAME", f"Use only this backend, of all installed. It is repeatable.{BACKEND_NAMES}"),
+]
+CaseBackend = Annotated[
+    str | None, option("NAME", f"Use this backend, instead of the finding's.{BACKEND_NAMES}")
 ]
 Python = Annotated[
     str | None,
-    typer.Option("--python", metavar="PATH", help="The workers'. Default: what setup built."),
+    option(
+        "PATH",
+        "Test the packages of this interpreter or virtual environment, such as your own build."
+        " The default is the environment that `poolfuzz setup` built.",
+    ),
 ]
-Device = Annotated[
-    str, typer.Option("--device", metavar="NAME", help="cpu, cuda, tpu, or a vendor's.")
+BuilderPython = Annotated[
+    str | None, option("PATH", "Make the environments from this interpreter.")
 ]
+Device = Annotated[str, option("NAME", "Use this device: cpu, cuda, tpu, or a vendor's name.")]
 CaseDevice = Annotated[
-    str | None, typer.Option("--device", metavar="NAME", help="Default: a finding's own, or cpu.")
+    str | None, option("NAME", "Use this device. The default is a finding's own, or else cpu.")
 ]
 Preload = Annotated[
-    Path | None,
-    typer.Option("--preload", metavar="FILE", help="Python to import in each worker first."),
+    Path | None, option("FILE", "Import this Python file in each worker before its first case.")
 ]
-Timeout = Annotated[
-    str, typer.Option("--timeout", metavar="T", help="For one case; past it is a hang.")
+Timeout = Annotated[str, option("T", "Report a hang if one case takes longer than this.")]
+Ops = Annotated[
+    Repeated,
+    option("GLOB", f"Search only operators that match this. It is repeatable.{_OPERATOR_GLOBS}"),
 ]
-Ops = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Only these operators.")]
-Dtypes = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these dtypes.")]
+Dtypes = Annotated[
+    Repeated, option("NAME", f"Search only this dtype. It is repeatable.{_DTYPE_NAMES}")
+]
 Transforms = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="Only under these; or none.")
+    Repeated,
+    option("NAME", f"Search only under this transform. It is repeatable.{_TRANSFORM_NAMES}"),
 ]
-Seed = Annotated[int | None, typer.Option(metavar="N", help="Default: a new one.")]
-Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: the cores.")]
-Cases = Annotated[int | None, typer.Option(min=1, metavar="N", help="Programs for each backend.")]
+Seed = Annotated[int | None, option("N", "Draw programs from this seed, instead of a new one.")]
+Jobs = Annotated[
+    int | None, option("N", "Run this many workers at once, instead of one for each core.", min=1)
+]
+Cases = Annotated[int | None, option("N", "Search this many programs on each backend.", min=1)]
 FailOn = Annotated[
-    str, typer.Option(metavar="high|medium|low", help="The least priority that is red.")
+    str, option("|".join(PRIORITIES), "Exit with 1 only for a cause of this priority or higher.")
 ]
-Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on Dask.")]
-KnownFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Known faults.")]
+Scheduler = Annotated[str | None, option("ADDRESS", "Search on the Dask cluster at this address.")]
+KnownFile = Annotated[Path | None, option("FILE", "Read known faults from this TOML file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 
-_UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
-
-def duration(text: str, option: str, *, may_be_zero: bool = False) -> float:
-    """Seconds, from 90, 90s, 5m, 1.5h or 1h30m."""
+def duration(text: str, flag: str, *, may_be_zero: bool = False) -> float:
+    """Returns the seconds in a length of time such as 90, 90s, 5m, 1.5h or 1h30m."""
     spelled = text.strip().lower()
     part = r"(\d+\.?\d*|\.\d+) ?(ms|sec|min|[smhd]|$) ?"
-    seconds = sum(float(number) * _UNITS.get(unit, 1) for number, unit in re.findall(part, spelled))
-    if (
-        not re.fullmatch(f"({part})+", spelled)
-        or not math.isfinite(seconds)
-        or not (seconds or may_be_zero)
-    ):
-        raise BadInput(f"{option}: {quoted(text)} is not a length of time such as 90s, 5m or 2h")
+    parts = re.findall(part, spelled)
+    seconds = sum(float(number) * _SECONDS_IN.get(unit, 1) for number, unit in parts)
+    is_in_range = math.isfinite(seconds) and (seconds > 0 or may_be_zero)
+    if not (re.fullmatch(f"({part})+", spelled) and is_in_range):
+        raise BadInput(f"{flag}: {quoted(text)} is not a length of time such as 90s, 5m or 2h")
     return seconds
 
 
-def priority(name: str) -> Priority:
-    from poolfuzz.cases.reading.plain import at, named
+def search_seconds(
+    time: str | None, cases: int | None, default: float, *, may_be_zero: bool = False
+) -> float | None:
+    """Reads --time. Returns None, for no limit, if only --cases was given."""
+    if time is not None:
+        return duration(time, "--time", may_be_zero=may_be_zero)
+    return None if cases else default
 
+
+def minimize_seconds(text: str | None) -> float | None:
+    return None if text is None else duration(text, "--minimize-time", may_be_zero=True)
+
+
+def priority(name: str) -> Priority:
     with at("--fail-on"):
         return PRIORITIES[PRIORITIES.index(named(name, "priority", PRIORITIES))]
 
 
-def interpreter(given: str, option: str) -> str:
+def interpreter(given: str, flag: str) -> str:
+    """Returns the absolute path of Python, given its path, its name or its virtual environment."""
     inside = Path(given, "bin", "python")
-    # Not resolved: a virtual environment's interpreter is a link out of it.
-    if (found := shutil.which(inside if os.path.isfile(inside) else given)) is None:
-        raise BadInput(f"{option}: {given} is not an interpreter or a virtual environment")
-    return os.path.abspath(found)
+    if (path := shutil.which(inside if os.path.isfile(inside) else given)) is None:
+        raise BadInput(f"{flag}: {given} is not an interpreter or a virtual environment")
+    # Links are not resolved: a virtual environment's interpreter is a link out of it.
+    return os.path.abspath(path)
 
 
 def target(
     python: str | None, device: str, preload: Path | None, timeout: str, prefix: str = "--"
 ) -> "Target":
+    """Returns the target that these options describe. Its `on(name)` chooses the backend.
+
+    An error puts `prefix` before "python" or "preload", to name the option as the user typed it.
+    """
     from poolfuzz.backends.devices import device_name
     from poolfuzz.fuzz.runtime.process import memory_limit
     from poolfuzz.fuzz.runtime.target import Target
@@ -119,74 +176,30 @@ def target(
     return Target(python=python, device=device_name(device), preload=file, timeout=seconds)
 
 
-def stored_findings(store: Path) -> list[Finding]:
-    if is_absent(store / FILE_NAME):
-        return []
-    with Store(store) as opened:
-        return opened.findings()
+def space(ops: list[str], dtypes: list[str], transforms: list[str]) -> "Space":
+    """Returns the programs to search, from --op, --dtype and --transform. Empty means all."""
+    from poolfuzz.strategies.programs import Space
 
-
-def folder_of(context: typer.Context, given: Path) -> Path:
-    """--store may stand before or after a subcommand."""
-    return context.obj if given == DEFAULT_STORE and context.obj else given
-
-
-class Wanted(NamedTuple):
-    """A case that the user has named.
-
-    For a cause's id, `finding` is its lead, which is moved to the backend at fault, and
-    `cause.finding(finding.id)` is the same as it was seen. A file has neither a finding nor a
-    cause, and a pending finding has no cause.
-    """
-
-    label: str
-    case: Case
-    finding: Finding | None = None
-    cause: Cause | None = None
-
-    @property
-    def sighting(self) -> Finding | None:
-        """The finding on the backend on which it was seen."""
-        return self.cause.finding(self.finding.id) if self.cause and self.finding else self.finding
-
-
-def case_or_finding(argument: str, store: Path) -> Wanted:
-    """What a file holds, or else what an id of the store or of the catalogue stands for."""
-    if not is_absent(argument):
-        return Wanted(argument, load(argument))
-    finding, cause, _ = look_up(argument, store) or Named(None, None)
-    if finding is None and cause:
-        finding = cause.lead
-    if finding is None:
-        raise BadInput(
-            f"{argument}: there is no such file, and no finding or cause with this id in {store}"
-        )
-    return Wanted(argument, finding.case, finding, cause)
-
-
-def _files(folder: str) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:  # to skip it would pass cases that never ran
-        raise BadInput(f"{error.filename}: cannot be read: {error.strerror}")
-
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        # Hidden ones are not the user's: macOS's ._case.json, Jupyter's checkpoints.
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        for name in names:
-            if name.lower().endswith(".json") and not name.startswith("."):
-                yield Path(parent, name)
-
-
-def cases_in(argument: str, store: Path) -> list[Wanted]:
-    """Those of a file, a folder or an id."""
-    if not os.path.isdir(argument):
-        return [case_or_finding(argument, store)]
-    if not (files := sorted(_files(argument))):
-        raise BadInput(f"{argument}: there is no .json file in this folder")
-    return [Wanted(str(file), load(file)) for file in files]
+    with at("--op"):
+        chosen = Space(ops=matching(ops))
+    if dtypes:
+        with at("--dtype"):
+            chosen = replace(chosen, dtypes=tuple(dict.fromkeys(map(dtype_name, dtypes))))
+    with at("--transform"):
+        names = [named(name, "transform", (*TRANSFORMS, "none")) for name in transforms]
+    if names:
+        chosen = replace(chosen, transforms=tuple(name for name in TRANSFORMS if name in names))
+        if "none" not in names:
+            chosen = replace(chosen, transformed=1, invalid=0)
+    if chosen.transformed == 1 and "vmap" not in names and not set(chosen.dtypes) & set(FLOATS):
+        raise BadInput("integers have no derivative: choose a float dtype, or --transform vmap")
+    if not chosen.weights:
+        raise BadInput("PyTorch defines none of the chosen operators for the chosen dtypes")
+    return chosen
 
 
 def known_faults(path: Path | None) -> "Known":
-    from poolfuzz.backends import registry
+    """Loads the file of --known, if any, and warns of backends in it that do not exist here."""
     from poolfuzz.findings.review.known import Known, load_known
 
     known = load_known(path) if path else Known()
@@ -196,46 +209,50 @@ def known_faults(path: Path | None) -> "Known":
     return known
 
 
-def trial_of(case: Case, finding: Finding | None) -> "Trial":
-    from poolfuzz.fuzz.runtime.verdict import Trial
+def stored_findings(store: Path) -> list[Finding]:
+    """Returns the findings in a store, or none if there is no store. None is created."""
+    if is_absent(store / FILE_NAME):
+        return []
+    with Store(store) as opened:
+        return opened.findings()
 
-    return Trial(case, finding.earlier, repeats=finding.repeats) if finding else Trial(case)
+
+def folder_of(context: typer.Context, given: Path) -> Path:
+    """Returns the store of a `triage` subcommand, since --store may stand before or after it."""
+    return context.obj if given == DEFAULT_STORE and context.obj else given
+
+
+def cases_in(argument: str, store: Path) -> list[GivenCase]:
+    """Returns the case of a file or an id, or those of all the JSON files under a folder."""
+    if not os.path.isdir(argument):
+        return [case_or_finding(argument, store)]
+    if not (files := sorted(_case_files(argument))):
+        raise BadInput(f"{argument}: there is no .json file in this folder")
+    return [GivenCase(str(file), load(file)) for file in files]
+
+
+def _case_files(folder: str) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:  # to skip a folder would pass cases that never ran
+        raise BadInput(f"{error.filename}: cannot be read: {error.strerror}")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        # Hidden files are not the user's: macOS's ._case.json, Jupyter's checkpoints.
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for name in names:
+            if name.lower().endswith(".json") and not name.startswith("."):
+                yield Path(parent, name)
 
 
 def say(message: str) -> None:
-    """For a person, on standard error."""
+    """Prints progress or a warning on standard error, without control sequences."""
     print(inert(message), file=sys.stderr, flush=True)
 
 
 def show(message: str) -> None:
+    """Prints a command's result on standard output, without control sequences."""
     print(inert(message), flush=True)
 
 
 def emit(data: Any) -> None:
+    """Prints a command's result as one line of JSON."""
     print(json.dumps(data, allow_nan=False), flush=True)
-
-
-def space(ops: list[str], dtypes: list[str], transforms: list[str]) -> "Space":
-    from poolfuzz.cases.model.dtypes import FLOATS
-    from poolfuzz.cases.plans.transforms import TRANSFORMS
-    from poolfuzz.cases.reading.plain import at, dtype_name, named
-    from poolfuzz.cases.table import matching
-    from poolfuzz.strategies.programs import Space
-
-    chosen = Space()
-    with at("--op"):
-        chosen = replace(chosen, ops=matching(ops))
-    with at("--dtype"):
-        chosen = replace(
-            chosen, dtypes=tuple(dict.fromkeys(map(dtype_name, dtypes))) or chosen.dtypes
-        )
-    with at("--transform"):
-        names = [named(name, "transform", (*TRANSFORMS, "none")) for name in transforms]
-    if names:
-        chosen = replace(chosen, transforms=tuple(name for name in TRANSFORMS if name in names))
-        chosen = chosen if "none" in names else replace(chosen, transformed=1, invalid=0)
-    if chosen.transformed == 1 and "vmap" not in names and not set(chosen.dtypes) & set(FLOATS):
-        raise BadInput("integers have no derivative: choose a float dtype, or --transform vmap")
-    if not chosen.weights:
-        raise BadInput("PyTorch defines none of the chosen operators for the chosen dtypes")
-    return chosen

@@ -1,39 +1,22 @@
-"""`poolfuzz replay` and `poolfuzz doctor`"""
+"""`poolfuzz replay`: runs given cases on backends, and stores nothing."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from poolfuzz.cases import Case, Undefined
+from poolfuzz.backends import registry
+from poolfuzz.cases import Undefined
 from poolfuzz.cases.plans.trace import trace
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.exit_status import status_of
 from poolfuzz.findings.finding import Finding
-from poolfuzz.fuzz.cli.options import (
-    DEFAULT_STORE,
-    Backends,
-    CaseDevice,
-    Device,
-    Json,
-    KnownFile,
-    Preload,
-    Python,
-    StoreDir,
-    Timeout,
-    Wanted,
-    cases_in,
-    emit,
-    known_faults,
-    say,
-    show,
-    target,
-    trial_of,
-)
+from poolfuzz.fuzz.cli import options
+from poolfuzz.fuzz.cli.ids import GivenCase
 
 if TYPE_CHECKING:
     from poolfuzz.findings.review.known import Known
@@ -43,112 +26,128 @@ if TYPE_CHECKING:
     from poolfuzz.fuzz.runtime.verdict import Verdict
 
 
-def _invalidity(case: Case) -> str:
-    """A slip in a typed case can make it invalid, and a bare "pass" would hide that."""
-    try:
-        traced = trace(case)
-    except Undefined:
-        return ""
-    if not traced.invalid:
-        return ""
-    return f"steps[{len(traced.stages)}] is invalid ({traced.invalid}), so an error is right"
-
-
 class Job(NamedTuple):
-    """One case for one backend."""
+    """One case to run on one target."""
 
-    wanted: Wanted
+    given: GivenCase
     is_required: bool  # if not, it is no problem that the backend is not installed
     seen: Finding | None = None  # the stored finding, if a pass would say that it is fixed
 
 
 class Result(NamedTuple):
+    """What came of a job."""
+
     job: Job
     verdict: "Verdict"
-    cause: Cause | None = None  # of a failure, with --known
-    missing: str = ""  # of the setting in which the finding was seen
+    cause: Cause | None = None  # of a failure; it is looked for only with --known
+    # For a finding that passed: what this run lacks of the setting in which it was seen.
+    missing: str | None = None
 
     @property
     def known(self) -> Cause | None:
+        """The cause, if it is a known one and so excuses the failure."""
         return self.cause if self.cause and self.cause.state == "known" else None
 
-    @property
-    def is_compared(self) -> bool:
-        return self.verdict.status in ("pass", "fail")
 
+def _jobs(given: GivenCase, asked: "Target", named: list[str]) -> Iterator[tuple["Target", Job]]:
+    """Yields each target on which a case is to run, with its job.
 
-def _jobs(wanted: Wanted, how: "Target", named: list[str]) -> Iterator[tuple["Target", Job]]:
-    """Where a case runs. Without `named` backends, a finding runs where it was seen."""
-    from poolfuzz.backends import registry
+    `asked` holds the user's options, and `named` the backends of --backend. If none is named, a
+    file runs on every backend, and an id on the backend at fault, in the environment in which it
+    was seen.
+    """
     from poolfuzz.fuzz.runtime.sighting import underneath, where_seen
 
-    if wanted.finding is None or wanted.sighting is None:
-        yield from ((how.on(name), Job(wanted, bool(named))) for name in registry.chosen(named))
+    seen = given.sighting
+    if given.finding is None or seen is None:
+        for name in registry.chosen(named):
+            yield asked.on(name), Job(given, is_required=bool(named))
         return
-    seen = wanted.sighting
+    job = Job(given, is_required=True, seen=seen)
     if not named:
-        own = where_seen(seen, how)
-        yield underneath(own, wanted.finding.backend) or own, Job(wanted, True, seen)
+        original = where_seen(seen, asked)
+        yield underneath(original, given.finding.backend) or original, job
     for name in named:
         if name == seen.backend:
-            yield where_seen(seen, how), Job(wanted, True, seen)
-        elif wanted.cause and name == wanted.cause.root:
-            # Its own environment was asked for, but no other preload.
-            yield how.on(name), Job(wanted, True, replace(seen, python="", versions={}))
+            yield where_seen(seen, asked), job
+        elif given.cause and name == given.cause.root:
+            # To name the backend at fault asks for its own environment. A preload still matters.
+            yield asked.on(name), job._replace(seen=replace(seen, python="", versions={}))
         else:
-            yield how.on(name), Job(wanted, True)
+            yield asked.on(name), job._replace(seen=None)
 
 
-def _listed(job: Job, verdict: "Verdict", known: "Known") -> Cause | None:
-    """The listed cause of a finding that fails as it did. The backend at fault may have none."""
+def _listed_cause(seen: Finding, verdict: "Verdict", known: "Known") -> Cause | None:
+    """Returns the cause under which the known-fault file has a finding that fails as it did.
+
+    This is for a finding that was run on the backend at fault. The file may list it only for the
+    backend on which it was seen.
+    """
     from poolfuzz.fuzz.triage.recheck import fails_like
 
-    if not (seen := job.seen) or not fails_like(seen, verdict):
+    if not fails_like(seen, verdict):
         return None
     listed = known.on(seen.backend, seen.device, seen.versions)
     return next((cause for cause in listed if cause.finding(seen.id)), None)
 
 
-def _judged(
-    runner: "Runner", jobs: dict["Target", list[Job]], how: "Target", known: "Known | None"
-) -> Iterator[Result]:
-    from poolfuzz.fuzz.check.causes import Explainer
-    from poolfuzz.fuzz.runtime.replaying import alone
+def _passed(job: Job, verdict: "Verdict", asked: "Target", versions: dict[str, str]) -> Result:
+    """Returns the result of a case that passed, with a reason if the pass may mislead.
+
+    A finding that passes in another setting than it was seen in counts as not tested. A slip in a
+    typed case can make it invalid, so that it passes by raising an error.
+    """
     from poolfuzz.fuzz.runtime.sighting import what_is_missing
     from poolfuzz.fuzz.runtime.verdict import Verdict
 
-    asked = replace(how, device=runner.target.device)
+    if job.seen and (gap := what_is_missing(job.seen, asked, versions)):
+        return Result(job, Verdict("unavailable", reason=f"it passes here, but {gap}"), missing=gap)
+    reason = ""
+    with suppress(Undefined):
+        if (traced := trace(job.given.case)).invalid:
+            position = len(traced.stages)
+            reason = f"steps[{position}] is invalid ({traced.invalid}), so an error is right"
+    return Result(job, replace(verdict, reason=reason))
+
+
+def _run_jobs(
+    runner: "Runner", jobs: dict["Target", list[Job]], asked: "Target", known: "Known | None"
+) -> Iterator[Result]:
+    """Runs the jobs of the runner's target. With `known`, each failure also gets its cause."""
+    from poolfuzz.fuzz.check.causes import Explainer
+    from poolfuzz.fuzz.runtime.replaying import alone
+
+    asked = replace(asked, device=runner.target.device)
     with Explainer.opened(runner, None, known) if known else nullcontext() as explainer:
         for job in jobs[runner.target]:
-            trial = trial_of(job.wanted.case, job.wanted.finding)
-            is_file = job.wanted.finding is None  # a finding's values are its own
-            verdict, cover = alone(runner, trial, varied=is_file), None
+            trial = job.given.trial
+            # A finding has values of its own, so only a file is run on several kinds.
+            verdict = alone(runner, trial, varied=job.given.finding is None)
+            if verdict.status == "pass":
+                yield _passed(job, verdict, asked, runner.worker.versions)
+                continue
+            cause = None
             if verdict.case and known and explainer:
                 if job.seen and job.seen.backend != runner.target.name:
-                    cover = _listed(job, verdict, known)
-                if not cover and (found := explainer.explain_all(verdict, trial.earlier)):
-                    cover = found.cause
-            if verdict.status == "pass":
-                if job.seen and (gap := what_is_missing(job.seen, asked, runner.worker.versions)):
-                    reason = f"it passes here, but {gap}"
-                    yield Result(job, Verdict("unavailable", reason=reason), missing=gap)
-                    continue
-                verdict = replace(verdict, reason=_invalidity(job.wanted.case))
-            yield Result(job, verdict, cover)
+                    cause = _listed_cause(job.seen, verdict, known)
+                if not cause and (explanation := explainer.explain_all(verdict, trial.earlier)):
+                    cause = explanation.cause
+            yield Result(job, verdict, cause)
 
 
-def _facts(result: Result, done: "Replayed[Result]") -> dict[str, Any]:
+def _facts(result: Result, replayed: "Replayed[Result]") -> dict[str, Any]:
+    """Returns the result's entry in the JSON output."""
     verdict = result.verdict
     return {
-        "case": result.job.wanted.label,
-        "backend": done.backend,
+        "case": result.job.given.label,
+        "backend": replayed.backend,
         "verdict": verdict.status,
         "check": verdict.check,
         "detail": f"{verdict.mismatch.detail if verdict.mismatch else ''} {verdict.reason}".strip(),
         "known": result.known.id if result.known else None,
         "cause": result.cause.id if result.cause else None,
-        "python": done.python,
-        "versions": done.versions,
+        "python": replayed.python,
+        "versions": replayed.versions,
     }
 
 
@@ -157,107 +156,90 @@ def _line(result: Result, facts: dict[str, Any]) -> str:
     parts = [facts["case"], facts["backend"], outcome]
     if cause := result.cause:
         parts.append(f"({cause.state} {cause.id}: {cause.title})")
-    if result.job.wanted.finding and facts["versions"]:  # it may not be the backend's usual one
+    if result.job.given.finding and facts["versions"]:  # they may not be the backend's usual ones
         parts.append(f"[{text.versions(facts['versions'])}]")
     return "  ".join(parts)
 
 
 def _untested(results: list[tuple[str, Result]], named: Iterable[str]) -> Iterator[str]:
-    """Each case that no backend compared, and each `named` backend that compared none."""
-    answered = [(name, result) for name, result in results if result.is_compared or result.missing]
-    for backend, result in answered:
+    """Yields the reasons why a replay is incomplete. `results` pairs each with its backend.
+
+    They are each finding that passed in another setting, each case that no backend compared, and
+    each `named` backend that compared no case.
+    """
+    compared_cases, comparing_backends = set(), set()
+    for backend, result in results:
         if result.missing:
-            yield f"{result.job.wanted.label} passes on {backend}, but {result.missing}"
-    labels = {result.job.wanted.label for _, result in answered}
-    for label in dict.fromkeys(result.job.wanted.label for _, result in results):
-        if label not in labels:
+            yield f"{result.job.given.label} passes on {backend}, but {result.missing}"
+        if result.missing or result.verdict.status in ("pass", "fail"):
+            compared_cases.add(result.job.given.label)
+            comparing_backends.add(backend)
+    for label in dict.fromkeys(result.job.given.label for _, result in results):
+        if label not in compared_cases:
             yield f"{label} was compared on no backend"
-    for name in named:
-        if all(backend != name for backend, _ in answered):
-            yield f"{name} compared no case"
+    yield from (f"{name} compared no case" for name in named if name not in comparing_backends)
 
 
 def replay(
     arguments: Annotated[
-        list[str], typer.Argument(metavar="CASE...", help="Files, folders or ids.")
+        list[str],
+        typer.Argument(metavar="CASE...", help="Give case files, folders of them, or ids."),
     ],
-    backend: Backends = None,
-    known: KnownFile = None,
-    store: StoreDir = DEFAULT_STORE,
-    python: Python = None,
-    device: CaseDevice = None,
-    preload: Preload = None,
-    timeout: Timeout = "60s",
-    as_json: Json = False,
+    backend: options.Backends = None,
+    known: options.KnownFile = None,
+    store: options.StoreDir = options.DEFAULT_STORE,
+    python: options.Python = None,
+    device: options.CaseDevice = None,
+    preload: options.Preload = None,
+    timeout: options.Timeout = "60s",
+    as_json: options.Json = False,
 ) -> None:
-    """Run cases, and say whether each backend is right. A finding runs where it was seen.
+    """Run cases, and say whether each backend is right.
 
-    A case without values is run on several kinds. A failure that --known explains is not red.
+    The id of a finding or a cause runs where it was seen, unless --backend is given. A case without
+    values is run on several kinds of values. A failure that --known explains is shown, and does
+    not make the exit status 1.
+
+    \b
+    Examples:
+      poolfuzz replay case.json --backend torch --backend xla
+      poolfuzz replay d9314f8b8f --python ~/my-build
     """
-    from poolfuzz.backends import registry
     from poolfuzz.fuzz.runtime.replaying import on_each
     from poolfuzz.fuzz.runtime.verdict import Verdict
 
-    how = target(python, device or "cpu", preload, timeout)
+    asked = options.target(python, device or "cpu", preload, timeout)
     named = list(registry.chosen(backend)) if backend else []
-    listed = known_faults(known) if known else None
+    known_faults = options.known_faults(known) if known else None
     jobs: dict[Target, list[Job]] = {}  # those of one target share a worker
-    for wanted in (each for argument in arguments for each in cases_in(argument, store)):
-        where = wanted.finding.device if wanted.finding and not device else how.device
-        for place, job in _jobs(wanted, replace(how, device=where), named):
-            jobs.setdefault(place, []).append(job)
+    for argument in arguments:
+        for given in options.cases_in(argument, store):
+            its_device = given.finding.device if given.finding and not device else asked.device
+            for target, job in _jobs(given, replace(asked, device=its_device), named):
+                jobs.setdefault(target, []).append(job)
 
     results: list[tuple[str, Result]] = []
-    data, problems = [], dict[str, str]()  # each problem, and whose it is
-    work = partial(_judged, jobs=jobs, how=how, known=listed)
-    for own, done in zip(jobs.values(), on_each(list(jobs), work), strict=True):
-        if done.problem and (any(job.is_required for job in own) or not done.is_missing):
-            problems[f"{done.backend}: {done.problem}"] = done.backend
-        missed = Verdict("unavailable", reason=done.problem)
-        for result in (*done.verdicts, *(Result(job, missed) for job in own[len(done.verdicts) :])):
-            results.append((done.backend, result))
-            data.append(_facts(result, done))
+    entries = []
+    problems: dict[str, str] = {}  # the backend of each message
+    work = partial(_run_jobs, jobs=jobs, asked=asked, known=known_faults)
+    for its_jobs, replayed in zip(jobs.values(), on_each(list(jobs), work), strict=True):
+        is_excused = replayed.is_missing and not any(job.is_required for job in its_jobs)
+        if replayed.problem and not is_excused:
+            problems[f"{replayed.backend}: {replayed.problem}"] = replayed.backend
+        unavailable = Verdict("unavailable", reason=replayed.problem)
+        not_run = [Result(job, unavailable) for job in its_jobs[len(replayed.verdicts) :]]
+        for result in (*replayed.verdicts, *not_run):
+            results.append((replayed.backend, result))
+            entries.append(_facts(result, replayed))
             if not as_json:
-                show(_line(result, data[-1]))
+                options.show(_line(result, entries[-1]))
 
-    untold = [name for name in named if name not in problems.values()]
-    incomplete = [*problems, *_untested(results, untold)]
+    working = [name for name in named if name not in problems.values()]
+    incomplete = [*problems, *_untested(results, working)]
     wrong = [each for _, each in results if each.verdict.status == "fail" and not each.known]
     status = status_of(wrong=wrong, incomplete=incomplete)
     if as_json:
-        emit({"status": int(status), "incomplete": incomplete, "results": data})
+        options.emit({"status": int(status), "incomplete": incomplete, "results": entries})
     for reason in incomplete:
-        say(f"poolfuzz: {reason}")
+        options.say(f"poolfuzz: {reason}")
     raise typer.Exit(status)
-
-
-def doctor(
-    backend: Backends = None,
-    python: Python = None,
-    device: Device = "cpu",
-    preload: Preload = None,
-    as_json: Json = False,
-) -> None:
-    """Show each backend's versions, device and environment, or why it does not start."""
-    from poolfuzz.backends import registry
-    from poolfuzz.fuzz.runtime.places import shown
-    from poolfuzz.fuzz.runtime.replaying import replay_all
-
-    found, how = {}, target(python, device, preload, "60s")
-    for done in replay_all([how.on(name) for name in registry.chosen(backend or [])], []):
-        status = "unavailable" if done.problem else "ok"
-        found[done.backend] = {
-            "status": status,
-            "python": done.python,
-            "device": done.device,
-            "versions": done.versions,
-            "reason": done.problem,
-        }
-        if not as_json:
-            place = shown(done.python).removesuffix("/bin/python")
-            facts = done.problem or f"{done.device:6}  {text.versions(done.versions)}  in {place}"
-            show(f"{done.backend:18} {status:11}  {facts}")
-    if as_json:
-        emit({"backends": found})
-    working = [each["status"] == "ok" for each in found.values()]
-    raise typer.Exit(0 if (all if backend else any)(working) else 3)

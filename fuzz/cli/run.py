@@ -1,116 +1,101 @@
-"""`poolfuzz run`"""
+"""`poolfuzz run`: one campaign, from its options to its summary and exit status."""
 
 import secrets
 from typing import Annotated
 
 import typer
 
+from poolfuzz.backends import registry
 from poolfuzz.cases.model.errors import BadInput
-from poolfuzz.fuzz.cli.options import (
-    DEFAULT_STORE,
-    Backends,
-    Cases,
-    Device,
-    Dtypes,
-    FailOn,
-    Jobs,
-    Json,
-    KnownFile,
-    Ops,
-    Preload,
-    Python,
-    Scheduler,
-    Seed,
-    StoreDir,
-    Timeout,
-    Transforms,
-    cases_in,
-    duration,
-    emit,
-    known_faults,
-    priority,
-    say,
-    space,
-    target,
-)
+from poolfuzz.fuzz.cli import options
+from poolfuzz.fuzz.cli.options import Repeated, option
+
+SEARCH_SECONDS = 60.0
 
 
 def run(
-    backend: Backends = None,
-    op: Ops = None,
+    backend: options.Backends = None,
+    op: options.Ops = None,
     near: Annotated[
-        list[str] | None,
-        typer.Option(metavar="CASE", help="Only these calls, at other sizes, layouts and dtypes."),
+        Repeated,
+        option(
+            "CASE",
+            "Search only the calls of this case file, folder or id, at other sizes, layouts and"
+            " dtypes. It is repeatable.",
+        ),
     ] = None,
     time: Annotated[
-        str | None, typer.Option(metavar="T", help="90s, 5m or 2h. Default: 60s.")
+        str | None, option("T", f"Search this long. The default is {SEARCH_SECONDS:g}s.")
     ] = None,
-    cases: Cases = None,
-    seed: Seed = None,
-    dtype: Dtypes = None,
-    transform: Transforms = None,
-    jobs: Jobs = None,
+    cases: options.Cases = None,
+    seed: options.Seed = None,
+    dtype: options.Dtypes = None,
+    transform: options.Transforms = None,
+    jobs: options.Jobs = None,
     minimize_time: Annotated[
-        str | None, typer.Option(metavar="T", help="After the search.")
+        str | None, option("T", "After the search, minimize this long. The default is --time.")
     ] = None,
-    known: KnownFile = None,
-    fail_on: FailOn = "low",
-    scheduler: Scheduler = None,
-    store: StoreDir = DEFAULT_STORE,
-    python: Python = None,
-    device: Device = "cpu",
-    preload: Preload = None,
-    timeout: Timeout = "60s",
-    as_json: Json = False,
+    known: options.KnownFile = None,
+    fail_on: options.FailOn = "low",
+    scheduler: options.Scheduler = None,
+    store: options.StoreDir = options.DEFAULT_STORE,
+    python: options.Python = None,
+    device: options.Device = "cpu",
+    preload: options.Preload = None,
+    timeout: options.Timeout = "60s",
+    as_json: options.Json = False,
 ) -> None:
-    """Search for faults, minimize them, and keep them in the store."""
-    from poolfuzz.backends import registry
+    """Search for faults, minimize them, and keep them in the store.
+
+    Each new or regressed cause is printed as it is found, and makes the exit status 1. A cause
+    that the file of --known lists does not. A time T is written like 90s, 5m or 2h.
+
+    \b
+    Example:
+      poolfuzz run --backend xla --op 'max_pool*' --dtype float32 --time 5m
+    """
     from poolfuzz.fuzz.cli.summary import Progress, print_summary
     from poolfuzz.fuzz.search.campaign import Campaign, Options
-    from poolfuzz.strategies.near import near as around
+    from poolfuzz.strategies.near import near as narrowed_to
 
-    least, searched = priority(fail_on), space(op or [], dtype or [], transform or [])
+    least_priority = options.priority(fail_on)
+    space = options.space(op or [], dtype or [], transform or [])
     if near:
-        searched = around(searched, [each.case for path in near for each in cases_in(path, store)])
-        if not searched.near:
+        given = [each.case for argument in near for each in options.cases_in(argument, store)]
+        space = narrowed_to(space, given)
+        if not space.near:
             raise BadInput(
                 "--near: none of these cases is valid and has the chosen operators and dtypes"
             )
-    options = Options(
-        targets=tuple(
-            map(target(python, device, preload, timeout).on, registry.chosen(backend or []))
-        ),
+    target = options.target(python, device, preload, timeout)
+    settings = Options(
+        targets=tuple(map(target.on, registry.chosen(backend or []))),
         required=bool(backend),
         store=store,
         seed=secrets.randbelow(10**9) if seed is None else seed,
-        space=searched,
-        known=known_faults(known),
-        seconds=duration(time, "--time") if time is not None else None if cases else 60.0,
+        space=space,
+        known=options.known_faults(known),
+        seconds=options.search_seconds(time, cases, SEARCH_SECONDS),
         cases=cases,
-        minimize_seconds=None
-        if minimize_time is None
-        else duration(minimize_time, "--minimize-time", may_be_zero=True),
+        minimize_seconds=options.minimize_seconds(minimize_time),
         jobs=jobs,
         scheduler=scheduler,
-        fail_on=least,
+        fail_on=least_priority,
     )
     with Progress() as progress:
-        campaign = Campaign(options, progress)
+        campaign = Campaign(settings, progress)
         campaign.execute()
-    record, causes, assessment = campaign.run, campaign.causes, campaign.assessment
     if as_json:
-        extra = {
-            "status": assessment.status.value,
-            "incomplete": assessment.incomplete,
-            "comparisons": record.comparisons,
-            "causes": [cause.to_json() for cause in causes],
-            "findings": [
-                *(finding for cause in causes for finding in cause.findings_json()),
-                *(finding.to_json() for finding in campaign.pending),
-            ],
+        findings = [finding for cause in campaign.causes for finding in cause.findings_json()]
+        results = {
+            "status": campaign.assessment.status.value,
+            "incomplete": campaign.assessment.incomplete,
+            "comparisons": campaign.run.comparisons,
+            "causes": [cause.to_json() for cause in campaign.causes],
+            "findings": findings + [finding.to_json() for finding in campaign.pending],
         }
-        emit(record.to_json() | extra)
+        options.emit(campaign.run.to_json() | results)
     print_summary(campaign, stderr=as_json)
-    for problem in record.problems:
-        say(f"poolfuzz: {problem}")
-    raise typer.Exit(assessment.status.value)
+    for problem in campaign.run.problems:
+        options.say(f"poolfuzz: {problem}")
+    raise typer.Exit(campaign.assessment.status.value)

@@ -1,4 +1,4 @@
-"""What `import` and `check` say: the program's lines by backend, and what was not checked."""
+"""What `import` and `check` print: a table of the script's lines, and what was not checked."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,19 +16,16 @@ from poolfuzz.fuzz.cli.describe import call_on, case_line, describe_cause, short
 from poolfuzz.reports.wording import counted
 
 BACKENDS_IN_A_TABLE = 5
-WIDEST_CALL, WIDEST_NOTE = 48, 200
-MOST_NAMED, MOST_NEARBY, MOST_GAPS = 8, 5, 12
+WIDEST_CALL, WIDEST_NOTE = 48, 200  # characters
+MOST_NAMED, MOST_NEARBY, MOST_GAPS = 8, 5, 12  # unchecked operators, nearby causes and gaps
 _NOTE_STARTS = {"pass": "right ", "incomplete": "{} was tested in part: "}
 
 
 class _Note(NamedTuple):
+    """A footnote under the table."""
+
     number: int
     lines: list[str]
-
-
-def _some(names: Sequence[str]) -> str:
-    rest = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + f" and {rest} more" * (rest > 0)
 
 
 def _written(call: Call) -> str:
@@ -37,17 +34,18 @@ def _written(call: Call) -> str:
     return call_on(call.step.with_args(**{key: Name(key) for key in call.step.references}), INPUT)
 
 
-def _what(calls: list[Call]) -> str:
-    """A line's call as it is written, or else its operators."""
+def _calls_cell(calls: list[Call]) -> str:
+    """Returns the call that a line of the script makes, or its operators if its calls differ."""
     ops = list(dict.fromkeys(call.op for call in calls))
-    written = set(map(_written, calls))
-    said = written.pop() if len(written) == 1 else ", ".join(ops)
-    return shortened(said, WIDEST_CALL) + f" ({len(calls)} calls)" * (len(calls) > len(ops))
+    spellings = set(map(_written, calls))
+    cell = shortened(spellings.pop() if len(spellings) == 1 else ", ".join(ops), WIDEST_CALL)
+    return f"{cell} ({len(calls)} calls)" if len(calls) > len(ops) else cell
 
 
 def _program(case: Case) -> str:
-    names = ", ".join(transform.name for transform in case.transforms)
-    return shortened(case_line(case), WIDEST_NOTE) + f", under {names}" * bool(names)
+    line = shortened(case_line(case), WIDEST_NOTE)
+    transforms = ", ".join(transform.name for transform in case.transforms)
+    return f"{line}, under {transforms}" if transforms else line
 
 
 def _aligned(rows: list[list[str]]) -> Iterator[str]:
@@ -56,19 +54,27 @@ def _aligned(rows: list[list[str]]) -> Iterator[str]:
 
 
 class _Table:
+    """The table with a row for each line of the script, and a column for each backend.
+
+    Iterating yields its lines of text. The footnotes come last, as the cells collect them.
+    """
+
     def __init__(self, checked: Checked) -> None:
-        self.checked, imported = checked, checked.imported
+        self.checked = checked
         self.notes: dict[object, _Note] = {}
-        self.lines: dict[str, list[Call]] = {}
-        listed = {*imported.calls, *imported.untested}
-        for call in filter(listed.__contains__, imported.recording.calls):
-            self.lines.setdefault(call.source, []).append(call)
+        self.calls_by_line: dict[str, list[Call]] = {}
+        listed = {*checked.imported.calls, *checked.imported.untested}
+        for call in checked.imported.recording.calls:  # in the order in which they were made
+            if call in listed:
+                self.calls_by_line.setdefault(call.source, []).append(call)
 
     def _mark(self, key: object, lines: list[str]) -> str:
+        """Returns the mark of the footnote with this key, such as "[1]". A new one gets `lines`."""
         note = self.notes.setdefault(key, _Note(len(self.notes) + 1, lines))
         return f"[{note.number}]"
 
     def _failure(self, backend: str, call: Call, outcome: Outcome) -> str:
+        """Returns the mark for a wrong call. Those of one cause on one backend share a footnote."""
         assert outcome.case
         finding, cause = outcome.finding, outcome.cause
         lines = [f"{call.source} is wrong on {backend}", _program(outcome.case), outcome.reason]
@@ -77,13 +83,15 @@ class _Table:
             lines.append(f"smallest: {_program(finding.case)}")
             if script := self.checked.reproducers.get(finding.id):
                 lines.append(f"reproducer: {script}")
-        mark = self._mark(key := (backend, cause.id if cause else outcome.reason), lines)
+        key = (backend, cause.id if cause else outcome.reason)
+        mark = self._mark(key, lines)
         advice = f"{call.source}: {outcome.workaround}"
         if outcome.workaround and advice not in self.notes[key].lines:
             self.notes[key].lines.append(advice)
         return mark
 
     def _cell(self, backend: str, calls: list[Call]) -> str:
+        """Returns how the calls of one line fared on a backend, such as "wrong [1][2]"."""
         outcomes = {call: self.checked.outcome(backend, call) for call in calls}
         statuses = {each.status for each in outcomes.values()}
         marks = []
@@ -92,8 +100,8 @@ class _Table:
                 marks.append(self._failure(backend, call, outcome))
             elif outcome.reason and "fail" not in statuses:
                 start = _NOTE_STARTS.get(outcome.status, "{} was not tested: ").format(call.op)
-                said = start + shortened(outcome.reason, WIDEST_NOTE)
-                marks.append(self._mark(said, [said]))
+                note = start + shortened(outcome.reason, WIDEST_NOTE)
+                marks.append(self._mark(note, [note]))
         if "fail" in statuses:
             word = "wrong"
         elif statuses == {"pass"}:
@@ -109,17 +117,18 @@ class _Table:
         for start in range(0, len(backends), BACKENDS_IN_A_TABLE):
             names = backends[start : start + BACKENDS_IN_A_TABLE]
             rows = [
-                [source, _what(calls), *(self._cell(name, calls) for name in names)]
-                for source, calls in self.lines.items()
+                [source, _calls_cell(calls), *(self._cell(name, calls) for name in names)]
+                for source, calls in self.calls_by_line.items()
             ]
             yield from (*_aligned([["line", "call", *names], *rows]), "")
         for number, (first, *rest) in self.notes.values():
             yield from (f"[{number}] {first}", *(f"    {line}" for line in rest))
-        yield from [""] * bool(self.notes)
+        if self.notes:
+            yield ""
 
 
 def _heading(checked: Checked) -> Iterator[str]:
-    """What was run in each backend's name. A verdict says nothing of any other setting."""
+    """Yields a table of the setting in which each backend ran, since verdicts hold only for it."""
     rows = [["backend", "release", "device", "precision", "shapes"]]
     for name, tested in checked.tested.items():
         target, backend = tested.target, tested.target.backend
@@ -132,13 +141,16 @@ def _heading(checked: Checked) -> Iterator[str]:
 
 
 def other_operators(imported: Imported) -> str:
+    """Returns the sentences that name the script's operators which poolfuzz does not cover."""
     scope = "Only pooling, padding and view operators are covered."
-    others = imported.others
-    return f"{scope} These were not checked: {_some(others)}." if others else scope
+    names = ", ".join(imported.others[:MOST_NAMED])
+    if rest := imported.others[MOST_NAMED:]:
+        names += f" and {len(rest)} more"
+    return f"{scope} These were not checked: {names}." if names else scope
 
 
 def gaps_in(gaps: Sequence[Gap]) -> list[str]:
-    """The lines that say what was not tested, and how to get it tested."""
+    """Returns the lines that say what was not tested, and how to get it tested."""
     lines = [
         f"  {shortened(each.reason, WIDEST_NOTE)}; {each.way_out}" for each in gaps[:MOST_GAPS]
     ]
@@ -148,6 +160,7 @@ def gaps_in(gaps: Sequence[Gap]) -> list[str]:
 
 
 def reason_for_nothing(imported: Imported, name: str) -> str:
+    """Returns why no case came of the script or model that is called `name`."""
     if imported.untested:
         return f"{name} made no call that a case can hold"
     if imported.recording.gaps:
@@ -156,6 +169,7 @@ def reason_for_nothing(imported: Imported, name: str) -> str:
 
 
 def own_calls(checked: Checked) -> str:
+    """Returns the verdicts on the script's own calls, as tables with footnotes."""
     missing = [name for name in checked.absent if name not in checked.outcomes]
     lines = [*_heading(checked), *_Table(checked)]
     if missing:
@@ -164,14 +178,15 @@ def own_calls(checked: Checked) -> str:
 
 
 def nearby(checked: Checked) -> str:
+    """Returns what the search around the script's calls has found."""
     if not (run := checked.search):
         return "Nothing nearby was searched."
     causes = checked.nearby_causes
     effort = (
         f"{counted(run.comparisons, 'comparison')} in {run.seconds:.0f} s with --seed {run.seed}"
     )
-    found = counted(len(causes), "further cause") if causes else "no further cause"
-    lines = [f"Nearby, at other sizes, layouts, dtypes and values: {found} ({effort})."]
+    count = counted(len(causes), "further cause") if causes else "no further cause"
+    lines = [f"Nearby, at other sizes, layouts, dtypes and values: {count} ({effort})."]
     lines += [f"{each.state} {describe_cause(each)}" for each in causes[:MOST_NEARBY]]
     if rest := causes[MOST_NEARBY:]:
         lines.append(f"... and {len(rest)} more: see `poolfuzz triage`.")
@@ -181,29 +196,27 @@ def nearby(checked: Checked) -> str:
 
 
 def conclusion(checked: Checked) -> str:
-    """What was not tested, and then one line that agrees with the exit status."""
-    pairs = [pair for own in checked.outcomes.values() for pair in own.items()]
+    """Returns what was not tested, and then one line that agrees with the exit status."""
+    pairs = [pair for outcomes in checked.outcomes.values() for pair in outcomes.items()]
     wrong = {call.source for call, outcome in pairs if outcome.status == "fail"}
     tested = {call for call, outcome in pairs if outcome.was_compared}
     lines = counted(len({call.source for call in tested}), "line")
     effort = f"Checked {counted(len(tested), 'distinct call')} at {lines}"
     if not tested:
-        said = "Nothing was checked."
+        last_line = "Nothing was checked."
+    elif wrong and checked.status == Status.WRONG:
+        last_line = f"{effort}: {len(wrong)} wrong."
     elif wrong:
-        below = (
-            "" if checked.status == Status.WRONG else f", below --fail-on {checked.options.fail_on}"
-        )
-        said = f"{effort}: {len(wrong)} wrong{below}."
+        last_line = f"{effort}: {len(wrong)} wrong, below --fail-on {checked.options.fail_on}."
     elif checked.incomplete:
-        said = f"{effort}, and found nothing wrong."
+        last_line = f"{effort}, and found nothing wrong."
     else:
-        said = f"{effort}: none wrong."
+        last_line = f"{effort}: none wrong."
     if tested and checked.incomplete:
-        said += " The check is incomplete"
+        last_line += " The check is incomplete"
         if checked.status == Status.RIGHT:
-            said += ", which was allowed."
+            last_line += ", which was allowed"
         elif checked.status == Status.INCOMPLETE and not checked.problems:
-            said += ", so this is no pass; --allow-incomplete accepts it."
-        else:
-            said += "."
-    return text.inert("\n".join([*gaps_in(checked.gaps), said]))
+            last_line += ", so this is no pass; --allow-incomplete accepts it"
+        last_line += "."
+    return text.inert("\n".join([*gaps_in(checked.gaps), last_line]))

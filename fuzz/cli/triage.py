@@ -1,53 +1,46 @@
-"""`poolfuzz triage` and `poolfuzz report`"""
+"""`poolfuzz triage`, with `list`, `show` and `compare`. judging.py has the other subcommands."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from poolfuzz.backends import registry
-from poolfuzz.cases.files import write_whole
-from poolfuzz.cases.model.errors import BadInput
+from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause, news_first, ranked
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.storage.store import Store, StoreError
-from poolfuzz.fuzz.cli import judging
-from poolfuzz.fuzz.cli.ids import Named, require_named
-from poolfuzz.fuzz.cli.options import (
-    DEFAULT_STORE,
-    Backends,
-    Device,
-    Json,
-    Preload,
-    Python,
-    StoreDir,
-    Timeout,
-    emit,
-    folder_of,
-    show,
-    target,
-)
+from poolfuzz.findings.storage.store import Store
+from poolfuzz.fuzz.cli import judging, options
+from poolfuzz.fuzz.cli.ids import Entry, entry_for
+from poolfuzz.fuzz.cli.options import show
 
 if TYPE_CHECKING:
     from poolfuzz.fuzz.runtime.target import Target
 
-triage = typer.Typer(help="List and show causes, mark them known, and merge or split them.")
+triage = typer.Typer()
 for command in (judging.mark, judging.merge, judging.split):
     triage.command()(command)
-Id = Annotated[str, typer.Argument(metavar="ID")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="Give the id of a cause or a finding.")]
 
 
 @triage.callback(invoke_without_command=True)
 def _default(
     context: typer.Context,
-    backend: Backends = None,
-    store: StoreDir = DEFAULT_STORE,
-    as_json: Json = False,
+    backend: options.Backends = None,
+    store: options.StoreDir = options.DEFAULT_STORE,
+    as_json: options.Json = False,
 ) -> None:
+    """List and show causes, mark them known, and merge or split them.
+
+    Without a subcommand, it lists the causes.
+
+    \b
+    Example:
+      poolfuzz triage --backend xla
+    """
     context.obj = store
     if context.invoked_subcommand is None:
         list_(context, backend, store, as_json)
@@ -56,17 +49,26 @@ def _default(
 @triage.command("list")
 def list_(
     context: typer.Context,
-    backend: Backends = None,
-    store: StoreDir = DEFAULT_STORE,
-    as_json: Json = False,
+    backend: options.Backends = None,
+    store: options.StoreDir = options.DEFAULT_STORE,
+    as_json: options.Json = False,
 ) -> None:
-    """List the causes: the news first, and then the most important. This is the default."""
+    """List the causes in the store. This is the default.
+
+    New and regressed causes come first, and then the most important. The ids in brackets are those
+    of a cause's findings.
+
+    \b
+    Example:
+      poolfuzz triage list --backend xla
+    """
     from poolfuzz.fuzz.cli.describe import cause_line
 
-    with Store(folder_of(context, store)) as opened:
+    with Store(options.folder_of(context, store)) as opened:
         causes, pending = opened.causes(), opened.pending()
     if backend:
         seen = {name for cause in causes for name in cause.backends} | {f.backend for f in pending}
+        # This refuses a misspelled name. One in the store may be a plug-in of another machine's.
         registry.chosen([name for name in backend if name not in seen])
         narrowed = (cause.only(lambda finding: finding.backend in backend) for cause in causes)
         causes = ranked(filter(None, narrowed))
@@ -75,110 +77,128 @@ def list_(
     if as_json:
         listed = [finding for cause in causes for finding in cause.findings_json()]
         listed += [finding.to_json() for finding in pending]
-        return emit({"causes": [cause.to_json() for cause in causes], "findings": listed})
+        return options.emit({"causes": [cause.to_json() for cause in causes], "findings": listed})
     for cause in causes:
         show(f"{cause_line(cause)}  [{' '.join(finding.id for finding in cause.findings)}]")
-    for f in pending:
-        show(f"{f.id}  {'pending':17}  {f.backend}: {f.title} (not yet minimized)")
+    for finding in pending:
+        title = f"{finding.backend}: {finding.title}"
+        show(f"{finding.id}  {'pending':17}  {title} (not yet minimized)")
 
 
 @triage.command("show")
 def show_(
-    context: typer.Context, key: Id, store: StoreDir = DEFAULT_STORE, as_json: Json = False
+    context: typer.Context,
+    key: Id,
+    store: options.StoreDir = options.DEFAULT_STORE,
+    as_json: options.Json = False,
 ) -> None:
-    """Show a cause with its findings, or one finding in full. The catalogue's ids work too."""
-    named = require_named(key, folder_of(context, store))
+    """Show a cause with its findings, or one finding in full.
+
+    An id from the catalogue of faults that comes with poolfuzz works too, and needs no store.
+
+    \b
+    Example:
+      poolfuzz triage show d9314f8b8f
+    """
+    entry = entry_for(key, options.folder_of(context, store))
     if as_json:
-        return emit(_json_of(named))
-    show("\n\n".join(filter(None, _paragraphs(named))))
+        return options.emit(_json_of(entry))
+    show("\n\n".join(filter(None, _paragraphs(entry))))
 
 
-def _json_of(named: Named) -> dict[str, Any]:
-    finding, cause = named.finding, named.cause
+def _json_of(entry: Entry) -> dict[str, Any]:
+    finding, cause = entry.finding, entry.cause
     if cause is None:
-        return named.findings[0].to_json()
+        return entry.findings[0].to_json()
     if finding is None:
         data = cause.to_json()
     else:
         data = next(each for each in cause.findings_json() if each["id"] == finding.id)
-    return data | {"state": None, "in_catalogue": True} if named.is_catalogued else data
+    return data | {"state": None, "in_catalogue": True} if entry.is_catalogued else data
 
 
-def _paragraphs(named: Named) -> Iterator[str]:
-    """What `triage show` prints. Some may be empty."""
+def _paragraphs(entry: Entry) -> Iterator[str]:
+    """Yields the paragraphs that `triage show` prints. Some may be empty."""
     from poolfuzz.findings.workaround import workaround
     from poolfuzz.fuzz.cli.describe import cause_line, describe
 
-    cause, is_catalogued = named.cause, named.is_catalogued
+    cause, is_catalogued = entry.cause, entry.is_catalogued
     if cause:
         yield f"cause {cause_line(cause, is_catalogued=is_catalogued)}"
         yield from (cause.words.note, cause.words.link)
-        if found := workaround(cause):
-            yield from (f"workaround: {found.summary}", found.source.rstrip())
-    for finding in named.findings:
-        said, history = describe(finding, cause, is_catalogued=is_catalogued), finding.history
+        if way_out := workaround(cause):
+            yield from (f"workaround: {way_out.summary}", way_out.source.rstrip())
+    for finding in entry.findings:
+        paragraph = describe(finding, cause, is_catalogued=is_catalogued)
         if not finding.is_only_listed:
-            dates = f"{finding.first_seen[:10]} to {history.last_seen[:10]}"
-            said += f"\n  seen {dates}, {history.hits} times"
-        yield said
-    yield from (named.findings[0].case.dumps(), named.findings[0].diagnostics)
+            dates = f"{finding.first_seen[:10]} to {finding.history.last_seen[:10]}"
+            paragraph += f"\n  seen {dates}, {finding.history.hits} times"
+        yield paragraph
+    yield from (entry.findings[0].case.dumps(), entry.findings[0].diagnostics)
 
 
-def _where_it_can(wanted: "Target") -> "Target":
-    """A backend that has only the CPU still gives a second opinion."""
+def _on_a_device_it_has(target: "Target") -> "Target":
+    """Moves a backend that has only the CPU there, so that it can still give its verdict."""
     with suppress(registry.Unavailable):
-        if wanted.backend.devices == ("cpu",):
-            return replace(
-                wanted, device="cpu", preload=None if wanted.is_accelerator else wanted.preload
-            )
-    return wanted
+        if target.backend.devices == ("cpu",):
+            preload = None if target.is_accelerator else target.preload  # it is for that device
+            return replace(target, device="cpu", preload=preload)
+    return target
 
 
 @triage.command()
 def compare(
     context: typer.Context,
     keys: Annotated[
-        list[str] | None, typer.Argument(metavar="[ID]...", help="Default: the new ones.")
+        options.Repeated, typer.Argument(metavar="[ID]...", help="Give causes' or findings' ids.")
     ] = None,
-    backend: Backends = None,
-    store: StoreDir = DEFAULT_STORE,
-    python: Python = None,
-    device: Device = "cpu",
-    preload: Preload = None,
-    timeout: Timeout = "60s",
+    backend: options.Backends = None,
+    store: options.StoreDir = options.DEFAULT_STORE,
+    python: options.Python = None,
+    device: options.Device = "cpu",
+    preload: options.Preload = None,
+    timeout: options.Timeout = "60s",
 ) -> None:
-    """Record what the other backends do with findings' minimal cases."""
-    from poolfuzz.findings import text
+    """Run findings on the other backends, and record their verdicts.
+
+    Without an id, it takes the findings of every new or regressed cause.
+
+    \b
+    Example:
+      poolfuzz triage compare d9314f8b8f --backend torch --backend jax
+    """
     from poolfuzz.fuzz.triage.opinions import opinions
 
-    how, chosen = target(python, device, preload, timeout), registry.chosen(backend or [])
-    folder = folder_of(context, store)
-    named = [require_named(key, folder) for key in keys] if keys else _red_findings(folder)
-    findings = {finding.id: finding for each in named for finding in each.findings}
-    targets = [_where_it_can(how.on(name)) for name in chosen if findings]
-    stored = {finding.id for each in named if not each.is_catalogued for finding in each.findings}
-    for done in opinions(targets, list(findings.values())):
-        is_excused = done.is_missing or how.is_accelerator  # few have a given device
-        if done.problem and (backend or not is_excused):
-            raise registry.Unavailable(f"{done.backend}: {done.problem}")
-        heard = {
+    asked = options.target(python, device, preload, timeout)
+    names = registry.chosen(backend or [])
+    folder = options.folder_of(context, store)
+    entries = [entry_for(key, folder) for key in keys] if keys else _alarming_findings(folder)
+    findings = {finding.id: finding for entry in entries for finding in entry.findings}
+    targets = [_on_a_device_it_has(asked.on(name)) for name in names] if findings else []
+    stored = {f.id for entry in entries if not entry.is_catalogued for f in entry.findings}
+    for replayed in opinions(targets, list(findings.values())):
+        is_excused = replayed.is_missing or asked.is_accelerator  # few have a given device
+        if replayed.problem and (backend or not is_excused):
+            raise registry.Unavailable(f"{replayed.backend}: {replayed.problem}")
+        verdicts = {
             finding.id: verdict.brief
-            for finding, verdict in zip(findings.values(), done.verdicts)
-            if verdict.status != "unavailable" and done.backend != finding.backend
+            for finding, verdict in zip(findings.values(), replayed.verdicts)
+            if verdict.status != "unavailable" and replayed.backend != finding.backend
         }
-        for key, brief in heard.items():
-            findings[key] = _with_opinion(findings[key], done.backend, brief)
-        _record(folder, done.backend, {key: heard[key] for key in heard if key in stored})
-    roots = {f.id: each.cause.root for each in named if each.cause for f in each.findings}
+        for key, brief in verdicts.items():
+            findings[key] = _with_opinion(findings[key], replayed.backend, brief)
+        _record(folder, replayed.backend, {key: verdicts[key] for key in verdicts if key in stored})
+    roots = {f.id: entry.cause.root for entry in entries if entry.cause for f in entry.findings}
     for key, finding in findings.items():
         others = text.others(finding, roots.get(key, ""))
         show(f"{key}  {finding.backend}: {finding.title}\n  {others}")
 
 
-def _red_findings(folder: Path) -> list[Named]:
+def _alarming_findings(folder: Path) -> list[Entry]:
+    """Returns the findings of the store's new and regressed causes, except for the fixed ones."""
     with Store(folder) as store:
-        red = filter(Cause.is_alarming, store.causes())
-    return [Named(f, cause) for cause in red for f in cause.findings if not f.history.is_fixed]
+        causes = filter(Cause.is_alarming, store.causes())
+    return [Entry(f, cause) for cause in causes for f in cause.findings if not f.history.is_fixed]
 
 
 def _with_opinion(finding: Finding, backend: str, verdict: str) -> Finding:
@@ -186,7 +206,10 @@ def _with_opinion(finding: Finding, backend: str, verdict: str) -> Finding:
 
 
 def _record(folder: Path, backend: str, verdicts: dict[str, str]) -> None:
-    """Adds a backend's verdicts to the findings as they are now: a run may have changed them."""
+    """Stores a backend's verdicts, which are given by the finding's id.
+
+    Each finding is read again, because a campaign may have changed it in the meantime.
+    """
     if not verdicts:
         return
     with Store(folder) as store, store.transaction():
@@ -198,54 +221,3 @@ def _record(folder: Path, backend: str, verdicts: dict[str, str]) -> None:
                 store.put(cause.with_findings(finding))
             else:
                 store.put_pending(finding)
-
-
-class Format(StrEnum):
-    html = "html"
-    md = "md"
-    csv = "csv"
-    junit = "junit"
-
-
-def report(
-    format: Annotated[Format | None, typer.Option(help="Default: by --out, or else html.")] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="PATH", help="Default: report.html in the store; other formats print."
-        ),
-    ] = None,
-    store: StoreDir = DEFAULT_STORE,
-    problem: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="TEXT", help="What went wrong outside the store. It is not green then."
-        ),
-    ] = None,
-) -> None:
-    """Write a report of the store."""
-    from poolfuzz.cases.model.errors import Undefined
-    from poolfuzz.fuzz.triage.repro import reproducer_of
-    from poolfuzz.reports.render import render
-
-    def script(finding: Finding) -> str:
-        try:
-            return reproducer_of(finding)
-        except (BadInput, registry.Unavailable, Undefined):
-            return "# No script: this finding's backend is not installed here.\n"
-
-    by_suffix = {".md": Format.md, ".csv": Format.csv, ".xml": Format.junit}
-    format = format or by_suffix.get(out.suffix if out else "", Format.html)
-    with Store(store, read_only=True) as opened:
-        text = render(
-            opened, format.value, script, problems=problem or [], trackers=registry.trackers()
-        )
-    out = out or (store / "report.html" if format is Format.html else None)
-    if out is None or str(out) == "-":
-        return print(text, end="")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(out, text)
-    except OSError as error:
-        raise StoreError(f"{out}: cannot be written: {error.strerror}") from None
-    show(str(out))

@@ -14,7 +14,6 @@ from poolfuzz.backends.devices import has_tpu
 from poolfuzz.cases import BadInput, parse
 from poolfuzz.fuzz.cli.describe import case_line
 from poolfuzz.fuzz.cli.options import cases_in, duration
-from poolfuzz.fuzz.cli.replay import _invalidity
 
 NORM = FAULTS / "infinite-norm.json"
 WIDE = FAULTS / "bfloat16-large-window.json"
@@ -199,12 +198,13 @@ def test_a_folders_hidden_files_are_not_cases(tmp_path):
     assert found == [str(tmp_path / "a.JSON"), str(tmp_path / "more.json" / "b.json")]
 
 
-def test_replay_explains_the_pass_of_an_invalid_case():
-    def pool(kernel):
-        return case([1, 2], ("square", {}), ("max_pool1d", {"kernel_size": kernel}))
-
-    assert _invalidity(pool(3)).startswith("steps[1] is invalid (no window fits)")
-    assert not _invalidity(pool(2))
+def test_replay_explains_the_pass_of_an_invalid_case(tmp_path):
+    for kernel in (2, 3):
+        pool = case([1, 2], ("square", {}), ("max_pool1d", {"kernel_size": kernel}))
+        (tmp_path / f"{kernel}.json").write_text(pool.dumps())
+    valid, invalid = poolfuzz("replay", tmp_path, "--backend", "torch", "--json").json["results"]
+    assert (valid["verdict"], valid["detail"], invalid["verdict"]) == ("pass", "", "pass")
+    assert invalid["detail"].startswith("steps[1] is invalid (no window fits)")
 
 
 def test_a_case_without_values_is_replayed_on_several_kinds(tmp_path):

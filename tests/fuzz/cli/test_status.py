@@ -88,6 +88,9 @@ def test_every_verdict_on_a_run_is_the_same(tmp_path, name):
     for text in (terminal, "".join(data["incomplete"]), page, markdown):
         assert row.reason in text
     assert row.remark in terminal
+    if not row.earlier_plant and not row.interrupt_at:  # which has read some lines already
+        announced = re.findall(r"^new (\w+) torch:", terminal, re.MULTILINE)
+        assert sorted(announced) == sorted(cause["id"] for cause in data["causes"])
 
 
 def test_to_write_a_report_and_to_merge_without_expect_are_no_verdicts(tmp_path):
