@@ -69,7 +69,7 @@ CaseArgument = Annotated[
 StoreDir = Annotated[Path, option("DIR", "Use the store in this folder.", readable=False)]
 Backends = Annotated[
     Repeated,
-    option("NAME", f"Use only this backend, of all installed. It is repeatable.{BACKEND_NAMES}"),
+    option("NAME", f"Use this backend, instead of all of them. It is repeatable.{BACKEND_NAMES}"),
 ]
 CaseBackend = Annotated[
     str | None, option("NAME", f"Use this backend, instead of the finding's.{BACKEND_NAMES}")
