@@ -21,17 +21,22 @@ from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.transforms import TRANSFORMS
 from poolfuzz.cases.table import OPERATORS
 
-SECOND_CALLS = frozenset(map(ability_for, CHANGES))
-_OF_EAGER_KERNELS = {*WITHOUT_AUTOGRAD, "deterministic"}  # an export or JAX never sees these
+# The abilities to take each kind of earlier call, which differs from the case's own in one way.
+EARLIER_CALLS = frozenset(map(ability_for, CHANGES))
+_EAGER_MODES = {*WITHOUT_AUTOGRAD, "deterministic"}  # an export or JAX never sees these
 _ONLY_ON_CPU = {VIA, "threads"}
 _INEXACT_ON_TPU = ("float64", "int64")  # emulated in part, or narrowed without a word
-# It has no reduce_window over several arrays, which indices need, and few 64-bit operations.
+# A TPU has no reduce_window over several arrays, which indices need, and few 64-bit operations.
 _REFUSED_ON_TPU = r"(?is:UNIMPLEMENTED.*(reduce.?window|X64))"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Backend:
-    """docs/backends.md names the fields that a plug-in may rely on."""
+    """An execution path under test: how to run a case on it, and which cases it can run.
+
+    Plug-ins may rely on the fields down to `abilities`, which docs/backends.md documents. To run a
+    case, take `on(device)`, then `adapt` the case, then ask `cannot_run`.
+    """
 
     name: str
     # Python source that a worker runs once, and that starts each reproducer. It may use `device`,
@@ -57,11 +62,12 @@ class Backend:
 
     # Only built-in backends set the rest.
     stack: str = ""  # the table of stacks.toml that installs its packages
-    tracker: Tracker | None = None  # of its owner
+    tracker: Tracker | None = None  # where its owner takes bug reports; one backend of each says it
     traits: Traits = field(default_factory=Traits)
     hooks: Hooks = field(default_factory=Hooks)
     tuning: Tuning = field(default_factory=Tuning)
-    by_device: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # fields that differ
+    # For a type of device, such as "tpu", the fields that have other values there.
+    by_device: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @property
     def owner(self) -> str:
@@ -70,10 +76,12 @@ class Backend:
 
     @property
     def has_dynamic_shapes(self) -> bool:
+        """Whether it compiles for static or for dynamic shapes, as the case says."""
         return self.traits.sizes == "both"
 
     @property
     def exports_dynamic(self) -> bool:
+        """Whether it has a second way to export, which serves inputs of any size."""
         return bool(self.hooks.dynamic_export)
 
     @property
@@ -87,94 +95,114 @@ class Backend:
 
     @property
     def clips_windows(self) -> bool:
-        """Eager kernels cut a window down to the input, where a compiler pads the input."""
+        """Whether a window's padding costs it no time.
+
+        Eager kernels cut a window down to the input, whereas a compiler pads the input.
+        """
         return not self.compiles
 
     def on(self, device: str) -> "Backend":
-        """As it is on that device."""
-        kind = device.partition(":")[0]
-        there = replace(self, **self.by_device.get(kind, {}))
-        if kind != "cpu":
-            there = replace(there, abilities=there.abilities - _ONLY_ON_CPU)
-        if kind != "tpu":
-            return there
-        dtypes = tuple(name for name in there.dtypes if name not in _INEXACT_ON_TPU)
-        limits = "|".join(filter(None, (there.traits.own_limits, _REFUSED_ON_TPU)))
-        traits = replace(there.traits, own_limits=limits)
-        return replace(there, dtypes=dtypes, traits=traits, lacks=f"{there.lacks}|UNIMPLEMENTED")
+        """Returns the description that holds on a device, such as "cpu" or "cuda:1"."""
+        device_type = device.partition(":")[0]
+        backend = replace(self, **self.by_device.get(device_type, {}))
+        if device_type != "cpu":
+            backend = replace(backend, abilities=backend.abilities - _ONLY_ON_CPU)
+        return backend._with_tpu_limits() if device_type == "tpu" else backend
+
+    def _with_tpu_limits(self) -> "Backend":
+        """Returns a copy for which whatever a TPU cannot do is unsupported, and no failure."""
+        dtypes = tuple(name for name in self.dtypes if name not in _INEXACT_ON_TPU)
+        own_limits = "|".join(filter(None, (self.traits.own_limits, _REFUSED_ON_TPU)))
+        traits = replace(self.traits, own_limits=own_limits)
+        return replace(self, dtypes=dtypes, traits=traits, lacks=f"{self.lacks}|UNIMPLEMENTED")
 
     def runs_autograd(self, case: Case) -> bool:
-        """With JAX's arrays, only where none of JAX's transforms would come between."""
+        """Whether a backend on JAX's arrays takes this case's gradients with torch's autograd.
+
+        It does only if every transform is `backward`, since the tape cannot cross one of JAX's.
+        """
         return self.traits.has_autograd and {each.name for each in case.transforms} == {"backward"}
 
     def adapt(self, case: Case) -> Case:
-        """The case without what would not reach this backend anyway."""
+        """Returns the case as this backend would receive it.
 
-        def received(tensor: Tensor) -> Tensor:
-            layout = tensor.layout
-            lost = self.layouts == "none" or (self.layouts == "views" and not layout.as_views())
-            if lost and not layout.is_plain:
-                shared = layout.shares_memory and tensor.values is not None
-                values = tensor.array().copy() if shared else tensor.values
-                order = (
-                    layout.dim_order()
-                    if self.traits.keeps_dim_order and not layout.is_expanded
-                    else None
-                )
-                dense = Layout(layout.shape, dense_strides(layout.shape, order))
-                dense = contiguous(layout.shape) if dense.is_contiguous else dense
-                tensor = replace(tensor.laid_out(dense), values=values)
-            return tensor if self.traits.has_buffers else replace(tensor, buffer=False)
-
-        if self.layouts != "strides" or not self.traits.has_buffers:
-            case = case.map_tensors(received)
+        What cannot reach the backend is taken out, so that no finding names it: JAX gets a
+        transposed input as a contiguous one, for example. The result may still be a case that
+        the backend cannot run, which `cannot_run` tells.
+        """
+        if self.layouts != "strides":
+            case = case.map_tensors(self._with_receivable_layout)
+        if not self.traits.has_buffers:
+            case = case.map_tensors(lambda tensor: replace(tensor, buffer=False))
         if self.traits.framework == "jax" and not self.runs_autograd(case):
-            renamed = [
-                replace(t, name="vjp") if t.name == "backward" else t for t in case.transforms
-            ]
-            case = replace(case, transforms=tuple(renamed))
-        if moot := set(case.modes) & _OF_EAGER_KERNELS - self.abilities:
-            case = replace(case, modes=tuple(mode for mode in case.modes if mode not in moot))
-        if self.exports_dynamic and case.earlier:  # only such an export takes a second size
-            case = replace(case, dynamic=True)
-        is_asked_for = (self.traits.sizes == "static" or self.exports_dynamic) and case.dynamic
-        is_kept = self.has_dynamic_shapes or is_asked_for or case.dynamic is None
-        return case if is_kept else replace(case, dynamic=None)
+            case = _with_vjp_for_backward(case)
+        return self._with_dynamic_settled(self._without_unseen_modes(case))
 
-    def compiling(self, case: Case) -> str:
-        """The source that compiles `f`."""
-        if not self.has_dynamic_shapes:
-            return (
-                self.hooks.dynamic_export
-                if case.dynamic and self.hooks.dynamic_export
-                else "f = compiled(f)"
-            )
-        # With None, torch.compile makes dynamic whatever has changed between two calls.
-        return f"f = compiled(f, dynamic={case.dynamic or (None if case.earlier else False)})"
+    def _with_receivable_layout(self, tensor: Tensor) -> Tensor:
+        """Returns the tensor, or a dense one with its values if its layout would be lost."""
+        layout = tensor.layout
+        if layout.is_plain or (self.layouts == "views" and layout.as_views()):
+            return tensor
+        values = tensor.values
+        if layout.shares_memory and values is not None:
+            values = tensor.array().copy()  # elements that shared an address each get its value
+        keeps_dim_order = self.traits.keeps_dim_order and not layout.is_expanded
+        dim_order = layout.dim_order() if keeps_dim_order else None
+        dense = Layout(layout.shape, dense_strides(layout.shape, dim_order))
+        if dense.is_contiguous:  # dimensions of size 1 may still have unusual strides
+            dense = contiguous(layout.shape)
+        return replace(tensor.laid_out(dense), values=values)
+
+    def _without_unseen_modes(self, case: Case) -> Case:
+        """Drops the modes that only eager kernels see, unless the backend has them."""
+        modes = tuple(m for m in case.modes if m in self.abilities or m not in _EAGER_MODES)
+        return case if modes == case.modes else replace(case, modes=modes)
+
+    def _with_dynamic_settled(self, case: Case) -> Case:
+        """Sets `dynamic` to None where it means nothing, and to True where it is needed.
+
+        A static export keeps a request for dynamic shapes, so that `cannot_run` refuses it.
+        """
+        if self.exports_dynamic and case.earlier:  # only a dynamic export takes a second size
+            return replace(case, dynamic=True)
+        is_export = self.traits.sizes == "static" or self.exports_dynamic
+        if case.dynamic is None or self.has_dynamic_shapes or (is_export and case.dynamic):
+            return case
+        return replace(case, dynamic=None)
 
     def cannot_run(self, plan: Plan) -> str | None:
+        """Returns why the plan of an adapted case is unsupported here, or None if it can be run.
+
+        Nothing is run to find out. Of several reasons the first is given.
+        """
+        return self._missing_part(plan) or self._broken_limit(plan) or self.traits.refuses(plan)
+
+    def _missing_part(self, plan: Plan) -> str | None:
+        """Names the first operator, dtype, ability or transform of the plan that is not listed."""
         case = plan.case
-        for wanted, known in (
+        for needed, listed in (
             ([step.op for step in case.steps], self.ops),
-            ([case.input.dtype, *(call.case.input.dtype for call in plan.earlier)], self.dtypes),
+            ([call.case.input.dtype for call in (plan, *plan.earlier)], self.dtypes),
             ([stage.result.dtype for stage in plan.stages if _reinterprets(stage)], self.dtypes),
             (sorted(plan.abilities), self.abilities),
             ([transform.name for transform in case.transforms], self.transforms),
         ):
-            if missing := [name for name in wanted if name not in known]:
+            if missing := [name for name in needed if name not in listed]:
                 return f"{self.name} has no {missing[0]}"
+        return None
+
+    def _broken_limit(self, plan: Plan) -> str | None:
+        """Says why a plan is out of reach although the backend has each of its parts."""
+        case, depth = plan.case, self.traits.transform_depth
         if case.dynamic and self.traits.sizes == "static" and not self.exports_dynamic:
             return f"{self.name} is run with static shapes only"
         if self.layouts != "strides" and _relies_on_strides(plan):
             return f"{self.name} has no strides that would say what is a copy"
         if any(self.adapt(call.case) != call.case for call in plan.earlier):
             return f"{self.name} cannot be handed the layout of an earlier call"
-        if "int64" not in self.dtypes and any(map(_widens, plan.stages)):
+        if "int64" not in self.dtypes and any(map(_sums_in_int64, plan.stages)):
             return f"{self.name} has no int64 to sum in"
-        if (
-            self.traits.transform_depth is not None
-            and len(case.transforms) > self.traits.transform_depth
-        ):
+        if depth is not None and len(case.transforms) > depth:
             return f"{self.name} does not nest transforms"
         if plan.trace.invalid and not self.traits.knows_rules:
             return f"PyTorch's rules do not bind {self.name}"
@@ -182,29 +210,36 @@ class Backend:
             return f"{self.name} has no strides that could forbid a view"
         if effort(plan, clips_windows=self.clips_windows) > limits.WINDOW_WORK:
             return f"{self.name} would take too long to walk this much padding"
-        return self.traits.refuses(plan)
+        return None
 
     def says_it_lacks(self, error: str) -> bool:
+        """Whether an error's text means that the case is unsupported, and has not failed."""
         return re.search(self.lacks, error, re.IGNORECASE) is not None
 
 
+def _with_vjp_for_backward(case: Case) -> Case:
+    renamed = [replace(t, name="vjp") if t.name == "backward" else t for t in case.transforms]
+    return replace(case, transforms=tuple(renamed))
+
+
 def _relies_on_strides(plan: Plan) -> bool:
+    """Whether the effect of a write may depend on a step, such as `reshape`, copying or not."""
     return plan.trace.writes and any(operator.asks_strides for operator in plan.operators)
 
 
 def _reinterprets(stage: Stage) -> bool:
+    """Whether the step is a view of the same bytes as another dtype."""
     return stage.operator.is_view and stage.source.dtype != stage.result.dtype
 
 
-def _widens(stage: Stage) -> bool:
-    is_index = stage.operator.selects or stage.operator.is_view
-    return (stage.source.dtype, stage.result.dtype) == ("int32", "int64") and not is_index
+def _sums_in_int64(stage: Stage) -> bool:
+    adds_nothing = stage.operator.selects or stage.operator.is_view
+    return (stage.source.dtype, stage.result.dtype) == ("int32", "int64") and not adds_nothing
 
 
 def overriding(harmless: Mapping[str, str]) -> dict[str, str]:
-    """Those of these settings that the user has set otherwise. Reproducers print no others."""
+    """Returns the harmless value of each environment variable that the user has set otherwise.
+
+    Variables that are unset are left out, so that reproducers do not print them.
+    """
     return {name: value for name, value in harmless.items() if os.getenv(name, value) != value}
-
-
-def without_writes() -> tuple[str, ...]:
-    return tuple(name for name, operator in OPERATORS.items() if not operator.is_write)

@@ -9,29 +9,28 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.backends.source.prelude import opening
 from poolfuzz.backends.stacks import STACKS
 
-FRAMEWORKS = (
-    *("torch", "torch-xla", "torch-mlir", "torchax", "jax", "jaxlib"),
-    *("iree-base-compiler", "iree-base-runtime"),
-    *("onnxruntime", "onnxscript", "onnx", "openvino", "executorch", "flax", "equinox", "keras"),
-)
+_ALIASES = {"torch-xla": "torch", "jaxlib": "jax"}  # these share their version numbers
+# The distributions that built-in backends test, as opposed to those that they only need.
+FRAMEWORKS = frozenset(_ALIASES).union(*(backend.packages for backend in BUILT_IN.values()))
+_ANY_VERSION = ""  # as a version specifier
 _NUMPY_1 = {"numpy": "<2"}
-# For the releases of a package that are older than the version given. The first row to fit wins.
+# Each row has a package, a version, and the upper bounds that its earlier releases need.
 _CAPS = (
     ("torch", "2.3", {**_NUMPY_1, "setuptools": "<70"}),
     ("jax", "0.4.26", {**_NUMPY_1, "scipy": "<1.13"}),
     ("torchax", "0.0.9", {"jax": "<0.7"}),
 )
-_ALIASES = {"torch-xla": "torch", "jaxlib": "jax"}  # these share their version numbers
 
 
 def needed_by(backend: Backend) -> set[str]:
-    """The distributions that the backend's worker imports."""
+    """Returns the names of the distributions that the backend's worker imports."""
     modules = re.findall(r"^(?:import|from) (\w+)", opening(backend, "cpu")[0], re.MULTILINE)
     providers = packages_distributions()
-    if stack := STACKS.get(backend.stack):  # it is installed elsewhere, under its modules' names
+    if stack := STACKS.get(backend.stack):  # its packages are not installed here to be asked
         names = (Requirement(pin).name for pin in stack.pins)
         providers = {name.replace("-", "_"): [name] for name in names}
     needed = {"numpy", *map(canonicalize_name, backend.packages)}
@@ -45,24 +44,25 @@ def needed_by(backend: Backend) -> set[str]:
 def companions(
     package: str, version: Version, needed: set[str], installed: Mapping[str, str]
 ) -> dict[str, str]:
-    """A version specifier for each distribution that goes with the release."""
-    names = {package, *needed}
+    """Returns a version specifier for each distribution to install beside a release of `package`.
+
+    `needed` is as from `needed_by`, and `installed` has the versions now in use. For example,
+    torch-xla 2.5.1 gets `{"torch": "==2.5.*,<=2.5.1", "setuptools": ""}`.
+    """
     family = _ALIASES.get(package, package)
+    wanted = dict.fromkeys({package, *needed}, _ANY_VERSION)
     # So that only one thing changes, the other frameworks stay at the versions in use.
-    wanted = {
-        name: f"=={Version(installed[name]).public}"
-        if name in installed and name in FRAMEWORKS
-        else ""
-        for name in names
-    }
-    if names & {"torch", "torch-xla"}:
-        wanted |= {"torch": wanted.get("torch", ""), "setuptools": ""}
-    if "torchax" in names:
-        wanted["flax"] = ""  # imported, but not declared
+    for name in FRAMEWORKS.intersection(wanted, installed):
+        wanted[name] = f"=={Version(installed[name]).public}"
+    if "torch" in wanted or "torch-xla" in wanted:
+        wanted.setdefault("torch", _ANY_VERSION)
+        wanted["setuptools"] = _ANY_VERSION
+    if "torchax" in wanted:
+        wanted["flax"] = _ANY_VERSION  # imported, but not declared
     if package == "executorch":  # each release declares the torch that it was built with
-        wanted["torch"] = ""
-    if "keras" in names:
-        wanted["scipy"] = ""
+        wanted["torch"] = _ANY_VERSION
+    if "keras" in wanted:
+        wanted["scipy"] = _ANY_VERSION
     if family == "torch":
         # They link against each other, and a patch release of one may have none of the other.
         twin = f"=={version.major}.{version.minor}.*,<={version.base_version}"
@@ -75,7 +75,6 @@ def companions(
     for name, before, caps in _CAPS:
         if name == family and version < Version(before):
             wanted |= caps
-            break
     if "jax" in wanted and family != "jax":
         wanted.pop("jaxlib", None)  # jax chooses it
     del wanted[package]

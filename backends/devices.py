@@ -16,7 +16,9 @@ _TPU_CHIPS = ("0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x007
 
 
 def device_name(text: str) -> str:
-    if not re.fullmatch(r"[a-z][a-z0-9_]*(:[0-9]+)?", name := text.strip().lower()):
+    """Returns the value of `--device` in lower case. Raises BadInput if it is no such name."""
+    name = text.strip().lower()
+    if not re.fullmatch(r"[a-z][a-z0-9_]*(:[0-9]+)?", name):
         raise BadInput(f"--device: {quoted(text)} is not a name such as cpu, cuda or cuda:1")
     return name
 
@@ -31,15 +33,16 @@ def has_tpu(pci: Path = Path("/sys/bus/pci/devices")) -> bool:
 
 
 def has_cuda() -> bool:
-    """NVIDIA's driver, its stand-in under WSL, or ROCm's, which PyTorch also calls cuda."""
+    """Looks for NVIDIA's driver, its stand-in under WSL, or ROCm's, which torch calls cuda too."""
     return any(Path("/dev", node).exists() for node in ("nvidiactl", "dxg", "kfd"))
 
 
 def require_device(backend: Backend, device: str) -> None:
-    kind = device.partition(":")[0]
+    """Raises Unavailable if the backend cannot use the device, or this machine lacks it."""
+    device_type = device.partition(":")[0]
     if backend.devices is not None and device not in backend.devices:
         raise Unavailable(f"it has no device {device}, only {', '.join(backend.devices)}")
-    if kind == "xla" and backend.devices is None:
+    if device_type == "xla" and backend.devices is None:
         raise Unavailable(f"device {device} is reached through the xla, torchax and jax backends")
-    if (kind == "tpu" and not has_tpu()) or (kind == "cuda" and not has_cuda()):
-        raise Unavailable(f"this machine has no {kind} device")
+    if (device_type == "tpu" and not has_tpu()) or (device_type == "cuda" and not has_cuda()):
+        raise Unavailable(f"this machine has no {device_type} device")

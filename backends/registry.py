@@ -1,42 +1,34 @@
 """The built-in backends, and those that other packages add."""
 
+import pkgutil
 from collections.abc import Sequence
 from functools import cache
+from importlib import import_module
 from importlib.metadata import entry_points
+from math import inf
 
+from poolfuzz.backends import builtin
 from poolfuzz.backends.backend import Backend
-from poolfuzz.backends.builtin import (
-    compilers,
-    eager,
-    exported,
-    mlir,
-    on_equinox,
-    on_executorch,
-    on_flax,
-    on_jax,
-    on_keras,
-    on_onnx,
-    on_openvino,
-    xla,
-)
-from poolfuzz.backends.trackers import TRACKERS
 from poolfuzz.backends.traits import Tracker
 from poolfuzz.cases.model.errors import BadInput, quoted, suggestion
 
-DEFAULT = eager.TORCH.name
+DEFAULT = "torch"
 ENTRY_POINT = "poolfuzz.backends"
-BUILT_IN = {
-    backend.name: backend
-    for backend in (
-        *(eager.TORCH, eager.META, compilers.AOT, compilers.INDUCTOR),
-        *(xla.XLA, xla.XLA_NOFUNC, on_jax.TORCHAX, on_jax.JAX),
-        *(mlir.LINALG, mlir.TOSA, mlir.STABLEHLO, mlir.SHAPES, mlir.IREE),
-        *(on_onnx.RUNTIME, on_openvino.OPENVINO, on_executorch.PORTABLE, on_executorch.XNNPACK),
-        *(on_flax.FLAX, on_equinox.EQUINOX, on_keras.KERAS),
-    )
-}
-# Front ends that several backends share, or that have an owner of their own. None is searched.
-_FRONT_ENDS = {each.name: each for each in (exported.EXPORT, mlir.IMPORT, on_onnx.EXPORTER)}
+
+
+def _listed_under(key: str) -> dict[str, Backend]:
+    """Returns, by name, what the files of builtin/ list under `key`.
+
+    The files are taken by their `POSITION`, and those without one last, alphabetically.
+    """
+    files = pkgutil.iter_modules(builtin.__path__, f"{builtin.__name__}.")
+    modules = [import_module(file.name) for file in files]
+    modules.sort(key=lambda module: getattr(module, "POSITION", inf))
+    return {entry.name: entry for module in modules for entry in getattr(module, key, ())}
+
+
+BUILT_IN = _listed_under("BACKENDS")
+_DESCRIBED = BUILT_IN | _listed_under("FRONT_ENDS")
 
 
 class Unavailable(Exception):
@@ -45,11 +37,15 @@ class Unavailable(Exception):
 
 @cache
 def names() -> tuple[str, ...]:
+    """Returns the names that a user can give: the built-in backends, and then the plug-ins."""
     return tuple(dict.fromkeys([*BUILT_IN, *sorted(entry_points(group=ENTRY_POINT).names)]))
 
 
 def chosen(wanted: Sequence[str]) -> tuple[str, ...]:
-    """The backends that a command line names; all of them if it names none."""
+    """Returns the wanted names without repeats, or all names if none is wanted.
+
+    Raises BadInput for a name that is unknown.
+    """
     for name in wanted:
         if name not in names():
             raise BadInput(f"unknown backend {quoted(name)}; {suggestion(name, names())}")
@@ -58,18 +54,22 @@ def chosen(wanted: Sequence[str]) -> tuple[str, ...]:
 
 @cache
 def backend(name: str) -> Backend:
-    if built_in := (BUILT_IN | _FRONT_ENDS).get(name):
+    """Returns the description of a built-in backend, a front end or a plug-in.
+
+    Raises BadInput if the name is unknown, and Unavailable if its plug-in is broken.
+    """
+    if built_in := _DESCRIBED.get(name):
         return built_in
     chosen([name])
     try:
-        found = entry_points(group=ENTRY_POINT)[name].load()
+        plug_in = entry_points(group=ENTRY_POINT)[name].load()
     except Exception as error:
         raise Unavailable(f"its plug-in does not load: {type(error).__name__}: {error}") from None
-    if not isinstance(found, Backend) or found.name != name:
+    if not isinstance(plug_in, Backend) or plug_in.name != name:
         raise Unavailable(f"its entry point must be a Backend with the name {quoted(name)}")
-    return found
+    return plug_in
 
 
 def trackers() -> dict[str, Tracker]:
     """Returns where each owner of a built-in backend takes bug reports."""
-    return TRACKERS
+    return {entry.owner: entry.tracker for entry in _DESCRIBED.values() if entry.tracker}

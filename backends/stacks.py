@@ -12,6 +12,8 @@ TORCH = "torch"  # the distribution, which a backend of the same name runs
 
 @dataclass(frozen=True)
 class Stack:
+    """One table of stacks.toml, whose heading explains the fields."""
+
     name: str
     pins: Sequence[str]
     limits: Sequence[str] = ()
@@ -20,21 +22,25 @@ class Stack:
     devices: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def additions(self, device: str) -> Sequence[str]:
+        """Returns the requirements that a device, such as "tpu" or "cuda:1", adds."""
         return self.devices.get(device.partition(":")[0], ())
 
     def pins_for(self, device: str) -> list[str]:
-        """The device's pins, and then those of the stack that they do not replace."""
-        own = [each for each in self.additions(device) if Requirement(each).specifier]
-        replaced = {Requirement(pin).name for pin in own}
-        return [*own, *(pin for pin in self.pins if Requirement(pin).name not in replaced)]
+        """Returns the device's pins, and then those of the stack that they do not replace."""
+        device_pins = [entry for entry in self.additions(device) if Requirement(entry).specifier]
+        replaced = {Requirement(pin).name for pin in device_pins}
+        return [*device_pins, *(pin for pin in self.pins if Requirement(pin).name not in replaced)]
 
     def unpinned_for(self, device: str) -> list[str]:
-        """The other requirements, which are the same with `--latest`."""
-        added = [each for each in self.additions(device) if not Requirement(each).specifier]
+        """Returns the requirements besides the pins, which hold with `--latest` too."""
+        added = [entry for entry in self.additions(device) if not Requirement(entry).specifier]
         return [*self.limits, *added]
 
     def name_for(self, device: str) -> str:
-        """A device's runtime gets an environment of its own, so no other run can start it."""
+        """Returns the name of the environment for a device.
+
+        A device's runtime gets an environment of its own, so that no run on the CPU can start it.
+        """
         return f"{self.name}-{device.partition(':')[0]}" if self.additions(device) else self.name
 
 

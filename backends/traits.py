@@ -11,13 +11,13 @@ class Tracker(NamedTuple):
     """Where a backend's owner takes bug reports."""
 
     repository: str  # on GitHub
-    template: str = ""  # an issue form, where one has a field that an address can fill
-    field: str = "body"
+    template: str = ""  # the file name of an issue form, if the project requires one
+    field: str = "body"  # the query parameter that fills in the report's text
 
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
-    """How a backend differs from eager PyTorch, and so what it may be held to."""
+    """How a backend differs from eager PyTorch, which decides what is checked on it."""
 
     framework: Literal["torch", "jax"] = "torch"  # of the arrays and the transforms
     has_values: bool = True  # if not, it only infers shapes and dtypes
@@ -25,8 +25,7 @@ class Traits:
     has_autograd: bool = False  # on JAX's arrays; if not, `backward` is run as `vjp`
     knows_rules: bool = True  # whether it must refuse what PyTorch refuses
     transform_depth: int | None = None  # the most transforms that it nests, if there is a limit
-    # With no layouts: whether it is still handed the order of an input's dimensions in memory,
-    # as an export is.
+    # Whether an input whose layout it cannot receive still keeps its dim_order, as in an export.
     keeps_dim_order: bool = False
     # For which sizes it compiles a program, where that is a choice. "static" is an export for one
     # size, "dynamic" makes every size dynamic by itself, and "both" does as the case says.
@@ -34,8 +33,11 @@ class Traits:
     precision: str = "the script's dtypes"  # what it computes in, for the heading of `check`
     # Returns why it cannot run a plan, for reasons that `ops` and `dtypes` cannot express.
     refuses: Callable[[Plan], str | None] = field(default=lambda plan: None, repr=False)
-    own_limits: str = ""  # matches the errors that come from the adapter's route, not the backend
-    boilerplate: str = ""  # matches the words of its errors that would hide what tells them apart
+    # Matches the errors that are no fault of the backend, such as those of poolfuzz's own way of
+    # running it. A case that raises one is unsupported.
+    own_limits: str = ""
+    # Matches the text to cut from its error messages, so that what is left tells errors apart.
+    boilerplate: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,10 +46,11 @@ class Hooks:
 
     # Writes the statements of a plan's steps, for a backend that does not run PyTorch's spelling.
     write_steps: Callable[[Plan], list[str]] | None = field(default=None, repr=False)
-    before_results: str = ""  # a statement that ends each run
-    dynamic_export: str = ""  # takes the place of `f = compiled(f)` in an export for any size
+    before_results: str | None = None  # a statement that ends each run
+    # Takes the place of `f = compiled(f)` in an export for any size.
+    dynamic_export: str | None = None
     # A shorter prelude for the reproducer of an error or a crash, given its diagnostics, or None.
-    brief_prelude: Callable[[str], str | None] = field(default=lambda said: None, repr=False)
+    brief_prelude: Callable[[str], str | None] = field(default=lambda text: None, repr=False)
     # Workers run it after the prelude, and reproducers leave it out. It may define `fell_back()`:
     # whether the last program left the device.
     worker_setup: str = ""
@@ -66,4 +69,4 @@ class Tuning:
     fuses: bool = False  # whether it fuses writes, views and pools, so that long programs pay
     batch_size: int = 1  # the most programs that the search puts in one compilation
     preimports: tuple[str, ...] = ()  # modules that would otherwise load again after each restart
-    starts_lazily: bool = False  # whether plain programs can run before those have loaded
+    starts_lazily: bool = False  # whether simple programs can run before `preimports` have loaded

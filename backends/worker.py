@@ -1,7 +1,8 @@
-"""The worker. It is run by path, needs only NumPy and its framework, and suits Python 3.9.
+"""The worker. It is run by path, on Python 3.9 or later, with only NumPy and its framework.
 
 The first process only imports the framework, which starts no runtime. For each socket that it is
 handed it forks a child that serves programs, so replacing a crashed or leaky worker is cheap.
+The host's side, which writes the `settings` and the requests, is in fuzz/runtime/.
 """
 
 from __future__ import annotations
@@ -9,7 +10,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes
-import dis
 import faulthandler
 import gc
 import importlib
@@ -17,7 +17,6 @@ import importlib.metadata
 import os
 import pickle
 import platform
-import re
 import resource
 import runpy
 import select
@@ -29,19 +28,18 @@ import sysconfig
 import tempfile
 import time
 import traceback
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-HEADER = struct.Struct("<4sQ")
+HERE = os.path.dirname(os.path.abspath(__file__))
+if TYPE_CHECKING or __package__:
+    from .worker_errors import account_of, described
+else:  # it is run by path, and `main` takes the folder off the search path again
+    sys.path.insert(0, HERE)
+    from worker_errors import account_of, described
+
+HEADER = struct.Struct("<4sQ")  # MAGIC, and the length of the pickle that follows
 MAGIC = b"pool"
-FULL, LAZY = b"!", b"?"  # ask for a child; a cold one comes sooner, without the head start
-WRAPPERS = (
-    "torch._dynamo",
-    "torch._inductor",
-    "torch.onnx",
-)  # whose errors only pass one on
-SCRIPTS = ("__main__", "preload", "<run_path>")  # the program, and what stands in for a kernel
-# This one keeps nothing of the other but its words.
-QUOTED = re.compile(r"Dynamo failed to run FX node.*?: got (\w+)\(['\"](.*)['\"]\)", re.DOTALL)
+FULL, LAZY = b"!", b"?"  # each asks for a child; a lazy start is sooner, and skips `get_ahead`
 M_PERTURB = -6  # the option of glibc's mallopt that fills memory as it is allocated and freed
 
 
@@ -51,7 +49,7 @@ def send(channel: socket.socket, message: Any) -> None:
 
 
 def receive(channel: socket.socket) -> Any:
-    """The next message, or None if the other side has gone."""
+    """Returns the next message, or None if the other side has gone."""
     header = channel.recv(HEADER.size, socket.MSG_WAITALL)
     if len(header) < HEADER.size:
         return None
@@ -64,7 +62,7 @@ def receive(channel: socket.socket) -> Any:
 
 
 def die_with_parent() -> None:
-    """A worker stuck in a kernel never notices that its socket has closed."""
+    """Has Linux kill this process with its parent. One stuck in a kernel would live on."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
 
@@ -80,63 +78,9 @@ def fill_new_memory(byte: int) -> None:
         ctypes.CDLL(None).mallopt(M_PERTURB, byte)
 
 
-def message_of(error: BaseException, boilerplate: str) -> str:
-    return re.sub(boilerplate, "", str(error), flags=re.DOTALL)
-
-
-def described(error: BaseException, boilerplate: str = "") -> str:
-    text = f"{type(error).__name__}: {message_of(error, boilerplate)}"
-    return text if len(text) < 6000 else f"{text[:4000]}\n...\n{text[-2000:]}"
-
-
-def unwrapped(error: Any) -> Any:
-    """A bare Exception with a cause is how a pass manager names the pass that failed."""
-    while True:
-        kind = type(error)
-        inner = error.__cause__ if kind is Exception else error.__cause__ or error.__context__
-        if not inner or not (kind is Exception or kind.__module__.startswith(WRAPPERS)):
-            return error
-        error = inner
-
-
-def causes(error: Any) -> list[str]:
-    """The error and those that it passes on, in words, so that the host can see what is missing.
-
-    An error that was being handled counts only if this one quotes or names it. Otherwise the fault
-    of a fallback would be put down to the optional module that it stands in for.
-    """
-    found: list[str] = []
-    while error is not None and len(found) < 10:
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        if isinstance(error, OSError) and frames and frames[-1].f_code.co_name == "_execute_child":
-            found.append(f"a program does not start: {error.filename}: {error.strerror}")
-        found.append(described(error))
-        handled = error.__context__
-        is_named = handled and (getattr(handled, "name", None) or str(handled)) in str(error)
-        is_wrapper = type(error).__module__.startswith(WRAPPERS)
-        error = error.__cause__ or (handled if is_named or is_wrapper else None)
-    return found
-
-
-def origin(error: Any, owner: str, boilerplate: str) -> tuple[str, str, str]:
-    """The type and message of the error, and its innermost frame in the owner's Python code."""
-    if quoted := QUOTED.match(str(error)):
-        return quoted[1], quoted[2][:4000], ""
-    frame, entry = "", error.__traceback__
-    while entry:
-        module, code = entry.tb_frame.f_globals.get("__name__") or "", entry.tb_frame.f_code
-        if module.partition(".")[0] == owner:
-            frame = f"{module}.{code.co_name}"
-        # Many callers lead to one native error, so none of them tells it from another.
-        if not entry.tb_next and module.partition(".")[0] == owner:
-            frame = "" if "CALL" in dis.opname[code.co_code[entry.tb_lasti]] else frame
-        elif not entry.tb_next and module in SCRIPTS:
-            frame = ""
-        entry = entry.tb_next
-    return type(error).__name__, message_of(error, boilerplate)[:4000], frame
-
-
 class TorchArrays:
+    """Moves NumPy arrays to torch's device and back. `JaxArrays` does the same for JAX."""
+
     def __init__(self, device: Any) -> None:
         self.torch: Any = importlib.import_module("torch")
         self.target = device
@@ -147,16 +91,12 @@ class TorchArrays:
         return self.torch.tensor(array, dtype=getattr(self.torch, dtype)).to(self.target)
 
     def describe(self, result: Any) -> tuple[Any, ...]:
+        """Returns the shape, dtype, device, strides and offset, with None for what is unknown."""
         dtype = result.dtype and str(result.dtype).replace("torch.", "")
         if not isinstance(result, self.torch.Tensor):  # only a type was inferred
             return result.shape, dtype, None, None, 0
-        return (
-            tuple(result.shape),
-            dtype,
-            str(result.device),
-            result.stride(),
-            result.storage_offset(),
-        )
+        layout = result.stride(), result.storage_offset()
+        return tuple(result.shape), dtype, str(result.device), *layout
 
     def download(self, result: Any) -> Any:
         if not self.has_values or not isinstance(result, self.torch.Tensor):
@@ -184,6 +124,8 @@ class JaxArrays:
 
 
 class Server:
+    """Runs programs in a child. `names` is the namespace in which the imports have run."""
+
     def __init__(
         self, channel: socket.socket, settings: dict[str, Any], names: dict[str, Any]
     ) -> None:
@@ -195,12 +137,17 @@ class Server:
         self.boilerplate = settings["boilerplate"]
         names["note"] = lambda text: send(channel, {"note": text[-20000:]})
         exec(settings["setup"], names)
-        kind = JaxArrays if settings["framework"] == "jax" else TorchArrays
-        self.arrays = kind(names["device"])
+        arrays = JaxArrays if settings["framework"] == "jax" else TorchArrays
+        self.arrays = arrays(names["device"])
         self.built_for: tuple[Any, ...] = ()
         self.program = names
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Runs the request's program on each of its inputs, up to the first that raises.
+
+        With `may_hurry`, the first run, which compiles, takes the backend's `shortcut`. With
+        `scrambles`, new memory holds another byte in each run, which exposes unwritten results.
+        """
         started, reported = cpu_seconds(), time.monotonic()
         runs: list[dict[str, Any]] = []
         shortcut = self.names.get("shortcut") if request["may_hurry"] else None
@@ -213,7 +160,7 @@ class Server:
             with shortcut() if shortcut and not runs else contextlib.nullcontext():
                 runs.append(self.attempt(request, operands))
             if "overwritten" not in runs[-1]:
-                break  # it would fail again, and perhaps compile again first
+                break  # it has raised or crashed, would do so again, and might compile first
         if request["scrambles"]:
             fill_new_memory(0)
         return {
@@ -225,7 +172,7 @@ class Server:
         }
 
     def device_works(self) -> bool:
-        """After a failed assertion or a bad access, a GPU refuses everything."""
+        """Tries the device, since a GPU refuses all work after a bad access or assertion."""
         try:
             self.arrays.download(self.arrays.upload(self.numpy.ones(1, "float32"), "float32"))
         except Exception:
@@ -233,6 +180,11 @@ class Server:
         return True
 
     def attempt(self, request: dict[str, Any], operands: list[bytes]) -> dict[str, Any]:
+        """Runs the program once, building it first if it is new, and returns plain data.
+
+        That is `outputs` and the positions of the `kept` inputs that were `overwritten`; or an
+        `error`, as from `account_of`; or the `crash` of a compiler's own process.
+        """
         facts: list[tuple[Any, ...]] = []
         try:
             wanted = request["source"], request["parameters"]  # an export fixes shapes and dtypes
@@ -255,7 +207,8 @@ class Server:
         except Exception as error:
             # No tensor of this call may live on: a lazy device would fail on it in the next one.
             self.built_for, self.program = (), self.names
-            return self.account_of(error) | {"outputs": [(fact, None) for fact in facts]}
+            outputs = [(fact, None) for fact in facts]
+            return account_of(error, self.owner, self.boilerplate) | {"outputs": outputs}
         overwritten = [
             position
             for position, array in after.items()
@@ -263,13 +216,6 @@ class Server:
         ]
         packed = [None if v is None else (v.dtype.name, v.shape, v.tobytes()) for v in values]
         return {"outputs": list(zip(facts, packed)), "overwritten": overwritten}
-
-    def account_of(self, error: Exception) -> dict[str, Any]:
-        """Apart from `attempt`, whose frame and tensors a local exception would keep alive."""
-        inner = unwrapped(error)
-        said = "\n\n".join(dict.fromkeys([described(inner, self.boilerplate), described(error)]))
-        where = origin(inner, self.owner, self.boilerplate)
-        return {"error": said, "origin": where, "causes": causes(error)}
 
     def is_same(self, data: bytes, array: Any) -> bool:
         if array.tobytes() == data:
@@ -279,7 +225,10 @@ class Server:
 
 
 def version_of(package: str) -> str:
-    """The imported code's own word wins: torch-xla's wheel overwrites torchax with an older one."""
+    """Returns the version that is in use, or "" if the package is absent.
+
+    The module wins over its metadata, since torch-xla's wheel overwrites torchax with an older one.
+    """
     imported = str(getattr(sys.modules.get(package.replace("-", "_")), "__version__", ""))
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         installed = importlib.metadata.version(package)
@@ -289,7 +238,7 @@ def version_of(package: str) -> str:
 
 
 def path_of(package: str) -> str:
-    """Where the code came from. An editable install lies elsewhere than its metadata."""
+    """Returns where the code came from. An editable install lies elsewhere than its metadata."""
     file: str = getattr(sys.modules.get(package.replace("-", "_")), "__file__", "")
     if file:
         is_package = os.path.basename(file) == "__init__.py"
@@ -300,12 +249,13 @@ def path_of(package: str) -> str:
 
 
 def serve(channel: socket.socket, settings: dict[str, Any], names: dict[str, Any]) -> None:
+    """Sets up a child, tells the host what it runs on, and answers until the host hangs up."""
     try:
         server = Server(channel, settings, names)
     except BaseException as error:
         send(channel, {"failed": described(error)})
         return
-    versions = {name: found for name in settings["packages"] if (found := version_of(name))}
+    versions = {name: version for name in settings["packages"] if (version := version_of(name))}
     system = f"Python {platform.python_version()} on {platform.platform()}"
     loaded = {"versions": versions, "paths": {name: path_of(name) for name in versions}}
     send(channel, {"device": server.arrays.device, "platform": system, **loaded})
@@ -316,6 +266,7 @@ def serve(channel: socket.socket, settings: dict[str, Any], names: dict[str, Any
 
 
 def import_framework(settings: dict[str, Any]) -> dict[str, Any]:
+    """Runs the backend's imports, and returns the namespace that they have filled."""
     names: dict[str, Any] = {"__name__": "__main__"}
     importlib.import_module("numpy")  # without it the backend is not installed, and not broken
     try:
@@ -340,17 +291,17 @@ def get_ahead(settings: dict[str, Any], names: dict[str, Any]) -> None:
     exec(settings.get("watch", ""), names)
     # Workers are killed, so what an import meant to remove at exit would pile up.
     gc.unfreeze()
-    for made in gc.get_objects():
-        if type(made) is tempfile.TemporaryDirectory:
-            made.cleanup()
+    for value in gc.get_objects():
+        if type(value) is tempfile.TemporaryDirectory:
+            value.cleanup()
 
 
 def main() -> None:
+    """Imports the framework, and then forks one child at a time, telling of its pid and its end."""
     die_with_parent()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable(all_threads=False)
-    here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != HERE]
     control = socket.socket(fileno=int(sys.argv[1]))
     control.set_inheritable(False)
     hung_up = select.poll()  # the parent may have died before it could take this process along
@@ -363,17 +314,19 @@ def main() -> None:
         if is_ahead := not settings["is_lazy"]:
             get_ahead(settings, names)
     except Exception as error:
-        send(
-            control, {"failed": described(error), "missing": isinstance(error, ModuleNotFoundError)}
-        )
+        is_missing = isinstance(error, ModuleNotFoundError)
+        send(control, {"failed": described(error), "missing": is_missing})
         return
     send(control, {"imported": True})
-    while (asked := socket.recv_fds(control, 1, 1))[1]:
-        if asked[0] != LAZY and not is_ahead:
+    while True:
+        start, descriptors, *_ = socket.recv_fds(control, 1, 1)
+        if not descriptors:
+            return
+        if start != LAZY and not is_ahead:
             get_ahead(settings, names)
             is_ahead = True
         gc.freeze()  # children then share these pages, and collect faster
-        with socket.socket(fileno=asked[1][0]) as channel:
+        with socket.socket(fileno=descriptors[0]) as channel:
             channel.set_inheritable(False)
             if not (pid := os.fork()):
                 try:

@@ -1,9 +1,10 @@
 """torch.compile, with AOTAutograd alone and with Inductor."""
 
+from dataclasses import replace
+
 from poolfuzz.backends.backend import Backend, overriding
 from poolfuzz.backends.builtin.eager import ABILITIES, LACKS, NOT_DETERMINISTIC, ON_TORCH_TPU
-from poolfuzz.backends.builtin.watching import pooling_lines
-from poolfuzz.backends.source.prelude import prelude
+from poolfuzz.backends.source.prelude import pooling_lines, prelude
 from poolfuzz.backends.traits import Hooks, Traits, Tuning
 
 # With fullgraph, Dynamo raises where it would otherwise fall back to eager: at a graph break, and
@@ -13,7 +14,8 @@ def compiled(f, dynamic):
     torch.compiler.reset()
     return torch.compile(f, backend="{}", fullgraph=True, dynamic=dynamic)
 """
-# Not even fullgraph objects to these two, which need no environment variable.
+# These two settings make torch.compile run eagerly despite fullgraph, and overriding environment
+# variables does not undo them. So a worker refuses to start under either.
 _REALLY_COMPILES = """
 def refuse_eager():
     import torch._dynamo
@@ -43,7 +45,7 @@ def warm_up():
     pick_vec_isa()
 """
 _OWN_KERNEL_CACHE = f"""
-{prelude("kernel_cache")}
+{prelude("workers_only/kernel_cache")}
 from torch._inductor.codecache import cache_dir
 
 use_own_kernel_cache(torch.__file__, cache_dir())
@@ -57,53 +59,51 @@ _HARMLESS = {
     "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0",
     "TORCHINDUCTOR_NAN_ASSERTS": "0",
 }
-# Its key covers torch's Python files, but not libtorch or a lowering that is registered from
-# outside. AOTAutograd's cache goes with it. Kernels are still cached, by their generated source.
+# The graph cache's key covers torch's Python files, but not libtorch or a lowering that is
+# registered from outside, so a hit could hide a change. This turns AOTAutograd's cache off too.
+# Kernels are still cached, by their generated source.
 _NO_GRAPH_CACHE = {"TORCHINDUCTOR_FX_GRAPH_CACHE": "0"}
+_PREIMPORTS = ("torch._dynamo", "torch._functorch.aot_autograd")
+# The modules whose pooling lines are counted.
 _LOWERINGS = (
     "torch._inductor.lowering",
     "torch._inductor.decomposition",
     "torch._decomp.decompositions",
 )
 
-
-def _backend(name: str, compiler: str, install: str, *preimports: str) -> Backend:
-    always = _NO_GRAPH_CACHE if compiler == "inductor" else {}  # aot_eager is never cached
-    return Backend(
-        name=name,
-        prelude=_PRELUDE.format(compiler),
-        install=install,
-        stack="torch",
-        devices=None,
-        environment=lambda device: {**always, **overriding(_HARMLESS)},
-        lacks=LACKS,
-        abilities=ABILITIES,
-        transforms=("backward",),
-        compiles=True,
-        builds_on=("torch-aot",) if compiler == "inductor" else ("torch", "torch-meta"),
-        by_device={"tpu": ON_TORCH_TPU},
-        traits=Traits(
-            own_limits=NOT_DETERMINISTIC,
-            transform_depth=1,  # AOTAutograd documents that it has no double backward
-            sizes="both",
-        ),
-        hooks=Hooks(
-            worker_setup=_REALLY_COMPILES + (_OWN_KERNEL_CACHE if compiler == "inductor" else ""),
-            head_start=_SHORTCUT + _WARM_UP * (compiler == "inductor"),
-            watch=pooling_lines(*_LOWERINGS) if compiler == "inductor" else "",
-        ),
-        tuning=Tuning(
-            fuses=True,
-            batch_size=16 if compiler == "inductor" else 1,
-            preimports=("torch._dynamo", "torch._functorch.aot_autograd", *preimports),
-        ),
-    )
-
-
-AOT = _backend("torch-aot", "aot_eager", "")
-INDUCTOR = _backend(
-    "torch-inductor",
-    "inductor",
-    "it needs setuptools, which `poolfuzz setup torch-inductor` brings, and a C++ compiler",
-    "torch._inductor.compile_fx",
+AOT = Backend(
+    name="torch-aot",
+    prelude=_PRELUDE.format("aot_eager"),
+    stack="torch",
+    devices=None,
+    environment=lambda device: overriding(_HARMLESS),
+    lacks=LACKS,
+    abilities=ABILITIES,
+    transforms=("backward",),
+    compiles=True,
+    builds_on=("torch", "torch-meta"),
+    by_device={"tpu": ON_TORCH_TPU},
+    # AOTAutograd documents that it has no double backward.
+    traits=Traits(own_limits=NOT_DETERMINISTIC, transform_depth=1, sizes="both"),
+    hooks=Hooks(worker_setup=_REALLY_COMPILES, head_start=_SHORTCUT),
+    tuning=Tuning(fuses=True, preimports=_PREIMPORTS),
 )
+INDUCTOR = replace(
+    AOT,
+    name="torch-inductor",
+    prelude=_PRELUDE.format("inductor"),
+    install="it needs setuptools, which `poolfuzz setup torch-inductor` brings, and a C++ compiler",
+    environment=lambda device: {**_NO_GRAPH_CACHE, **overriding(_HARMLESS)},
+    builds_on=(AOT.name,),
+    hooks=Hooks(
+        worker_setup=_REALLY_COMPILES + _OWN_KERNEL_CACHE,
+        head_start=_SHORTCUT + _WARM_UP,
+        watch=pooling_lines(*_LOWERINGS),
+    ),
+    tuning=Tuning(
+        fuses=True, batch_size=16, preimports=(*_PREIMPORTS, "torch._inductor.compile_fx")
+    ),
+)
+
+BACKENDS = [AOT, INDUCTOR]
+POSITION = 20

@@ -1,7 +1,7 @@
 """PyTorch itself: eager kernels, autograd and torch.func, and meta tensors."""
 
-from poolfuzz.backends.backend import SECOND_CALLS, Backend
-from poolfuzz.backends.traits import Traits, Tuning
+from poolfuzz.backends.backend import EARLIER_CALLS, Backend
+from poolfuzz.backends.traits import Tracker, Traits, Tuning
 from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.operators.operator import OUT
 from poolfuzz.cases.plans.modes import MODES
@@ -18,15 +18,16 @@ ON_TORCH_TPU = {
     "packages": ("torch-tpu", "torch"),
     "layouts": "views",
     "compiles": True,
-    "abilities": SECOND_CALLS,
+    "abilities": EARLIER_CALLS,
 }
-ABILITIES = frozenset({*SECOND_CALLS, *MODES, SHARED_STORAGE})
+ABILITIES = frozenset({*EARLIER_CALLS, *MODES, SHARED_STORAGE})
 NOT_DETERMINISTIC = "does not have a deterministic implementation"  # the mode promises this error
 LAZY_MODULES = ("torch._dynamo", "torch.fx.experimental.symbolic_shapes")
 
 TORCH = Backend(
     name="torch",
     stack="torch",
+    tracker=Tracker("pytorch/pytorch"),
     devices=None,
     lacks=LACKS,
     abilities=ABILITIES | {OUT, VIA},
@@ -47,3 +48,6 @@ META = Backend(
     traits=Traits(own_limits=NOT_DETERMINISTIC, has_values=False),
     tuning=Tuning(preimports=LAZY_MODULES),
 )
+
+BACKENDS = [TORCH, META]
+POSITION = 10

@@ -1,14 +1,13 @@
 """torch-mlir's three lowerings and its shape refinement, and IREE."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from poolfuzz.backends.builtin.exported import EXPORT
 from poolfuzz.backends.builtin.on_jax import jax_environment
 from poolfuzz.backends.source.prelude import prelude
-from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.backends.traits import Hooks, Tracker
 from poolfuzz.cases.plans.earlier import ability_for
 from poolfuzz.cases.plans.plan import Plan
 
@@ -19,20 +18,23 @@ def compiled(f):
     model.forward = f
     return lambda *inputs: fx.export_and_import(model, *inputs, output_type="{}")
 """
-# An exception; or a crash, whose diagnostics name the last pipeline that was started.
+# Matches an exception, or a crash whose diagnostics name the last pipeline that was started.
 _WHILE_LOWERING = r"\A\w*(Error|Exception): |^// input of torch"
 _WHILE_RUNNING = r"\A(Jax|Xla)RuntimeError"
 
 
-def _only_lowering(output_type: str) -> Callable[[str], str | None]:
-    """What fails before anything is run needs nothing but torch-mlir's documented call."""
+def _only_lowering(output_type: str) -> Hooks:
+    """Returns hooks that give a short reproducer to a failure that comes before anything is run.
+
+    Such a script needs only torch-mlir's documented call, and none of the code that executes IR.
+    """
 
     def brief(diagnostics: str) -> str | None:
         is_early = re.search(_WHILE_LOWERING, diagnostics, re.MULTILINE)
         is_late = re.search(_WHILE_RUNNING, diagnostics)
         return _ONLY_LOWERS.format(output_type) if is_early and not is_late else None
 
-    return brief
+    return replace(EXPORT.hooks, brief_prelude=brief)
 
 
 def _jit_refuses(plan: Plan) -> str | None:
@@ -50,8 +52,12 @@ def _tosa_refuses(plan: Plan) -> str | None:
 
 
 def _for_any_size(build: str) -> dict[str, Any]:
-    """`build` is an expression in the `exported` program and its imported `module`."""
-    source = f"{prelude('mlir_any_size')}\nf = for_any_size(f, lambda exported, module: {build})"
+    """Returns the fields that give a backend an export with dynamic dimensions.
+
+    `build` is the source of an expression that makes a function of the inputs. It may use the
+    `exported` program and its imported `module`.
+    """
+    source = f"{prelude('mlir/any_size')}\nf = for_any_size(f, lambda exported, module: {build})"
     hooks = replace(EXPORT.hooks, dynamic_export=source)
     return {"hooks": hooks, "abilities": frozenset({ability_for("size")})}
 
@@ -60,6 +66,7 @@ _EXPORTED = replace(
     EXPORT,
     packages=("torch-mlir", "torch"),
     stack="mlir",
+    tracker=Tracker("llvm/torch-mlir"),
     lacks=r"failed to legalize|NotImplementedError|unimplemented|unsupported|not supported",
     builds_on=("mlir-import",),
     traits=replace(
@@ -67,50 +74,55 @@ _EXPORTED = replace(
         own_limits=r"the JIT lacks a helper|for want of a shape function|after torch-mlir's part",
     ),
 )
-# What all of them share. It is no backend of its own, and only runs what fails on them.
+# The import into torch-mlir alone, which all of the backends below start with.
 IMPORT = replace(
     _EXPORTED,
     name="mlir-import",
-    prelude=prelude("mlir_import"),
+    prelude=prelude("mlir/import"),
     builds_on=("torch", "torch-meta"),
     **_for_any_size("decomposed(exported)"),
 )
 LINALG = replace(
     _EXPORTED,
     name="mlir-linalg",
-    prelude=prelude("mlir_linalg"),
+    prelude=prelude("mlir/linalg"),
     traits=replace(_EXPORTED.traits, refuses=_jit_refuses),
-    hooks=replace(_EXPORTED.hooks, brief_prelude=_only_lowering("linalg-on-tensors")),
+    hooks=_only_lowering("linalg-on-tensors"),
 )
 TOSA = replace(
     _EXPORTED,
     name="mlir-tosa",
-    prelude=prelude("mlir_tosa"),
-    dtypes=tuple(name for name in DTYPES if name != "float64"),
+    prelude=prelude("mlir/tosa"),
+    dtypes=tuple(name for name in EXPORT.dtypes if name != "float64"),
     traits=replace(_EXPORTED.traits, refuses=_tosa_refuses),
-    hooks=replace(_EXPORTED.hooks, brief_prelude=_only_lowering("tosa")),
+    hooks=_only_lowering("tosa"),
 )
 STABLEHLO = replace(
     _EXPORTED,
     name="mlir-stablehlo",
-    prelude=prelude("mlir_stablehlo"),
+    prelude=prelude("mlir/stablehlo"),
     packages=("torch-mlir", "torch", "jax"),
     environment=jax_environment,
-    hooks=replace(_EXPORTED.hooks, brief_prelude=_only_lowering("stablehlo")),
+    hooks=_only_lowering("stablehlo"),
 )
 SHAPES = replace(
     _EXPORTED,
     name="mlir-shapes",
-    prelude=prelude("mlir_shapes"),
+    prelude=prelude("mlir/shapes"),
     traits=replace(_EXPORTED.traits, has_values=False),
 )
 IREE = replace(
     _EXPORTED,
     name="iree",
-    prelude=prelude("iree_cpu"),
+    prelude=prelude("mlir/iree_cpu"),
     packages=("iree-base-compiler", "iree-base-runtime", "torch-mlir", "torch"),
     stack="iree",
+    tracker=Tracker("iree-org/iree", "bug_report.yml", "what-happened"),
     builds_on=(IMPORT.name, LINALG.name),  # its compiler embeds torch-mlir's lowering to linalg
     **_for_any_size("build(module)"),
     tuning=replace(_EXPORTED.tuning, batch_size=16),
 )
+
+BACKENDS = [LINALG, TOSA, STABLEHLO, SHAPES, IREE]
+FRONT_ENDS = [IMPORT]
+POSITION = 50

@@ -4,13 +4,15 @@ from dataclasses import replace
 
 from poolfuzz.backends.builtin.exported import EXPORT
 from poolfuzz.backends.source.prelude import prelude
+from poolfuzz.backends.traits import Tracker
 
 PORTABLE = replace(
     EXPORT,
     name="executorch",
-    prelude=prelude("executorch_portable"),
+    prelude=prelude("exported/executorch_portable"),
     packages=("executorch", "torch"),
     stack="executorch",
+    tracker=Tracker("pytorch/executorch"),
     lacks=r"not Aten Canonical|not in Core ATen|Missing out variants|Missing operator|0x:?14\b",
     builds_on=(EXPORT.name,),
     tuning=replace(EXPORT.tuning, batch_size=48),
@@ -18,6 +20,9 @@ PORTABLE = replace(
 XNNPACK = replace(
     PORTABLE,
     name="executorch-xnnpack",
-    prelude=prelude("executorch_xnnpack"),
+    prelude=prelude("exported/executorch_xnnpack"),
     builds_on=(PORTABLE.name,),
 )
+
+BACKENDS = [PORTABLE, XNNPACK]
+POSITION = 80

@@ -1,10 +1,9 @@
 """JAX itself, and torchax on top of it."""
 
 from poolfuzz.backends.backend import Backend, overriding
-from poolfuzz.backends.builtin.watching import pooling_lines
 from poolfuzz.backends.source.lax_source import LAX_OPS, lax_refuses, lax_steps
-from poolfuzz.backends.source.prelude import TORCH_IMPORTS, prelude
-from poolfuzz.backends.traits import Hooks, Traits
+from poolfuzz.backends.source.prelude import TORCH_IMPORTS, pooling_lines, prelude
+from poolfuzz.backends.traits import Hooks, Tracker, Traits
 
 _HARMLESS = {
     "JAX_DISABLE_JIT": "0",
@@ -20,6 +19,7 @@ _WHERE_TRACED = r"\s*(The error occurred while tracing|This \w+ with object id).
 
 
 def jax_environment(device: str) -> dict[str, str]:
+    """Returns the environment variables for a worker or reproducer that runs JAX on a device."""
     # By default JAX takes most of a GPU's memory as it starts.
     sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if device == "cuda" else {}
     return {"JAX_PLATFORMS": device, **sharing, **overriding(_HARMLESS)}
@@ -30,6 +30,7 @@ JAX = Backend(
     prelude="import numpy as np\nfrom jax import lax\n" + prelude("jax_device"),
     packages=("jax",),
     stack="jax",
+    tracker=Tracker("jax-ml/jax"),
     devices=("cpu", "cuda", "tpu"),
     environment=jax_environment,
     lacks=r"NotImplementedError|Linearization failed|not implemented|UNIMPLEMENTED",
@@ -48,6 +49,7 @@ TORCHAX = Backend(
     prelude=TORCH_IMPORTS + prelude("torchax_bridge"),
     packages=("torchax", "jax", "torch"),
     stack="torchax",
+    tracker=Tracker("google/torchax"),
     devices=("cpu", "cuda", "tpu"),
     environment=jax_environment,
     lacks=r"OperatorNotFound|has no lowering|NotImplementedError|UNIMPLEMENTED",
@@ -60,3 +62,6 @@ TORCHAX = Backend(
         watch=pooling_lines("torchax.ops.jaten", "torchax.ops.jtorch", "torchax.decompositions")
     ),
 )
+
+BACKENDS = [TORCHAX, JAX]
+POSITION = 40

@@ -4,13 +4,7 @@ from dataclasses import replace
 from functools import partial
 from math import ceil
 
-from poolfuzz.backends.builtin.jax_library import (
-    Spelling,
-    as_given,
-    library,
-    plain_windows,
-    promised,
-)
+from poolfuzz.backends.builtin.jax_library import Spelling, as_given, library, plain_axes, require
 from poolfuzz.backends.builtin.on_jax import jax_environment
 from poolfuzz.cases.model.dtypes import DTYPES
 from poolfuzz.cases.model.windows import Sliding
@@ -18,40 +12,42 @@ from poolfuzz.cases.operators.operator import Stage
 
 
 def _batched(stage: Stage, lines: list[str]) -> list[str]:
+    """Gives an unbatched `x` a batch of one around the statements, since Keras needs a batch."""
     return lines if len(stage.planes) == 2 else ["x = x[None]", *lines, "x = x[0]"]
 
 
 def _pooled(stage: Stage, function: str, layer: str, arguments: str) -> list[str]:
     if stage.operator.is_module:
         options = f'data_format="channels_first", dtype="{stage.source.dtype}"'
-        made = f"keras.layers.{layer}{len(stage.axes)}D({arguments}, {options})"
-        return _batched(stage, [f"x = {made}(x)"])
+        module = f"keras.layers.{layer}{len(stage.axes)}D({arguments}, {options})"
+        return _batched(stage, [f"x = {module}(x)"])
     call = f'keras.ops.{function}(jnp.moveaxis(x, 1, -1), {arguments}, data_format="channels_last")'
     return _batched(stage, [f"x = jnp.moveaxis({call}, -1, 1)"])
 
 
 def _is_same_padding(axis: Sliding) -> bool:
+    """Whether Keras's `padding="same"` puts the windows where this axis has them."""
     total = max((axis.windows - 1) * axis.stride + axis.kernel - axis.size, 0)
     return axis.windows == ceil(axis.size / axis.stride) and axis.padding == total // 2
 
 
 def _sliding(function: str, layer: str, stage: Stage) -> list[str]:
-    axes = plain_windows(stage)
+    axes = plain_axes(stage)
     arguments = as_given(stage, "kernel_size", [axis.kernel for axis in axes])
     if stage.args["stride"]:
         arguments += ", " + as_given(stage, "stride", [axis.stride for axis in axes])
     if any(axis.padding or axis.overhang > 0 for axis in axes):
-        promised(all(map(_is_same_padding, axes)), 'padding other than "same"')
+        require(all(map(_is_same_padding, axes)), 'padding other than "same"')
         is_counted = stage.args.get("count_include_pad") and any(axis.padding for axis in axes)
-        promised(not is_counted, "to count the padding")
+        require(not is_counted, "to count the padding")
         arguments += ', padding="same"'
     return _pooled(stage, function, layer, arguments)
 
 
 def _adaptive(function: str, layer: str, stage: Stage) -> list[str]:
     sizes = [axis.windows for axis in stage.axes]
-    promised(all(a.windows and a.size % a.windows == 0 for a in stage.axes), "uneven windows")
-    promised(stage.operator.is_module or len(sizes) == 2, "an adaptive function of this rank")
+    require(all(a.windows and a.size % a.windows == 0 for a in stage.axes), "uneven windows")
+    require(stage.operator.is_module or len(sizes) == 2, "an adaptive function of this rank")
     size = sizes[0] if len(sizes) == 1 else as_given(stage, "output_size", sizes)
     return _pooled(stage, function, layer, str(size))
 
@@ -60,7 +56,7 @@ def _columns(function: str, stage: Stage) -> list[str]:
     axes = [axis for axis in stage.axes if isinstance(axis, Sliding)]
     arguments = []
     if not stage.operator.takes_image:
-        promised(not DTYPES[stage.source.dtype].is_half, "a wider sum of 16-bit floats")
+        require(not DTYPES[stage.source.dtype].is_half, "a wider sum of 16-bit floats")
         arguments.append(as_given(stage, "output_size", [axis.size for axis in axes]))
     arguments.append(as_given(stage, "kernel_size", [axis.kernel for axis in axes]))
     for name in ("dilation", "padding", "stride"):
@@ -77,6 +73,9 @@ _SPELLINGS: dict[str, Spelling] = {
     "col2im": partial(_columns, "fold"),
 }
 KERAS = replace(
-    library("keras", "import keras", _SPELLINGS, has_modules=True),
+    library("keras", "keras-team/keras", "import keras", _SPELLINGS, has_modules=True),
     environment=lambda device: {"KERAS_BACKEND": "jax", **jax_environment(device)},
 )
+
+BACKENDS = [KERAS]
+POSITION = 110

@@ -3,20 +3,22 @@
 from dataclasses import replace
 
 from poolfuzz.backends.builtin.exported import EXPORT
-from poolfuzz.backends.builtin.watching import pooling_lines
-from poolfuzz.backends.source.prelude import prelude
-from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.backends.source.prelude import pooling_lines, prelude
+from poolfuzz.backends.traits import Tracker
 
 # What ONNX's reference evaluator gets wrong in the same way is the exporter's fault.
 EXPORTER = replace(
     EXPORT,
     name="onnx-export",
-    prelude=prelude("onnx_reference"),
-    packages=("onnxscript", "onnx", "torch"),  # the translations of operators live in the first
+    prelude=prelude("exported/onnx_reference"),
+    packages=("onnxscript", "onnx", "torch"),  # onnxscript translates the operators
     stack="onnxruntime",
+    tracker=Tracker("microsoft/onnxscript"),
     environment=lambda device: {"ORT_DISABLE_TELEMETRY": "1"},
     lacks=r"NOT_IMPLEMENTED|NotImplementedError|No ONNX function found|has unsupported type",
-    dtypes=tuple(name for name in DTYPES if name != "bfloat16"),  # a session takes NumPy arrays
+    dtypes=tuple(
+        name for name in EXPORT.dtypes if name != "bfloat16"
+    ),  # a session takes NumPy arrays
     builds_on=(EXPORT.name,),
     traits=replace(
         EXPORT.traits,
@@ -25,14 +27,19 @@ EXPORTER = replace(
             r"|\n\(op_type:.*"  # what follows from the first node's error
         ),
     ),
-    hooks=replace(EXPORT.hooks, head_start=prelude("onnx_shortcut")),
+    hooks=replace(EXPORT.hooks, head_start=prelude("workers_only/onnx_shortcut")),
 )
 RUNTIME = replace(
     EXPORTER,
     name="onnxruntime",
-    prelude=prelude("onnx_runtime"),
+    prelude=prelude("exported/onnx_runtime"),
     packages=("onnxruntime", *EXPORTER.packages),
+    tracker=Tracker("microsoft/onnxruntime"),
     builds_on=(EXPORTER.name,),
     hooks=replace(EXPORTER.hooks, watch=pooling_lines("onnxscript.function_libs.torch_lib.ops.nn")),
     tuning=replace(EXPORTER.tuning, batch_size=48),
 )
+
+BACKENDS = [RUNTIME]
+FRONT_ENDS = [EXPORTER]
+POSITION = 60

@@ -4,18 +4,19 @@ from dataclasses import replace
 
 from poolfuzz.backends.builtin.exported import EXPORT
 from poolfuzz.backends.source.prelude import prelude
-from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.backends.traits import Tracker
 
 OPENVINO = replace(
     EXPORT,
     name="openvino",
-    prelude=prelude("openvino_cpu"),
+    prelude=prelude("exported/openvino_cpu"),
     packages=("openvino", "torch"),
     stack="openvino",
+    tracker=Tracker("openvinotoolkit/openvino", "bug.yml", "bug_description"),
     environment=lambda device: {"OPENVINO_TELEMETRY_OPTOUT": "1"},
     lacks=r"No conversion rule found|NotImplementedError|not implemented|unsupported|not supported",
     # It computes 64-bit types in 32 bits, as documented, and NumPy has no bfloat16 to give it.
-    dtypes=tuple(name for name in DTYPES if name not in ("float64", "int64", "bfloat16")),
+    dtypes=tuple(name for name in EXPORT.dtypes if name not in ("float64", "int64", "bfloat16")),
     builds_on=(EXPORT.name,),
     traits=replace(
         EXPORT.traits,
@@ -28,3 +29,6 @@ OPENVINO = replace(
     ),
     tuning=replace(EXPORT.tuning, batch_size=24),
 )
+
+BACKENDS = [OPENVINO]
+POSITION = 70

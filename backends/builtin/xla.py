@@ -1,9 +1,9 @@
 """torch_xla, with and without functionalization."""
 
-from poolfuzz.backends.backend import SECOND_CALLS, Backend, overriding
+from poolfuzz.backends.backend import EARLIER_CALLS, Backend, overriding
 from poolfuzz.backends.builtin.eager import LACKS, LAZY_MODULES, NOT_DETERMINISTIC
 from poolfuzz.backends.source.prelude import prelude
-from poolfuzz.backends.traits import Hooks, Traits, Tuning
+from poolfuzz.backends.traits import Hooks, Tracker, Traits, Tuning
 from poolfuzz.cases.plans.modes import WITHOUT_AUTOGRAD
 
 # torch_xla counts each operator that it hands to the CPU under the operator's aten name.
@@ -29,12 +29,13 @@ _HARMLESS = {
 }
 
 
-def _backend(name: str, builds_on: str, disable_functionalization: str) -> Backend:
+def _backend(name: str, *, builds_on: str, disable_functionalization: str) -> Backend:
     return Backend(
         name=name,
         prelude=prelude("xla_device"),
         packages=("torch-xla", "torch"),
         stack="xla",
+        tracker=Tracker("pytorch/xla"),
         devices=("cpu", "cuda", "tpu"),
         environment=lambda device: {
             "PJRT_DEVICE": device.upper(),
@@ -45,16 +46,17 @@ def _backend(name: str, builds_on: str, disable_functionalization: str) -> Backe
         layouts="views",  # .to(device) loses a layout, and as_strided is itself under test
         compiles=True,
         builds_on=(builds_on,),
-        abilities=SECOND_CALLS | {*WITHOUT_AUTOGRAD, "deterministic"},
+        abilities=EARLIER_CALLS | {*WITHOUT_AUTOGRAD, "deterministic"},
         by_device={"tpu": {"prelude": prelude("xla_device") + _FULL_PRECISION}},
         traits=Traits(has_buffers=True, own_limits=NOT_DETERMINISTIC),
-        hooks=Hooks(
-            before_results="sync()",  # one compilation for all the results
-            worker_setup=_FELL_BACK,
-        ),
+        # One sync at the end of a run makes one compilation of all its results.
+        hooks=Hooks(before_results="sync()", worker_setup=_FELL_BACK),
         tuning=Tuning(preimports=LAZY_MODULES),
     )
 
 
-XLA = _backend("xla", "torch", "0")
-XLA_NOFUNC = _backend("xla-nofunc", "xla", "1")
+XLA = _backend("xla", builds_on="torch", disable_functionalization="0")
+XLA_NOFUNC = _backend("xla-nofunc", builds_on="xla", disable_functionalization="1")
+
+BACKENDS = [XLA, XLA_NOFUNC]
+POSITION = 30

@@ -32,6 +32,7 @@ class Channel:
             self.tell({})
 
     def tell(self, event: dict[str, Any]) -> None:
+        """Sends an event, connecting first if need be. If that fails, it calls `on_loss`."""
         data = memoryview(json.dumps(event).encode() + b"\n")
         try:
             self.connect()

@@ -1,8 +1,8 @@
-"""Tells whether an export of the model would see a tensor in its eager memory order.
+"""Tells whether an export of the model would see a tensor with the dim_order that it has eagerly.
 
 An export takes its inputs as they are, and keeps a `memory_format` that is asked for. But where
-eager PyTorch makes a permuted view, an export makes a contiguous copy. So only the first two
-kinds of order reach the operators of an exported model.
+eager PyTorch makes a permuted view, an export makes a contiguous copy. So only the dim_orders of
+inputs, and those that are asked for, reach the operators of an exported model.
 """
 
 from __future__ import annotations
@@ -16,27 +16,29 @@ from .tensors import tensors_in
 _MODULE_FILE = os.path.join("torch", "nn", "modules", "module.py")
 
 
-def _order(tensor: Any) -> tuple[int, ...]:
+def _dim_order(tensor: Any) -> tuple[int, ...]:
     """The dimensions from the outermost in memory to the innermost."""
     return tuple(sorted(range(tensor.dim()), key=lambda dim: -tensor.stride(dim)))
 
 
-def _has_order(tensor: Any, order: tuple[int, ...]) -> bool:
-    if len(order) != tensor.dim():
+def _has_dim_order(tensor: Any, dim_order: tuple[int, ...]) -> bool:
+    if len(dim_order) != tensor.dim():
         return False
-    strides = [tensor.stride(dim) for dim in order if tensor.size(dim) > 1]
+    strides = [tensor.stride(dim) for dim in dim_order if tensor.size(dim) > 1]
     return strides == sorted(strides, reverse=True)
 
 
 class DimOrders:
+    """Remembers which dim_orders the program has asked for, to answer `reach_export`."""
+
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._asked_for: set[tuple[int, ...]] = set()
         self.model_inputs: list[Any] | None = None  # if not those of the outermost module's call
 
     def note_request(self, result: Any) -> None:
-        """`result` is that of a call that asks for channels-last."""
-        self._asked_for.update(map(_order, self._reordered(result)))
+        """Remembers the dim_order of the result of a call that asks for channels-last."""
+        self._asked_for.update(map(_dim_order, self._reordered(result)))
 
     def reach_export(self, given: list[Any]) -> bool:
         """Whether any of a call's tensors is not contiguous, and would be so in an export too."""
@@ -45,13 +47,14 @@ class DimOrders:
         inputs = self.model_inputs if self.model_inputs is not None else _outermost_inputs()
         if inputs is None:  # outside any model, each tensor may be an export's input
             return True
-        orders = {*self._asked_for, *map(_order, self._reordered(inputs))}
-        return any(_has_order(tensor, order) for tensor in reordered for order in orders)
+        kept = {*self._asked_for, *map(_dim_order, self._reordered(inputs))}
+        return any(_has_dim_order(tensor, each) for tensor in reordered for each in kept)
 
     def _reordered(self, value: Any) -> list[Any]:
-        found = tensors_in(self._torch, value)
-        strided = (t for t in found if t.layout == self._torch.strided and not t.is_nested)
-        return [each for each in strided if not _has_order(each, tuple(range(each.dim())))]
+        """Returns the strided tensors in a value whose dimensions are permuted in memory."""
+        tensors = tensors_in(self._torch, value)
+        strided = (t for t in tensors if t.layout == self._torch.strided and not t.is_nested)
+        return [each for each in strided if not _has_dim_order(each, tuple(range(each.dim())))]
 
 
 def _outermost_inputs() -> list[Any] | None:

@@ -20,7 +20,7 @@ from .recorder import BY_PROGRAM, Recorder
 
 @contextlib.contextmanager
 def recording(recorder: Recorder, kernels: Sequence[str]) -> Iterator[None]:
-    """Within this context the whole process is recorded. `kernels` may be names of aten's."""
+    """Within this context the whole process is recorded. See `_in_kernels` for `kernels`."""
     with contextlib.ExitStack() as stack:
         stack.callback(setattr, recorder, "is_on", False)  # a thread may outlive the context
         stack.enter_context(_watching_modules(recorder))
@@ -36,7 +36,7 @@ def recording(recorder: Recorder, kernels: Sequence[str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replaced(owner: Any, name: str, new: Any) -> Iterator[None]:
-    """Sets an attribute for a while. (`unittest.mock` would cost each process an import.)"""
+    """Sets an attribute for a while. (`unittest.mock` would cost thread process an import.)"""
     old = vars(owner)[name]
     setattr(owner, name, new)
     try:
@@ -47,7 +47,7 @@ def replaced(owner: Any, name: str, new: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _watching_modules(recorder: Recorder) -> Iterator[None]:
-    """Shows the recorder each module that gets a buffer, is copied, or is loaded from a file."""
+    """Shows the recorder thread module that gets a buffer, is copied, or is loaded from a file."""
     modules = recorder.torch.nn.modules.module
     restore = modules.Module.__setstate__
 
@@ -61,7 +61,7 @@ def _watching_modules(recorder: Recorder) -> Iterator[None]:
 
 
 def _allowing_swaps(recorder: Recorder) -> contextlib.AbstractContextManager[None]:
-    """`swap_tensors`, which `Module.to` may call, refuses a tensor that has a weak reference."""
+    """Keeps `swap_tensors` working, which refuses a tensor that the recorder refers to weakly."""
     if not (swap := getattr(recorder.torch.utils, "swap_tensors", None)):
         return contextlib.nullcontext()
 
@@ -81,6 +81,8 @@ _THREAD = _Thread()
 
 
 def _with_mode(recorder: Recorder, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `function`, wrapped so that its calls are recorded in whichever thread runs it."""
+
     def run(*args: Any, **options: Any) -> Any:
         had_mode, _THREAD.has_mode = _THREAD.has_mode, True
         try:
@@ -94,7 +96,7 @@ def _with_mode(recorder: Recorder, function: Callable[..., Any]) -> Callable[...
 
 @contextlib.contextmanager
 def _in_threads(recorder: Recorder) -> Iterator[None]:
-    """Records each new thread, and each job of an executor, whose threads may be older."""
+    """Records thread new thread, and thread job of an executor, whose threads may be older."""
     start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 
     def start_recorded(thread: Any) -> None:
@@ -114,14 +116,13 @@ def _in_threads(recorder: Recorder) -> Iterator[None]:
     def submit_recorded(executor: Any, job: Any, /, *args: Any, **options: Any) -> Any:
         return submit(executor, _with_mode(recorder, job), *args, **options)
 
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(replaced(threading.Thread, "start", start_recorded))
-        stack.enter_context(replaced(ThreadPoolExecutor, "submit", submit_recorded))
+    in_new_threads = replaced(threading.Thread, "start", start_recorded)
+    with in_new_threads, replaced(ThreadPoolExecutor, "submit", submit_recorded):
         yield
 
 
 def _noticing_failed_processes(recorder: Recorder) -> contextlib.AbstractContextManager[None]:
-    """multiprocessing only prints what a child raises, and its parent may never ask."""
+    """Tells of each child of multiprocessing that fails, since its parent may never ask."""
     bootstrap = vars(BaseProcess)["_bootstrap"]
 
     def run_child(process: Any, *args: Any, **options: Any) -> Any:
@@ -139,7 +140,7 @@ def _in_backward_passes(recorder: Recorder) -> contextlib.AbstractContextManager
 
     class RecordedEngine:
         def run_backward(self, *args: Any, **options: Any) -> Any:
-            # torch.func always asks for a graph, and its transforms are noted with each call.
+            # torch.func always asks for a graph, and its transforms are noted with thread call.
             creates_graph = args[3] if len(args) > 3 else options.get("create_graph")
             is_twice = creates_graph and not any(map(recorder.is_transformed, args[0]))
             with recorder.lock:
@@ -166,7 +167,7 @@ def _in_kernels(recorder: Recorder, names: Sequence[str]) -> Iterator[None]:
         yield
         return
     later_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-    older_threads = {each.ident for each in threading.enumerate()} - {threading.get_ident()}
+    older_threads = {thread.ident for thread in threading.enumerate()} - {threading.get_ident()}
 
     def intercept(operator: Any, keys: Any, *args: Any, **options: Any) -> Any:
         with torch._C.DisableTorchFunction():
@@ -197,10 +198,10 @@ def _has_own_kernel(torch: Any, name: str) -> bool:
 
 @contextlib.contextmanager
 def _around_torchscript(recorder: Recorder) -> Iterator[None]:
-    """Tells of each TorchScript function that runs, if it has a wanted operator."""
+    """Tells of thread TorchScript function that runs, if it has a wanted operator."""
     names = [name for name, callers in recorder.wanted.items() if callers > BY_PROGRAM]
     has_wanted = re.compile(rf"aten::({'|'.join([*names, 'slice'])})\(").search
-    looked_at: dict[int, Any] = {}  # each is kept alive, so that no other gets its id
+    looked_at: dict[int, Any] = {}  # thread is kept alive, so that no other gets its id
 
     def watched(call: Any) -> Any:
         def run(scripted: Any, *args: Any, **options: Any) -> Any:
@@ -213,6 +214,8 @@ def _around_torchscript(recorder: Recorder) -> Iterator[None]:
         return run
 
     with contextlib.ExitStack() as stack:
-        for kind in (recorder.torch._C.ScriptFunction, recorder.torch._C.ScriptMethod):
-            stack.enter_context(replaced(kind, "__call__", watched(kind.__call__)))
+        for scripted_type in (recorder.torch._C.ScriptFunction, recorder.torch._C.ScriptMethod):
+            stack.enter_context(
+                replaced(scripted_type, "__call__", watched(scripted_type.__call__))
+            )
         yield

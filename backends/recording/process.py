@@ -26,6 +26,7 @@ os.register_at_fork(after_in_child=channel.after_fork)
 
 
 def _record(torch: Any) -> None:
+    """Starts to record this process, which has just imported torch."""
     from .hooks import recording
     from .recorder import Recorder
 
@@ -90,6 +91,7 @@ class _Finder:
 
 
 def start() -> None:
+    """Arranges for recording to begin as soon as this process has imported torch."""
     # The variable is taken away, so that a script which starts itself again is told only once.
     if sys.argv[0] == os.environ.get("POOLFUZZ_SCRIPT"):
         from .script import prepare

@@ -1,4 +1,4 @@
-"""Notes each call that it is shown: who made it, with what, and what came of it."""
+"""Notes each call that it is shown: who described it, with what, and what came of it."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from .dim_orders import DimOrders
 from .tensors import Serials, form_of, plain_argument, tensors_in
 from .values import Sampler
 
-# Who made a call: the program, one of torch's layers for it, or torch for its own ends, as an
-# optimizer does. Each name that is looked out for comes with the last of these that counts.
+# Who described a call: the program, one of torch's layers for it, or torch for its transforms ends, as an
+# optimizer does. `wanted` maps each name to the highest of these whose calls are noted.
 BY_PROGRAM, BY_LAYER, BY_TORCH = range(3)
 # The files of torch that only hand a call on.
 _RELAYS = (
@@ -44,6 +44,7 @@ def _name(function: Any) -> str:
 
 
 def _home(function: Any) -> str:
+    """Returns which of torch's namespaces a function is from: "aten", "functional" or "tensor"."""
     module = getattr(function, "__module__", None) or ""
     if module.startswith("torch._ops"):
         return "aten"
@@ -55,6 +56,13 @@ class _Thread(threading.local):
 
 
 class Recorder:
+    """Turns the calls that it is shown into events. `hooks.recording` shows it a whole process.
+
+    A wanted call gives a `call` event before it runs and a `returned` event after, joined by a
+    serial number. Other events say what was `traced` for an export, which results were `used` by
+    other operators, the names of those `other` operators, and what went `unseen`.
+    """
+
     def __init__(
         self,
         wanted: Mapping[str, int],
@@ -76,11 +84,12 @@ class Recorder:
         self._torch_folder = os.path.join(os.path.dirname(str(self.torch.__file__)), "")
         self._hidden = (os.path.dirname(__file__) + os.sep, hidden_folder + os.sep)
         self._modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._serials, self._thread = Serials(), _Thread()
+        self._serials = Serials()
+        self._thread = _Thread()
         self.dim_orders = DimOrders(self.torch)
         self._sampler = Sampler(self.torch, tell) if reads_values else None
         self._unused: set[int] = set()  # results that no other operator has taken yet
-        self._others: set[str] = set()
+        self._others: set[str] = set()  # the unwanted operators that have been told of
         recorder = self
 
         class Noting(self.torch.overrides.TorchFunctionMode):  # type: ignore[name-defined,misc]
@@ -99,6 +108,7 @@ class Recorder:
 
     @property
     def is_listening(self) -> bool:
+        """Whether recording is on, and this thread is not inside a call that is being noted."""
         return self.is_on and not self._thread.is_in_call
 
     def cannot_see(self, what: str, name: str = "") -> None:
@@ -141,7 +151,7 @@ class Recorder:
             with self.lock:
                 self._note_other(name, self._given(args, options), results)
                 if options.get("inplace") or (name.endswith("_") and not name.endswith("__")):
-                    self._serials.forget_storage(results[0])  # its past ends here
+                    self._serials.forget_storage(results[0])  # earlier calls no longer explain it
         return result
 
     @contextlib.contextmanager
@@ -149,7 +159,8 @@ class Recorder:
         self, function: Any, args: Any, options: Mapping[str, Any], place: Place | None = None
     ) -> Iterator[list[Any]]:
         """Notes a call that the block makes. The block appends its result to the list."""
-        place, given = place or self._caller()[1], self._given(args, options)
+        place = place or self._caller()[1]
+        given = self._given(args, options)
         results: list[Any] = []
         if not given or self._is_exporting():
             # These calls compute nothing, and what is done to note them would join the graph.
@@ -184,6 +195,7 @@ class Recorder:
     def _as_written(
         self, function: Any, args: Any, options: Mapping[str, Any], place: Place
     ) -> dict[str, Any]:
+        """Returns a call's name, place and arguments as plain data."""
         torch, given = self.torch, self._given(args, options)
         slots = {id(tensor): at for at, tensor in reversed(list(enumerate(given)))}
         return {
@@ -197,7 +209,7 @@ class Recorder:
     def _tell_call(
         self, function: Any, args: Any, options: Mapping[str, Any], given: list[Any], place: Place
     ) -> int:
-        """Comes before the call is made, since it may be the one that kills the program."""
+        """Tells of a call before it is made, since it may kill the program. Returns its serial."""
         torch = self.torch
         modules = list(self._modules.values())
         buffers = {id(each) for module in modules for each in module._buffers.values()}
@@ -205,7 +217,7 @@ class Recorder:
         call = {
             **self._as_written(function, args, options, place),
             "schema": self._schema(function),
-            # One that is written in Python has done so before the hook sees the call.
+            # A function that is written in Python has filled them in before the hook sees the call.
             "fills_defaults": inspect.isfunction(function),
             "tensors": forms,
             "exports_dim_order": self.dim_orders.reach_export(given),
@@ -214,12 +226,16 @@ class Recorder:
         }
         is_plain = not any("unknown" in form for form in forms)
         values = self._sampler.sample(repr(call), given) if self._sampler and is_plain else None
-        serial, identities = self._serials.new(), [self._serials.identity(t) for t in given]
+        serial = self._serials.new()
+        identities = [self._serials.identity(tensor) for tensor in given]
         self.tell({"call": call, "serial": serial, "given": identities, "values": values})
         return serial
 
     def _schema(self, function: Any) -> dict[str, Any] | None:
-        """For a kernel that is called directly. Its arguments may differ from its function's."""
+        """Returns the argument names and result count of a kernel that is called directly.
+
+        They may differ from those of the function of the same name, for which this returns None.
+        """
         if inspect.isfunction(function) or self.wanted[_name(function)] < BY_TORCH:
             return None
         packet = getattr(self.torch.ops.aten, _name(function), None)
@@ -230,26 +246,26 @@ class Recorder:
         return {"arguments": names, "results": len(overload._schema.returns)}
 
     def _tell_result(self, serial: int, given: list[Any], result: Any) -> None:
+        """Tells what a call has returned. One that returns None has written to its first tensor."""
         results = given[:1] if result is None else tensors_in(self.torch, result)
-        made = []
+        described = []
         for tensor in results:
             self._serials.forget_tensor(tensor)  # one that was written to is a new value
             identity = self._serials.identity(tensor)
             self._unused.add(identity[0])
-            made.append([*identity, form_of(self.torch, tensor)])
+            described.append([*identity, form_of(self.torch, tensor)])
         # Where a kernel is seen, autograd has yet to mark its result. So the input tells too.
         has_floats = any(tensor.is_floating_point() for tensor in results)
         is_followed = any(map(self._requires_gradient, (*results, *given[:1])))
         has_gradient = self.torch.is_grad_enabled() and has_floats and is_followed
         followed = [slot for slot, tensor in enumerate(given) if tensor.requires_grad]
-        facts = {
-            "results": made,
-            "has_gradient": has_gradient,
-            "followed": followed if self.torch.is_grad_enabled() else [],
-        }
+        if not self.torch.is_grad_enabled():
+            followed = []
+        facts = {"results": described, "has_gradient": has_gradient, "followed": followed}
         self.tell({"returned": serial, **facts})
 
     def _note_other(self, name: str, given: list[Any], results: list[Any]) -> None:
+        """Tells which noted results an unwanted operator has taken, and its name the first time."""
         if used := self._unused.intersection(map(self._serials.get, given)):
             self._unused -= used
             self.tell({"used": sorted(used)})
@@ -267,11 +283,12 @@ class Recorder:
         return bool(is_compiling() or self.torch._C._get_tracing_state())
 
     def _caller(self) -> tuple[int, Place]:
-        """Who made the call, and the innermost line outside torch."""
+        """Returns who made the call, such as BY_LAYER, and the innermost line outside torch."""
         frame, caller = sys._getframe(1), BY_PROGRAM
         while frame.f_back:
             file = frame.f_code.co_filename
-            is_torchs, inside = file.startswith(self._torch_folder), file[len(self._torch_folder) :]
+            is_torchs = file.startswith(self._torch_folder)
+            inside = file.removeprefix(self._torch_folder)
             is_ours = file.startswith(self._hidden) or file == contextlib.__file__
             if not (is_torchs or is_ours or file.startswith(_GENERATED)):
                 break
@@ -285,6 +302,7 @@ class Recorder:
         return caller, (frame.f_code.co_filename, frame.f_lineno)
 
     def is_transformed(self, value: Any) -> bool:
+        """Whether the value is a tensor that one of torch.func's transforms has wrapped."""
         is_tensor = isinstance(value, self.torch.Tensor)
         return is_tensor and bool(self.torch._C._functorch.is_functorch_wrapped_tensor(value))
 
@@ -309,21 +327,21 @@ class Recorder:
         return [name for name, is_on in modes.items() if is_on]
 
     def _transforms(self) -> list[dict[str, Any]]:
-        """torch.func's, outermost first. `grad` and the Jacobians are made of these."""
+        """Returns torch.func's active transforms, outermost first. `grad` shows as a `vjp`."""
         functorch = self.torch._C._functorch
         if (level := functorch.peek_interpreter_stack()) is None:
             return []
         name = _TRANSFORMS.get(level.key().name)
         size = functorch.CVmapInterpreterPtr(level).batchSize() if name == "vmap" else None
-        own = [{"name": name, "size": size if type(size) is int else None}] if name else []
+        transforms = [{"name": name, "size": size if type(size) is int else None}] if name else []
         innermost = functorch.pop_dynamic_layer_stack()  # torch 2.1 shows only the top one
         try:
-            return self._transforms() + own
+            return self._transforms() + transforms
         finally:
             functorch.push_dynamic_layer_stack(innermost)
 
     def _forward_mode(self, given: list[Any]) -> list[dict[str, Any]]:
-        """A dual tensor of autograd's gets the same derivative as under torch.func's `jvp`."""
+        """Returns a `jvp` transform if a tensor is one of autograd's duals, which is the same."""
         forward_ad = self.torch.autograd.forward_ad
         if forward_ad._current_level < 0 or self.torch._C._functorch.peek_interpreter_stack():
             return []

@@ -28,15 +28,15 @@ _PR_SET_PDEATHSIG = 1
 
 def installed(packages: Iterable[str]) -> dict[str, str]:
     """The release of each of these distributions that this interpreter has."""
-    found = {}
+    versions = {}
     for name in packages:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            found[name] = importlib.metadata.version(name)
-    return found
+            versions[name] = importlib.metadata.version(name)
+    return versions
 
 
 def failure(error: BaseException, script: str) -> dict[str, Any]:
-    """The error, and the last line of the script that led to it."""
+    """Returns the event for an error that ended the script, with the script's last line in it."""
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if frame.filename == script]
     if isinstance(error, SyntaxError) and error.filename == script:
@@ -53,7 +53,10 @@ def failure(error: BaseException, script: str) -> dict[str, Any]:
 
 
 def prepare(script: str, packages: Iterable[str], tell: Callable[[dict[str, Any]], None]) -> None:
-    """Runs before the script's first line. In an interpreter without torch, that never comes."""
+    """Tells the host that the script starts, and arranges to tell it of an uncaught error.
+
+    It runs before the script's first line, and ends the process if the interpreter has no torch.
+    """
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(STOP_SIGNAL))  # in case poolfuzz is killed
     if importlib.util.find_spec("torch") is None:
         tell({"no_framework": "No module named 'torch'"})
@@ -62,9 +65,9 @@ def prepare(script: str, packages: Iterable[str], tell: Callable[[dict[str, Any]
     tell({"started": roots, "installed": installed(packages)})
     show = sys.excepthook
 
-    def tell_and_show(kind: Any, error: BaseException, frames: Any) -> None:
+    def tell_and_show(error_type: Any, error: BaseException, frames: Any) -> None:
         if isinstance(error, Exception):
             tell(failure(error, script))
-        show(kind, error, frames)
+        show(error_type, error, frames)
 
     sys.excepthook = tell_and_show

@@ -23,6 +23,8 @@ _UNINTERRUPTIBLE = (os.path.join("torch", "serialization.py"), "poolfuzz_recordi
 
 
 class Stopper:
+    """Interrupts this process once STOP_SIGNAL has come, or `ask` has been called."""
+
     def __init__(self, on_raise: Callable[[], None]) -> None:
         """Must be made in the main thread. `on_raise` is called just before each interruption."""
         self._on_raise = on_raise
@@ -30,11 +32,12 @@ class Stopper:
         signal.signal(STOP_SIGNAL, self._on_signal)
 
     def reset(self) -> None:
-        """For a forked child, which is asked for itself."""
+        """Forgets any request to stop. A forked child does so, since it gets its own signal."""
         self._asked_at: float | None = None
         self._interrupted: set[int] = set()  # threads: each gets to clean up in peace
 
     def ask(self) -> None:
+        """Asks the process to stop, and starts the clock after which it is forced to."""
         if self._asked_at is None:
             self._asked_at = time.monotonic()
             _thread.start_new_thread(self._insist, ())  # `threading` takes locks; a handler may not
@@ -57,7 +60,10 @@ class Stopper:
             self.raise_if_asked(frame)
 
     def _insist(self) -> None:
-        """Runs in a thread of its own, since the process that asked may be gone by now."""
+        """Signals the main thread until it has been interrupted, and in the end kills the process.
+
+        It runs in a thread of its own, since the process that asked may be gone by now.
+        """
         deadline, main = time.monotonic() + KILL_SECONDS, threading.main_thread().ident or 0
         time.sleep(NEXT_OPERATOR_SECONDS)
         while time.monotonic() < deadline:

@@ -27,8 +27,8 @@ def plain_argument(torch: Any, value: Any, slots: Mapping[int, int]) -> Any:
     if isinstance(value, torch.Tensor):
         return {"tensor": slots[id(value)]} if id(value) in slots else {"unknown": "Tensor"}
     if isinstance(value, (tuple, list)):
-        kind = "tuple" if isinstance(value, tuple) else "list"
-        return {kind: [plain_argument(torch, item, slots) for item in value]}
+        container = "tuple" if isinstance(value, tuple) else "list"
+        return {container: [plain_argument(torch, item, slots) for item in value]}
     if isinstance(value, slice):
         ends = (value.start, value.stop, value.step)
         return {"slice": [plain_argument(torch, end, slots) for end in ends]}
@@ -44,7 +44,7 @@ def plain_argument(torch: Any, value: Any, slots: Mapping[int, int]) -> Any:
 
 
 def form_of(torch: Any, tensor: Any) -> dict[str, Any]:
-    """All that there is to a tensor but its values."""
+    """Returns a tensor's shape, dtype, device and layout, or under "unknown" why it has none."""
     has_sizes = not tensor.is_nested and all(type(size) is int for size in tensor.shape)
     if not has_sizes or not (tensor.layout == torch.strided or tensor.is_mkldnn):
         return {"unknown": "a tensor without plain sizes and strides"}
@@ -77,7 +77,7 @@ class Serials:
         return number
 
     def identity(self, tensor: Any) -> list[int]:
-        """The numbers of the tensor and of its storage."""
+        """Returns the numbers of the tensor and of its storage, giving out new ones as needed."""
         serial = self._tensors.setdefault(tensor, self.new())
         if (address := _address(tensor)) is None:
             return [serial, serial]
@@ -94,8 +94,11 @@ class Serials:
         self._storages.pop(_address(tensor), None)
 
     def _sweep(self) -> None:
+        """Forgets the storages that have been freed, once enough are remembered."""
         if len(self._storages) > self._sweep_at:
-            self._storages = {k: v for k, v in self._storages.items() if not v[0].expired()}
+            self._storages = {
+                at: entry for at, entry in self._storages.items() if not entry[0].expired()
+            }
             self._sweep_at = _LEAST_STORAGES + 2 * len(self._storages)
 
 

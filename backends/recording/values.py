@@ -1,8 +1,8 @@
 """Chooses which of a call's values are kept for testing, and reads them.
 
 A loop makes one call on ever new values, and they cannot all be tested. Those of the first round
-are kept, those of the first few rounds if they are small, and later ones if they are of a new
-kind: with NaN or an infinity, constant, of another sign, or much larger or smaller.
+are kept, those of the first few rounds if they are small, and later ones if they fall in a new
+bucket: with NaN or an infinity, constant, of another sign, or much larger or smaller.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ UNREADABLE = "unreadable"  # in place of the digest of a tensor's values
 MOST_ELEMENTS = 2**26  # no case holds a larger tensor
 EARLY_ROUNDS, EARLY_ELEMENTS = 16, 2**18  # a call's first values are kept up to both of these
 LARGE, PROBES = 2**20, 4096  # a large tensor is read again only if it seems to have changed
-BITS_IN_A_KIND = 8  # magnitudes that are 2^8 apart are of two kinds
+BITS_IN_A_BUCKET = 8  # magnitudes that are 2^8 apart fall in two buckets
 
 
 @dataclass
@@ -28,7 +28,7 @@ class _Reading:
     """What is known of one tensor's values, for as long as its stamp stays the same."""
 
     stamp: Hashable  # None if it is to be read each time
-    kind: Hashable
+    bucket: Hashable
     digest: str | None = None
 
 
@@ -36,11 +36,13 @@ class _Reading:
 class _Kept:
     """The values of one call so far."""
 
-    kinds: set[Hashable] = field(default_factory=set)
+    buckets: set[Hashable] = field(default_factory=set)
     digests: set[Hashable] = field(default_factory=set)
 
 
 class Sampler:
+    """Reads the values of calls' tensors, and sends those that are kept through `tell`."""
+
     def __init__(self, torch: Any, tell: Callable[[dict[str, Any]], None]) -> None:
         self._torch, self._tell = torch, tell
         self._readings = importlib.import_module("torch.utils.weak").WeakIdKeyDictionary()
@@ -56,15 +58,15 @@ class Sampler:
         kept, torch = self._calls.setdefault(call, _Kept()), self._torch
         # What is computed here must join no graph and no transform of the program's.
         with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
-            kinds = tuple(self._reading(tensor).kind for tensor in tensors)
+            buckets = tuple(self._reading(tensor).bucket for tensor in tensors)
             rounds = len(kept.digests) + 1
             elements = rounds * sum(tensor.numel() for tensor in tensors)
-            if kinds in kept.kinds and (rounds > EARLY_ROUNDS or elements > EARLY_ELEMENTS):
+            if buckets in kept.buckets and (rounds > EARLY_ROUNDS or elements > EARLY_ELEMENTS):
                 return None
             digests = [self._digest(tensor) for tensor in tensors]
         if tuple(digests) in kept.digests:
             return None
-        kept.kinds.add(kinds)
+        kept.buckets.add(buckets)
         kept.digests.add(tuple(digests))
         return digests
 
@@ -72,12 +74,15 @@ class Sampler:
         self._readings.pop(tensor, None)
 
     def _reading(self, tensor: Any) -> _Reading:
+        """Returns what is known of a tensor's values, having read them if they may have changed."""
         reading: _Reading | None = self._readings.get(tensor)
         try:
             if (numbers := self._numbers(tensor)) is None:
                 reading = _Reading(None, None)
-            elif not (stamp := self._stamp(numbers)) or not reading or reading.stamp != stamp:
-                reading = _Reading(stamp, _kind_of(numbers))
+            else:
+                stamp = self._stamp(numbers)
+                if stamp is None or reading is None or reading.stamp != stamp:
+                    reading = _Reading(stamp, _bucket_of(numbers))
         except (RuntimeError, TypeError):
             reading = _Reading(None, UNREADABLE, UNREADABLE)
         self._readings[tensor] = reading
@@ -94,8 +99,9 @@ class Sampler:
         return numbers._version, _bytes_of(self._torch, numbers.reshape(-1)[::step])
 
     def _digest(self, tensor: Any) -> str | None:
+        """Returns the digest of a tensor that `_reading` has seen, and tells its bytes if new."""
         reading: _Reading = self._readings[tensor]
-        if reading.digest is None and reading.kind is not None:
+        if reading.digest is None and reading.bucket is not None:
             data = _bytes_of(self._torch, self._numbers(tensor))
             reading.digest = digest = hashlib.sha256(data).hexdigest()
             if digest not in self._told:
@@ -126,14 +132,15 @@ class Sampler:
 
 
 def _bytes_of(torch: Any, numbers: Any) -> bytes:
-    """In row-major order. bfloat16 is widened, since NumPy on the other side lacks it."""
+    """Returns the elements in row-major order. bfloat16 is widened, since NumPy lacks it."""
     numbers = numbers.cpu().resolve_neg().contiguous()
     if numbers.dtype == torch.bfloat16:
         numbers = numbers.float()
     return ctypes.string_at(numbers.data_ptr(), numbers.numel() * numbers.element_size())
 
 
-def _kind_of(numbers: Any) -> Hashable:
+def _bucket_of(numbers: Any) -> Hashable:
+    """Returns a coarse summary of the values. Tensors with the same one count as alike."""
     least, most = numbers.min().item(), numbers.max().item()
     if math.isnan(most):
         share_in_quarters = 4 * int(numbers.isnan().sum()) // numbers.numel()
@@ -144,4 +151,4 @@ def _kind_of(numbers: Any) -> Hashable:
 def _magnitude(number: float) -> Hashable:
     if not number or math.isinf(number):
         return number
-    return number > 0, round(math.log2(abs(number)) / BITS_IN_A_KIND)
+    return number > 0, round(math.log2(abs(number)) / BITS_IN_A_BUCKET)

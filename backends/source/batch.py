@@ -6,38 +6,40 @@ from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.source.program import (
     Call,
     Program,
+    compiling,
     constant_names,
     function,
-    returns_tuple,
     step_lines,
 )
 from poolfuzz.cases.plans.plan import Plan
 
 
 def can_join(plan: Plan) -> bool:
-    """Whether it is one valid call, which no neighbour could change.
+    """Whether a plan may be in a batch: it is one valid call that no neighbour could affect.
 
-    A gradient costs Inductor as much in company as alone.
+    Transforms stay out because a gradient costs Inductor as much in a batch as alone.
     """
     case = plan.case
-    has_own_terms = case.transforms or case.modes or case.earlier or case.dynamic
-    return not (has_own_terms or case.input.buffer or plan.trace.invalid or plan.may_raise)
+    needs_own_setup = case.transforms or case.modes or case.earlier or case.dynamic
+    return not (needs_own_setup or case.input.buffer or plan.trace.invalid or plan.may_raise)
 
 
 def batch_program(backend: Backend, plans: Sequence[Plan]) -> tuple[Program, list[int]]:
-    """The program, and how many inputs each plan has written to.
+    """Returns one program for all plans, and the number of written inputs that each returns.
 
-    `run` returns the results of each plan in turn, and then those inputs of each.
+    Each plan must pass `can_join`. `run` returns the results of each plan in turn, and then the
+    written inputs of each.
     """
     parts, calls, results = [], list[Call](), []
     for number, plan in enumerate(plans):
         names = ["x", *constant_names(plan)]
         parts.append(function(f"f_{number}", names, step_lines(backend, plan)))
-        calls.append(call := Call(backend, plan, names, f"__{number}"))
-        results.append("*" * returns_tuple(backend, plan) + call.expression(f"f_{number}", []))
+        call = Call(backend, plan, names, f"__{number}")
+        calls.append(call)
+        results.append(call.spread(call.expression(f"f_{number}", [])))
     operands = [name for call in calls for name in call.names]
     parts.append(function("f", operands, [f"return {', '.join(results)}"]))
-    parts.append(backend.compiling(plans[0].case))
+    parts.append(compiling(backend, plans[0].case))
 
     bases = [name for call in calls for name in call.bases]
     body = [line for call in calls for line in call.body]

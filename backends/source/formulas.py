@@ -24,20 +24,23 @@ MOST_LISTED = 256
 
 class Formula(NamedTuple):
     lines: list[str]  # they leave the flat storage in the variable
-    exceptions: Array  # the positions at which the storage is to be otherwise
+    exceptions: Array  # the positions that `lines` get wrong, which the caller must assign
 
 
 def _pattern(name: str, count: int, dtype: Dtype) -> list[str]:
-    order = f'order = np.argsort(np.arange(1, {count + 1}) * {GOLDEN} % 1, kind="stable")'
+    """Returns source that leaves the same numbers in `name` as `default_values` gives."""
+    shuffle = f'order = np.argsort(np.arange(1, {count + 1}) * {GOLDEN} % 1, kind="stable")'
     if dtype.lowest == 0:
-        return [order, f"{name} = (order + 1) % 256"]
-    lap, cast = whole_numbers(dtype), ".0" * dtype.is_float
+        return [shuffle, f"{name} = (order + 1) % 256"]
+    lap = whole_numbers(dtype)  # after this many, magnitudes start again to stay exact
+    signs = "1.0, -1.0" if dtype.is_float else "1, -1"
     turn = f"(order + order // {lap})" if count > lap and lap % 2 == 0 else "order"
     size = f"(order % {lap} + 1)" if count > lap else "(order + 1)"
-    return [order, f"{name} = np.where({turn} % 2, 1{cast}, -1{cast}) * {size}"]
+    return [shuffle, f"{name} = np.where({turn} % 2, {signs}) * {size}"]
 
 
 def _guesses(name: str, elements: Array, dtype: Dtype) -> Iterator[tuple[list[str], Array]]:
+    """Yields formulas that may give the elements, each as its source and what it computes."""
     count = len(elements)
     if not (fill := background(elements, dtype)).ndim:
         yield [f"{name} = np.full({count}, {literal(fill.item())})"], fill.repeat(count)
@@ -48,6 +51,7 @@ def _guesses(name: str, elements: Array, dtype: Dtype) -> Iterator[tuple[list[st
 
 
 def _placing(name: str, operand: Operand, length: int, dtype: Dtype) -> list[str]:
+    """Returns source that turns the elements in `name` into the operand's storage of `length`."""
     shape, strides, offset = operand.layout
     lines = []
     for dim, size in operand.batches:
@@ -66,6 +70,7 @@ def _placing(name: str, operand: Operand, length: int, dtype: Dtype) -> list[str
 
 
 def _storage_of(elements: Array, operand: Operand, entry: Array, dtype: Dtype) -> Array:
+    """Computes the storage that the source from `_placing` would make of these elements."""
     array = elements.reshape(entry.shape)
     for dim, size in operand.batches:
         array = np.stack([batch_entry(array, n, dtype) for n in range(size)], dim)
@@ -75,7 +80,10 @@ def _storage_of(elements: Array, operand: Operand, entry: Array, dtype: Dtype) -
 def formula(
     name: str, operand: Operand, storage: Array, length: int, dtype: Dtype
 ) -> Formula | None:
-    """None if a list would do as well. The storage is filled with gaps up to `length`."""
+    """Returns source that leaves the operand's storage in `name`, filled with gaps to `length`.
+
+    Returns None if the storage is short enough to list, or no formula gives three quarters of it.
+    """
     layout = operand.layout
     # Nested batches are rounded in between, which NumPy cannot do for every dtype.
     if length <= MOST_LISTED or len(operand.batches) > 1 or not (layout.size and layout.shape):
@@ -86,9 +94,8 @@ def formula(
     for dim, _ in operand.batches:
         entry = entry.take([0], dim)
     for lines, elements in _guesses(name, np.ravel(entry), dtype):
-        exceptions = np.flatnonzero(
-            differing(_storage_of(elements, operand, entry, dtype), storage)
-        )
+        guessed = _storage_of(elements, operand, entry, dtype)
+        exceptions = np.flatnonzero(differing(guessed, storage))
         if len(exceptions) <= layout.size // 4:
             return Formula(lines + _placing(name, operand, length, dtype), exceptions)
     return None

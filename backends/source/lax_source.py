@@ -15,18 +15,21 @@ from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.source import call, tensor_argument
 from poolfuzz.cases.table import OPERATORS
 
-MOST_SLICES = 32
-Spelling = Callable[[Stage, int], list[str]]  # the lines for a stage and its position
+MOST_SLICES = 32  # along one axis of an adaptive pool
+# Given a stage and its position in the case, returns statements that read and then rebind `x`.
+Spelling = Callable[[Stage, int], list[str]]
 
 
 def _sliding(stage: Stage) -> list[Sliding]:
+    """Returns an axis for every dimension of the input. Those not pooled get windows of 1."""
     leading = [Sliding(size, 1, 1) for size in stage.source.shape[: -len(stage.axes)]]
     return leading + [axis for axis in stage.axes if isinstance(axis, Sliding)]
 
 
 def _window(axes: list[Sliding], *, padded: bool = True) -> str:
-    """The arguments of reduce_window. ceil_mode is more padding at the end."""
-    pads = [(a.padding * padded, a.padding * padded + max(a.overhang, 0)) for a in axes]
+    """Returns the source of reduce_window's last arguments. ceil_mode pads more at the end."""
+    paddings = [axis.padding if padded else 0 for axis in axes]
+    pads = [(padding, padding + max(axis.overhang, 0)) for padding, axis in zip(paddings, axes)]
     text = f"{tuple(a.kernel for a in axes)}, {tuple(a.stride for a in axes)}, {pads}"
     dilation = tuple(axis.dilation for axis in axes)
     return text if max(dilation) == 1 else f"{text}, window_dilation={dilation}"
@@ -52,20 +55,21 @@ def _max_pool(stage: Stage, position: int) -> list[str]:
 
 
 def _widened(stage: Stage, lines: list[str]) -> list[str]:
-    """JAX sums in the dtype that it is given, so 16-bit floats are for the caller to widen."""
+    """Has the statements compute 16-bit floats in float32, as PyTorch does and JAX does not."""
     if not DTYPES[stage.source.dtype].is_half:
         return lines
     return ["x = x.astype(jnp.float32)", *lines, f"x = x.astype(jnp.{stage.source.dtype})"]
 
 
 def _averaging(stage: Stage) -> list[str]:
+    """Returns statements that sum each window, and divide by the count that PyTorch uses."""
     axes, rank = _sliding(stage), len(stage.axes)
     lines = [f"x = lax.reduce_window(x, np.zeros((), x.dtype), lax.add, {_window(axes)})"]
     if override := stage.args.get("divisor_override"):
         lines.append(f"count = jnp.array({override}, x.dtype)")
     else:
-        counted = bool(stage.args.get("count_include_pad"))
-        plane = tuple(axis.size + 2 * axis.padding * counted for axis in axes[-rank:])
+        counted = stage.args.get("count_include_pad")  # if so, the padding is made of ones too
+        plane = tuple(a.size + 2 * a.padding if counted else a.size for a in axes[-rank:])
         window = _window(axes[-rank:], padded=not counted)
         ones = f"jnp.ones({plane}, x.dtype), np.zeros((), x.dtype)"
         lines.append(f"count = lax.reduce_window({ones}, lax.add, {window})")
@@ -84,6 +88,8 @@ def _lp_pool(stage: Stage, position: int) -> list[str]:
 
 
 def _adaptive(reduction: str) -> Spelling:
+    """Returns the spelling that applies `reduction`, "mean" or "max", to a slice per window."""
+
     def write(stage: Stage, position: int) -> list[str]:
         lines = []
         for dim, axis in enumerate(stage.axes, -len(stage.axes)):
@@ -121,7 +127,10 @@ def _pad(stage: Stage, position: int) -> list[str]:
 
 
 def _taps(stage: Stage) -> list[str]:
-    """Indices of shape [kernel height, kernel width, windows down, windows across]."""
+    """Returns statements that set `rows` and `columns` to the indices that the windows read.
+
+    They broadcast to [kernel height, kernel width, windows down, windows across].
+    """
     down, across = (
         f"np.arange({a.kernel})[:, None] * {a.dilation} + np.arange({a.windows}) * {a.stride}"
         for a in _sliding(stage)[-2:]
@@ -130,7 +139,7 @@ def _taps(stage: Stage) -> list[str]:
 
 
 def _im2col(stage: Stage, position: int) -> list[str]:
-    """Not by conv_general_dilated_patches, which multiplies by zeros and so spreads a NaN."""
+    """Gathers by index, since conv_general_dilated_patches multiplies by 0 and spreads NaN."""
     padded = f"jnp.pad(x, {[(axis.padding, axis.padding) for axis in _sliding(stage)]})"
     return [*_taps(stage), f"x = {padded}[..., rows, columns].reshape({stage.result.shape})"]
 
@@ -181,6 +190,8 @@ def _cat(stage: Stage, position: int) -> list[str]:
 
 
 def _scatter_along(item: Callable[[Stage], Item]) -> Spelling:
+    """Returns the spelling that puts `src` at the index or slice that `item` gives for `dim`."""
+
     def write(stage: Stage, position: int) -> list[str]:
         key = format_key([*[WHOLE] * _dim(stage), item(stage)])
         return [f"x = x.at[{key}].set({tensor_argument(stage.step, 'src', position)})"]
@@ -189,7 +200,7 @@ def _scatter_along(item: Callable[[Stage], Item]) -> Spelling:
 
 
 def _filled(template: str) -> Spelling:
-    """One expression, with the arguments and the `result`'s shape filled in."""
+    """Returns the spelling that fills the arguments and the `result` shape into an expression."""
     return lambda stage, _: ["x = " + template.format(**stage.args, result=stage.result.shape)]
 
 
@@ -218,7 +229,7 @@ _SPELLINGS: dict[str, Spelling] = {
     ),
     "cat": _cat,
     "slice_scatter": _scatter_along(
-        lambda s: slice(*(s.args[n] for n in ("start", "end", "step")))
+        lambda s: slice(s.args["start"], s.args["end"], s.args["step"])
     ),
     "select_scatter": _scatter_along(lambda stage: stage.args["index"]),
     "sum": _sum,
@@ -226,13 +237,14 @@ _SPELLINGS: dict[str, Spelling] = {
     "square": _filled("jnp.square(x)"),
 }
 
-# Nor has it modules or backward calls.
+# The operators of those families, less modules and backward calls, which JAX does not have.
 LAX_OPS = tuple(
     name for name, op in OPERATORS.items() if op.family in _SPELLINGS and op.forward is op
 )
 
 
 def lax_refuses(plan: Plan) -> str | None:
+    """Returns why a plan has no spelling here although its operators have, or None."""
     for stage in plan.stages:
         is_adaptive = any(isinstance(axis, Adaptive) for axis in stage.axes)
         if is_adaptive and (len(stage.results) > 1 or not all(a.windows for a in stage.axes)):
@@ -243,6 +255,7 @@ def lax_refuses(plan: Plan) -> str | None:
 
 
 def lax_steps(plan: Plan) -> list[str]:
+    """Returns the source of each step of a plan that `lax_refuses` lets through."""
     return [
         "\n".join(_SPELLINGS[stage.operator.family](stage, position))
         for position, stage in enumerate(plan.stages)

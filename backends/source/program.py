@@ -8,14 +8,14 @@ from textwrap import indent
 import numpy as np
 
 from poolfuzz.backends.backend import Backend
-from poolfuzz.backends.source.modes_source import in_modes
 from poolfuzz.backends.source.torch_source import (
     has_several_results,
+    in_modes,
     passed_arguments,
     torch_steps,
     wired,
 )
-from poolfuzz.cases.model.case import INPUT, Transform
+from poolfuzz.cases.model.case import INPUT, Case, Transform
 from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.model.layout import Layout, Shape
 from poolfuzz.cases.model.values import gap_value
@@ -36,9 +36,11 @@ class Parameter:
 
     @property
     def carrier(self) -> str:
+        """The NumPy dtype in which its values travel to a worker."""
         return DTYPES[self.dtype].carrier
 
     def array(self, storage: Array) -> Array:
+        """Returns the flat values to send: the storage, filled up with gaps to fit `shape`."""
         if missing := prod(self.shape) - len(storage):
             storage = np.append(storage, [gap_value(DTYPES[self.dtype])] * missing)
         return storage.astype(self.carrier)
@@ -46,7 +48,10 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Program:
-    """`run` returns the results, the inputs that it wrote to, and the same of earlier calls."""
+    """Source that defines a function `run`, and the parameters that `run` takes.
+
+    `run` returns the results, then the inputs that it wrote to, then both for each earlier call.
+    """
 
     source: str
     by_operand: tuple[Parameter | None, ...]  # None for one that lies in another's storage
@@ -56,7 +61,7 @@ class Program:
         return [parameter for parameter in self.by_operand if parameter]
 
     def paired(self, storages: Sequence[Array]) -> list[tuple[Parameter, Array]]:
-        """Each parameter with its own, from the storages of all calls' operands."""
+        """Pairs each parameter with its storage, given the storages of all calls' operands."""
         return [(each, storage) for each, storage in zip(self.by_operand, storages) if each]
 
 
@@ -64,19 +69,24 @@ def function(name: str, parameters: list[str], body: list[str]) -> str:
     return f"def {name}({', '.join(parameters)}):\n" + indent("\n".join(body), "    ")
 
 
-def returns_tuple(backend: Backend, plan: Plan) -> bool:
-    """Whether `f` does, before any transform."""
-    returns_inputs = backend.layouts == "none" and plan.compared_inputs
-    return bool(plan.case.results or returns_inputs) or has_several_results(plan.case.steps[-1])
+def compiling(backend: Backend, case: Case) -> str:
+    """Returns the source that rebinds `f` to its compiled form."""
+    if backend.has_dynamic_shapes:
+        # With None, torch.compile makes dynamic whatever has changed between two calls.
+        dynamic = case.dynamic or (None if case.earlier else False)
+        return f"f = compiled(f, dynamic={dynamic})"
+    if case.dynamic and backend.hooks.dynamic_export:
+        return backend.hooks.dynamic_export
+    return "f = compiled(f)"
 
 
 def step_lines(backend: Backend, plan: Plan) -> list[str]:
+    """Returns the body of `f`: the plan's steps, and a `return` of what is to be compared."""
     case = plan.case
     # Without views to write through, only the function itself sees what has become of an input.
     further = [*case.results, *(plan.compared_inputs if backend.layouts == "none" else ())]
-    body = wired(
-        case, (backend.hooks.write_steps or torch_steps)(plan), keeps_input=INPUT in further
-    )
+    write_steps = backend.hooks.write_steps or torch_steps
+    body = wired(case, write_steps(plan), keeps_input=INPUT in further)
     if further or plan.operators[-1].is_statement:
         last = "*x" if has_several_results(case.steps[-1]) else "x"
         return [*body, f"return {', '.join([last, *map(variable, further)])}"]
@@ -93,33 +103,44 @@ class _Composer:
         self.prefix = "jax" if backend.traits.framework == "jax" else "torch.func"
         self.is_nested = plan.derivative_order > 1
         self.constants = constants
-        self.name, self.operands = "f", ["x"]
+        self.name = "f"  # of the outermost function so far
+        self.operands = ["x"]  # and then the tangents and cotangents that transforms have added
 
     @property
     def parameters(self) -> list[str]:
         return ["x", *self.constants, *self.operands[1:]]
 
     def _as_function_of(self, names: list[str], suffix: str = "") -> str:
+        """Returns the source of the current function with all but `names` held fixed.
+
+        `suffix` is applied to its result, as ".sum()" is for `grad`.
+        """
         if names == self.parameters and not suffix:
             return self.name
         return f"lambda {', '.join(names)}: {self.name}({', '.join(self.parameters)}){suffix}"
 
     def _fresh(self, name: str) -> str:
+        """Returns `name`, with underscores added until no operand has it."""
         return self._fresh(name + "_") if name in self.operands else name
 
+    def _backward(self, result: str, cotangent: str) -> list[str]:
+        """Returns statements that return autograd's gradient of the expression `result`."""
+        if not self.is_nested:
+            return [f"return torch.autograd.grad({result}, x, {cotangent})[0]"]
+        body = [f"y = {result}"]
+        if self.name != "f":  # the gradient of a linear function no longer depends on x
+            body += ["if not y.requires_grad:", "    return torch.zeros_like(x)"]
+        options = "create_graph=True, allow_unused=True, materialize_grads=True"
+        return [*body, f"return torch.autograd.grad(y, x, {cotangent}, {options})[0]"]
+
     def wrap(self, transform: Transform) -> str:
+        """Returns the source of a function that transforms the current one, and takes its place."""
         name, api = transform.name, f"{self.prefix}.{transform.name}"
         everything = ", ".join(self.parameters)
         added: list[str] = []
         if name == "backward":
             added = [self._fresh("cotangent")]
-            result = f"{self.name}({everything})"
-            body = [f"return torch.autograd.grad({result}, x, {added[0]})[0]"]
-            if self.is_nested:  # the gradient of a linear function no longer depends on x
-                options = "create_graph=True, allow_unused=True, materialize_grads=True"
-                grad = f"torch.autograd.grad(y, x, {added[0]}, {options})[0]"
-                constant = ["if not y.requires_grad:", "    return torch.zeros_like(x)"]
-                body = [f"y = {result}", *constant * (self.name != "f"), f"return {grad}"]
+            body = self._backward(f"{self.name}({everything})", added[0])
         elif name == "vjp":
             added = [self._fresh("cotangent")]
             body = [f"return {api}({self._as_function_of(['x'])}, x)[1]({added[0]})[0]"]
@@ -135,7 +156,8 @@ class _Composer:
             body = [f"return {api}({self.name}, {dims})({everything})"]
         else:
             body = [f"return {api}({self.name})({everything})"]
-        self.name, self.operands = f"{name}_{self.name}", self.operands + added
+        self.name = f"{name}_{self.name}"
+        self.operands += added
         return function(self.name, self.parameters, body)
 
 
@@ -144,7 +166,12 @@ def _strided(name: str, layout: Layout) -> str:
 
 
 def _view_of(name: str, layout: Layout, backend: Backend) -> tuple[Shape, str]:
-    """The shape in which an operand travels, and the expression that makes the operand of it."""
+    """Returns the shape in which an operand is sent, and the expression that gives it its layout.
+
+    A plain operand is sent as it is. Any other is sent as its flat storage, and rebuilt with
+    `as_strided`, or with views where the backend takes no strides: `x.view((3, 2)).permute((1,
+    0))`.
+    """
     shape, _, offset = layout
     if layout.is_plain:
         return shape, name
@@ -159,9 +186,8 @@ def _view_of(name: str, layout: Layout, backend: Backend) -> tuple[Shape, str]:
     text += f".view({room})"
     sizes = [shape[dim] for dim in dims]
     if list(room) != sizes:
-        text += (
-            f"[{', '.join(f':{n * s}:{s}' if s > 1 else f':{n}' for n, s in zip(sizes, steps))}]"
-        )
+        slices = [f":{n * step}:{step}" if step > 1 else f":{n}" for n, step in zip(sizes, steps)]
+        text += f"[{', '.join(slices)}]"
     if dims != sorted(dims):
         text += f".permute({tuple(dims.index(dim) for dim in sorted(dims))})"
     if len(dims) < len(shape):
@@ -170,43 +196,66 @@ def _view_of(name: str, layout: Layout, backend: Backend) -> tuple[Shape, str]:
 
 
 class Call:
-    """The statements of `run` that make one call's operands. `suffix` sets its names apart."""
+    """One call of a plan within `run`, whose variables are `names` with `suffix` appended.
+
+    `body` has the statements that make the operands from `parameters`. `bases` names the
+    variables that keep the whole storages of written inputs, so that `run` can return them.
+    """
 
     def __init__(self, backend: Backend, plan: Plan, names: list[str], suffix: str) -> None:
-        self.plan, self.names = plan, [name + suffix for name in names]
+        self.backend, self.plan = backend, plan
+        self.names = [name + suffix for name in names]
         self.body: list[str] = []
+        self.bases: list[str] = []
         self.parameters: list[Parameter | None] = []
         x = self.names[0]
         if plan.case.input.buffer:
             self.body += ["module = torch.nn.Module()", f'module.register_buffer("x", {x}.cpu())']
             self.body.append(f"{x} = module.to(device).x")
-        self.bases = []
-        for name in plan.compared_inputs if backend.layouts != "none" else ():
-            self.bases.append(("base" if name == INPUT else f"base_{name}") + suffix)
-            # A kernel may give `out` new strides, which only a view taken beforehand shows.
-            view = "[...]" * (backend.layouts == "strides" and name in plan.out_storages)
-            self.body.append(f"{self.bases[-1]} = {self.names[plan.slots[name]]}{view}")
-        self._make_operands(backend)
+        if backend.layouts != "none":
+            self._keep_bases(suffix)
+        self._make_operands()
         if plan.case.transforms and plan.case.transforms[0].name == "backward":
             self.body.append(f"{x}.requires_grad_()")
 
-    def _make_operands(self, backend: Backend) -> None:
+    def _keep_bases(self, suffix: str) -> None:
+        for name in self.plan.compared_inputs:
+            base = ("base" if name == INPUT else f"base_{name}") + suffix
+            storage = self.names[self.plan.slots[name]]
+            # A kernel may give `out` new strides, which only a view taken beforehand shows.
+            if self.backend.layouts == "strides" and name in self.plan.out_storages:
+                storage += "[...]"
+            self.bases.append(base)
+            self.body.append(f"{base} = {storage}")
+
+    def _make_operands(self) -> None:
         plan, x = self.plan, self.names[0]
         written = {plan.slots[name] for name in plan.slots if name in plan.trace.written}
-        for slot in plan.shared:
+        for slot in plan.shared:  # these lie in the storage of x, so they come before x is rebound
             self.body.append(f"{self.names[slot]} = {_strided(x, plan.operands[slot].layout)}")
         for slot, (name, tensor, operand) in enumerate(
             zip(self.names, plan.tensors, plan.operands)
         ):
-            shape, view = _view_of(name, operand.layout, backend)
-            if plan.shared and not slot:
+            if tensor.is_shared:
+                self.parameters.append(None)
+                continue
+            shape, view = _view_of(name, operand.layout, self.backend)
+            if plan.shared and slot == 0:
                 span = max(plan.operands[each].layout.span for each in (0, *plan.shared))
                 shape, view = (span,), _strided(x, operand.layout)
-            own = Parameter(name, tensor.dtype, shape, slot in written)
-            self.parameters.append(None if tensor.is_shared else own)
-            self.body += [f"{name} = {view}"] * (view != name and not tensor.is_shared)
+            self.parameters.append(Parameter(name, tensor.dtype, shape, slot in written))
+            if view != name:
+                self.body.append(f"{name} = {view}")
+
+    def spread(self, result: str) -> str:
+        """Returns the source of this call's result as items of a tuple: starred if it is one."""
+        case = self.plan.case
+        returns_inputs = self.backend.layouts == "none" and self.plan.compared_inputs
+        is_tuple = case.results or returns_inputs or has_several_results(case.steps[-1])
+        return f"*{result}" if is_tuple and not case.transforms else result
 
     def expression(self, callee: str, passed: list[tuple[int, str]]) -> str:
+        """Returns the source that calls `callee`. `passed` is as from `passed_arguments`."""
         steps, first_added = self.plan.case.steps, self.plan.first_added
         values = [literal(passed_value(steps[position], name)) for position, name in passed]
         arguments = [*self.names[:first_added], *values, *self.names[first_added:]]
@@ -214,29 +263,34 @@ class Call:
 
 
 def _calling(backend: Backend, calls: list[Call], callee: str) -> list[str]:
-    """The body of `run`. The first of `calls` is the case's own, which is made last."""
-    own, *earlier = calls
-    passed = passed_arguments(own.plan.case)
-    star = "*" * (returns_tuple(backend, own.plan) and not own.plan.case.transforms)
-    ending = [backend.hooks.before_results] * bool(backend.hooks.before_results)
+    """Returns the body of `run`. The first of `calls` is the case's own, which is made last."""
+    main, *earlier = calls
+    passed = passed_arguments(main.plan.case)
+    ending = [backend.hooks.before_results] if backend.hooks.before_results else []
     body, kept = [], []
     for number, call in enumerate(earlier, 1):
         body += [*call.body, f"earlier_{number} = {call.expression(callee, passed)}", *ending]
-        kept += [f"{star}earlier_{number}", *call.bases]
-    result = own.expression(callee, passed)
-    if own.bases or kept:
-        result = ", ".join([star + result, *own.bases, *kept])
+        kept += [main.spread(f"earlier_{number}"), *call.bases]
+    result = main.expression(callee, passed)
+    if main.bases or kept:
+        result = ", ".join([main.spread(result), *main.bases, *kept])
     last = [f"result = {result}", *ending, "return result"] if ending else [f"return {result}"]
-    return in_modes(own.plan.case, [*body, *own.body, *last])
+    return in_modes(main.plan.case, [*body, *main.body, *last])
 
 
 def constant_names(plan: Plan) -> list[str]:
-    """Of the tensors that `f` takes after the input."""
+    """Returns the names of the tensors that `f` takes after the input."""
     names = [constant_name(name, position) for position, name in plan.constants]
     return [*names, *map(variable, plan.case.inputs)]
 
 
 def program(backend: Backend, plan: Plan) -> Program:
+    """Returns the program for a plan that the backend can run.
+
+    The source defines `f` for the steps, compiles it if the prelude has `compiled`, wraps it in a
+    function for each transform, and ends with `run`, which makes the operands and the calls. It
+    expects the names that the backend's prelude defines.
+    """
     case = plan.case
     passed = [constant_name(name, position) for position, name in passed_arguments(case)]
     composer = _Composer(backend, plan, constant_names(plan) + passed)
@@ -244,14 +298,13 @@ def program(backend: Backend, plan: Plan) -> Program:
     # Autograd's tape lives on torch's side of a bridge to JAX, so the bridge goes around it.
     is_bridged_last = backend.traits.framework == "jax" and backend.runs_autograd(case)
     if "def compiled(" in backend.prelude and not is_bridged_last:
-        parts.append(backend.compiling(case))
+        parts.append(compiling(backend, case))
     parts += [composer.wrap(transform) for transform in reversed(case.transforms)]
 
     operands = [name for name in composer.parameters if name not in passed]
-    calls = [
-        Call(backend, each, operands, f"_{number}" * bool(number))
-        for number, each in enumerate([plan, *plan.earlier])
-    ]
+    calls = [Call(backend, plan, operands, suffix="")]
+    for number, earlier in enumerate(plan.earlier, 1):
+        calls.append(Call(backend, earlier, operands, f"_{number}"))
     parameters = tuple(parameter for call in calls for parameter in call.parameters)
     names = [parameter.name for parameter in parameters if parameter]
     body = _calling(backend, calls, composer.name)

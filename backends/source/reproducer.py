@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby
 from math import prod
 from textwrap import fill, indent
 from typing import TypeVar
@@ -15,16 +15,16 @@ import numpy as np
 from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.source.formulas import MOST_LISTED, formula
 from poolfuzz.backends.source.prelude import opening
-from poolfuzz.backends.source.program import Parameter, program
+from poolfuzz.backends.source.program import Parameter, Program, program
 from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.model.layout import Layout
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.transforms import Operand
 
 T = TypeVar("T")
-_AT_EACH_END = 4
+_AT_EACH_END = 4  # elements of a long result that are always checked
+_LONGEST_RUN = 8  # of one value that is written out, and not as a product
 _MOST_TERMS = 100  # Python nests a sum, and cannot compile one of thousands
-_TO_NUMPY = {"torch": "{}.detach().cpu(){}.numpy()", "jax": "np.asarray({}){}"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Claim:
     tolerance: Array | None = None  # infinite where any value will do
     layout: Layout | None = None
     options: dict[int, list[int]] | None = None  # for some flat positions, every legal value
-    refuted: dict[int, float] | None = None  # an answer that is none of the many legal ones
+    refuted: dict[int, float] | None = None  # for some flat positions, a value known to be wrong
     signed: bool = False  # whether the signs of zeros count
     whole: bool = True  # if not, it is a storage: its shape is open, and it may be longer
     # Flat positions, among them some that were wrong. A long result is checked only
@@ -46,6 +46,7 @@ class Claim:
 
 
 def _spelled(values: Array, dtype: str) -> str:
+    """Returns the source of the values as nested lists, with as few digits as keep them exact."""
     if dtype in ("float32", "float16", "bfloat16"):  # no more digits than float32 needs
         shortest = [float(str(value)) for value in values.astype(np.float32).reshape(-1)]
         values = np.reshape(shortest, values.shape)
@@ -54,16 +55,15 @@ def _spelled(values: Array, dtype: str) -> str:
 
 
 def _numbers(values: Array, dtype: str) -> str:
-    """A flat list, with long runs of one value written as a product."""
-    parts, loose = [], list[str]()
+    """Returns the source of a flat list, with long runs as products: `[1, 2] + [0] * 30`."""
     items = _spelled(values.reshape(-1), dtype)[1:-1].split(", ")
-    for item, count in ((item, len(list(run))) for item, run in groupby(items)):
-        if count <= 8:
-            loose += [item] * count
+    runs = [list(run) for _, run in groupby(items)]
+    parts = []
+    for is_long, group in groupby(runs, key=lambda run: len(run) > _LONGEST_RUN):
+        if is_long:
+            parts += [f"[{run[0]}] * {len(run)}" for run in group]
         else:
-            parts += [f"[{', '.join(loose)}]"] * bool(loose) + [f"[{item}] * {count}"]
-            loose = []
-    parts += [f"[{', '.join(loose)}]"] * bool(loose)
+            parts.append(f"[{', '.join(chain.from_iterable(group))}]")
     if len(parts) <= _MOST_TERMS:
         text = " + ".join(parts)
     else:
@@ -72,33 +72,37 @@ def _numbers(values: Array, dtype: str) -> str:
 
 
 def _input(parameter: Parameter, operand: Operand, storage: Array, framework: str) -> str:
-    name, array, shape, before = parameter.name, parameter.array(storage), "", []
-    if made := formula(name, operand, storage, prod(parameter.shape), DTYPES[parameter.dtype]):
-        numbers, shape, before = name, f".reshape({parameter.shape})", made.lines
-        if len(places := made.exceptions):
-            exceptions = _numbers(array[places], parameter.dtype)
-            before.append(f"{name}[{_numbers(places, 'int64')}] = {exceptions}")
+    """Returns the source that makes one parameter: by a formula if one fits, else from a list."""
+    name, dtype, array = parameter.name, parameter.dtype, parameter.array(storage)
+    lines: list[str] = []
+    reshape = f".reshape({parameter.shape})"
+    if computed := formula(name, operand, storage, prod(parameter.shape), DTYPES[dtype]):
+        numbers = name
+        lines += computed.lines
+        if len(places := computed.exceptions):
+            lines.append(f"{name}[{_numbers(places, 'int64')}] = {_numbers(array[places], dtype)}")
     elif 0 < array.size <= 12:
-        numbers = _spelled(array.reshape(parameter.shape), parameter.dtype)
+        numbers = _spelled(array.reshape(parameter.shape), dtype)
+        reshape = ""  # the nested list has the shape
     else:
-        numbers, shape = _numbers(array, parameter.dtype), f".reshape({parameter.shape})"
+        numbers = _numbers(array, dtype)
     if framework == "jax":
-        tensor = f"jnp.array({numbers}, jnp.{parameter.dtype}){shape}"
+        tensor = f"jnp.array({numbers}, jnp.{dtype}){reshape}"
     else:
-        tensor = f"torch.tensor({numbers}, dtype=torch.{parameter.dtype}){shape}.to(device)"
-    return "\n".join([*before, f"{name} = {tensor}"])
+        tensor = f"torch.tensor({numbers}, dtype=torch.{dtype}){reshape}.to(device)"
+    return "\n".join([*lines, f"{name} = {tensor}"])
 
 
-def _inputs(backend: Backend, plan: Plan, storages: Sequence[Array]) -> list[str]:
+def _inputs(backend: Backend, plan: Plan, code: Program, storages: Sequence[Array]) -> list[str]:
+    """Returns the source that makes each parameter of `run`. `storages` has one for each."""
     operands = [operand for call in (plan, *plan.earlier) for operand in call.operands]
-    sent = [(p, operand) for p, operand in zip(program(backend, plan).by_operand, operands) if p]
-    return [
-        _input(*pair, storage, backend.traits.framework) for pair, storage in zip(sent, storages)
-    ]
+    sent = [operand for parameter, operand in zip(code.by_operand, operands) if parameter]
+    framework = backend.traits.framework
+    return [_input(*parts, framework) for parts in zip(code.parameters, sent, storages)]
 
 
 def _sampled(claim: Claim) -> tuple[Claim, list[int]]:
-    """The claim about a few of the elements, and their positions."""
+    """Returns the claim cut down to its ends and the positions that matter, and those positions."""
     size = claim.values.size
     ends = [*range(_AT_EACH_END), *range(size - _AT_EACH_END, size)]
     places = sorted({*ends, *(claim.focus or ()), *(claim.options or ()), *(claim.refuted or ())})
@@ -117,11 +121,12 @@ def _sampled(claim: Claim) -> tuple[Claim, list[int]]:
 
 
 def _assertions(backend: Backend, claim: Claim, check: str | None, name: str) -> list[str]:
-    is_torch, dtype, shape = (
-        backend.traits.framework == "torch",
-        DTYPES[claim.dtype],
-        claim.values.shape,
-    )
+    """Returns the assertions on the result `name` that fail as long as `check` does.
+
+    If `check` is None, no failure is known, and they cover the shape, device and values.
+    """
+    is_torch = backend.traits.framework == "torch"
+    shape = claim.values.shape
     where = "device" if is_torch else "devices()"
     on_device = f"assert {name}.{where} == x.{where}, {name}.{where}"
     if check == "device":
@@ -132,21 +137,33 @@ def _assertions(backend: Backend, claim: Claim, check: str | None, name: str) ->
         wanted = [claim.layout.strides[dim] for dim in kept], claim.layout.offset
         return [f"assert ({strides}) == {wanted}, ({name}.stride(), {name}.storage_offset())"]
     if check == "dtype":
-        return [
-            f"assert {name}.dtype == {'torch' if is_torch else 'jnp'}.{claim.dtype}, {name}.dtype"
-        ]
-    lines = [f"assert {name}.shape == {shape}, {name}.shape"] * claim.whole
-    lines += [on_device] * (
-        check is None and backend.traits.has_values
-    )  # no check is known to fail
-    if check == "shape" and backend.traits.has_values and is_torch and claim.whole:
-        # A lazy tensor can report one shape, and deliver another.
-        lines.append(f"assert {name}.cpu().shape == {shape}, {name}.cpu().shape")
-    if not backend.traits.has_values or check == "shape":
+        module = "torch" if is_torch else "jnp"
+        return [f"assert {name}.dtype == {module}.{claim.dtype}, {name}.dtype"]
+    lines = [f"assert {name}.shape == {shape}, {name}.shape"] if claim.whole else []
+    if not backend.traits.has_values:
         return lines
-    widen = (".double()" if is_torch else ".astype(np.float64)") if dtype.is_float else ""
-    lines.append(f"got = {_TO_NUMPY[backend.traits.framework].format(name, widen)}.ravel()")
-    lines[-1] += "" if claim.whole else f"[:{claim.values.size}]"
+    if check == "shape":
+        if is_torch and claim.whole:  # a lazy tensor can report one shape, and deliver another
+            lines.append(f"assert {name}.cpu().shape == {shape}, {name}.cpu().shape")
+        return lines
+    if check is None:
+        lines.append(on_device)
+    return [*lines, f"got = {_flattened(claim, name, is_torch)}", *_value_assertions(claim)]
+
+
+def _flattened(claim: Claim, name: str, is_torch: bool) -> str:
+    """Returns an expression for the result `name` as a flat NumPy array, with floats widened."""
+    if DTYPES[claim.dtype].is_float:
+        on_torch, on_jax = ".double().numpy()", ".astype(np.float64)"
+    else:
+        on_torch, on_jax = ".numpy()", ""
+    array = f"{name}.detach().cpu(){on_torch}" if is_torch else f"np.asarray({name}){on_jax}"
+    return f"{array}.ravel()" if claim.whole else f"{array}.ravel()[:{claim.values.size}]"
+
+
+def _value_assertions(claim: Claim) -> list[str]:
+    """Returns the statements that compare the flat array `got` with the claim."""
+    lines = []
     if claim.focus is not None and claim.values.size > MOST_LISTED:
         claim, places = _sampled(claim)
         lines.append(f"got = got[{_numbers(np.array(places), 'int64')}]  # a sample")
@@ -161,13 +178,13 @@ def _assertions(backend: Backend, claim: Claim, check: str | None, name: str) ->
     if not (settled := np.isfinite(tolerance)).any():
         return lines
     if not settled.all():
-        lines.append(
-            f"settled = {np.flatnonzero(settled).tolist()}  # the rest has several legal answers"
-        )
+        places = np.flatnonzero(settled).tolist()
+        lines.append(f"settled = {places}  # the rest has several legal answers")
         lines.append("got, expected = got[settled], expected[settled]")
     if not (bounds := tolerance[settled]).any():
         lines.append("np.testing.assert_array_equal(got, expected)")
     else:
+        # One number stands for all bounds if they are alike, since a list is hard to read.
         sizable = bounds[bounds > 1e-30]
         if not len(sizable) or bounds.max() <= 4 * sizable.min():
             limit = f"{bounds.max():.3g}"
@@ -180,34 +197,30 @@ def _assertions(backend: Backend, claim: Claim, check: str | None, name: str) ->
     return lines
 
 
+def _expecting_error(call: str, reason: str) -> list[str]:
+    """Returns statements that fail unless the call, which is invalid for `reason`, raises."""
+    return [
+        f"try:\n    result = {call}\n    print(result)  # a lazy backend computes only now",
+        "except Exception:\n    pass",
+        f'else:\n    raise AssertionError("expected an error: {reason}")',
+    ]
+
+
 def _checking(
-    backend: Backend,
-    plan: Plan,
-    call: str,
-    claims: Sequence[Claim],
-    check: str | None,
-    invalid: str | None,
+    backend: Backend, plan: Plan, call: str, claims: Sequence[Claim], check: str | None
 ) -> list[str]:
-    attempt = ["try:", f"    result = {call}", "except Exception:"]
-    if invalid:
-        return [
-            *attempt[:2],
-            "    print(result)  # a lazy backend computes only now",
-            attempt[2],
-            "    pass",
-            "else:",
-            f'    raise AssertionError("expected an error: {invalid}")',
-        ]
-    lines = [f"result = {call}"]
-    if plan.may_raise:
-        lines = [*attempt, "    result = None  # an error is a right answer too"]
-    checks = []
+    """Returns statements that make a valid call, and assert the claims about its results."""
+    assertions = []
     for claim in claims:
         name = "result" if claim.position is None else f"result[{claim.position}]"
-        checks += _assertions(backend, claim, check, name)
-    if plan.may_raise and checks:
-        return [*lines, "if result is not None:", indent("\n".join(checks), "    ")]
-    return lines + checks
+        assertions += _assertions(backend, claim, check, name)
+    if not plan.may_raise:
+        return [f"result = {call}", *assertions]
+    lines = [f"try:\n    result = {call}"]
+    lines.append("except Exception:\n    result = None  # an error is a right answer too")
+    if assertions:
+        lines += ["if result is not None:", indent("\n".join(assertions), "    ")]
+    return lines
 
 
 def script(
@@ -228,53 +241,65 @@ def script(
     preload: str = "",
     as_test: bool = False,
 ) -> str:
-    """With `watches_inputs` they must keep their values. `patience` limits a hang."""
-    made = program(backend, plan)
+    """Returns a script that needs no poolfuzz, and fails while the backend fails `check`.
+
+    `storages` has the values of each parameter of the plan's program, and `claims` what is to be
+    asserted of its results. If `invalid` says why the case is so, an error is expected instead.
+
+    `heading` and `setting` become the opening comments. `earlier` has other programs to run first,
+    each with its storages. With `watches_inputs`, inputs that the case does not write to must keep
+    their values. The call is made `repeats` times, and counts as hung after `patience` seconds.
+    `preload` is the path given to `--preload`. With `as_test` the checks are a function for pytest.
+    """
+    code = program(backend, plan)
+    call = f"run({', '.join(parameter.name for parameter in code.parameters)})"
+    if invalid:
+        body = _expecting_error(call, invalid)
+    else:
+        body = _checking(backend, plan, call, claims, check)
+    unwritten = ", ".join(each.name for each in code.parameters if not each.is_written)
+    if watches_inputs and unwritten:
+        body.insert(0, f"before = [t.cpu().clone() for t in [{unwritten}]]")
+        body.append(f"after = [t.detach().cpu() for t in [{unwritten}]]")
+        body.append("torch.testing.assert_close(after, before, rtol=0, atol=0, equal_nan=True)")
     imports, setup = opening(backend, device)
-    names = [parameter.name for parameter in made.parameters]
-    body = _inputs(backend, plan, storages)
-    kept = ", ".join(each.name for each in made.parameters if not each.is_written)
-    watches_inputs &= bool(kept)
     if patience:
         imports = "import faulthandler\n" + imports
-        body.append(f"faulthandler.dump_traceback_later({patience:g}, exit=True)")
-    if watches_inputs:
-        body.append(f"before = [t.cpu().clone() for t in [{kept}]]")
-    body += _checking(backend, plan, f"run({', '.join(names)})", claims, check, invalid)
-    if watches_inputs:
-        body.append(f"after = [t.detach().cpu() for t in [{kept}]]")
-        body.append("torch.testing.assert_close(after, before, rtol=0, atol=0, equal_nan=True)")
-    body += ["faulthandler.cancel_dump_traceback_later()"] * bool(patience)
-    main = "\n".join(body)
+        body.insert(0, f"faulthandler.dump_traceback_later({patience:g}, exit=True)")
+        body.append("faulthandler.cancel_dump_traceback_later()")
+    main = "\n".join([*_inputs(backend, plan, code, storages), *body])
     if repeats > 1:
         main = f"for _ in range({repeats}):  # it does not fail every time\n{indent(main, '    ')}"
     if as_test:
         main = f"\ndef test_{plan.case.steps[-1].op.lower().strip('_')}():\n{indent(main, '    ')}"
-    first = "".join(_earlier_call(backend, *call) for call in earlier)
+    first = "".join(_earlier_call(backend, *other) for other in earlier)
     if "np." in first + main and "import numpy as np" not in imports:
         imports = "import numpy as np\n" + imports
-    rest = setup.partition("\n")[2]
-    if backend.traits.framework == "jax" or re.match(r"\s*device = (?!.*\bdevice\b)", rest):
-        setup = rest  # nothing reads the device's name
-    settings = backend.environment(device).items()
-    environment = "".join(f"os.environ[{json.dumps(k)}] = {json.dumps(v)}\n" for k, v in settings)
-    head = f"import os\n{environment}" if environment else ""
+    head = _comment(heading)
+    if setting:
+        head += _comment(setting)
     if preload and device.partition(":")[0] not in ("cpu", "cuda", "tpu"):  # it brings the device
         file = f'os.path.expanduser(os.getenv("POOLFUZZ_PRELOAD", {preload!a}))'
         imports += f"import os, runpy\npreloaded = runpy.run_path({file})\n"
     elif preload:
-        head = _comment(f"Found with --preload {os.path.basename(preload)}") + head
-    head = _comment(heading) + _comment(setting) * bool(setting) + head
-    return f"{head}{imports}\n{setup}\n{first}{made.source}\n{main}\n"
+        head += _comment(f"Found with --preload {os.path.basename(preload)}")
+    if variables := backend.environment(device):
+        head += "import os\n"
+        for name, value in variables.items():
+            head += f"os.environ[{json.dumps(name)}] = {json.dumps(value)}\n"
+    after_device = setup.partition("\n")[2]
+    if backend.traits.framework == "jax" or re.match(r"\s*device = (?!.*\bdevice\b)", after_device):
+        setup = after_device  # nothing reads the device's name
+    return f"{head}{imports}\n{setup}\n{first}{code.source}\n{main}\n"
 
 
 def _earlier_call(backend: Backend, plan: Plan, storages: Sequence[Array]) -> str:
-    made = program(backend, plan)
-    inputs = _inputs(backend, plan, storages)
-    call = f"print(run({', '.join(p.name for p in made.parameters)}))  # the fault needs this first"
-    return "\n".join([made.source, *inputs, call]) + "\n\n"
+    """Returns the source that defines and runs another program, with no assertion."""
+    code = program(backend, plan)
+    call = f"print(run({', '.join(p.name for p in code.parameters)}))  # the fault needs this first"
+    return "\n".join([code.source, *_inputs(backend, plan, code, storages), call]) + "\n\n"
 
 
 def _comment(text: str) -> str:
-    """One inert line, whatever the text held."""
+    """Returns the text as one line of comment, which can neither run nor declare an encoding."""
     return f"# {re.sub('[^ -~]|coding[:=]', ' ', text)}\n"

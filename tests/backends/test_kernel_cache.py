@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from poolfuzz.backends.preludes.kernel_cache import headers_digest
+from poolfuzz.backends.preludes.workers_only.kernel_cache import headers_digest
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 

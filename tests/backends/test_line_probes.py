@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import case, poolfuzz, python_of
 
-from poolfuzz.backends.builtin.watching import pooling_lines
+from poolfuzz.backends.source.prelude import pooling_lines
 from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
@@ -71,8 +71,8 @@ def watch(tmp_path):
     return run
 
 
-def numbers(said):
-    functions = said["unreached"]["toy/ops.py"]
+def numbers(report):
+    functions = report["unreached"]["toy/ops.py"]
     return {name: list(map(int, lines)) for name, lines in functions.items()}
 
 
@@ -99,8 +99,8 @@ def test_an_error_comes_from_the_same_place(watch):
 
 
 def test_lines_outlast_a_worker_that_dies_on_them(watch):
-    said = watch("os.wait() if os.fork() else pool(7)\nprint(json.dumps(reached()))")
-    assert numbers(said)["some_pool"] == [19, 21, 26]
+    report = watch("os.wait() if os.fork() else pool(7)\nprint(json.dumps(reached()))")
+    assert numbers(report)["some_pool"] == [19, 21, 26]
 
 
 def test_a_module_is_not_imported_and_is_watched_once_it_is(watch):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from poolfuzz.backends.preludes.executorch_runtime import lowered
+from poolfuzz.backends.preludes.exported.executorch_runtime import lowered
 
 
 def compiled(f: Any) -> Any:

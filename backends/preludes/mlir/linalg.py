@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from poolfuzz.backends.preludes.mlir_export import imported
-from poolfuzz.backends.preludes.mlir_jit import jit
+from poolfuzz.backends.preludes.mlir.export import imported
+from poolfuzz.backends.preludes.mlir.jit import jit
 
 TO_LINALG = "torch-backend-to-linalg-on-tensors-backend-pipeline"
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 
-from poolfuzz.backends.preludes.executorch_runtime import lowered
+from poolfuzz.backends.preludes.exported.executorch_runtime import lowered
 
 
 def compiled(f: Any) -> Any:

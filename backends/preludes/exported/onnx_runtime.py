@@ -6,7 +6,7 @@ import onnx
 import onnxruntime
 import torch
 
-from poolfuzz.backends.preludes.onnx_export import exported
+from poolfuzz.backends.preludes.exported.onnx_export import exported
 
 
 def load(proto: Any) -> Any:

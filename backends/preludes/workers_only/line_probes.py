@@ -42,7 +42,7 @@ def names_in(code: CodeType) -> set[str]:
 
 
 def pooling_functions(module: CodeType, lines: list[str]) -> list[CodeType]:
-    """Those with "pool" in their name, and the undecorated helpers that nothing else calls."""
+    """Returns the functions with "pool" in their name, and undecorated helpers only they call."""
     uses = [(code, names_in(code)) for code in inner(module)]
     functions = [c for c, _ in uses if c.co_flags & inspect.CO_NEWLOCALS and c.co_name[0] != "<"]
     plain = {c.co_name for c in functions if not lines[c.co_firstlineno - 1].startswith("@")}
@@ -57,12 +57,12 @@ def pooling_functions(module: CodeType, lines: list[str]) -> list[CodeType]:
 
 
 def definition(code: CodeType, lines: list[str]) -> Any:
-    """Parsing the whole file would delay each start."""
+    """Returns the syntax tree of one function. To parse the whole file would delay each start."""
     text = "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))
-    is_indented = text[0].isspace()
-    tree: Any = ast.parse("if True:\n" * is_indented + text)
-    ast.increment_lineno(tree, code.co_firstlineno - 1 - is_indented)
-    return tree.body[0].body[0] if is_indented else tree.body[0]
+    if text[0].isspace():  # an indented definition parses only inside a block
+        block: Any = ast.parse("if True:\n" + text).body[0]
+        return ast.increment_lineno(block.body[0], code.co_firstlineno - 2)
+    return ast.increment_lineno(ast.parse(text).body[0], code.co_firstlineno - 1)
 
 
 def does_something(statement: ast.stmt) -> bool:
@@ -71,6 +71,7 @@ def does_something(statement: ast.stmt) -> bool:
 
 
 def blocks(function: ast.AST) -> Iterator[list[ast.stmt]]:
+    """Yields each list of statements in a function, at any depth."""
     for node in list(ast.walk(function)):
         for _, value in ast.iter_fields(node):
             if isinstance(value, list) and value and isinstance(value[0], ast.stmt):
@@ -78,15 +79,17 @@ def blocks(function: ast.AST) -> Iterator[list[ast.stmt]]:
 
 
 def probe(flags: str, number: int, place: ast.stmt) -> ast.stmt:
+    """Returns the statement `flags[number] = 1`, with the line number of `place`."""
     flag = ast.Subscript(ast.Name(flags, ast.Load()), ast.Constant(number), ast.Store())
     return ast.copy_location(ast.Assign([flag], ast.Constant(1)), place)
 
 
 def probed(code: CodeType, function: Any, flags: str, first: int) -> tuple[CodeType, list[int]]:
-    """The new code, and the lines of its probes, which are numbered from `first`."""
+    """Returns the function's code with probes numbered from `first`, and the line of each."""
     numbers: list[int] = []
     for block in blocks(function):
-        statements, block[:] = block[:], []
+        statements = block.copy()
+        block.clear()
         for statement in statements:
             if does_something(statement):
                 block.append(probe(flags, first + len(numbers), statement))
@@ -95,11 +98,13 @@ def probed(code: CodeType, function: Any, flags: str, first: int) -> tuple[CodeT
     tree = ast.fix_missing_locations(ast.Module([function], []))
     future = code.co_flags & POSTPONED_ANNOTATIONS
     module = compile(tree, code.co_filename, "exec", future, dont_inherit=True)
-    (made,) = (each for each in inner(module) if each.co_name == code.co_name)
-    return made, numbers
+    (new_code,) = (each for each in inner(module) if each.co_name == code.co_name)
+    return new_code, numbers
 
 
 class Watch:
+    """Puts probes into the pooling functions of some modules, and reports on them."""
+
     def __init__(self, modules: tuple[str, ...]) -> None:
         self.name = f"__lines_{digest(modules)}__"
         self.probes: list[tuple[str, str, int, str]] = []  # file, function, line and text
@@ -116,7 +121,10 @@ class Watch:
         self.install()
 
     def prepare(self, name: str) -> None:
-        """Imports nothing: some modules touch a device as they load, which must follow the fork."""
+        """Compiles a module's pooling functions with probes, for `install` to swap in.
+
+        It imports nothing: some modules touch a device as they load, which must follow the fork.
+        """
         package, *rest = name.split(".")
         spec: Any = find_spec(package)
         path = os.path.join(next(iter(spec.submodule_search_locations)), *rest) + ".py"
@@ -128,13 +136,13 @@ class Watch:
                 function = definition(code, lines)
                 if isinstance(next(filter(does_something, function.body)), ast.Raise):
                     continue  # it only stands for an operator that is not there
-                made, numbers = probed(code, function, self.name, len(self.probes))
+                new_code, numbers = probed(code, function, self.name, len(self.probes))
                 texts = [clipped(lines[number - 1].strip()) for number in numbers]
                 self.probes += [(file, code.co_name, *line) for line in zip(numbers, texts)]
-                self.waiting.setdefault(name, {})[code] = made
+                self.waiting.setdefault(name, {})[code] = new_code
 
     def install(self) -> None:
-        """A module that loads late is watched from the next program, which follows a plain case."""
+        """Swaps the probed code into the modules that have been imported by now."""
         loaded = [name for name in self.waiting if sys.modules.get(name)]
         tables = {id(vars(sys.modules[name])): self.waiting.pop(name) for name in loaded}
         # Decorators and tables of operators hold functions that the module no longer names.
@@ -144,9 +152,10 @@ class Watch:
                 each.__code__ = table[each.__code__]
 
     def reached(self) -> dict[str, Any] | None:
-        """All that has not run so far; None if that is as it was last told."""
+        """Returns the lines that have not run so far, or None if they are as last returned."""
         self.install()
-        if not self.probes or self.told[:] == b"!" + (flags := self.flags[:]):
+        flags = self.flags[:]
+        if not self.probes or self.told[:] == b"!" + flags:
             return None
         self.told[:] = b"!" + flags  # so that the first call tells, even if nothing has run
         missed = set(self.probes) - {line for line, flag in zip(self.probes, flags) if flag}

@@ -6,9 +6,9 @@ from typing import Any
 
 from torch_mlir import ir
 
-from poolfuzz.backends.preludes.mlir_dtypes import DTYPES
-from poolfuzz.backends.preludes.mlir_export import imported
-from poolfuzz.backends.preludes.mlir_passes import run_passes
+from poolfuzz.backends.preludes.mlir.dtypes import DTYPES
+from poolfuzz.backends.preludes.mlir.export import imported
+from poolfuzz.backends.preludes.mlir.passes import run_passes
 
 # What follows the first pass in torch-shape-refinement-pipeline, and in its twin for dtypes.
 REFINE = """inline, func.func(torch-simplify-{0}-calculations, cse, torch-simplify-{0}-calculations,

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch_mlir.execution_engine import ExecutionEngine
 
-from poolfuzz.backends.preludes.mlir_dtypes import DTYPES
-from poolfuzz.backends.preludes.mlir_passes import run_passes
+from poolfuzz.backends.preludes.mlir.dtypes import DTYPES
+from poolfuzz.backends.preludes.mlir.passes import run_passes
 
 LINALG_TO_LLVM = """
     func.func(refback-generalize-tensor-pad, refback-generalize-tensor-concat, tm-tensor-bufferize),

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from poolfuzz.backends.preludes.first_call import built_on_first_call
+from poolfuzz.backends.preludes.exported.first_call import built_on_first_call
 
 
 def exported(f: Any, load: Any) -> Any:

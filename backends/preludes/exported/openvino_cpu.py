@@ -5,7 +5,7 @@ from typing import Any
 import openvino as ov
 import torch
 
-from poolfuzz.backends.preludes.first_call import built_on_first_call
+from poolfuzz.backends.preludes.exported.first_call import built_on_first_call
 
 
 def build(model: Any, inputs: Any) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch_mlir import fx
 
-from poolfuzz.backends.preludes.first_call import built_on_first_call
+from poolfuzz.backends.preludes.exported.first_call import built_on_first_call
 
 note = globals().get("note", lambda text: None)  # is given the IR, in case the compiler crashes
 

@@ -7,7 +7,7 @@ import iree.runtime
 import ml_dtypes
 import torch
 
-from poolfuzz.backends.preludes.mlir_export import imported, note
+from poolfuzz.backends.preludes.mlir.export import imported, note
 
 FLAGS = ["--iree-llvmcpu-target-cpu=host", "--iree-input-demote-f64-to-f32=false"]
 

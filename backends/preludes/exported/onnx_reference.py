@@ -5,7 +5,7 @@ from typing import Any
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from poolfuzz.backends.preludes.onnx_export import exported
+from poolfuzz.backends.preludes.exported.onnx_export import exported
 
 
 def load(proto: Any) -> Any:

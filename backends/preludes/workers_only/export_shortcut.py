@@ -22,6 +22,7 @@ _NEEDED = (
 
 @cache
 def _replacements() -> dict[str, Any]:
+    """Returns faster forms of torch's private functions, by name; none if any is missing."""
     if not all(hasattr(_EXPORT, name) for name in _NEEDED):  # they are private, and may go
         return {}
     collect, decompose, preserve = (getattr(_EXPORT, name) for name in _NEEDED)
@@ -38,6 +39,7 @@ def _replacements() -> dict[str, Any]:
 
 @contextmanager
 def without_bookkeeping() -> Any:
+    """Within this context an export gives the same graph sooner."""
     # The default table of decompositions makes the same list for itself.
     tables = vars(getattr(torch.export, "decomp_utils", _EXPORT))
     replacements = _replacements()

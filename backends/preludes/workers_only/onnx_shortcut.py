@@ -7,12 +7,12 @@ from unittest import mock
 
 import torch
 
-from poolfuzz.backends.preludes.export_shortcut import without_bookkeeping
+from poolfuzz.backends.preludes.workers_only.export_shortcut import without_bookkeeping
 
 
 @cache
 def _registry() -> tuple[Any, Any]:
-    """Its class, and one instance. They are private, and may go."""
+    """Returns the table's class and one instance, or stand-ins if this private API is gone."""
     try:
         from torch.onnx._internal.exporter._registration import ONNXRegistry
     except ImportError:
@@ -22,8 +22,11 @@ def _registry() -> tuple[Any, Any]:
 
 @contextmanager
 def shortcut() -> Any:
-    kind, made = _registry()
-    with without_bookkeeping(), mock.patch.object(kind, "from_torchlib", return_value=made):
+    registry_class, registry = _registry()
+    with (
+        without_bookkeeping(),
+        mock.patch.object(registry_class, "from_torchlib", return_value=registry),
+    ):
         yield
 
 

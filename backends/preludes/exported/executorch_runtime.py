@@ -6,7 +6,7 @@ import torch
 from executorch.exir import to_edge_transform_and_lower
 from executorch.runtime import Runtime
 
-from poolfuzz.backends.preludes.first_call import built_on_first_call
+from poolfuzz.backends.preludes.exported.first_call import built_on_first_call
 
 
 def lowered(f: Any, *partitioners: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch_mlir.passmanager import PassManager
 
-from poolfuzz.backends.preludes.mlir_export import note
+from poolfuzz.backends.preludes.mlir.export import note
 
 
 def run_passes(module: Any, *pipelines: str) -> None:

@@ -10,8 +10,8 @@ import jax
 import torch
 from jaxlib import xla_client
 
-from poolfuzz.backends.preludes.mlir_export import imported, note
-from poolfuzz.backends.preludes.mlir_passes import run_passes
+from poolfuzz.backends.preludes.mlir.export import imported, note
+from poolfuzz.backends.preludes.mlir.passes import run_passes
 
 jax.config.update("jax_enable_x64", True)
 

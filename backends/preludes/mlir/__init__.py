@@ -1,0 +1,1 @@
+"""The preludes of torch-mlir and IREE, and the pieces that they share."""

@@ -1,0 +1,1 @@
+"""Source that workers run besides a prelude. No reproducer prints it."""
