@@ -2,8 +2,8 @@
 
 import re
 from dataclasses import replace
-from typing import Any
 
+from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.builtin.exported import EXPORT
 from poolfuzz.backends.builtin.on_jax import jax_environment
 from poolfuzz.backends.source.prelude import prelude
@@ -51,15 +51,15 @@ def _tosa_refuses(plan: Plan) -> str | None:
     return None
 
 
-def _for_any_size(build: str) -> dict[str, Any]:
-    """Returns the fields that give a backend an export with dynamic dimensions.
+def _for_any_size(backend: Backend, build: str) -> Backend:
+    """Returns the backend with a second way to export, in which every dimension is dynamic.
 
     `build` is the source of an expression that makes a function of the inputs. It may use the
     `exported` program and its imported `module`.
     """
     source = f"{prelude('mlir/any_size')}\nf = for_any_size(f, lambda exported, module: {build})"
-    hooks = replace(EXPORT.hooks, dynamic_export=source)
-    return {"hooks": hooks, "abilities": frozenset({ability_for("size")})}
+    hooks = replace(backend.hooks, dynamic_export=source)
+    return replace(backend, hooks=hooks, abilities=frozenset({ability_for("size")}))
 
 
 _EXPORTED = replace(
@@ -76,11 +76,10 @@ _EXPORTED = replace(
 )
 # The import into torch-mlir alone, which all of the backends below start with.
 IMPORT = replace(
-    _EXPORTED,
+    _for_any_size(_EXPORTED, "decomposed(exported)"),
     name="mlir-import",
     prelude=prelude("mlir/import"),
     builds_on=("torch", "torch-meta"),
-    **_for_any_size("decomposed(exported)"),
 )
 LINALG = replace(
     _EXPORTED,
@@ -112,14 +111,13 @@ SHAPES = replace(
     traits=replace(_EXPORTED.traits, has_values=False),
 )
 IREE = replace(
-    _EXPORTED,
+    _for_any_size(_EXPORTED, "build(module)"),
     name="iree",
     prelude=prelude("mlir/iree_cpu"),
     packages=("iree-base-compiler", "iree-base-runtime", "torch-mlir", "torch"),
     stack="iree",
     tracker=Tracker("iree-org/iree", "bug_report.yml", "what-happened"),
     builds_on=(IMPORT.name, LINALG.name),  # its compiler embeds torch-mlir's lowering to linalg
-    **_for_any_size("build(module)"),
     tuning=replace(_EXPORTED.tuning, batch_size=16),
 )
 

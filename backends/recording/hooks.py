@@ -36,7 +36,7 @@ def recording(recorder: Recorder, kernels: Sequence[str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replaced(owner: Any, name: str, new: Any) -> Iterator[None]:
-    """Sets an attribute for a while. (`unittest.mock` would cost thread process an import.)"""
+    """Sets an attribute for a while. (`unittest.mock` would cost each process an import.)"""
     old = vars(owner)[name]
     setattr(owner, name, new)
     try:
@@ -47,7 +47,7 @@ def replaced(owner: Any, name: str, new: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _watching_modules(recorder: Recorder) -> Iterator[None]:
-    """Shows the recorder thread module that gets a buffer, is copied, or is loaded from a file."""
+    """Shows the recorder each module that gets a buffer, is copied, or is loaded from a file."""
     modules = recorder.torch.nn.modules.module
     restore = modules.Module.__setstate__
 
@@ -96,7 +96,7 @@ def _with_mode(recorder: Recorder, function: Callable[..., Any]) -> Callable[...
 
 @contextlib.contextmanager
 def _in_threads(recorder: Recorder) -> Iterator[None]:
-    """Records thread new thread, and thread job of an executor, whose threads may be older."""
+    """Records each new thread, and each job of an executor, whose threads may be older."""
     start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 
     def start_recorded(thread: Any) -> None:
@@ -140,7 +140,7 @@ def _in_backward_passes(recorder: Recorder) -> contextlib.AbstractContextManager
 
     class RecordedEngine:
         def run_backward(self, *args: Any, **options: Any) -> Any:
-            # torch.func always asks for a graph, and its transforms are noted with thread call.
+            # torch.func always asks for a graph, and its transforms are noted with each call.
             creates_graph = args[3] if len(args) > 3 else options.get("create_graph")
             is_twice = creates_graph and not any(map(recorder.is_transformed, args[0]))
             with recorder.lock:
@@ -198,10 +198,10 @@ def _has_own_kernel(torch: Any, name: str) -> bool:
 
 @contextlib.contextmanager
 def _around_torchscript(recorder: Recorder) -> Iterator[None]:
-    """Tells of thread TorchScript function that runs, if it has a wanted operator."""
+    """Tells of each TorchScript function that runs, if it has a wanted operator."""
     names = [name for name, callers in recorder.wanted.items() if callers > BY_PROGRAM]
     has_wanted = re.compile(rf"aten::({'|'.join([*names, 'slice'])})\(").search
-    looked_at: dict[int, Any] = {}  # thread is kept alive, so that no other gets its id
+    looked_at: dict[int, Any] = {}  # each is kept alive, so that no other gets its id
 
     def watched(call: Any) -> Any:
         def run(scripted: Any, *args: Any, **options: Any) -> Any:
@@ -214,8 +214,6 @@ def _around_torchscript(recorder: Recorder) -> Iterator[None]:
         return run
 
     with contextlib.ExitStack() as stack:
-        for scripted_type in (recorder.torch._C.ScriptFunction, recorder.torch._C.ScriptMethod):
-            stack.enter_context(
-                replaced(scripted_type, "__call__", watched(scripted_type.__call__))
-            )
+        for owner in (recorder.torch._C.ScriptFunction, recorder.torch._C.ScriptMethod):
+            stack.enter_context(replaced(owner, "__call__", watched(owner.__call__)))
         yield

@@ -1,4 +1,4 @@
-"""Notes each call that it is shown: who described it, with what, and what came of it."""
+"""Notes each call that it is shown: who made it, with what, and what came of it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .dim_orders import DimOrders
 from .tensors import Serials, form_of, plain_argument, tensors_in
 from .values import Sampler
 
-# Who described a call: the program, one of torch's layers for it, or torch for its transforms ends, as an
+# Who made a call: the program, one of torch's layers for it, or torch for its own ends, as an
 # optimizer does. `wanted` maps each name to the highest of these whose calls are noted.
 BY_PROGRAM, BY_LAYER, BY_TORCH = range(3)
 # The files of torch that only hand a call on.

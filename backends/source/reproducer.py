@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from math import prod
 from textwrap import fill, indent
-from typing import TypeVar
 
 import numpy as np
 
@@ -21,7 +20,6 @@ from poolfuzz.cases.model.layout import Layout
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.transforms import Operand
 
-T = TypeVar("T")
 _AT_EACH_END = 4  # elements of a long result that are always checked
 _LONGEST_RUN = 8  # of one value that is written out, and not as a product
 _MOST_TERMS = 100  # Python nests a sum, and cannot compile one of thousands
@@ -107,15 +105,12 @@ def _sampled(claim: Claim) -> tuple[Claim, list[int]]:
     ends = [*range(_AT_EACH_END), *range(size - _AT_EACH_END, size)]
     places = sorted({*ends, *(claim.focus or ()), *(claim.options or ()), *(claim.refuted or ())})
 
-    def moved(by_place: dict[int, T] | None) -> dict[int, T]:
-        return {places.index(place): value for place, value in (by_place or {}).items()}
-
     fewer = replace(
         claim,
         values=claim.values.reshape(-1)[places],
         tolerance=None if claim.tolerance is None else claim.tolerance.reshape(-1)[places],
-        options=moved(claim.options),
-        refuted=moved(claim.refuted),
+        options={places.index(at): legal for at, legal in (claim.options or {}).items()},
+        refuted={places.index(at): wrong for at, wrong in (claim.refuted or {}).items()},
     )
     return fewer, places
 
