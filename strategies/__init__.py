@@ -1,4 +1,9 @@
-"""Hypothesis strategies that draw cases."""
+"""Draws cases. `cases` is the public Hypothesis strategy; the modules serve the search.
+
+To read them, begin with space.py (what may be drawn), programs.py (how a program is put together)
+and stream.py (how a seed gives programs). Every choice is made with `Dice`, so to add, remove or
+reorder one changes the programs of every seed.
+"""
 
 from collections.abc import Sequence
 
@@ -12,7 +17,8 @@ from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.reading.plain import dtype_name
 from poolfuzz.cases.table import OPERATORS, matching
-from poolfuzz.strategies.programs import Space, programs
+from poolfuzz.strategies.programs import programs
+from poolfuzz.strategies.space import Space
 from poolfuzz.strategies.values import patterns, values
 
 __all__ = ["cases"]
@@ -25,9 +31,12 @@ def cases(
     layouts: bool = True,
     hostile_values: bool = True,
 ) -> st.SearchStrategy[Case]:
-    """Valid cases of one step, with values, for testing an implementation of your own.
+    """Returns a strategy for valid cases of one step, with values, to test code of your own.
 
-    `ops` are globs. The aten backward calls match only a glob that has "backward" in it.
+    `ops` are globs. The aten backward calls match only a glob that has "backward" in it. Without
+    `layouts`, every input is contiguous. Without `hostile_values`, none holds NaN, an infinity, a
+    negative zero or an extreme value. Raises BadInput for an unknown name, or if none of the
+    operators takes any of the dtypes.
     """
     globs = [ops] if isinstance(ops, str) else list(ops)
     names = dict.fromkeys(

@@ -1,4 +1,8 @@
-"""Draws what a call is made amid: modes, earlier calls, `out` and other kinds of tensor."""
+"""Draws the circumstances of a call: modes, earlier calls, an `out` tensor, and `via`.
+
+`via` passes the input as another type of tensor. A backend gets only the circumstances that are
+among its abilities.
+"""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -19,15 +23,16 @@ from poolfuzz.cases.plans.modes import MODES
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.trace import trace
 from poolfuzz.cases.table import OPERATORS
-from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.dice import Dice, seeded
 from poolfuzz.strategies.layouts import layout
 
-# Of the programs that can have each. A mode costs next to nothing, and hides no other fault.
+# Each is a share of the programs that can have that circumstance.
 MODE_SHARE, THREADS_SHARE = 0.06, 0.12
 EARLIER_SHARE, OUT_SHARE, VIA_SHARE = 0.12, 0.08, 0.08
-MOST_REPEATED_WORK = 2**17
-LONGEST_FOREIGN_AXIS = 2**12  # what such a kernel spends on a huge argument is not known
-_KINDS = {"argument": 6, "size": 4, "layout": 2, "dtype": 2, "offset": 1, "values": 1}
+MOST_REPEATED_WORK = 2**17  # of a case with earlier calls
+LONGEST_VIA_AXIS = 2**12  # the cost of a huge argument is not known for the kernels of `via`
+# The ways in which an earlier call may differ from the case, which are the kinds of `Change`.
+_CHANGES = {"argument": 6, "size": 4, "layout": 2, "dtype": 2, "offset": 1, "values": 1}
 _OUT_NAME = Name("out")
 
 
@@ -37,28 +42,34 @@ def _in_modes(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
     return replace(case, modes=tuple(modes)) if modes else case
 
 
-def _taking(case: Case, name: str) -> list[int]:
+def _steps_taking(case: Case, name: str) -> list[int]:
+    """Returns the positions of the steps whose operators have this parameter."""
     steps = enumerate(case.steps)
     return [position for position, step in steps if name in OPERATORS[step.op].parameters]
 
 
 def _with_via(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
-    if VIA not in abilities or not (places := _taking(case, VIA)) or not dice.chance(VIA_SHARE):
+    places = _steps_taking(case, VIA)
+    if not (VIA in abilities and places and dice.chance(VIA_SHARE)):
         return case
-    if any(max(axis) > LONGEST_FOREIGN_AXIS for s in trace(case).stages for axis in s.axes):
+    if any(max(axis) > LONGEST_VIA_AXIS for s in trace(case).stages for axis in s.axes):
         return case
-    step = case.steps[position := dice.pick(places)]
-    kinds = OPERATORS[step.op].parameters[VIA]
-    assert isinstance(kinds, Choice)
-    return case.with_step(position, step.with_args(**{VIA: dice.pick(kinds.options)}))
+    position = dice.pick(places)
+    step = case.steps[position]
+    via = OPERATORS[step.op].parameters[VIA]
+    assert isinstance(via, Choice)
+    return case.with_step(position, step.with_args(**{VIA: dice.pick(via.options)}))
 
 
 def _with_out(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
-    if OUT not in abilities or not (places := _taking(case, OUT)) or not dice.chance(OUT_SHARE):
+    """By chance, has one step write to an `out` tensor, which may be strided or misshapen."""
+    places = _steps_taking(case, OUT)
+    if not (OUT in abilities and places and dice.chance(OUT_SHARE)):
         return case
     if (traced := trace(case)).invalid:
         return case
-    stage = traced.stages[position := dice.pick(places)]
+    position = dice.pick(places)
+    stage = traced.stages[position]
     shape = stage.results[0].shape
     if dice.chance(0.25):
         shape = dice.pick(((0,), (*shape[:-1], shape[-1] + 1), shape[::-1], (1,)))
@@ -69,7 +80,7 @@ def _with_out(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
 
 
 def _other_values(case: Case, name: str) -> list[Any]:
-    """Close to the case's own, and not all valid."""
+    """Returns values close to that of the argument `name`. Some may be invalid."""
     step = case.steps[varied_step(case, name)]
     parameter = OPERATORS[step.op].parameters[name]
     value = step.args.get(name, parameter.default)
@@ -81,7 +92,7 @@ def _other_values(case: Case, name: str) -> list[Any]:
         return [1]
     if not isinstance(value, tuple):
         return [value + by for by in (1, -1, 2)]
-    places = range(len(value))
+    places = range(len(value))  # all numbers move together, and then each alone
     return [
         tuple((item or 0) + by if at in moved else item for at, item in enumerate(value))
         for moved in (places, *([at] for at in places))
@@ -89,14 +100,16 @@ def _other_values(case: Case, name: str) -> list[Any]:
     ]
 
 
-def varying_arguments(case: Case) -> list[str]:
+def _varying_arguments(case: Case) -> list[str]:
+    """Returns the names of the arguments in which an earlier call can differ."""
     parameters = (item for step in case.steps for item in OPERATORS[step.op].parameters.items())
     return list(dict.fromkeys(name for name, parameter in parameters if can_vary(name, parameter)))
 
 
 def _change(dice: Dice, case: Case, kind: str) -> Change:
+    """Draws how an earlier call differs: as `kind` says if it can, and else in its values."""
     x = case.input
-    if kind == "argument" and (names := varying_arguments(case)):
+    if kind == "argument" and (names := _varying_arguments(case)):
         name = dice.pick(names)
         return Change(kind, dice.pick(_other_values(case, name)), name)
     if kind == "size" and x.shape:
@@ -121,7 +134,8 @@ def _if_defined(case: Case) -> Plan | None:
 
 
 def _after_earlier_calls(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
-    kinds = {kind: weight for kind, weight in _KINDS.items() if ability_for(kind) in abilities}
+    """By chance, adds one or two earlier calls, which a cache might confuse with the case."""
+    kinds = {kind: weight for kind, weight in _CHANGES.items() if ability_for(kind) in abilities}
     is_aliased = any(tensor.is_shared for tensor in case.inputs.values())
     if not kinds or not dice.chance(4 * EARLIER_SHARE if is_aliased else EARLIER_SHARE):
         return case
@@ -139,41 +153,47 @@ def _after_earlier_calls(dice: Dice, case: Case, abilities: Collection[str]) -> 
     return case
 
 
-def seeded(dice: Dice) -> Dice:
-    """For the many choices that no user's test shrinks: one of Hypothesis costs as much as ten."""
-    return Dice(Random(dice.below(2**32)).randrange)
-
-
-def amid(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
-    """The case, by chance in each of the circumstances that leave it defined."""
+def in_circumstances(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
+    """Adds each circumstance by chance, unless it would leave the case undefined."""
     if not abilities:
         return case
     dice = seeded(dice)
     for draw in (_with_via, _with_out, _in_modes, _after_earlier_calls):
         with suppress(Undefined, BadInput):
             changed = draw(dice, case, abilities)
-            case = changed if changed is case or _if_defined(changed) else case
+            if changed is not case and _if_defined(changed):
+                case = changed
     return case
 
 
 def with_second_sizes(case: Case) -> list[Case]:
-    """What is exported for any size proves it on two: the case after each of a few others."""
-    for dim in reversed(range(len(case.input.shape))) if not case.earlier else ():
-        steps = dict.fromkeys((1, 2, case.input.shape[dim]))
-        longer = (replace(case, earlier=(Change("size", by, dim),)) for by in steps)
-        if case.input.shape[dim] > 1 and (valid := list(filter(_if_defined, longer))):
+    """Returns a few copies of the case, each with an earlier call at a larger size.
+
+    A program that is exported for dynamic shapes must run at two sizes to show that it takes any.
+    The size that varies is the last one above 1 that can. The list is empty if there is none, or
+    if the case has earlier calls already.
+    """
+    if case.earlier:
+        return []
+    for dim, size in reversed(list(enumerate(case.input.shape))):
+        increases = dict.fromkeys((1, 2, size))
+        copies = (replace(case, earlier=(Change("size", by, dim),)) for by in increases)
+        if size > 1 and (valid := list(filter(_if_defined, copies))):
             return valid
     return []
 
 
 def likely_histories(case: Case) -> Iterator[Case]:
-    """The case after one call that a cache may have taken for it: the same, but for one thing."""
+    """Yields the case after one earlier call, for each single thing in which that can differ.
+
+    These are the calls that a cache is likely to confuse with the case. No seed is involved.
+    """
     dice = Dice(Random(0).randrange)
     groups = [
         [Change("argument", value, name) for value in _other_values(case, name)]
-        for name in varying_arguments(case)
+        for name in _varying_arguments(case)
     ]
-    groups += [[_change(dice, case, k) for _ in range(4)] for k in _KINDS if k != "argument"]
+    groups += [[_change(dice, case, k) for _ in range(4)] for k in _CHANGES if k != "argument"]
     for group in groups:
         options = (replace(case, earlier=(change,)) for change in group)
         yield from islice(filter(_if_defined, options), 1)

@@ -1,4 +1,4 @@
-"""Draws where a tensor's elements lie."""
+"""Draws layouts: the strides and the offset at which a tensor's elements lie in its storage."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from poolfuzz.cases.model.layout import (
 )
 from poolfuzz.strategies.dice import Dice
 
-_KINDS = {
+_STYLES = {
     "channels-last": 8,
     "permuted": 4,
     "stepped": 4,
@@ -24,35 +24,38 @@ _KINDS = {
 
 
 def layout(dice: Dice, shape: Shape) -> Layout:
-    """A layout other than the plain one, as far as the shape has any."""
-    rank, kind = len(shape), dice.weighted(_KINDS)
-    if not rank or kind == "offset":
+    """Draws a layout for the shape. It is not the contiguous one, except by coincidence."""
+    rank = len(shape)
+    style = dice.weighted(_STYLES)
+    if not rank or style == "offset":
         return contiguous(shape)._replace(offset=dice.between(1, 5))
-    order = list(range(rank))
-    if kind == "channels-last" or (kind != "permuted" and dice.chance(0.25)):
-        order = channels_last_order(rank, 1 if rank > 3 or (rank == 3 and dice.chance(0.5)) else 0)
-    elif kind == "permuted":
-        order = dice.shuffled(order)
+    dim_order = list(range(rank))
+    if style == "channels-last" or (style != "permuted" and dice.chance(0.25)):
+        has_batch = rank > 3 or (rank == 3 and dice.chance(0.5))
+        dim_order = channels_last_order(rank, 1 if has_batch else 0)
+    elif style == "permuted":
+        dim_order = dice.shuffled(dim_order)
+    # The tensor takes every steps[dim]-th element of a dense one whose shape is `room`.
     room, steps = list(shape), [1] * rank
-    if kind == "stepped":
+    if style == "stepped":
         for _ in range(dice.between(1, 2)):
             dim = dice.below(rank)
             steps[dim] = dice.between(1, 3)
             room[dim] = shape[dim] * steps[dim] + dice.between(0, 2)
-    elif kind == "expanded":
+    elif style == "expanded":
         dim = dice.below(rank)
         room[dim], steps[dim] = 1, 0
-    elif kind == "overlapping":  # as unfold makes it: the next slice starts inside this one
+    elif style == "overlapping":  # as unfold makes it: the next slice starts inside this one
         dim = dice.below(rank)
         room[dim] = dice.between(1, shape[dim] - 1)
-    strides = [stride * step for stride, step in zip(dense_strides(tuple(room), order), steps)]
-    if kind == "odd unit strides":
+    strides = [stride * step for stride, step in zip(dense_strides(tuple(room), dim_order), steps)]
+    if style == "odd unit strides":
         strides = [dice.between(0, 7) if n == 1 else s for n, s in zip(shape, strides)]
     return Layout(shape, tuple(strides), dice.between(1, 3) if dice.chance(0.15) else 0)
 
 
 def laid_out(dice: Dice, case: Case, probability: float) -> Case:
-    """The case with each tensor, by chance, in a layout of its own."""
+    """Gives each tensor a drawn layout with this probability, and else the contiguous one."""
 
     def change(tensor: Tensor) -> Tensor:
         if dice.chance(probability):

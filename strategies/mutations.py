@@ -10,27 +10,33 @@ from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.trace import entering
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies import transforms
-from poolfuzz.strategies.circumstances import amid
+from poolfuzz.strategies.circumstances import in_circumstances
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.families.consumers import NONLINEAR
 from poolfuzz.strategies.invalid import broken
 from poolfuzz.strategies.layouts import laid_out
-from poolfuzz.strategies.programs import Space, dtype_for, long_program, program, then
+from poolfuzz.strategies.programs import dtype_for, long_program, program, with_next_step
+from poolfuzz.strategies.space import Space
 from poolfuzz.strategies.steps import alone, step_on
 
 POOLS_FOR_EACH_DRAW = 10
 VIEWS_FOR_EACH_DRAW = 3
-LONGEST_SHARED_AXIS = 24  # it may be squared or cubed
+LONGEST_SHARED_AXIS = 24  # a pool may take it for each of its two or three axes
 TAILS_FOR_EACH_DRAW = 2
-LONG_CHANCE = 0.5
+LONG_CHANCE = 0.5  # that a long program follows a draw
 MOST_VARIED_WORK = 2**16  # of a program whose mutations have its input's shape
-INVALID_SHARE = 0.3  # of the plain mutations, each of which is also run unbroken
+INVALID_SHARE = 0.3  # of the untransformed mutations are followed by an invalid copy
 
 
 def mutations(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
-    """The program in other layouts; with other arguments or pools; its views taken further.
+    """Yields programs to run after the valid program of `plan`.
 
-    Long programs and those with a tail follow: the drawn ones are too few to meet every operator.
+    First comes the program itself in other layouts. Then come other pools with one of its axes, or
+    its last step with other arguments, or the program with one step more. Last come a few new
+    programs, long or with a tail, since the drawn ones of those sorts are too few to meet every
+    operator.
+
+    A result may be invalid, undefined or a repeat. Nothing is yielded near a user's cases.
     """
     if space.near:  # other arguments would no longer be the user's call
         return
@@ -44,36 +50,37 @@ def mutations(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
 
 
 def _variations(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
-    case = plan.case
+    """Yields the mutations proper. How they differ depends on what the program does."""
     if space.layouts and not plan.shared:
-        yield laid_out(dice, case, 0.5 + 0.5 / len(plan.tensors))
-    varied, count = _one_step_more, VIEWS_FOR_EACH_DRAW
+        yield laid_out(dice, plan.case, 0.5 + 0.5 / len(plan.tensors))
     if any(stage.axes for stage in plan.stages):
-        varied, count = _other_pool, POOLS_FOR_EACH_DRAW
+        mutate, count = _other_pool, POOLS_FOR_EACH_DRAW
     elif plan.work > MOST_VARIED_WORK:
         return
     elif plan.operators[-1].is_rearrangement:
-        varied, count = _other_arguments, POOLS_FOR_EACH_DRAW
-    # A transform costs as much as all the plain ones together.
-    plain = [False] * count if space.transformed < 1 else []
-    for is_transformed in [*plain, True] if case.transforms else plain:
+        mutate, count = _other_arguments, POOLS_FOR_EACH_DRAW
+    else:
+        mutate, count = _one_step_more, VIEWS_FOR_EACH_DRAW
+    for _ in range(count if space.transformed < 1 else 0):
         with suppress(Invalid, Undefined, BadInput):
-            other = varied(dice, space, plan)
-            other = _transformed_like(dice, other, case) if is_transformed else other
-            yield amid(
-                dice, laid_out(dice, other, 0.45) if space.layouts else other, space.abilities
-            )
-            if (
-                space.invalid
-                and not is_transformed
-                and other.is_chain
-                and dice.chance(INVALID_SHARE)
-            ):
-                yield broken(dice, other)
+            mutation = mutate(dice, space, plan)
+            yield _dressed(dice, space, mutation)
+            if space.invalid and mutation.is_chain and dice.chance(INVALID_SHARE):
+                yield broken(dice, mutation)
+    if plan.case.transforms:  # only one, since it costs as much as all the others
+        with suppress(Invalid, Undefined, BadInput):
+            mutation = _transformed_like(dice, mutate(dice, space, plan), plan.case)
+            yield _dressed(dice, space, mutation)
+
+
+def _dressed(dice: Dice, space: Space, case: Case) -> Case:
+    """Returns the case with drawn layouts and circumstances."""
+    case = laid_out(dice, case, 0.45) if space.layouts else case
+    return in_circumstances(dice, case, space.abilities)
 
 
 def _other_pool(dice: Dice, space: Space, plan: Plan) -> Case:
-    """One axis of the program's windows, in any pool that can have it."""
+    """Draws another pool that has one axis of the program's windows, or raises Undefined."""
     axis = dice.pick([axis for stage in plan.stages for axis in stage.axes])
     options = space.borrowers.get(type(axis))
     if max(axis) > LONGEST_SHARED_AXIS or not options:
@@ -83,20 +90,23 @@ def _other_pool(dice: Dice, space: Space, plan: Plan) -> Case:
 
 
 def _other_arguments(dice: Dice, space: Space, plan: Plan) -> Case:
+    """Draws the last step's operator again, alone on an input of the same shape."""
     last = plan.stages[-1]
     x = Tensor(last.source.shape, dtype_for(dice, space, last.operator))
     return Case(x, (step_on(dice, last.operator, entering(x)),))
 
 
 def _one_step_more(dice: Dice, space: Space, plan: Plan) -> Case:
+    """Appends a view or a write. Raises Undefined if the program writes already."""
     options = space.of_role("write" if dice.chance(0.3) else "view")
     if not options or plan.trace.writes:
         raise Undefined("no step may follow")
     case = replace(plan.case, transforms=(), modes=(), earlier=())
-    return then(dice, case, plan.stages[-1].result, dice.weighted(options))[0]
+    return with_next_step(dice, case, plan.stages[-1].result, dice.weighted(options))[0]
 
 
 def _transformed_like(dice: Dice, case: Case, model: Case) -> Case:
+    """Puts `case` under the transforms of `model`, or raises Undefined if they do not suit it."""
     names = [transform.name for transform in model.transforms]
     if OPERATORS[case.steps[0].op].is_backward:
         raise Undefined("a backward call is not transformed")

@@ -1,4 +1,7 @@
-"""Programs near given ones: the same calls on other sizes, layouts and dtypes."""
+"""Draws programs near a user's cases: the same calls on other sizes, layouts and dtypes.
+
+`run --near` and `check` search these. Each of the given cases is called an origin here.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -24,12 +27,12 @@ from poolfuzz.cases.plans.trace import trace
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies import transforms
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.space import Space
 
-SEEDS_TRIED, TRIES = 8, 25
-MOST_WORK = 2**19  # of most programs: many small ones tell more than one large one
-LARGE_SHARE = 0.25  # of those just past it that are kept; the dearer, the fewer
-POOL_WEIGHT = 4  # against a case without windows, which has less that another size could change
+ORIGINS_TRIED, TRIES = 8, 25
+MOST_WORK = 2**19  # few programs are larger, since many small ones tell more than one large one
+LARGE_SHARE = 0.25  # the chance of keeping one just past MOST_WORK; it falls with the cost
+POOL_WEIGHT = 4  # against 1 for a case without windows, on which sizes have less effect
 
 
 def without_values(case: Case) -> Case:
@@ -37,35 +40,43 @@ def without_values(case: Case) -> Case:
 
 
 def _renumbered(step: Step, old: int, new: int) -> Step:
-    """A view spells out the sizes of its input. A window has nothing to do with them."""
+    """Replaces the size `old` by `new` in the arguments of a view or a write.
+
+    Those often spell out the sizes of their input, as `x.view(8, -1)` does. Other steps do not.
+    """
     operator = OPERATORS[step.op]
-    if operator.role not in ("view", "write"):
+    if not (operator.is_view or operator.is_write):
         return step
-    spelled = {
-        key: value for key, value in step.args.items() if not isinstance(value, Tensor | Name)
+    changed = {
+        key: operator.parameters[key].renumbered(value, old, new)
+        for key, value in step.args.items()
+        if not isinstance(value, Tensor | Name)
     }
-    changed = {key: operator.parameters[key].renumbered(v, old, new) for key, v in spelled.items()}
     return step.with_args(**changed)
 
 
 def reshaped(case: Case, shape: Shape) -> Case | None:
-    """The same calls on an input of another shape, if they are valid there."""
+    """Returns the same calls, without values, on an input of another shape.
+
+    The arguments are tried as they are, and then with the new sizes in place of the old. It returns
+    None if both are invalid, or give an empty result. The transforms must be pinned again.
+    """
     plain = without_values(replace(case, transforms=()))
     steps = plain.steps
     for old, new in zip(case.input.shape, shape):
         steps = tuple(_renumbered(step, old, new) for step in steps) if old != new else steps
     for tried in (plain.steps, steps):
         with suppress(BadInput, Invalid, Undefined):
-            made = refit(replace(plain, input=resized(plain.input, shape), steps=tried))
-            traced = trace(made)
+            fitted = refit(replace(plain, input=resized(plain.input, shape), steps=tried))
+            traced = trace(fitted)
             if not traced.invalid and all(stage.result.layout.size for stage in traced.stages):
                 bare = tuple(replace(each, operands=None, in_dims=None) for each in case.transforms)
-                return replace(made, transforms=bare)
+                return replace(fitted, transforms=bare)
     return None
 
 
 def thinner(case: Case) -> Iterator[Case]:
-    """The case on ever smaller batches."""
+    """Yields the case with its first dimension halved again and again, wherever that is valid."""
     shape = case.input.shape
     while shape and shape[0] > 1:
         shape = (shape[0] // 2, *shape[1:])
@@ -74,7 +85,10 @@ def thinner(case: Case) -> Iterator[Case]:
 
 
 def _alone(case: Case) -> Iterator[Case]:
-    """Each step on an input like the one that it gets. Sizes are freer there than in a chain."""
+    """Yields each step of a longer case by itself, on an input like the one that it gets there.
+
+    A step alone allows more sizes than it does in a chain.
+    """
     for stage in trace(case).stages if len(case.steps) > 1 else ():
         parameters, step = stage.operator.parameters, stage.step
         if all(isinstance(parameters[key], TensorParameter) for key in step.references):
@@ -84,40 +98,45 @@ def _alone(case: Case) -> Iterator[Case]:
             yield Case(x, (alone,), case.transforms, modes=case.modes)
 
 
-def _dtypes(space: Space, own: str) -> dict[str, int]:
-    """Those near `own`, with their weights."""
-    others = {name: 2 if DTYPES[name].is_half else 1 for name in FLOATS if own in FLOATS}
-    return {name: weight for name, weight in (others | {own: 6}).items() if name in space.dtypes}
+def _dtypes(space: Space, original: str) -> dict[str, int]:
+    """Returns the weights of the space's dtypes near `original`: itself, or any for a float."""
+    others = {name: 2 if DTYPES[name].is_half else 1 for name in FLOATS if original in FLOATS}
+    return {name: w for name, w in (others | {original: 6}).items() if name in space.dtypes}
 
 
-def _lies_in(space: Space, seed: Case) -> bool:
-    has_ops = all(step.op in space.ops for step in seed.steps)
-    return has_ops and bool(_dtypes(space, seed.input.dtype))
+def _lies_in(space: Space, origin: Case) -> bool:
+    has_ops = all(step.op in space.ops for step in origin.steps)
+    return has_ops and bool(_dtypes(space, origin.input.dtype))
 
 
 def near(space: Space, cases: Sequence[Case]) -> Space:
-    """The part of `space` around these cases."""
-    seeds: list[Case] = []
+    """Returns the part of `space` around these cases.
+
+    Cases that are invalid or outside the space are dropped. If all are, `near` and `ops` are empty.
+    """
+    origins: list[Case] = []
     for case in map(without_values, cases):
         with suppress(Undefined):
-            seeds += [case, *_alone(case)] if not trace(case).invalid else []
-    seeds = [seed for seed in dict.fromkeys(seeds) if _lies_in(space, seed)]
-    ops = dict.fromkeys(step.op for seed in seeds for step in seed.steps)
-    return replace(space, near=tuple(seeds), ops=tuple(ops), invalid=0)
+            if not trace(case).invalid:
+                origins += [case, *_alone(case)]
+    origins = [origin for origin in dict.fromkeys(origins) if _lies_in(space, origin)]
+    ops = dict.fromkeys(step.op for origin in origins for step in origin.steps)
+    return replace(space, near=tuple(origins), ops=tuple(ops), invalid=0)
 
 
 def _count(dice: Dice, size: int) -> int:
-    """Another batch size, or another number of channels: just past a vector's width, too."""
+    """Draws another batch size or number of channels."""
     return dice.pick((size, 1, 2, 3, size + 1, max(size - 1, 1), dice.between(1, 40)))
 
 
 def _extent(dice: Dice, size: int) -> int:
-    """Another height or width. Any few in a row leave each remainder that a stride can."""
+    """Draws another height or width. Seven in a row cover every remainder of a usual stride."""
     about = dice.pick((size, size, size // 2, 2 * size, dice.between(1, 16)))
     return max(1, about + dice.between(-3, 3))
 
 
 def _shape(dice: Dice, case: Case) -> Shape:
+    """Draws an input shape near the case's. Its calls may not fit it."""
     shape = case.input.shape
     axes = OPERATORS[case.steps[0].op].input_axes
     if not axes:  # most sizes of a view's input are tied to its arguments
@@ -128,51 +147,54 @@ def _shape(dice: Dice, case: Case) -> Shape:
 
 
 def _layout(dice: Dice, tensor: Tensor) -> Layout:
+    """Draws the tensor's own layout, the contiguous one, or channels-last."""
     shape = tensor.shape
-    last = dense_strides(shape, channels_last_order(len(shape))) if len(shape) > 2 else None
-    return dice.pick(
-        (tensor.layout, contiguous(shape), Layout(shape, last or dense_strides(shape)))
-    )
+    channels_last = contiguous(shape)
+    if len(shape) > 2:
+        channels_last = Layout(shape, dense_strides(shape, channels_last_order(len(shape))))
+    return dice.pick((tensor.layout, contiguous(shape), channels_last))
 
 
 def _transforms(dice: Dice, space: Space, case: Case) -> list[str]:
-    """Its own, or none, or else the gradient that training would take."""
-    own = [transform.name for transform in case.transforms]
-    options = [names for names in (own, [], ["backward"]) if set(names) <= set(space.transforms)]
+    """Draws the case's own transforms, or none, or the gradient that training would take."""
+    given = [transform.name for transform in case.transforms]
+    options = [names for names in (given, [], ["backward"]) if set(names) <= set(space.transforms)]
     if space.transformed == 1:
         options = [names for names in options if names] + [[name] for name in space.transforms]
     return dice.pick(options or [[]])
 
 
-def _neighbour(dice: Dice, space: Space, seed: Case) -> Case:
-    if (case := reshaped(seed, _shape(dice, seed))) is None:
+def _neighbour(dice: Dice, space: Space, origin: Case) -> Case:
+    """Tries once to draw a valid program near `origin`. Raises if it is unfit or too costly."""
+    if (case := reshaped(origin, _shape(dice, origin))) is None:
         raise Undefined("the calls do not fit that shape")
-    own = case.input.dtype
-    if (dtype := dice.weighted(_dtypes(space, own) or {own: 1})) != own:
+    dtype = dice.weighted(_dtypes(space, case.input.dtype) or {case.input.dtype: 1})
+    if dtype != case.input.dtype:
         case = in_dtype(case, dtype)
     if space.layouts:
         case = replace(case, input=case.input.laid_out(_layout(dice, case.input)))
     case = replace(case, dynamic=dice.chance(0.3) if space.dynamic else None)
     names = _transforms(dice, space, case)
-    modes = (
-        m for m in case.modes if m in space.abilities and not (names and m in WITHOUT_AUTOGRAD)
-    )
+    allowed = space.abilities.difference(WITHOUT_AUTOGRAD) if names else space.abilities
+    modes = (mode for mode in case.modes if mode in allowed)
     case = transforms.pin(dice, replace(case, modes=tuple(modes)), names)
     plan = Plan(case)
-    is_too_dear = plan.work > MOST_WORK and not dice.chance(LARGE_SHARE * MOST_WORK / plan.work)
-    if plan.trace.invalid or is_too_dear:
-        raise Undefined("it is invalid, or too dear")
+    is_too_costly = plan.work > MOST_WORK and not dice.chance(LARGE_SHARE * MOST_WORK / plan.work)
+    if plan.trace.invalid or is_too_costly:
+        raise Undefined("it is invalid, or too costly")
     return case
 
 
 def neighbour(dice: Dice, space: Space) -> Case:
-    """A pinned program near one of `space.near`."""
-    seeds = [seed for seed in space.near if _lies_in(space, seed)] or space.near
-    has_windows = [any(OPERATORS[step.op].rank for step in seed.steps) for seed in seeds]
-    weights = {at: POOL_WEIGHT if it_has else 1 for at, it_has in enumerate(has_windows)}
-    for _ in range(SEEDS_TRIED):
-        seed = seeds[dice.weighted(weights)]
-        for _ in range(TRIES):  # a large one must not lose its share to those that fit at once
+    """Draws a program near one of `space.near`, or returns that one itself if none fits."""
+    origins = [origin for origin in space.near if _lies_in(space, origin)] or space.near
+    weights = {
+        at: POOL_WEIGHT if any(OPERATORS[step.op].rank for step in origin.steps) else 1
+        for at, origin in enumerate(origins)
+    }
+    for _ in range(ORIGINS_TRIED):
+        origin = origins[dice.weighted(weights)]
+        for _ in range(TRIES):  # so that a large origin, which seldom fits, keeps its share
             with suppress(BadInput, Invalid, Undefined):
-                return _neighbour(dice, space, seed)
-    return replace(seed, transforms=(), dynamic=None)  # it is still run on other values
+                return _neighbour(dice, space, origin)
+    return replace(origin, transforms=(), dynamic=None)  # it is still run on other values

@@ -1,4 +1,4 @@
-"""Draws one step, by the drawing of its family."""
+"""Draws one step of any operator, by way of its family's `Drawing`."""
 
 from poolfuzz.cases.model.case import Case, Step, Tensor
 from poolfuzz.cases.model.dtypes import DTYPES
@@ -10,17 +10,20 @@ from poolfuzz.cases.plans.trace import entering
 from poolfuzz.cases.table import family_files
 from poolfuzz.strategies import families, tails
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.family import Drawing, Geometry
+from poolfuzz.strategies.families import Drawing, Geometry
 
 DRAWINGS: dict[str, Drawing] = {
     family: drawing for file in family_files(families) for family, drawing in file.DRAWINGS.items()
 }
 
-# Kernels switch path, and sums lose precision, only past some size: most cases stay below it.
+# A scale says what is large in a step: nothing, the channels, the window or the plane. "empty" has
+# a batch of 0, and "model" is a layer of a well-known model. Most steps are tiny, which is cheap.
+# The rest are there since kernels switch path, and sums lose precision, only past some size.
 _SCALES = {"tiny": 72, "channels": 11, "window": 7, "plane": 5, "empty": 2, "model": 3}
 # A narrow dtype runs out of digits, for a sum or for an index, at sizes that are cheap to try.
 _NARROW_SCALES = {**_SCALES, "window": 30, "plane": 12}
 _SMALL_SCALES = {name: _SCALES[name] for name in ("tiny", "channels", "empty")}
+# On and around the widths of vector registers.
 _CHANNELS = (4, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 130)
 
 
@@ -34,14 +37,18 @@ def _windows(dice: Dice, operator: Operator, scale: str, shared: Axis | None = N
 
 
 def alone(dice: Dice, operator: Operator, dtype: str, shared: Axis | None = None) -> Case:
-    """A step with an input made for it. One axis is like `shared`, as far as it can be."""
+    """Draws a case of one kernel step, with an input that fits it.
+
+    If `shared` is given, one axis is as like it as the operator allows.
+    """
     is_narrow = DTYPES[dtype].is_half or DTYPES[dtype].highest < 2**16
-    scale = dice.weighted(_SMALL_SCALES if shared else _NARROW_SCALES if is_narrow else _SCALES)
+    scales = _NARROW_SCALES if is_narrow else _SCALES
+    scale = dice.weighted(_SMALL_SCALES if shared else scales)
     return _at_scale(dice, operator, dtype, scale, shared)
 
 
 def with_a_tail(dice: Dice, operator: Operator, dtype: str) -> Case:
-    """A step with an input made for it, and a size or an argument far out. It may be invalid."""
+    """Draws a case as `alone` does, but with a very large size or argument. It may be invalid."""
     case = _at_scale(dice, operator, dtype, "tiny")
     if operator.rank:
         return tails.stretched(dice, case)
@@ -68,7 +75,10 @@ def _at_scale(
 
 
 def step_on(dice: Dice, operator: Operator, x: Flow) -> Step:
-    """A step that is drawn by its windows alone may turn out not to fit `x`."""
+    """Draws a step whose source is `x`.
+
+    It may not fit `x`, above all if the family has no `on`, since its windows are then drawn blind.
+    """
     if draw := DRAWINGS[operator.family].on:
         # A scalar is drawn for as one element, which the rules accept or leave open.
         args = draw(dice, x if x.shape else x._replace(layout=contiguous((1,))))
@@ -78,7 +88,7 @@ def step_on(dice: Dice, operator: Operator, x: Flow) -> Step:
 
 
 def led_by(dice: Dice, operator: Operator, case: Case) -> Case:
-    """The case with a new first step, whose result has the shape of the old input."""
+    """Puts a step of `operator` first, whose result has the shape of the case's old input."""
     draw = DRAWINGS[operator.family].giving
     assert draw, f"{operator.family} cannot lead"
     shape, args = draw(dice, case.input.shape)

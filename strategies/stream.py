@@ -9,17 +9,20 @@ from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.near import neighbour
-from poolfuzz.strategies.programs import Space, programs
+from poolfuzz.strategies.programs import programs
+from poolfuzz.strategies.space import Space
 
 MOST_REJECTIONS = 2000
 
 
 def stream(space: Space, seed: int) -> Callable[[int], Case]:
-    """A function from a position to the program there.
+    """Returns a function from a position to the program there.
+
+    That function raises BadInput if the space seems to hold no program.
 
     Hypothesis is fed seeded bytes through `fuzz_one_input`. Its own generator would follow each
     case with near-copies, each of which wastes a compilation, and what it draws depends on the
-    size of the batch and on which modules are imported.
+    number of examples and on which modules are imported.
     """
     if space.near:
         return lambda position: neighbour(Dice(Random(f"{seed}:{position}").randrange), space)

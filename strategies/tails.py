@@ -1,9 +1,13 @@
-"""Takes one or two sizes or arguments of a small case far out. The rest stays small, and cheap."""
+"""Gives a small case a tail: one or two sizes or arguments from the long tail of their range.
+
+Overflows and the paths for large tensors show only there. The rest of the case stays small, so that
+it is still cheap to run. In this file, "planes" are the batch and channel sizes of an input.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from math import prod
+from math import ceil, prod
 
 from poolfuzz.cases.model.case import Case, Tensor
 from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
@@ -21,15 +25,16 @@ from poolfuzz.strategies import magnitudes
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.long_axes import lengthened, shortened, with_long_windows
 
-CHEAP_WORK = 2**16
+CHEAP_WORK = 2**16  # the axes without a tail are shortened until they cost no more than this
 USUAL_WORK = 2**18  # a case that costs n times this is kept once in n times
-MOST_WORK = 2**22
-MOST_EFFORT = 2**22
-SECOND_TAIL = 0.2
+MOST_WORK = 2**22  # for the reference; see Plan.work
+MOST_EFFORT = 2**22  # for the backend; see `effort`
+SECOND_TAIL_SHARE = 0.2
 TRIES = 4
 
 
 def is_affordable(dice: Dice, plan: Plan, *, clips_windows: bool) -> bool:
+    """Whether to keep a case with a tail. The more it costs, the less likely that is."""
     if is_costly_if_accepted(plan):
         return False
     shapes = [flow.shape for stage in plan.stages for flow in stage.results]
@@ -41,24 +46,25 @@ def is_affordable(dice: Dice, plan: Plan, *, clips_windows: bool) -> bool:
 
 
 def _planes(dice: Dice, first: int, common: int) -> int:
+    """Draws a large batch size or number of channels. The arguments are `magnitudes.size`'s."""
     if dice.chance(0.04):  # a GPU's grid ends at 2^16 along the dimensions that count planes
         return magnitudes.size(dice, 16, 16, 16)
     return magnitudes.size(dice, first, common, 15)
 
 
 def _sides(dice: Dice, sizes: Shape) -> Shape:
-    """Of a large plane: a square, or else a strip along any one axis."""
+    """Draws large sizes in place of `sizes`: a square, or else a strip along one axis."""
     elements = magnitudes.size(dice, 16 if dice.chance(0.5) else 9, 16, 19)
     if dice.chance(0.5):
         at = dice.below(len(sizes))
         width = 1 if dice.chance(0.3) else max(prod(sizes[:at] + sizes[at + 1 :]), 1)
-        return (*sizes[:at], -(-elements // width), *sizes[at + 1 :])
+        return (*sizes[:at], ceil(elements / width), *sizes[at + 1 :])
     side = int(elements ** (1 / len(sizes))) + 1
     return tuple(side + dice.between(0, 2) for _ in sizes)
 
 
 def long_shape(dice: Dice, shape: Shape) -> Shape:
-    """For a step without windows."""
+    """Returns `shape` with one very long dimension or a large plane, for a step without windows."""
     sizes = list(shape)
     if dice.chance(0.75):
         sizes[dice.below(len(sizes))] = magnitudes.size(dice, 3, 12, 17)
@@ -66,7 +72,11 @@ def long_shape(dice: Dice, shape: Shape) -> Shape:
     return (*(min(n, 2) for n in shape[:-2]), *_sides(dice, shape[-2:]))
 
 
-def _with(case: Case, stage: Stage, planes: Shape, axes: Sequence[Axis]) -> Case:
+def _with_geometry(case: Case, stage: Stage, planes: Shape, axes: Sequence[Axis]) -> Case:
+    """Returns the one-step case with these planes and axes, and an input that fits them.
+
+    Raises Invalid if that input would need a negative size.
+    """
     shape = stage.operator.input_shape(planes, axes)
     if min(shape) < 0:
         raise Invalid("an input that holds the windows needs some")
@@ -76,7 +86,7 @@ def _with(case: Case, stage: Stage, planes: Shape, axes: Sequence[Axis]) -> Case
 
 
 def _slimmed(dice: Dice, axes: Sequence[Axis], times: int) -> list[Axis]:
-    """Cuts axes short, one by one, until they are cheap to have this many times over."""
+    """Shortens axes, one by one, until `times` planes of them are cheap."""
     axes = list(axes)
     for at in dice.shuffled(range(len(axes))):
         if times * prod(max(a.size, a.windows * a.reach) for a in axes) > CHEAP_WORK:
@@ -85,7 +95,7 @@ def _slimmed(dice: Dice, axes: Sequence[Axis], times: int) -> list[Axis]:
 
 
 def _with_planes(dice: Dice, case: Case, stage: Stage, planes: Shape) -> Case:
-    return _with(case, stage, planes, _slimmed(dice, stage.axes, prod(planes)))
+    return _with_geometry(case, stage, planes, _slimmed(dice, stage.axes, prod(planes)))
 
 
 def _large_batch(dice: Dice, case: Case, stage: Stage) -> Case:
@@ -100,36 +110,38 @@ def _many_channels(dice: Dice, case: Case, stage: Stage) -> Case:
 def _large_plane(dice: Dice, case: Case, stage: Stage) -> Case:
     sides = _sides(dice, tuple(axis.size for axis in stage.axes))
     axes = [a if n == a.size else lengthened(dice, a, n) for a, n in zip(stage.axes, sides)]
-    planes = (*[1] * (len(stage.planes) - 1), 2 if dice.chance(0.3) else 1)
-    return _with(case, stage, planes, axes)
+    batch = [1 for _ in stage.planes[:-1]]
+    return _with_geometry(case, stage, (*batch, 2 if dice.chance(0.3) else 1), axes)
 
 
 def _long_windows(dice: Dice, case: Case, stage: Stage) -> Case:
-    axes, at = list(stage.axes), dice.below(len(stage.axes))
+    """Gives long windows to one axis, or to all if that is still cheap."""
+    axes = list(stage.axes)
+    at = dice.below(len(axes))
     long = with_long_windows(dice, stage.operator, axes.pop(at))
     if long.size < 2**8 and dice.chance(0.3):
-        return _with(case, stage, stage.planes, [long] * len(stage.axes))
+        return _with_geometry(case, stage, stage.planes, [long] * len(stage.axes))
     axes = _slimmed(dice, axes, prod(stage.planes) * long.size)
-    return _with(case, stage, stage.planes, [*axes[:at], long, *axes[at:]])
+    return _with_geometry(case, stage, stage.planes, [*axes[:at], long, *axes[at:]])
 
 
 def _with_large_options(dice: Dice, case: Case) -> Case:
-    """An integer that has no say in the windows costs nothing, so it joins other tails."""
+    """By chance, makes large an integer that does not shape the windows, such as a divisor.
+
+    That costs nothing, so it is done on top of another tail.
+    """
     step = case.steps[0]
     for name, parameter in OPERATORS[step.op].parameters.items():
-        if (
-            isinstance(parameter, Integer)
-            and not isinstance(parameter, PerAxis)
-            and dice.chance(0.25)
-        ):
+        is_option = isinstance(parameter, Integer) and not isinstance(parameter, PerAxis)
+        if is_option and dice.chance(0.25):
             sign = -1 if dice.chance(0.15) else 1
             step = step.with_args(**{name: sign * magnitudes.argument(dice)})
     return case.with_step(0, step)
 
 
 def stretched(dice: Dice, case: Case) -> Case:
-    """A case of one step with windows, with a tail. It may have become invalid."""
-    for _ in range(1 + dice.chance(SECOND_TAIL)):
+    """Gives a tail to a case of one step with windows. The result may be invalid."""
+    for _ in range(2 if dice.chance(SECOND_TAIL_SHARE) else 1):
         if not (stages := trace(case).stages):
             break
         ways: dict[Callable[[Dice, Case, Stage], Case], float] = {
@@ -143,7 +155,11 @@ def stretched(dice: Dice, case: Case) -> Case:
 
 
 def _with_number(dice: Dice, case: Case, draw: Callable[[int], int], *, dimensions: bool) -> Case:
-    """`draw` takes the number that it replaces, in the last step."""
+    """Replaces one number among the last step's arguments by `draw(that number)`.
+
+    A number that names a dimension is replaced only if `dimensions` is set. A step without numbers
+    stays as it is.
+    """
     step = case.steps[-1]
     operator = OPERATORS[step.op]
     places = [
@@ -160,7 +176,7 @@ def _with_number(dice: Dice, case: Case, draw: Callable[[int], int], *, dimensio
 
 
 def with_far_argument(dice: Dice, case: Case) -> Case:
-    """The case with one number far out and still valid; unchanged if a few tries give none."""
+    """Returns a valid case with one very large number, or `case` if a few tries give none."""
 
     def far(old: int) -> int:
         longest = max(case.input.shape, default=1)
@@ -169,11 +185,15 @@ def with_far_argument(dice: Dice, case: Case) -> Case:
 
     for _ in range(TRIES):
         with suppress(Undefined, BadInput):
-            if not trace(changed := _with_number(dice, case, far, dimensions=False)).invalid:
+            changed = _with_number(dice, case, far, dimensions=False)
+            if not trace(changed).invalid:
                 return changed
     return case
 
 
-def with_aliased_argument(dice: Dice, case: Case) -> Case:
-    """The case with a number that only a wrap would make the old one. Mostly it is invalid."""
-    return _with_number(dice, case, lambda old: magnitudes.alias(dice, old), dimensions=True)
+def with_wrapping_argument(dice: Dice, case: Case) -> Case:
+    """Replaces a number by a huge one that a narrow integer would wrap to the old value.
+
+    The result is mostly invalid, and a backend that truncates the number accepts it.
+    """
+    return _with_number(dice, case, lambda old: magnitudes.wrapping_to(dice, old), dimensions=True)

@@ -8,6 +8,7 @@ from poolfuzz.cases.plans.trace import trace
 from poolfuzz.cases.plans.transforms import Signature, pinned
 from poolfuzz.strategies.dice import Dice
 
+# The weights of a transform that stands alone, and of one in a composition.
 _ALONE = {"backward": 9, "vjp": 3, "grad": 2, "jvp": 3, "vmap": 3, "jacrev": 1, "jacfwd": 1}
 _COMPOSED = {"vjp": 3, "vmap": 4, "jvp": 3, "grad": 2, "backward": 1.5, "jacrev": 1, "jacfwd": 1}
 JACOBIAN_ELEMENTS = 24  # a Jacobian costs a pass for each of them
@@ -20,7 +21,10 @@ def is_small(case: Case) -> bool:
 
 
 def names(dice: Dice, allowed: Sequence[str], deepest: int, *, small: bool) -> list[str]:
-    """A composition, outermost first."""
+    """Draws up to `deepest` of the allowed transforms, outermost first.
+
+    A Jacobian is drawn only for a `small` case, and not in a composition of three.
+    """
     depth = min(deepest, dice.weighted({1: 60, 2: 25, 3: 15}))
     weights = {n: w for n, w in (_ALONE if depth == 1 else _COMPOSED).items() if n in allowed}
     if depth > 2 or not small:
@@ -30,12 +34,17 @@ def names(dice: Dice, allowed: Sequence[str], deepest: int, *, small: bool) -> l
         chosen.append(dice.weighted(weights))
         if chosen[-1] != "backward":  # autograd runs only outside torch.func
             weights.pop("backward", None)
-        elif "backward" in weights:
+        else:  # a second derivative by autograd alone is the common one
             weights["backward"] *= 8
     return chosen
 
 
 def pin(dice: Dice, case: Case, chosen: Sequence[str]) -> Case:
+    """Returns the case under the chosen transforms, with all that they leave open filled in.
+
+    That is the tangents or cotangents of a derivative, and the size and batch dimensions of a vmap.
+    """
+
     def choose(transform: Transform, inner: Signature) -> list[Transform]:
         if transform.name != "vmap":
             added = tuple(Tensor(shape, case.input.dtype) for shape in inner.needs(transform.name))

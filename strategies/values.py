@@ -1,4 +1,4 @@
-"""The values that a program is run on."""
+"""Draws the values that a program is run on. A pattern is a named way to fill a tensor."""
 
 from collections.abc import Callable, Collection
 
@@ -11,6 +11,7 @@ Rng = np.random.Generator
 
 
 def _distinct(rng: Rng, count: int, dtype: Dtype) -> Array:
+    """Draws consecutive integers around zero, shuffled, so that a misplaced element shows."""
     values = rng.permutation(count) - count // 2 + int(rng.random() * 7) - 3
     if dtype.is_half:  # scaled to stay clear of overflow
         return np.asarray(values / max(1, 2 ** (count.bit_length() - 8)))
@@ -18,7 +19,7 @@ def _distinct(rng: Rng, count: int, dtype: Dtype) -> Array:
 
 
 def _random(rng: Rng, count: int, dtype: Dtype) -> Array:
-    """Every bit of the dtype is in use: no narrower one holds these."""
+    """Draws values that use every bit of the dtype, so that a narrower computation shows."""
     if dtype.is_float:
         return rng.standard_normal(count)
     bound = min(int(dtype.highest), 2**56)
@@ -30,13 +31,15 @@ def _positive(rng: Rng, count: int, dtype: Dtype) -> Array:
 
 
 def _sprinkled(special: Callable[[Dtype], list[float]]) -> Callable[[Rng, int, Dtype], Array]:
+    """Returns a pattern of distinct values, of which some are replaced by `special` ones."""
+
     def pattern(rng: Rng, count: int, dtype: Dtype) -> Array:
         values = np.array(special(dtype), dtype.wide)
-        kinds = values if rng.random() < 0.5 else values[[rng.integers(len(values))]]
+        specials = values if rng.random() < 0.5 else values[[rng.integers(len(values))]]
         hit = rng.random(count) < (0.1, 0.35, 0.9)[int(rng.random() * 3)]
-        hit[int(rng.random() * count) :][:1] = True
+        hit[int(rng.random() * count) :][:1] = True  # at least one, unless the tensor is empty
         others = _distinct(rng, count, dtype).astype(dtype.wide)
-        return np.where(hit, kinds[rng.integers(len(kinds), size=count)], others)
+        return np.where(hit, specials[rng.integers(len(specials), size=count)], others)
 
     return pattern
 
@@ -46,7 +49,7 @@ def _extremes(dtype: Dtype) -> list[float]:
     return [dtype.lowest, dtype.highest, 2.0**-14 if dtype.name == "float16" else dtype.tiny or 0]
 
 
-# The first few are the most telling, for the programs that can afford no more.
+# The first is the plainest, and is the one that a program gets if it can afford only one.
 PATTERNS: dict[str, Callable[[Rng, int, Dtype], Array]] = {
     "distinct": _distinct,
     "random": _random,
@@ -64,6 +67,7 @@ _FLOATS_ONLY = ("NaN", "infinity", "negative zero")
 
 
 def patterns(dtype: Dtype, excluded: Collection[str] = ()) -> list[str]:
+    """Returns the names of the patterns that the dtype can hold, the plainest first."""
     return [
         name
         for name in PATTERNS
@@ -73,46 +77,40 @@ def patterns(dtype: Dtype, excluded: Collection[str] = ()) -> list[str]:
     ]
 
 
-def fresh(pattern: str, rng: Rng, count: int, dtype: Dtype) -> Array:
-    return dtype.round(PATTERNS[pattern](rng, count, dtype).astype(dtype.wide))
-
-
 def values(
     plan: Plan, pattern: str, rng: Rng, excluded: Collection[str] = ()
 ) -> list[Array | None]:
-    """Values for each of the plan's tensors. Indices are left to follow from the others."""
+    """Draws flat values for each of `plan.tensors`.
+
+    The input follows `pattern`, and the other tensors follow drawn patterns that are not
+    `excluded`. A backward kernel's input only places the maxima, so there it is the operands that
+    follow `pattern`. Indices get None, since they must be computed from the other values.
+    """
     dtype = DTYPES[plan.case.input.dtype]
     steps = plan.case.steps
 
     def make(name: str, count: int) -> Array:
-        return fresh(name, rng, count, dtype)
+        return dtype.round(PATTERNS[name](rng, count, dtype).astype(dtype.wide))
 
-    def varied(count: int) -> Array:
+    def any_pattern() -> str:
         # An input and a cotangent that are both hostile would leave little to check.
         names = patterns(dtype, excluded) if rng.random() < 0.4 else ["distinct", "random"]
-        return make(names[int(rng.random() * len(names))], count)
+        return names[int(rng.random() * len(names))]
 
-    # A backward kernel's input only places the maxima: the values that it moves are grad_output's.
     is_backward = "grad_output" in steps[0].args
     first = make("distinct" if is_backward else pattern, plan.case.input.layout.size)
     # Roots and odd powers of negative numbers are NaN, which a few inputs are enough to check.
-    if (
-        any(step.args.get("norm_type", 2) not in (1, 2, 4) for step in steps)
-        and pattern != "random"
-    ):
-        first = np.abs(first)
-    found: list[Array | None] = [first]
+    has_odd_norm = any(step.args.get("norm_type", 2) not in (1, 2, 4) for step in steps)
+    arrays: list[Array | None] = [np.abs(first) if has_odd_norm and pattern != "random" else first]
     for slot, tensor in enumerate(plan.tensors[1:]):
-        role = plan.constants[slot][1] if slot < len(plan.constants) else None
-        is_moved = role and is_backward
-        if role == "indices":
-            found.append(None)
+        argument = plan.constants[slot][1] if slot < len(plan.constants) else None
+        if argument == "indices":
+            arrays.append(None)
         elif slot + 1 in plan.places or tensor.dtype != dtype.name:
-            found.append(tensor.values)
-        elif role == "_random_samples":
-            found.append(dtype.round(rng.random(tensor.layout.size) * 0.99))
+            arrays.append(tensor.values)
+        elif argument == "_random_samples":
+            arrays.append(dtype.round(rng.random(tensor.layout.size) * 0.99))
         else:
-            found.append(
-                make(pattern, tensor.layout.size) if is_moved else varied(tensor.layout.size)
-            )
-    return found
+            name = pattern if argument and is_backward else any_pattern()
+            arrays.append(make(name, tensor.layout.size))
+    return arrays

@@ -1,4 +1,4 @@
-"""Programs that share a compilation: which may, how many, and what is left to split."""
+"""The policy for batches: which programs may share a compilation, and how many at a time."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,43 +15,53 @@ from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.runtime.verdict import Verdict
 from poolfuzz.oracles.several import Expectations
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.programs import Space, long_program, program
+from poolfuzz.strategies.programs import long_program, program
+from poolfuzz.strategies.space import Space
 
-Trait = tuple[str, str]  # a family and a feature, or an operator alone
+# What a failure may be blamed on: a family with a feature, or an operator's name with None.
+Trait = tuple[str, str | None]
 
-MOST_WORK = 2**10  # of each; a compiler may unroll a larger one
-SLOW_SECONDS = 15
-MOST_RISK = 0.15
-FEWEST, GROWTH = 12, 1.5
-DRAWS_FOR_EACH = 6
+MOST_WORK = 2**10  # of each member; a compiler may unroll a larger one
+SLOW_SECONDS = 15  # a batch that fails after this long is not halved
+MOST_RISK = 0.15  # the estimated chance of failure, for any trait of a member
+FEWEST, GROWTH = 12, 1.5  # the size that batches start at, and the factor by which it changes
+DRAWS_FOR_EACH_MEMBER = 6  # at most, since many candidates are refused
 SHARE = 0.6  # of the time; the rest goes to programs that are chosen, and run alone
 
 
 @dataclass
 class Member:
-    has: Features
+    """One program of a batch, with its inputs and what the reference expects of them."""
+
+    features: Features
     expected: Expectations
     patterns: set[str]
-    failure: Verdict | None = None  # in company, which it must repeat alone
+    failure: Verdict | None = None  # what it did in a batch, and must do again alone
 
     @property
     def plan(self) -> Plan:
         return self.expected.oracle.plan
 
 
-def _traits(plan: Plan, has: Features) -> list[Trait]:
-    own = [feature for feature in has if not feature.startswith("with ")]
-    traits = [(operator.family, feature) for operator in plan.operators for feature in own]
-    return list({*traits, *((operator.name, "") for operator in plan.operators)})
+def _traits(plan: Plan, features: Features) -> list[Trait]:
+    telling = [feature for feature in features if not feature.startswith("with ")]
+    traits = [(operator.family, feature) for operator in plan.operators for feature in telling]
+    return list({*traits, *((operator.name, None) for operator in plan.operators)})
 
 
 class Batcher:
-    """One error spoils a whole compilation, so a program joins only if it is likely to pass."""
+    """Admits to a batch only programs that are likely to pass, since one error spoils all.
+
+    It learns that from every drawn program, by counting the runs and failures of each trait.
+    Batches grow while they succeed, up to `most` members, and shrink when one raises. A `most` of 1
+    turns them off.
+    """
 
     def __init__(self, most: int) -> None:
-        self.most, self.size = most, float(min(most, FEWEST))
+        self.most = most
+        self.size = float(min(most, FEWEST))  # of the next batch
         self.waiting: list[list[Member]] = []  # the last is next
-        self.seconds = 0.0
+        self.seconds = 0.0  # that the search has given to batches
         self._failures: Counter[Trait] = Counter()
         self._runs: Counter[Trait] = Counter()
         self._novel = self._novel_failures = 0  # programs with a trait that had not been run
@@ -60,42 +70,54 @@ class Batcher:
         return self.most > 1 and self.seconds < SHARE * search_seconds
 
     def _risk(self, trait: Trait) -> float:
+        """Estimates the chance that a program with this trait fails.
+
+        A trait starts with half a run at the failure rate of programs that had an untried trait.
+        """
         untried = (self._novel_failures + 0.3) / (self._novel + 1)
         return (self._failures[trait] + untried / 2) / (self._runs[trait] + 1 / 2)
 
-    def admits(self, plan: Plan, has: Features) -> bool:
+    def admits(self, plan: Plan, features: Features) -> bool:
         is_able = compiled_work(plan) <= MOST_WORK and can_join(plan)
-        return is_able and all(self._risk(trait) <= MOST_RISK for trait in _traits(plan, has))
+        return is_able and all(self._risk(trait) <= MOST_RISK for trait in _traits(plan, features))
 
-    def learn(self, plan: Plan, has: Features, *, has_failed: bool) -> None:
+    def learn(self, plan: Plan, features: Features, *, has_failed: bool) -> None:
+        """Notes whether a program passed. One that could never be in a batch is ignored."""
         if self.most < 2 or plan.trace.invalid or plan.case.transforms:
             return
-        traits = _traits(plan, has)
+        traits = _traits(plan, features)
         if not all(self._runs[trait] for trait in traits):
             self._novel += 1
-            self._novel_failures += has_failed
-        if has_failed:  # what has passed before is blamed last
+            self._novel_failures += int(has_failed)
+        if has_failed:  # the traits that have never passed take the blame, if there are any
             traits = [t for t in traits if self._runs[t] == self._failures[t]] or traits
             self._failures.update(traits)
         self._runs.update(traits)
 
     def candidates(self, space: Space, chance: Random) -> Iterator[Case]:
+        """Yields small, valid, untransformed programs of the operators that mostly pass."""
         dice = Dice(chance.randrange)
-        ops = tuple(op for op in space.ops if self._risk((op, "")) <= MOST_RISK)
-        like = replace(space.small, ops=ops, transforms=(), invalid=0)
-        may_draw = like.weights and space.transformed < 1
-        for _ in range(int(DRAWS_FOR_EACH * self.size) if may_draw else 0):
+        ops = tuple(op for op in space.ops if self._risk((op, None)) <= MOST_RISK)
+        safe = replace(space.small, ops=ops, transforms=(), invalid=0)
+        if not safe.weights or space.transformed == 1:
+            return
+        for _ in range(int(DRAWS_FOR_EACH_MEMBER * self.size)):
             with suppress(Invalid, Undefined, BadInput):
-                is_long = like.of_role("view") and dice.chance(space.long)
-                case = long_program(dice, like) if is_long else program(dice, like, has_tail=False)
+                is_long = safe.of_role("view") and dice.chance(space.long)
+                case = long_program(dice, safe) if is_long else program(dice, safe, has_tail=False)
                 yield replace(case, dynamic=False if space.dynamic else None)
 
     def note_success(self, members: list[Member]) -> None:
+        """Lets batches grow, if this one ran without an error and was nearly full."""
         if len(members) >= self.size / GROWTH:
             self.size = min(self.most, self.size * GROWTH)
 
     def split(self, members: list[Member], seconds: float) -> None:
-        """In halves, unless it was so slow that each halving would cost as much again."""
+        """Queues the halves of a batch that raised, and lets batches shrink.
+
+        If it took so long that each halving would cost as much again, the members are queued
+        singly.
+        """
         if not self.waiting:
             self.size = max(min(self.most, FEWEST), self.size / GROWTH)
         middle = len(members) // 2

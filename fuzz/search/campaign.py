@@ -1,5 +1,10 @@
-"""A campaign's schedule: it starts the lanes, shares out the search time, and then has them
-replay the stored findings and finish the minimization. recording.py keeps what they report.
+"""A campaign's schedule: which lane gets which task, and when. recording.py keeps the results.
+
+There are three phases, each with a method that makes its tasks:
+
+1. Starting. Each lane starts its worker, and replays what earlier runs have left pending.
+2. Searching. The lanes share the time, and triage their failures as they go.
+3. Minimizing. They finish that triage, and replay the stored findings.
 """
 
 import signal
@@ -9,30 +14,30 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from math import ceil, inf
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
-from poolfuzz.cases.model.case import Case
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import Priority
 from poolfuzz.findings.review.known import Known
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.storage.store import Store, now
-from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.hosts import DaskHost, Host, LocalHost
 from poolfuzz.fuzz.runtime.process import cores
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.lane import Setup, Task, close_lanes, perform
+from poolfuzz.fuzz.search.lane_state import LaneState
 from poolfuzz.fuzz.search.problems import FEWEST_PROGRAMS
 from poolfuzz.fuzz.search.recording import Recording
 from poolfuzz.fuzz.triage.report import Report
 from poolfuzz.reports.assessment import Assessment
-from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.space import Space
 
-TASK_SECONDS = 1.0
-CLUSTER_TASK_SECONDS = 1.8  # each costs several round trips; one ends within STOP_SECONDS
+TASK_SECONDS = 1.0  # short, so that time is shared evenly and findings spread between lanes
+CLUSTER_TASK_SECONDS = 1.8  # longer for the round trips, but still within STOP_SECONDS
 SHARED_DEVICE_TASK_SECONDS = 60.0  # each such task starts a runtime
 EARLY_SECONDS = 4.0  # of its search that a lane may have while others are starting
 STOP_SECONDS = 2.0  # for tasks under way, after an interruption
@@ -44,77 +49,37 @@ RECHECK_SHARE, LEAST_RECHECK_SECONDS = 0.05, 10.0
 
 @dataclass(frozen=True)
 class Options:
+    """What a campaign is asked to do. The search ends with `seconds` or with `cases`."""
+
     targets: tuple[Target, ...]  # all on one device
     store: Path
     seed: int
     required: bool = True  # whether a backend that is not installed is a problem
     space: Space = field(default_factory=Space)
     known: Known = field(default_factory=Known)
-    seconds: float | None = None
-    cases: int | None = None
-    minimize_seconds: float | None = None
-    jobs: int | None = None
-    scheduler: str | None = None
+    seconds: float | None = None  # of search
+    cases: int | None = None  # programs for each backend; with it, the search is not adaptive
+    minimize_seconds: float | None = None  # after the search; by default about as long again
+    jobs: int | None = None  # lanes at work at one time; by default one for each core
+    scheduler: str | None = None  # the address of a Dask scheduler
     fail_on: Priority = "low"
 
 
 class Watcher(Protocol):
+    """Is told of each new finding, and is shown the campaign several times a second."""
+
     def announce(self, cause: Cause, finding: Finding) -> None: ...
 
     def update(self, campaign: "Campaign") -> None: ...
 
 
-@dataclass
-class _Lane:
-    setup: Setup
-    positions: range
-    busy_since: float | None = None
-    seconds: float = 0.0
-    recheck_seconds: float = 0.0
-    is_minimizing: bool = False
-    has_work: bool = False
-    shares: int = 1
-    started: bool = False
-    is_lazy: bool = False
-    is_starting: bool = True  # whether the task under way is off the clock
-    alive: bool = True
-    pending: list[Finding] = field(default_factory=list)  # of earlier runs, yet to be replayed
-    replays: bool = False  # whether it is the one that replays its backend's stored findings
-    queued: dict[str, Waiting] = field(default_factory=dict)  # yet to be handed over
-    rechecks: dict[str, Case] = field(default_factory=dict)  # witnesses, yet to be replayed
-    cross_checks: tuple[str, ...] = ()  # the ids in the task under way
-    has_unsettled: bool | None = None  # in the queue, as of its last report; None until asked
-
-    @property
-    def is_ready(self) -> bool:
-        return self.started and not (self.pending or self.is_lazy)
-
-    @property
-    def is_late(self) -> bool:
-        return self.alive and not self.is_ready
-
-    def take(self, report: Report, *, is_searching: bool) -> None:
-        """Notes that the task under way is done, and what is left."""
-        if not self.is_starting:
-            spent = time.monotonic() - (self.busy_since or 0)
-            self.seconds += spent
-            if report.has_rechecked and not is_searching:
-                self.recheck_seconds += spent
-            self.queued = {}
-        self.busy_since, self.cross_checks, self.has_unsettled = None, (), None
-        self.is_lazy = report.is_lazy
-        self.is_minimizing, self.has_work = report.is_minimizing, report.has_work
-        self.positions = range(max(report.position, self.positions.start), self.positions.stop)
-        self.pending = [f for f in self.pending if f.id not in report.conclusions.rechecked]
-        self.rechecks = {
-            key: case for key, case in self.rechecks.items() if key not in report.losses
-        }
-
-
-TaskFor = Callable[[_Lane], Task | None]
+Phase = Literal["starting", "searching", "minimizing"]
+TaskFor = Callable[[LaneState], Task | None]  # None if the phase has no work for the lane
 
 
 class Campaign:
+    """One run of the search on some backends. Call `execute` once, and then read the results."""
+
     # Once it has been executed:
     assessment: Assessment
     causes: list[Cause]
@@ -125,16 +90,24 @@ class Campaign:
         self.run = Run(uuid.uuid4().hex, now(), options.seed, options.targets[0].device)
         self.run.fail_on = options.fail_on
         self.run.backends = {target.name: Tally() for target in options.targets}
-        self.phase, self.phase_started, self.phase_seconds = "starting", time.monotonic(), inf
+        self.phase: Phase = "starting"
+        self.phase_started = time.monotonic()
+        self.phase_seconds = inf
         self.interrupted = False
-        self._lanes: dict[str, _Lane] = {}
+        self._lanes: dict[str, LaneState] = {}
 
     @property
     def elapsed(self) -> float:
+        """The seconds that the current phase has had."""
         return time.monotonic() - self.phase_started
 
     def execute(self) -> None:
-        """Ctrl-C and SIGTERM end it early, and in task."""
+        """Runs the phases, and stores the results.
+
+        It takes over Ctrl-C and SIGTERM, so it must run in the main thread. Either of them, or
+        setting `interrupted`, ends it early with what it has found. A backend's trouble is not
+        raised, but listed in `run.problems`.
+        """
         options = self.options
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(self, "interrupted", True))
@@ -147,7 +120,7 @@ class Campaign:
                     store, self.run, options.known, self.watcher.announce, required=options.required
                 )
                 self.ledger = self.recording.ledger
-                self._phase("starting", inf, self._starting_task)
+                self._run_phase("starting", inf, self._starting_task)
                 if not (options.required and self.run.problems):
                     self._search()
                 self.assessment = self.recording.conclude(
@@ -161,47 +134,57 @@ class Campaign:
             self._host.close()
 
     def _make_host(self, is_first_run: bool) -> Host:
-        options, count = self.options, len(self.options.targets)
+        """Plans the lanes, and returns the cluster or the local processes that will run them."""
+        options = self.options
         clean_up = partial(close_lanes, self.run.id)
         on_accelerator = options.targets[0].is_accelerator
-        cluster = options.scheduler and DaskHost(
-            options.scheduler, options.jobs, perform, clean_up, on_accelerator=on_accelerator
-        )
-        slots = cluster.slots if cluster else 1 if on_accelerator else options.jobs or cores()
-        copies = ceil(slots / count)
+        if options.scheduler:
+            cluster = DaskHost(
+                options.scheduler, options.jobs, perform, clean_up, on_accelerator=on_accelerator
+            )
+            self._plan_lanes(cluster.slots, is_first_run)
+            return cluster
+        slots = 1 if on_accelerator else options.jobs or cores()
+        self._plan_lanes(slots, is_first_run)
+        return LocalHost(slots, list(self._lanes), perform, clean_up, on_accelerator=on_accelerator)
+
+    def _plan_lanes(self, slots: int, is_first_run: bool) -> None:
+        """Gives every backend equally many lanes, enough to fill the slots.
+
+        With `cases`, a backend's lanes divide the first positions among them, so that the same
+        programs are run with any number of jobs. On a first run, the first lane starts lazily.
+        """
+        options, cases = self.options, self.options.cases
+        copies = ceil(slots / len(options.targets))
         is_narrowed = options.space.near or options.space.transformed == 1
-        may_look_first = is_first_run and options.cases is None and not is_narrowed
-        for target in options.targets:
-            for copy in range(copies):
-                if options.cases is None:
-                    start = len(self._lanes) * LANE_SPACING
-                    positions = range(start, start + LANE_SPACING)
-                else:
-                    positions = range(
-                        options.cases * copy // copies, options.cases * (copy + 1) // copies
-                    )
-                setup = Setup(
-                    f"{self.run.id}/{target.name}/{copy}",
-                    target,
-                    options.space,
-                    options.seed,
-                    options.known.exclusions,
-                    adaptive=options.cases is None,
-                    shares_device=on_accelerator and count > 1,
-                    looks_first=may_look_first and target.may_start_lazily and not self._lanes,
-                )
-                self._lanes[setup.key] = _Lane(setup, positions)
-        return cluster or LocalHost(
-            slots, list(self._lanes), perform, clean_up, on_accelerator=on_accelerator
-        )
+        may_start_lazily = is_first_run and cases is None and not is_narrowed
+        for number, (target, copy) in enumerate(product(options.targets, range(copies))):
+            if cases is None:
+                positions = range(number * LANE_SPACING, (number + 1) * LANE_SPACING)
+            else:
+                positions = range(cases * copy // copies, cases * (copy + 1) // copies)
+            setup = Setup(
+                f"{self.run.id}/{target.name}/{copy}",
+                target,
+                options.space,
+                options.seed,
+                options.known.exclusions,
+                adaptive=cases is None,
+                shares_device=target.is_accelerator and len(options.targets) > 1,
+                starts_lazily=may_start_lazily and target.may_start_lazily and number == 0,
+            )
+            self._lanes[setup.key] = LaneState(setup, positions)
 
     def _search(self) -> None:
+        """Runs the second and the third phase."""
         options = self.options
-        self._phase("searching", options.seconds or inf, self._searching_task, self._early_seconds)
+        self._run_phase(
+            "searching", options.seconds or inf, self._searching_task, self._early_seconds
+        )
         self.run.seconds = round(self.elapsed, 3)
-        again = options.seconds or max(60.0, self.run.seconds)
-        limit = again if options.minimize_seconds is None else options.minimize_seconds
-        self._phase("minimizing", limit, self._minimizing_task)
+        as_long_again = options.seconds or max(60.0, self.run.seconds)
+        limit = as_long_again if options.minimize_seconds is None else options.minimize_seconds
+        self._run_phase("minimizing", limit, self._minimizing_task)
 
     @property
     def _early_seconds(self) -> float:
@@ -214,70 +197,82 @@ class Campaign:
         clocks = {"starting": self._early_seconds, "searching": self.elapsed}
         return clocks.get(self.phase, self.run.seconds)
 
-    def _phase(self, name: str, seconds: float, order_for: TaskFor, already: float = 0.0) -> None:
+    def _run_phase(self, name: Phase, seconds: float, task_for: TaskFor, spent: float = 0) -> None:
+        """Hands out tasks and takes in reports, until no lane is busy or gets another task.
+
+        `spent` is the part of the phase's `seconds` that has been used before it begins.
+        """
         self.phase, self.phase_seconds = name, seconds
-        self.phase_started = time.monotonic() - already
-        while True:
-            news = self._news()
-            lanes = [lane for lane in self._lanes.values() if lane.alive]
-            lanes.sort(key=lambda lane: _served(lane, news[lane.setup.target.name]))
-            if name == "starting":  # one that is under way goes first, and may find something
-                lanes.sort(key=lambda lane: not lane.started)
-            busy = sum(lane.busy_since is not None for lane in lanes)
-            if self.elapsed >= seconds:
-                lanes = [lane for lane in lanes if self._is_owed_a_turn(lane)]
-            for lane in () if self.interrupted else lanes:
-                is_free = busy < self._host.slots and lane.busy_since is None
-                if is_free and (task := order_for(lane)):
-                    self._submit(lane, task)
-                    busy += 1
-            if not busy:
+        self.phase_started = time.monotonic() - spent
+        while not self.interrupted:
+            for lane in self._idle_lanes():
+                if self._busy_count < self._host.slots and (task := task_for(lane)):
+                    lane.begin(task, is_on_the_clock=name != "starting" or task.seconds > 0)
+                    self._host.submit(lane.setup.key, task)
+            if not self._busy_count:
                 return
-            if self.interrupted:
-                return self._wind_down()
             self._receive(0.2)
             self.watcher.update(self)
+        self._wind_down()
 
-    def _submit(self, lane: _Lane, task: Task) -> None:
-        lane.busy_since = time.monotonic()
-        lane.cross_checks = tuple(finding.id for finding in task.cross_checks)
-        lane.is_starting = self.phase == "starting" and not task.seconds
-        self._host.submit(lane.setup.key, task)
+    @property
+    def _busy_count(self) -> int:
+        return sum(lane.busy_since is not None for lane in self._lanes.values())
 
-    def _is_owed_a_turn(self, lane: _Lane) -> bool:
-        """However short the time, each backend gets a few programs in which to compare one."""
-        if self.phase == "minimizing":  # or a regression could pass for nothing new
+    def _idle_lanes(self) -> list[LaneState]:
+        """Returns the lanes that may have a task now, the most deserving first."""
+        lanes = [lane for lane in self._lanes.values() if lane.alive and lane.busy_since is None]
+        news = self._news()
+        lanes.sort(key=lambda lane: lane.served(news[lane.backend]))
+        if self.phase == "starting":  # one that has started goes first, and may find something
+            lanes.sort(key=lambda lane: not lane.started)
+        has_time = self.elapsed < self.phase_seconds
+        return [lane for lane in lanes if has_time or self._is_owed_a_turn(lane)]
+
+    def _is_owed_a_turn(self, lane: LaneState) -> bool:
+        """Whether the lane gets another task although the phase's time is up.
+
+        However short the time, each backend gets a few programs in which to compare one. And all
+        stored findings and passed calls are replayed, or a regression could go unnoticed.
+        """
+        if self.phase == "minimizing":
             return bool(lane.rechecks or self._to_replay(lane))
-        tally = self.run.backends[lane.setup.target.name]
+        tally = self.run.backends[lane.backend]
         tried = tally.programs + tally.excluded + tally.harness_errors
         return self.phase == "searching" and not tally.valid_programs and tried < FEWEST_PROGRAMS
 
     def _wind_down(self) -> None:
+        """Waits briefly for the tasks under way, and gives up on the rest."""
         deadline = time.monotonic() + STOP_SECONDS
-        while any(lane.busy_since for lane in self._lanes.values()) and time.monotonic() < deadline:
+        while self._busy_count and time.monotonic() < deadline:
             self._receive(0.1)
         for lane in self._lanes.values():
-            lane.alive, lane.busy_since = False, None
+            lane.busy_since = None
 
     def _news(self) -> Counter[str]:
         """For each backend, how many findings this run has made or left pending."""
-        found = (each for each in map(self.ledger.find, self.ledger.news) if each)
-        news = [finding for cause, finding in found if cause.state == "new"]
+        entries = filter(None, map(self.ledger.find, self.ledger.news))
+        news = [finding for cause, finding in entries if cause.state == "new"]
         return Counter(finding.backend for finding in (*news, *self.ledger.pending.all()))
 
-    def _starting_task(self, lane: _Lane) -> Task | None:
+    def _starting_task(self, lane: LaneState) -> Task | None:
+        """Returns a task that brings the lane closer to being ready, or an early search."""
         if lane.is_ready:
             return self._searching_task(lane) if self._may_search_early(lane) else None
         briefing = self.ledger.briefing(lane.setup.target)
         stored = lane.pending[:REPLAYS_IN_A_TASK]
         return Task(lane.setup, positions=lane.positions, briefing=briefing, stored=stored)
 
-    def _may_search_early(self, lane: _Lane) -> bool:
-        """Not before its bases have started: the ledger keeps no finding of one that has not."""
+    def _may_search_early(self, lane: LaneState) -> bool:
+        """Whether a ready lane may search for a few seconds while others are starting.
+
+        The backends that it builds on must be ready, since it may find a fault of theirs, and the
+        ledger keeps no finding of a backend that has not started.
+        """
         options, target = self.options, lane.setup.target
         if not options.seconds or options.cases or self.run.problems or target.is_accelerator:
             return False
-        late = {each.setup.target.name for each in self._lanes.values() if each.is_late}
+        late = {each.backend for each in self._lanes.values() if each.alive and not each.is_ready}
         half_its_share = options.seconds * self._host.slots / len(self._lanes) / 2
         return (
             bool(late and lane.positions)
@@ -285,39 +280,50 @@ class Campaign:
             and lane.seconds + TASK_SECONDS / 2 < min(EARLY_SECONDS, half_its_share)
         )
 
-    def _to_replay(self, lane: _Lane) -> list[Finding]:
-        """The search replays only the findings that it relies on. The rest wait for its end."""
-        return self.ledger.unreplayed(lane.setup.target.name) if lane.replays else []
+    def _to_replay(self, lane: LaneState) -> list[Finding]:
+        """Returns the stored findings that the search had no need to replay."""
+        return self.ledger.unreplayed(lane.backend) if lane.replays else []
 
-    def _task(self, lane: _Lane, positions: range) -> Task:
-        backend = lane.setup.target.name
-        taken = {
-            key
-            for other in self._lanes.values()
-            if other.setup.target.name == backend
-            for key in other.cross_checks
-        }
-        foreign = [
+    def _to_cross_check(self, backend: str) -> list[Finding]:
+        """Returns this run's findings that the backend has not tried, and is not trying now."""
+        lanes = [lane for lane in self._lanes.values() if lane.backend == backend]
+        under_way = {key for lane in lanes for key in lane.cross_checks}
+        return [
             finding
             for _, finding in filter(None, map(self.ledger.find, sorted(self.ledger.news)))
-            if finding.is_sure and not finding.history.is_fixed and finding.id not in taken
+            if finding.is_sure and not finding.history.is_fixed and finding.id not in under_way
             if backend not in (finding.backend, *finding.history.others)
         ]
+
+    def _task(self, lane: LaneState, positions: range) -> Task:
+        """Returns a timed task, with all the work that waits for the lane."""
         longest = CLUSTER_TASK_SECONDS if self.options.scheduler else TASK_SECONDS
         if lane.setup.shares_device:  # each gets a turn, however short the time
             longest = min(SHARED_DEVICE_TASK_SECONDS, self.phase_seconds / len(self._lanes))
-        seconds = max(0.01, min(longest, self.phase_seconds - self.elapsed))
-        briefing = self.ledger.briefing(lane.setup.target)
-        work = (briefing, lane.pending, foreign, lane.queued, lane.rechecks)
-        return Task(lane.setup, seconds, self._clock, positions, *work)
+        return Task(
+            lane.setup,
+            seconds=max(0.01, min(longest, self.phase_seconds - self.elapsed)),
+            clock=self._clock,
+            positions=positions,
+            briefing=self.ledger.briefing(lane.setup.target),
+            stored=lane.pending,
+            cross_checks=self._to_cross_check(lane.backend),
+            queued=lane.queued,
+            rechecks=lane.rechecks,
+        )
 
-    def _searching_task(self, lane: _Lane) -> Task | None:
+    def _searching_task(self, lane: LaneState) -> Task | None:
         if not lane.positions:
             return None
         left = (self.options.seconds or inf) - self._clock
         return replace(self._task(lane, lane.positions), seconds_left=left)
 
-    def _minimizing_task(self, lane: _Lane) -> Task | None:
+    def _minimizing_task(self, lane: LaneState) -> Task | None:
+        """Returns a task without a search, or None if the lane has nothing left that is worth one.
+
+        Failures that look like known ones get only RECHECK_SHARE of the time, unless they are all
+        that keeps the run from being green.
+        """
         task = self._task(lane, lane.positions[:0])
         task.stored = [*task.stored, *self._to_replay(lane)[:REPLAYS_IN_A_TASK]]
         allowed = max(LEAST_RECHECK_SECONDS, RECHECK_SHARE * self.phase_seconds)
@@ -327,43 +333,39 @@ class Campaign:
         is_asked = task.cross_checks or task.stored or task.rechecks
         return task if lane.is_minimizing or is_asked or may_recheck else None
 
-    def _has_unsettled(self, lane: _Lane) -> bool:
+    def _has_unsettled(self, lane: LaneState) -> bool:
         if lane.has_unsettled is None:
-            lane.has_unsettled = self.recording.has_unsettled(lane.setup.target.name)
+            lane.has_unsettled = self.recording.has_unsettled(lane.backend)
         return lane.has_unsettled
 
     def _receive(self, timeout: float) -> None:
+        """Waits up to `timeout` seconds for reports, and records them."""
         for key, answer in self._host.collect(timeout):
             report = answer if isinstance(answer, Report) else Report(problem=answer)
             lane = self._lanes[key]
-            backend = lane.setup.target.name
-            lane.take(report, is_searching=self.phase != "minimizing")
-            if report.is_first:
+            lane.finish(report, is_searching=self.phase != "minimizing")
+            if report.is_first:  # if its process was lost, it takes up what that one had pending
                 lane.pending += self.ledger.pending.orphans(key)
             if not (lane.started or report.problem):
                 self._welcome(lane, report)
-            self.recording.add(key, backend, report)
+            self.recording.add(key, lane.backend, report)
             if report.lacking:
-                lane.rechecks |= self.ledger.support[backend].to_recheck(report.lacking)
+                lane.rechecks |= self.ledger.support[lane.backend].to_recheck(report.lacking)
             if report.problem:
                 lane.alive = False
-                self.recording.add_loss(backend, report, had_started=lane.started)
+                self.recording.add_loss(lane.backend, report, had_started=lane.started)
         self.recording.save(self.elapsed if self.phase == "searching" else self.run.seconds)
 
-    def _welcome(self, lane: _Lane, report: Report) -> None:
-        """A backend's first lane takes up what earlier runs have left."""
+    def _welcome(self, lane: LaneState, report: Report) -> None:
+        """Takes a lane's first report. A backend's first lane gets what earlier runs have left."""
         target = lane.setup.target
         is_first = not any(o.started and o.setup.target == target for o in self._lanes.values())
-        lane.started, lane.shares, lane.replays = True, report.shares, is_first
+        lane.started = True
+        lane.shares = report.shares
         if report.has_nothing_to_draw:
             lane.positions = range(0)
         if is_first:
+            lane.replays = True
             self.recording.open(target, report)
             lane.pending = [f for f in self.ledger.pending.all() if f.backend == target.name]
             lane.queued = self.recording.left_over(target.name)
-
-
-def _served(lane: _Lane, news: int) -> float:
-    """Time had, against time deserved. A fruitful backend deserves up to four times more."""
-    fruitfulness = news / (news + 1 + lane.seconds / 5)  # from 0 to 1; it fades with time
-    return lane.seconds / (lane.shares * (1 + 3 * fruitfulness))

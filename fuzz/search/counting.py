@@ -17,7 +17,11 @@ Outcome = Literal["pass", "fail", "unsupported", "refused"]
 
 
 def outcome_of(plan: Plan, verdicts: Sequence[Verdict]) -> Outcome:
-    """To refuse an invalid call is right, but a backend that can do nothing does that too."""
+    """Sums up the verdicts on one program.
+
+    An invalid call that passed is "refused". That is right, but does not show that the operator
+    works.
+    """
     statuses = {verdict.status for verdict in verdicts}
     if "fail" in statuses:
         return "fail"
@@ -27,7 +31,7 @@ def outcome_of(plan: Plan, verdicts: Sequence[Verdict]) -> Outcome:
 
 
 def count_call(tally: Tally, plan: Plan, verdicts: Sequence[Verdict]) -> None:
-    """For whatever was run: a drawn program, a relative of one, or a cell of the rule table."""
+    """Counts the comparisons, operators and ranges of a program, a mutation or an invalid call."""
     if not verdicts:
         return
     tally.comparisons += sum(verdict.status != "unsupported" for verdict in verdicts)
@@ -43,9 +47,16 @@ def count_call(tally: Tally, plan: Plan, verdicts: Sequence[Verdict]) -> None:
 
 
 def count_program(
-    tally: Tally, plan: Plan, has: Features, verdicts: Sequence[Verdict], patterns: Collection[str]
+    tally: Tally,
+    plan: Plan,
+    features: Features,
+    verdicts: Sequence[Verdict],
+    patterns: Collection[str],
 ) -> None:
-    """For a drawn program, besides `count_call`. `patterns` are those of its inputs' values."""
+    """Counts a drawn program and its features, which `count_call` does not.
+
+    `patterns` name the values of its inputs.
+    """
     tally.programs += 1
     if not verdicts:
         return
@@ -53,14 +64,15 @@ def count_program(
         tally.unsupported += 1
         return
     tally.valid_programs += not plan.trace.invalid
-    of_values = set(patterns).intersection(VALUE_FEATURES) if len(verdicts) > 1 else set()
-    if not of_values.isdisjoint(SPECIAL_VALUES):
-        of_values.add("special values")
-    for feature in has | of_values:
+    value_features = set(patterns).intersection(VALUE_FEATURES) if len(verdicts) > 1 else set()
+    if not value_features.isdisjoint(SPECIAL_VALUES):
+        value_features.add("special values")
+    for feature in features | value_features:
         tally.features[feature] = tally.features.get(feature, 0) + 1
 
 
 def count_unexplained(tally: Tally, verdict: Verdict) -> None:
+    """Counts a failure that did not come again when its case was run alone."""
     assert verdict.case and verdict.mismatch
     tally.unexplained += 1
     tally.unexplained_losses += verdict.check in FATAL
@@ -70,6 +82,7 @@ def count_unexplained(tally: Tally, verdict: Verdict) -> None:
 
 
 def _sizes(plan: Plan) -> Iterator[tuple[str, int]]:
+    """Yields the name and the value of each size whose range is reported."""
     shape = plan.case.input.shape
     yield "elements", plan.case.input.layout.size
     yield "dimensions", len(shape)
@@ -82,7 +95,7 @@ def _sizes(plan: Plan) -> Iterator[tuple[str, int]]:
 
 @cache
 def _numeric(operator: Operator) -> list[tuple[str, str, bool]]:
-    """Each parameter that holds integers, the name of its range, and whether it is an index."""
+    """Returns each parameter that holds integers, its range's name, and whether it is a key."""
     return [
         (name, ARGUMENT + name, isinstance(parameter, Key))
         for name, parameter in operator.parameters.items()
@@ -91,6 +104,7 @@ def _numeric(operator: Operator) -> list[tuple[str, str, bool]]:
 
 
 def _arguments(plan: Plan) -> Iterator[tuple[str, int]]:
+    """Yields each integer among the arguments of the steps that ran, with its range's name."""
     for step, operator in zip(plan.case.steps[: len(plan.stages) + 1], plan.operators):
         for name, label, is_key in _numeric(operator):
             if (value := step.args.get(name)) is not None:

@@ -1,4 +1,7 @@
-"""A change against its base: one campaign for what it breaks, and one for what it fixes."""
+"""Compares a change with its base: one campaign for what it breaks, and one for what it fixes.
+
+Each campaign runs one build, and counts a failure only if the other build does not share it.
+"""
 
 import multiprocessing
 import os
@@ -48,6 +51,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Difference:
+    """What `diff` has found, and the status that follows from it."""
+
     change: Side
     base: Side
     # Another wrong result on the change, but only because it has fixed one of a case's two faults.
@@ -65,7 +70,7 @@ class Difference:
 
     @property
     def doubtful(self) -> list[Cause]:
-        """Seen once on the change. It did not recur, and the base could not be made to show it."""
+        """The causes that were seen once on the change, and never again or on the base."""
         return [cause for cause in self.change.causes if not cause.reproduced]
 
     @property
@@ -75,14 +80,15 @@ class Difference:
     @property
     def incomplete(self) -> list[str]:
         """Why the change may break more than `broken` says."""
-        found = list(dict.fromkeys([*self.change.run.problems, *self.base.run.problems]))
-        if not found and not self.change.run.finished:
-            found.append("the check was interrupted")
-        return [*found, *self._unsettled()]
+        reasons = list(dict.fromkeys([*self.change.run.problems, *self.base.run.problems]))
+        if not reasons and not self.change.run.finished:
+            reasons.append("the check was interrupted")
+        return [*reasons, *self._unsettled()]
 
     def _unsettled(self) -> Iterator[str]:
+        """Yields a reason for each sort of failure on the change that was not explained."""
         if count := len(self.change.pending):
-            yield f"{count} more kinds of failure on the change alone were left unsettled"
+            yield f"{count} more groups of failure on the change alone were left unsettled"
         for cause in self.doubtful:
             yield f"seen once on the change, and left unsettled: {cause.title}: {cause.lead.detail}"
         for tally in self.change.run.backends.values():
@@ -102,13 +108,13 @@ class Difference:
             before = {"base": str(self.on_base[cause.id])} if cause.id in self.on_base else {}
             return cause.to_json() | more | before
 
-        kinds = ("broken", "fixed", "partly_fixed", "doubtful")
+        groups = ("broken", "fixed", "partly_fixed", "doubtful")
         return {
             "status": int(self.status),
             "incomplete": self.incomplete,
             "base": asdict(self.base.build),
             "change": asdict(self.change.build),
-            **{kind: list(map(entry, getattr(self, kind))) for kind in kinds},
+            **{group: list(map(entry, getattr(self, group))) for group in groups},
             "comparisons": self.comparisons,
             "seed": self.change.run.seed,
             "problems": self.incomplete,
@@ -116,6 +122,8 @@ class Difference:
 
 
 class _Unwatched:
+    """A `Watcher` that shows nothing."""
+
     def announce(self, cause: Cause, finding: Finding) -> None: ...
 
     def update(self, campaign: Campaign) -> None: ...
@@ -124,11 +132,17 @@ class _Unwatched:
 def compare(
     options: Options, base: Target, first: Sequence[Finding], watcher: Watcher
 ) -> Difference:
-    """`options` has the change as its one target. The cases of `first` run before the search."""
+    """Searches both builds, and returns how they differ.
+
+    `options` has the change as its one target. The cases of `first` run before the search. Each
+    side gets half of the jobs and a temporary store. A build that does not load makes the result
+    incomplete.
+    """
     (change,) = options.targets
     old, new = loaded(base, change)
     sides = {"base": old, "change": new}
-    if problems := [f"{base.name} of the {k}: {v.problem}" for k, v in sides.items() if v.problem]:
+    problems = [f"{base.name} of the {side}: {b.problem}" for side, b in sides.items() if b.problem]
+    if problems:
         unstarted = Run("", now(), options.seed, change.device, problems=problems)
         return Difference(Side(new, unstarted), Side(old, unstarted))
     limit = max(options.seconds or 0, LEAST_MINIMIZE_SECONDS)
@@ -137,43 +151,44 @@ def compare(
         breaking = _prepared(options, replace(change, against=base), first, Path(folder, "change"))
         mended = replace(base, against=change, is_base=True)
         fixing = _prepared(options, mended, first, Path(folder, "base"))
-        found = _search_both(partial(_side, new, breaking, watcher), old, fixing)
-    if found.broken and found.change.run.finished:
-        with suppress(Unavailable), Contrast(change, base) as both:  # if so, all stay broken
-            return _reviewed(found, both)
-    return found
+        difference = _search_both(partial(_side, new, breaking, watcher), old, fixing)
+    if difference.broken and difference.change.run.finished:
+        # If a build does not start again, every cause stays broken.
+        with suppress(Unavailable), Contrast(change, base) as both:
+            return _reviewed(difference, both)
+    return difference
 
 
 def _search_both(search_change: Callable[[], Side], base: Build, fixing: Options) -> Difference:
-    """Side by side, unless they need the same accelerator."""
+    """Searches both sides at once, or in turn if they need the same accelerator."""
     if fixing.targets[0].is_accelerator:
         return Difference(search_change(), _side(base, fixing, _Unwatched()))
     context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe(duplex=False)
-    child = context.Process(target=_send_side, args=[base, fixing, theirs])
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=_send_side, args=[base, fixing, sender])
     child.start()
-    theirs.close()
+    sender.close()
     try:
-        found = search_change()
-        if not found.run.finished and child.pid:
+        change = search_change()
+        if not change.run.finished and child.pid:
             with suppress(ProcessLookupError):
                 os.kill(child.pid, SIGTERM)
-        return Difference(found, ours.recv())
+        return Difference(change, receiver.recv())
     finally:
         child.kill()
         child.join()
 
 
-def _reviewed(found: Difference, both: Contrast) -> Difference:
+def _reviewed(difference: Difference, both: Contrast) -> Difference:
     """Adds what the base does with each broken case, and sets the partly fixed ones apart."""
     on_base, partly_fixed = {}, []
-    for cause in found.broken:
+    for cause in difference.broken:
         on_base[cause.id] = both.other.replay(afresh(cause.findings[0]))
         both.other.worker.stop()  # it may hold an accelerator
         had_failed = on_base[cause.id].status != "pass"
         if had_failed and all(_is_partly_fixed(each, both) for each in cause.findings):
             partly_fixed.append(cause)
-    return replace(found, on_base=on_base, partly_fixed=partly_fixed)
+    return replace(difference, on_base=on_base, partly_fixed=partly_fixed)
 
 
 def _is_partly_fixed(finding: Finding, both: Contrast) -> bool:
@@ -195,7 +210,10 @@ def _is_partly_fixed(finding: Finding, both: Contrast) -> bool:
 
 
 def _prepared(options: Options, target: Target, first: Sequence[Finding], store: Path) -> Options:
-    """A campaign takes up its store's pending findings before it searches."""
+    """Returns the options for one side, with a new store that holds the cases of `first`.
+
+    They are stored as pending findings, since a campaign takes those up before it searches.
+    """
     related = {each.name for each in (target, *target.ancestors)}
     cases = {(f.case.dumps(), f.earlier): f for f in first if f.backend in related}
     with Store(store, create=True) as opened, opened.transaction():

@@ -19,7 +19,6 @@ from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import symptom
 from poolfuzz.findings.review.known import Exclusion
-from poolfuzz.findings.run import Tally
 from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.contrast import runner_for
 from poolfuzz.fuzz.runtime.process import NotInstalled
@@ -33,42 +32,49 @@ from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.knowledge import Briefing
 from poolfuzz.fuzz.triage.report import Report
 from poolfuzz.fuzz.triage.triage import Triage
-from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.space import Space
 
 TRIAGE_SHARE = 0.15  # of the search's time; the rest of the backlog waits for the end
 FIRST_SEARCH_SECONDS = 2.0  # so that triage has a choice of failures, and can take the smallest
-FIRST_LOOK_SECONDS = 1.5
+FIRST_LOOK_SECONDS = 1.5  # of a lazy start; twice this if a failure is being examined
 
 
 @dataclass(frozen=True)
 class Setup:
+    """All that is needed to make a lane."""
+
     key: str  # unique to the campaign and the lane
     target: Target
     space: Space
     seed: int
     exclusions: tuple[Exclusion, ...]
-    adaptive: bool
-    shares_device: bool  # then the worker lives only as long as a task
-    looks_first: bool = False  # for a first cause, before all of the framework has loaded
+    adaptive: bool  # see Search
+    shares_device: bool  # with other lanes; then the worker lives only as long as a task
+    starts_lazily: bool = False  # whether it searches before all of the framework has loaded
 
 
 @dataclass
 class Task:
+    """A piece of work for a lane. With only a `setup`, it starts the lane and does no more."""
+
     setup: Setup
-    seconds: float = 0.0
+    seconds: float = 0.0  # for search, triage and cross-checks; a step is never cut short
     clock: float = 0.0  # the search time so far
     positions: range = range(0)  # of the programs to search
     briefing: Briefing = field(default_factory=Briefing)
     stored: list[Finding] = field(default_factory=list)  # to replay, however long that takes
     cross_checks: list[Finding] = field(default_factory=list)  # other backends' findings
     queued: dict[str, Waiting] = field(default_factory=dict)  # what an earlier run has left
-    rechecks: dict[str, Case] = field(default_factory=dict)  # witnesses of what now seems to lack
+    rechecks: dict[str, Case] = field(default_factory=dict)  # passed calls; see support.py
     seconds_left: float = inf  # of the whole search
 
 
 @contextmanager
 def _contained(report: Report) -> Iterator[None]:
-    """A fault of ours on one case is reported as ours, and does not cost the rest of the night."""
+    """Counts an exception as a fault of poolfuzz, so that one case does not end the whole run.
+
+    Unavailable and BadInput pass through, since the lane cannot go on after them.
+    """
     try:
         yield
     except (Unavailable, BadInput):
@@ -79,14 +85,16 @@ def _contained(report: Report) -> Iterator[None]:
 
 
 def _is_loud(finding: Finding) -> bool:
-    """A silent wrong result does the most harm, so it is looked for elsewhere first."""
+    """Whether it is anything but a silent wrong result, which is worst and so is tried first."""
     return symptom(finding.check, finding.signature) != "wrong result"
 
 
 class Lane:
+    """A lane's state between its tasks. Making one starts its worker, or raises Unavailable."""
+
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.runner = runner_for(setup.target, lazy=setup.looks_first)
+        self.runner = runner_for(setup.target, lazy=setup.starts_lazily)
         try:
             self.runner.start()
         except Unavailable:
@@ -102,94 +110,120 @@ class Lane:
             self.runner, self.triage, space, setup.seed, exclusions, adaptive=setup.adaptive
         )
         self.lines = LineCounter(self.runner)
-        self._searching = self._triaging = 0.0
+        self._search_seconds = self._triage_seconds = 0.0
 
     def work(self, task: Task, report: Report) -> None:
-        triage, search = self.triage, self.search
-        triage.learn(task.briefing, task.stored)
-        triage.resume(task.queued)
-        search.chooser.tally, search.deadline = report.tally, time.monotonic() + task.seconds_left
-        report.tally.families = sorted({OPERATORS[op].family for op in search.space.weights})
+        """Carries out a task, and fills in the report as it goes.
+
+        The caller owns the report so that it keeps what was done before an exception.
+        """
+        space = self.search.space
+        self.triage.learn(task.briefing, task.stored)
+        self.triage.resume(task.queued)
+        self.search.resume(task.positions.start, report.tally, task.seconds_left)
+        report.tally.families = sorted({OPERATORS[op].family for op in space.weights})
         report.tally.versions = self.runner.worker.versions
         report.shares = self.setup.target.budget.shares
-        report.has_nothing_to_draw = not search.space.weights
-        search.chooser.position = task.positions.start
+        report.has_nothing_to_draw = not space.weights
         if self.runner.worker.is_lazy:
-            self._finish_lazy_start(report)
-        for key, witness in task.rechecks.items():
+            self._start_lazily(report)
+        for key, passed_call in task.rechecks.items():
             report.losses[key] = None  # so that it is not tried again if this raises
             with _contained(report):
-                report.losses[key] = loss(self.runner, witness)
-        foreign, started = sorted(task.cross_checks, key=_is_loud), time.monotonic()
-        while (elapsed := time.monotonic() - started) < task.seconds:
-            may_search = (
-                search.chooser.position in task.positions and not report.has_nothing_to_draw
-            )
-            if task.positions and not may_search:
-                break  # what is left belongs to --minimize-time
-            if triage.examiner.conclusions.found and not self.setup.shares_device:
-                break  # it is announced at once
-            is_due = triage.is_urgent or self._triaging < TRIAGE_SHARE * (
-                self._searching + self._triaging - FIRST_SEARCH_SECONDS
-            )
-            if (triage.has_work or foreign) and (is_due or not may_search):
-                # A finding of another backend is a minimal case for free, if it fails here too.
-                can_wait = triage.is_minimizing and self.setup.target.budget.picks_programs
-                is_busy = triage.is_urgent or (can_wait and all(map(_is_loud, foreign[:1])))
-                with _contained(report):
-                    if foreign and not is_busy:
-                        self._replay_foreign(foreign.pop(0), task.clock + elapsed, report)
-                    else:
-                        triage.step()
-                self._triaging += time.monotonic() - started - elapsed
-            elif may_search:
-                with _contained(report):
-                    self._search_once(task.clock + elapsed, report.tally)
-            else:
-                break
+                report.losses[key] = loss(self.runner, passed_call)
+        self._spend_time(task, report)
         if self.setup.shares_device:
             self.runner.worker.stop()
 
-    def _finish_lazy_start(self, report: Report) -> None:
-        """In two tasks, so that what the first has found is announced before the second."""
+    def _spend_time(self, task: Task, report: Report) -> None:
+        """Alternates between search and triage, until the time or the work runs out.
+
+        A task without positions is for triage alone. One with positions ends with the last of them,
+        and leaves the rest of triage to the campaign's next phase.
+        """
+        cross_checks = sorted(task.cross_checks, key=_is_loud)
+        started = time.monotonic()
+        while (elapsed := time.monotonic() - started) < task.seconds:
+            may_search = self.search.chooser.position in task.positions
+            if task.positions and (report.has_nothing_to_draw or not may_search):
+                break
+            if self.triage.examiner.conclusions.found and not self.setup.shares_device:
+                break  # so that the new finding is announced at once
+            needs_triage = self.triage.has_work or cross_checks
+            if may_search and not (needs_triage and self._is_triage_due()):
+                with _contained(report):
+                    self._search_once(task.clock + elapsed, report)
+            elif needs_triage:
+                with _contained(report):
+                    if cross_checks and self._goes_before_triage(cross_checks[0]):
+                        self._cross_check(cross_checks.pop(0), task.clock + elapsed, report)
+                    else:
+                        self.triage.step()
+                self._triage_seconds += time.monotonic() - started - elapsed
+            else:
+                break
+
+    def _is_triage_due(self) -> bool:
+        counted = self._search_seconds + self._triage_seconds - FIRST_SEARCH_SECONDS
+        return self.triage.is_urgent or self._triage_seconds < TRIAGE_SHARE * counted
+
+    def _goes_before_triage(self, finding: Finding) -> bool:
+        """Whether to try another backend's finding before this lane's own failures.
+
+        Mostly yes, since if it fails here too it is a minimal case for free. But where it costs a
+        compilation, only a silent wrong result may interrupt a minimization.
+        """
+        is_busy = self.triage.is_minimizing and self.setup.target.budget.picks_programs
+        return not (self.triage.is_urgent or (is_busy and _is_loud(finding)))
+
+    def _start_lazily(self, report: Report) -> None:
+        """In the first task, looks briefly for a cause. In the second, starts the full worker.
+
+        The lazy worker lacks the framework's slow imports, so it can run only plain programs. What
+        they find is announced between the tasks, while the user would otherwise wait.
+        """
         if not report.is_first:
             self.runner.worker.is_lazy = False
-            return self.runner.start()
-        report.is_lazy, triage, started = True, self.triage, time.monotonic()
+            self.runner.start()
+            return
+        report.is_lazy = True
+        triage, started = self.triage, time.monotonic()
         plain = replace(self.search.space.small, transforms=())
         while plain.weights and not triage.examiner.conclusions.found:
-            if time.monotonic() - started > FIRST_LOOK_SECONDS * (1 + triage.has_work):
+            allowed = 2 * FIRST_LOOK_SECONDS if triage.has_work else FIRST_LOOK_SECONDS
+            if time.monotonic() - started > allowed:
                 break
             with _contained(report):
                 if triage.has_work:
                     triage.step()
                 else:
-                    self._search_once(0.0, report.tally, plain)
+                    self._search_once(0.0, report, plain)
 
-    def _search_once(self, clock: float, tally: Tally, space: Space | None = None) -> None:
-        wall, host, framework = (
-            time.monotonic(),
-            time.thread_time(),
-            self.runner.usage.framework_seconds,
-        )
+    def _search_once(self, clock: float, report: Report, space: Space | None = None) -> None:
+        """Takes one step of the search, and counts its wall time and its CPU time."""
+        started, host_before = time.monotonic(), time.thread_time()
+        framework_before = self.runner.usage.framework_seconds
         self.search.step(clock, space)
-        tally.seconds += (spent := time.monotonic() - wall)
-        tally.host_cpu_seconds += time.thread_time() - host
-        tally.framework_cpu_seconds += self.runner.usage.framework_seconds - framework
-        self._searching += spent
+        spent = time.monotonic() - started
+        self._search_seconds += spent
+        report.tally.seconds += spent
+        report.tally.host_cpu_seconds += time.thread_time() - host_before
+        report.tally.framework_cpu_seconds += self.runner.usage.framework_seconds - framework_before
 
-    def _replay_foreign(self, finding: Finding, clock: float, report: Report) -> None:
-        key, case = finding.id, finding.case
+    def _cross_check(self, finding: Finding, clock: float, report: Report) -> None:
+        """Replays another backend's finding here, reports the verdict, and triages a failure."""
+        key = finding.id
         report.cross_checks[key] = "unavailable"  # so that it is not tried again if this raises
-        verdict = self.runner.replay(Trial(case, finding.earlier))
+        verdict = self.runner.replay(Trial(finding.case, finding.earlier))
+        # A backend without values cannot show wrong ones, so its pass would mean nothing.
         is_blind = not self.runner.backend.traits.has_values and bool(finding.excerpt)
         report.cross_checks[key] = "unsupported" if is_blind and not verdict.case else verdict.brief
         if verdict.case and self.search.covers(verdict.case):
             self.triage.add(Failure.of(self.runner, verdict, clock, verdict.earlier))
 
 
-_LANES: dict[str, Lane] = {}
-_ACCELERATOR = threading.Lock()  # on a Dask worker, several lanes share one process
+_LANES: dict[str, Lane] = {}  # those of this process, by `Setup.key`; they outlive a task
+_ACCELERATOR = threading.Lock()  # the lanes of one Dask worker take turns on its device
 
 
 def perform(task: Task) -> Report:
@@ -207,16 +241,18 @@ def _perform(task: Task) -> Report:
     report, key = Report(position=task.positions.start), task.setup.key
     try:
         if key not in _LANES:
-            _LANES[key], report.is_first = Lane(task.setup), True
+            _LANES[key] = Lane(task.setup)
+            report.is_first = True
         _LANES[key].work(task, report)
     except (Unavailable, BadInput) as error:
-        report.problem, report.is_missing = str(error), isinstance(error, NotInstalled)
+        report.problem = str(error)
+        report.is_missing = isinstance(error, NotInstalled)
     except Exception:
         report.problem = f"a fault in poolfuzz itself:\n{traceback.format_exc()}"
     if lane := _LANES.get(key):
         report.position = max(report.position, lane.search.chooser.position)
         lane.triage.tell(report)
-        lane.search.support.tell(report)
+        lane.search.executor.support.tell(report)
         lane.lines.count(report.tally)
         while report.conclusions.unexplained:
             count_unexplained(report.tally, report.conclusions.unexplained.pop())
@@ -224,6 +260,7 @@ def _perform(task: Task) -> Report:
 
 
 def close_lanes(prefix: str) -> None:
+    """Ends the lanes of this process whose keys begin with `prefix`, a campaign's id."""
     for key in [key for key in _LANES if key.startswith(prefix)]:
         lane = _LANES.pop(key)
         lane.triage.examiner.bases.close()

@@ -7,9 +7,9 @@ from poolfuzz.fuzz.runtime.runner import Runner
 
 class LineCounter:
     def __init__(self, runner: Runner) -> None:
-        self._said = runner.usage.reached
+        self._messages = runner.usage.reached
 
     def count(self, tally: Tally) -> None:
-        """Each message holds all that came before it, so this may be called seldom."""
-        while self._said:
-            tally.add_lines(Lines(**self._said.popleft()))
+        """Moves the workers' messages into the tally. They are cumulative, so it may run seldom."""
+        while self._messages:
+            tally.add_lines(Lines(**self._messages.popleft()))

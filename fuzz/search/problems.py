@@ -1,4 +1,4 @@
-"""Why a finished run says too little about a backend, besides what has ended its lanes."""
+"""The reasons why a finished run says too little about a backend. Each makes it incomplete."""
 
 from collections.abc import Iterator
 
@@ -13,12 +13,16 @@ SLOWEST_EAGER_SECONDS, SLOWEST_COMPILED_SECONDS = 0.5, 30.0  # for a program, on
 
 
 def of_search(tally: Tally, *, compiles: bool, may_be_slow: bool) -> Iterator[str]:
+    """Yields a reason if nothing was compared, or too little since the backend is so slow.
+
+    The second is waived if it `may_be_slow`.
+    """
     if not tally.valid_programs:
-        why = "every valid program was unsupported" if tally.unsupported else ""
-        yield f"nothing was compared: {tally.reason or why or 'no program was run'}"
+        why = "every valid program was unsupported" if tally.unsupported else "no program was run"
+        yield f"nothing was compared: {tally.reason or why}"
     elif not may_be_slow and _is_too_slow(tally, compiles):
-        budget = f"a program took {tally.seconds / tally.programs:.3g} s"
-        yield f"barely tested: {barely_tested(tally)}; {budget}"
+        speed = f"a program took {tally.seconds / tally.programs:.3g} s"
+        yield f"barely tested: {barely_tested(tally)}; {speed}"
 
 
 def _is_too_slow(tally: Tally, compiles: bool) -> bool:
@@ -29,7 +33,10 @@ def _is_too_slow(tally: Tally, compiles: bool) -> bool:
 
 
 def of_harness(tally: Tally) -> Iterator[str]:
-    """A fault of ours always counts: the case that it dropped may have been a failure."""
+    """Yields a reason for a fault in poolfuzz, and for too many failures that did not recur.
+
+    A single fault of ours counts, since the case that it dropped may have been a failure.
+    """
     if tally.harness_errors:
         yield f"a fault in poolfuzz itself:\n{tally.harness_error}"
     most, last = tally.programs * MOST_UNEXPLAINED, tally.last_unexplained.strip()

@@ -1,4 +1,4 @@
-"""The record of a campaign: what its lanes have reported, and the verdict that follows from it."""
+"""The record of a campaign: what its lanes have reported, and the status that follows from it."""
 
 import time
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ SAVE_EVERY_SECONDS = 2.0
 
 
 class Recording:
-    """It decides nothing about who runs when. That is the campaign's job."""
+    """Writes the lanes' reports to the run's record and the ledger. It schedules nothing."""
 
     def __init__(
         self, store: Store, run: Run, known: Known, announce: Announce, *, required: bool
@@ -31,7 +31,7 @@ class Recording:
         self._saved_at = 0.0
 
     def open(self, target: Target, report: Report) -> None:
-        """For the first report from a backend that has started."""
+        """Takes the first report of a backend that has started, before `add` does."""
         name, versions = target.name, report.tally.versions
         if report.has_nothing_to_draw:
             tally = self.run.backends[name]
@@ -49,7 +49,7 @@ class Recording:
         self.ledger.record(lane, backend, report)
 
     def add_loss(self, backend: str, report: Report, *, had_started: bool) -> None:
-        """For the report of a lane that cannot go on."""
+        """Records why a lane cannot go on, as a problem of the run unless it is excused."""
         tally = self.run.backends[backend]
         tally.reason = report.problem
         if not had_started:
@@ -60,12 +60,13 @@ class Recording:
             self.run.problems.append(problem)
 
     def save(self, seconds: float) -> None:
-        """Now and then, so that a run that is killed still shows."""
+        """Stores the run every few seconds, so that one that is killed still leaves a record."""
         if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
             self._saved_at = time.monotonic()
             self._store.put_run(replace(self.run, seconds=seconds))
 
     def is_red(self, backend: str | None = None) -> bool:
+        """Whether a cause, of this backend or of any, makes the run's status "wrong"."""
         causes = (c for c in self.ledger.causes() if backend is None or backend in c.backends)
         return any(cause.is_alarming(self.run.fail_on) for cause in causes)
 
@@ -74,7 +75,10 @@ class Recording:
         return not self.is_red() and bool(unsettled(self._queue(backend), self.ledger.causes()))
 
     def left_over(self, backend: str) -> dict[str, Waiting]:
-        """What earlier runs have queued. A lane takes the last first, so the unsettled go there."""
+        """Returns the failures that earlier runs have queued, by id.
+
+        A lane takes the last first, so those that no marked cause fits are put there.
+        """
         queue = self._queue(backend)
         urgent = {entry.id for entry in unsettled(queue, self.ledger.causes())}
         return {e.id: e.failure for e in sorted(queue, key=lambda entry: entry.id in urgent)}
@@ -88,7 +92,11 @@ class Recording:
     def conclude(
         self, targets: tuple[Target, ...], *, has_searched: bool, is_timed: bool, finished: bool
     ) -> Assessment:
-        """Completes the run's record, stores it, and judges it."""
+        """Completes the run's record, stores it, and returns its assessment.
+
+        A slow backend is a problem only if the search `is_timed`: with `--cases` it had all it
+        needed.
+        """
         run, ledger = self.run, self.ledger
         ledger.conclude()
         for target in targets:
@@ -108,6 +116,7 @@ class Recording:
         return assess([run], causes, ledger.pending.all(), queue)
 
     def _search_problems(self, target: Target, is_timed: bool) -> Iterator[str]:
+        """Yields why the search of a backend says too little, unless a problem says so already."""
         tally = self.run.backends[target.name]
         is_told = any(problem.startswith(f"{target.name}:") for problem in self.run.problems)
         if not (tally.is_excused or is_told):
@@ -117,6 +126,7 @@ class Recording:
             yield from of_search(tally, compiles=target.backend.compiles, may_be_slow=may_be_slow)
 
     def _notices(self, backend: str) -> Iterator[str]:
+        """Yields a notice for replayed findings that no longer fail, but do not count as fixed."""
         replayed = self.ledger.replayed
         results = [
             replayed[each.id]

@@ -7,7 +7,7 @@ from poolfuzz.cases.operators.operator import Flow, Operator
 from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.family import Drawing, Geometry
+from poolfuzz.strategies.families import Drawing, Geometry
 from poolfuzz.strategies.windows import sliding, spelled, window_arguments
 
 
@@ -27,15 +27,20 @@ def _windows(dice: Dice, operator: Operator, scale: str, shared: Axis | None) ->
 
 
 def _divisor(dice: Dice, number: int) -> int:
+    """Draws a small divisor of the number."""
     return dice.pick([n for n in range(1, 7) if number % n == 0])
 
 
 def _col2im_of(dice: Dice, x: Flow) -> Args:
-    """Factors the rows into a kernel, and the columns into windows."""
+    """Draws arguments that fit `x`, by factoring its rows into a kernel and its columns into
+    windows.
+    """
     rows, columns = (1, *x.shape)[-2:]
-    height, down = _divisor(dice, rows), _divisor(dice, columns)
+    height = _divisor(dice, rows)
+    windows_down = _divisor(dice, columns)
+    width = _divisor(dice, rows // height)
     axes = []
-    for kernel, count in ((height, down), (_divisor(dice, rows // height), columns // down)):
+    for kernel, count in ((height, windows_down), (width, columns // windows_down)):
         stride = dice.between(1, kernel + 1)
         span = (count - 1) * stride + kernel
         padding = dice.between(0, min(1, (span - 1) // 2))

@@ -4,7 +4,7 @@ from poolfuzz.cases.model.case import Step, Tensor
 from poolfuzz.cases.operators.operator import Flow
 from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.family import Drawing
+from poolfuzz.strategies.families import Drawing
 
 NONLINEAR = Step("square")  # without such a step, a second derivative is zero
 
@@ -17,6 +17,7 @@ def _reduction(dice: Dice, x: Flow) -> Args:
 
 
 def _write(dice: Dice, x: Flow) -> Args:
+    """Draws the operand under each name that some write has for it."""
     number = dice.pick((2, 3, 1, 0))
     shape = x.shape
     if dice.chance(0.25):  # it is broadcast

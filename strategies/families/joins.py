@@ -7,8 +7,7 @@ from poolfuzz.cases.model.layout import Shape, contiguous
 from poolfuzz.cases.operators.operator import Flow
 from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.families import slices, strides
-from poolfuzz.strategies.family import Drawing
+from poolfuzz.strategies.families import Drawing, slices, strides
 
 _FORMATS = {4: "channels_last", 5: "channels_last_3d"}
 
@@ -18,11 +17,6 @@ def _sizes(dice: Dice, scale: str) -> Shape:
     return tuple(dice.pick(lengths) for _ in range(dice.pick((0, 1, 1, 2))))
 
 
-def _like(drawing: Drawing, dice: Dice, x: Flow) -> Args:
-    assert drawing.on
-    return drawing.on(dice, x)
-
-
 def _memory_format(dice: Dice, x: Flow) -> Args:
     if not dice.chance(0.4):
         return {}
@@ -30,6 +24,7 @@ def _memory_format(dice: Dice, x: Flow) -> Args:
 
 
 def _view_dtype(dice: Dice, x: Flow) -> Args:
+    """Draws another dtype, mostly of the same width."""
     others = [name for name in DTYPES if name != x.dtype]
     alike = [name for name in others if BYTES[name] == BYTES[x.dtype]]
     return {"dtype": dice.pick(others if dice.chance(0.35) else alike)}
@@ -42,21 +37,24 @@ def _cat(dice: Dice, x: Flow) -> Args:
 
 
 def _slice_scatter(dice: Dice, x: Flow) -> Args:
-    size = x.shape[dim := dice.place(len(x.shape))]
+    dim = dice.place(len(x.shape))
+    size = x.shape[dim]
     start = dice.between(0, size - 1)
     end = dice.between(start + 1, size + 2)
     bounds = {"start": dice.either_sign(start, size), "end": dice.either_sign(end, size)}
     given = {name: bound for name, bound in bounds.items() if not dice.chance(0.3)}
-    return {"dim": dim, **given, **({"step": dice.between(2, 3)} if dice.chance(0.3) else {})}
+    if dice.chance(0.3):
+        given["step"] = dice.between(2, 3)
+    return {"dim": dim, **given}
 
 
 def _as_strided_scatter(dice: Dice, x: Flow) -> Args:
     whole = x._replace(layout=contiguous(x.shape), storage=x.layout.size)
-    return _like(strides.DRAWINGS["as_strided"], dice, whole)
+    return strides.as_strided(dice, whole)
 
 
 def _assign(dice: Dice, x: Flow) -> Args:
-    key = _like(slices.DRAWINGS["index"], dice, x)
+    key = slices.index(dice, x)
     return {**key, "value": dice.pick((2, 0))} if dice.chance(0.2) else key
 
 
@@ -67,7 +65,7 @@ DRAWINGS = {
     "assign": Drawing(share=1, on=_assign),
     "cat": Drawing(share=1, on=_cat, sizes=_sizes),
     "slice_scatter": Drawing(share=0.7, on=_slice_scatter, sizes=_sizes),
-    "select_scatter": Drawing(share=0.4, on=slices.DRAWINGS["select"].on, sizes=_sizes),
-    "diagonal_scatter": Drawing(share=0.4, on=strides.DRAWINGS["diagonal"].on, sizes=_sizes),
+    "select_scatter": Drawing(share=0.4, on=slices.select, sizes=_sizes),
+    "diagonal_scatter": Drawing(share=0.4, on=strides.diagonal, sizes=_sizes),
     "as_strided_scatter": Drawing(share=0.3, on=_as_strided_scatter, sizes=_sizes),
 }

@@ -9,12 +9,12 @@ from poolfuzz.cases.model.layout import Shape
 from poolfuzz.cases.operators.operator import Flow
 from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.family import Drawing
+from poolfuzz.strategies.families import Drawing
 from poolfuzz.strategies.windows import PLANE_ELEMENTS, side_of
 
 _MODES = {"constant": 4, "replicate": 2, "reflect": 2, "circular": 2}
 _VALUES = {2: 3, 0: 2, -1: 2, 0.1: 2, -inf: 4, inf: 0.5, nan: 0.5}
-_LONG = 100  # dimensions are rare from here on, and the only ones with room for a wide reflection
+_LONG = 100  # a dimension this long is rare, and only it has room for a wide reflection
 Pair = tuple[int, int]
 
 
@@ -26,6 +26,10 @@ def _sizes(dice: Dice, scale: str) -> Shape:
 
 
 def _arguments(dice: Dice, shape: Shape, pair: Callable[[Dice, str, int, bool], Pair]) -> Args:
+    """Draws a mode, and amounts for the last few dimensions.
+
+    `pair` draws the two amounts of one dimension from the mode, its size, and whether to crop.
+    """
     counts = paddable(len(shape))
     mode = dice.weighted(_MODES) if counts else "constant"
     if mode == "constant" and (not counts or dice.chance(0.3)):
@@ -43,10 +47,11 @@ def _arguments(dice: Dice, shape: Shape, pair: Callable[[Dice, str, int, bool], 
 
 
 def _around(dice: Dice, mode: str, size: int, crops: bool) -> Pair:
-    """Amounts for a dimension of this size."""
+    """Draws the amounts before and after a dimension of this size. A negative one crops."""
     cuts = [0, 0]
+    least_left = 0 if mode == "constant" else 1  # the other modes copy from what is left
     for side in (0, 1) if crops else ():
-        cuts[side] = dice.between(0, min(2, size - cuts[0] - (mode != "constant")))
+        cuts[side] = dice.between(0, min(2, size - cuts[0] - least_left))
     # At its widest, a reflection or a wrap reaches the far edge.
     is_wide = dice.chance(0.2 if size < _LONG else 0.7)
     most = int(min(widest(mode, size - sum(cuts)), size + 2 if is_wide else 2))
@@ -56,7 +61,7 @@ def _around(dice: Dice, mode: str, size: int, crops: bool) -> Pair:
 
 
 def _up_to(dice: Dice, mode: str, size: int, crops: bool) -> Pair:
-    """Amounts after which a dimension has this size."""
+    """Draws amounts such that a dimension has this size once it is padded."""
     room = size - 1 if widest(mode, size) == inf else (size - 1) // 2
     total = dice.between(min(1, max(room, 0)), min(4, room))
     before = dice.between(0, total) if dice.chance(0.4) else total // 2  # as "same" padding does
@@ -70,8 +75,10 @@ def _on(dice: Dice, x: Flow) -> Args:
 
 
 def _giving(dice: Dice, shape: Shape) -> tuple[Shape, Args]:
-    args, sizes = _arguments(dice, shape, _up_to), list(shape)
-    for dim, pair in enumerate(given := pairs(args["pad"]), len(shape) - len(given)):
+    args = _arguments(dice, shape, _up_to)
+    sizes = list(shape)
+    amounts = pairs(args["pad"])
+    for dim, pair in enumerate(amounts, len(shape) - len(amounts)):
         sizes[dim] -= sum(pair)
     return tuple(sizes), args
 

@@ -6,7 +6,7 @@ from poolfuzz.cases.model.layout import Shape
 from poolfuzz.cases.operators.operator import Flow
 from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.family import Drawing
+from poolfuzz.strategies.families import Drawing
 
 
 def _squeeze(dice: Dice, x: Flow) -> Args:
@@ -17,6 +17,7 @@ def _squeeze(dice: Dice, x: Flow) -> Args:
 
 
 def _factored(dice: Dice, count: int) -> Shape:
+    """Draws a shape with `count` elements."""
     sizes = []
     for _ in range(dice.between(0, 3)):
         sizes.append(dice.pick([n for n in range(1, 9) if count % n == 0]))
@@ -25,6 +26,7 @@ def _factored(dice: Dice, count: int) -> Shape:
 
 
 def _new_shape(dice: Dice, x: Flow) -> Shape:
+    """Draws a shape in which a run of the dimensions of `x` is factored anew, perhaps with a -1."""
     shape = x.shape or (1,)
     first = dice.between(0, len(shape) - 1)
     last = dice.between(first, len(shape) - 1) + 1

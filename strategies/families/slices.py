@@ -5,26 +5,23 @@ from poolfuzz.cases.operators.keys import Item, format_key
 from poolfuzz.cases.operators.operator import Flow
 from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.family import Drawing
+from poolfuzz.strategies.families import Drawing
 
 
 def _slice(dice: Dice, size: int, start: int, stop: int, step: int = 1) -> slice:
-    """One of the spellings of a range. Bounds at either end may be left out or overshoot."""
-    first = (
-        dice.either_sign(start, size)
-        if start
-        else dice.weighted({None: 6, 0: 2, -size: 1, -size - 2: 1})
-    )
-    last = (
-        dice.either_sign(stop, size)
-        if stop < size
-        else dice.weighted({None: 3, size: 4, size + 3: 2})
-    )
+    """Draws one spelling of a range. A bound at either end may be left out, or overshoot."""
+    from_the_start = {None: 6, 0: 2, -size: 1, -size - 2: 1}
+    to_the_end = {None: 3, size: 4, size + 3: 2}
+    first = dice.either_sign(start, size) if start else dice.weighted(from_the_start)
+    last = dice.either_sign(stop, size) if stop < size else dice.weighted(to_the_end)
     return slice(first, last, step if step > 1 or dice.chance(0.1) else None)
 
 
 def _key(dice: Dice, items: list[Item], whole: list[bool]) -> Args:
-    """Spells the key, perhaps with an ellipsis for a run, maybe empty, of whole dimensions."""
+    """Spells a key from its items. `whole` says which of them select a whole dimension.
+
+    A run of those, even an empty one, may become an ellipsis. Otherwise the last may be left out.
+    """
     if dice.chance(0.5):
         start = stop = dice.between(0, len(items))
         while stop < len(items) and whole[stop] and not dice.chance(0.2):
@@ -36,7 +33,8 @@ def _key(dice: Dice, items: list[Item], whole: list[bool]) -> Args:
     return {"key": format_key(tuple(items or [...]))}
 
 
-def _index(dice: Dice, x: Flow) -> Args:
+def index(dice: Dice, x: Flow) -> Args:
+    """Draws a key for `x[key]` from integers, slices, None and an ellipsis."""
     items: list[Item] = []
     whole: list[bool] = []
     # A key that selects everything makes an alias, which backends treat specially.
@@ -45,18 +43,17 @@ def _index(dice: Dice, x: Flow) -> Args:
         if not only_whole and dice.chance(0.1):
             items.append(None)
             whole.append(False)
-        kind = (
-            "whole" if only_whole or not size else dice.weighted({"whole": 4, "part": 4, "one": 2})
-        )
-        if kind == "one":
+        is_whole = only_whole or not size
+        taken = "whole" if is_whole else dice.weighted({"whole": 4, "part": 4, "one": 2})
+        if taken == "one":
             items.append(dice.place(size))
-        elif kind == "whole":
+        elif taken == "whole":
             items.append(_slice(dice, size, 0, size))
         else:
             start = dice.between(0, size - 1)
             stop = dice.between(0, start) if dice.chance(0.06) else dice.between(start + 1, size)
             items.append(_slice(dice, size, start, stop, dice.pick((1, 1, 2, 3))))
-        whole.append(kind == "whole")
+        whole.append(taken == "whole")
     return _key(dice, items, whole)
 
 
@@ -74,7 +71,8 @@ def _index_giving(dice: Dice, shape: Shape) -> tuple[Shape, Args]:
 
 
 def _narrow(dice: Dice, x: Flow) -> Args:
-    size = x.shape[dim := dice.place(len(x.shape))]
+    dim = dice.place(len(x.shape))
+    size = x.shape[dim]
     start = dice.between(0, size - 1)
     length = 0 if dice.chance(0.05) else dice.between(min(1, size), size - start)
     return {"dim": dim, "start": dice.either_sign(start, size), "length": length}
@@ -86,20 +84,22 @@ def _narrow_giving(dice: Dice, shape: Shape) -> tuple[Shape, Args]:
     return tuple(sizes), {"dim": dim, "start": start, "length": shape[dim]}
 
 
-def _select(dice: Dice, x: Flow) -> Args:
-    return {"dim": (dim := dice.place(len(x.shape))), "index": dice.place(x.shape[dim])}
+def select(dice: Dice, x: Flow) -> Args:
+    dim = dice.place(len(x.shape))
+    return {"dim": dim, "index": dice.place(x.shape[dim])}
 
 
 def _split(dice: Dice, x: Flow) -> Args:
-    size = x.shape[dim := dice.place(len(x.shape))]
+    dim = dice.place(len(x.shape))
+    size = x.shape[dim]
     cut = dice.between(0, size)
     sections = (cut, size - cut) if dice.chance(0.4) else max(cut, 1, size // 4)
     return {"split_size": sections, "dim": dim}
 
 
 DRAWINGS = {
-    "index": Drawing(share=7, on=_index, giving=_index_giving, leads=6),
+    "index": Drawing(share=7, on=index, giving=_index_giving, leads=6),
     "narrow": Drawing(on=_narrow, giving=_narrow_giving),
-    "select": Drawing(on=_select),
+    "select": Drawing(on=select),
     "split": Drawing(on=_split),
 }

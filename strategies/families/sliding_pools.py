@@ -5,7 +5,7 @@ from math import inf
 from poolfuzz.cases.model.windows import Axis, Sliding
 from poolfuzz.cases.operators.operator import Operator
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.family import Drawing, Geometry
+from poolfuzz.strategies.families import Drawing, Geometry
 from poolfuzz.strategies.windows import sliding, window_arguments
 
 

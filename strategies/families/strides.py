@@ -6,7 +6,7 @@ from poolfuzz.cases.model.layout import Shape
 from poolfuzz.cases.operators.operator import Flow
 from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.family import Drawing
+from poolfuzz.strategies.families import Drawing
 
 
 def _transpose(dice: Dice, x: Flow) -> Args:
@@ -25,8 +25,8 @@ def _permute(dice: Dice, x: Flow) -> Args:
 
 
 def _permute_giving(dice: Dice, shape: Shape) -> tuple[Shape, Args]:
-    order = dice.shuffled(range(len(shape)))
-    return tuple(size for _, size in sorted(zip(order, shape))), {"dims": tuple(order)}
+    dim_order = dice.shuffled(range(len(shape)))
+    return tuple(size for _, size in sorted(zip(dim_order, shape))), {"dims": tuple(dim_order)}
 
 
 def _expand(dice: Dice, x: Flow) -> Args:
@@ -41,20 +41,23 @@ def _expand_giving(dice: Dice, shape: Shape) -> tuple[Shape, Args]:
 
 
 def _unfold(dice: Dice, x: Flow) -> Args:
-    size = dice.between(1, min(4, x.shape[dim := dice.place(len(x.shape))]))
+    dim = dice.place(len(x.shape))
+    size = dice.between(1, min(4, x.shape[dim]))
     return {"dimension": dim, "size": size, "step": dice.between(1, size + 2)}
 
 
-def _diagonal(dice: Dice, x: Flow) -> Args:
+def diagonal(dice: Dice, x: Flow) -> Args:
     rank = len(x.shape)
     first, second = (dice.either_sign(d, rank) for d in dice.shuffled(range(max(rank, 2)))[:2])
     return {"offset": dice.pick((0, 1, -1, 2, -2, 6)), "dim1": first, "dim2": second}
 
 
-def _as_strided(dice: Dice, x: Flow) -> Args:
+def as_strided(dice: Dice, x: Flow) -> Args:
+    """Draws sizes, strides and perhaps an offset that stay inside the storage of `x`."""
     moved = dice.chance(0.4)
     start = dice.between(0, min(4, x.storage - 1)) if moved else x.layout.offset
-    room, sizes, strides = x.storage - start - 1, [], []
+    room = x.storage - start - 1  # how much further the view may reach
+    sizes, strides = [], []
     for _ in range(dice.between(1, 3)):
         sizes.append(dice.pick((2, 3, 1)))
         strides.append(min(dice.pick((1, 2, 3, 5, 0)), max(room, 0) // max(sizes[-1] - 1, 1)))
@@ -68,6 +71,6 @@ DRAWINGS = {
     "permute": Drawing(on=_permute, giving=_permute_giving, leads=2),
     "expand": Drawing(on=_expand, giving=_expand_giving),
     "unfold": Drawing(share=2, on=_unfold),
-    "diagonal": Drawing(on=_diagonal),
-    "as_strided": Drawing(share=2.5, on=_as_strided),
+    "diagonal": Drawing(on=diagonal),
+    "as_strided": Drawing(share=2.5, on=as_strided),
 }

@@ -14,7 +14,7 @@ from poolfuzz.cases.plans.writes import overlap
 from poolfuzz.fuzz.search.search import space_for
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.graphs import _Graph
-from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.space import Space
 from poolfuzz.strategies.stream import stream
 from poolfuzz.strategies.values import values
 

@@ -7,7 +7,7 @@ from support import case
 from poolfuzz.cases.features.extract import program_features
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.strategies.near import near
-from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.space import Space
 from poolfuzz.strategies.stream import stream
 
 STEM = case([8, 64, 112, 112], ("max_pool2d", {"kernel_size": (3,), "stride": 2, "padding": 1}))

@@ -19,7 +19,7 @@ from poolfuzz.oracles import assert_matches, compare
 from poolfuzz.strategies import cases
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.mutations import mutations
-from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.space import Space
 from poolfuzz.strategies.stream import stream
 from poolfuzz.strategies.transforms import is_small
 from poolfuzz.strategies.values import patterns, values
@@ -49,7 +49,7 @@ def test_every_feature_and_operator_is_reached(reached):
 
 
 @pytest.mark.parametrize(
-    "together",
+    "wanted",
     [
         {"with index", "whole slice", "ellipsis", "module buffer"},
         {"with index", "with max_pool2d"},
@@ -64,8 +64,8 @@ def test_every_feature_and_operator_is_reached(reached):
     ],
     ids=lambda wanted: ", ".join(sorted(wanted)),
 )
-def test_features_are_reached_together(reached, together):
-    assert any(together <= has for has in reached)
+def test_features_are_reached_in_one_program(reached, wanted):
+    assert any(wanted <= has for has in reached)
 
 
 def test_every_pair_of_transforms_is_composed():
@@ -113,29 +113,29 @@ def test_a_fault_in_a_users_function_shrinks():
     assert all(made.input.layout.size <= 4 and made.input.strides is None for made in found)
 
 
-def related(space, count):
+def mutated(space, count):
     dice = Dice(Random(0).randrange)
     plans = [plan for plan in map(Plan, map(stream(space, 0), range(count))) if plan.stages]
     return [other for plan in plans for other in mutations(dice, space, plan)]
 
 
-def test_relatives_reach_every_pool_whose_windows_can_be_shared_and_can_be_stored():
-    found = related(Space(), 600)
+def test_mutations_reach_every_pool_whose_windows_can_be_shared_and_can_be_stored():
+    found = mutated(Space(), 600)
     pools = {name for name, op in OPERATORS.items() if op.rank and "fractional" not in op.family}
     assert pools <= {other.steps[0].op for other in found}
     assert all(parse(other.to_json()) == other for other in found)
 
 
-def test_relatives_stay_within_the_chosen_space():
+def test_mutations_stay_within_the_chosen_space():
     space = Space(("avg_pool1d", "max_pool2d"), ("float64",), ("vjp",), 1, 1, 0, layouts=False)
-    found = related(space, 100)
+    found = mutated(space, 100)
     assert {step.op for other in found for step in other.steps} == set(space.ops)
     assert {(o.input.dtype, o.input.strides, o.transforms[0].name) for o in found} == {
         ("float64", None, "vjp")
     }
 
 
-def test_a_relative_that_turns_out_invalid_has_no_result_to_size_a_jacobian_by():
+def test_a_mutation_that_turns_out_invalid_has_no_result_to_size_a_jacobian_by():
     no_window_fits = {
         "input": {"shape": [1, 1]},
         "steps": [{"op": "max_pool1d", "args": {"kernel_size": 2}}],

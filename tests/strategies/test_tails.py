@@ -12,7 +12,8 @@ from poolfuzz.cases.model.windows import Adaptive, Sliding
 from poolfuzz.cases.plans.cost import effort, is_costly_if_accepted
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.programs import Space, program
+from poolfuzz.strategies.programs import program
+from poolfuzz.strategies.space import Space
 from poolfuzz.strategies.tails import MOST_EFFORT, MOST_WORK
 
 

@@ -9,18 +9,18 @@ from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.runtime.batch import run_batch
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
-from poolfuzz.fuzz.search.inputs import varied
+from poolfuzz.fuzz.search.execution import varied
 from poolfuzz.fuzz.search.search import Search, space_for
 from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.oracles.expectation import Oracle
 from poolfuzz.oracles.several import Expectations
-from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.space import Space
 
 SPECIAL = ("NaN", "infinity", "extreme values", "negative zero")
 AVERAGE = case([1, 2, 4, 6], ("avg_pool2d", {"kernel_size": 2}))
 INDICES = case([1, 1, 4, 4], ("max_pool2d", {"kernel_size": 2, "return_indices": True}))
 PADDED = case([2, 3], ("pad", {"pad": [1, 0]}), strides=[6, 2])
-JOINING = [name for name, backend in registry.BUILT_IN.items() if backend.tuning.batch_size > 1]
+BATCHING = [name for name, backend in registry.BUILT_IN.items() if backend.tuning.batch_size > 1]
 
 
 def statuses(runner, *cases):
@@ -33,7 +33,7 @@ def statuses(runner, *cases):
     return found and [[verdict.status for verdict in verdicts] for verdicts in found]
 
 
-@pytest.mark.parametrize("name", [name for name in JOINING if "xnnpack" not in name])
+@pytest.mark.parametrize("name", [name for name in BATCHING if "xnnpack" not in name])
 def test_each_program_gets_a_verdict_on_each_of_its_inputs(name):
     with Runner(Target(name)) as runner:
         assert statuses(runner, AVERAGE, INDICES, PADDED) == [["pass"] * n for n in (2, 3, 4)]
@@ -67,7 +67,7 @@ def test_a_search_hands_on_only_what_has_failed_alone(monkeypatch, plant, check)
         search.step(0)
         while search._batcher.waiting:
             search.step(0)
-    assert search.tally.programs == 12
+    assert search.executor.tally.programs == 12
     assert len(alone) < 12 or check == "rejects-valid"  # to find an error may take them all
     assert all(failure.case.steps in alone for failure in failures)
     assert any("ceil_mode" in f.seen.features and f.check == check for f in failures)

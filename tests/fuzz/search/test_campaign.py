@@ -100,7 +100,8 @@ def test_a_flaky_fault_shows_its_rate(tmp_path):
 def test_a_lost_worker_gives_a_minimized_finding_and_the_search_goes_on(
     tmp_path, plant, check, detail
 ):
-    done = run(tmp_path, "--timeout", "0.5s", "--jobs", 1, cases=12, plant=plant)
+    timeout = "0.5s" if check == "hang" else "60s"  # a busy machine must not add a hang
+    done = run(tmp_path, "--timeout", timeout, "--jobs", 1, cases=12, plant=plant)
     (finding,) = done.json["findings"]
     assert (finding["check"], finding["essential"], finding["minimized"]) == (
         check,

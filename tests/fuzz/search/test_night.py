@@ -35,10 +35,10 @@ def test_a_fault_that_a_backend_inherits_is_its_bases_cause(tmp_path):
 
     (alone,) = run(tmp_path / "alone", cases=3, plant="kernel").json["causes"]
     poolfuzz("triage", "mark", alone["id"], "--known", known, "--store", tmp_path / "alone")
-    heir = run(tmp_path / "heir", "--known", known, backends=["torch-aot"], cases=3, plant="kernel")
-    (joined,) = heir.json["causes"]
-    assert (heir.returncode, joined["id"], joined["state"]) == (0, cause["id"], "known")
-    assert "also on torch-aot" in heir.stderr
+    dependent = run(tmp_path / "dependent", "--known", known, backends=["torch-aot"], cases=3, plant="kernel")
+    (joined,) = dependent.json["causes"]
+    assert (dependent.returncode, joined["id"], joined["state"]) == (0, cause["id"], "known")
+    assert "also on torch-aot" in dependent.stderr
 
 
 def test_a_fault_of_xla_that_eager_torch_has_too_is_filed_against_torch(tmp_path):

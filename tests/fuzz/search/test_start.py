@@ -39,7 +39,7 @@ def test_a_backend_searches_before_the_next_starts_unless_it_builds_on_that(tmp_
     assert early(tmp_path, ["torch-meta", "jax", "torch"], known) == {("jax", "torch")}
 
 
-def test_a_cold_worker_runs_plain_cases_without_the_slow_imports_and_is_then_replaced():
+def test_a_lazy_worker_runs_plain_cases_without_the_slow_imports_and_is_then_replaced():
     def has_dynamo(runner):
         source = "import sys\nrun = lambda: torch.tensor('torch._dynamo' in sys.modules)"
         asked = {"source": source, "parameters": [], "inputs": [[]], "kept": [], "may_hurry": False}
