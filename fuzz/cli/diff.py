@@ -1,4 +1,4 @@
-"""`poolfuzz diff`"""
+"""`poolfuzz diff`: checks a change to a backend against the build that it started from."""
 
 import secrets
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ import typer
 from poolfuzz.cases import BadInput
 from poolfuzz.fuzz.cli.options import (
     DEFAULT_STORE,
+    Cases,
     Device,
     Dtypes,
     Jobs,
@@ -35,6 +36,14 @@ if TYPE_CHECKING:
     from poolfuzz.fuzz.runtime.builds import Build
     from poolfuzz.fuzz.search.difference import Difference
 
+_BACKEND_HELP = "Compare two builds of this backend."
+_BASE_PYTHON_HELP = (
+    "Take the base from this interpreter or virtual environment."
+    " The default is the backend's own environment."
+)
+_PRELOAD_HELP = "Import this Python file in each of the base's workers before it runs a case."
+_TIME_HELP = "Search for this long, such as 90s, 5m or 2h. The default is 60s, without --cases."
+
 
 def _build_lines(side: str, build: "Build") -> Iterator[str]:
     preload = f", with {build.preload}" if build.preload else ""
@@ -43,37 +52,37 @@ def _build_lines(side: str, build: "Build") -> Iterator[str]:
         yield f"  {name} {version} from {build.paths[name]}"
 
 
-def _difference_lines(found: "Difference") -> Iterator[str]:
+def _difference_lines(difference: "Difference") -> Iterator[str]:
+    """Yields the summary for a person: the causes, what each side loaded, and the outcome."""
     from poolfuzz.fuzz.cli.describe import describe_cause, shortened
     from poolfuzz.reports.wording import counted
 
-    run = found.change.run
-    for cause in found.broken:
+    run = difference.change.run
+    for cause in difference.broken:
         yield f"\n{describe_cause(cause)}"
-        if cause.id in found.on_base:
-            yield shortened(f"  on the base: {found.on_base[cause.id]}")
+        if cause.id in difference.on_base:
+            yield shortened(f"  on the base: {difference.on_base[cause.id]}")
         yield f"  {cause.lead.case.dumps()}"
     yield ""
-    yield from (f"fixed {cause.id} {cause.heading}" for cause in found.fixed)
-    yield from (f"partly fixed {cause.id} {cause.heading}" for cause in found.partly_fixed)
+    yield from (f"fixed {cause.id} {cause.heading}" for cause in difference.fixed)
+    yield from (f"partly fixed {cause.id} {cause.heading}" for cause in difference.partly_fixed)
     yield from (f"excluded on {line}" for line in run.exclusions)
-    yield from _build_lines("base", found.base.build)
-    yield from _build_lines("change", found.change.build)
-    outcome = f"{len(found.broken)} broken and {len(found.fixed)} fixed"
-    if found.incomplete:
+    yield from _build_lines("base", difference.base.build)
+    yield from _build_lines("change", difference.change.build)
+    outcome = f"{len(difference.broken)} broken and {len(difference.fixed)} fixed"
+    if difference.incomplete:
         outcome += ", but the check is incomplete"
-    yield f"{counted(found.comparisons, 'comparison')} with --seed {run.seed}: {outcome}."
+    yield f"{counted(difference.comparisons, 'comparison')} with --seed {run.seed}: {outcome}."
 
 
 def diff(
-    backend: Annotated[str, typer.Option(metavar="NAME", help="The backend that was changed.")],
+    backend: Annotated[str, typer.Option(metavar="NAME", help=_BACKEND_HELP)],
     python: Python = None,
     preload: Preload = None,
-    base_python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The base's. Default: the backend's.")
-    ] = None,
-    base_preload: Annotated[Path | None, typer.Option(metavar="FILE", help="The base's.")] = None,
-    time: Annotated[str, typer.Option(metavar="T", help="Of search: 90s, 5m or 2h.")] = "60s",
+    base_python: Annotated[str | None, typer.Option(metavar="PATH", help=_BASE_PYTHON_HELP)] = None,
+    base_preload: Annotated[Path | None, typer.Option(metavar="FILE", help=_PRELOAD_HELP)] = None,
+    time: Annotated[str | None, typer.Option(metavar="T", help=_TIME_HELP)] = None,
+    cases: Cases = None,
     seed: Seed = None,
     op: Ops = None,
     dtype: Dtypes = None,
@@ -87,7 +96,13 @@ def diff(
 ) -> None:
     """Check a change against its base: what it breaks, and what it fixes.
 
+    Give the change with --python or --preload, and the base with --base-python or --base-preload.
     The cases of --store and --known are tried first. Neither is needed, and neither is changed.
+    With --cases and --seed, the programs that are searched do not depend on the machine's speed.
+
+    \b
+    Example:
+      poolfuzz diff --backend torchax --base-python ../main/.venv --python .venv --time 2m
     """
     from poolfuzz.backends import registry
     from poolfuzz.findings.review.known import Known, load_known
@@ -99,13 +114,16 @@ def diff(
     change = target(python, device, preload, timeout).on(*registry.chosen([backend]))
     base = target(base_python, device, base_preload, timeout, prefix="--base-").on(backend)
     listed = load_known(known) if known else Known()
+    if time is None and cases is None:
+        time = "60s"
     options = Options(
         targets=(change,),
         store=store,
         seed=secrets.randbelow(10**9) if seed is None else seed,
         space=space(op or [], dtype or [], transform or []),
         known=Known(exclusions=listed.exclusions),
-        seconds=duration(time, "--time"),
+        seconds=None if time is None else duration(time, "--time"),
+        cases=cases,
         jobs=jobs,
     )
     if is_same_build(base, change):
@@ -115,10 +133,10 @@ def diff(
         )
     first = [*stored_findings(store), *(fault.finding for fault in listed.faults)]
     with Progress() as progress:
-        found = compare(options, base, first, progress)
+        difference = compare(options, base, first, progress)
     if as_json:
-        emit(found.to_json())
-    (say if as_json else show)("\n".join(_difference_lines(found)))
-    for reason in found.incomplete:
+        emit(difference.to_json())
+    (say if as_json else show)("\n".join(_difference_lines(difference)))
+    for reason in difference.incomplete:
         say(f"poolfuzz: {reason}")
-    raise typer.Exit(found.status)
+    raise typer.Exit(difference.status)

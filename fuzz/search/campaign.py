@@ -63,6 +63,8 @@ class Options:
     jobs: int | None = None  # lanes at work at one time; by default one for each core
     scheduler: str | None = None  # the address of a Dask scheduler
     fail_on: Priority = "low"
+    # Whether the caller may yet excuse a red cause, which must then not end triage early.
+    may_excuse: Callable[[Cause], bool] = lambda cause: False
 
 
 class Watcher(Protocol):
@@ -335,7 +337,7 @@ class Campaign:
 
     def _has_unsettled(self, lane: LaneState) -> bool:
         if lane.has_unsettled is None:
-            lane.has_unsettled = self.recording.has_unsettled(lane.backend)
+            lane.has_unsettled = self.recording.has_unsettled(lane.backend, self.options.may_excuse)
         return lane.has_unsettled
 
     def _receive(self, timeout: float) -> None:

@@ -15,6 +15,7 @@ from signal import SIGTERM
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.backends.worker import die_with_parent
 from poolfuzz.cases.model.errors import Undefined
@@ -149,6 +150,7 @@ def compare(
     options = replace(options, minimize_seconds=limit, jobs=max(1, (options.jobs or cores()) // 2))
     with TemporaryDirectory(prefix="poolfuzz-diff-") as folder:
         breaking = _prepared(options, replace(change, against=base), first, Path(folder, "change"))
+        breaking = replace(breaking, may_excuse=partial(_may_be_partly_fixed, change.backend))
         mended = replace(base, against=change, is_base=True)
         fixing = _prepared(options, mended, first, Path(folder, "base"))
         difference = _search_both(partial(_side, new, breaking, watcher), old, fixing)
@@ -189,6 +191,15 @@ def _reviewed(difference: Difference, both: Contrast) -> Difference:
         if had_failed and all(_is_partly_fixed(each, both) for each in cause.findings):
             partly_fixed.append(cause)
     return replace(difference, on_base=on_base, partly_fixed=partly_fixed)
+
+
+def _may_be_partly_fixed(backend: Backend, cause: Cause) -> bool:
+    """Whether each finding has the two simpler cases that `_is_partly_fixed` needs as evidence.
+
+    Nothing is run. If such a cause is excused, the check is complete only if the failures that look
+    like it have been examined, so the campaign must go on with them.
+    """
+    return all(len(cures(backend, Plan(f.case), f.features, f)) > 1 for f in cause.findings)
 
 
 def _is_partly_fixed(finding: Finding, both: Contrast) -> bool:

@@ -1,9 +1,10 @@
 """The record of a campaign: what its lanes have reported, and the status that follows from it."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.review.known import Known
 from poolfuzz.findings.run import Run
 from poolfuzz.findings.storage.store import Queued, Store
@@ -65,14 +66,13 @@ class Recording:
             self._saved_at = time.monotonic()
             self._store.put_run(replace(self.run, seconds=seconds))
 
-    def is_red(self, backend: str | None = None) -> bool:
-        """Whether a cause, of this backend or of any, makes the run's status "wrong"."""
-        causes = (c for c in self.ledger.causes() if backend is None or backend in c.backends)
-        return any(cause.is_alarming(self.run.fail_on) for cause in causes)
+    def _red_causes(self) -> list[Cause]:
+        return [cause for cause in self.ledger.causes() if cause.is_alarming(self.run.fail_on)]
 
-    def has_unsettled(self, backend: str) -> bool:
-        """Whether failures in the queue are all that would keep the run from being green."""
-        return not self.is_red() and bool(unsettled(self._queue(backend), self.ledger.causes()))
+    def has_unsettled(self, backend: str, may_excuse: Callable[[Cause], bool]) -> bool:
+        """Whether the backend's queued failures may be all that keeps the run from being green."""
+        may_be_green = all(map(may_excuse, self._red_causes()))
+        return may_be_green and bool(unsettled(self._queue(backend), self.ledger.causes()))
 
     def left_over(self, backend: str) -> dict[str, Waiting]:
         """Returns the failures that earlier runs have queued, by id.
@@ -122,7 +122,8 @@ class Recording:
         if not (tally.is_excused or is_told):
             # A hang is slow too, but then the run has something to say.
             has_pending = any(each.backend == target.name for each in self.ledger.pending.all())
-            may_be_slow = not is_timed or has_pending or self.is_red(target.name)
+            is_red = any(target.name in cause.backends for cause in self._red_causes())
+            may_be_slow = not is_timed or has_pending or is_red
             yield from of_search(tally, compiles=target.backend.compiles, may_be_slow=may_be_slow)
 
     def _notices(self, backend: str) -> Iterator[str]:

@@ -25,6 +25,10 @@ def avg_pool2d(x, *args, **options):
     if "cached" in PLANTED and options.get("divisor_override"):  # the first divisor sticks
         divisors.append(options["divisor_override"])
         return real(x, *args, **options | {"divisor_override": divisors[0]})
+    # Only small cases are run often enough for the other build to be sure to show this too.
+    is_small = max(x.numel(), result.numel()) <= 200
+    if "seldom" in PLANTED and is_small and random.SystemRandom().random() < 1 / 200:
+        return result + 1
     if not (options.get("ceil_mode", args[3:4] == (True,)) and result.numel()):
         return result
     if "raising" in PLANTED:

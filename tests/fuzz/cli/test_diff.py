@@ -1,4 +1,7 @@
-"""`poolfuzz diff` on real torch. Each side gets its own faults of plants.py."""
+"""`poolfuzz diff` on real torch. Each side gets its own faults of plants.py.
+
+The search is bounded by --cases, so that a slow machine runs the same programs as a fast one.
+"""
 
 import re
 import subprocess
@@ -10,22 +13,26 @@ from support import PLANTS, ROOT, a_cause, a_finding, case, poolfuzz, python_of
 from poolfuzz.findings.storage.store import Store
 from poolfuzz.fuzz.runtime.builds import is_same_build
 from poolfuzz.fuzz.runtime.target import Target
+from poolfuzz.fuzz.search import campaign
+from poolfuzz.fuzz.search.difference import _Unwatched, compare
+from poolfuzz.strategies.space import Space
 
 MORE_PLANTS = Path(__file__).with_name("diff_plants.py")
 
 
+def preload(path, plant):
+    lines = ["import os, runpy", f"os.environ['PLANT'] = {plant!r}"]
+    lines += [f"runpy.run_path({str(file)!r})" for file in (PLANTS, MORE_PLANTS)]
+    path.write_text("\n".join(lines))
+    return str(path)
+
+
 @pytest.fixture
 def diff(tmp_path):
-    def preload(side, plant):
-        path = tmp_path / f"{side}.py"
-        lines = ["import os, runpy", f"os.environ['PLANT'] = {plant!r}"]
-        lines += [f"runpy.run_path({str(file)!r})" for file in (PLANTS, MORE_PLANTS)]
-        path.write_text("\n".join(lines))
-        return path
-
     def run(base, change, op="avg_pool2d"):
-        sides = ("--base-preload", preload("base", base), "--preload", preload("change", change))
-        narrow = ("--op", op, "--transform", "none", "--time", "4s", "--seed", 1)
+        sides = ("--base-preload", preload(tmp_path / "base.py", base))
+        sides += ("--preload", preload(tmp_path / "change.py", change))
+        narrow = ("--op", op, "--transform", "none", "--cases", 12, "--seed", 1)
         done = poolfuzz(
             *("diff", "--backend", "torch", *sides, *narrow, "--store", tmp_path, "--json"),
             env={"PLANT_MARKS": str(tmp_path / "marks")},
@@ -94,22 +101,32 @@ def test_a_failure_that_gets_worse_or_gives_another_result_is_broken(diff, base,
 @pytest.mark.parametrize(
     ("base", "change"),
     [
-        *((each, each) for each in ("flaky", "rare", "random", "unwritten", "cached", "abort")),
+        *((each, each) for each in ("flaky", "seldom", "random", "unwritten", "cached", "abort")),
         ("raising", "reworded"),
         ("ceil", "rounded"),
     ],
 )
 def test_builds_that_fail_alike_raise_no_alarm(diff, base, change):
     done = diff(base, change)
-    # On a busy machine the second look at each failure may leave time for few programs.
-    doubts = [reason for reason in done.json["incomplete"] if "barely tested" not in reason]
-    assert (done.json["broken"], doubts, done.json["fixed"]) == ([], [], [])
+    assert (done.json["broken"], done.json["incomplete"], done.json["fixed"]) == ([], [], [])
 
 
 def test_to_fix_one_of_a_cases_two_faults_breaks_nothing(diff):
     done = diff("ceil,divisor", "ceil")
     assert (done.returncode, titles(done, "fixed")) == (0, ["divisor_override"])
     assert titles(done, "partly_fixed") == ["ceil_mode, divisor_override"]
+
+
+def test_a_partly_fixed_cause_leaves_no_failure_like_it_unexamined(tmp_path, monkeypatch):
+    # On a slow machine, the time that a red campaign gives to such checks runs out.
+    monkeypatch.setattr(campaign, "LEAST_RECHECK_SECONDS", 0)
+    monkeypatch.setattr(campaign, "RECHECK_SHARE", 0)
+    base = Target("torch", preload=preload(tmp_path / "base.py", "ceil,divisor"))
+    change = Target("torch", preload=preload(tmp_path / "change.py", "ceil"))
+    space = Space(ops=("avg_pool2d",), transforms=())
+    options = campaign.Options((change,), tmp_path, seed=1, space=space, cases=6, jobs=2)
+    difference = compare(options, base, [], _Unwatched())
+    assert (len(difference.partly_fixed), difference.broken, difference.incomplete) == (1, [], [])
 
 
 @pytest.mark.parametrize("plant", ["glitch", "stumble"])
@@ -120,7 +137,7 @@ def test_a_failure_that_is_seen_once_on_the_change_is_incomplete(diff, tmp_path,
 
 
 def test_it_says_what_each_side_loaded(tmp_path):
-    sides = ("--base-python", python_of("xla"), "--op", "square", "--time", "1s")
+    sides = ("--base-python", python_of("xla"), "--op", "square", "--cases", 1)
     done = poolfuzz("diff", "--backend", "torch", *sides, "--json", cwd=tmp_path)
     assert done.json["base"]["versions"] != done.json["change"]["versions"]
     for side, stack in (("base", "xla"), ("change", "torch")):

@@ -35,7 +35,9 @@ def test_a_fault_that_a_backend_inherits_is_its_bases_cause(tmp_path):
 
     (alone,) = run(tmp_path / "alone", cases=3, plant="kernel").json["causes"]
     poolfuzz("triage", "mark", alone["id"], "--known", known, "--store", tmp_path / "alone")
-    dependent = run(tmp_path / "dependent", "--known", known, backends=["torch-aot"], cases=3, plant="kernel")
+    dependent = run(
+        tmp_path / "dependent", "--known", known, backends=["torch-aot"], cases=3, plant="kernel"
+    )
     (joined,) = dependent.json["causes"]
     assert (dependent.returncode, joined["id"], joined["state"]) == (0, cause["id"], "known")
     assert "also on torch-aot" in dependent.stderr
