@@ -85,7 +85,7 @@ class Backend:
         return bool(self.hooks.dynamic_export)
 
     @property
-    def shapes(self) -> str:
+    def shapes_in_words(self) -> str:
         """For which sizes `check` has it compile a call, in words."""
         if self.has_dynamic_shapes:
             return "static and dynamic"
@@ -112,8 +112,8 @@ class Backend:
     def _with_tpu_limits(self) -> "Backend":
         """Returns a copy for which whatever a TPU cannot do is unsupported, and no failure."""
         dtypes = tuple(name for name in self.dtypes if name not in _INEXACT_ON_TPU)
-        own_limits = "|".join(filter(None, (self.traits.own_limits, _REFUSED_ON_TPU)))
-        traits = replace(self.traits, own_limits=own_limits)
+        excused_errors = "|".join(filter(None, (self.traits.excused_errors, _REFUSED_ON_TPU)))
+        traits = replace(self.traits, excused_errors=excused_errors)
         return replace(self, dtypes=dtypes, traits=traits, lacks=f"{self.lacks}|UNIMPLEMENTED")
 
     def runs_autograd(self, case: Case) -> bool:
@@ -204,7 +204,7 @@ class Backend:
             return f"{self.name} has no int64 to sum in"
         if depth is not None and len(case.transforms) > depth:
             return f"{self.name} does not nest transforms"
-        if plan.trace.invalid and not self.traits.knows_rules:
+        if plan.trace.invalid and not self.traits.rejects_invalid:
             return f"PyTorch's rules do not bind {self.name}"
         if plan.trace.invalid == NOT_VIEWABLE and self.layouts != "strides":
             return f"{self.name} has no strides that could forbid a view"
@@ -224,7 +224,9 @@ def _with_vjp_for_backward(case: Case) -> Case:
 
 def _relies_on_strides(plan: Plan) -> bool:
     """Whether the effect of a write may depend on a step, such as `reshape`, copying or not."""
-    return plan.trace.writes and any(operator.asks_strides for operator in plan.operators)
+    return plan.trace.writes and any(
+        operator.copy_depends_on_strides for operator in plan.operators
+    )
 
 
 def _reinterprets(stage: Stage) -> bool:
@@ -233,7 +235,7 @@ def _reinterprets(stage: Stage) -> bool:
 
 
 def _sums_in_int64(stage: Stage) -> bool:
-    adds_nothing = stage.operator.selects or stage.operator.is_view
+    adds_nothing = stage.operator.takes_maximum or stage.operator.is_view
     return (stage.source.dtype, stage.result.dtype) == ("int32", "int64") and not adds_nothing
 
 

@@ -23,7 +23,7 @@ class Traits:
     has_values: bool = True  # if not, it only infers shapes and dtypes
     has_buffers: bool = False  # whether an input can be a module's buffer
     has_autograd: bool = False  # on JAX's arrays; if not, `backward` is run as `vjp`
-    knows_rules: bool = True  # whether it must refuse what PyTorch refuses
+    rejects_invalid: bool = True  # whether it must refuse what PyTorch refuses
     transform_depth: int | None = None  # the most transforms that it nests, if there is a limit
     # Whether an input whose layout it cannot receive still keeps its dim_order, as in an export.
     keeps_dim_order: bool = False
@@ -35,7 +35,7 @@ class Traits:
     refuses: Callable[[Plan], str | None] = field(default=lambda plan: None, repr=False)
     # Matches the errors that are no fault of the backend, such as those of poolfuzz's own way of
     # running it. A case that raises one is unsupported.
-    own_limits: str = ""
+    excused_errors: str = ""
     # Matches the text to cut from its error messages, so that what is left tells errors apart.
     boilerplate: str = ""
 

@@ -39,7 +39,10 @@ else:  # it is run by path, and `main` takes the folder off the search path agai
 
 HEADER = struct.Struct("<4sQ")  # MAGIC, and the length of the pickle that follows
 MAGIC = b"pool"
-FULL, LAZY = b"!", b"?"  # each asks for a child; a lazy start is sooner, and skips `get_ahead`
+FULL, LAZY = (
+    b"!",
+    b"?",
+)  # each asks for a child; a lazy start is sooner, and skips `prepare_for_forks`
 M_PERTURB = -6  # the option of glibc's mallopt that fills memory as it is allocated and freed
 
 
@@ -280,7 +283,7 @@ def import_framework(settings: dict[str, Any]) -> dict[str, Any]:
     return names
 
 
-def get_ahead(settings: dict[str, Any], names: dict[str, Any]) -> None:
+def prepare_for_forks(settings: dict[str, Any], names: dict[str, Any]) -> None:
     """Does once what each child would otherwise do again."""
     for module in settings["preimports"]:
         with contextlib.suppress(Exception):  # only a head start
@@ -312,7 +315,7 @@ def main() -> None:
         gc.disable()  # an import leaves little garbage, and collections take a fifth of its time
         names = import_framework(settings)
         if is_ahead := not settings["is_lazy"]:
-            get_ahead(settings, names)
+            prepare_for_forks(settings, names)
     except Exception as error:
         is_missing = isinstance(error, ModuleNotFoundError)
         send(control, {"failed": described(error), "missing": is_missing})
@@ -323,7 +326,7 @@ def main() -> None:
         if not descriptors:
             return
         if start != LAZY and not is_ahead:
-            get_ahead(settings, names)
+            prepare_for_forks(settings, names)
             is_ahead = True
         gc.freeze()  # children then share these pages, and collect faster
         with socket.socket(fileno=descriptors[0]) as channel:

@@ -31,7 +31,8 @@ from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.search.search import space_for
 from poolfuzz.oracles.checks import Observation, Output, judge
 from poolfuzz.oracles.expectation import Oracle
-from poolfuzz.strategies.programs import Space, programs
+from poolfuzz.strategies.programs import programs
+from poolfuzz.strategies.space import Space
 from poolfuzz.strategies.values import patterns, values
 
 
@@ -46,7 +47,7 @@ class Baseline:
         os.environ.update(self.backend.environment("cpu"), OMP_NUM_THREADS="1")
         imports, setup = opening(self.backend, "cpu")
         self.names = worker.import_framework({"imports": imports})  # the globals of programs
-        worker.get_ahead(
+        worker.prepare_for_forks(
             {"preimports": self.backend.tuning.preimports, "head_start": ""}, self.names
         )
         self._warm_up()
@@ -101,12 +102,12 @@ class Baseline:
         """Runs the case on one input. Returns it with those values if it fails, or else None."""
         plan = Plan(self.backend.adapt(case))
         # In one process, the first unchecked operand that corrupts memory would end the test.
-        is_risky = plan.constants and (
+        may_corrupt_worker = plan.constants and (
             plan.trace.invalid
             or not all(t.layout.is_plain for t in plan.tensors[1:] if t.dtype == "int64")
         )
         if self.backend.cannot_run(plan) or (
-            is_risky and "max_pool2d_with" not in case.steps[0].op
+            may_corrupt_worker and "max_pool2d_with" not in case.steps[0].op
         ):
             return None
         names = patterns(DTYPES[case.input.dtype])

@@ -127,7 +127,7 @@ def load(path: str | os.PathLike[str]) -> Case:
         raise BadInput(f"{path}: {error}") from None
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str) -> None:
     """Writes a file atomically, so that a full disk leaves the old one. Raises OSError."""
     if path.exists() and not path.is_file():  # a pipe or a terminal
         path.write_text(text, encoding="utf-8", newline="")

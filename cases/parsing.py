@@ -11,7 +11,7 @@ from poolfuzz.cases.model import limits
 from poolfuzz.cases.model.case import FORMAT, Case, Step, Tensor, Transform
 from poolfuzz.cases.model.errors import BadInput, Undefined, quoted, suggestion
 from poolfuzz.cases.operators.operator import Operator
-from poolfuzz.cases.operators.parameters import each
+from poolfuzz.cases.operators.parameters import as_tuple
 from poolfuzz.cases.plans.earlier import earlier_calls, read_changes
 from poolfuzz.cases.plans.modes import read_modes
 from poolfuzz.cases.plans.trace import trace
@@ -107,7 +107,7 @@ def read_step(data: Any, dtype: str) -> Step:
     take = read.field(data, "take", read.natural, 0)
     on = read.field(data, "on", read.value_name)
     names = read.field(data, "as", read.one_or_many(read.value_name))
-    return Step(operator.name, args, take, on, each(names))
+    return Step(operator.name, args, take, on, as_tuple(names))
 
 
 def _arguments(operator: Operator, given: Mapping[str, Any], dtype: str) -> dict[str, Any]:

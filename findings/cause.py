@@ -11,7 +11,7 @@ from poolfuzz.findings.identity import PRIORITIES, Priority, loudness
 from poolfuzz.findings.life import ALARMING, STATES, Event, State, after
 from poolfuzz.findings.words import Words
 
-VERDICTS = ("reported", "won't fix", "by design")  # the resolutions that a person can give
+RESOLUTIONS = ("reported", "won't fix", "by design")  # the resolutions that a person can give
 # A cause made of several parts takes the first of these states that any part has.
 _DECIDING: tuple[State, ...] = ("regressed", "known", "new")
 _READING_ORDER = ("regressed", "new", "known", "fixed")

@@ -49,7 +49,7 @@ class Tally:
     lines: Lines | None = None  # of its pooling code, if that is Python and is watched
 
     @property
-    def shadow(self) -> float:
+    def masked_share(self) -> float:
         """The share of the search in which a known cause could have hidden another."""
         return self.shadowed / max(self.programs + self.avoided, 1)
 

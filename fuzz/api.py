@@ -16,7 +16,7 @@ from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.check.capture.in_process import record_call
 from poolfuzz.fuzz.check.checking import TEST_SECONDS, Checked, check_calls, search_nearby
 from poolfuzz.fuzz.check.outcome import CallStatus
-from poolfuzz.fuzz.check.pieces import imported
+from poolfuzz.fuzz.check.pieces import cut_into_pieces
 from poolfuzz.fuzz.cli import options, table
 from poolfuzz.fuzz.search.campaign import Campaign, Options
 from poolfuzz.fuzz.triage.repro import reproducer_of
@@ -146,7 +146,7 @@ def check(
         raise BadInput("time: only the main thread can search nearby")
     known_faults = options.known_faults(_path(known))
     test_seconds = options.duration(str(test_time), "test_time")
-    calls = imported(record_call(module, inputs, kwargs), shares_values=values)
+    calls = cut_into_pieces(record_call(module, inputs, kwargs), shares_values=values)
     with ExitStack() as stack:
         folder = store or stack.enter_context(TemporaryDirectory(prefix="poolfuzz-"))
         chosen = Options(

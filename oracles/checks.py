@@ -200,7 +200,7 @@ def _number(value: Any, dtype: str) -> str:
 def _check_layout(layout: Layout, output: Output, position: int, is_view: bool) -> Mismatch | None:
     """Checks the strides, and for a view also the offset."""
     assert output.strides is not None
-    if not layout.steps_like(output.strides):
+    if not layout.has_strides_like(output.strides):
         detail = f"expected strides {list(layout.strides)}, got {list(output.strides)}"
         return Mismatch("layout", detail, position)
     if is_view and layout.size and output.offset != layout.offset:

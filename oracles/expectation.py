@@ -9,7 +9,7 @@ import numpy as np
 from poolfuzz.cases.model.case import INPUT, Transform
 from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.model.errors import Invalid, Undefined
-from poolfuzz.cases.model.layout import Layout, channels_last_order, contiguous, dense_strides
+from poolfuzz.cases.model.layout import Layout, channels_last_dim_order, contiguous, dense_strides
 from poolfuzz.cases.model.values import default_values
 from poolfuzz.cases.operators.operands import abilities_for
 from poolfuzz.cases.operators.operator import Flow, Stage
@@ -98,7 +98,7 @@ class Oracle:
         elif len(stages) == 1 and last.operator.is_pool and not abilities_for(last.step):
             shape = last.results[0].shape
             if keeps_channels_last(last):
-                layouts[0] = Layout(shape, dense_strides(shape, channels_last_order(4)))
+                layouts[0] = Layout(shape, dense_strides(shape, channels_last_dim_order(4)))
             elif last.results[0].promised:
                 layouts[0] = contiguous(shape)
         return layouts
@@ -109,7 +109,7 @@ class Oracle:
         case = self.plan.case
         return not (case.transforms or case.inputs or any(map(abilities_for, case.steps))) and all(
             (stage.operator.is_view and stage.source.dtype == stage.result.dtype)
-            or (stage.operator.selects and stage.operator.is_pool)
+            or (stage.operator.takes_maximum and stage.operator.is_pool)
             for stage in self.plan.stages
         )
 

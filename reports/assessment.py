@@ -27,7 +27,7 @@ NIGHT = "The night"
 NO_RUN = "no campaign has run"
 
 
-class Gap(NamedTuple):
+class Shortfall(NamedTuple):
     """One reason why more could be wrong than was found."""
 
     subject: str  # a backend as `place` names it, or NIGHT
@@ -45,7 +45,7 @@ class Assessment:
 
     fail_on: Priority
     wrong: list[Cause]  # new or regressed, and of that priority at least
-    gaps: list[Gap]
+    gaps: list[Shortfall]
 
     @property
     def status(self) -> Status:
@@ -87,13 +87,13 @@ def assess(
         *_unmarked("a full queue dropped", dropped),
     ]
     gaps = [
-        *(Gap(NIGHT, PROBLEM, problem) for problem in problems),
-        *(Gap(name, UNTESTED, each.trouble) for name, each in latest.items() if each.trouble),
+        *(Shortfall(NIGHT, PROBLEM, problem) for problem in problems),
+        *(Shortfall(name, UNTESTED, each.trouble) for name, each in latest.items() if each.trouble),
         *(gap for gap in left if gap.subject not in retired),
     ]
     if not runs:
-        gaps.append(Gap(NIGHT, UNTESTED, NO_RUN))
-    return Assessment(fail_on, wrong, [Gap(*map(inert, gap)) for gap in gaps])
+        gaps.append(Shortfall(NIGHT, UNTESTED, NO_RUN))
+    return Assessment(fail_on, wrong, [Shortfall(*map(inert, gap)) for gap in gaps])
 
 
 def unsettled(queue: Iterable[Queued], causes: Sequence[Cause]) -> list[Queued]:
@@ -115,7 +115,7 @@ def unsettled(queue: Iterable[Queued], causes: Sequence[Cause]) -> list[Queued]:
     return [entry for entry in queue if not is_marked(entry)]
 
 
-def _pending(findings: Iterable[Finding]) -> Iterator[Gap]:
+def _pending(findings: Iterable[Finding]) -> Iterator[Shortfall]:
     """Yields a gap for each backend with pending findings. It names the most urgent of them."""
     groups: dict[str, list[Finding]] = {}
     for finding in filter(is_pending, findings):
@@ -125,14 +125,14 @@ def _pending(findings: Iterable[Finding]) -> Iterator[Gap]:
         named = [f"{finding.title} ({finding.id})" for finding in unminimized[:MOST_NAMED]]
         if rest := unminimized[MOST_NAMED:]:
             named.append(f"and {len(rest):,} more")
-        yield Gap(
+        yield Shortfall(
             name, UNSETTLED, f"{counted(len(unminimized), 'finding')} pending: {'; '.join(named)}"
         )
 
 
-def _unmarked(fate: str, counts: dict[str, int]) -> Iterator[Gap]:
+def _unmarked(fate: str, counts: dict[str, int]) -> Iterator[Shortfall]:
     """Yields a gap for each backend with failures that may be news. `fate` starts its reason."""
     for name, count in counts.items():
         if count:
             failures = counted(count, "failure")
-            yield Gap(name, UNSETTLED, f"{fate} {failures} that no marked cause fits")
+            yield Shortfall(name, UNSETTLED, f"{fate} {failures} that no marked cause fits")

@@ -229,7 +229,8 @@ def tabulate_runs(runs: Sequence[Run]) -> pd.DataFrame:
     rows = (
         {
             **key,
-            **{name: getattr(tally, name) for name in ("status", "shadow", *_COUNTS)},
+            **{name: getattr(tally, name) for name in ("status", *_COUNTS)},
+            "shadow": tally.masked_share,
             "seed": run.seed,
             "finished": run.finished,
             "trouble": trouble(run, tally),

@@ -12,7 +12,7 @@ from poolfuzz.findings.privacy import public_cause, public_finding, public_run, 
 from poolfuzz.findings.storage.store import Store
 from poolfuzz.findings.text import inert
 from poolfuzz.reports import frames
-from poolfuzz.reports.assessment import NO_RUN, UNSETTLED, Gap, assess
+from poolfuzz.reports.assessment import NO_RUN, UNSETTLED, Shortfall, assess
 from poolfuzz.reports.bug import Tracker
 from poolfuzz.reports.frames import Row
 from poolfuzz.reports.nights import last_runs_of, nights
@@ -138,7 +138,7 @@ class Night:
                 "is_older": last.nights_ago > 0,
             }
 
-    def shortfalls(self) -> list[Gap]:
+    def shortfalls(self) -> list[Shortfall]:
         """Returns the assessment's gaps, and then the backends that were barely tested.
 
         Backends with the same gap share one entry.
@@ -147,8 +147,11 @@ class Night:
         for subject, kind, reason in self.assessment.gaps:
             subjects.setdefault((kind, reason), []).append(subject)
         return [
-            *(Gap(", ".join(sorted(names)), *shared) for shared, names in subjects.items()),
-            *(Gap(row["place"], BARELY_TESTED, row["barely_tested"]) for row in self.barely_tested),
+            *(Shortfall(", ".join(sorted(names)), *shared) for shared, names in subjects.items()),
+            *(
+                Shortfall(row["place"], BARELY_TESTED, row["barely_tested"])
+                for row in self.barely_tested
+            ),
         ]
 
     def script(self, finding: Finding) -> str:
@@ -229,7 +232,7 @@ class Night:
             phrases.append(f"Not installed, or with nothing to run: {', '.join(excused)}.")
         if shadowed := self._total("shadowed"):
             share = percent(shadowed / max(self._total("programs") + self._total("avoided"), 1))
-            phrases.append(f"Known causes, which can hide others, shadowed {share} of the search.")
+            phrases.append(f"In {share} of the programs, a known cause could have hidden another.")
         outcomes = {
             "waiting": "left in the queue, for the next run to tell apart from known ones",
             "unchecked": "went unchecked, because the queue was full",

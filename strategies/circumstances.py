@@ -17,7 +17,7 @@ from poolfuzz.cases.model.dtypes import FLOATS
 from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.operators.operator import OUT
-from poolfuzz.cases.operators.parameters import Choice, Flag, Scalar, each
+from poolfuzz.cases.operators.parameters import Choice, Flag, Scalar, as_tuple
 from poolfuzz.cases.plans.earlier import LAYOUTS, ability_for, can_vary, varied_step
 from poolfuzz.cases.plans.modes import MODES
 from poolfuzz.cases.plans.plan import Plan
@@ -88,7 +88,7 @@ def _other_values(case: Case, name: str) -> list[Any]:
         return [not value]
     if value is None or isinstance(parameter, Scalar) or value == ():
         return [number for number in (1, 2, 3) if number != value]
-    if any(abs(item or 0) > limits.INTEGER - 2 for item in each(value)):
+    if any(abs(item or 0) > limits.INTEGER - 2 for item in as_tuple(value)):
         return [1]
     if not isinstance(value, tuple):
         return [value + by for by in (1, -1, 2)]

@@ -13,7 +13,7 @@ from poolfuzz.cases.operators.keys import format_key
 from poolfuzz.cases.operators.operator import Flow, Role, Stage
 from poolfuzz.cases.operators.parameters import TensorParameter
 from poolfuzz.cases.plans.plan import SHARED_STORAGE
-from poolfuzz.cases.plans.trace import Scope, entering
+from poolfuzz.cases.plans.trace import Scope, input_flow
 from poolfuzz.cases.plans.writes import check_write
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies.dice import Dice
@@ -45,7 +45,7 @@ class _Graph:
     def __init__(self, dice: Dice, space: Space, x: Tensor) -> None:
         self.dice, self.space = dice, space
         self.case = Case(self._laid_out(x), ())
-        self.scope = Scope(self.case, entering(self.case.input))
+        self.scope = Scope(self.case, input_flow(self.case.input))
         self.stages: tuple[Stage, ...] = ()
         self.last = INPUT  # the name of the latest result
 
@@ -70,7 +70,7 @@ class _Graph:
         if SHARED_STORAGE in self.space.abilities and self.dice.chance(0.35):
             tensor = replace(tensor, offset=self.dice.between(0, x.layout.span), is_shared=True)
         self.case = self.case.with_inputs({name: tensor})
-        self.flows[name] = entering(tensor, home=INPUT if tensor.is_shared else name)
+        self.flows[name] = input_flow(tensor, home=INPUT if tensor.is_shared else name)
         return name
 
     def add(self, step: Step, on: str) -> str:

@@ -6,7 +6,7 @@ from poolfuzz.cases.model.case import Case, Tensor
 from poolfuzz.cases.model.layout import (
     Layout,
     Shape,
-    channels_last_order,
+    channels_last_dim_order,
     contiguous,
     dense_strides,
 )
@@ -32,7 +32,7 @@ def layout(dice: Dice, shape: Shape) -> Layout:
     dim_order = list(range(rank))
     if style == "channels-last" or (style != "permuted" and dice.chance(0.25)):
         has_batch = rank > 3 or (rank == 3 and dice.chance(0.5))
-        dim_order = channels_last_order(rank, 1 if has_batch else 0)
+        dim_order = channels_last_dim_order(rank, 1 if has_batch else 0)
     elif style == "permuted":
         dim_order = dice.shuffled(dim_order)
     # The tensor takes every steps[dim]-th element of a dense one whose shape is `room`.

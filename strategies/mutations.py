@@ -7,7 +7,7 @@ from dataclasses import replace
 from poolfuzz.cases.model.case import Case, Tensor
 from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.plans.plan import Plan
-from poolfuzz.cases.plans.trace import entering
+from poolfuzz.cases.plans.trace import input_flow
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies import transforms
 from poolfuzz.strategies.circumstances import in_circumstances
@@ -93,7 +93,7 @@ def _other_arguments(dice: Dice, space: Space, plan: Plan) -> Case:
     """Draws the last step's operator again, alone on an input of the same shape."""
     last = plan.stages[-1]
     x = Tensor(last.source.shape, dtype_for(dice, space, last.operator))
-    return Case(x, (step_on(dice, last.operator, entering(x)),))
+    return Case(x, (step_on(dice, last.operator, input_flow(x)),))
 
 
 def _one_step_more(dice: Dice, space: Space, plan: Plan) -> Case:

@@ -13,7 +13,7 @@ from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.model.layout import (
     Layout,
     Shape,
-    channels_last_order,
+    channels_last_dim_order,
     contiguous,
     dense_strides,
 )
@@ -151,7 +151,7 @@ def _layout(dice: Dice, tensor: Tensor) -> Layout:
     shape = tensor.shape
     channels_last = contiguous(shape)
     if len(shape) > 2:
-        channels_last = Layout(shape, dense_strides(shape, channels_last_order(len(shape))))
+        channels_last = Layout(shape, dense_strides(shape, channels_last_dim_order(len(shape))))
     return dice.pick((tensor.layout, contiguous(shape), channels_last))
 
 

@@ -17,7 +17,7 @@ from poolfuzz.cases.model.graph import tidied
 from poolfuzz.cases.model.layout import Shape
 from poolfuzz.cases.operators.operator import Flow, Operator, Role
 from poolfuzz.cases.plans.plan import Plan
-from poolfuzz.cases.plans.trace import apply, entering, trace
+from poolfuzz.cases.plans.trace import apply, input_flow, trace
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies import tails, transforms
 from poolfuzz.strategies.circumstances import in_circumstances
@@ -26,8 +26,7 @@ from poolfuzz.strategies.families.consumers import NONLINEAR
 from poolfuzz.strategies.graphs import graph
 from poolfuzz.strategies.invalid import broken
 from poolfuzz.strategies.layouts import laid_out
-from poolfuzz.strategies.space import Space as Space
-from poolfuzz.strategies.space import is_view_like
+from poolfuzz.strategies.space import Space, is_view_like
 from poolfuzz.strategies.steps import alone, led_by, step_on, with_a_tail
 
 _DTYPES = {"float32": 62, "float64": 9, "float16": 8, "bfloat16": 9, "int64": 5}
@@ -188,7 +187,7 @@ def _around_view(dice: Dice, space: Space, operator: Operator, dtype: str, shape
     chain = [*(dice.weighted(views) for _ in range(views_before)), operator.name]
     if operator.is_view and writes and dice.chance(0.35):
         chain.append(dice.weighted(writes))
-    x = entering(case.input)
+    x = input_flow(case.input)
     for op in chain:
         case, x = with_next_step(dice, case, x, op)
     if not case.steps:

@@ -6,7 +6,7 @@ from poolfuzz.cases.model.layout import Shape, contiguous
 from poolfuzz.cases.model.windows import Axis
 from poolfuzz.cases.operators.operator import Flow, Operator
 from poolfuzz.cases.plans.build import with_operands
-from poolfuzz.cases.plans.trace import entering
+from poolfuzz.cases.plans.trace import input_flow
 from poolfuzz.cases.table import family_files
 from poolfuzz.strategies import families, tails
 from poolfuzz.strategies.dice import Dice
@@ -54,7 +54,7 @@ def with_a_tail(dice: Dice, operator: Operator, dtype: str) -> Case:
         return tails.stretched(dice, case)
     if is_long := dice.chance(0.7):
         x = Tensor(tails.long_shape(dice, case.input.shape), dtype)
-        case = Case(x, (step_on(dice, operator, entering(x)),))
+        case = Case(x, (step_on(dice, operator, input_flow(x)),))
     return case if is_long and dice.chance(0.5) else tails.with_far_argument(dice, case)
 
 
@@ -68,7 +68,7 @@ def _at_scale(
         batch = () if dice.chance(0.22) else (dice.pick((1, 2, 1, 2, 3)),)
     if sizes := DRAWINGS[operator.family].sizes:
         x = Tensor((*batch, channels, *sizes(dice, scale)), dtype)
-        return Case(x, (step_on(dice, operator, entering(x)),))
+        return Case(x, (step_on(dice, operator, input_flow(x)),))
     axes, args = _windows(dice, operator, scale, shared)
     shape = operator.input_shape((*batch, channels), axes)
     return Case(Tensor(shape, dtype), (with_operands(operator, args, shape, dtype),))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from poolfuzz.cases.model.case import Case, Tensor, Transform
 from poolfuzz.cases.plans.trace import trace
-from poolfuzz.cases.plans.transforms import Signature, pinned
+from poolfuzz.cases.plans.transforms import FunctionType, pinned
 from poolfuzz.strategies.dice import Dice
 
 # The weights of a transform that stands alone, and of one in a composition.
@@ -45,7 +45,7 @@ def pin(dice: Dice, case: Case, chosen: Sequence[str]) -> Case:
     That is the tangents or cotangents of a derivative, and the size and batch dimensions of a vmap.
     """
 
-    def choose(transform: Transform, inner: Signature) -> list[Transform]:
+    def choose(transform: Transform, inner: FunctionType) -> list[Transform]:
         if transform.name != "vmap":
             added = tuple(Tensor(shape, case.input.dtype) for shape in inner.needs(transform.name))
             return [replace(transform, operands=added or None)]

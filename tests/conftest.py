@@ -5,9 +5,9 @@ import setuptools  # noqa: F401  OpInfo needs it, and it fails to load once pip 
 from hypothesis import HealthCheck, settings
 
 from poolfuzz.backends.stacks import STACKS, Stack
-from poolfuzz.fuzz.runtime.installing import Uv
+from poolfuzz.fuzz.runtime.install.installing import Uv
+from poolfuzz.fuzz.runtime.install.setup import recipe_for, set_up
 from poolfuzz.fuzz.runtime.runner import Runner
-from poolfuzz.fuzz.runtime.setup import recipe_for, set_up
 from poolfuzz.fuzz.runtime.target import Target
 
 settings.register_profile(

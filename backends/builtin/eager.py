@@ -32,7 +32,7 @@ TORCH = Backend(
     lacks=LACKS,
     abilities=ABILITIES | {OUT, VIA},
     by_device={"tpu": ON_TORCH_TPU},
-    traits=Traits(own_limits=NOT_DETERMINISTIC, has_buffers=True),
+    traits=Traits(excused_errors=NOT_DETERMINISTIC, has_buffers=True),
     tuning=Tuning(
         preimports=(*LAZY_MODULES, "torch._decomp.decompositions_for_jvp"), starts_lazily=True
     ),
@@ -45,7 +45,7 @@ META = Backend(
     lacks=LACKS,
     builds_on=(TORCH.name,),
     abilities=frozenset({SHARED_STORAGE, *MODES}) - {"autocast"},
-    traits=Traits(own_limits=NOT_DETERMINISTIC, has_values=False),
+    traits=Traits(excused_errors=NOT_DETERMINISTIC, has_values=False),
     tuning=Tuning(preimports=LAZY_MODULES),
 )
 

@@ -58,7 +58,7 @@ def library(
 
     def write(stage: Stage) -> str:
         require(len(stage.results) == 1, "indices")
-        is_sum = stage.operator.is_pool and bool(stage.axes) and not stage.operator.selects
+        is_sum = stage.operator.is_pool and bool(stage.axes) and not stage.operator.takes_maximum
         is_narrow = DTYPES[stage.source.dtype].is_half
         require(not (is_sum and is_narrow), "a wider sum of 16-bit floats")
         return "\n".join(spellings[stage.operator.family](stage))

@@ -20,6 +20,7 @@ def compiled(f):
 """
 # Matches an exception, or a crash whose diagnostics name the last pipeline that was started.
 _WHILE_LOWERING = r"\A\w*(Error|Exception): |^// input of torch"
+_NOT_THE_COMPILERS = r"the JIT lacks a helper|for want of a shape function|after torch-mlir's part"
 _WHILE_RUNNING = r"\A(Jax|Xla)RuntimeError"
 
 
@@ -71,7 +72,7 @@ _EXPORTED = replace(
     builds_on=("mlir-import",),
     traits=replace(
         EXPORT.traits,
-        own_limits=r"the JIT lacks a helper|for want of a shape function|after torch-mlir's part",
+        excused_errors=_NOT_THE_COMPILERS,
     ),
 )
 # The import into torch-mlir alone, which all of the backends below start with.

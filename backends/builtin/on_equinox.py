@@ -51,7 +51,9 @@ _SPELLINGS: dict[str, Spelling] = {
 }
 _LIBRARY = library("equinox", "patrick-kidger/equinox", "import equinox as eqx", _SPELLINGS)
 # A result that is larger than the input is neither promised nor ruled out, so it may refuse.
-EQUINOX = replace(_LIBRARY, traits=replace(_LIBRARY.traits, own_limits=r"\AValueError: .*target"))
+EQUINOX = replace(
+    _LIBRARY, traits=replace(_LIBRARY.traits, excused_errors=r"\AValueError: .*target")
+)
 
 BACKENDS = [EQUINOX]
 POSITION = 100

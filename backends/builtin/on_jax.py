@@ -39,7 +39,7 @@ JAX = Backend(
     compiles=True,
     abilities=frozenset(),
     traits=Traits(
-        knows_rules=False, framework="jax", refuses=lax_refuses, boilerplate=_WHERE_TRACED
+        rejects_invalid=False, framework="jax", refuses=lax_refuses, boilerplate=_WHERE_TRACED
     ),
     hooks=Hooks(write_steps=lax_steps),
 )

@@ -48,7 +48,7 @@ def _backend(name: str, *, builds_on: str, disable_functionalization: str) -> Ba
         builds_on=(builds_on,),
         abilities=EARLIER_CALLS | {*WITHOUT_AUTOGRAD, "deterministic"},
         by_device={"tpu": {"prelude": prelude("xla_device") + _FULL_PRECISION}},
-        traits=Traits(has_buffers=True, own_limits=NOT_DETERMINISTIC),
+        traits=Traits(has_buffers=True, excused_errors=NOT_DETERMINISTIC),
         # One sync at the end of a run makes one compilation of all its results.
         hooks=Hooks(before_results="sync()", worker_setup=_FELL_BACK),
         tuning=Tuning(preimports=LAZY_MODULES),

@@ -14,7 +14,7 @@ from poolfuzz.backends.source.program import (
 from poolfuzz.cases.plans.plan import Plan
 
 
-def can_join(plan: Plan) -> bool:
+def can_batch(plan: Plan) -> bool:
     """Whether a plan may be in a batch: it is one valid call that no neighbour could affect.
 
     Transforms stay out because a gradient costs Inductor as much in a batch as alone.
@@ -27,7 +27,7 @@ def can_join(plan: Plan) -> bool:
 def batch_program(backend: Backend, plans: Sequence[Plan]) -> tuple[Program, list[int]]:
     """Returns one program for all plans, and the number of written inputs that each returns.
 
-    Each plan must pass `can_join`. `run` returns the results of each plan in turn, and then the
+    Each plan must pass `can_batch`. `run` returns the results of each plan in turn, and then the
     written inputs of each.
     """
     parts, calls, results = [], list[Call](), []

@@ -13,8 +13,8 @@ from poolfuzz.cases.model.values import (
     default_values,
     differing,
     gap_value,
+    largest_exact_integer,
     stored,
-    whole_numbers,
 )
 from poolfuzz.cases.operators.parameters import literal
 from poolfuzz.cases.plans.transforms import Operand
@@ -32,7 +32,7 @@ def _pattern(name: str, count: int, dtype: Dtype) -> list[str]:
     shuffle = f'order = np.argsort(np.arange(1, {count + 1}) * {GOLDEN} % 1, kind="stable")'
     if dtype.lowest == 0:
         return [shuffle, f"{name} = (order + 1) % 256"]
-    lap = whole_numbers(dtype)  # after this many, magnitudes start again to stay exact
+    lap = largest_exact_integer(dtype)  # after this many, magnitudes start again to stay exact
     signs = "1.0, -1.0" if dtype.is_float else "1, -1"
     turn = f"(order + order // {lap})" if count > lap and lap % 2 == 0 else "order"
     size = f"(order % {lap} + 1)" if count > lap else "(order + 1)"

@@ -9,7 +9,7 @@ from poolfuzz.cases.model.dtypes import DTYPES
 from poolfuzz.cases.model.windows import Adaptive, Sliding
 from poolfuzz.cases.operators.keys import WHOLE, Item, format_key
 from poolfuzz.cases.operators.operator import Stage
-from poolfuzz.cases.operators.parameters import each, literal
+from poolfuzz.cases.operators.parameters import as_tuple, literal
 from poolfuzz.cases.operators.views import reduced_dims, wrap
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.source import call, tensor_argument
@@ -220,7 +220,7 @@ _SPELLINGS: dict[str, Spelling] = {
     "select": _select,
     "split": _split,
     "transpose": _filled("jnp.swapaxes(x, {dim0}, {dim1})"),
-    "permute": lambda stage, position: [f"x = jnp.transpose(x, {each(stage.args['dims'])})"],
+    "permute": lambda stage, position: [f"x = jnp.transpose(x, {as_tuple(stage.args['dims'])})"],
     "expand": _filled("jnp.broadcast_to(x, {result})"),
     "unfold": _unfold,
     "diagonal": _filled("jnp.diagonal(x, {offset}, {dim1}, {dim2})"),

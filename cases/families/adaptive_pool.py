@@ -9,7 +9,7 @@ from poolfuzz.cases.model.errors import Undefined, require
 from poolfuzz.cases.model.layout import Shape
 from poolfuzz.cases.model.windows import Adaptive, Axis
 from poolfuzz.cases.operators.operator import Operator
-from poolfuzz.cases.operators.parameters import Args, Flag, each
+from poolfuzz.cases.operators.parameters import Args, Flag, as_tuple
 from poolfuzz.cases.operators.per_axis import per_axis, respelled
 from poolfuzz.cases.operators.pools import (
     INDICES,
@@ -24,7 +24,7 @@ from poolfuzz.cases.operators.pools import (
 
 
 def _rule(shape: Shape, rank: int, args: Args) -> Pooling:
-    is_negative = any((count or 0) < 0 for count in each(args["output_size"]))
+    is_negative = any((count or 0) < 0 for count in as_tuple(args["output_size"]))
     if len(shape) > rank + 2:
         require(not is_negative, "negative size")
         raise Undefined("PyTorch's adaptive kernels disagree on which ranks they take")
@@ -51,27 +51,30 @@ def _output_size(rank: int, args: Args) -> Args:
     return {"output_size": gradient.shape[-rank:]} if isinstance(gradient, Tensor) else {}
 
 
-def _operators(rank: int, *, selects: bool) -> Iterator[Operator]:
-    ordinary = "max_pool" if selects else "avg_pool"
+def _operators(rank: int, *, takes_maximum: bool) -> Iterator[Operator]:
+    ordinary = "max_pool" if takes_maximum else "avg_pool"
     function = pool(
         f"adaptive_{ordinary}",
         rank,
         _rule,
-        {"output_size": OUTPUT_SIZE, **({"return_indices": Flag()} if selects else {})},
-        selects=selects,
+        {"output_size": OUTPUT_SIZE, **({"return_indices": Flag()} if takes_maximum else {})},
+        takes_maximum=takes_maximum,
         keeps_channels_last=True,
         siblings=partial(_with_fixed_windows, ordinary),
     )
-    yield from (function, module(function, "AdaptiveMaxPool" if selects else "AdaptiveAvgPool"))
+    yield from (
+        function,
+        module(function, "AdaptiveMaxPool" if takes_maximum else "AdaptiveAvgPool"),
+    )
     if rank > 1:
-        name = f"{function.name}_backward" if selects else f"_{function.name}_backward"
-        call = backward(function, name, _rule, {"indices": INDICES} if selects else {})
-        yield replace(call, unspoken=partial(_output_size, rank))
+        name = f"{function.name}_backward" if takes_maximum else f"_{function.name}_backward"
+        call = backward(function, name, _rule, {"indices": INDICES} if takes_maximum else {})
+        yield replace(call, inferred_args=partial(_output_size, rank))
 
 
 OPERATORS = [
     operator
-    for selects in (False, True)
+    for takes_maximum in (False, True)
     for rank in (1, 2, 3)
-    for operator in _operators(rank, selects=selects)
+    for operator in _operators(rank, takes_maximum=takes_maximum)
 ]

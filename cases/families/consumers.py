@@ -12,12 +12,12 @@ def _reduction(operator: Operator, args: Args, source: Flow) -> Outcome:
     if args["dim"] is None and args["keepdim"]:
         raise Undefined("keepdim is documented only with dim")
     dims = reduced_dims(args, len(source.shape))
-    if operator.selects:
+    if operator.takes_maximum:
         require(not isinstance(args["dim"], tuple), "wrong tuple length")
         require(all(source.shape[dim] for dim in dims), "empty dimension")
     kept = [dim for dim in range(len(source.shape)) if args["keepdim"] or dim not in dims]
     shape = tuple(1 if dim in dims else source.shape[dim] for dim in kept)
-    keeps_dtype = DTYPES[source.dtype].is_float and not operator.selects
+    keeps_dtype = DTYPES[source.dtype].is_float and not operator.takes_maximum
     return Outcome((fresh(shape, source.dtype if keeps_dtype else "int64"),))
 
 
@@ -29,6 +29,6 @@ _REDUCTION = {"dim": Dimensions(default=None), "keepdim": Flag(is_feature=False)
 
 OPERATORS = [
     Operator("sum", "sum", "consumer", _REDUCTION, _reduction),
-    Operator("argmax", "argmax", "consumer", _REDUCTION, _reduction, selects=True),
+    Operator("argmax", "argmax", "consumer", _REDUCTION, _reduction, takes_maximum=True),
     Operator("square", "square", "consumer", {}, _elementwise),
 ]

@@ -103,7 +103,7 @@ OPERATORS = [
         "view",
         {"memory_format": _Constant(options=_FORMATS, default="contiguous_format")},
         _contiguous,
-        asks_strides=True,
+        copy_depends_on_strides=True,
         is_batchable=_is_batchable,
     ),
     Operator(

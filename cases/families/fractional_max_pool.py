@@ -98,7 +98,12 @@ _PARAMETERS = {
 
 def _operators(rank: int) -> Iterator[Operator]:
     function = pool(
-        "fractional_max_pool", rank, _rule, _PARAMETERS, selects=True, plainer_steps=_without_ratio
+        "fractional_max_pool",
+        rank,
+        _rule,
+        _PARAMETERS,
+        takes_maximum=True,
+        plainer_steps=_without_ratio,
     )
     yield from (function, module(function, "FractionalMaxPool"))
     parameters = {"kernel_size": KERNEL, "output_size": OUTPUT_SIZE, "indices": INDICES}

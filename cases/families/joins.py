@@ -8,7 +8,6 @@ from poolfuzz.cases.model.case import Tensor
 from poolfuzz.cases.model.errors import Undefined, require
 from poolfuzz.cases.model.layout import Layout, Shape, contiguous
 from poolfuzz.cases.operators.feature import Feature
-from poolfuzz.cases.operators.long_steps import refusing_long_steps
 from poolfuzz.cases.operators.operands import check_dtype
 from poolfuzz.cases.operators.operator import Flow, Operator, Outcome, Stage, fresh
 from poolfuzz.cases.operators.parameters import (
@@ -17,10 +16,10 @@ from poolfuzz.cases.operators.parameters import (
     Integer,
     Parameter,
     TensorParameter,
-    each,
+    as_tuple,
 )
 from poolfuzz.cases.operators.pools import MISMATCHED
-from poolfuzz.cases.operators.views import dims_of, layout_of, wrap
+from poolfuzz.cases.operators.views import dims_of, layout_of, refusing_long_steps, wrap
 
 
 def _other_shape(shape: Shape, rank: int, args: Args) -> Shape:
@@ -87,7 +86,9 @@ def _scatter(
 
     src = TensorParameter(shape=lambda shape, rank, args: region(shape, args).shape)
     scatter = Operator(name, name, "rearrangement", {"src": src, **parameters}, rule, **traits)
-    return refusing_long_steps(scatter, lambda args: each(args.get("step") or args.get("stride")))
+    return refusing_long_steps(
+        scatter, lambda args: as_tuple(args.get("step") or args.get("stride"))
+    )
 
 
 def _check_is_whole_storage(source: Flow, part: Layout) -> None:

@@ -18,7 +18,7 @@ def _operators(rank: int) -> Iterator[Operator]:
         sliding_pool,
         {**_WINDOW, "return_indices": Flag()},
         dtypes=tuple(DTYPES),
-        selects=True,
+        takes_maximum=True,
         keeps_channels_last=True,
         derivative_args={"return_indices": True} if rank == 1 else {},
     )

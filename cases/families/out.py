@@ -6,7 +6,7 @@ from poolfuzz.cases.model.errors import Undefined
 from poolfuzz.cases.operators.feature import Feature
 from poolfuzz.cases.operators.operands import Destination, check_dtype
 from poolfuzz.cases.operators.operator import OUT, Flow, Operator, Outcome, Stage, argument_list
-from poolfuzz.cases.operators.parameters import Args, each, literal
+from poolfuzz.cases.operators.parameters import Args, as_tuple, literal
 
 _FAMILIES = ("max_pool", "avg_pool", "adaptive_avg_pool", "adaptive_max_pool", "im2col", "col2im")
 _NEW_INDICES = "indices=torch.empty(0, dtype=torch.int64, device={}.device)"
@@ -41,7 +41,7 @@ def _written_to(out: str, operator: Operator, x: str, given: dict[str, str]) -> 
     # The functions with windows take no `out`, so aten's operator is called instead.
     name = f"{operator.name}_with_indices" if operator.family == "max_pool" else operator.name
     arguments = argument_list(operator, _aten_arguments(operator, given), x)
-    if not operator.selects:
+    if not operator.takes_maximum:
         return f"torch.ops.aten.{name}.out({arguments}, out={out})"
     pair = f"torch.ops.aten.{name}.out({arguments}, out={out}, {_NEW_INDICES.format(x)})"
     return pair if given.get("return_indices") == "True" else f"{pair}[0]"
@@ -73,7 +73,7 @@ def extended(operator: Operator) -> Operator:
         check_dtype(out, outcome.results[0].dtype)
         if out.layout.shares_memory:
             raise Undefined("a write goes to elements that share memory")
-        if None in each(args.get("output_size")):
+        if None in as_tuple(args.get("output_size")):
             raise Undefined("aten takes no None for a size")
         return outcome._replace(results=tuple(r._replace(promised=False) for r in outcome.results))
 

@@ -9,7 +9,15 @@ from poolfuzz.cases.model.errors import Undefined, require
 from poolfuzz.cases.model.layout import Shape
 from poolfuzz.cases.operators.feature import Feature
 from poolfuzz.cases.operators.operator import Flow, Operator, Outcome, Stage, fresh, functional
-from poolfuzz.cases.operators.parameters import LARGE, Args, Choice, Given, Integers, Scalar, each
+from poolfuzz.cases.operators.parameters import (
+    LARGE,
+    Args,
+    Choice,
+    Given,
+    Integers,
+    Scalar,
+    as_tuple,
+)
 from poolfuzz.cases.operators.per_axis import LARGE_PADDING
 
 MODES = ("constant", "replicate", "reflect", "circular")
@@ -20,7 +28,7 @@ def pairs(amounts: Any) -> list[tuple[int, int]]:
 
     `pad` itself starts from the last dimension, so (1, 2, 3, 4) gives [(3, 4), (1, 2)].
     """
-    return list(zip(each(amounts)[::2], each(amounts)[1::2]))[::-1]
+    return list(zip(as_tuple(amounts)[::2], as_tuple(amounts)[1::2]))[::-1]
 
 
 def margins(stage: Stage) -> list[tuple[int, int]]:
@@ -62,7 +70,7 @@ def _check_defined(args: Args, source: Flow) -> None:
 
 def _rule(operator: Operator, args: Args, source: Flow) -> Outcome:
     mode, given, shape = args["mode"], pairs(args["pad"]), list(source.shape)
-    require(len(each(args["pad"])) == 2 * len(given) <= 2 * len(shape), "wrong tuple length")
+    require(len(as_tuple(args["pad"])) == 2 * len(given) <= 2 * len(shape), "wrong tuple length")
     require(mode == "constant" or not args["value"], "value without constant mode")
     for dim, pair in enumerate(given, -len(given)):
         require(not shape[dim] or max(pair) <= widest(mode, shape[dim]), "pad wider than input")
@@ -78,7 +86,7 @@ class _Amounts(Integers):
     """The `pad` argument, which the minimizer simplifies in pairs."""
 
     def plainer(self, value: Any, rank: int) -> Iterator[Any]:
-        amounts = each(value)
+        amounts = as_tuple(value)
         if len(amounts) > 2:
             yield from (amounts[:-2], amounts[-2:])
         if min(amounts, default=0) < 0:
@@ -89,7 +97,7 @@ class _Amounts(Integers):
             yield tuple(max(pair) for pair in pairs(amounts)[::-1] for _ in pair)
 
     def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
-        amounts = each(value)
+        amounts = as_tuple(value)
         if len(amounts) > 2:  # shrinking one pair at a time can keep its two sides equal
             for at in range(0, len(amounts), 2):
                 for pair in super().smaller(amounts[at : at + 2], shape):
@@ -98,11 +106,13 @@ class _Amounts(Integers):
 
     def without_dimension(self, value: Any, dim: int, rank: int) -> Any:
         at = 2 * (rank - 1 - dim)
-        return each(value)[:at] + each(value)[at + 2 :]
+        return as_tuple(value)[:at] + as_tuple(value)[at + 2 :]
 
 
 def _is_wider_than_input(given: Given) -> bool:
-    return any(max(pair) > n for n, pair in zip(each(given.shape)[::-1], pairs(given.value)[::-1]))
+    return any(
+        max(pair) > n for n, pair in zip(as_tuple(given.shape)[::-1], pairs(given.value)[::-1])
+    )
 
 
 def _of_valid(words: str, test: Any, **traits: Any) -> Feature[Given]:

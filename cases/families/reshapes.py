@@ -7,7 +7,7 @@ from poolfuzz.cases.model.case import Step
 from poolfuzz.cases.model.errors import require
 from poolfuzz.cases.model.layout import Layout, Shape, dense_strides
 from poolfuzz.cases.operators.operator import Flow, Outcome, Stage
-from poolfuzz.cases.operators.parameters import Dimension, Dimensions, Integers, each
+from poolfuzz.cases.operators.parameters import Dimension, Dimensions, Integers, as_tuple
 from poolfuzz.cases.operators.views import (
     NOT_VIEWABLE,
     Copy,
@@ -21,7 +21,7 @@ from poolfuzz.cases.operators.views import (
 
 def squeeze(x: Layout, dim: int | Shape | None) -> Layout:
     rank = len(x.shape)
-    chosen = range(rank) if dim is None else [wrap(one, rank) for one in each(dim)]
+    chosen = range(rank) if dim is None else [wrap(one, rank) for one in as_tuple(dim)]
     require(len(set(chosen)) == len(chosen), "dimension repeated")
     dropped = [at for at in chosen if x.shape[at] == 1]
     return layout_of([pair for at, pair in enumerate(dims_of(x)) if at not in dropped], x.offset)
@@ -36,7 +36,7 @@ def unsqueeze(x: Layout, dim: int) -> Layout:
 
 def reshape(x: Layout, shape: int | Shape) -> Layout | Copy:
     """Returns the layout of a view with the new shape, or Copy if no strides can give it."""
-    sizes = each(shape)
+    sizes = as_tuple(shape)
     require(all(size >= -1 for size in sizes) and sizes.count(-1) <= 1, "negative size")
     rest = prod(size for size in sizes if size != -1)
     require(rest or -1 not in sizes, "ambiguous size")

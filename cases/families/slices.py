@@ -7,10 +7,15 @@ from poolfuzz.cases.model.case import Step
 from poolfuzz.cases.model.errors import Undefined, require
 from poolfuzz.cases.model.layout import Layout, Shape
 from poolfuzz.cases.operators.keys import WHOLE, Item, Key, format_key, parse_key
-from poolfuzz.cases.operators.long_steps import refusing_long_steps
 from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.cases.operators.parameters import Args, Dimension, Integer, Integers
-from poolfuzz.cases.operators.views import dims_of, layout_of, view_operator, wrap
+from poolfuzz.cases.operators.views import (
+    dims_of,
+    layout_of,
+    refusing_long_steps,
+    view_operator,
+    wrap,
+)
 
 IDENTITY = Step("index", {"key": ":"})
 

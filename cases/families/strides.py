@@ -8,10 +8,16 @@ from poolfuzz.cases.model.case import Step
 from poolfuzz.cases.model.errors import Undefined, require
 from poolfuzz.cases.model.layout import Layout, Shape
 from poolfuzz.cases.operators.feature import Feature
-from poolfuzz.cases.operators.long_steps import refusing_long_steps, usable_stride
 from poolfuzz.cases.operators.operator import Flow, Outcome, Stage
-from poolfuzz.cases.operators.parameters import Dimension, Dimensions, Integer, Integers, each
-from poolfuzz.cases.operators.views import dims_of, layout_of, view_operator, wrap
+from poolfuzz.cases.operators.parameters import Dimension, Dimensions, Integer, Integers, as_tuple
+from poolfuzz.cases.operators.views import (
+    dims_of,
+    layout_of,
+    refusing_long_steps,
+    usable_stride,
+    view_operator,
+    wrap,
+)
 
 EXPAND_NOTHING = Step("expand", {"size": (-1,)})
 # The scatters in joins.py share these with their views.
@@ -37,13 +43,13 @@ def transpose(x: Layout, dim0: int, dim1: int) -> Layout:
 
 
 def permute(x: Layout, dims: int | Shape) -> Layout:
-    order = [wrap(dim, len(x.shape)) for dim in each(dims)]
+    order = [wrap(dim, len(x.shape)) for dim in as_tuple(dims)]
     require(sorted(order) == list(range(len(x.shape))), "not a permutation")
     return layout_of([dims_of(x)[dim] for dim in order], x.offset)
 
 
 def expand(x: Layout, size: int | Shape) -> Layout:
-    sizes = each(size)
+    sizes = as_tuple(size)
     added = len(sizes) - len(x.shape)
     require(added >= 0, "wrong tuple length")
     require(-1 not in sizes[:added], "negative size")
@@ -78,7 +84,7 @@ def diagonal(x: Layout, offset: int, dim1: int, dim2: int) -> Layout:
 
 
 def as_strided(x: Layout, size: Shape, stride: Shape, storage_offset: int | None) -> Layout:
-    size, stride = each(size), each(stride)
+    size, stride = as_tuple(size), as_tuple(stride)
     require(len(size) == len(stride), "wrong tuple length")
     require(min(size + stride, default=0) >= 0 and (storage_offset or 0) >= 0, "negative size")
     if not x.size:
@@ -109,7 +115,7 @@ class _Permutation(Dimensions):
         yield from super().smaller(value, shape)
 
     def without_dimension(self, value: Any, dim: int, rank: int) -> Any:
-        kept = [d % rank for d in each(value) if d % rank != dim]
+        kept = [d % rank for d in as_tuple(value) if d % rank != dim]
         return tuple(d - 1 if d > dim else d for d in kept)
 
 
@@ -117,7 +123,7 @@ class _ExpandedSizes(Integers):
     """The `size` of `expand`, whose last items belong to the input's dimensions."""
 
     def without_dimension(self, value: Any, dim: int, rank: int) -> Any:
-        if len(each(value)) < rank:
+        if len(as_tuple(value)) < rank:
             return value
         at = len(value) - rank + dim
         return value[:at] + value[at + 1 :]
@@ -131,7 +137,7 @@ def _as_permute(stage: Stage) -> Iterator[Step]:
 
 
 def _with_fewer_dimensions(step: Step) -> Iterator[Step]:
-    size, stride = each(step.args["size"]), each(step.args["stride"])
+    size, stride = as_tuple(step.args["size"]), as_tuple(step.args["stride"])
     if len(size) < 2:
         return
     for at in range(len(size)):
@@ -188,6 +194,6 @@ OPERATORS = [
         adjoint=lambda stage: (Step("diagonal_scatter", stage.step.args), stage.source.shape),
     ),
     refusing_long_steps(
-        _AS_STRIDED, lambda args: each(args["stride"]) + each(args["storage_offset"])
+        _AS_STRIDED, lambda args: as_tuple(args["stride"]) + as_tuple(args["storage_offset"])
     ),
 ]

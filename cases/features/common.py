@@ -15,7 +15,7 @@ from poolfuzz.cases.model.case import Tensor
 from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.model.layout import Layout
 from poolfuzz.cases.model.windows import Adaptive, Sliding
-from poolfuzz.cases.operators.feature import Feature, holding
+from poolfuzz.cases.operators.feature import Feature, features_of
 from poolfuzz.cases.operators.operator import OUT, Stage
 from poolfuzz.cases.operators.parameters import HUGE, LARGE
 from poolfuzz.cases.plans.earlier import OF_CHANGE
@@ -234,7 +234,7 @@ _DTYPE_GROUPS: tuple[Feature[Dtype], ...] = (
 
 
 def _of_dtype(dtype: Dtype) -> Feature[Dtype]:
-    groups = tuple(holding(_DTYPE_GROUPS, dtype))
+    groups = tuple(features_of(_DTYPE_GROUPS, dtype))
     return Feature(dtype.name, lambda other: other is dtype, implies=groups, is_neutral=True)
 
 
@@ -284,7 +284,7 @@ OF_VALUES: tuple[Feature[Values], ...] = (
 
 def _has_ties(plan: Plan) -> bool:
     first = plan.case.input
-    if first.values is None or not any(operator.selects for operator in plan.operators):
+    if first.values is None or not any(operator.takes_maximum for operator in plan.operators):
         return False
     return len(np.unique(first.values)) < first.layout.size
 

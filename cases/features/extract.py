@@ -13,7 +13,7 @@ from poolfuzz.cases.features import common
 from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.model.layout import Layout, dense_strides
 from poolfuzz.cases.model.windows import Adaptive, Axis, Sliding
-from poolfuzz.cases.operators.feature import Feature, holding
+from poolfuzz.cases.operators.feature import Feature, features_of
 from poolfuzz.cases.operators.operator import Operator, Stage
 from poolfuzz.cases.operators.parameters import Given
 from poolfuzz.cases.plans.earlier import OF_CHANGE
@@ -37,42 +37,46 @@ NEUTRAL = tuple(words for words, feature in FEATURES.items() if feature.is_neutr
 SPECIAL_VALUES = tuple(one.words for one in common.OF_VALUES if "special values" in one.implies)
 VALUE_FEATURES = (*(one.words for one in common.OF_VALUES), common.TIES.words)
 TRANSFORM_FEATURES = ("derivative", *(one.words for one in common.OF_TRANSFORMED_PLAN))
-_OF_DTYPE = {name: holding(common.OF_DTYPE, dtype) for name, dtype in DTYPES.items()}
+_OF_DTYPE = {name: features_of(common.OF_DTYPE, dtype) for name, dtype in DTYPES.items()}
 
 
 @lru_cache(maxsize=4096)
 def axis_features(axis: Axis) -> Features:
     if isinstance(axis, Sliding):
-        return frozenset(holding(common.OF_SLIDING_AXIS, axis))
-    return frozenset(holding(common.OF_ADAPTIVE_AXIS, axis) if isinstance(axis, Adaptive) else ())
+        return frozenset(features_of(common.OF_SLIDING_AXIS, axis))
+    return frozenset(
+        features_of(common.OF_ADAPTIVE_AXIS, axis) if isinstance(axis, Adaptive) else ()
+    )
 
 
 @lru_cache(maxsize=4096)
 def layout_features(layout: Layout, axes: int = 0) -> Features:
     """Returns a layout's features. `axes`, the number of pooled dimensions, places the channels."""
-    words = holding(common.OF_LAYOUT, layout)
+    words = features_of(common.OF_LAYOUT, layout)
     if layout.size and layout.strides != dense_strides(layout.shape):
-        words += holding(common.OF_STRIDES, common.Strided(layout, axes))
+        words += features_of(common.OF_STRIDES, common.Strided(layout, axes))
     return frozenset(words)
 
 
 @cache
 def _left_out(operator: Operator, name: str) -> list[str]:
     """Returns the features of an omitted argument, which are the same in every step."""
-    return holding(dict(operator.argument_features)[name], Given(None, {}, operator.rank, None))
+    return features_of(dict(operator.argument_features)[name], Given(None, {}, operator.rank, None))
 
 
 def _stage_features(stage: Stage) -> list[str]:
     operator, layout = stage.operator, stage.source.layout
-    words = holding(common.OF_STAGE, stage) + holding(operator.features, stage)
+    words = features_of(common.OF_STAGE, stage) + features_of(operator.features, stage)
     if operator.is_write and layout.is_contiguous:
-        words += holding(common.OF_LAYOUT, layout)  # the strides of unit dimensions mean nothing
+        words += features_of(
+            common.OF_LAYOUT, layout
+        )  # the strides of unit dimensions mean nothing
     else:
         words += layout_features(layout, operator.input_axes)
     for flow in stage.operands.values():
         words += layout_features(flow.layout, operator.input_axes)
     if stage.axes:
-        words += holding(common.OF_STAGE_WITH_AXES, stage)
+        words += features_of(common.OF_STAGE_WITH_AXES, stage)
     for axis in stage.axes:
         words += axis_features(axis)
     return words
@@ -81,21 +85,21 @@ def _stage_features(stage: Stage) -> list[str]:
 def program_features(plan: Plan) -> Features:
     """Returns the plan's features that do not depend on the values in its tensors."""
     case = plan.case
-    words = _OF_DTYPE[case.input.dtype] + holding(common.OF_PLAN, plan)
+    words = _OF_DTYPE[case.input.dtype] + features_of(common.OF_PLAN, plan)
     if case.transforms:
-        words += holding(common.OF_TRANSFORMED_PLAN, plan)
+        words += features_of(common.OF_TRANSFORMED_PLAN, plan)
     words += case.modes  # each mode's name is its feature
     for change in case.earlier:
-        words += holding(OF_CHANGE, change)
+        words += features_of(OF_CHANGE, change)
     if plan.trace.invalid:
-        words += [f"invalid: {plan.trace.invalid}", *holding(common.OF_INVALID_PLAN, plan)]
+        words += [f"invalid: {plan.trace.invalid}", *features_of(common.OF_INVALID_PLAN, plan)]
     for step, operator, stage in zip_longest(case.steps, plan.operators, plan.stages):
         words.append(f"with {step.op}")
         shape = stage.source.shape if stage else None
         for name, of_argument in operator.argument_features:
             if name in step.args:
                 given = Given(step.args[name], step.args, operator.rank, shape)
-                words += holding(of_argument, given)
+                words += features_of(of_argument, given)
             else:
                 words += _left_out(operator, name)
         if stage:
@@ -112,12 +116,12 @@ def dtype_features(plan: Plan) -> Features:
 
 
 def value_features(values: Array, dtype: Dtype) -> list[str]:
-    return holding(common.OF_VALUES, common.Values.of(values, dtype))
+    return features_of(common.OF_VALUES, common.Values.of(values, dtype))
 
 
 def features(plan: Plan) -> Features:
     """Returns all of the plan's features: its program's, and those of the values that it gives."""
-    words = holding([common.TIES], plan)
+    words = features_of([common.TIES], plan)
     for tensor in plan.tensors:
         if tensor.values is not None and tensor.dtype == plan.case.input.dtype:
             words += value_features(tensor.values, DTYPES[tensor.dtype])

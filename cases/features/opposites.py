@@ -15,7 +15,7 @@ from poolfuzz.cases.features.extract import FEATURES, features
 from poolfuzz.cases.model.case import Case, Step
 from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.model.windows import Adaptive, Axis
-from poolfuzz.cases.operators.parameters import each
+from poolfuzz.cases.operators.parameters import as_tuple
 from poolfuzz.cases.operators.per_axis import is_square, per_axis_parameters, with_axes
 from poolfuzz.cases.plans.build import in_dtype
 from poolfuzz.cases.plans.plan import Plan
@@ -48,7 +48,7 @@ def _as_integers(plan: Plan) -> Iterator[Case]:
 def _squared(plan: Plan) -> Iterator[Case]:
     """Yields cases in which a step with unequal axes has the same window along all of them."""
     for (position, _, rank, spelled), stage in zip(_spelled(plan), plan.stages):
-        if all(len(set(each(value))) <= 1 for value in spelled.values()):
+        if all(len(set(as_tuple(value))) <= 1 for value in spelled.values()):
             continue
         if max(axis.size for axis in stage.axes) ** rank > _LARGEST_SQUARE:
             continue  # the small squares alone would pass, and prove nothing

@@ -23,7 +23,7 @@ def dense_strides(shape: Shape, order: Iterable[int] | None = None) -> Shape:
     return tuple(strides)
 
 
-def channels_last_order(rank: int, channel: int = 1) -> list[int]:
+def channels_last_dim_order(rank: int, channel: int = 1) -> list[int]:
     """Returns the dimensions from the outermost in memory, with `channel` moved to the end."""
     return [dim for dim in range(rank) if dim != channel] + [channel]
 
@@ -53,7 +53,7 @@ class Layout(NamedTuple):
     @property
     def is_contiguous(self) -> bool:
         """Whether it is contiguous as in PyTorch, which ignores the offset and unused strides."""
-        return self.steps_like(contiguous(self.shape).strides)
+        return self.has_strides_like(contiguous(self.shape).strides)
 
     @property
     def is_expanded(self) -> bool:
@@ -80,7 +80,7 @@ class Layout(NamedTuple):
         """The dimensions from the outermost in memory to the innermost."""
         return sorted(range(len(self.shape)), key=lambda dim: -self.strides[dim])
 
-    def steps_like(self, strides: Shape) -> bool:
+    def has_strides_like(self, strides: Shape) -> bool:
         """Whether `strides` reach the same elements: a dimension of size 1 is never stepped."""
         if strides == self.strides or not self.size:
             return True

@@ -21,7 +21,7 @@ def _shuffle(count: int) -> Array:
     return np.argsort(spread(count), kind="stable")
 
 
-def whole_numbers(dtype: Dtype) -> int:
+def largest_exact_integer(dtype: Dtype) -> int:
     """Returns the number up to which the dtype, and a float64 too, holds every integer."""
     return int(1 / dtype.roundoff) if dtype.is_float else int(min(dtype.highest, 2**53))
 
@@ -31,7 +31,7 @@ def default_values(count: int, dtype: Dtype) -> Array:
     ranks = _shuffle(count)
     if dtype.lowest == 0:
         return np.asarray((ranks + 1) % 256)
-    period = whole_numbers(dtype)
+    period = largest_exact_integer(dtype)
     # Every second period swaps the signs, which doubles the supply of distinct values.
     # An odd period does that by itself.
     parity = ranks if period % 2 else ranks + ranks // period

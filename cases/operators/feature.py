@@ -27,6 +27,6 @@ class Feature(Generic[Subject]):
     is_neutral: bool = False
 
 
-def holding(features: Iterable[Feature[Subject]], subject: Subject) -> list[str]:
+def features_of(features: Iterable[Feature[Subject]], subject: Subject) -> list[str]:
     """Returns the words of those features that `subject` has."""
     return [feature.words for feature in features if feature.test(subject)]

@@ -106,8 +106,10 @@ class Operator:
     plain: Args = field(default_factory=dict)  # the plainest case's arguments, without tensors
     plain_shape: Shape = (2, 2)
     has_several_results: Callable[[Args], bool] = lambda args: False  # in a tuple, even of one
-    selects: bool = False  # it takes a maximum, and so can meet ties
-    asks_strides: bool = False  # whether it copies depends on strides, which some backends lack
+    takes_maximum: bool = False  # it takes a maximum, and so can meet ties
+    copy_depends_on_strides: bool = (
+        False  # whether it copies depends on strides, which some backends lack
+    )
     is_statement: bool = False  # its call has no value: the result is its input
     is_transformable: bool = True
     is_batchable: Callable[[Args], bool] = lambda args: True  # by vmap, or in a Jacobian
@@ -121,7 +123,7 @@ class Operator:
     is_module: bool = False
     function: "Operator | None" = None  # for a module or a backward call
     # For a backward call, the function's arguments that it does not take but infers from its own.
-    unspoken: Callable[[Args], Args] = lambda args: {}
+    inferred_args: Callable[[Args], Args] = lambda args: {}
     # Turns the recorded arguments of aten's kernel, and the input's shape, into the function's.
     from_kernel: Callable[[Args, Shape], Args] = lambda args, shape: args
 
@@ -188,7 +190,7 @@ class Operator:
 
     def full_arguments(self, step: Step) -> dict[str, Any]:
         """Returns the step's arguments, and those that a backward call infers. No defaults."""
-        return {**self.unspoken(step.args), **step.args}
+        return {**self.inferred_args(step.args), **step.args}
 
 
 @dataclass(eq=False)
@@ -248,4 +250,4 @@ class Stage:
     def misses_input(self) -> bool:
         """Whether some maximum is taken over a window that holds no element of the input."""
         sliding = (axis for axis in self.axes if isinstance(axis, Sliding))
-        return self.operator.selects and any(axis.misses_input for axis in sliding)
+        return self.operator.takes_maximum and any(axis.misses_input for axis in sliding)

@@ -43,7 +43,7 @@ class Given(NamedTuple):
     shape: Shape | None  # of the step's input; None unless the step is known to be valid
 
 
-def each(value: Any) -> tuple[Any, ...]:
+def as_tuple(value: Any) -> tuple[Any, ...]:
     """Returns the items of an argument that may be a tuple, one item or None."""
     return value if isinstance(value, tuple) else () if value is None else (value,)
 
@@ -87,7 +87,7 @@ def large(words: str, **traits: Any) -> Feature[Given]:
     """
 
     def is_large(given: Given) -> bool:
-        return bool(given.shape) and any(abs(n) > LARGE for n in each(given.value))
+        return bool(given.shape) and any(abs(n) > LARGE for n in as_tuple(given.value))
 
     return Feature(words, is_large, **traits)
 
@@ -200,7 +200,7 @@ class Integer(Parameter):
         return outsized(self.numbers(given.value), given.shape if self.is_size else None)
 
     def numbers(self, value: Any) -> list[int]:
-        return [item for item in each(value) if item is not None]
+        return [item for item in as_tuple(value) if item is not None]
 
     def with_number(self, value: Any, at: int, number: int) -> Any:
         if not isinstance(value, tuple):
@@ -242,7 +242,7 @@ class Integers(Integer):
 
 _NEGATIVE_DIMENSION = Feature[Given](
     "negative dimension",
-    lambda given: given.shape is not None and any(dim < 0 for dim in each(given.value)),
+    lambda given: given.shape is not None and any(dim < 0 for dim in as_tuple(given.value)),
 )
 
 

@@ -18,7 +18,7 @@ from poolfuzz.cases.operators.parameters import (
     Chance,
     Given,
     Integer,
-    each,
+    as_tuple,
     large,
     outsized,
 )
@@ -64,7 +64,7 @@ class PerAxis(Integer):
         if self.means != "kernel":
             features.append(Feature(f"1-tuple {name}", _is_one_tuple, implies=("1-tuple",)))
         if self.has_holes:
-            features.append(Feature(f"None in {name}", lambda given: None in each(given.value)))
+            features.append(Feature(f"None in {name}", lambda given: None in as_tuple(given.value)))
         return tuple(features)
 
     def plainer(self, value: Any, rank: int) -> Iterator[Any]:
@@ -75,8 +75,8 @@ class PerAxis(Integer):
 
     def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:
         if self.means == "padding":
-            beyond = min(each(given.args["kernel_size"])) // 2 + 1
-        if len(each(given.value)) == 1 and dice.chance(0.5):  # spoil one axis only
+            beyond = min(as_tuple(given.args["kernel_size"])) // 2 + 1
+        if len(as_tuple(given.value)) == 1 and dice.chance(0.5):  # spoil one axis only
             given = given._replace(value=per_axis(given.value, given.rank))
         return super().spoiled(dice, given, beyond)
 
@@ -143,7 +143,7 @@ _SPELLINGS: tuple[Feature[Given], ...] = (
 
 
 def _leaves_wide_gaps(given: Given) -> bool:
-    if given.shape is None or max(each(given.value), default=0) <= LARGE:
+    if given.shape is None or max(as_tuple(given.value), default=0) <= LARGE:
         return False
     strides, kernels = (per_axis(v, given.rank) for v in (given.value, given.args["kernel_size"]))
     return any(stride > kernel + LARGE for stride, kernel in zip(strides, kernels))
@@ -151,14 +151,14 @@ def _leaves_wide_gaps(given: Given) -> bool:
 
 def extents(args: Args, rank: int) -> list[int]:
     """Returns how far each axis's window spans. Works for an invalid step too."""
-    kernels, dilations = each(args.get("kernel_size")), each(args.get("dilation", 1))
+    kernels, dilations = as_tuple(args.get("kernel_size")), as_tuple(args.get("dilation", 1))
     return [d * (k - 1) + 1 for k, d, _ in zip(cycle(kernels), cycle(dilations), range(rank))]
 
 
 class _Dilation(PerAxis):
     def _largest(self, given: Given) -> int:
         """Counts the window's extent too, which can overflow where kernel and dilation do not."""
-        dilations = each(given.value)
+        dilations = as_tuple(given.value)
         spans = extents(given.args, given.rank) if max(dilations, default=1) > 1 else []
         return outsized([*dilations, *spans], None)
 
@@ -183,7 +183,7 @@ PADDING = PerAxis(
     least=0,
     is_size=False,
     features=(
-        Feature("padding > 0", lambda given: max(each(given.value), default=0) > 0),
+        Feature("padding > 0", lambda given: max(as_tuple(given.value), default=0) > 0),
         LARGE_PADDING,
     ),
 )
@@ -191,7 +191,7 @@ DILATION = _Dilation(
     means="dilation",
     default=1,
     features=(
-        Feature("dilation > 1", lambda given: max(each(given.value), default=1) > 1),
+        Feature("dilation > 1", lambda given: max(as_tuple(given.value), default=1) > 1),
         large("large dilation", implies=("dilation > 1",), prerequisites=("large plane",)),
     ),
 )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from poolfuzz.cases.model.case import Tensor
 from poolfuzz.cases.model.dtypes import FLOATS
 from poolfuzz.cases.model.errors import Undefined, require
-from poolfuzz.cases.model.layout import Shape, channels_last_order, dense_strides
+from poolfuzz.cases.model.layout import Shape, channels_last_dim_order, dense_strides
 from poolfuzz.cases.model.windows import Axis, may_overflow
 from poolfuzz.cases.operators.operator import (
     Call,
@@ -93,9 +93,9 @@ def _forward(rule: ShapeRule, operator: Operator, args: Args, source: Flow) -> O
 
 
 def _backward(rule: ShapeRule, operator: Operator, args: Args, source: Flow) -> Outcome:
-    if unspoken := operator.unspoken(args):
+    if inferred_args := operator.inferred_args(args):
         require(len(args["grad_output"].shape) == len(source.shape), MISMATCHED)
-    pooled = rule(source.shape, operator.rank, {**args, **unspoken})
+    pooled = rule(source.shape, operator.rank, {**args, **inferred_args})
     tensors = [value for value in args.values() if isinstance(value, Tensor)]
     require(all(tensor.shape == pooled.shape for tensor in tensors), MISMATCHED)
     _check_defined(operator, args, source)
@@ -177,5 +177,5 @@ def keeps_channels_last(stage: Stage) -> bool:
         stage.operator.keeps_channels_last
         and (stage.operator.rank, len(shape)) == (2, 4)
         and min(shape[1:]) > 1
-        and strides == dense_strides(shape, channels_last_order(4))
+        and strides == dense_strides(shape, channels_last_dim_order(4))
     )

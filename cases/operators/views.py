@@ -1,13 +1,15 @@
 """What the views share. A view's rule takes a layout and the arguments, and gives layouts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from poolfuzz.cases.model import limits
 from poolfuzz.cases.model.errors import Undefined, require
 from poolfuzz.cases.model.layout import Layout, Shape
 from poolfuzz.cases.operators.feature import Feature
 from poolfuzz.cases.operators.operator import Flow, Operator, Outcome, Stage, fresh
-from poolfuzz.cases.operators.parameters import Args, Parameter, each
+from poolfuzz.cases.operators.parameters import Args, Parameter, as_tuple
 
 NOT_VIEWABLE = "strides do not allow the view"
 Dims = list[tuple[int, int]]  # size and stride
@@ -37,7 +39,7 @@ def wrap(dim: int, rank: int) -> int:
 
 def reduced_dims(args: Args, rank: int) -> tuple[int, ...]:
     """Returns the dimensions that the argument "dim" names, or all if it names none."""
-    wrapped = tuple(wrap(dim, rank) for dim in each(args["dim"]))
+    wrapped = tuple(wrap(dim, rank) for dim in as_tuple(args["dim"]))
     require(len(set(wrapped)) == len(wrapped), "dimension repeated")
     return wrapped or tuple(range(rank))
 
@@ -77,3 +79,22 @@ def view_operator(
     name = rule.__name__
     features = (*_FEATURES, *features)
     return Operator(name, name, "view", parameters, outcome, features=features, **traits)
+
+
+def usable_stride(size: int, stride: int) -> int:
+    """Returns `stride`, or 1 if it is never used and may be too large for NumPy to hold."""
+    return stride if size > 1 or stride <= limits.STORAGE else 1
+
+
+def refusing_long_steps(operator: Operator, steps: Callable[[Args], Iterable[int]]) -> Operator:
+    """Returns the operator, changed so that a backend may raise if any of `steps(args)` is huge.
+
+    PyTorch turns a step into bytes even if it is never taken, and raises if those overflow.
+    """
+
+    def rule(called: Operator, args: Args, source: Flow) -> Outcome:
+        outcome = operator.rule(called, args, source)
+        is_long = max(steps(args), default=0) > limits.PLAIN_INTEGER
+        return outcome._replace(may_raise=True) if is_long else outcome
+
+    return replace(operator, rule=rule)

@@ -5,7 +5,7 @@ from math import inf, prod
 from poolfuzz.cases.model.windows import Sliding
 from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.operators.operator import Stage
-from poolfuzz.cases.operators.parameters import each
+from poolfuzz.cases.operators.parameters import as_tuple
 from poolfuzz.cases.operators.per_axis import extents
 from poolfuzz.cases.plans.plan import Plan
 
@@ -29,7 +29,7 @@ def _clipped_work(stage: Stage) -> int:
     """
     if stage.args.get(VIA):  # these kernels are another library's
         return _naive_work(stage)
-    takes_maximum = stage.operator.selects or inf in stage.args.values()
+    takes_maximum = stage.operator.takes_maximum or inf in stage.args.values()
     if not (takes_maximum and stage.axes):
         return stage.work
     windows = prod(stage.planes) * prod(axis.windows for axis in stage.axes)
@@ -70,5 +70,5 @@ def is_costly_if_accepted(plan: Plan) -> bool:
     wrapped = [extent % 2**32 for extent in extents(step.args, operator.rank) if extent > 0]
     if any(2**31 <= extent < 2**32 - 2**8 for extent in wrapped):
         return True  # far below zero as an int32, so the input has room for billions of windows
-    walks_kernel = operator.selects and operator.rank == 1
-    return walks_kernel and max(each(step.args.get("kernel_size")), default=0) > _LONGEST_WALK
+    walks_kernel = operator.takes_maximum and operator.rank == 1
+    return walks_kernel and max(as_tuple(step.args.get("kernel_size")), default=0) > _LONGEST_WALK

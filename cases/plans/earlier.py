@@ -11,7 +11,7 @@ from typing import Any
 
 from poolfuzz.cases.model.case import INPUT, Case, Change, Step
 from poolfuzz.cases.model.errors import BadInput, Undefined, quoted, suggestion
-from poolfuzz.cases.model.layout import Layout, Shape, channels_last_order, dense_strides
+from poolfuzz.cases.model.layout import Layout, Shape, channels_last_dim_order, dense_strides
 from poolfuzz.cases.model.resize import resized
 from poolfuzz.cases.operators.feature import Feature
 from poolfuzz.cases.operators.parameters import Flag, Integer, Parameter, Scalar
@@ -24,7 +24,7 @@ MOST_CALLS = 4  # torch.compile gives up on a function after eight versions of i
 LAYOUTS: dict[str, Callable[[Shape], Shape]] = {
     "row-major": dense_strides,
     "channels-last": lambda shape: dense_strides(
-        shape, channels_last_order(len(shape), min(1, len(shape) - 1)) if shape else None
+        shape, channels_last_dim_order(len(shape), min(1, len(shape) - 1)) if shape else None
     ),
     "column-major": lambda shape: dense_strides(shape, reversed(range(len(shape)))),
     "stepped": lambda shape: tuple(2 * stride for stride in dense_strides(shape)),

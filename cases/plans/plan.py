@@ -15,7 +15,7 @@ from poolfuzz.cases.operators.parameters import TensorParameter
 from poolfuzz.cases.plans.earlier import ability_for, earlier_calls
 from poolfuzz.cases.plans.modes import check_modes, check_one_region
 from poolfuzz.cases.plans.trace import trace
-from poolfuzz.cases.plans.transforms import Operand, derivative_order, signature
+from poolfuzz.cases.plans.transforms import Operand, derivative_order, function_type
 from poolfuzz.cases.table import OPERATORS
 
 SHARED_STORAGE = "inputs that share storage"
@@ -65,7 +65,7 @@ class Plan:
         if case.transforms:
             if self.trace.invalid:
                 raise Undefined("an invalid case has no result to transform")
-            self.signature = signature(case, self.trace)
+            self.signature = function_type(case, self.trace)
             self.passes = self.signature.passes
             first, *added = self.signature.operands
             self.operands = [first, *self.operands[1 : self.first_added], *added]

@@ -13,8 +13,8 @@ from poolfuzz.cases.model.resize import resized, retyped
 from poolfuzz.cases.operators.operator import OUT
 from poolfuzz.cases.operators.parameters import REQUIRED, TensorParameter
 from poolfuzz.cases.plans.build import with_operands
-from poolfuzz.cases.plans.trace import Scope, apply, entering
-from poolfuzz.cases.plans.transforms import Signature, pinned
+from poolfuzz.cases.plans.trace import Scope, apply, input_flow
+from poolfuzz.cases.plans.transforms import FunctionType, pinned
 from poolfuzz.cases.table import OPERATORS
 
 
@@ -67,7 +67,7 @@ def refit(case: Case, *, keep_operands: bool = False) -> Case:
         case = rerooted(without_lost_results(case))
         check_names(case)
     free = _free_inputs(case)
-    scope = Scope(case, entering(case.input))
+    scope = Scope(case, input_flow(case.input))
     steps: list[Step] = []
     for step in case.steps:
         try:
@@ -75,7 +75,7 @@ def refit(case: Case, *, keep_operands: bool = False) -> Case:
                 step, shapes = _refit_step(step, scope, free)
                 for name, shape in shapes.items():
                     case = case.with_inputs({name: resized(case.inputs[name], shape)})
-                    scope.named[name] = entering(case.inputs[name], home=scope.named[name].home)
+                    scope.named[name] = input_flow(case.inputs[name], home=scope.named[name].home)
             step = _complete(step)
             scope.advance(step)
         except Invalid:
@@ -85,7 +85,7 @@ def refit(case: Case, *, keep_operands: bool = False) -> Case:
     return next(pinned(case, lambda old, inner: [_refit_transform(old, inner, case.input.dtype)]))
 
 
-def _refit_transform(transform: Transform, inner: Signature, dtype: str) -> Transform:
+def _refit_transform(transform: Transform, inner: FunctionType, dtype: str) -> Transform:
     """Returns the transform pinned to fit the function `inner`, keeping what it has pinned."""
     if transform.name == "vmap":
         ranks = [len(operand.layout.shape) for operand in inner.operands]

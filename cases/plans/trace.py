@@ -37,7 +37,7 @@ class Trace:
         return bool(self.written)
 
 
-def entering(tensor: Tensor, promised: bool = True, home: str = INPUT) -> Flow:
+def input_flow(tensor: Tensor, promised: bool = True, home: str = INPUT) -> Flow:
     """Returns the flow of a tensor that the case supplies, in the storage named `home`."""
     layout = tensor.layout
     return Flow(layout, tensor.dtype, layout.span, promised, not layout.is_plain, home)
@@ -49,7 +49,9 @@ class Scope:
     def __init__(self, case: Case, first: Flow) -> None:
         self.named = {INPUT: first}
         for name, tensor in case.inputs.items():
-            self.named[name] = entering(tensor, first.promised, INPUT if tensor.is_shared else name)
+            self.named[name] = input_flow(
+                tensor, first.promised, INPUT if tensor.is_shared else name
+            )
         if sharing := [name for name, tensor in case.inputs.items() if tensor.is_shared]:
             self.named |= {n: self.named[n]._replace(open_ended=True) for n in (INPUT, *sharing)}
         self.previous = self.named[INPUT]
@@ -82,7 +84,9 @@ def trace(case: Case) -> Trace:
     Raises Undefined if PyTorch leaves the case open, and BadInput for a wrong name or past a limit.
     """
     # Batching and forward mode give the function tensors whose strides are not the input's.
-    flow = entering(case.input, all(t.name in ("backward", "grad", "vjp") for t in case.transforms))
+    flow = input_flow(
+        case.input, all(t.name in ("backward", "grad", "vjp") for t in case.transforms)
+    )
     if not case.is_chain:
         check_names(case)
     scope = Scope(case, flow)

@@ -55,7 +55,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Signature:
+class FunctionType:
     """The operands and result shape of the steps under the transforms applied so far."""
 
     operands: tuple[Operand, ...]
@@ -68,7 +68,7 @@ class Signature:
             return [operand.layout.shape for operand in self.operands]
         return [self.result] if name in TAKES_COTANGENT else []
 
-    def after(self, transform: Transform) -> "Signature":
+    def after(self, transform: Transform) -> "FunctionType":
         """Returns the signature with one more pinned transform around the function.
 
         Raises BadInput if its operands or `in_dims` do not fit, and Undefined if its result is
@@ -90,10 +90,10 @@ class Signature:
             passes = prod(self.result) if name == "jacrev" else primal.size
             if not primal.size * prod(self.result):
                 raise Undefined("a Jacobian is empty")
-            return Signature(operands, self.result + primal.shape, self.passes * passes)
-        return Signature(operands, self.result if name == "jvp" else primal.shape, self.passes)
+            return FunctionType(operands, self.result + primal.shape, self.passes * passes)
+        return FunctionType(operands, self.result if name == "jvp" else primal.shape, self.passes)
 
-    def _batched(self, vmap: Transform) -> "Signature":
+    def _batched(self, vmap: Transform) -> "FunctionType":
         dims = vmap.in_dims or ()
         if len(dims) != len(self.operands) or all(dim is None for dim in dims):
             raise BadInput(f"in_dims needs {len(self.operands)} entries, and not only null")
@@ -103,7 +103,7 @@ class Signature:
             if dim is not None and not -rank - 1 <= dim <= rank:
                 raise BadInput(f"in_dims: {dim} is out of range for an operand of rank {rank}")
             operands.append(operand if dim is None else operand.batched(dim, vmap.size))
-        return Signature(tuple(operands), (vmap.size, *self.result), self.passes * vmap.size)
+        return FunctionType(tuple(operands), (vmap.size, *self.result), self.passes * vmap.size)
 
 
 def _stays_inside(view: Layout, source: Layout) -> bool:
@@ -123,7 +123,7 @@ def _check_graph(case: Case, traced: Trace) -> None:
                 raise Undefined(f"the reference has no derivative through {parameter}")
 
 
-def _innermost(case: Case, traced: Trace) -> Signature:
+def _innermost(case: Case, traced: Trace) -> FunctionType:
     """Returns the signature of the steps alone. Raises Undefined if they cannot be transformed."""
     result = traced.stages[-1].result
     if traced.writes:
@@ -145,10 +145,10 @@ def _innermost(case: Case, traced: Trace) -> Signature:
             case.input.layout.is_plain and _stays_inside(stage.result.layout, stage.source.layout)
         ):
             raise Undefined(f"{stage.step.op} reads outside the elements that have a gradient")
-    return Signature((Operand(case.input.layout),), result.shape)
+    return FunctionType((Operand(case.input.layout),), result.shape)
 
 
-def signature(case: Case, traced: Trace) -> Signature:
+def function_type(case: Case, traced: Trace) -> FunctionType:
     """Returns the signature of a valid case that has transforms, all of them pinned."""
     current = _innermost(case, traced)
     for position, transform in reversed(list(enumerate(case.transforms))):
@@ -156,7 +156,9 @@ def signature(case: Case, traced: Trace) -> Signature:
     return current
 
 
-def _checked(inner: Signature, transform: Transform, position: int, traced: Trace) -> Signature:
+def _checked(
+    inner: FunctionType, transform: Transform, position: int, traced: Trace
+) -> FunctionType:
     """Returns `inner.after(transform)`. Raises BadInput, naming `position`, past a limit."""
     try:
         outer = inner.after(transform)
@@ -172,7 +174,7 @@ def _checked(inner: Signature, transform: Transform, position: int, traced: Trac
     return outer
 
 
-Chooser = Callable[[Transform, Signature], list[Transform]]
+Chooser = Callable[[Transform, FunctionType], list[Transform]]
 
 
 def pinned(case: Case, choose: Chooser) -> Iterator[Case]:
@@ -189,7 +191,7 @@ def pinned(case: Case, choose: Chooser) -> Iterator[Case]:
         yield replace(case, transforms=())
         return
 
-    def extend(inner: Signature, done: tuple[Transform, ...]) -> Iterator[Case]:
+    def extend(inner: FunctionType, done: tuple[Transform, ...]) -> Iterator[Case]:
         position = len(case.transforms) - len(done) - 1
         if position < 0:
             yield replace(case, transforms=done)
@@ -207,7 +209,7 @@ def variants(case: Case) -> list[Case]:
     column-major one. Of more than `MOST_VARIANTS` combinations, evenly spaced ones are kept.
     """
 
-    def choose(transform: Transform, inner: Signature) -> list[Transform]:
+    def choose(transform: Transform, inner: FunctionType) -> list[Transform]:
         if transform.operands is not None or transform.in_dims is not None:
             return [transform]
         if transform.name == "vmap":

@@ -1,7 +1,7 @@
 """Repairs of `pad`."""
 
 from poolfuzz.cases.families.pad import margins
-from poolfuzz.cases.operators.parameters import each, literal
+from poolfuzz.cases.operators.parameters import as_tuple, literal
 from poolfuzz.cases.repairs.site import Lines, Site
 
 
@@ -20,7 +20,9 @@ def cropped_first(site: Site) -> Lines | None:
     """Crops with `narrow`, instead of with negative padding."""
     if site.family != "pad" or not (lines := _cropping(site)[0]):
         return None
-    return lines + site.statement(pad=tuple(max(amount, 0) for amount in each(site.args["pad"])))
+    return lines + site.statement(
+        pad=tuple(max(amount, 0) for amount in as_tuple(site.args["pad"]))
+    )
 
 
 def _border(site: Site, shape: list[int], dim: int, amount: int, *, is_before: bool) -> str:

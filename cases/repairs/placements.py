@@ -98,7 +98,7 @@ def windows_as_a_scatter(site: Site) -> Lines | None:
     if not site.operator.is_backward or site.plan.derivative_order:
         return None
     lines: Lines | None
-    if site.operator.selects:
+    if site.operator.takes_maximum:
         gradient = text.summable(site.variable("grad_output"), site.dtype)
         lines = _by_indices(site, gradient, "scatter_add")
     else:

@@ -22,7 +22,7 @@ AxisWriter = Callable[[Site, int, Axis], Lines | None]
 
 
 def _takes_maximum(site: Site) -> bool:
-    return site.operator.selects or site.args.get("norm_type") == inf
+    return site.operator.takes_maximum or site.args.get("norm_type") == inf
 
 
 def can_rebuild(site: Site) -> bool:

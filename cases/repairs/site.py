@@ -12,7 +12,7 @@ from poolfuzz.cases.operators.operator import OUT, Flow, Operator, Stage
 from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.source import argument_sources, tensor_argument
-from poolfuzz.cases.plans.trace import entering
+from poolfuzz.cases.plans.trace import input_flow
 
 Lines = list[str]
 
@@ -80,7 +80,7 @@ class Site:
         tensors = {name: flow for name, flow in self.stage.operands.items() if name != OUT}
         for name, value in self.stage.step.args.items():
             if isinstance(value, Tensor):
-                tensors[name] = entering(value, home=f"argument {name}")
+                tensors[name] = input_flow(value, home=f"argument {name}")
         return tensors
 
     def variable(self, name: str) -> str:

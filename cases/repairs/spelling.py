@@ -3,7 +3,7 @@
 from typing import Any
 
 from poolfuzz.cases.operators.keys import WHOLE, Item, format_key, parse_key
-from poolfuzz.cases.operators.parameters import Dimension, each
+from poolfuzz.cases.operators.parameters import Dimension, as_tuple
 from poolfuzz.cases.operators.per_axis import PerAxis, per_axis
 from poolfuzz.cases.repairs.site import Lines, Site
 
@@ -42,9 +42,9 @@ def spelled_out(site: Site) -> Lines | None:
     rank = site.operator.rank
     full = {}
     for name, value in _per_axis_arguments(site).items():
-        if None in each(value):
+        if None in as_tuple(value):
             full[name] = site.stage.result.shape[-rank:]
-        elif len(each(value)) == 1:
+        elif len(as_tuple(value)) == 1:
             full[name] = per_axis(value, rank)
     if _omits_stride(site):
         full["stride"] = per_axis(site.args["kernel_size"], rank)
@@ -60,7 +60,7 @@ def sizes_given(site: Site) -> Lines | None:
         return site.statement("x", "output_ratio", output_size=shape[-site.operator.rank :])
     if site.family in ("view", "reshape", "expand"):
         (name,) = site.operator.parameters
-        if -1 in each(site.args[name]):
+        if -1 in as_tuple(site.args[name]):
             return site.with_args({name: shape})
     return None
 
@@ -71,7 +71,7 @@ def dimensions_wrapped(site: Site) -> Lines | None:
     wrapped: dict[str, Any] = {}
     for name, value in site.stage.step.args.items():
         if isinstance(site.operator.parameters[name], Dimension) and value is not None:
-            dims = tuple(dim % rank for dim in each(value))
+            dims = tuple(dim % rank for dim in as_tuple(value))
             wrapped[name] = dims if isinstance(value, tuple) else dims[0]
     return site.with_args(wrapped)
 

@@ -21,7 +21,7 @@ from poolfuzz.cases.reading.plain import bare, check_format, dtype_name, fields,
 from poolfuzz.cases.reading.plain import field as read
 from poolfuzz.cases.table import OPERATORS, matching
 from poolfuzz.findings import migration
-from poolfuzz.findings.cause import VERDICTS, Cause
+from poolfuzz.findings.cause import RESOLUTIONS, Cause
 from poolfuzz.findings.evidence import Evidence
 from poolfuzz.findings.finding import Finding, History
 from poolfuzz.findings.identity import CHECKS
@@ -213,16 +213,16 @@ def _flag(value: Any) -> bool:
     return value
 
 
-def verdict_name(value: Any) -> str:
+def resolution_name(value: Any) -> str:
     """Reads a resolution however it is spelled, such as wontfix. Raises BadInput if unknown."""
 
     def letters(words: str) -> str:
         return "".join(filter(str.isalpha, words.lower()))
 
-    for resolution in VERDICTS:
+    for resolution in RESOLUTIONS:
         if letters(text(value)) == letters(resolution):
             return resolution
-    raise BadInput(f"unknown verdict {quoted(value)}; it is one of: {', '.join(VERDICTS)}")
+    raise BadInput(f"unknown verdict {quoted(value)}; it is one of: {', '.join(RESOLUTIONS)}")
 
 
 def _cause(data: Any) -> tuple[str, Listing]:
@@ -230,7 +230,7 @@ def _cause(data: Any) -> tuple[str, Listing]:
     texts = ("root", "owner", "note", "link")
     data = fields(data, ("id",), ("title", "priority", "verdict", "formerly", *texts))
     root, owner, note, link = (read(data, name, text, "") for name in texts)
-    words = Words(note, link, read(data, "verdict", verdict_name, ""))
+    words = Words(note, link, read(data, "verdict", resolution_name, ""))
     return read(data, "id", text), Listing(root, owner, words, _strings(data, "formerly"))
 
 

@@ -13,7 +13,7 @@ import tomlkit
 from packaging.specifiers import SpecifierSet
 from tomlkit.items import Array, String
 
-from poolfuzz.cases.files import read_text, write_whole
+from poolfuzz.cases.files import read_text, write_atomically
 from poolfuzz.cases.model.case import Case
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.evidence import Evidence
@@ -69,7 +69,7 @@ def mark_known(
     for position in reversed(range(len(listed))):
         if listed[position]["id"] in absorbed:
             del listed[position]
-    write_whole(path, tomlkit.dumps(document))
+    write_atomically(path, tomlkit.dumps(document))
 
 
 def _former_ids(cause: Cause, listed: Any, absorbed: Mapping[str, str]) -> list[str]:

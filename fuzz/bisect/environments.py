@@ -24,10 +24,10 @@ from poolfuzz.backends.stacks import TORCH
 from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.findings.identity import digest
 from poolfuzz.fuzz.bisect.releases import published
-from poolfuzz.fuzz.runtime.index import PIP
-from poolfuzz.fuzz.runtime.installing import Uv, built_once, locked
+from poolfuzz.fuzz.runtime.install.index import PIP
+from poolfuzz.fuzz.runtime.install.installing import Uv, built_once, locked
+from poolfuzz.fuzz.runtime.install.tools import ToolFailed, output_of
 from poolfuzz.fuzz.runtime.places import cache_home
-from poolfuzz.fuzz.runtime.tools import ToolFailed, output_of
 
 FREE_BYTES = 8 * 10**9  # for a stack with PyTorch, and its wheels while they are unpacked
 _DESCRIBE = "import json, sys; print(json.dumps([sys.version, sys.path]))"

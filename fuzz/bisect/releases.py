@@ -6,8 +6,8 @@ from packaging.version import InvalidVersion, Version
 
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.model.errors import BadInput
-from poolfuzz.fuzz.runtime.index import Index
-from poolfuzz.fuzz.runtime.tools import ToolFailed, output_of
+from poolfuzz.fuzz.runtime.install.index import Index
+from poolfuzz.fuzz.runtime.install.tools import ToolFailed, output_of
 
 
 def published(package: str, index: Index, pip: Sequence[str]) -> list[Version]:

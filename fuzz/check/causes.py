@@ -74,7 +74,7 @@ class Explainer:
         `earlier` are the cases that the worker had run before it.
         """
         self._further.clear()
-        self._examiner.shadowed.clear()
+        self._examiner.repaired_programs.clear()
         return self._examine(Failure.of(self.runner, verdict, earlier=earlier))
 
     def explain_all(self, verdict: Verdict, earlier: tuple[Case, ...] = ()) -> Explanation | None:
@@ -102,8 +102,8 @@ class Explainer:
 
         A case that a known cause masked is run again, with that cause taken out, to look for one.
         """
-        while self._examiner.shadowed and not self._further:
-            if (verdict := self.runner.replay(self._examiner.shadowed.pop())).case:
+        while self._examiner.repaired_programs and not self._further:
+            if (verdict := self.runner.replay(self._examiner.repaired_programs.pop())).case:
                 return Failure.of(self.runner, verdict)
         return self._further.pop() if self._further else None
 

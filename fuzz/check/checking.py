@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from poolfuzz.cases.files import write_whole
+from poolfuzz.cases.files import write_atomically
 from poolfuzz.findings.cause import Cause, ranked
 from poolfuzz.findings.exit_status import status_of
 from poolfuzz.findings.finding import Finding
@@ -21,8 +21,8 @@ from poolfuzz.fuzz.check.gaps import Gap
 from poolfuzz.fuzz.check.outcome import Outcome
 from poolfuzz.fuzz.check.pieces import Imported
 from poolfuzz.fuzz.check.verdicts import Judge
-from poolfuzz.fuzz.runtime.places import shown
-from poolfuzz.fuzz.runtime.replaying import Replayed, on_each
+from poolfuzz.fuzz.runtime.places import shown_path
+from poolfuzz.fuzz.runtime.replaying import Replayed, on_each_target
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.campaign import Campaign, Options, Watcher
@@ -47,10 +47,10 @@ class Tested:
         return {
             "status": "ran",
             "versions": self.versions,
-            "python": shown(target.interpreter),
+            "python": shown_path(target.interpreter),
             "device": target.device,
             "precision": backend.traits.precision,
-            "shapes": backend.shapes,
+            "shapes": backend.shapes_in_words,
         }
 
 
@@ -107,7 +107,7 @@ class Checked:
         for (gap, source), names in backends.items():
             lines.setdefault((gap, ", ".join(names)), []).append(source)
         on_some = (gap.at(f"{_listed(at)} on {names}") for (gap, names), at in lines.items())
-        return [*self.imported.unheld, *on_some]
+        return [*self.imported.gaps_without_case, *on_some]
 
     @property
     def incomplete(self) -> list[str]:
@@ -213,11 +213,13 @@ def check_calls(
     in_script = [target for target in options.targets if script_has(recording, target)]
     python = recording.python
     nearest = [replace(t, python=python) if t in in_script else t for t in options.targets]
-    for usual, target, done in zip(options.targets, nearest, on_each(nearest, work, options.jobs)):
+    for usual, target, done in zip(
+        options.targets, nearest, on_each_target(nearest, work, options.jobs)
+    ):
         problem = done.problem
         if done.is_missing and target.interpreter != usual.interpreter:
             target = usual
-            (done,) = on_each([usual], work)
+            (done,) = on_each_target([usual], work)
         gap = other_release(recording, done.versions, problem) if usual in in_script else None
         _add_backend(checked, target, done, gap)
         announce(done.backend)
@@ -292,8 +294,8 @@ def write_reproducers(checked: Checked, folder: Path) -> None:
         for finding in findings.values():
             folder.mkdir(parents=True, exist_ok=True)
             script = folder / f"repro_{finding.id}.py"
-            write_whole(script, reproducer_of(finding))
-            write_whole(script.with_suffix(".json"), finding.case.dumps() + "\n")
+            write_atomically(script, reproducer_of(finding))
+            write_atomically(script.with_suffix(".json"), finding.case.dumps() + "\n")
             checked.reproducers[finding.id] = script
     except OSError as error:
         raise StoreError(f"{folder}: cannot be written: {error.strerror}") from None

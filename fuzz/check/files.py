@@ -6,7 +6,7 @@ import re
 from itertools import count
 from pathlib import Path
 
-from poolfuzz.cases.files import read_text, write_whole
+from poolfuzz.cases.files import read_text, write_atomically
 from poolfuzz.cases.model import limits
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.errors import BadInput
@@ -41,7 +41,7 @@ def _write_new(folder: Path, stem: str, text: str) -> Path:
     names = (f"{stem}-{number}.json" if number > 1 else f"{stem}.json" for number in count(1))
     for file in (folder / name for name in names):
         if not os.path.lexists(file):
-            write_whole(file, text)
+            write_atomically(file, text)
             break
         if file.is_file() and file.read_bytes() == text.encode():
             break
@@ -92,7 +92,7 @@ def write_cases(imported: Imported, folder: Path) -> dict[Path, list[str]]:
             index[file.name] = list(dict.fromkeys([*index.get(file.name, ()), *lines]))
         if sources:
             entries = ({"file": name, "sources": lines} for name, lines in index.items())
-            write_whole(folder / INDEX, "".join(f"{json.dumps(entry)}\n" for entry in entries))
+            write_atomically(folder / INDEX, "".join(f"{json.dumps(entry)}\n" for entry in entries))
     except OSError as error:
         raise StoreError(f"{folder}: cannot be written: {error.strerror}") from None
     return sources

@@ -98,7 +98,7 @@ class Imported:
         return [call for call in self.recording.calls if call in self.gaps and call not in covered]
 
     @property
-    def unheld(self) -> list[Gap]:
+    def gaps_without_case(self) -> list[Gap]:
         """A gap for each thing that the program ran, or would have run, and no case holds."""
         calls = (self.gaps[call].at(f"{call.source}: {call.op}") for call in self.untested)
         return list(dict.fromkeys([*self.recording.gaps, *calls]))
@@ -331,7 +331,7 @@ def _within_limits(case: Case, call: Call) -> Piece:
     return Piece(case, (call,))
 
 
-def imported(recording: Recording, *, shares_values: bool = False) -> Imported:
+def cut_into_pieces(recording: Recording, *, shares_values: bool = False) -> Imported:
     """Returns the recording as pieces. `shares_values` lets its values be shown and stored."""
     cutter = _Cutter(recording)
     for whole in connected(recording.sightings):

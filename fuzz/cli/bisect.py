@@ -52,7 +52,7 @@ def bisect(
     from poolfuzz.fuzz.bisect.bisection import Tried, replay_in, require_runnable, search
     from poolfuzz.fuzz.bisect.environments import Environments, cache_folder, remove_cache
     from poolfuzz.fuzz.bisect.releases import between
-    from poolfuzz.fuzz.runtime.index import ToolFailed
+    from poolfuzz.fuzz.runtime.install.tools import ToolFailed
 
     required = {
         "CASE": case,

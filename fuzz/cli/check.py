@@ -45,12 +45,12 @@ def _import(
     script's tensors are sampled, and with `shares_values` those samples may enter the cases.
     """
     from poolfuzz.fuzz.check.capture.script import Script, record
-    from poolfuzz.fuzz.check.pieces import imported
+    from poolfuzz.fuzz.check.pieces import cut_into_pieces
 
     limit = options.duration(seconds, "--script-time")
     patience_seconds = options.duration(patience, "--patience")
     script = Script(path, tuple(arguments or ()), limit, patience_seconds, reads_values)
-    return imported(record(script, pythons, say), shares_values=shares_values)
+    return cut_into_pieces(record(script, pythons, say), shares_values=shares_values)
 
 
 def _say_how_it_ended(recorded: "Imported", script: Path) -> None:
@@ -87,18 +87,18 @@ def import_script(
     Example:
       poolfuzz import train.py --out cases -- --epochs 1
     """
-    from poolfuzz.fuzz.check.capture.interpreters import for_script
+    from poolfuzz.fuzz.check.capture.interpreters import script_interpreters
     from poolfuzz.fuzz.check.files import read_index, write_cases
     from poolfuzz.fuzz.cli.table import gaps_in, other_operators
     from poolfuzz.reports.wording import counted
 
     read_index(out)  # refuses a folder that is in use before the script has run for minutes
-    pythons = [options.interpreter(python, "--python")] if python else for_script()
+    pythons = [options.interpreter(python, "--python")] if python else script_interpreters()
     recorded = _import(
         script, arguments, pythons, script_time, patience, reads_values=values, shares_values=values
     )
     files = write_cases(recorded, out)
-    gaps = list(recorded.unheld)
+    gaps = list(recorded.gaps_without_case)
     for piece in recorded.pieces:
         if piece.gap:  # its case differs from what the script did
             gaps.append(piece.gap.at(f"{piece.subject.source}: {piece.subject.op}"))
@@ -167,7 +167,7 @@ def check(
     Example:
       poolfuzz check train.py --backend xla --backend onnxruntime -- --epochs 1
     """
-    from poolfuzz.fuzz.check.capture.interpreters import for_script
+    from poolfuzz.fuzz.check.capture.interpreters import script_interpreters
     from poolfuzz.fuzz.check.checking import check_calls, search_nearby, write_reproducers
     from poolfuzz.fuzz.cli import table
     from poolfuzz.fuzz.cli.summary import Progress
@@ -190,7 +190,7 @@ def check(
         fail_on=options.priority(fail_on),
     )
     test_seconds = options.duration(test_time, "--test-time")
-    pythons = for_script(target.python)
+    pythons = script_interpreters(target.python)
     if script_python:
         pythons = [options.interpreter(script_python, "--script-python")]
     recorded = _import(

@@ -9,6 +9,7 @@ import typer
 
 from poolfuzz.cases import BadInput
 from poolfuzz.fuzz.cli.options import (
+    BACKEND_NAMES,
     DEFAULT_STORE,
     Cases,
     Device,
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from poolfuzz.fuzz.runtime.builds import Build
     from poolfuzz.fuzz.search.difference import Difference
 
-_BACKEND_HELP = "Compare two builds of this backend."
+_BACKEND_HELP = f"Compare two builds of this backend.{BACKEND_NAMES}"
 _BASE_PYTHON_HELP = (
     "Take the base from this interpreter or virtual environment."
     " The default is the backend's own environment."
@@ -94,7 +95,7 @@ def diff(
     timeout: Timeout = "60s",
     as_json: Json = False,
 ) -> None:
-    """Check a change against its base: what it breaks, and what it fixes.
+    """Show what a change breaks and fixes, against its base.
 
     Give the change with --python or --preload, and the base with --base-python or --base-preload.
     The cases of --store and --known are tried first. Neither is needed, and neither is changed.

@@ -9,7 +9,7 @@ import typer
 
 from poolfuzz.backends import registry
 from poolfuzz.cases.model.errors import BadInput
-from poolfuzz.findings.cause import VERDICTS, Cause
+from poolfuzz.findings.cause import RESOLUTIONS, Cause
 from poolfuzz.findings.storage.store import Store, StoreError
 from poolfuzz.findings.words import Words
 from poolfuzz.fuzz.cli.ids import cause_in, finding_in
@@ -68,7 +68,7 @@ def mark(
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="Mark all new or regressed causes.")] = False,
     resolution: Annotated[
-        str, option("TEXT", f"Record what came of it: {', '.join(VERDICTS)}.", "--verdict")
+        str, option("TEXT", f"Record what came of it: {', '.join(RESOLUTIONS)}.", "--verdict")
     ] = "",
     note: Annotated[str, option("TEXT", "Record what you know about it.")] = "",
     link: Annotated[str, option("URL", "Record the address of the upstream report.")] = "",
@@ -88,7 +88,7 @@ def mark(
     """
     from packaging.requirements import InvalidRequirement, Requirement
 
-    from poolfuzz.findings.review.known import verdict_name
+    from poolfuzz.findings.review.known import resolution_name
     from poolfuzz.findings.scope import device_name
 
     if every == (key is not None):
@@ -97,7 +97,7 @@ def mark(
         versions = {each.name: each.specifier for each in map(Requirement, version or [])}
     except InvalidRequirement:
         raise BadInput("--version takes a package and a range, such as 'torch<2.10'") from None
-    words = Words(note, link, verdict_name(resolution) if resolution else "")
+    words = Words(note, link, resolution_name(resolution) if resolution else "")
     devices = list(map(device_name, device or []))
     with _judging(context, store, known) as judging:
         if key is None:

@@ -34,7 +34,7 @@ from poolfuzz.fuzz.cli.ids import GivenCase, case_or_finding, is_absent
 if TYPE_CHECKING:
     from poolfuzz.findings.review.known import Known
     from poolfuzz.fuzz.runtime.target import Target
-    from poolfuzz.strategies.programs import Space
+    from poolfuzz.strategies.space import Space
 
 DEFAULT_STORE = Path(".poolfuzz")
 _HELP_WIDTH = 46  # what 80 columns leave beside the names of the options
@@ -164,7 +164,7 @@ def target(
     An error puts `prefix` before "python" or "preload", to name the option as the user typed it.
     """
     from poolfuzz.backends.devices import device_name
-    from poolfuzz.fuzz.runtime.process import memory_limit
+    from poolfuzz.fuzz.runtime.quota import memory_limit
     from poolfuzz.fuzz.runtime.target import Target
 
     memory_limit()  # refuses a bad setting now, and not in the middle of the night
@@ -178,7 +178,7 @@ def target(
 
 def space(ops: list[str], dtypes: list[str], transforms: list[str]) -> "Space":
     """Returns the programs to search, from --op, --dtype and --transform. Empty means all."""
-    from poolfuzz.strategies.programs import Space
+    from poolfuzz.strategies.space import Space
 
     with at("--op"):
         chosen = Space(ops=matching(ops))

@@ -56,7 +56,7 @@ def _jobs(given: GivenCase, asked: "Target", named: list[str]) -> Iterator[tuple
     file runs on every backend, and an id on the backend at fault, in the environment in which it
     was seen.
     """
-    from poolfuzz.fuzz.runtime.sighting import underneath, where_seen
+    from poolfuzz.fuzz.runtime.sighting import ancestor_named, where_seen
 
     seen = given.sighting
     if given.finding is None or seen is None:
@@ -66,7 +66,7 @@ def _jobs(given: GivenCase, asked: "Target", named: list[str]) -> Iterator[tuple
     job = Job(given, is_required=True, seen=seen)
     if not named:
         original = where_seen(seen, asked)
-        yield underneath(original, given.finding.backend) or original, job
+        yield ancestor_named(original, given.finding.backend) or original, job
     for name in named:
         if name == seen.backend:
             yield where_seen(seen, asked), job
@@ -115,14 +115,14 @@ def _run_jobs(
 ) -> Iterator[Result]:
     """Runs the jobs of the runner's target. With `known`, each failure also gets its cause."""
     from poolfuzz.fuzz.check.causes import Explainer
-    from poolfuzz.fuzz.runtime.replaying import alone
+    from poolfuzz.fuzz.runtime.replaying import replay_alone
 
     asked = replace(asked, device=runner.target.device)
     with Explainer.opened(runner, None, known) if known else nullcontext() as explainer:
         for job in jobs[runner.target]:
             trial = job.given.trial
             # A finding has values of its own, so only a file is run on several kinds.
-            verdict = alone(runner, trial, varied=job.given.finding is None)
+            verdict = replay_alone(runner, trial, varied=job.given.finding is None)
             if verdict.status == "pass":
                 yield _passed(job, verdict, asked, runner.worker.versions)
                 continue
@@ -205,7 +205,7 @@ def replay(
       poolfuzz replay case.json --backend torch --backend xla
       poolfuzz replay d9314f8b8f --python ~/my-build
     """
-    from poolfuzz.fuzz.runtime.replaying import on_each
+    from poolfuzz.fuzz.runtime.replaying import on_each_target
     from poolfuzz.fuzz.runtime.verdict import Verdict
 
     asked = options.target(python, device or "cpu", preload, timeout)
@@ -222,7 +222,7 @@ def replay(
     entries = []
     problems: dict[str, str] = {}  # the backend of each message
     work = partial(_run_jobs, jobs=jobs, asked=asked, known=known_faults)
-    for its_jobs, replayed in zip(jobs.values(), on_each(list(jobs), work), strict=True):
+    for its_jobs, replayed in zip(jobs.values(), on_each_target(list(jobs), work), strict=True):
         is_excused = replayed.is_missing and not any(job.is_required for job in its_jobs)
         if replayed.problem and not is_excused:
             problems[f"{replayed.backend}: {replayed.problem}"] = replayed.backend

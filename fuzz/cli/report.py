@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from poolfuzz.backends import registry
-from poolfuzz.cases.files import write_whole
+from poolfuzz.cases.files import write_atomically
 from poolfuzz.cases.model.errors import BadInput, Undefined
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.storage.store import Store, StoreError
@@ -58,7 +58,7 @@ def report(
         return
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(out, text)
+        write_atomically(out, text)
     except OSError as error:
         raise StoreError(f"{out}: cannot be written: {error.strerror}") from None
     show(str(out))

@@ -71,7 +71,7 @@ def _run_and_print(given: GivenCase, target: "Target", *, as_test: bool, as_repo
     """
     from poolfuzz.findings.review.known import Known
     from poolfuzz.fuzz.check.causes import Explainer
-    from poolfuzz.fuzz.runtime.places import shown
+    from poolfuzz.fuzz.runtime.places import shown_path
     from poolfuzz.fuzz.runtime.runner import Runner
     from poolfuzz.fuzz.runtime.verdict import Verdict
     from poolfuzz.fuzz.triage.failure import finding_from
@@ -81,7 +81,7 @@ def _run_and_print(given: GivenCase, target: "Target", *, as_test: bool, as_repo
     try:
         with Runner(target) as runner:
             verdict = runner.replay(given.case, varied=given.finding is None)
-            environment = setting(shown(runner.worker.python), runner.worker.versions)
+            environment = setting(shown_path(runner.worker.python), runner.worker.versions)
             if verdict.case:
                 finding = replace(finding_from(runner, verdict), minimized=False)
                 cause = None

@@ -37,9 +37,9 @@ def setup(
     Example:
       poolfuzz setup xla onnxruntime
     """
-    from poolfuzz.fuzz.runtime.installing import Uv
-    from poolfuzz.fuzz.runtime.setup import recipe_for, set_up
-    from poolfuzz.fuzz.runtime.tools import ToolFailed
+    from poolfuzz.fuzz.runtime.install.installing import Uv
+    from poolfuzz.fuzz.runtime.install.setup import recipe_for, set_up
+    from poolfuzz.fuzz.runtime.install.tools import ToolFailed
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up, too
     target = options.target(python, device, None, "60s")
@@ -103,7 +103,7 @@ def doctor(
     Example:
       poolfuzz doctor --backend xla
     """
-    from poolfuzz.fuzz.runtime.places import shown
+    from poolfuzz.fuzz.runtime.places import shown_path
     from poolfuzz.fuzz.runtime.replaying import replay_all
 
     target = options.target(python, device, preload, "60s")
@@ -118,7 +118,7 @@ def doctor(
             "reason": started.problem,
         }
         if not as_json:
-            place = shown(started.python).removesuffix("/bin/python")
+            place = shown_path(started.python).removesuffix("/bin/python")
             setting = f"{started.device:6}  {text.versions(started.versions)}  in {place}"
             show(f"{started.backend:18} {status:11}  {started.problem or setting}")
     if as_json:

@@ -144,7 +144,8 @@ def _gaps(run: Run) -> Iterator[str]:
     """Yields a line for each thing that the run did not test, or did not settle."""
     if shares := [f"{name} {share(t.lines)}" for name, t in run.backends.items() if t.lines]:
         yield f"Pooling lines reached: {', '.join(shares)}."
-    if shares := [f"{name} {t.shadow:.0%}" for name, t in run.backends.items() if t.shadow >= 0.01]:
+    masked = {name: tally.masked_share for name, tally in run.backends.items()}
+    if shares := [f"{name} {part:.0%}" for name, part in masked.items() if part >= 0.01]:
         yield f"Programs in which one cause could have hidden another: {', '.join(shares)}."
     yield from run.notices
     yield from (f"excluded on {line}" for line in run.exclusions)

@@ -134,7 +134,13 @@ def _heading(checked: Checked) -> Iterator[str]:
         target, backend = tested.target, tested.target.backend
         main = {p: v for p, v in tested.versions.items() if p in (backend.owner, TORCH)}
         rows.append(
-            [name, text.versions(main), target.device, backend.traits.precision, backend.shapes]
+            [
+                name,
+                text.versions(main),
+                target.device,
+                backend.traits.precision,
+                backend.shapes_in_words,
+            ]
         )
     if checked.tested:
         yield from (*_aligned(rows), "")

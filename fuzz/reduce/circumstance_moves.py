@@ -7,7 +7,7 @@ from dataclasses import replace
 from poolfuzz.cases.features.extract import program_features
 from poolfuzz.cases.model.case import Case, Change
 from poolfuzz.cases.model.errors import BadInput, Undefined
-from poolfuzz.cases.operators.parameters import each, smaller
+from poolfuzz.cases.operators.parameters import as_tuple, smaller
 from poolfuzz.cases.plans.earlier import LAYOUTS
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.refit import refit
@@ -45,7 +45,7 @@ def _plainer(change: Change) -> Iterator[Change]:
     elif change.kind == "size":
         yield from (replace(change, to=by) for by in (1, *smaller(change.to)))
     elif isinstance(change.to, tuple):
-        yield from (replace(change, to=item) for item in dict.fromkeys(each(change.to)))
+        yield from (replace(change, to=item) for item in dict.fromkeys(as_tuple(change.to)))
     elif type(change.to) is int:
         yield from (replace(change, to=less) for less in smaller(change.to, 0))
 

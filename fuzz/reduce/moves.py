@@ -11,7 +11,7 @@ from poolfuzz.cases.features.extract import NEUTRAL, layout_features, program_fe
 from poolfuzz.cases.model.case import Case, Tensor, Transform
 from poolfuzz.cases.model.dtypes import DTYPES
 from poolfuzz.cases.model.errors import Undefined
-from poolfuzz.cases.model.layout import Layout, channels_last_order, contiguous, dense_strides
+from poolfuzz.cases.model.layout import Layout, channels_last_dim_order, contiguous, dense_strides
 from poolfuzz.cases.operators.pools import MISMATCHED
 from poolfuzz.cases.plans.build import in_dtype, plainest
 from poolfuzz.cases.plans.plan import Plan
@@ -160,7 +160,7 @@ def _plainer_layouts(layout: Layout, rank: int) -> Iterator[Layout]:
             break
     dim_order = layout.dim_order()
     if "channels-last" in oddities:
-        dim_order = channels_last_order(len(shape), len(shape) - rank - 1)
+        dim_order = channels_last_dim_order(len(shape), len(shape) - rank - 1)
     yield Layout(shape, dense_strides(shape, dim_order))
 
 

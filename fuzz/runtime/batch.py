@@ -8,7 +8,7 @@ from poolfuzz.fuzz.runtime.process import Lost
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import PASS, Verdict
 from poolfuzz.oracles.checks import Observation
-from poolfuzz.oracles.several import Expectations
+from poolfuzz.oracles.inputs import Expectations
 
 LEAST_SECONDS = 30.0  # for the compilation, unless --timeout is less
 

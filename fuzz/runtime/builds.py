@@ -59,7 +59,7 @@ def is_same_build(one: Target, other: Target) -> bool:
     return identity is not None and identity == _identity(other.interpreter)
 
 
-def loaded(*targets: Target) -> list[Build]:
+def load_builds(*targets: Target) -> list[Build]:
     """Starts a worker of each target, and returns what each has loaded, or why it does not start.
 
     The imports run side by side.

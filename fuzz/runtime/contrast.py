@@ -13,7 +13,7 @@ from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.running.supervisor import REMEMBERED_CALLS
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import PASS, Trial, Verdict
-from poolfuzz.oracles.several import Inputs
+from poolfuzz.oracles.inputs import Inputs
 
 LONGEST_HISTORY = 512
 # The runs of a case that show whether a failure is steady, and those that look for a rare one.

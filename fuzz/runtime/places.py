@@ -49,7 +49,7 @@ def lease(python: str) -> IO[bytes] | None:
     return None
 
 
-def shown(python: str) -> str:
+def shown_path(python: str) -> str:
     """Returns an interpreter's path as it is printed and stored.
 
     It goes through the stack's link, which outlives an environment, and has `~` for the user's

@@ -21,8 +21,7 @@ from poolfuzz.backends.devices import require_device
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.backends.source.prelude import opening
 from poolfuzz.fuzz.runtime.places import lease
-from poolfuzz.fuzz.runtime.quota import cores as cores
-from poolfuzz.fuzz.runtime.quota import memory_limit as memory_limit
+from poolfuzz.fuzz.runtime.quota import memory_limit
 from poolfuzz.fuzz.runtime.target import Target
 
 START_SECONDS = 300.0

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from poolfuzz.backends.registry import Unavailable
-from poolfuzz.fuzz.runtime.process import NotInstalled, cores
+from poolfuzz.fuzz.runtime.process import NotInstalled
+from poolfuzz.fuzz.runtime.quota import cores
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
@@ -44,7 +45,7 @@ def _replay(target: Target, work: Work[T], live: list[Runner]) -> Replayed[T]:
     return done
 
 
-def on_each(
+def on_each_target(
     targets: Sequence[Target], work: Work[T], jobs: int | None = None
 ) -> Iterator[Replayed[T]]:
     """Does `work` with a started runner for each target, and yields the results in that sequence.
@@ -63,7 +64,7 @@ def on_each(
             runner.worker.kill()
 
 
-def alone(runner: Runner, trial: Trial, *, varied: bool = False) -> Verdict:
+def replay_alone(runner: Runner, trial: Trial, *, varied: bool = False) -> Verdict:
     """Replays a trial so that no earlier case in this worker is to blame for its verdict.
 
     A failure in a used worker is run again in a fresh one, unless it is a hang.
@@ -78,7 +79,9 @@ def alone(runner: Runner, trial: Trial, *, varied: bool = False) -> Verdict:
 
 def replay_all(targets: Sequence[Target], trials: Sequence[Trial]) -> Iterator[Replayed[Verdict]]:
     """Yields each target's result, with a verdict for every trial, even one that never ran."""
-    for done in on_each(targets, lambda runner: (alone(runner, trial) for trial in trials)):
+    for done in on_each_target(
+        targets, lambda runner: (replay_alone(runner, trial) for trial in trials)
+    ):
         missed = len(trials) - len(done.verdicts)
         done.verdicts += [Verdict("unavailable", reason=done.problem)] * missed
         yield done

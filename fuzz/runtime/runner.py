@@ -22,7 +22,7 @@ from poolfuzz.fuzz.runtime.running.variants import (
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import PASS, Trial, Verdict, first_failure
 from poolfuzz.oracles.expectation import Oracle
-from poolfuzz.oracles.several import Expectations, Inputs
+from poolfuzz.oracles.inputs import Expectations, Inputs
 
 QUICKLY_COMPILED_WORK = 2**11  # a larger case may be slow to compile, through no fault
 LARGE_CASE_SECONDS = 15  # the least that the search waits for such a case
@@ -72,7 +72,7 @@ class Runner(Supervisor):
         inputs = inputs or [[tensor.values for tensor in plan.tensors]]
         expected = Expectations(Oracle(plan), inputs, searching=trial.searching)
         traits = self.backend.traits
-        if expected.has_bad_indices and not (traits.has_values and traits.knows_rules):
+        if expected.has_bad_indices and not (traits.has_values and traits.rejects_invalid):
             return [Verdict("unsupported", reason=f"{self.backend.name} does not check indices")]
         if not expected.given:
             return []
@@ -191,4 +191,4 @@ def _may_have_corrupted_memory(expected: Expectations, last: Verdict) -> bool:
     """Whether a kernel may have written out of bounds, through bad indices or misread ones."""
     plan = expected.oracle.plan
     is_exposed = bool(plan.constants) or not plan.abilities.isdisjoint((OUT, VIA))
-    return expected.is_risky or (is_exposed and last.check not in (None, "rejects-valid"))
+    return expected.may_corrupt_worker or (is_exposed and last.check not in (None, "rejects-valid"))

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from poolfuzz.findings import text
 from poolfuzz.findings.finding import Finding
-from poolfuzz.fuzz.runtime.places import environments_folder, shown
+from poolfuzz.fuzz.runtime.places import environments_folder, shown_path
 from poolfuzz.fuzz.runtime.target import Target
 
 _BUILT_BY_SETUP = re.compile(r"/poolfuzz/environments/(\w[\w.+-]*)/bin/python$")
@@ -32,7 +32,7 @@ def where_seen(finding: Finding, asked: Target) -> Target:
     return replace(target, python=_own_environment(finding))
 
 
-def underneath(target: Target, name: str) -> Target | None:
+def ancestor_named(target: Target, name: str) -> Target | None:
     """Returns `target` or its ancestor with that backend's name, or None if there is none."""
     return next((each for each in (target, *target.ancestors) if each.name == name), None)
 
@@ -51,7 +51,7 @@ def what_is_missing(finding: Finding, asked: Target, versions: Mapping[str, str]
     if asked.python:
         return "; ".join(reasons)
     if finding.python:
-        is_there = finding.python == shown(where_seen(finding, asked).interpreter)
+        is_there = finding.python == shown_path(where_seen(finding, asked).interpreter)
         if not (is_there or _own_environment(finding)):
             reasons.append(f"it was seen with --python {finding.python}; give that, or another")
     # Without a record of the environment, the releases are all that there is to go by.

@@ -103,7 +103,7 @@ class Target:
         return self.python or python_for(self.backend, self.device) or sys.executable
 
     @property
-    def is_at_home(self) -> bool:
+    def is_in_own_environment(self) -> bool:
         """Whether it runs where a campaign on its own backend would."""
         return self.interpreter == self._own_interpreter
 

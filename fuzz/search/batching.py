@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from random import Random
 
-from poolfuzz.backends.source.batch import can_join
+from poolfuzz.backends.source.batch import can_batch
 from poolfuzz.cases.features.extract import Features
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.plans.cost import compiled_work
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.runtime.verdict import Verdict
-from poolfuzz.oracles.several import Expectations
+from poolfuzz.oracles.inputs import Expectations
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.programs import long_program, program
 from poolfuzz.strategies.space import Space
@@ -78,7 +78,7 @@ class Batcher:
         return (self._failures[trait] + untried / 2) / (self._runs[trait] + 1 / 2)
 
     def admits(self, plan: Plan, features: Features) -> bool:
-        is_able = compiled_work(plan) <= MOST_WORK and can_join(plan)
+        is_able = compiled_work(plan) <= MOST_WORK and can_batch(plan)
         return is_able and all(self._risk(trait) <= MOST_RISK for trait in _traits(plan, features))
 
     def learn(self, plan: Plan, features: Features, *, has_failed: bool) -> None:

@@ -26,7 +26,7 @@ from poolfuzz.findings.review.known import Known
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.storage.store import Store, now
 from poolfuzz.fuzz.runtime.hosts import DaskHost, Host, LocalHost
-from poolfuzz.fuzz.runtime.process import cores
+from poolfuzz.fuzz.runtime.quota import cores
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.lane import Setup, Task, close_lanes, perform
 from poolfuzz.fuzz.search.lane_state import LaneState

@@ -7,7 +7,7 @@ from typing import Literal
 from poolfuzz.cases.features.extract import SPECIAL_VALUES, VALUE_FEATURES, Features
 from poolfuzz.cases.operators.keys import Key, parse_key
 from poolfuzz.cases.operators.operator import Operator
-from poolfuzz.cases.operators.parameters import Integer, each
+from poolfuzz.cases.operators.parameters import Integer, as_tuple
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings.identity import WRONG_RESULT
 from poolfuzz.findings.run import ARGUMENT, AXES, Tally, widen
@@ -108,7 +108,7 @@ def _arguments(plan: Plan) -> Iterator[tuple[str, int]]:
     for step, operator in zip(plan.case.steps[: len(plan.stages) + 1], plan.operators):
         for name, label, is_key in _numeric(operator):
             if (value := step.args.get(name)) is not None:
-                for item in _key_items(value) if is_key else each(value):
+                for item in _key_items(value) if is_key else as_tuple(value):
                     if isinstance(item, int):
                         yield label, item
 

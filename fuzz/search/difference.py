@@ -27,14 +27,14 @@ from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Run
 from poolfuzz.findings.storage.store import Store, now
 from poolfuzz.fuzz.reduce.cure import cures
-from poolfuzz.fuzz.runtime.builds import Build, loaded
+from poolfuzz.fuzz.runtime.builds import Build, load_builds
 from poolfuzz.fuzz.runtime.contrast import Contrast
 from poolfuzz.fuzz.runtime.likeness import is_worse
-from poolfuzz.fuzz.runtime.process import cores
+from poolfuzz.fuzz.runtime.quota import cores
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
 from poolfuzz.fuzz.search.campaign import Campaign, Options, Watcher
-from poolfuzz.fuzz.triage.recheck import afresh
+from poolfuzz.fuzz.triage.recheck import fresh_trial
 from poolfuzz.reports.wording import counted
 
 LEAST_MINIMIZE_SECONDS = 300.0  # a check that leaves a failure unsettled has no answer
@@ -122,7 +122,7 @@ class Difference:
         }
 
 
-class _Unwatched:
+class Unwatched:
     """A `Watcher` that shows nothing."""
 
     def announce(self, cause: Cause, finding: Finding) -> None: ...
@@ -140,7 +140,7 @@ def compare(
     incomplete.
     """
     (change,) = options.targets
-    old, new = loaded(base, change)
+    old, new = load_builds(base, change)
     sides = {"base": old, "change": new}
     problems = [f"{base.name} of the {side}: {b.problem}" for side, b in sides.items() if b.problem]
     if problems:
@@ -164,7 +164,7 @@ def compare(
 def _search_both(search_change: Callable[[], Side], base: Build, fixing: Options) -> Difference:
     """Searches both sides at once, or in turn if they need the same accelerator."""
     if fixing.targets[0].is_accelerator:
-        return Difference(search_change(), _side(base, fixing, _Unwatched()))
+        return Difference(search_change(), _side(base, fixing, Unwatched()))
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     child = context.Process(target=_send_side, args=[base, fixing, sender])
@@ -185,7 +185,7 @@ def _reviewed(difference: Difference, both: Contrast) -> Difference:
     """Adds what the base does with each broken case, and sets the partly fixed ones apart."""
     on_base, partly_fixed = {}, []
     for cause in difference.broken:
-        on_base[cause.id] = both.other.replay(afresh(cause.findings[0]))
+        on_base[cause.id] = both.other.replay(fresh_trial(cause.findings[0]))
         both.other.worker.stop()  # it may hold an accelerator
         had_failed = on_base[cause.id].status != "pass"
         if had_failed and all(_is_partly_fixed(each, both) for each in cause.findings):
@@ -246,4 +246,4 @@ def _side(build: Build, options: Options, watcher: Watcher) -> Side:
 
 def _send_side(base: Build, options: Options, channel: Connection) -> None:
     die_with_parent()
-    channel.send(_side(base, options, _Unwatched()))
+    channel.send(_side(base, options, Unwatched()))

@@ -69,7 +69,7 @@ class LaneState:
         if self.is_on_the_clock:
             spent = time.monotonic() - (self.busy_since or 0)
             self.seconds += spent
-            if report.has_rechecked and not is_searching:
+            if report.worked_on_lookalike and not is_searching:
                 self.recheck_seconds += spent
             self.queued = {}
         self.busy_since = self.has_unsettled = None

@@ -23,7 +23,7 @@ from poolfuzz.fuzz.search.choice import Chooser
 from poolfuzz.fuzz.search.counting import count_program, count_unexplained
 from poolfuzz.fuzz.search.execution import Executor, Varied
 from poolfuzz.oracles.expectation import Oracle
-from poolfuzz.oracles.several import Expectations
+from poolfuzz.oracles.inputs import Expectations
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.mutations import mutations
 from poolfuzz.strategies.space import Space
@@ -211,12 +211,12 @@ class MaskedMode:
         self.seconds = 0.0  # that the search has given this mode
 
     def is_due(self, search_seconds: float) -> bool:
-        has_programs = bool(self.executor.triage.examiner.shadowed)
+        has_programs = bool(self.executor.triage.examiner.repaired_programs)
         return has_programs and self.seconds < MASKED_SHARE * search_seconds
 
     def step(self, chance: Random) -> None:
         executor = self.executor
-        plan = Plan(executor.triage.examiner.shadowed.pop())
+        plan = Plan(executor.triage.examiner.repaired_programs.pop())
         verdicts = executor.run(plan, executor.inputs(plan, _generator(chance)).inputs)
         executor.tally.comparisons += sum(verdict.status != "unsupported" for verdict in verdicts)
         executor.hand_over()

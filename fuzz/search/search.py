@@ -56,7 +56,7 @@ def space_for(backend: Backend, wanted: Space, exclusions: Sequence[Exclusion] =
         dtypes=kept("dtypes"),
         transforms=transforms,
         depth=backend.traits.transform_depth or wanted.depth,
-        invalid=wanted.invalid if backend.traits.knows_rules else 0,
+        invalid=wanted.invalid if backend.traits.rejects_invalid else 0,
         layouts=backend.layouts != "none",
         buffers=backend.traits.has_buffers,
         dynamic=backend.has_dynamic_shapes or backend.exports_dynamic,

@@ -46,7 +46,7 @@ class Examiner:
         self.current: Failure | None = None  # the failure being examined, as reduced so far
         self.bases = Bases(runner, self._examiner_of_base)
         # Programs that failed of a known cause, now repaired. They may show a masked fault.
-        self.shadowed: deque[Case] = deque(maxlen=MOST_REPAIRED_PROGRAMS)
+        self.repaired_programs: deque[Case] = deque(maxlen=MOST_REPAIRED_PROGRAMS)
         self.reopened: list[Failure] = []  # of stored findings' own cases, to be examined anew
         self._set_aside: set[str] = set()  # the findings whose cases do not fail alike here
         # A large case may pass with another repair than its finding's, by accident. Each pair is a
@@ -56,7 +56,9 @@ class Examiner:
 
     def _examiner_of_base(self, runner: Runner) -> "Examiner":
         examiner = Examiner(runner, knowledge=self.knowledge)
-        if runner.target.is_at_home:  # a base of another release must not write to the store
+        if (
+            runner.target.is_in_own_environment
+        ):  # a base of another release must not write to the store
             examiner.conclusions = self.conclusions
         return examiner
 
@@ -77,7 +79,7 @@ class Examiner:
 
     def cause_if_alike(self, finding: Finding, found_after: float) -> Work[Cause | None]:
         """Returns the cause here of a dependent backend's finding, if its case fails alike here."""
-        verdict = self.runner.replay(recheck.afresh(finding))
+        verdict = self.runner.replay(recheck.fresh_trial(finding))
         yield
         here = None
         if recheck.fails_like(finding, verdict):
@@ -140,7 +142,7 @@ class Examiner:
         if failure.key:
             self.conclusions.became[failure.key] = finding.id
         if program := repaired_program(self.runner.backend, failure.case, finding):
-            self.shadowed.append(program)
+            self.repaired_programs.append(program)
         return finding
 
     def _test_the_rest(self, failure: Failure, finding: Finding) -> Work[None]:

@@ -12,7 +12,7 @@ from poolfuzz.findings.evidence import Evidence
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import finding_id
 from poolfuzz.fuzz.reduce.fault import RUNS, Minimal
-from poolfuzz.fuzz.runtime.places import shown
+from poolfuzz.fuzz.runtime.places import shown_path
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import Verdict
 
@@ -66,7 +66,7 @@ def setting_of(runner: Runner) -> dict[str, Any]:
     return {
         "versions": runner.worker.versions,
         "platform": runner.worker.platform,
-        "python": shown(runner.worker.python),
+        "python": shown_path(runner.worker.python),
         "preload": runner.target.preload or "",
     }
 

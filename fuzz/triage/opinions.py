@@ -6,7 +6,7 @@ from dataclasses import replace
 from poolfuzz.backends import registry
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.runtime.replaying import Replayed, replay_all
-from poolfuzz.fuzz.runtime.sighting import underneath, what_is_missing, where_seen
+from poolfuzz.fuzz.runtime.sighting import ancestor_named, what_is_missing, where_seen
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
 
@@ -49,10 +49,12 @@ def _place(target: Target, finding: Finding) -> Target:
 def _is_base(target: Target, dependent: str) -> bool:
     """Returns whether the backend `dependent` builds on the target. False for an absent plug-in."""
     try:
-        return dependent in registry.names() and bool(underneath(target.on(dependent), target.name))
+        return dependent in registry.names() and bool(
+            ancestor_named(target.on(dependent), target.name)
+        )
     except registry.Unavailable:
         return False
 
 
 def _are_related(target: Target, finding: Finding) -> bool:
-    return _is_base(target, finding.backend) or bool(underneath(target, finding.backend))
+    return _is_base(target, finding.backend) or bool(ancestor_named(target, finding.backend))

@@ -56,7 +56,7 @@ class Rechecked:
         return finding.with_history(is_fixed=False, code=self.code)
 
 
-def afresh(finding: Finding) -> Trial:
+def fresh_trial(finding: Finding) -> Trial:
     """Returns a trial of the finding's case in a new worker, out of reach of other cases."""
     return Trial(finding.case, finding.earlier, fresh=True, repeats=finding.repeats)
 
@@ -146,7 +146,7 @@ def _replay(runner: Runner, finding: Finding, is_unsteady: bool) -> Rechecked:
         return Rechecked(verdict)  # which error comes of stray memory is a matter of luck
     # Repeating a call that writes out of bounds ends in a crash, which one call does not.
     if has_changed(finding, verdict):
-        once = runner.replay(afresh(finding))
+        once = runner.replay(fresh_trial(finding))
         if is_unsteady and once.status == "pass":  # it is as erratic as ever, in one more form
             return Rechecked(verdict)
         verdict = once if fails_like(finding, once) else verdict

@@ -43,7 +43,7 @@ class Report:
     settled: set[str] = field(default_factory=set)  # those that have left the queue
     is_minimizing: bool = False  # it has failures left that may have a new cause
     has_work: bool = False  # it has any failures left, if only ones that look known
-    has_rechecked: bool = False  # its latest triage was of a failure that looked known
+    worked_on_lookalike: bool = False  # its latest triage was of a failure that looked known
     # By the id of another backend's finding: the verdict on its case here, in brief.
     cross_checks: dict[str, str] = field(default_factory=dict)
     passed_calls: list[Case] = field(default_factory=list)  # one for each capability that passed

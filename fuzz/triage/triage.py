@@ -224,7 +224,7 @@ class Triage:
         examiner, backlog = self.examiner, self._backlog
         report.conclusions = examiner.conclusions.drain()
         report.is_minimizing, report.has_work = self.is_minimizing, self.has_work
-        report.has_rechecked = self._is_rechecking
+        report.worked_on_lookalike = self._is_rechecking
         dropped, backlog.dropped = backlog.dropped, []
         report.tally.unchecked = len(dropped)
         causes = [examiner.knowledge.cause_of(each) for each in examiner.known] if dropped else []

@@ -16,4 +16,6 @@ def test_the_promised_error_is_no_fault_on_meta_tensors(runner):
 def test_every_backend_with_the_mode_knows_that_error():
     having = [each for each in registry.BUILT_IN.values() if "deterministic" in each.abilities]
     assert having
-    assert [each.name for each in having if NOT_DETERMINISTIC not in each.traits.own_limits] == []
+    assert [
+        each.name for each in having if NOT_DETERMINISTIC not in each.traits.excused_errors
+    ] == []

@@ -5,7 +5,7 @@ from support import case
 
 from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.cases import BadInput, Undefined
-from poolfuzz.cases.operators.feature import holding
+from poolfuzz.cases.operators.feature import features_of
 from poolfuzz.cases.operators.parameters import Choice, Given
 from poolfuzz.cases.plans.build import plainest
 from poolfuzz.cases.plans.plan import Plan
@@ -71,5 +71,5 @@ def test_a_choice_takes_only_its_options():
     [("constant", [], []), ("circular", ["mode=circular"], ["constant", "reflect"])],
 )
 def test_a_choice_other_than_the_default_is_a_feature_and_can_be_plainer(value, words, plainer):
-    assert holding(MODE.features_as("mode"), Given(value, {}, 0, None)) == words
+    assert features_of(MODE.features_as("mode"), Given(value, {}, 0, None)) == words
     assert list(MODE.plainer(value, 0)) == plainer

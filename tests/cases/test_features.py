@@ -8,7 +8,7 @@ from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.review.known import load_known
 from poolfuzz.findings.review.marking import mark_known
-from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.space import Space
 from poolfuzz.strategies.stream import stream
 
 

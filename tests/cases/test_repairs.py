@@ -13,7 +13,7 @@ from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.operators.operator import OUT
 from poolfuzz.cases.plans.plan import SHARED_STORAGE, Plan
 from poolfuzz.cases.repairs import REPAIRS, repaired_source, repairs_for
-from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.space import Space
 from poolfuzz.strategies.stream import stream
 from poolfuzz.strategies.values import patterns, values
 

@@ -16,7 +16,7 @@ from poolfuzz.cases.plans.transforms import variants
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.review.known import load_known
 from poolfuzz.oracles import compare, reference
-from poolfuzz.strategies.programs import Space
+from poolfuzz.strategies.space import Space
 from poolfuzz.strategies.stream import stream
 from poolfuzz.strategies.values import values
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 from poolfuzz.backends import registry
 from poolfuzz.fuzz.check.capture.recording import Recording
 from poolfuzz.fuzz.check.gaps import Gap
-from poolfuzz.fuzz.runtime.places import shown
+from poolfuzz.fuzz.runtime.places import shown_path
 from poolfuzz.fuzz.runtime.target import Target
 
 
-def for_script(preferred: str | None = None) -> list[str]:
+def script_interpreters(preferred: str | None = None) -> list[str]:
     """Returns the interpreters that may have a script's packages, in the order to try them.
 
     They are `preferred`, the active environment's, poolfuzz's own, and the default stack's.
@@ -47,5 +47,5 @@ def other_release(recording: Recording, loaded: dict[str, str], problem: str) ->
         if (installed := recording.installed.get(package, version)) != version:
             reason = f"the script has {package} {installed}, and {version} was tested"
             because = f", where it does not start: {problem}" if problem else ""
-            return Gap(reason, f"make the backend run in {shown(recording.python)}{because}")
+            return Gap(reason, f"make the backend run in {shown_path(recording.python)}{because}")
     return None

@@ -20,7 +20,7 @@ from poolfuzz.cases.plans.modes import read_modes
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.fuzz.check.capture.binding import bind, candidates, is_subject
 from poolfuzz.fuzz.check.gaps import UNSEEN, Gap
-from poolfuzz.fuzz.runtime.process import memory_limit
+from poolfuzz.fuzz.runtime.quota import memory_limit
 
 MOST_CALLS = 50_000  # distinct ones; more would not fit into memory
 MOST_SIGHTINGS = 200_000  # past these, a repeat on no new values is only counted
@@ -156,7 +156,7 @@ class Recording:
 
     @property
     def gaps(self) -> list[Gap]:
-        """What the program ran, or would have run, and the recording add_gap."""
+        """What the program ran, or would have run, and the recording lacks."""
         # A traced call is no gap if it also ran. A Sequential's layers have no line of their own,
         # so its export and its call have different lines, and are matched by their spelling.
         ran = {*(call.source for call in self.calls), *self._spellings}

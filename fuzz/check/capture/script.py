@@ -21,7 +21,7 @@ from poolfuzz.fuzz.check.capture.interpreters import backends_packages
 from poolfuzz.fuzz.check.capture.listener import Listener
 from poolfuzz.fuzz.check.capture.recording import Recording, short_name
 from poolfuzz.fuzz.check.gaps import Gap
-from poolfuzz.fuzz.runtime.places import lease, shown
+from poolfuzz.fuzz.runtime.places import lease, shown_path
 from poolfuzz.fuzz.runtime.process import START_SECONDS
 
 ROUNDS = 2  # a script counts as looping once it has repeated all its calls this often
@@ -157,7 +157,9 @@ class _ScriptRun:
     def _take(self, event: Mapping[str, Any], process: int) -> None:
         """Handles an event about the script's life, and hands any other to the recording."""
         if "no_framework" in event:
-            raise _NoFramework(f"{shown(self.python)} cannot run a script: {event['no_framework']}")
+            raise _NoFramework(
+                f"{shown_path(self.python)} cannot run a script: {event['no_framework']}"
+            )
         if "started" in event:
             self._roots, self.recording.installed = event["started"], event["installed"]
             self._is_loading, self._started_at = False, time.monotonic()
@@ -253,7 +255,7 @@ class _ScriptRun:
         output = self._listener.output.decode(errors="replace").strip()
         tail = "".join(f"\n  {line}" for line in output.splitlines()[-4:])
         if not self._roots:
-            raise Unavailable(f"{shown(self.python)} did not get as far as the script{tail}")
+            raise Unavailable(f"{shown_path(self.python)} did not get as far as the script{tail}")
         if stop:
             recording.notice = f"{self.name} was stopped: {stop.reason}"
             recording.add_gap(Gap(f"{recording.notice}, so nothing later was seen", stop.way_out))
@@ -290,5 +292,5 @@ class _ScriptRun:
         if message:
             notice += f": {message}"
         if exception == "ModuleNotFoundError":
-            notice += f"; it ran with {shown(self.python)}, and --script-python names another"
+            notice += f"; it ran with {shown_path(self.python)}, and --script-python names another"
         return notice

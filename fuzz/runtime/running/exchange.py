@@ -19,7 +19,7 @@ from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
 from poolfuzz.oracles.checks import Mismatch, Observation, Output
 from poolfuzz.oracles.expectation import Oracle
-from poolfuzz.oracles.several import Expectations
+from poolfuzz.oracles.inputs import Expectations
 
 
 class BrokenEnvironment(Unavailable):

@@ -31,7 +31,9 @@ class Refusals:
         if error is None or error.check != "rejects-valid":
             return None
         unsupported = Verdict("unsupported", reason=error.detail, fell_back=verdict.fell_back)
-        if backend.traits.own_limits and re.search(backend.traits.own_limits, error.diagnostics):
+        if backend.traits.excused_errors and re.search(
+            backend.traits.excused_errors, error.diagnostics
+        ):
             return unsupported  # for a limit of ours, so it is not the backend's refusal
         if not backend.says_it_lacks(error.diagnostics):
             return None

@@ -10,7 +10,7 @@ from poolfuzz.cases.model.errors import Undefined
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.transforms import variants
 from poolfuzz.fuzz.runtime.verdict import PASS, Trial, Verdict, first_failure
-from poolfuzz.oracles.several import Inputs
+from poolfuzz.oracles.inputs import Inputs
 from poolfuzz.strategies.circumstances import with_second_sizes
 from poolfuzz.strategies.value_sets import further_value_sets
 

@@ -14,7 +14,7 @@ from poolfuzz.fuzz.bisect import environments
 from poolfuzz.fuzz.bisect.bisection import Tried, search
 from poolfuzz.fuzz.bisect.environments import Environments
 from poolfuzz.fuzz.bisect.releases import between
-from poolfuzz.fuzz.runtime.index import Index
+from poolfuzz.fuzz.runtime.install.index import Index
 
 CASE = {
     "format": 1,

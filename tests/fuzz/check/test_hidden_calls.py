@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from poolfuzz.fuzz.check.capture.in_process import record_call
 from poolfuzz.fuzz.check.capture.script import Script, record
-from poolfuzz.fuzz.check.pieces import imported
+from poolfuzz.fuzz.check.pieces import cut_into_pieces
 
 
 def pool(x):
@@ -70,8 +70,8 @@ HIDDEN = {
 @pytest.mark.parametrize("name", HIDDEN)
 def test_a_hidden_pool_is_recorded_with_its_gradient(name):
     model, expected = HIDDEN[name]
-    found = imported(record_call(model, [torch.rand(1, 2, 6, 6, requires_grad=True)]))
-    assert (ways_of(found), found.unheld) == (expected, [])
+    found = cut_into_pieces(record_call(model, [torch.rand(1, 2, 6, 6, requires_grad=True)]))
+    assert (ways_of(found), found.gaps_without_case) == (expected, [])
     assert all("test_hidden_calls.py:" in call.source for call in found.calls)
 
 
@@ -79,17 +79,22 @@ def test_a_job_of_an_older_executor_is_recorded():
     with ThreadPoolExecutor(1) as executor:
         executor.submit(int).result()
         model = lambda x: executor.submit(lambda: pool(x[0])).result()  # noqa: E731
-        found = imported(record_call(model, [torch.rand(1, 2, 6, 6)]))
-    assert ([call.op for call in found.calls], found.unheld) == (["index", "avg_pool2d"], [])
+        found = cut_into_pieces(record_call(model, [torch.rand(1, 2, 6, 6)]))
+    assert ([call.op for call in found.calls], found.gaps_without_case) == (
+        ["index", "avg_pool2d"],
+        [],
+    )
 
 
 def test_a_pool_in_an_older_thread_is_recorded_and_the_rest_is_a_gap():
     jobs, results = queue.Queue(), queue.Queue()
     thread = threading.Thread(target=lambda: results.put(pool(jobs.get())))
     thread.start()
-    found = imported(record_call(lambda x: (jobs.put(x), results.get()), [torch.rand(1, 2, 6, 6)]))
+    found = cut_into_pieces(
+        record_call(lambda x: (jobs.put(x), results.get()), [torch.rand(1, 2, 6, 6)])
+    )
     thread.join()
-    (gap,) = found.unheld
+    (gap,) = found.gaps_without_case
     assert (ways_of(found), "thread that started before" in gap.reason) == (FORWARD, True)
 
 
@@ -112,7 +117,7 @@ def in_a_loop(x):
     ],
 )
 def test_what_cannot_be_recorded_is_a_gap(model, reason):
-    (gap,) = imported(record_call(model, [torch.rand(1, 2, 6, 6)])).unheld
+    (gap,) = cut_into_pieces(record_call(model, [torch.rand(1, 2, 6, 6)])).gaps_without_case
     assert reason in gap.reason
 
 
@@ -142,13 +147,17 @@ if __name__ == "__main__":
 
 def recorded(folder, source, python=sys.executable):
     (file := folder / "model.py").write_text(source)
-    return imported(record(Script(file, seconds=300, patience=300), [python]))
+    return cut_into_pieces(record(Script(file, seconds=300, patience=300), [python]))
 
 
 def test_every_process_of_a_script_is_recorded_and_so_is_its_exit(tmp_path):
     found = recorded(tmp_path, PROCESSES)
     kernels = sorted(call.step.args["kernel_size"] for call in found.calls)
-    assert (kernels, found.unheld, found.recording.notice) == ([2, 3, 4, 5, 6, 7], [], "")
+    assert (kernels, found.gaps_without_case, found.recording.notice) == (
+        [2, 3, 4, 5, 6, 7],
+        [],
+        "",
+    )
 
 
 def test_a_thread_or_a_child_that_fails_is_a_gap(tmp_path):
@@ -157,7 +166,7 @@ def test_a_thread_or_a_child_that_fails_is_a_gap(tmp_path):
         "for kind, name in ((multiprocessing.Process, 'child'), (threading.Thread, 'thread')):\n"
         "    (failing := kind(target=lambda: 1 / 0, name=name)).start(), failing.join()\n"
     )
-    reasons = [gap.reason for gap in recorded(tmp_path, source).unheld]
+    reasons = [gap.reason for gap in recorded(tmp_path, source).gaps_without_case]
     assert sorted(each.partition(" failed")[0] for each in reasons) == [
         "child: this thread or process",
         "thread: this thread or process",
@@ -169,7 +178,7 @@ def test_a_model_that_is_called_and_then_exported_has_no_gap():
         (model := torch.nn.Sequential(torch.nn.MaxPool2d(2)))(x)
         torch.export.export(model, (x,))
 
-    assert imported(record_call(both, [torch.rand(1, 2, 6, 6)])).unheld == []
+    assert cut_into_pieces(record_call(both, [torch.rand(1, 2, 6, 6)])).gaps_without_case == []
 
 
 def test_views_that_torch_calls_for_the_model_and_custom_operators_are_not_lost():
@@ -178,14 +187,14 @@ def test_views_that_torch_calls_for_the_model_and_custom_operators_are_not_lost(
         torch.vmap(torch.flatten)(x)
 
     graph = torch.fx.symbolic_trace(lambda x: x.permute(0, 2, 3, 1))
-    found = imported(record_call(model, [torch.rand(1, 2, 6, 6)]))
+    found = cut_into_pieces(record_call(model, [torch.rand(1, 2, 6, 6)]))
     assert [call.op for call in found.calls] == ["avg_pool2d", "permute", "flatten"]
     assert found.others == ["smooth"]
 
 
 def test_a_process_that_ignores_the_environment_is_a_gap(tmp_path):
     source = "import subprocess, sys\nsubprocess.run([sys.executable, '-I', '-c', 'import torch'])"
-    (gap,) = recorded(tmp_path, source).unheld
+    (gap,) = recorded(tmp_path, source).gaps_without_case
     assert "uses torch and was not recorded" in gap.reason
 
 
@@ -207,6 +216,6 @@ def test_torchscript_with_a_view_is_a_gap_and_its_pool_is_recorded(tmp_path, for
         "torch.jit.script(torch.nn.Sequential(torch.nn.AvgPool2d(2), torch.nn.Flatten()))(x)\n"
     )
     found = recorded(tmp_path, source, former_python)
-    (gap,) = found.unheld
+    (gap,) = found.gaps_without_case
     assert ways_of(found) == FORWARD
     assert gap.reason.startswith("model.py:4: it runs TorchScript")

@@ -13,7 +13,7 @@ from poolfuzz.cases import BadInput
 from poolfuzz.fuzz.check.capture.in_process import record_call
 from poolfuzz.fuzz.check.capture.script import Script, record
 from poolfuzz.fuzz.check.files import INDEX, write_cases
-from poolfuzz.fuzz.check.pieces import imported
+from poolfuzz.fuzz.check.pieces import cut_into_pieces
 
 LOGGING = """import pathlib, signal, time, torch
 here = pathlib.Path(__file__).parent
@@ -128,7 +128,7 @@ def test_an_index_that_is_not_ours_is_refused_before_the_script_runs(tmp_path, t
 
 def test_a_second_import_keeps_the_first_ones_index_and_an_edited_case(tmp_path):
     def write(model):
-        (file,) = write_cases(imported(record_call(model, [torch.ones(1, 8)])), tmp_path)
+        (file,) = write_cases(cut_into_pieces(record_call(model, [torch.ones(1, 8)])), tmp_path)
         return file
 
     pool = torch.nn.MaxPool1d(2)

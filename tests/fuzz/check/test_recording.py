@@ -21,14 +21,14 @@ from poolfuzz.cases.table import OPERATORS
 from poolfuzz.fuzz.check.capture.in_process import record_call
 from poolfuzz.fuzz.check.groups import connected
 from poolfuzz.fuzz.check.packing import packs
-from poolfuzz.fuzz.check.pieces import imported
+from poolfuzz.fuzz.check.pieces import cut_into_pieces
 from poolfuzz.fuzz.check.wiring import wired
 from poolfuzz.oracles import reference
 from poolfuzz.oracles.expectation import Oracle
 
 
 def cases_of(model, *inputs, **options):
-    found = imported(record_call(model, inputs), **options)
+    found = cut_into_pieces(record_call(model, inputs), **options)
     cases = list(map(found.shown, found.pieces))
     assert all(parse(case.to_json()) == case for case in cases)
     return cases
@@ -179,7 +179,7 @@ def test_values_that_numpy_writes_into_one_tensor_are_kept(side):
             frame[:] = value
             F.avg_pool2d(x, 2)
 
-    (piece,) = imported(record_call(model, [np.zeros((1, side, side), "float32")])).pieces
+    (piece,) = cut_into_pieces(record_call(model, [np.zeros((1, side, side), "float32")])).pieces
     np.testing.assert_array_equal([sample[0][0] for sample in piece.samples], [0.5, np.nan])
 
 
@@ -188,7 +188,7 @@ def test_a_gradient_under_an_autocast_that_casts_nothing_is_checked():
         with torch.autocast("cpu"):
             F.max_pool2d(x, 2)
 
-    found = imported(record_call(model, [image(dtype=torch.bfloat16, requires_grad=True)]))
+    found = cut_into_pieces(record_call(model, [image(dtype=torch.bfloat16, requires_grad=True)]))
     assert ([names(piece.case) for piece in found.pieces], found.gaps) == ([[], ["backward"]], {})
 
 
@@ -211,8 +211,8 @@ def test_a_copied_modules_buffer_is_one_and_a_recorded_tensor_can_be_swapped():
 )
 def test_a_gradient_that_no_case_takes_is_a_gap_if_the_program_trains(model, reason):
     x = image(requires_grad=True)
-    assert imported(record_call(model, [x])).gaps == {}
-    (gap,) = imported(record_call(lambda x: model(x).mean().backward(), [x])).gaps.values()
+    assert cut_into_pieces(record_call(model, [x])).gaps == {}
+    (gap,) = cut_into_pieces(record_call(lambda x: model(x).mean().backward(), [x])).gaps.values()
     assert reason in gap.reason
 
 
@@ -245,7 +245,7 @@ def test_repeats_are_merged_and_counted_with_their_line():
         for _ in range(50):
             x = F.avg_pool2d(x, 3, 1, 1)
 
-    found = imported(record_call(model, [image()]))
+    found = cut_into_pieces(record_call(model, [image()]))
     (call,) = found.calls
     assert (len(found.pieces), call.count) == (1, 50)
     assert call.source.endswith(f"test_recording.py:{model.__code__.co_firstlineno + 2}")
@@ -257,14 +257,14 @@ def test_no_call_is_dropped_whose_arguments_differ():
             x[start : start + 2]
         return [F.avg_pool2d(large, kernel, 8) for kernel in (1, 2, 3)]
 
-    found = imported(record_call(model, [image(2200), image(4, 64, 65, 65)]))
-    assert (len(found.calls), found.unheld) == (2103, [])
+    found = cut_into_pieces(record_call(model, [image(2200), image(4, 64, 65, 65)]))
+    assert (len(found.calls), found.gaps_without_case) == (2103, [])
 
 
 def test_calls_past_the_room_of_a_recording_are_a_gap(monkeypatch):
     monkeypatch.setattr("poolfuzz.fuzz.check.capture.recording.MOST_CALLS", 3)
-    found = imported(record_call(lambda x: [x[start:] for start in range(4)], [image(8)]))
-    (gap,) = found.unheld
+    found = cut_into_pieces(record_call(lambda x: [x[start:] for start in range(4)], [image(8)]))
+    (gap,) = found.gaps_without_case
     assert "no room for further distinct calls" in gap.reason
 
 
@@ -279,7 +279,7 @@ def test_values_are_shown_only_if_asked_for(shape):
 def test_a_late_round_of_a_loop_is_kept_if_its_values_are_of_a_new_kind():
     rounds = [torch.rand(1, 1, 4, 4) / 2 + 0.5 for _ in range(100)]
     rounds[70][0, 0, 0, 0], rounds[90] = torch.nan, rounds[90] * 1e6
-    (piece,) = imported(record_call(lambda: [F.max_pool2d(x, 2) for x in rounds])).pieces
+    (piece,) = cut_into_pieces(record_call(lambda: [F.max_pool2d(x, 2) for x in rounds])).pieces
     kept = [sample[0].tobytes() for sample in piece.samples]
     assert kept == [rounds[each].numpy().tobytes() for each in (*range(16), 70, 90)]
 
@@ -299,11 +299,11 @@ def test_a_late_round_of_a_loop_is_kept_if_its_values_are_of_a_new_kind():
 )
 def test_a_direct_call_of_a_kernel_is_recorded_as_the_same_computation(call):
     inputs = image(1, 1, 2, 2), torch.tensor([[[[0, 3], [9, 15]]]])
-    found = imported(record_call(call, inputs), shares_values=True)
+    found = cut_into_pieces(record_call(call, inputs), shares_values=True)
     (piece,) = (each for each in found.pieces if each.subject.has_windows)
     got = call(*inputs)
     got = got if isinstance(got, tuple) else (got,)
-    assert (piece.gap, found.unheld) == (None, [])
+    assert (piece.gap, found.gaps_without_case) == (None, [])
     for ours, theirs in zip(reference(found.shown(piece)), got):
         np.testing.assert_allclose(ours, theirs, rtol=1e-6, strict=False)
         assert ours.shape == theirs.shape
@@ -316,7 +316,7 @@ def test_in_place_arithmetic_that_no_view_can_see_is_another_operator():
         y += shortcut
         return F.avg_pool2d(y, 2)
 
-    found = imported(record_call(block, [image(requires_grad=True)]))
+    found = cut_into_pieces(record_call(block, [image(requires_grad=True)]))
     assert [call.op for call in found.calls] == ["max_pool2d", "avg_pool2d"]
     assert (found.others, found.gaps) == (["add_", "exp"], {})
 
@@ -352,7 +352,7 @@ def test_what_torch_does_for_its_own_ends_is_not_the_programs():
         model(x).sum().backward()
         torch.optim.SGD(model.parameters(), 0.1, momentum=0.9).step()
 
-    found = imported(record_call(train, [image()]))
+    found = cut_into_pieces(record_call(train, [image()]))
     assert [call.op for call in found.calls] == ["flatten", "sum"]
     assert found.others == ["add_", "batch_norm", "conv2d"]
 
@@ -372,7 +372,7 @@ def test_a_call_without_a_case_is_listed_with_the_reason(call, reason):
         with suppress(RuntimeError):
             call(x)
 
-    found = imported(record_call(model, [image()]))
+    found = cut_into_pieces(record_call(model, [image()]))
     (untested,) = found.untested
     assert not found.pieces
     assert reason in found.gaps[untested].reason
@@ -380,7 +380,7 @@ def test_a_call_without_a_case_is_listed_with_the_reason(call, reason):
 
 def test_a_call_past_the_limits_gets_a_smaller_batch_and_says_so():
     x = torch.empty(256, 64, 112, 112, device="meta")
-    (piece,) = imported(record_call(nn.MaxPool2d(3, 2, 1), [x])).pieces
+    (piece,) = cut_into_pieces(record_call(nn.MaxPool2d(3, 2, 1), [x])).pieces
     assert piece.case.input.shape == (64, 64, 112, 112)
     assert "past a case's limits" in piece.gap.reason
 
@@ -390,7 +390,7 @@ def test_a_pack_has_the_results_of_every_case_in_it():
         a, b = x.exp().permute(1, 0, 2, 3).split(2)
         return a[0], b, x.cos().flatten(1), F.pad(x.sin(), (1, 0))[..., ::2], F.max_pool2d(x, 2)
 
-    found = imported(record_call(model, [image()]), shares_values=True)
+    found = cut_into_pieces(record_call(model, [image()]), shares_values=True)
     *movers, pool = found.pieces
     (pack,) = packs(found.pieces)
     assert (list(pack.parts), pool.subject.op) == (movers, "max_pool2d")

@@ -14,7 +14,7 @@ from poolfuzz.findings.storage.store import Store
 from poolfuzz.fuzz.runtime.builds import is_same_build
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search import campaign
-from poolfuzz.fuzz.search.difference import _Unwatched, compare
+from poolfuzz.fuzz.search.difference import Unwatched, compare
 from poolfuzz.strategies.space import Space
 
 MORE_PLANTS = Path(__file__).with_name("diff_plants.py")
@@ -125,7 +125,7 @@ def test_a_partly_fixed_cause_leaves_no_failure_like_it_unexamined(tmp_path, mon
     change = Target("torch", preload=preload(tmp_path / "change.py", "ceil"))
     space = Space(ops=("avg_pool2d",), transforms=())
     options = campaign.Options((change,), tmp_path, seed=1, space=space, cases=6, jobs=2)
-    difference = compare(options, base, [], _Unwatched())
+    difference = compare(options, base, [], Unwatched())
     assert (len(difference.partly_fixed), difference.broken, difference.incomplete) == (1, [], [])
 
 

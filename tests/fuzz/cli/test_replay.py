@@ -12,7 +12,7 @@ from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings.review.known import load_known
 from poolfuzz.findings.storage.store import Store
 from poolfuzz.fuzz.runtime.errors import environment_fault
-from poolfuzz.fuzz.runtime.places import shown
+from poolfuzz.fuzz.runtime.places import shown_path
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 
@@ -86,7 +86,7 @@ def test_that_cause_is_still_known_and_another_release_can_be_asked_for(stored, 
 
 
 def test_minimize_repro_and_compare_keep_to_that_release(stored, tmp_path):
-    stored(python=shown(python_of("torchax")))
+    stored(python=shown_path(python_of("torchax")))
     done = poolfuzz("minimize", NORM_CAUSE, "--json", cwd=tmp_path)
     assert (done.returncode, done.json["root"]) == (0, "torch")
     script = poolfuzz("repro", NORM_CAUSE, cwd=tmp_path).stdout

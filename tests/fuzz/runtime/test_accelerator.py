@@ -13,8 +13,8 @@ from poolfuzz.fuzz.runtime.hosts import DaskHost
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.campaign import Campaign, Options
-from poolfuzz.fuzz.search.difference import _Unwatched
-from poolfuzz.strategies.programs import Space
+from poolfuzz.fuzz.search.difference import Unwatched
+from poolfuzz.strategies.space import Space
 
 # It has one owner at a time, and stays locked unless that owner's exit handlers run.
 DEVICE = """
@@ -66,7 +66,7 @@ def test_a_campaign_hands_the_device_on_and_leaves_it_free(starts, tmp_path, mon
     monkeypatch.setattr("signal.signal", lambda *_: None)
     targets = tuple(Target(name, device="npu") for name in names)
     options = Options(targets, tmp_path / "store", 1, space=Space(ops=("square",)), cases=3)
-    campaign = Campaign(options, _Unwatched())
+    campaign = Campaign(options, Unwatched())
     campaign.execute()
     assert (campaign.run.problems, (tmp_path / "lock").exists()) == ([], False)
     assert starts() == {1: 1, 2: 4}[len(names)]  # taking turns: one to get ready, one to search

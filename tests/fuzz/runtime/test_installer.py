@@ -20,7 +20,7 @@ from support import poolfuzz, start, wheel
 from poolfuzz.backends import registry
 from poolfuzz.backends.stacks import STACKS
 from poolfuzz.fuzz.bisect.environments import Environments
-from poolfuzz.fuzz.runtime.installing import Uv
+from poolfuzz.fuzz.runtime.install.installing import Uv
 from poolfuzz.fuzz.runtime.places import environments_folder
 
 PINS = dict(pin.split("==") for pin in STACKS["openvino"].pins)

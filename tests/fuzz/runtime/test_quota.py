@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from poolfuzz.fuzz.runtime import quota
-from poolfuzz.fuzz.runtime.process import cores, memory_limit
+from poolfuzz.fuzz.runtime.quota import cores, memory_limit
 
 MIB = 2**20
 NO_LIMIT_1 = 9223372036854771712

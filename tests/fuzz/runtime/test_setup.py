@@ -13,10 +13,10 @@ from support import poolfuzz, wheel
 from poolfuzz.backends import Backend
 from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.backends.stacks import STACKS, Stack
-from poolfuzz.fuzz.runtime.index import ToolFailed
-from poolfuzz.fuzz.runtime.installing import Uv
+from poolfuzz.fuzz.runtime.install.installing import Uv
+from poolfuzz.fuzz.runtime.install.setup import recipe_for, set_up
+from poolfuzz.fuzz.runtime.install.tools import ToolFailed
 from poolfuzz.fuzz.runtime.places import environments_folder, lease, python_for
-from poolfuzz.fuzz.runtime.setup import recipe_for, set_up
 from poolfuzz.fuzz.runtime.target import Target
 
 TOY = Backend(name="toy", stack="toy")
@@ -102,7 +102,9 @@ def test_python_wins_then_what_setup_built_then_our_own(monkeypatch, tmp_path):
 
 def test_a_base_runs_on_the_torch_of_what_builds_on_it():
     dependent = Target("xla-nofunc")
-    assert [(each.name, each.interpreter, each.is_at_home) for each in dependent.ancestors] == [
+    assert [
+        (each.name, each.interpreter, each.is_in_own_environment) for each in dependent.ancestors
+    ] == [
         ("xla", dependent.interpreter, True),
         ("torch", dependent.interpreter, False),
     ]

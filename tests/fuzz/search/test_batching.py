@@ -13,7 +13,7 @@ from poolfuzz.fuzz.search.execution import varied
 from poolfuzz.fuzz.search.search import Search, space_for
 from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.oracles.expectation import Oracle
-from poolfuzz.oracles.several import Expectations
+from poolfuzz.oracles.inputs import Expectations
 from poolfuzz.strategies.space import Space
 
 SPECIAL = ("NaN", "infinity", "extreme values", "negative zero")

@@ -56,7 +56,8 @@ def test_a_findings_life(tmp_path):
     found = run(store, plant="ceil")
     assert (found.returncode, states(found)) == (1, [(["ceil_mode"], "new")])
     key = found.json["findings"][0]["id"]
-    assert f"new {key} torch: avg_pool2d gives wrong values when ceil_mode" in found.stderr
+    cause = found.json["causes"][0]["id"]
+    assert f"new {cause} torch: avg_pool2d gives wrong values when ceil_mode" in found.stderr
     assert run(tmp_path / "other", seed=2, plant="ceil").json["findings"][0]["id"] == key
 
     script = poolfuzz("repro", key, "--store", store).stdout
@@ -203,7 +204,7 @@ def test_an_ended_campaign_keeps_its_findings_and_leaves_no_process(tmp_path, nu
     assert len(family) >= 3
     assert survivors(family) == []
     with Store(tmp_path) as store:
-        assert store.get(key).essential == ["ceil_mode"]
+        assert store.cause(key).lead.essential == ["ceil_mode"]
         assert not store.runs()[0].finished
         cause = store.cause(key).id
     if number != signal.SIGKILL:
@@ -278,7 +279,7 @@ def test_a_lost_dask_worker_loses_no_finding_and_does_not_end_the_campaign(tmp_p
                 process.kill()
     assert process.returncode == 1, err
     result = json.loads(out)
-    assert [finding["id"] for finding in result["findings"]] == [key]
+    assert [cause["id"] for cause in result["causes"]] == [key]
     assert sum(result["backends"]["torch"][name] for name in ("programs", "excluded")) == 400
 
 

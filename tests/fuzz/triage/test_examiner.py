@@ -106,6 +106,6 @@ def test_every_command_prints_one_id_for_one_fault(tmp_path):
         answer("check", script, "--time", 0)["causes"][0]["id"],
         answer("replay", file, "--known", empty)["results"][0]["cause"],
         answer("minimize", file, "--keep")["cause"],
-        answer("diff", *search, "--time", "3s")["broken"][0]["id"],
+        answer("diff", *search, "--cases", 12)["broken"][0]["id"],
     ]
     assert ids == [ids[0]] * 5

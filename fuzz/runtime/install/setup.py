@@ -16,9 +16,9 @@ from packaging.version import Version
 from poolfuzz.backends.companions import companions
 from poolfuzz.backends.stacks import Stack
 from poolfuzz.findings.identity import digest
-from poolfuzz.fuzz.runtime.installing import Uv, built_once, locked, remove_unless_used
+from poolfuzz.fuzz.runtime.install.installing import Uv, built_once, locked, remove_unless_used
+from poolfuzz.fuzz.runtime.install.tools import ToolFailed
 from poolfuzz.fuzz.runtime.places import environments_folder
-from poolfuzz.fuzz.runtime.tools import ToolFailed
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,9 @@ class Expectations:
         self.given: list[Sequence[Array | None]] = []  # the inputs that are kept
         self._expectations: list[Expectation] = []
         self.has_bad_indices = False  # some input, kept or not, is invalid by its values alone
-        self.is_risky = False  # some kept input is not searchable, so it may corrupt the worker
+        self.may_corrupt_worker = (
+            False  # some kept input is not searchable, so it may corrupt the worker
+        )
         for values in inputs:
             try:
                 expected = oracle.expect(values)
@@ -38,7 +40,7 @@ class Expectations:
             if expected.searchable or not searching:
                 self.given.append(values)
                 self._expectations.append(expected)
-                self.is_risky |= not expected.searchable
+                self.may_corrupt_worker |= not expected.searchable
 
     @property
     def storages(self) -> list[list[Array]]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from poolfuzz.fuzz.runtime.uv_settings import is_obeyed
+from poolfuzz.fuzz.runtime.install.uv_settings import is_obeyed
 
 # These would send an installation elsewhere, or make a package look installed already.
 _MISLEADING = ("PYTHONPATH", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT")

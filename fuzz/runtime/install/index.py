@@ -10,9 +10,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from poolfuzz.fuzz.runtime.tools import ToolFailed as ToolFailed
-from poolfuzz.fuzz.runtime.tools import output_of
-from poolfuzz.fuzz.runtime.uv_settings import is_offline, is_true
+from poolfuzz.fuzz.runtime.install.tools import output_of
+from poolfuzz.fuzz.runtime.install.uv_settings import is_offline, is_true
 
 PIP = (sys.executable, "-P", "-m", "pip")  # without -P it would import from the current folder
 

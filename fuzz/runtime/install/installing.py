@@ -15,10 +15,10 @@ from packaging.specifiers import SpecifierSet
 from uv import find_uv_bin
 
 from poolfuzz.backends.registry import Unavailable
-from poolfuzz.fuzz.runtime.index import PIP, Index
+from poolfuzz.fuzz.runtime.install.index import PIP, Index
+from poolfuzz.fuzz.runtime.install.tools import ToolFailed, output_of
+from poolfuzz.fuzz.runtime.install.uv_settings import configuration
 from poolfuzz.fuzz.runtime.places import COMPLETE, is_whole
-from poolfuzz.fuzz.runtime.tools import ToolFailed, output_of
-from poolfuzz.fuzz.runtime.uv_settings import configuration
 
 # uv looks for interpreters from here. In a project, pyenv's shims would obey its .python-version.
 _NO_PROJECT = ("--no-project", "--directory", "/")

@@ -1,0 +1,1 @@
+"""Builds the environments in which the backends run, with uv."""
