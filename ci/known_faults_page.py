@@ -8,16 +8,18 @@ from poolfuzz.findings.review.known import load_known
 from poolfuzz.findings.workaround import workaround
 
 INTRODUCTION = """\
-# Known faults
+# The catalogue of faults
 
-These are the {high} `high` causes of `ci/known.toml`, which also has {medium} `medium` and
-{low} `low` ones. They stand on the CPU in the versions of `backends/stacks.toml`. The notes are
-model-labelled, and each was checked with a plain script. `poolfuzz repro ID` prints a script for
-any of them, and `poolfuzz triage show ID` the source of its workaround. Neither needs a store.
+The [catalogue](findings.md#the-catalogue), `ci/known.toml`, holds the faults that poolfuzz has
+found. This page lists its {high} `high` causes; it also has {medium} `medium` and {low} `low` ones.
+For a script that shows one, run `poolfuzz repro ID`. For the source of its workaround, run
+`poolfuzz triage show ID`. Neither needs a store.
+
+They were found on the CPU, with the releases that `backends/stacks.toml` pins. The notes are
+model-labelled, and each was checked with a plain script.
 `python ci/known_faults_page.py > docs/known-faults.md` writes this page.
 """
 HEAD = "| Id | Cause | Seen on | What is wrong | Workaround |\n| --- | --- | --- | --- | --- |"
-
 
 def _row(cause: Cause) -> str:
     note = cause.words.note.removeprefix("Model-labelled: ").replace("\nModel-labelled: ", " ")
@@ -28,10 +30,8 @@ def _row(cause: Cause) -> str:
     cells = (f"`{cause.id}`", cause.title, backends, note, way_out.summary if way_out else "")
     return f"| {' | '.join(map(_cell, cells))} |"
 
-
 def _cell(text: str) -> str:
     return " ".join(text.replace("|", "\\|").splitlines())
-
 
 def page() -> str:
     """Returns the page, which has a table of the `high` causes for each owner."""
@@ -43,7 +43,6 @@ def page() -> str:
         lines += [f"## {owner}\n", HEAD]
         lines += [*(_row(cause) for cause in high if cause.owner == owner), ""]
     return "\n".join(lines)
-
 
 if __name__ == "__main__":
     print(page(), end="")
