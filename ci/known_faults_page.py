@@ -21,6 +21,7 @@ model-labelled, and each was checked with a plain script.
 """
 HEAD = "| Id | Cause | Seen on | What is wrong | Workaround |\n| --- | --- | --- | --- | --- |"
 
+
 def _row(cause: Cause) -> str:
     note = cause.words.note.removeprefix("Model-labelled: ").replace("\nModel-labelled: ", " ")
     if cause.words.link:
@@ -30,8 +31,10 @@ def _row(cause: Cause) -> str:
     cells = (f"`{cause.id}`", cause.title, backends, note, way_out.summary if way_out else "")
     return f"| {' | '.join(map(_cell, cells))} |"
 
+
 def _cell(text: str) -> str:
     return " ".join(text.replace("|", "\\|").splitlines())
+
 
 def page() -> str:
     """Returns the page, which has a table of the `high` causes for each owner."""
@@ -43,6 +46,7 @@ def page() -> str:
         lines += [f"## {owner}\n", HEAD]
         lines += [*(_row(cause) for cause in high if cause.owner == owner), ""]
     return "\n".join(lines)
+
 
 if __name__ == "__main__":
     print(page(), end="")
