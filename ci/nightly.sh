@@ -16,15 +16,21 @@ END
 }
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-every="torch torch-meta torch-aot torch-inductor xla xla-nofunc torchax jax"
-every+=" mlir-linalg mlir-tosa mlir-stablehlo mlir-shapes iree"
-every+=" onnxruntime openvino executorch executorch-xnnpack flax equinox keras"
-read -ra backends <<<"${NIGHTLY_BACKENDS:-$every}"
 dir=${NIGHTLY_DIR:-.poolfuzz/nightly}
 seed=${NIGHTLY_SEED:-$(date +%s)}
 known=${NIGHTLY_KNOWN:-$root/ci/known.toml}
 poolfuzz=${POOLFUZZ:-$root/.venv/bin/poolfuzz}
 [[ -n ${POOLFUZZ:-} || -x $poolfuzz ]] || poolfuzz=poolfuzz
+
+# Fills `backends` with those that are named, or else with all that poolfuzz has built in.
+choose_backends() {
+    local names=${NIGHTLY_BACKENDS:-}
+    if [[ -z $names ]] && ! { names=$("$poolfuzz" setup --list) && [[ -n $names ]]; }; then
+        echo "nightly.sh: \`$poolfuzz setup --list\` did not list the backends" >&2
+        exit 3
+    fi
+    read -ra backends <<<"${names//$'\n'/ }"
+}
 
 # Prints the options that reach a run's device, one word a line. The CPU needs none.
 place_of() {
@@ -164,14 +170,15 @@ merge() {
 
 case ${1:-} in
 -h | --help) usage ;;
-backends) printf '%s\n' "${backends[@]}" ;;
-merge) merge ;;
+backends) choose_backends && printf '%s\n' "${backends[@]}" ;;
+merge) choose_backends && merge ;;
 shard)
     shift
     (($#)) || { usage >&2 && exit 2; }
     shard "$@"
     ;;
 "" | -*)
+    choose_backends
     for name in "${backends[@]}"; do shard "$name" "$@"; done
     merge
     ;;

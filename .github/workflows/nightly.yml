@@ -39,13 +39,19 @@ env:
 jobs:
   plan:
     runs-on: ubuntu-latest
-    timeout-minutes: 5
+    timeout-minutes: 15
     outputs:
       backends: ${{ steps.list.outputs.backends }}
     steps:
       - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: ${{ env.PYTHON_VERSION }}
+      - run: make host
       - id: list
-        run: echo "backends=$(ci/nightly.sh backends | jq -Rnc '[inputs]')" >> "$GITHUB_OUTPUT"
+        run: |
+          names=$(ci/nightly.sh backends) # on a line of its own, so that a failure stops the job
+          echo "backends=$(jq -Rnc '[inputs]' <<<"$names")" >> "$GITHUB_OUTPUT"
       # The first attempt finds the newest night's store, and keeps it as this run's start.
       - id: start
         uses: actions/cache/restore@v6

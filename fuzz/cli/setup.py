@@ -27,6 +27,9 @@ def setup(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Resolve the packages, and install nothing.")
     ] = False,
+    only_list: Annotated[
+        bool, typer.Option("--list", help="Only print the built-in backends, one a line.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Build the environments that backends run in.
@@ -41,6 +44,9 @@ def setup(
     from poolfuzz.fuzz.runtime.install.setup import recipe_for, set_up
     from poolfuzz.fuzz.runtime.install.tools import ToolFailed
 
+    if only_list:
+        print(*registry.BUILT_IN, sep="\n")
+        return
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it clears up, too
     target = options.target(python, device, None, "60s")
     uv = Uv(shows_progress=True)

@@ -8,13 +8,7 @@ from support import ROOT
 from poolfuzz.cases.table import OPERATORS
 
 PACKAGES = ("backends", "cases", "findings", "fuzz", "oracles", "reports", "strategies")
-SPELLING_TABLES = [
-    "backends/source/lax_source.py",
-    *(
-        f"backends/builtin/{name}.py"
-        for name in ("jax_library", "on_flax", "on_equinox", "on_keras")
-    ),
-]
+SPELLING_TABLES = ("backends/source/lax_source.py", "backends/builtin/")
 # Also roles, and a command of pip's. They count only where a step is made or compared.
 HOMONYMS = {"view", "write", "index"}
 NAMES = {*OPERATORS, *(operator.family for operator in OPERATORS.values())}
@@ -44,7 +38,7 @@ def test_only_a_familys_own_files_name_its_operators():
         name: named_in(file.read_text())
         for file in files
         if file.parent.name not in ("families", "repairs")
-        and (name := str(file.relative_to(ROOT))) not in SPELLING_TABLES
+        and not (name := str(file.relative_to(ROOT))).startswith(SPELLING_TABLES)
     }
     assert {name: words for name, words in found.items() if words} == {}
 

@@ -86,7 +86,16 @@ def test_a_shard_leaves_the_judging_to_the_merge(nightly):
 
 
 def test_every_built_in_backend_has_a_shard(nightly):
-    assert nightly("backends", backends="").stdout.split() == list(BUILT_IN)
+    installed = str(Path(sys.executable).with_name("poolfuzz"))
+    assert nightly("backends", backends="", POOLFUZZ=installed).stdout.split() == list(BUILT_IN)
+
+
+@pytest.mark.parametrize("failing", ["setup", ""])  # it fails, or it prints nothing
+@pytest.mark.parametrize("arguments", [(), ("merge",), ("backends",)])
+def test_a_night_without_its_list_of_backends_is_incomplete(nightly, arguments, failing):
+    done = nightly(*arguments, backends="", FAILING=failing)
+    assert done.returncode == 3
+    assert "did not list the backends" in done.stderr
 
 
 def test_findings_are_compared_on_the_device_of_the_shards(nightly):
