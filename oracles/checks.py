@@ -70,9 +70,8 @@ def judge(
         for position, output in enumerate(observed.outputs):
             if device is not None and output.device not in (device, None):
                 return Mismatch("device", f"expected {device}, got {output.device}", position)
-        return Mismatch(
-            "rejects-valid", _first_paragraph(observed.error), diagnostics=observed.error
-        )
+        first_paragraph = " ".join(observed.error.strip().split("\n\n")[0].split())
+        return Mismatch("rejects-valid", first_paragraph[:240], diagnostics=observed.error)
     if expected.invalid:
         return Mismatch("accepts-invalid", f"expected an error ({expected.invalid}), got a result")
     outputs, calls = observed.outputs, [expected, *expected.earlier]
@@ -95,9 +94,8 @@ def _of_earlier_call(mismatch: Mismatch, number: int, start: int) -> Mismatch:
     """Rewords a mismatch of the earlier call `number`, whose outputs begin at `start`."""
     position = start + mismatch.output
     excerpt = {**mismatch.excerpt, "output": position} if mismatch.excerpt else {}
-    return Mismatch(
-        mismatch.check, f"in earlier call {number}, {mismatch.detail}", position, excerpt
-    )
+    detail = f"in earlier call {number}, {mismatch.detail}"
+    return Mismatch(mismatch.check, detail, position, excerpt)
 
 
 def _check_call(
@@ -120,10 +118,6 @@ def _check_call(
         if mismatch := _check_values("aliasing", wanted, after, position, tensor.dtype):
             return mismatch
     return None
-
-
-def _first_paragraph(error: str) -> str:
-    return " ".join(error.strip().split("\n\n")[0].split())[:240]
 
 
 def _check_output(

@@ -9,7 +9,11 @@ import numpy as np
 from poolfuzz.cases.model.case import INPUT, Transform
 from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.model.errors import Invalid, Undefined
-from poolfuzz.cases.model.layout import Layout, channels_last_dim_order, contiguous, dense_strides
+from poolfuzz.cases.model.layout import (
+    Layout,
+    channels_last,
+    contiguous,
+)
 from poolfuzz.cases.model.values import default_values
 from poolfuzz.cases.operators.operands import abilities_for
 from poolfuzz.cases.operators.operator import Flow, Stage
@@ -32,9 +36,7 @@ class Expectation:
     values: list[Array]  # of each of the case's tensors, with nothing left to default
     storages: list[Array]  # of each operand
     results: list[Value] = field(default_factory=list)
-    bases: dict[str, Value] = field(
-        default_factory=dict
-    )  # each written input's storage, at the end
+    bases: dict[str, Value] = field(default_factory=dict)  # each written input's final storage
     invalid: str | None = None  # the rule that is broken, if the backend must raise
     # The search leaves out inputs that no real program produces, and those known to corrupt memory.
     searchable: bool = True
@@ -98,7 +100,7 @@ class Oracle:
         elif len(stages) == 1 and last.operator.is_pool and not abilities_for(last.step):
             shape = last.results[0].shape
             if keeps_channels_last(last):
-                layouts[0] = Layout(shape, dense_strides(shape, channels_last_dim_order(4)))
+                layouts[0] = channels_last(shape)
             elif last.results[0].promised:
                 layouts[0] = contiguous(shape)
         return layouts
@@ -138,9 +140,8 @@ class Oracle:
                 if expected.invalid is None and plan.case.transforms:
                     expected.results = [self._transformed_result(expected.storages, constants)]
                 elif expected.invalid is None:
-                    expected.results, expected.bases = self._plain_results(
-                        expected.storages, constants
-                    )
+                    results, bases = self._plain_results(expected.storages, constants)
+                    expected.results, expected.bases = results, bases
             except Invalid as error:  # the values break a rule
                 expected.invalid = str(error)
                 expected.searchable = False  # after an index out of range, a GPU runs nothing more

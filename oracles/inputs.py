@@ -26,9 +26,7 @@ class Expectations:
         self.given: list[Sequence[Array | None]] = []  # the inputs that are kept
         self._expectations: list[Expectation] = []
         self.has_bad_indices = False  # some input, kept or not, is invalid by its values alone
-        self.may_corrupt_worker = (
-            False  # some kept input is not searchable, so it may corrupt the worker
-        )
+        self.may_corrupt_worker = False  # some kept input is not searchable
         for values in inputs:
             try:
                 expected = oracle.expect(values)

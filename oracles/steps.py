@@ -69,8 +69,7 @@ class _Storage:
 
     def linkers_to(self, flow: Flow) -> tuple[Linker, ...]:
         """Returns the linkers from the case's input to the elements of the tensor `flow`."""
-        reading: Linker = partial(_reading, flow)
-        return (*self.linkers, reading)
+        return (*self.linkers, lambda: _reading(flow))
 
 
 class Machine:

@@ -18,7 +18,7 @@ from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.operators.operator import OUT
 from poolfuzz.cases.operators.parameters import Choice, Flag, Scalar, as_tuple
-from poolfuzz.cases.plans.earlier import LAYOUTS, ability_for, can_vary, varied_step
+from poolfuzz.cases.plans.earlier import LAYOUTS, ability_for, varied_step, varying_arguments
 from poolfuzz.cases.plans.modes import MODES
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.trace import trace
@@ -100,16 +100,10 @@ def _other_values(case: Case, name: str) -> list[Any]:
     ]
 
 
-def _varying_arguments(case: Case) -> list[str]:
-    """Returns the names of the arguments in which an earlier call can differ."""
-    parameters = (item for step in case.steps for item in OPERATORS[step.op].parameters.items())
-    return list(dict.fromkeys(name for name, parameter in parameters if can_vary(name, parameter)))
-
-
 def _change(dice: Dice, case: Case, kind: str) -> Change:
     """Draws how an earlier call differs: as `kind` says if it can, and else in its values."""
     x = case.input
-    if kind == "argument" and (names := _varying_arguments(case)):
+    if kind == "argument" and (names := list(varying_arguments(case))):
         name = dice.pick(names)
         return Change(kind, dice.pick(_other_values(case, name)), name)
     if kind == "size" and x.shape:
@@ -191,7 +185,7 @@ def likely_histories(case: Case) -> Iterator[Case]:
     dice = Dice(Random(0).randrange)
     groups = [
         [Change("argument", value, name) for value in _other_values(case, name)]
-        for name in _varying_arguments(case)
+        for name in varying_arguments(case)
     ]
     groups += [[_change(dice, case, k) for _ in range(4)] for k in _CHANGES if k != "argument"]
     for group in groups:

@@ -3,13 +3,7 @@
 from dataclasses import replace
 
 from poolfuzz.cases.model.case import Case, Tensor
-from poolfuzz.cases.model.layout import (
-    Layout,
-    Shape,
-    channels_last_dim_order,
-    contiguous,
-    dense_strides,
-)
+from poolfuzz.cases.model.layout import Layout, Shape, channels_last_dim_order, dense_strides
 from poolfuzz.strategies.dice import Dice
 
 _STYLES = {
@@ -28,7 +22,7 @@ def layout(dice: Dice, shape: Shape) -> Layout:
     rank = len(shape)
     style = dice.weighted(_STYLES)
     if not rank or style == "offset":
-        return contiguous(shape)._replace(offset=dice.between(1, 5))
+        return Layout(shape, dense_strides(shape), offset=dice.between(1, 5))
     dim_order = list(range(rank))
     if style == "channels-last" or (style != "permuted" and dice.chance(0.25)):
         has_batch = rank > 3 or (rank == 3 and dice.chance(0.5))

@@ -1,7 +1,5 @@
 """Draws large numbers, often next to a power of two, where integers overflow."""
 
-from functools import cache
-
 from poolfuzz.cases.model import limits
 from poolfuzz.strategies.dice import Dice
 
@@ -14,18 +12,12 @@ def _around(dice: Dice, bits: int) -> int:
     return min(2**bits + dice.pick((1, 0, -1, 2, 3)), limits.INTEGER)
 
 
-@cache
-def _octaves(first: int, common: int, last: int) -> dict[int, float]:
-    """Returns the weight of each exponent for `size`."""
-    return {bits: min(1, 2.0 ** (common - bits)) for bits in range(first, last + 1)}
-
-
 def size(dice: Dice, first: int, common: int, last: int) -> int:
     """Draws a size from about 2^first to 2^(last + 1).
 
     Each power of two up to 2^common is equally likely. Past it, twice the size comes half as often.
     """
-    bits = dice.weighted(_octaves(first, common, last))
+    bits = dice.weighted({n: min(1, 2.0 ** (common - n)) for n in range(first, last + 1)})
     return _around(dice, bits) if dice.chance(0.35) else dice.between(2**bits, 2 ** (bits + 1) - 1)
 
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from poolfuzz.cases.model.case import Case, Tensor
 from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.plans.plan import Plan
-from poolfuzz.cases.plans.trace import input_flow
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies import transforms
 from poolfuzz.strategies.circumstances import in_circumstances
@@ -17,7 +16,7 @@ from poolfuzz.strategies.invalid import broken
 from poolfuzz.strategies.layouts import laid_out
 from poolfuzz.strategies.programs import dtype_for, long_program, program, with_next_step
 from poolfuzz.strategies.space import Space
-from poolfuzz.strategies.steps import alone, step_on
+from poolfuzz.strategies.steps import alone, on_input
 
 POOLS_FOR_EACH_DRAW = 10
 VIEWS_FOR_EACH_DRAW = 3
@@ -93,7 +92,7 @@ def _other_arguments(dice: Dice, space: Space, plan: Plan) -> Case:
     """Draws the last step's operator again, alone on an input of the same shape."""
     last = plan.stages[-1]
     x = Tensor(last.source.shape, dtype_for(dice, space, last.operator))
-    return Case(x, (step_on(dice, last.operator, input_flow(x)),))
+    return on_input(dice, last.operator, x)
 
 
 def _one_step_more(dice: Dice, space: Space, plan: Plan) -> Case:

@@ -10,13 +10,7 @@ from dataclasses import replace
 from poolfuzz.cases.model.case import Case, Name, Step, Tensor
 from poolfuzz.cases.model.dtypes import DTYPES, FLOATS
 from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
-from poolfuzz.cases.model.layout import (
-    Layout,
-    Shape,
-    channels_last_dim_order,
-    contiguous,
-    dense_strides,
-)
+from poolfuzz.cases.model.layout import Layout, Shape, channels_last, contiguous
 from poolfuzz.cases.model.resize import resized
 from poolfuzz.cases.operators.parameters import TensorParameter
 from poolfuzz.cases.plans.build import in_dtype
@@ -36,7 +30,7 @@ POOL_WEIGHT = 4  # against 1 for a case without windows, on which sizes have les
 
 
 def without_values(case: Case) -> Case:
-    return case.map_tensors(lambda tensor: replace(tensor, values=None))
+    return case.without_values()
 
 
 def _renumbered(step: Step, old: int, new: int) -> Step:
@@ -149,10 +143,8 @@ def _shape(dice: Dice, case: Case) -> Shape:
 def _layout(dice: Dice, tensor: Tensor) -> Layout:
     """Draws the tensor's own layout, the contiguous one, or channels-last."""
     shape = tensor.shape
-    channels_last = contiguous(shape)
-    if len(shape) > 2:
-        channels_last = Layout(shape, dense_strides(shape, channels_last_dim_order(len(shape))))
-    return dice.pick((tensor.layout, contiguous(shape), channels_last))
+    other = channels_last(shape) if len(shape) > 2 else contiguous(shape)
+    return dice.pick((tensor.layout, contiguous(shape), other))
 
 
 def _transforms(dice: Dice, space: Space, case: Case) -> list[str]:

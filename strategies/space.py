@@ -95,7 +95,8 @@ class Space:
 
     def of_role(self, role: Role) -> Weights:
         """Returns the operators of this role that may be added to a program, if any."""
-        return self._by_role.get(role, {}) if self.chains else {}
+        weights = self.weights if self.chains else {}
+        return {name: weight for name, weight in weights.items() if OPERATORS[name].role == role}
 
     def next_steps(self, role: Role, shape: Shape) -> Weights:
         """Returns `of_role`, without the pools that cannot take an input of this shape.
@@ -107,10 +108,3 @@ class Space:
             for op, weight in self.of_role(role).items()
             if not OPERATORS[op].is_pool or len(shape) - OPERATORS[op].rank in (1, 2)
         }
-
-    @cached_property
-    def _by_role(self) -> dict[Role, Weights]:
-        by_role: dict[Role, Weights] = {}
-        for name, weight in self.weights.items():
-            by_role.setdefault(OPERATORS[name].role, {})[name] = weight
-        return by_role

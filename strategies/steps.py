@@ -53,8 +53,7 @@ def with_a_tail(dice: Dice, operator: Operator, dtype: str) -> Case:
     if operator.rank:
         return tails.stretched(dice, case)
     if is_long := dice.chance(0.7):
-        x = Tensor(tails.long_shape(dice, case.input.shape), dtype)
-        case = Case(x, (step_on(dice, operator, input_flow(x)),))
+        case = on_input(dice, operator, Tensor(tails.long_shape(dice, case.input.shape), dtype))
     return case if is_long and dice.chance(0.5) else tails.with_far_argument(dice, case)
 
 
@@ -67,8 +66,7 @@ def _at_scale(
     else:
         batch = () if dice.chance(0.22) else (dice.pick((1, 2, 1, 2, 3)),)
     if sizes := DRAWINGS[operator.family].sizes:
-        x = Tensor((*batch, channels, *sizes(dice, scale)), dtype)
-        return Case(x, (step_on(dice, operator, input_flow(x)),))
+        return on_input(dice, operator, Tensor((*batch, channels, *sizes(dice, scale)), dtype))
     axes, args = _windows(dice, operator, scale, shared)
     shape = operator.input_shape((*batch, channels), axes)
     return Case(Tensor(shape, dtype), (with_operands(operator, args, shape, dtype),))
@@ -85,6 +83,11 @@ def step_on(dice: Dice, operator: Operator, x: Flow) -> Step:
     else:
         args = _windows(dice, operator, "tiny")[1]
     return with_operands(operator, args, x.shape, x.dtype)
+
+
+def on_input(dice: Dice, operator: Operator, x: Tensor) -> Case:
+    """Draws a case of one step on the input `x`."""
+    return Case(x, (step_on(dice, operator, input_flow(x)),))
 
 
 def led_by(dice: Dice, operator: Operator, case: Case) -> Case:

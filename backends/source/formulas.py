@@ -9,12 +9,10 @@ from poolfuzz.cases.model.dtypes import Array, Dtype
 from poolfuzz.cases.model.values import (
     GOLDEN,
     background,
-    batch_entry,
     default_values,
     differing,
     gap_value,
     largest_exact_integer,
-    stored,
 )
 from poolfuzz.cases.operators.parameters import literal
 from poolfuzz.cases.plans.transforms import Operand
@@ -69,14 +67,6 @@ def _placing(name: str, operand: Operand, length: int, dtype: Dtype) -> list[str
     ]
 
 
-def _storage_of(elements: Array, operand: Operand, entry: Array, dtype: Dtype) -> Array:
-    """Computes the storage that the source from `_placing` would make of these elements."""
-    array = elements.reshape(entry.shape)
-    for dim, size in operand.batches:
-        array = np.stack([batch_entry(array, n, dtype) for n in range(size)], dim)
-    return stored(array, operand.layout, dtype)
-
-
 def formula(
     name: str, operand: Operand, storage: Array, length: int, dtype: Dtype
 ) -> Formula | None:
@@ -94,7 +84,7 @@ def formula(
     for dim, _ in operand.batches:
         entry = entry.take([0], dim)
     for lines, elements in _guesses(name, np.ravel(entry), dtype):
-        guessed = _storage_of(elements, operand, entry, dtype)
+        guessed = operand.storage(elements.reshape(entry.shape), dtype)
         exceptions = np.flatnonzero(differing(guessed, storage))
         if len(exceptions) <= layout.size // 4:
             return Formula(lines + _placing(name, operand, length, dtype), exceptions)

@@ -62,10 +62,8 @@ def _operators(rank: int, *, takes_maximum: bool) -> Iterator[Operator]:
         keeps_channels_last=True,
         siblings=partial(_with_fixed_windows, ordinary),
     )
-    yield from (
-        function,
-        module(function, "AdaptiveMaxPool" if takes_maximum else "AdaptiveAvgPool"),
-    )
+    yield function
+    yield module(function, "AdaptiveMaxPool" if takes_maximum else "AdaptiveAvgPool")
     if rank > 1:
         name = f"{function.name}_backward" if takes_maximum else f"_{function.name}_backward"
         call = backward(function, name, _rule, {"indices": INDICES} if takes_maximum else {})

@@ -40,9 +40,8 @@ def averaging(shape: Shape, rank: int, args: Args) -> Pooling:
     pooled = sliding_pool(shape, rank, args)
     require(args.get("divisor_override") != 0, "zero divisor")
     # The 3-d kernel alone refuses an input that needs its padding to hold a window.
-    return pooled._replace(
-        may_raise=rank == 3 and any(axis.size < axis.width for axis in pooled.axes)
-    )
+    needs_padding = any(axis.size < axis.width for axis in pooled.axes)
+    return pooled._replace(may_raise=rank == 3 and needs_padding)
 
 
 def _operators(rank: int) -> Iterator[Operator]:

@@ -1,6 +1,5 @@
 """`clone` and `contiguous`; and `view_dtype`, which is `x.view(dtype)`."""
 
-from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import Any
 
@@ -18,7 +17,6 @@ _RANKS = {"channels_last": 4, "channels_last_3d": 5}
 BYTES = {name: int(name.lstrip(ascii_lowercase)) // 8 for name in DTYPES}
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class _Constant(Choice):
     """One of torch's own constants, such as a memory format."""
 

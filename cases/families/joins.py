@@ -8,6 +8,7 @@ from poolfuzz.cases.model.case import Tensor
 from poolfuzz.cases.model.errors import Undefined, require
 from poolfuzz.cases.model.layout import Layout, Shape, contiguous
 from poolfuzz.cases.operators.feature import Feature
+from poolfuzz.cases.operators.keys import WHOLE, format_key
 from poolfuzz.cases.operators.operands import check_dtype
 from poolfuzz.cases.operators.operator import Flow, Operator, Outcome, Stage, fresh
 from poolfuzz.cases.operators.parameters import (
@@ -19,7 +20,7 @@ from poolfuzz.cases.operators.parameters import (
     as_tuple,
 )
 from poolfuzz.cases.operators.pools import MISMATCHED
-from poolfuzz.cases.operators.views import dims_of, layout_of, refusing_long_steps, wrap
+from poolfuzz.cases.operators.views import refusing_long_steps, wrap
 
 
 def _other_shape(shape: Shape, rank: int, args: Args) -> Shape:
@@ -47,13 +48,9 @@ def _cat_call(operator: Operator, x: str, given: dict[str, str]) -> str:
 
 
 def _slice(x: Layout, dim: int, start: int | None, end: int | None, step: int) -> Layout:
-    """Returns the part that `slice_scatter` replaces. `x` has no offset."""
-    dims, dim = dims_of(x), wrap(dim, len(x.shape))
-    require(step > 0, "slice step not positive")
-    size, stride = dims[dim]
-    taken = range(size)[start:end:step]
-    dims[dim] = (len(taken), stride * min(step, size))
-    return layout_of(dims, taken.start * stride if taken else 0)
+    """Returns the part that `slice_scatter` replaces."""
+    before = [WHOLE] * wrap(dim, len(x.shape))
+    return slices.index(x, format_key([*before, slice(start, end, step)]))
 
 
 def _bounds(stage: Stage) -> list[int]:

@@ -78,10 +78,9 @@ def extended(operator: Operator) -> Operator:
         return outcome._replace(results=tuple(r._replace(promised=False) for r in outcome.results))
 
     def call(_: Operator, x: str, given: dict[str, str]) -> str:
-        others = {name: source for name, source in given.items() if name != OUT}
         if given.get(OUT, "None") == "None":
-            return operator.call(operator, x, others)
-        return _written_to(given[OUT], operator, x, others)
+            return operator.call(operator, x, given)
+        return _written_to(given[OUT], operator, x, given)
 
     if not _has_kernel(operator):
         return operator

@@ -1,6 +1,6 @@
 """The `via` argument: a pool on a oneDNN or quantized tensor, which has kernels of its own."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from poolfuzz.cases.model.errors import Invalid, Undefined
@@ -15,7 +15,6 @@ ZERO_POINTS = {"quint8": 100, "qint8": 4}
 _FAMILIES = ("max_pool", "avg_pool", "adaptive_avg_pool")
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class _TensorType(Choice):
     """The `via` argument. Its source is the bare name, which only `extended` reads."""
 
@@ -65,27 +64,25 @@ def extended(operator: Operator) -> Operator:
     """
 
     def rule(_: Operator, args: Args, source: Flow) -> Outcome:
-        others = {name: value for name, value in args.items() if name != VIA}
         if not args[VIA]:
-            return operator.rule(operator, others, source)
+            return operator.rule(operator, args, source)
         if source.dtype != "float32" or args.get("return_indices") or args.get(OUT):
             raise Undefined(f"{args[VIA]} is made from float32, and gives one result of its own")
         try:
-            outcome = operator.rule(operator, others, source)
+            outcome = operator.rule(operator, args, source)
         except Invalid as error:
             raise Undefined(f"the rules of {args[VIA]} tensors are their own: {error}") from None
         return outcome._replace(
             results=(outcome.results[0]._replace(promised=False),),
-            may_raise=outcome.may_raise or not _must_work(operator, others, source, outcome),
+            may_raise=outcome.may_raise or not _must_work(operator, args, source, outcome),
         )
 
     def call(_: Operator, x: str, given: dict[str, str]) -> str:
-        others = {name: source for name, source in given.items() if name != VIA}
         if (via := given.get(VIA, "None")) == "None":
-            return operator.call(operator, x, others)
+            return operator.call(operator, x, given)
         if via not in ZERO_POINTS:
-            return f"{operator.call(operator, f'{x}.to_mkldnn()', others)}.to_dense()"
-        return f"{operator.call(operator, quantized_source(x, via), others)}.dequantize()"
+            return f"{operator.call(operator, f'{x}.to_mkldnn()', given)}.to_dense()"
+        return f"{operator.call(operator, quantized_source(x, via), given)}.dequantize()"
 
     if operator.family not in _FAMILIES or operator.forward is not operator:
         return operator

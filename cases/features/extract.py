@@ -44,9 +44,9 @@ _OF_DTYPE = {name: features_of(common.OF_DTYPE, dtype) for name, dtype in DTYPES
 def axis_features(axis: Axis) -> Features:
     if isinstance(axis, Sliding):
         return frozenset(features_of(common.OF_SLIDING_AXIS, axis))
-    return frozenset(
-        features_of(common.OF_ADAPTIVE_AXIS, axis) if isinstance(axis, Adaptive) else ()
-    )
+    if isinstance(axis, Adaptive):
+        return frozenset(features_of(common.OF_ADAPTIVE_AXIS, axis))
+    return frozenset()
 
 
 @lru_cache(maxsize=4096)
@@ -68,9 +68,8 @@ def _stage_features(stage: Stage) -> list[str]:
     operator, layout = stage.operator, stage.source.layout
     words = features_of(common.OF_STAGE, stage) + features_of(operator.features, stage)
     if operator.is_write and layout.is_contiguous:
-        words += features_of(
-            common.OF_LAYOUT, layout
-        )  # the strides of unit dimensions mean nothing
+        # The strides of unit dimensions mean nothing.
+        words += features_of(common.OF_LAYOUT, layout)
     else:
         words += layout_features(layout, operator.input_axes)
     for flow in stage.operands.values():

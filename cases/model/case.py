@@ -64,12 +64,9 @@ class Tensor:
         data: dict[str, Any] = {"shape": list(self.shape), "dtype": self.dtype}
         if self.strides is not None:
             data["strides"] = list(self.strides)
-        if self.offset:
-            data["offset"] = self.offset
-        if self.buffer:
-            data["buffer"] = True
-        if self.is_shared:
-            data["storage"] = INPUT
+        storage = INPUT if self.is_shared else None
+        optional = {"offset": self.offset, "buffer": self.buffer, "storage": storage}
+        data |= {key: value for key, value in optional.items() if value}
         if self.values is not None:
             data["values"] = self._values_json(self.values)
         return data
@@ -244,6 +241,10 @@ class Case:
     def with_values(self, values: Sequence[Array | None]) -> "Case":
         """Returns the case with other values, which are given in the order of `tensors()`."""
         return self.with_tensors([replace(t, values=v) for t, v in zip(self.tensors(), values)])
+
+    def without_values(self) -> "Case":
+        """Returns the same program, with the default pattern in every tensor."""
+        return self.map_tensors(lambda tensor: replace(tensor, values=None))
 
     def abridged(self) -> "Case":
         """Returns the same case, marked so that `to_json` shortens its long lists of values."""

@@ -124,3 +124,8 @@ class Layout(NamedTuple):
 @lru_cache(maxsize=4096)
 def contiguous(shape: Shape) -> Layout:
     return Layout(shape, dense_strides(shape))
+
+
+def channels_last(shape: Shape) -> Layout:
+    """Returns the dense layout in which dimension 1 is the innermost."""
+    return Layout(shape, dense_strides(shape, channels_last_dim_order(len(shape))))

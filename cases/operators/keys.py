@@ -62,7 +62,7 @@ def _dimensions(items: Sequence[Item], rank: int) -> dict[int, int]:
 
 
 @lru_cache(maxsize=64)
-def _with_sizes(key: str, shape: Shape) -> list[tuple[Item, int]]:
+def with_sizes(key: str, shape: Shape) -> list[tuple[Item, int]]:
     """Returns each item with the size of the dimension that it indexes, or 0 if there is none."""
     items = parse_key(key)
     dims = _dimensions(items, len(shape))
@@ -73,7 +73,7 @@ def _any_item(test: Callable[[Any, int], object]) -> Callable[[Given], bool]:
     """Returns a feature's test that holds if `test(item, size)` does for any item of the key."""
     return lambda given: (
         given.shape is not None
-        and any(test(item, size) for item, size in _with_sizes(given.value, given.shape))
+        and any(test(item, size) for item, size in with_sizes(given.value, given.shape))
     )
 
 

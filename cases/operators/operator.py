@@ -107,9 +107,8 @@ class Operator:
     plain_shape: Shape = (2, 2)
     has_several_results: Callable[[Args], bool] = lambda args: False  # in a tuple, even of one
     takes_maximum: bool = False  # it takes a maximum, and so can meet ties
-    copy_depends_on_strides: bool = (
-        False  # whether it copies depends on strides, which some backends lack
-    )
+    # Whether it copies depends on its input's strides, which some backends lack.
+    copy_depends_on_strides: bool = False
     is_statement: bool = False  # its call has no value: the result is its input
     is_transformable: bool = True
     is_batchable: Callable[[Args], bool] = lambda args: True  # by vmap, or in a Jacobian

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from poolfuzz.cases.model.case import Tensor
 from poolfuzz.cases.model.dtypes import FLOATS
 from poolfuzz.cases.model.errors import Undefined, require
-from poolfuzz.cases.model.layout import Shape, channels_last_dim_order, dense_strides
+from poolfuzz.cases.model.layout import Shape, channels_last
 from poolfuzz.cases.model.windows import Axis, may_overflow
 from poolfuzz.cases.operators.operator import (
     Call,
@@ -177,5 +177,5 @@ def keeps_channels_last(stage: Stage) -> bool:
         stage.operator.keeps_channels_last
         and (stage.operator.rank, len(shape)) == (2, 4)
         and min(shape[1:]) > 1
-        and strides == dense_strides(shape, channels_last_dim_order(4))
+        and strides == channels_last(shape).strides
     )

@@ -14,7 +14,7 @@ from poolfuzz.cases.model.errors import BadInput, Undefined, quoted, suggestion
 from poolfuzz.cases.model.layout import Layout, Shape, channels_last_dim_order, dense_strides
 from poolfuzz.cases.model.resize import resized
 from poolfuzz.cases.operators.feature import Feature
-from poolfuzz.cases.operators.parameters import Flag, Integer, Parameter, Scalar
+from poolfuzz.cases.operators.parameters import Flag, Integer, Scalar
 from poolfuzz.cases.plans.build import in_dtype
 from poolfuzz.cases.plans.refit import refit
 from poolfuzz.cases.reading import plain as read
@@ -31,18 +31,24 @@ LAYOUTS: dict[str, Callable[[Shape], Shape]] = {
 }
 
 
-def can_vary(name: str, parameter: Parameter) -> bool:
-    """Whether the argument can differ between calls of one function, with the same source."""
-    return isinstance(parameter, Integer | Flag | Scalar) and name != "return_indices"
+def varying_arguments(case: Case) -> dict[str, int]:
+    """Maps each argument that can vary to the position of the last step that has it.
+
+    An argument can vary if it may differ between calls of one function, with the same source.
+    """
+    return {
+        name: position
+        for position, step in enumerate(case.steps)
+        for name, parameter in OPERATORS[step.op].parameters.items()
+        if isinstance(parameter, Integer | Flag | Scalar) and name != "return_indices"
+    }
 
 
 def varied_step(case: Case, name: str) -> int:
     """Returns the position of the last step whose argument `name` can vary. Raises Undefined."""
-    for position, step in reversed(list(enumerate(case.steps))):
-        parameter = OPERATORS[step.op].parameters.get(name)
-        if parameter and can_vary(name, parameter):
-            return position
-    raise Undefined(f"no step has an argument {name} that could vary")
+    if (position := varying_arguments(case).get(name)) is None:
+        raise Undefined(f"no step has an argument {name} that could vary")
+    return position
 
 
 def passed_value(step: Step, name: str) -> Any:
@@ -122,7 +128,7 @@ def earlier_calls(case: Case) -> list[Case]:
         return []
     if any(transform.name != "backward" for transform in case.transforms):
         raise Undefined("a second call is made plainly, or under autograd")
-    alone = replace(case, earlier=()).map_tensors(lambda tensor: replace(tensor, values=None))
+    alone = replace(case, earlier=()).without_values()
     calls = [refit(CHANGES[change.kind](alone, change)) for change in case.earlier]
     if any(call.inputs.keys() != case.inputs.keys() for call in calls):
         raise Undefined("each of several calls must be valid, and use every input")
@@ -131,18 +137,13 @@ def earlier_calls(case: Case) -> list[Case]:
 
 def _read_argument(data: Mapping[str, Any], case: Case) -> Change:
     name = read.field(data, "of", read.text)
-    parameters = {
-        key: parameter
-        for step in case.steps
-        for key, parameter in OPERATORS[step.op].parameters.items()
-        if can_vary(key, parameter)
-    }
-    if name not in parameters:
-        raise BadInput(f"of: {quoted(name)} cannot vary here; {suggestion(name, parameters)}")
-    reader = partial(parameters[name].read, dtype=case.input.dtype)
-    if "to" not in data and parameters[name].is_required:
+    if name not in (varying := varying_arguments(case)):
+        raise BadInput(f"of: {quoted(name)} cannot vary here; {suggestion(name, varying)}")
+    parameter = OPERATORS[case.steps[varying[name]].op].parameters[name]
+    reader = partial(parameter.read, dtype=case.input.dtype)
+    if "to" not in data and parameter.is_required:
         raise BadInput('"to" is missing')
-    return Change("argument", read.field(data, "to", reader, parameters[name].default), name)
+    return Change("argument", read.field(data, "to", reader, parameter.default), name)
 
 
 def _read_change(data: Any, case: Case) -> Change:

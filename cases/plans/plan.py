@@ -8,7 +8,7 @@ import numpy as np
 from poolfuzz.cases.model.case import INPUT, Case, Tensor
 from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.model.errors import Undefined
-from poolfuzz.cases.model.values import batch_entry, default_values, gap_value, stored
+from poolfuzz.cases.model.values import batch_entry, default_values, gap_value
 from poolfuzz.cases.operators.operands import abilities_for
 from poolfuzz.cases.operators.operator import OUT
 from poolfuzz.cases.operators.parameters import TensorParameter
@@ -160,14 +160,7 @@ class Plan:
         """
         storages = []
         for tensor, operand, array in zip(self.tensors, self.operands, values):
-            dtype = DTYPES[tensor.dtype]
-            array = array.reshape(tensor.shape)
-            entries = 1
-            for dim, size in operand.batches:
-                stack = [batch_entry(array, entry * entries, dtype) for entry in range(size)]
-                array = np.stack(stack, dim)
-                entries *= size
-            storages.append(stored(array, operand.layout, dtype))
+            storages.append(operand.storage(array.reshape(tensor.shape), DTYPES[tensor.dtype]))
         if self.shared:
             storages[0] = self.common_storage(storages)
         return storages

@@ -49,9 +49,8 @@ class Scope:
     def __init__(self, case: Case, first: Flow) -> None:
         self.named = {INPUT: first}
         for name, tensor in case.inputs.items():
-            self.named[name] = input_flow(
-                tensor, first.promised, INPUT if tensor.is_shared else name
-            )
+            home = INPUT if tensor.is_shared else name
+            self.named[name] = input_flow(tensor, first.promised, home)
         if sharing := [name for name, tensor in case.inputs.items() if tensor.is_shared]:
             self.named |= {n: self.named[n]._replace(open_ended=True) for n in (INPUT, *sharing)}
         self.previous = self.named[INPUT]
@@ -84,9 +83,8 @@ def trace(case: Case) -> Trace:
     Raises Undefined if PyTorch leaves the case open, and BadInput for a wrong name or past a limit.
     """
     # Batching and forward mode give the function tensors whose strides are not the input's.
-    flow = input_flow(
-        case.input, all(t.name in ("backward", "grad", "vjp") for t in case.transforms)
-    )
+    keeps_strides = all(t.name in ("backward", "grad", "vjp") for t in case.transforms)
+    flow = input_flow(case.input, promised=keeps_strides)
     if not case.is_chain:
         check_names(case)
     scope = Scope(case, flow)

@@ -14,10 +14,11 @@ import numpy as np
 
 from poolfuzz.cases.model import limits
 from poolfuzz.cases.model.case import INPUT, Case, Tensor, Transform
-from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.model.errors import BadInput, Undefined
 from poolfuzz.cases.model.graph import roots
 from poolfuzz.cases.model.layout import Layout, Shape, contiguous, dense_strides
+from poolfuzz.cases.model.values import batch_entry, stored
 from poolfuzz.cases.operators.operands import abilities_for
 from poolfuzz.cases.plans.trace import Trace, trace
 
@@ -52,6 +53,14 @@ class Operand:
             apart = -(-self.layout.span // outer) * outer
             layout = Layout(grown, (*strides[:dim], apart, *strides[dim:]), offset)
         return Operand(layout, (*self.batches, (dim, size)))
+
+    def storage(self, array: Array, dtype: Dtype) -> Array:
+        """Returns its flat storage, with `array` as the first of batch entries that all differ."""
+        entries = 1
+        for dim, size in self.batches:
+            array = np.stack([batch_entry(array, n * entries, dtype) for n in range(size)], dim)
+            entries *= size
+        return stored(array, self.layout, dtype)
 
 
 @dataclass(frozen=True)

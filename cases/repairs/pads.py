@@ -20,9 +20,8 @@ def cropped_first(site: Site) -> Lines | None:
     """Crops with `narrow`, instead of with negative padding."""
     if site.family != "pad" or not (lines := _cropping(site)[0]):
         return None
-    return lines + site.statement(
-        pad=tuple(max(amount, 0) for amount in as_tuple(site.args["pad"]))
-    )
+    amounts = tuple(max(amount, 0) for amount in as_tuple(site.args["pad"]))
+    return lines + site.statement(pad=amounts)
 
 
 def _border(site: Site, shape: list[int], dim: int, amount: int, *, is_before: bool) -> str:

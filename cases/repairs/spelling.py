@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from poolfuzz.cases.operators.keys import WHOLE, Item, format_key, parse_key
+from poolfuzz.cases.operators.keys import WHOLE, Item, format_key, parse_key, with_sizes
 from poolfuzz.cases.operators.parameters import Dimension, as_tuple
 from poolfuzz.cases.operators.per_axis import PerAxis, per_axis
 from poolfuzz.cases.repairs.site import Lines, Site
@@ -91,11 +91,6 @@ def _clamped_slice(item: slice, size: int) -> slice:
     return slice(start, stop, step)
 
 
-def _skipped_dimensions(site: Site) -> int:
-    """Returns how many dimensions the key has no item for, which is what `...` stands for."""
-    return site.rank - sum(isinstance(item, int | slice) for item in parse_key(site.args["key"]))
-
-
 def _with_key(site: Site, items: list[Item]) -> Lines | None:
     """Returns the step with a key of these items, or None if that is the key it has."""
     if tuple(items) == parse_key(site.args["key"]):
@@ -103,30 +98,19 @@ def _with_key(site: Site, items: list[Item]) -> Lines | None:
     return site.statement(key=format_key(items))
 
 
-def _clamped_key(site: Site) -> list[Item]:
-    """Returns the key's items, with each index and bound counted from the front and clamped."""
-    shape = site.stage.source.shape
-    dim = 0
-    items: list[Item] = []
-    for item in parse_key(site.args["key"]):
-        if isinstance(item, slice):
-            items.append(_clamped_slice(item, shape[dim]))
-            dim += 1
-        elif isinstance(item, int):
-            items.append(item % shape[dim])
-            dim += 1
-        else:
-            items.append(item)
-            if item is ...:
-                dim += _skipped_dimensions(site)
-    return items
+def _clamped_item(item: Item, size: int) -> Item:
+    """Returns a key's item with its index or bounds counted from the front, and clamped."""
+    if isinstance(item, slice):
+        return _clamped_slice(item, size)
+    return item % size if isinstance(item, int) else item
 
 
 def bounds_clamped(site: Site) -> Lines | None:
     """Counts bounds and indices from the front, and keeps them within the dimension."""
     args = site.args
     if "key" in args:
-        return _with_key(site, _clamped_key(site))
+        sized = with_sizes(args["key"], site.stage.source.shape)
+        return _with_key(site, [_clamped_item(item, size) for item, size in sized])
     if site.family not in ("slice_scatter", "narrow", "select", "select_scatter"):
         return None
     size = site.stage.source.shape[args["dim"]]
@@ -144,5 +128,6 @@ def ellipsis_as_slices(site: Site) -> Lines | None:
     items = list(parse_key(site.args["key"]))
     if ... in items:
         at = items.index(...)
-        items[at : at + 1] = [WHOLE] * _skipped_dimensions(site)
+        indexed = sum(isinstance(item, int | slice) for item in items)
+        items[at : at + 1] = [WHOLE] * (site.rank - indexed)
     return _with_key(site, items)

@@ -157,9 +157,8 @@ class Environments:
             self.uv.install(folder, "--no-deps", *asked)
             versions = self._installed | _versions([str(site)])
             needs = (need for each in asked for need in _needs(Requirement(each), site))
-            wanted = sorted(
-                {str(need) for need in needs if not _is_met(need, versions)} - set(asked)
-            )
+            unmet = {str(need) for need in needs if not _is_met(need, versions)}
+            wanted = sorted(unmet - set(asked))
         lines = [f"import site; site.addsitedir({entry!a})\n" for entry in self.sites]
         (site / "underneath.pth").write_text("".join(lines))
 

@@ -64,15 +64,21 @@ def _renumbered(step: Step, old: int, new: int) -> Step:
     return replace(step, args={n: types[n].renumbered(v, old, new) for n, v in step.args.items()})
 
 
+def without_dimension(step: Step, dim: int, rank: int) -> Step:
+    """Returns the step with its arguments following an input that has lost the dimension `dim`."""
+    types = OPERATORS[step.op].parameters
+    args = {n: types[n].without_dimension(v, dim, rank) for n, v in step.args.items()}
+    return replace(step, args=args)
+
+
 def input_shape(plan: Plan) -> Iterator[Case]:
     """Drops or shortens one dimension of the input, with or without the arguments that name it."""
     if _is_shaped_by_axes(plan):
         return
-    case, first, types = plan.case, plan.case.steps[0], plan.operators[0].parameters
+    case = plan.case
     shape, rank = case.input.shape, len(case.input.shape)
     for dim in range(rank) if rank > 1 and not plan.operators[0].rank else ():
-        args = {n: types[n].without_dimension(v, dim, rank) for n, v in first.args.items()}
-        changed = case.with_step(0, replace(first, args=args))
+        changed = case.with_step(0, without_dimension(case.steps[0], dim, rank))
         yield replace(changed, input=without_dim(case.input, dim))
     for dim, size in enumerate(shape):
         for new in smaller(size) if size else [2]:

@@ -31,9 +31,8 @@ def fewer_circumstances(plan: Plan) -> Iterator[Case]:
 def earlier_call_alone(plan: Plan) -> Iterator[Candidate]:
     """Proposes each earlier call as the whole case, since it may be wrong all by itself."""
     for number, call in enumerate(plan.earlier, 1):
-        yield Candidate(
-            call.case.with_values(call.shifted_values(number)), may_gain=program_features(call)
-        )
+        alone = call.case.with_values(call.shifted_values(number))
+        yield Candidate(alone, may_gain=program_features(call))
 
 
 def _plainer(change: Change) -> Iterator[Change]:

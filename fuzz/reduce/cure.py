@@ -21,7 +21,7 @@ MOST_CANDIDATES = 60
 
 
 def _candidates(plan: Plan) -> Iterator[Case]:
-    yield plan.case.with_values([None] * len(plan.tensors))
+    yield plan.case.without_values()
     yield from (case for _, case in opposites(plan))
     for move in moves.GENTLE:
         yield from move(plan)

@@ -282,7 +282,7 @@ class Fault:
         """
         plan = Plan(trial.case)
         inputs = [[tensor.values for tensor in plan.tensors]]
-        is_new_program = _without_values(plan) != _without_values(self.plan)
+        is_new_program = plan.case.without_values() != self.plan.case.without_values()
         if varies_values and is_new_program and self.best.check not in FATAL and plan.work < 2**20:
             inputs = [[None] * len(plan.tensors), *inputs, *self._other_values(plan)]
         with suppress(Undefined):
@@ -325,7 +325,3 @@ def _repeats_to_show(measured: _Measurement) -> int:
         return 1
     cautious_rate = 0.7 * measured.failures / measured.runs
     return min(ceil(log(0.001) / log(1 - cautious_rate)), 100)
-
-
-def _without_values(plan: Plan) -> Case:
-    return plan.case.with_values([None] * len(plan.tensors))

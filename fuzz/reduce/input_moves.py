@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from poolfuzz.cases.model.case import Case, Step, Tensor
+from poolfuzz.cases.model.case import Case, Tensor
 from poolfuzz.cases.model.resize import resized, without_dim
 from poolfuzz.cases.operators.parameters import smaller
 from poolfuzz.cases.plans.plan import Plan
-from poolfuzz.cases.table import OPERATORS
+from poolfuzz.fuzz.reduce.argument_moves import without_dimension
 
 
 def separate_inputs(plan: Plan) -> Iterator[Case]:
@@ -26,15 +26,6 @@ def smaller_inputs(plan: Plan) -> Iterator[Case]:
             for new in smaller(size):
                 less = resized(tensor, (*tensor.shape[:dim], new, *tensor.shape[dim + 1 :]))
                 yield plan.case.with_inputs({name: less})
-
-
-def _without_dimension(step: Step, dim: int, rank: int) -> Step:
-    types = OPERATORS[step.op].parameters
-    args = {
-        n: v if v is None else types[n].without_dimension(v, dim, rank)
-        for n, v in step.args.items()
-    }
-    return replace(step, args=args)
 
 
 def _shorter(tensor: Tensor, dim: int, by: int) -> Tensor:
@@ -56,7 +47,7 @@ def smaller_across_tensors(plan: Plan) -> Iterator[Case]:
     inputs = case.named_inputs.items()
     for dim in range(rank) if rank > 1 else ():
         flat = {name: without_dim(t, dim) for name, t in inputs if len(t.shape) == rank}
-        steps = tuple(_without_dimension(step, dim, rank) for step in case.steps)
+        steps = tuple(without_dimension(step, dim, rank) for step in case.steps)
         yield replace(case.with_inputs(flat), steps=steps)
     for dim, size in enumerate(case.input.shape, -rank) if case.inputs else ():
         for new in smaller(size):

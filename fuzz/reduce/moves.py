@@ -56,7 +56,7 @@ def several_at_once(plan: Plan) -> Iterator[Case]:
             plain = plainest(case.steps[0].op, transforms=names)
             yield replace(plain, dynamic=case.dynamic, modes=case.modes, earlier=case.earlier)
     usual = in_dtype(case, "float32").map_tensors(_plain)
-    yield usual.map_tensors(lambda tensor: replace(tensor, values=None))
+    yield usual.without_values()
     yield usual
 
 

@@ -75,9 +75,8 @@ def adjoints(plan: Plan) -> Iterator[Candidate]:
                 refitted = Plan(refit(alone))
                 # With the same pattern in both, a source that lands amiss could go unnoticed.
                 values = [None, *refitted.shifted_values(1)[1:]]
-                yield Candidate(
-                    refitted.case.with_values(values), may_gain=program_features(refitted)
-                )
+                filled = refitted.case.with_values(values)
+                yield Candidate(filled, may_gain=program_features(refitted))
 
 
 def _flattened(plan: Plan) -> Iterator[Case | Candidate]:

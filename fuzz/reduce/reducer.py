@@ -175,4 +175,4 @@ def gains_features(before: Features, after: Features) -> bool:
 def fingerprint(case: Case) -> int:
     """Returns a hash of a case and its values, without the cost of printing the values."""
     arrays = [None if t.values is None else t.values.tobytes() for t in case.tensors()]
-    return hash((case.with_values([None] * len(arrays)).dumps(), *arrays))
+    return hash((case.without_values().dumps(), *arrays))

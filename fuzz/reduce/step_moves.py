@@ -34,9 +34,8 @@ def _result(plan: Plan, position: int, index: int) -> Iterator[Tensor]:
             yield from (tensor, tensor.laid_out(flow.layout))
             is_unbounded = np.isinf(result.bound()).reshape(-1)
             if dtype.is_float and is_unbounded.any():
-                yield replace(
-                    tensor, values=np.where(is_unbounded, np.copysign(np.inf, values), values)
-                )
+                infinities = np.copysign(np.inf, values)
+                yield replace(tensor, values=np.where(is_unbounded, infinities, values))
 
 
 def _named(plan: Plan, name: str) -> Iterator[Tensor]:

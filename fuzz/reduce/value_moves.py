@@ -66,7 +66,7 @@ def _with_one(plan: Plan, slot: int, values: Array | None) -> Case:
 
 def plainer_values(plan: Plan) -> Iterator[Case]:
     """Gives all tensors the default pattern, or else gives one of them plainer values."""
-    yield plan.case.with_values([None] * len(plan.tensors))
+    yield plan.case.without_values()
     for slot, tensor in enumerate(plan.tensors):
         for option in [None] if slot in plan.implied else _plainer(tensor):
             yield _with_one(plan, slot, option)

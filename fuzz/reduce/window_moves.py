@@ -185,10 +185,8 @@ def planes(plan: Plan) -> Iterator[Case]:
     case, operator = plan.case, plan.operators[0]
     rank, shape = operator.rank, case.input.shape
     stage = plan.stages[0] if plan.stages else None
-    if not rank:
-        return
     old = stage.planes if stage else shape[:-rank]
-    if not old:
+    if not rank or not old:
         return
     if len(old) == 1:
         yield replace(case, input=with_dim(case.input, 0))
