@@ -8,6 +8,7 @@ from poolfuzz.cases.features.extract import TRANSFORM_FEATURES
 from poolfuzz.cases.features.signature import conditions, is_ordinary, main_op
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.operators.operator import OUT
 from poolfuzz.cases.table import OPERATORS
 
 Priority = Literal["high", "medium", "low"]
@@ -158,13 +159,21 @@ def finding_id(
     return digest(*parts, error) if error else digest(*parts)
 
 
+def _symptom_words(case: Case, check: str) -> str:
+    has_out = any(OUT in step.references for step in case.steps)
+    has_write = any(OPERATORS[step.op].is_write for step in case.steps)
+    if check == "aliasing" and has_out and not has_write:
+        return "leaves its out tensor in the wrong state"
+    return _SYMPTOMS[check]
+
+
 def title(case: Case, check: str, features: Iterable[str]) -> str:
     """Returns a title such as "max_pool2d gives wrong values under vmap when ceil_mode"."""
     needs = conditions(features)
     other_ops = [need for need in needs if need.startswith("with ")]
     when = [need.removeprefix("invalid: ") for need in needs if need not in other_ops]
     transforms = [transform.name for transform in case.transforms]
-    text = " ".join([main_op(case), *other_ops, _SYMPTOMS[check]])
+    text = " ".join([main_op(case), *other_ops, _symptom_words(case, check)])
     if transforms and (check, transforms) != ("gradient", ["backward"]):
         text += " under " + "(".join(transforms) + ")" * (len(transforms) - 1)
     return f"{text} when {', '.join(when)}" if when else text
