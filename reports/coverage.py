@@ -22,10 +22,18 @@ class Cell(NamedTuple):
     standing: int = 0  # the open causes and pending findings, which its link lists
     news: int = 0  # the new and regressed ones among them
 
+    @property
+    def is_tried(self) -> bool:
+        """Whether it was called at all, apart from invalid calls that it refused."""
+        return bool(self.passed or self.failed or self.unsupported)
+
 
 class GridRow(NamedTuple):
     name: str
     cells: dict[str, Cell]  # by backend
+
+    def cell(self, backend: str) -> Cell:
+        return self.cells.get(backend, Cell())
 
 
 CountsByCell = Counter[tuple[str, str]]  # by backend, and by operator or family
@@ -63,6 +71,11 @@ def grid(night: Night, entries: list[Entry]) -> list[tuple[GridRow, list[GridRow
         (total, lines(frame[frame["family"] == total.name], "op"))
         for total in lines(frame, "family")
     ]
+
+
+def untried(operators: Iterable[GridRow], backend: str) -> int:
+    """Returns how many of these operators the backend did not try in the last night."""
+    return sum(not row.cell(backend).is_tried for row in operators)
 
 
 def gaps(night: Night) -> dict[str, list[str]]:

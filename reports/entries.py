@@ -10,7 +10,7 @@ from poolfuzz.findings.words import Words
 from poolfuzz.reports.frames import family
 from poolfuzz.reports.night import Night
 from poolfuzz.reports.status import causeless_status, joined, place
-from poolfuzz.reports.wording import clipped
+from poolfuzz.reports.wording import blame, clipped, reliability, spread
 
 
 class Sighting(NamedTuple):
@@ -37,12 +37,18 @@ class Entry(NamedTuple):
     cause: Cause | None = None
     members: Sequence["Entry"] = ()  # the cause's other findings
     words: Words = Words()  # of its cause
+    aside: str = ""  # the phrase at the right of its card, which says where else it fails
 
     @property
     def keys(self) -> dict[str, Any]:
         """The data by which page.js searches, filters and links to this entry."""
         finding, cause = self.finding, self.cause
-        searchable = (finding.title, clipped(finding.detail, 400), *self.words)
+        # Whatever a closed card shows can be searched for. page.js adds the ids and the chips.
+        searchable = [finding.title, clipped(finding.detail, 400), *self.words, self.aside]
+        if cause:
+            searchable.append(cause.heading)
+        if 0 < finding.failures < finding.runs:
+            searchable.append(reliability(finding))
         return {
             "status": self.status,
             "priority": cause.priority if cause else "",
@@ -70,7 +76,8 @@ def entries(night: Night) -> Iterator[Entry]:
 
 
 def _finding(finding: Finding, status: str, former: FormerIds) -> Entry:
-    return Entry(finding.id, status, finding, [finding.id], former.get(finding.id, []))
+    former_ids = former.get(finding.id, [])
+    return Entry(finding.id, status, finding, [finding.id], former_ids, aside=blame(finding))
 
 
 def _cause(cause: Cause, former: FormerIds, night_started: str) -> Entry:
@@ -86,7 +93,8 @@ def _cause(cause: Cause, former: FormerIds, night_started: str) -> Entry:
     former_ids = [name for key in ids for name in former.get(key, ())]
     sightings = list(map(_sighting, cause.findings))
     entry = Entry(cause.id, cause.state, cause.lead, ids, former_ids, sightings)
-    return entry._replace(cause=cause, members=members, words=cause.words)
+    aside = spread(cause, night_started)
+    return entry._replace(cause=cause, members=members, words=cause.words, aside=aside)
 
 
 def _sighting(finding: Finding) -> Sighting:

@@ -1,11 +1,15 @@
 """A finding's excerpt of expected and observed elements, laid out in the tensor's own rows."""
 
+import re
 from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 WIDEST = 8  # two rows of this many numbers fit side by side
 MOST_ROWS = 12
+LONGEST_WHOLE = 10**10  # a whole number below this is written out
+
+Position = tuple[int, ...]
 
 
 class Element(NamedTuple):
@@ -39,6 +43,28 @@ def elements(excerpt: dict[str, Any]) -> list[Element]:
     ]
 
 
+class Differences:
+    """Which elements of a result are wrong, as far as a finding tells.
+
+    An excerpt marks a short run of the tensor, which includes the first wrong element. The
+    finding's detail counts the wrong ones in the whole tensor, and that may settle the rest.
+    """
+
+    def __init__(self, excerpt: dict[str, Any], detail: str) -> None:
+        self.shape: Position = tuple(excerpt.get("shape", ()))
+        recorded = {tuple(each.position): each.wrong for each in elements(excerpt)}
+        self.wrong = [position for position, is_wrong in recorded.items() if is_wrong]
+        self._last_recorded = max(recorded, default=())
+        total = re.search(r"\((\d+) of \d+ differ\)$", detail)
+        self.total = int(total[1]) if total else None
+
+    def is_wrong(self, position: Position) -> bool | None:
+        """Returns whether the element at this index is wrong, or None if that is not known."""
+        if position <= self._last_recorded or self.total == len(self.wrong):
+            return position in self.wrong
+        return True if self.total == prod(self.shape) else None
+
+
 def laid_out(excerpt: dict[str, Any]) -> Excerpt | None:
     """Returns the rows around the first wrong element, or None if the excerpt is empty.
 
@@ -67,12 +93,25 @@ def _position(flat: int, shape: Sequence[int]) -> list[int]:
 
 def _written(expected: Any, observed: Any, wrong: bool) -> tuple[str, str]:
     """Writes both numbers in few digits, but in enough that a wrong one looks different."""
+    if not wrong:
+        return _number(expected, 6), _number(observed, 6)
+    first, second = told_apart([expected, observed])
+    return first, second
+
+
+def told_apart(values: Sequence[Any]) -> list[str]:
+    """Writes numbers in six digits, or in more if two that differ would then look the same."""
+    distinct = len({_number(value, 17) for value in values})
     for digits in (6, 9, 17):
-        pair = _number(expected, digits), _number(observed, digits)
-        if not wrong or pair[0] != pair[1]:
+        written = [_number(value, digits) for value in values]
+        if len(set(written)) == distinct:
             break
-    return pair
+    return written
 
 
 def _number(value: Any, digits: int) -> str:
-    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    if value.is_integer() and abs(value) < LONGEST_WHOLE:
+        return f"{value:.0f}"
+    return f"{value:.{digits}g}"

@@ -8,10 +8,13 @@ from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.reports.coverage import reached
 from poolfuzz.reports.escaping import code, fenced, folded, linked, prose, table
+from poolfuzz.reports.explanations import explanations
 from poolfuzz.reports.frames import Row
 from poolfuzz.reports.night import BARELY_TESTED, Night
 from poolfuzz.reports.status import place
 from poolfuzz.reports.wording import (
+    HIDING_HEADING,
+    HIDING_MEANING,
     clipped,
     counted,
     duration,
@@ -102,7 +105,7 @@ def _cause(night: Night, cause: Cause) -> str:
     lines = [f"- {rank}: **{prose(_short(cause.heading))}** {code(_short(cause.id))}"]
     facts = [night.spread(cause)]
     if cause.is_alarming() or not cause.reproduced:
-        lines.append(code(_short(lead.detail)))
+        lines += [code(_short(lead.detail)), prose(_short(" ".join(explanations(lead))))]
         facts += [f"fails {reliability(lead)}", text.others(lead, cause.root)]
     lines.append(prose(_short("; ".join(filter(None, facts)))))
     remarks = ": ".join(filter(None, (cause.words.verdict, cause.words.note)))
@@ -132,15 +135,15 @@ def _pending(findings: list[Finding]) -> str:
 def _backends(night: Night) -> str:
     if not night.backends:
         return ""
-    numbers = map(str.capitalize, (*COUNTS, "shadow"))
-    head = ["Backend", "Result", *numbers, "Search", "Started", "Versions"]
+    numbers = map(str.capitalize, COUNTS)
+    head = ["Backend", "Result", *numbers, HIDING_HEADING, "Search", "Started", "Versions"]
     body = []
     for row in night.backends:
         counts = [f"{row[name]:,}" for name in COUNTS]
         run = [percent(row["shadow"]), duration(row["seconds"]), moment(row["started"])]
         body.append([_short(row["place"]), _result(row), *counts, *run, _short(row["versions"])])
     lines = table(head, body).split("\n")
-    return f"## Backends\n\n{_within(SHARE, lines)}"
+    return f"## Backends\n\n{_within(SHARE, lines)}\n\n{HIDING_MEANING}"
 
 
 def _result(row: Row) -> str:

@@ -8,6 +8,11 @@ from poolfuzz.findings.finding import Finding
 from poolfuzz.reports.status import joined, places
 
 NOT_REPRODUCED = "It was seen once, as shown below, and the same case did not fail again."
+# The column of the table of backends that the frames call `shadow`.
+HIDING_HEADING = "Could hide more"
+HIDING_MEANING = (
+    f"“{HIDING_HEADING}” is the share of programs in which a known cause could have hidden another."
+)
 
 
 def counted(count: int, noun: str) -> str:

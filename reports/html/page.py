@@ -20,6 +20,7 @@ from poolfuzz.reports.bug import issue_form
 from poolfuzz.reports.entries import entries
 from poolfuzz.reports.escaping import web_link
 from poolfuzz.reports.excerpt import laid_out
+from poolfuzz.reports.explanations import explanations
 from poolfuzz.reports.html import charts
 from poolfuzz.reports.html.picture import CELL, picture
 from poolfuzz.reports.html.trend import trend
@@ -70,11 +71,10 @@ def page(night: Night) -> str:
         percent=wording.percent,
         reliability=wording.reliability,
         why_unreduced=wording.why_unreduced,
-        blame=wording.blame,
-        spread=night.spread,
         place=lambda finding: place(finding.backend, finding.device),
         versions=text.versions,
         laid_out=laid_out,
+        explanations=explanations,
         web_link=web_link,
         picture=picture,
         span=wording.span,
@@ -92,8 +92,11 @@ def page(night: Night) -> str:
         workaround_of=workaround,
         form_of=form_of,
         view=_view,
+        untried=coverage.untried,
         place=place,
-        cell_size=CELL,
+        cell_height=CELL,
+        hiding_heading=wording.HIDING_HEADING,
+        hiding_meaning=wording.HIDING_MEANING,
         not_reproduced=wording.NOT_REPRODUCED,
     )
     script = _asset("page.js")

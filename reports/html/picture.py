@@ -1,10 +1,10 @@
-"""The geometry of a picture of a pool: one plane of its input, its windows and what went wrong.
+"""The picture of a pool: its input around the first wrong result, its windows, and what is wrong.
 
-The windows along each axis are drawn as bars beside the plane. Bars that would overlap go in
-separate rows, called tracks. A window's taps are the positions that it reads.
+The last two axes are drawn as a plane. A 3-d pool gets one for each depth that a window reads.
 """
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 from poolfuzz.cases.model.dtypes import Array
@@ -13,22 +13,28 @@ from poolfuzz.cases.model.windows import Adaptive, Sliding
 from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings.finding import Finding
-from poolfuzz.reports.excerpt import elements
+from poolfuzz.reports.excerpt import Differences, Position, told_apart
+from poolfuzz.reports.html.axis import DrawnAxis
+from poolfuzz.reports.wording import counted
 
-CELL, TRACK = 30, 7  # pixels: an element, and a row of window marks beside the plane
-MOST_CELLS, MOST_TRACKS = 10, 4  # along one axis
+# Pixels: an element's height and least width, a row of bars, and a character of a number.
+CELL, TRACK, CHARACTER = 30, 7, 6
+MOST_PLANES = 4
 MOST_ELEMENTS = 2**16  # of an input whose values are shown
-
-Position = tuple[int, ...]
 
 
 class Cell(NamedTuple):
-    """One element of the plane or its padding, with its place in pixels and its CSS classes."""
+    """One element of a plane or its padding, with its place in pixels and its CSS classes."""
 
     x: int
     y: int
     classes: str
     value: str
+
+
+class Plane(NamedTuple):
+    index: str  # in the input, such as "[0, 1, :, 3:13]"
+    cells: list[Cell]
 
 
 class Window(NamedTuple):
@@ -37,102 +43,24 @@ class Window(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """All that the template needs to draw the SVG. Sizes are in pixels."""
+    """All that the template needs to draw an SVG of each plane. Sizes are in pixels."""
 
+    caption: str
     width: int
     height: int
-    cells: list[Cell]
-    windows: list[Window]
-    caption: str
-    legend: list[tuple[str, str]]  # the classes of a cell, and their meaning
+    cell_width: int
+    planes: list[Plane]
+    windows: list[Window]  # the same beside every plane
+    legend: list[tuple[str, str]]  # the class of a cell, and its meaning
+    notes: list[str]  # what the numbers are, and what is left out
 
 
-class _Axis:
-    """One axis of the input. It works with ranges, since an argument may be near 2**63.
+class _Marks(NamedTuple):
+    """What is wrong: either the results of windows, or elements of the tensor under them."""
 
-    Position 0 is the input's first element, so the padding before it has negative positions.
-    """
-
-    def __init__(self, axis: Sliding | Adaptive) -> None:
-        self.axis, self.size = axis, axis.size
-        self.padding = axis.padding if isinstance(axis, Sliding) else 0
-        self.whole = range(-self.padding, max(self.size + self.padding, self.window(-1).stop))
-
-    def window(self, number: int) -> range:
-        """Returns the taps of the window with this number. -1 is the last window."""
-        axis, number = self.axis, number % self.axis.windows
-        if isinstance(axis, Adaptive):
-            end = -(-(number + 1) * axis.size // axis.windows)
-            return range(number * axis.size // axis.windows, end)
-        start = number * axis.stride - axis.padding
-        return range(start, start + axis.extent, axis.dilation)
-
-    def first_inside(self, number: int) -> int:
-        """Returns the window's first tap that is not in the leading padding."""
-        taps = self.window(number)
-        return min(taps.start if taps.start >= 0 else taps.start % taps.step, self.size - 1)
-
-    def window_near(self, position: int) -> int:
-        """Returns the number of the last window that starts at or before the position."""
-        axis = self.axis
-        if isinstance(axis, Adaptive):
-            return position * axis.windows // axis.size
-        return min((position + axis.padding) // axis.stride, axis.windows - 1)
-
-    def around(self, position: int) -> range:
-        """Returns the positions to show, which include this one and a few before it."""
-        start = max(self.whole.start, min(position - 3, self.whole.stop - MOST_CELLS))
-        return range(start, min(start + MOST_CELLS, self.whole.stop))
-
-    def region(self, position: int) -> str:
-        if position >= self.size + self.padding:
-            return "overhang"
-        return "input" if 0 <= position < self.size else "padding"
-
-    def tracks(self, shown: range, first: int) -> list[dict[int, range]]:
-        """Returns the taps of the windows in view, by number, in tracks where none overlap.
-
-        Windows that fit in no track are left out. Window `first` is placed first, so it always
-        fits.
-        """
-        near = range(max(0, first - MOST_CELLS), min(first + MOST_CELLS + 1, self.axis.windows))
-        tracks: list[dict[int, range]] = [{} for _ in range(MOST_TRACKS)]
-        for number in sorted(near, key=lambda each: abs(each - first)):
-            taps = self.window(number)
-            free = [row for row in tracks if not any(_overlap(taps, t) for t in row.values())]
-            if free and _overlap(taps, shown):
-                free[0][number] = taps
-        return list(filter(None, tracks))
-
-
-def _overlap(one: range, other: range) -> bool:
-    return one.start < other.stop and other.start < one.stop
-
-
-def _wrong(finding: Finding, plan: Plan, stage: Stage) -> tuple[list[Position], list[Position]]:
-    """Returns the positions of the windows with a wrong result, and of wrong input elements.
-
-    At most one list has any. Both are empty unless the finding's excerpt is this stage's own result
-    or its input's gradient, since other positions cannot be traced back to the plane.
-    """
-    wrong = [tuple(each.position) for each in elements(finding.excerpt) if each.wrong]
-    shape, transforms = tuple(finding.excerpt.get("shape", ())), plan.case.transforms
-    image = (*stage.planes, *(axis.size for axis in stage.axes))
-    if not transforms and stage is plan.stages[-1] and finding.check != "aliasing":
-        pooled = (*stage.planes, *(axis.windows for axis in stage.axes))
-        if shape == pooled and not stage.operator.is_backward:
-            return wrong, []
-        return [], wrong if shape == image else []
-    is_pulled_back = [each.name for each in transforms] in (["backward"], ["grad"], ["vjp"])
-    is_of_input = finding.check == "gradient" and stage is plan.stages[0] and not stage.step.on
-    return [], wrong if is_pulled_back and is_of_input and shape == image else []
-
-
-def _values(plan: Plan, stage: Stage) -> Array | None:
-    """Returns the values to write in the cells: the case's input, if the stage pools it."""
-    x, image = plan.case.input, (*stage.planes, *(axis.size for axis in stage.axes))
-    is_input = stage is plan.stages[0] and not stage.step.on and stage.operator.takes_image
-    return x.array() if is_input and x.shape == image and x.layout.size <= MOST_ELEMENTS else None
+    windows: Differences | None = None
+    elements: Differences | None = None
+    is_gradient: bool = False
 
 
 def picture(finding: Finding) -> Picture | None:
@@ -148,115 +76,213 @@ def picture(finding: Finding) -> Picture | None:
     if stage is None or plan.trace.invalid or 0 in stage.planes:
         return None
     drawable = (axis for axis in stage.axes if isinstance(axis, Sliding | Adaptive))
-    axes = [_Axis(axis) for axis in drawable if axis.size and axis.windows > 0]
+    axes = [DrawnAxis(axis) for axis in drawable if axis.size and axis.windows > 0]
     if len(axes) < len(stage.axes):
         return None
-    return _Drawing(stage, axes, _values(plan, stage), *_wrong(finding, plan, stage)).picture()
+    return _Drawing(stage, axes, _values(plan, stage), _marks(finding, plan, stage)).picture()
+
+
+def _marks(finding: Finding, plan: Plan, stage: Stage) -> _Marks:
+    """Returns what the picture can mark as wrong.
+
+    That is nothing unless the finding's excerpt is this stage's own result or its input's gradient,
+    since other positions cannot be traced back to the plane.
+    """
+    differences = Differences(finding.excerpt, finding.detail)
+    transforms = [each.name for each in plan.case.transforms]
+    # Later outputs are named values, the storages of inputs, and the results of earlier calls.
+    own_outputs = 1 if transforms else len(plan.stages[-1].results)
+    if not differences.wrong or finding.excerpt.get("output", 0) >= own_outputs:
+        return _Marks()
+    is_image = differences.shape == (*stage.planes, *(axis.size for axis in stage.axes))
+    is_pooled = differences.shape == (*stage.planes, *(axis.windows for axis in stage.axes))
+    if not transforms and stage is plan.stages[-1] and finding.check != "aliasing":
+        if is_pooled and not stage.operator.is_backward:
+            return _Marks(windows=differences)
+        if is_image:
+            return _Marks(elements=differences, is_gradient=stage.operator.is_backward)
+    is_pulled_back = transforms in (["backward"], ["grad"], ["vjp"])
+    is_of_input = finding.check == "gradient" and stage is plan.stages[0] and not stage.step.on
+    if is_pulled_back and is_of_input and is_image:
+        return _Marks(elements=differences, is_gradient=True)
+    return _Marks()
+
+
+def _values(plan: Plan, stage: Stage) -> Array | None:
+    """Returns the values to write in the cells: the case's input, if the stage pools it."""
+    x, image = plan.case.input, (*stage.planes, *(axis.size for axis in stage.axes))
+    is_input = stage is plan.stages[0] and not stage.step.on and stage.operator.takes_image
+    return x.array() if is_input and x.shape == image and x.layout.size <= MOST_ELEMENTS else None
 
 
 class _Drawing:
-    """Lays out the last two axes of a stage, around the first thing that is wrong."""
+    """Lays out a stage around one window: the first that is wrong, or is near a wrong element.
+
+    A position here has a number for each axis, and none for the batch and the channel, which are
+    the same throughout.
+    """
 
     def __init__(
-        self,
-        stage: Stage,
-        axes: list[_Axis],
-        values: Array | None,
-        wrong_windows: list[Position],
-        wrong_elements: list[Position],
+        self, stage: Stage, axes: list[DrawnAxis], values: Array | None, marks: _Marks
     ) -> None:
-        self.stage, self.values, self.wrong_elements = stage, values, wrong_elements
-        first = (*wrong_windows, *wrong_elements, (0,) * (len(stage.planes) + len(axes)))[0]
-        plane, along = first[: -len(axes)], first[-len(axes) :]
-        if wrong_elements:
-            centre, numbers = list(along), [axis.window_near(n) for axis, n in zip(axes, along)]
+        self.stage, self.axes, self.values, self.marks = stage, axes, values, marks
+        marked = marks.windows or marks.elements
+        first = marked.wrong[0] if marked else (0,) * (len(stage.planes) + len(axes))
+        self.channel, along = first[: -len(axes)], first[-len(axes) :]
+        if marks.elements:
+            centre = list(along)
+            self.numbers = [axis.window_near(at) for axis, at in zip(axes, along)]
         else:
-            centre, numbers = [axis.first_inside(n) for axis, n in zip(axes, along)], list(along)
-        self.plane, self.axes, self.numbers = (*plane, *centre[:-2]), axes[-2:], numbers[-2:]
-        self.wrong_window = along if wrong_windows else ()
-        self.shown = [axis.around(at) for axis, at in zip(self.axes, centre[-2:])]
+            centre = [axis.first_inside(number) for axis, number in zip(axes, along)]
+            self.numbers = list(along)
+        self.depths = self._depths(centre[0]) if len(axes) == 3 else [()]
+        self.shown = [axis.around(at) for axis, at in zip(axes[-2:], centre[-2:])]
         self.tracks = [
-            axis.tracks(shown, n) for axis, shown, n in zip(self.axes, self.shown, self.numbers)
+            axis.tracks(shown, number)
+            for axis, shown, number in zip(axes[-2:], self.shown, self.numbers[-2:])
         ]
         self.top = TRACK * len(self.tracks[-1]) + 2
         self.left = TRACK * len(self.tracks[0]) + 2 if len(axes) > 1 else 1
+        self.written = self._written()
+        longest = max(map(len, self.written.values()), default=0)
+        self.cell_width = max(CELL, CHARACTER * (longest + 1))
+
+    def _depths(self, centre: int) -> list[Position]:
+        """Returns the planes to draw: the one at `centre`, and the window's nearest others."""
+        read = self.axes[0].inside(self.numbers[0])
+        before = len(range(read.start, min(centre, read.stop), read.step))
+        near = {centre, *read[max(0, before - MOST_PLANES) : before + MOST_PLANES]}
+        nearest = sorted(near, key=lambda depth: (abs(depth - centre), depth))[:MOST_PLANES]
+        return [(depth,) for depth in sorted(nearest)]
+
+    def _written(self) -> dict[Position, str]:
+        """Returns the text of each of the input's elements that is in view."""
+        if self.values is None:
+            return {}
+        in_view = ((*depth, *at) for depth in self.depths for at in product(*self.shown))
+        positions = [at for at in in_view if self._region(at) == "input"]
+        numbers = [self.values[*self.channel, *at].item() for at in positions]
+        return dict(zip(positions, told_apart(numbers)))
 
     def picture(self) -> Picture:
-        rows: Sequence[Position] = [(n,) for n in self.shown[0]] if len(self.axes) > 1 else [()]
-        cells = [
-            self._cell((*row, column), self.left + CELL * across, self.top + CELL * down)
-            for down, row in enumerate(rows)
-            for across, column in enumerate(self.shown[-1])
-        ]
-        used = {name for cell in cells for name in cell.classes.split()}
-        meanings = {
-            "padding": "padding",
-            "overhang": "past the padding",
-            "read": f"read by window {list(self.wrong_window)}, whose result is wrong",
-            "wrong": "wrong result" if self.values is None else "wrong gradient",
-        }
+        planes = [self._plane(depth) for depth in self.depths]
+        used = {name for plane in planes for cell in plane.cells for name in cell.classes.split()}
         return Picture(
-            self.left + CELL * len(self.shown[-1]) + 1,
-            self.top + CELL * len(rows) + 1,
-            cells,
-            self._windows(),
-            self._caption(),
-            [(name, meaning) for name, meaning in meanings.items() if name in used],
+            caption=self.stage.step.op,
+            width=self.left + self.cell_width * len(self.shown[-1]) + 1,
+            height=self.top + CELL * len(self._rows()) + 1,
+            cell_width=self.cell_width,
+            planes=planes,
+            windows=self._windows(),
+            legend=[(name, meaning) for name, meaning in self._meanings().items() if name in used],
+            notes=list(filter(None, (self._on_numbers(), self._on_depth(), self._on_cropping()))),
         )
 
-    def _cell(self, at: Position, x: int, y: int) -> Cell:
+    def _rows(self) -> Sequence[Position]:
+        return [(row,) for row in self.shown[0]] if len(self.axes) > 1 else [()]
+
+    def _plane(self, depth: Position) -> Plane:
+        cells = []
+        for down, row in enumerate(self._rows()):
+            for across, column in enumerate(self.shown[-1]):
+                at = (*depth, *row, column)
+                x, y = self.left + self.cell_width * across, self.top + CELL * down
+                cells.append(Cell(x, y, self._classes(at), self.written.get(at, "")))
+        spans = [
+            ":" if shown == axis.whole else f"{max(shown.start, 0)}:{min(shown.stop, axis.size)}"
+            for axis, shown in zip(self.axes[-2:], self.shown)
+        ]
+        index = ", ".join(map(str, (*self.channel, *depth, *spans)))
+        return Plane(f"[{index}]", cells)
+
+    def _region(self, at: Position) -> str:
         regions = {axis.region(n) for axis, n in zip(self.axes, at)}
-        windows = (axis.window(number) for axis, number in zip(self.axes, self.numbers))
-        classes, value = [], ""
-        if regions != {"input"}:
-            classes.append("overhang" if "overhang" in regions else "padding")
-        elif self.values is not None:
-            value = _brief(self.values[*self.plane, *at])
-        if self.wrong_window and all(n in taps for n, taps in zip(at, windows)):
+        return next(name for name in ("overhang", "padding", "input") if name in regions)
+
+    def _classes(self, at: Position) -> str:
+        region = self._region(at)
+        classes = [] if region == "input" else [region]
+        window = (axis.window(number) for axis, number in zip(self.axes, self.numbers))
+        if self.marks.windows and all(n in taps for n, taps in zip(at, window)):
             classes.append("read")
-        if (*self.plane, *at) in self.wrong_elements:
-            classes.append("wrong")
-        return Cell(x, y, " ".join(classes), value)
+        if self.marks.elements and region == "input":
+            is_wrong = self.marks.elements.is_wrong((*self.channel, *at))
+            if is_wrong is None:
+                classes.append("unknown")
+            elif is_wrong:
+                classes.append("wrong")
+        return " ".join(classes)
 
     def _windows(self) -> list[Window]:
         bars = []
         for axis, (shown, tracks) in enumerate(zip(self.shown, self.tracks)):
-            is_across = axis == len(self.axes) - 1
+            is_across = axis == len(self.shown) - 1
             origin, edge = (self.left, self.top) if is_across else (self.top, self.left)
+            cell = self.cell_width if is_across else CELL
             for row, track in enumerate(tracks, 1):
                 for number, taps in track.items():
-                    path = _bar(taps, shown, origin, edge - TRACK * row, is_across)
-                    is_wrong = bool(self.wrong_window) and number == self.numbers[axis]
+                    path = _bar(taps, shown, cell, origin, edge - TRACK * row, is_across)
+                    is_wrong = bool(self.marks.windows) and number == self.numbers[-2:][axis]
                     bars.append(Window(path, is_wrong))
         return bars
 
-    def _caption(self) -> str:
-        spans = [
-            ":" if shown == axis.whole else f"{max(shown.start, 0)}:{min(shown.stop, axis.size)}"
-            for axis, shown in zip(self.axes, self.shown)
-        ]
-        where = ", ".join((*map(str, self.plane), *spans))
-        return f"{self.stage.step.op} over [{where}]"
+    def _meanings(self) -> dict[str, str]:
+        total = self.marks.windows.total if self.marks.windows else None
+        which = f"the first of {total:,} with" if total and total > 1 else "which has"
+        return {
+            "padding": "padding",
+            "overhang": "past the padding",
+            "read": f"read by window {self.numbers}, {which} a wrong result",
+            "wrong": "its gradient is wrong" if self.marks.is_gradient else "wrong result",
+            "unknown": "not recorded, so it may be wrong too",
+        }
+
+    def _on_numbers(self) -> str:
+        if not self.written:
+            return ""
+        if self.marks.is_gradient:
+            return "The numbers are the input, not its gradient."
+        return "The numbers are the input."
+
+    def _on_depth(self) -> str:
+        """Accounts for every plane that a 3-d window reads."""
+        if len(self.axes) < 3:
+            return ""
+        axis, number = self.axes[0], self.numbers[0]
+        deep, inside = len(axis.window(number)), axis.inside(number)
+        drawn = sum(depth in inside for (depth,) in self.depths)
+        if drawn == deep:
+            return f"Window {self.numbers} is {counted(deep, 'plane')} deep."
+        parts = {
+            "drawn": drawn,
+            "not drawn": len(inside) - drawn,
+            "outside the input": deep - len(inside),
+        }
+        listed = ", ".join(f"{count:,} {fate}" for fate, count in parts.items() if count)
+        return f"Window {self.numbers} is {counted(deep, 'plane')} deep: {listed}."
+
+    def _on_cropping(self) -> str:
+        pairs = zip(self.axes[-2:], self.shown)
+        is_whole = all(shown.start <= 0 and axis.size <= shown.stop for axis, shown in pairs)
+        if is_whole and len(self.depths) == (self.axes[0].size if len(self.axes) == 3 else 1):
+            return ""
+        sizes = " by ".join(f"{axis.size:,}" for axis in self.axes)
+        return f"This is part of a channel of {sizes} elements."
 
 
-def _bar(taps: range, shown: range, origin: int, level: int, is_across: bool) -> str:
+def _bar(taps: range, shown: range, cell: int, origin: int, level: int, is_across: bool) -> str:
     """Returns the SVG path of one window: a bar, with a tick at each tap.
 
-    `origin` is the pixel at which the plane starts along the bar, and `level` is the bar's other
-    coordinate. A window that goes on out of view runs to the edge.
+    `cell` is an element's length along the bar, `origin` is the pixel at which the plane starts
+    there, and `level` is the bar's other coordinate. A window that goes on out of view runs to the
+    edge.
     """
 
     def point(at: int) -> str:
         return f"M{at} {level}" if is_across else f"M{level} {at}"
 
-    start = origin + max(CELL * (taps.start - shown.start) + 4, 0)
-    end = origin + min(CELL * (taps.stop - shown.start) - 4, CELL * len(shown))
+    start = origin + max(cell * (taps.start - shown.start) + 4, 0)
+    end = origin + min(cell * (taps.stop - shown.start) - 4, cell * len(shown))
     along, tick = "hv" if is_across else "vh"
-    ticks = (origin + CELL * n + CELL // 2 for n, at in enumerate(shown) if at in taps)
+    ticks = (origin + cell * n + cell // 2 for n, at in enumerate(shown) if at in taps)
     return f"{point(start)}{along}{end - start}" + "".join(f"{point(at)}{tick}4" for at in ticks)
-
-
-def _brief(value: float) -> str:
-    """Writes a number with as many digits, up to three, as fit in a cell."""
-    written = (f"{value:.{digits}g}".replace("e+0", "e").replace("e+", "e") for digits in (3, 2, 1))
-    return next((each for each in written if len(each) <= 5), f"{value:.0e}")

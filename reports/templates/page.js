@@ -5,6 +5,7 @@ const list = document.getElementById("list");
 const more = document.getElementById("more");
 const notice = document.getElementById("notice");
 const checks = document.getElementById("checks");
+const pick = document.getElementById("pick");
 const tiles = document.querySelectorAll(".tile");
 const FIRST = Number(list.dataset.shown);
 const STEP = 100;
@@ -125,8 +126,13 @@ function show() {
   const count = document.getElementById("count");
   count.textContent = found.length ? `Showing ${counts.join(" of ")}` : otherwise;
   more.hidden = shown.length === found.length;
-  checks.firstElementChild.textContent = wanted.check.join(", ") || "All checks";
+  pick.textContent = wanted.check.join(", ") || "All checks";
   showTiles(wanted);
+}
+
+function showChecks(isOpen) {
+  checks.hidden = !isOpen;
+  pick.ariaExpanded = isOpen;
 }
 
 function say(sentences) {
@@ -201,8 +207,23 @@ function openLinked(id) {
   return fits ? said : [...said, `${entry.id} no longer fits these filters, and is shown anyway.`];
 }
 
+// The links that stay in the page whatever the view, so that the history can name one by position.
+const fixedLinks = [...document.querySelectorAll('a[href^="#"]:not(#list *)')];
+
+// Scrolls to a card, a section or the notice, and gives the keyboard what is to be read first there.
+function goTo(target) {
+  const isCard = entryOf.has(target);
+  const isFiltered = target.id === "causes" && Object.values(filters()).flat().some(Boolean);
+  const card = isCard ? target : isFiltered ? list.firstElementChild : null;
+  if (!card) target.tabIndex = -1;
+  target.scrollIntoView();
+  (card?.querySelector("summary") ?? target).focus({ preventScroll: true });
+}
+
 function followAddress() {
   const query = parsed(location.hash);
+  const focused = document.activeElement;
+  showChecks(false);
   opened = new Set();
   limit = Math.max(FIRST, Number(query.get("shown")) || 0);
   const said = [...setFilters(query), ...query.getAll("id").flatMap(openLinked)];
@@ -214,7 +235,11 @@ function followAddress() {
   if (linked && said.length) linked.querySelector(".body").prepend(notice);
   else list.before(notice);
   const place = PLACES.includes(query.get("at")) ? document.getElementById(query.get("at")) : null;
-  (place ?? linked ?? (said.length ? notice : null))?.scrollIntoView();
+  const target = place ?? linked ?? (said.length ? notice : null);
+  const leftBy = fixedLinks[history.state?.leftBy];
+  if (leftBy?.offsetParent) leftBy.focus({ preventScroll: true }); // the browser scrolls back itself
+  else if (target) goTo(target);
+  else focused.focus({ preventScroll: true }); // drawing the list has taken the focus from a card
 }
 
 // What a reader does
@@ -266,9 +291,17 @@ function toggled(card) {
   remember();
 }
 
+// Going back then returns the focus to the link. One to the present address adds no step to go back.
+function noteDeparture(link) {
+  const leftBy = link.href === location.href ? null : fixedLinks.indexOf(link);
+  history.replaceState({ ...history.state, leftBy }, "");
+}
+
 function clicked(event) {
   const { target } = event;
-  if (!checks.contains(target)) checks.open = false;
+  if (!checks.contains(target)) showChecks(target === pick && checks.hidden);
+  const link = target.closest('a[href^="#"]');
+  if (link) noteDeparture(link);
   if (target.matches(".copy")) copy(target, target.nextElementSibling.textContent);
   if (target.matches(".share, #share")) {
     copy(target, new URL(target.dataset.link ?? address(), location).href);
@@ -287,10 +320,11 @@ form.addEventListener("reset", (event) => {
   setFilters(new URLSearchParams());
   refilter();
 });
-checks.addEventListener("keydown", ({ key }) => {
-  if (key !== "Escape") return;
-  checks.open = false;
-  checks.firstElementChild.focus();
+document.addEventListener("keyup", ({ key, target }) => {
+  if (checks.hidden) return;
+  const isInMenu = target === pick || checks.contains(target);
+  if (key === "Escape" || !isInMenu) showChecks(false);
+  if (key === "Escape" && isInMenu) pick.focus();
 });
 more.addEventListener("click", () => {
   limit += STEP;

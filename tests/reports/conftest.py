@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
+from report_records import SCRIPT, report
 
 FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -42,3 +43,15 @@ def browse(browser):
         context.close()
     assert {url.partition("#")[0] for url in requests} == files
     assert errors == []
+
+
+@pytest.fixture
+def visit(browse, tmp_path):
+    """Opens the page of a store with these records."""
+
+    def visit(*records, script=SCRIPT, fragment="", **options):
+        file = tmp_path / "report.html"
+        file.write_text(report(tmp_path, "html", *records, script=script), encoding="utf-8")
+        return browse(file, fragment, **options)
+
+    return visit

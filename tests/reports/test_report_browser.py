@@ -12,22 +12,11 @@ from report_records import (
     listed,
     opened,
     ranked_causes,
-    report,
     run,
 )
 
 from poolfuzz.findings.storage.store import Store
 from poolfuzz.findings.text import inert
-
-
-@pytest.fixture
-def visit(browse, tmp_path):
-    def visit(*records, script=SCRIPT, fragment="", **options):
-        file = tmp_path / "report.html"
-        file.write_text(report(tmp_path, "html", *records, script=script), encoding="utf-8")
-        return browse(file, fragment, **options)
-
-    return visit
 
 
 def many(count):
@@ -158,7 +147,7 @@ def test_a_cell_lists_the_causes_that_are_open_on_its_backend_in_its_operator(vi
     cell = page.locator('td[title^="jax, avg_pool2d:"] a')
     expect(cell).to_be_hidden()
     # Its failed calls have no cause in this operator, though c-old has one on another backend.
-    expect(page.locator('td[title^="jax, max_pool:"]')).to_have_text("✓ 12")
+    expect(page.locator('td[title^="jax, max_pool:"] > :not(small)')).to_have_text(["✓ 12"])
     page.locator(".family button").get_by_text("avg_pool", exact=True).click()
     expect(cell).to_have_text("✗ 1")
     cell.click()

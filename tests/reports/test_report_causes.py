@@ -186,7 +186,9 @@ def test_the_shadow_is_a_share_of_the_last_nights_whole_search(tmp_path):
     shaded = run(tally={"programs": 60, "shadowed": 40, "avoided": 20})
     markdown = report(tmp_path, "md", earlier, shaded, run("jax", tally={"programs": 120}))
     assert "| 50% |" in markdown and "| 0% |" in markdown
-    assert all("20% of the search" in text for text in (markdown, report(tmp_path, "html")))
+    for text in (markdown, report(tmp_path, "html").partition("<body>")[2]):
+        assert "In 20% of the programs, a known cause could have hidden another." in text
+        assert "“Could hide more” is the share" in text and "shadow" not in text.lower()
     assert sorted(frames.runs_frame(tmp_path).query("latest")["shadow"]) == [0, 0.5]
 
 
