@@ -33,7 +33,7 @@ class Cell(NamedTuple):
 
 
 class Plane(NamedTuple):
-    index: str  # in the input, such as "[0, 1, :, 3:13]"
+    label: str  # its index in the input, such as "[0, 1, :, 3:13]"
     cells: list[Cell]
 
 

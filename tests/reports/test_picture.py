@@ -49,7 +49,7 @@ def test_a_wrong_gradient_marks_elements_of_its_own_plane():
     step = ("max_pool1d", {"kernel_size": 1})
     made = case([2, 3], step, values=list(range(6)), transforms=["backward"])
     rows, found = drawn(variants(made)[0], [2, 3], [3, 5], "gradient")
-    assert (rows, found.planes[0].index) == (["3! 4 5!"], "[1, :]")
+    assert (rows, found.planes[0].label) == (["3! 4 5!"], "[1, :]")
 
 
 def test_a_result_that_a_later_step_has_moved_marks_nothing():
@@ -61,7 +61,7 @@ def test_a_long_input_is_cut_to_the_wrong_window():
     made = case([1, 90], ("max_pool1d", {"kernel_size": 2}), values=list(range(90)))
     rows, found = drawn(made, [1, 45], [20])
     assert rows == ["37 38 39 40* 41* 42 43 44 45 46"]
-    assert found.planes[0].index == "[0, 37:47]"
+    assert found.planes[0].label == "[0, 37:47]"
 
 
 def test_a_huge_argument_costs_nothing():
@@ -77,7 +77,7 @@ def test_a_wrong_gradient_between_the_planes_of_a_dilated_window_is_drawn_too():
     step = ("max_pool3d", {"kernel_size": [2, 1, 1], "dilation": 2})
     made = variants(case([1, 3, 1, 1], step, transforms=["backward"]))[0]
     _, found = drawn(made, [1, 3, 1, 1], [1], "gradient")
-    marked = {plane.index: "wrong" in plane.cells[0].classes for plane in found.planes}
+    marked = {plane.label: "wrong" in plane.cells[0].classes for plane in found.planes}
     assert marked == {"[0, 0, :, :]": False, "[0, 1, :, :]": True, "[0, 2, :, :]": False}
 
 
