@@ -12,7 +12,20 @@ class Tracker(NamedTuple):
 
     repository: str  # on GitHub
     template: str = ""  # the file name of an issue form, if the project requires one
-    field: str = "body"  # the query parameter that fills in the report's text
+    field: str = "body"  # the query parameter that fills in the report's text; "" if it has none
+    # The form's own headings: for the description, the script, the error and the versions. Where
+    # one is empty, that part goes under the description.
+    headings: tuple[str, str, str, str] = ("Describe the bug", "To reproduce", "", "Versions")
+    environment: str = ""  # Python's arguments for a command whose output the form asks for
+    rules: tuple[str, ...] = ()  # what else the project asks of a report, in Markdown
+    has_fuzzer_rules: bool = False  # it takes no indices, and only errors beyond default tolerances
+
+
+class Locator(NamedTuple):
+    """How to find the lowering or the stage of a backend that is at fault."""
+
+    source: str = ""  # see preludes/workers_only/locating.py for what it may define
+    bisects: bool = False  # its `stage` takes many compilations, so it waits for spare time
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +73,7 @@ class Hooks:
     # Workers run it after `head_start`. It defines `reached()`: plain data on the parts of the
     # backend's own Python code that have run since it was last called.
     watch: str = ""
+    locator: Locator = field(default=Locator(), repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
