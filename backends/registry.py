@@ -71,5 +71,14 @@ def backend(name: str) -> Backend:
 
 
 def trackers() -> dict[str, Tracker]:
-    """Returns where each owner of a built-in backend takes bug reports."""
-    return {entry.owner: entry.tracker for entry in _DESCRIBED.values() if entry.tracker}
+    """Returns where each owner of a built-in backend takes bug reports: its first backend's."""
+    described = reversed(_DESCRIBED.values())
+    return {entry.owner: entry.tracker for entry in described if entry.tracker}
+
+
+def tracker_for(root: str, owner: str) -> Tracker | None:
+    """Returns where to report a fault of the backend `root`, which may have a form of its own."""
+    entry = _DESCRIBED.get(root)
+    if entry and entry.tracker and entry.owner == owner:
+        return entry.tracker
+    return trackers().get(owner)

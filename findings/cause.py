@@ -9,6 +9,7 @@ from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import PRIORITIES, Priority, loudness
 from poolfuzz.findings.life import ALARMING, STATES, Event, State, after
+from poolfuzz.findings.location import Location
 from poolfuzz.findings.words import Words
 
 RESOLUTIONS = ("reported", "won't fix", "by design")  # the resolutions that a person can give
@@ -133,6 +134,17 @@ class Cause:
         return self.repaired.evidence.repair if self.repaired else None
 
     @property
+    def located(self) -> Location | None:
+        """The location of the best of its findings that has one. A bisected one is preferred."""
+        locations = [f.location for f in self.findings if f.location and f.location.summary]
+        return min(locations, key=lambda each: (each.is_partial, not each.stage), default=None)
+
+    @property
+    def location(self) -> str | None:
+        """Where the fault lies in its owner's code, on one line, or None if that is not known."""
+        return self.located.summary if self.located else None
+
+    @property
     def title(self) -> str:
         return self.lead.title
 
@@ -190,7 +202,7 @@ class Cause:
     def to_json(self) -> dict[str, Any]:
         """Returns the cause as `--json` prints it, with only the ids of its findings."""
         names = ("id", "title", "owner", "priority", "state", "backends", "ops", "reproduced")
-        facts = {name: getattr(self, name) for name in (*names, "operator", "repair")}
+        facts = {name: getattr(self, name) for name in (*names, "operator", "repair", "location")}
         return facts | self.words._asdict() | {"findings": [each.id for each in self.findings]}
 
     def findings_json(self) -> list[dict[str, Any]]:

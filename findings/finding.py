@@ -13,6 +13,7 @@ from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings import identity
 from poolfuzz.findings.evidence import Evidence
+from poolfuzz.findings.location import Location
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Finding:
     observed: str = ""  # a digest of its wrong result, if that is the same every time
     failures: int = 1  # how many of `runs` failed, when its reliability was measured
     runs: int = 1
+    location: Location | None = None  # in the code of its cause's owner; None until it is sought
 
     # Where and when.
     versions: dict[str, str] = field(default_factory=dict)
@@ -188,6 +190,7 @@ class Finding:
             "earlier": [call.to_json() for call in self.earlier],
             "signature": list(self.signature),
             "evidence": asdict(self.evidence),
+            "location": asdict(self.location) if self.location else None,
             "history": asdict(self.history),
         }
 
@@ -200,6 +203,7 @@ class Finding:
             "earlier": tuple(map(parse, data["earlier"])),
             "signature": tuple(data["signature"]),
             "evidence": Evidence(**data["evidence"]),
+            "location": Location(**data["location"]) if data.get("location") else None,
             "history": History(**history),
         }
         return cls(**given | parts)
@@ -210,4 +214,6 @@ class Finding:
         nested: dict[str, Any] = record.pop("history") | record.pop("evidence")
         names = ("op", "ops", "title", "essential", "failure_rate", "priority")
         derived = {name: getattr(self, name) for name in names}
+        location = self.location or Location()
+        derived |= {"location": location.summary, "traceback": location.traceback}
         return record | nested | derived | {"state": "new", "cause": ""}

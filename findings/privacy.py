@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.location import Location
 from poolfuzz.findings.run import Run, Tally
 
 _SYSTEM = re.compile(r"/(usr|lib|lib64|bin|sbin|etc|proc|sys|dev(?!/shm))/")
@@ -108,6 +109,12 @@ def path_to_run(path: str) -> str:
     return next(safe, _without_names(file.name, names, "[A-Za-z]"))
 
 
+def public_location(location: Location) -> Location:
+    texts = ("place", "stage", "traceback")
+    place, stage, traceback = (without_paths(getattr(location, name)) for name in texts)
+    return replace(location, place=place, stage=stage, traceback=traceback)
+
+
 def public_finding(finding: Finding) -> Finding:
     """Returns the finding without paths and user names in its messages and its interpreter.
 
@@ -118,7 +125,10 @@ def public_finding(finding: Finding) -> Finding:
     parts = (finding.detail, finding.diagnostics, finding.python, finding.preload)
     joined = "\n\0".join(part.replace("\0", "") for part in parts)
     detail, diagnostics, python, _ = without_paths(joined).split("\n\0")
-    return replace(finding, detail=detail, diagnostics=diagnostics, python=python)
+    location = finding.location and public_location(finding.location)
+    return replace(
+        finding, detail=detail, diagnostics=diagnostics, python=python, location=location
+    )
 
 
 def public_cause(cause: Cause) -> Cause:

@@ -19,6 +19,7 @@ from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause, news_first
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import PRIORITIES
+from poolfuzz.findings.location import Location
 from poolfuzz.findings.run import ARGUMENT, Run, Tally
 from poolfuzz.findings.storage.store import Store
 from poolfuzz.findings.words import Words
@@ -58,6 +59,7 @@ _CAUSE: Schema = {
     **dict.fromkeys(("first_seen", "last_seen"), _TIME),
     **dict.fromkeys(("operator", "repair"), str),
     **_CASE,
+    "location": str,
 }
 _FINDING: Schema = {
     **{"id": str, "status": _STATUS, "state": STATE},
@@ -72,6 +74,7 @@ _FINDING: Schema = {
     **{"cause": str, "priority": _PRIORITY, "owner": str, "reproduced": bool},
     **dict.fromkeys(("verdict", "operator", "repair"), str),
     **_CASE,
+    "location": str,
 }
 _KEY: Schema = {"run": str, "started": _TIME, "backend": str, "device": str, "latest": bool}
 _COUNTS = {each.name: each.type for each in fields(Tally) if each.type in (int, float)}
@@ -176,6 +179,7 @@ def _cause_row(cause: Cause) -> Row:
         **_case_columns(cause.lead),
         **cause.words._asdict(),
         "repair": cause.repair or "",
+        "location": cause.location or "",
         "status": cause.state,
         "findings": [finding.id for finding in cause.findings],
         "check": cause.lead.check,
@@ -215,6 +219,7 @@ def _finding_row(finding: Finding, cause: Cause | None) -> Row:
         **{name: getattr(finding.history, name) for name in ("hits", "last_seen", "updated")},
         "operator": finding.evidence.operator,
         "repair": finding.evidence.repair or "",
+        "location": (finding.location or Location()).summary or "",
         "ops": " ".join(finding.ops),
         "essential": ", ".join(finding.essential) if finding.minimized else "",
         "others": text.others(finding, cause.root if cause else ""),

@@ -3,9 +3,15 @@
 from dataclasses import replace
 
 from poolfuzz.backends.backend import Backend, overriding
-from poolfuzz.backends.builtin.eager import ABILITIES, LACKS, NOT_DETERMINISTIC, ON_TORCH_TPU
+from poolfuzz.backends.builtin.eager import (
+    ABILITIES,
+    LACKS,
+    NOT_DETERMINISTIC,
+    ON_TORCH_TPU,
+    PT2_TRACKER,
+)
 from poolfuzz.backends.source.prelude import pooling_lines, prelude
-from poolfuzz.backends.traits import Hooks, Traits, Tuning
+from poolfuzz.backends.traits import Hooks, Locator, Traits, Tuning
 
 # With fullgraph, Dynamo raises where it would otherwise fall back to eager: at a graph break, and
 # at its recompile limit. The reset keeps that limit from ever being reached.
@@ -75,6 +81,7 @@ AOT = Backend(
     name="torch-aot",
     prelude=_PRELUDE.format("aot_eager"),
     stack="torch",
+    tracker=PT2_TRACKER,
     devices=None,
     environment=lambda device: overriding(_HARMLESS),
     lacks=LACKS,
@@ -99,6 +106,7 @@ INDUCTOR = replace(
         worker_setup=_REALLY_COMPILES + _OWN_KERNEL_CACHE,
         head_start=_SHORTCUT + _WARM_UP,
         watch=pooling_lines(*_LOWERINGS),
+        locator=Locator(prelude("workers_only/inductor_locator"), bisects=True),
     ),
     tuning=Tuning(
         fuses=True, batch_size=16, preimports=(*_PREIMPORTS, "torch._inductor.compile_fx")

@@ -24,10 +24,29 @@ ABILITIES = frozenset({*EARLIER_CALLS, *MODES, SHARED_STORAGE})
 NOT_DETERMINISTIC = "does not have a deterministic implementation"  # the mode promises this error
 LAZY_MODULES = ("torch._dynamo", "torch.fx.experimental.symbolic_shapes")
 
+# PyTorch's forms give their fields no ids, so no link can fill them in. A blank issue takes the
+# text, under the headings that the form would give it.
+TRACKER = Tracker(
+    "pytorch/pytorch",
+    headings=("🐛 Describe the bug", "", "", "Versions"),
+    environment="-m torch.utils.collect_env",
+    rules=(
+        "PyTorch's `AI_POLICY.md` wants a person who has run the script and understands it. Put"
+        " any model-labelled note in a quote block, with a comment of your own, or delete it.",
+    ),
+)
+# This form has to be used, since it gives the label by which the compiler's team sees a report.
+PT2_TRACKER = TRACKER._replace(
+    template="pt2-bug-report.yml",
+    field="",
+    headings=("🐛 Describe the bug", "", "Error logs", "Versions"),
+    has_fuzzer_rules=True,
+)
+
 TORCH = Backend(
     name="torch",
     stack="torch",
-    tracker=Tracker("pytorch/pytorch"),
+    tracker=TRACKER,
     devices=None,
     lacks=LACKS,
     abilities=ABILITIES | {OUT, VIA},

@@ -12,7 +12,11 @@ PORTABLE = replace(
     prelude=prelude("exported/executorch_portable"),
     packages=("executorch", "torch"),
     stack="executorch",
-    tracker=Tracker("pytorch/executorch"),
+    tracker=Tracker(
+        "pytorch/executorch",
+        headings=("🐛 Describe the bug", "", "", "Versions"),
+        environment="-m torch.utils.collect_env",
+    ),
     lacks=r"not Aten Canonical|not in Core ATen|Missing out variants|Missing operator|0x:?14\b",
     builds_on=(EXPORT.name,),
     tuning=replace(EXPORT.tuning, batch_size=48),

@@ -3,7 +3,7 @@
 from poolfuzz.backends.backend import Backend, overriding
 from poolfuzz.backends.source.lax_source import LAX_OPS, lax_refuses, lax_steps
 from poolfuzz.backends.source.prelude import TORCH_IMPORTS, pooling_lines, prelude
-from poolfuzz.backends.traits import Hooks, Tracker, Traits
+from poolfuzz.backends.traits import Hooks, Locator, Tracker, Traits
 
 _HARMLESS = {
     "JAX_DISABLE_JIT": "0",
@@ -30,7 +30,7 @@ JAX = Backend(
     prelude="import numpy as np\nfrom jax import lax\n" + prelude("jax_device"),
     packages=("jax",),
     stack="jax",
-    tracker=Tracker("jax-ml/jax"),
+    tracker=Tracker("jax-ml/jax", "none"),  # it has turned blank issues off
     devices=("cpu", "cuda", "tpu"),
     environment=jax_environment,
     lacks=r"NotImplementedError|Linearization failed|not implemented|UNIMPLEMENTED",
@@ -41,7 +41,7 @@ JAX = Backend(
     traits=Traits(
         rejects_invalid=False, framework="jax", refuses=lax_refuses, boilerplate=_WHERE_TRACED
     ),
-    hooks=Hooks(write_steps=lax_steps),
+    hooks=Hooks(write_steps=lax_steps, locator=Locator(prelude("workers_only/jax_locator"))),
 )
 
 TORCHAX = Backend(
@@ -59,7 +59,8 @@ TORCHAX = Backend(
     builds_on=("torch", JAX.name),
     traits=Traits(has_autograd=True, boilerplate=_WHERE_TRACED, framework="jax"),
     hooks=Hooks(
-        watch=pooling_lines("torchax.ops.jaten", "torchax.ops.jtorch", "torchax.decompositions")
+        watch=pooling_lines("torchax.ops.jaten", "torchax.ops.jtorch", "torchax.decompositions"),
+        locator=Locator(prelude("workers_only/torchax_locator")),
     ),
 )
 

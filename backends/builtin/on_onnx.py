@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from poolfuzz.backends.builtin.exported import EXPORT
 from poolfuzz.backends.source.prelude import pooling_lines, prelude
-from poolfuzz.backends.traits import Tracker
+from poolfuzz.backends.traits import Locator, Tracker
 
 # What ONNX's reference evaluator gets wrong in the same way is the exporter's fault.
 EXPORTER = replace(
@@ -27,16 +27,29 @@ EXPORTER = replace(
             r"|\n\(op_type:.*"  # what follows from the first node's error
         ),
     ),
-    hooks=replace(EXPORT.hooks, head_start=prelude("workers_only/onnx_shortcut")),
+    hooks=replace(
+        EXPORT.hooks,
+        head_start=prelude("workers_only/onnx_shortcut"),
+        locator=Locator(prelude("workers_only/onnx_export_locator")),
+    ),
 )
 RUNTIME = replace(
     EXPORTER,
     name="onnxruntime",
     prelude=prelude("exported/onnx_runtime"),
     packages=("onnxruntime", *EXPORTER.packages),
-    tracker=Tracker("microsoft/onnxruntime"),
+    tracker=Tracker(
+        "microsoft/onnxruntime",
+        "08-general.yml",
+        "issue-descript",
+        ("Describe the issue", "To reproduce", "", "System information"),
+    ),
     builds_on=(EXPORTER.name,),
-    hooks=replace(EXPORTER.hooks, watch=pooling_lines("onnxscript.function_libs.torch_lib.ops.nn")),
+    hooks=replace(
+        EXPORTER.hooks,
+        watch=pooling_lines("onnxscript.function_libs.torch_lib.ops.nn"),
+        locator=Locator(prelude("workers_only/onnx_runtime_locator")),
+    ),
     tuning=replace(EXPORTER.tuning, batch_size=48),
 )
 

@@ -12,7 +12,20 @@ OPENVINO = replace(
     prelude=prelude("exported/openvino_cpu"),
     packages=("openvino", "torch"),
     stack="openvino",
-    tracker=Tracker("openvinotoolkit/openvino", "bug.yml", "bug_description"),
+    tracker=Tracker(
+        "openvinotoolkit/openvino",
+        "bug.yml",
+        "bug_description",
+        (
+            "Issue description",
+            "Step by step reproduction",
+            "Relevant log output",
+            "OpenVINO Version",
+        ),
+        rules=(
+            "OpenVINO's `AI_USAGE_POLICY.md` takes only what you have reproduced at first hand.",
+        ),
+    ),
     environment=lambda device: {"OPENVINO_TELEMETRY_OPTOUT": "1"},
     lacks=r"No conversion rule found|NotImplementedError|not implemented|unsupported|not supported",
     # It computes 64-bit types in 32 bits, as documented, and NumPy has no bfloat16 to give it.

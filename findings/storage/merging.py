@@ -110,6 +110,7 @@ def _combined_finding(a: Finding, b: Finding) -> Finding:
     return replace(
         later,
         evidence=earlier.evidence if has_only_older_evidence else later.evidence,
+        location=later.location or (earlier.location if a.versions == b.versions else None),
         first_seen=first.first_seen,
         found_after_seconds=first.found_after_seconds,
         is_imported=first.is_imported,

@@ -130,7 +130,7 @@ def cause_line(cause: Cause, *, is_catalogued: bool = False) -> str:
 
 
 def describe_cause(cause: Cause) -> str:
-    """Returns three lines like the start of a bug report, and a fourth if there is a workaround."""
+    """Returns three lines like the start of a bug report, then any location and workaround."""
     lead = cause.lead
     asides = []
     if right := [name for name, verdict in lead.history.others.items() if verdict == "pass"]:
@@ -143,6 +143,8 @@ def describe_cause(cause: Cause) -> str:
         f"  {shortened(case_line(lead.case))}",
         f"  {shortened(lead.detail)}      {'; '.join(asides)}".rstrip(),
     ]
+    if cause.location:
+        lines.append(f"  location: {cause.location}")
     if way_out := workaround(cause):
         lines.append(f"  workaround: {way_out.summary}")
     return text.inert("\n".join(lines))

@@ -1,4 +1,4 @@
-"""`poolfuzz triage`, with `list`, `show` and `compare`. judging.py has the other subcommands."""
+"""`poolfuzz triage`, with `list`, `show`, `compare` and `locate`. judging.py has the others."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from poolfuzz.backends import registry
+from poolfuzz.cases import BadInput
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause, news_first, ranked
 from poolfuzz.findings.finding import Finding
@@ -126,6 +127,8 @@ def _paragraphs(entry: Entry) -> Iterator[str]:
     if cause:
         yield f"cause {cause_line(cause, is_catalogued=is_catalogued)}"
         yield from (cause.words.note, cause.words.link)
+        if cause.location:
+            yield f"location: {cause.location}"
         if way_out := workaround(cause):
             yield from (f"workaround: {way_out.summary}", way_out.source.rstrip())
     for finding in entry.findings:
@@ -134,7 +137,9 @@ def _paragraphs(entry: Entry) -> Iterator[str]:
             dates = f"{finding.first_seen[:10]} to {finding.history.last_seen[:10]}"
             paragraph += f"\n  seen {dates}, {finding.history.hits} times"
         yield paragraph
-    yield from (entry.findings[0].case.dumps(), entry.findings[0].diagnostics)
+    first = entry.findings[0]
+    yield from (first.case.dumps(), first.location.traceback if first.location else "")
+    yield first.diagnostics
 
 
 def _on_a_device_it_has(target: "Target") -> "Target":
@@ -192,6 +197,50 @@ def compare(
     for key, finding in findings.items():
         others = text.others(finding, roots.get(key, ""))
         show(f"{key}  {finding.backend}: {finding.title}\n  {others}")
+
+
+@triage.command()
+def locate(
+    context: typer.Context,
+    key: Id,
+    store: options.StoreDir = options.DEFAULT_STORE,
+    python: options.Python = None,
+    preload: options.Preload = None,
+    timeout: options.Timeout = "60s",
+) -> None:
+    """Find a cause's place in its owner's code now, and record it.
+
+    A run does this by itself if it has time left. Use it also after you have edited that code, or
+    with an id from the catalogue.
+
+    \b
+    Example:
+      poolfuzz triage locate 176c0a514f
+    """
+    from poolfuzz.fuzz.runtime.runner import Runner
+    from poolfuzz.fuzz.runtime.sighting import where_seen
+    from poolfuzz.fuzz.triage import locating, recheck
+
+    folder = options.folder_of(context, store)
+    entry = entry_for(key, folder)
+    if entry.cause is None:
+        raise BadInput(f"{key} is not minimized yet; the next `poolfuzz run` finishes it")
+    finding = entry.findings[0]
+    asked = options.target(python, finding.device, preload, timeout)
+    with Runner(where_seen(finding, asked)) as runner:
+        verdict = runner.replay(recheck.fresh_trial(finding))
+        if verdict.mismatch is None or verdict.check != finding.check:
+            raise BadInput(
+                f"{key}: its case does not fail alike here ({verdict.brief}); give the --python"
+                " and the --preload with which it was seen"
+            )
+        seen = replace(finding, diagnostics=verdict.mismatch.diagnostics)
+        location = locating.locate(runner, seen, entry.cause, may_bisect=True)
+    if not entry.is_catalogued:
+        with Store(folder) as opened, opened.transaction():
+            if (cause := opened.cause(finding.id)) and (stored := cause.finding(finding.id)):
+                opened.put(cause.with_findings(replace(stored, location=location)))
+    show(f"location: {location.summary or 'unknown'}\n\n{location.traceback}".rstrip())
 
 
 def _alarming_findings(folder: Path) -> list[Entry]:

@@ -333,7 +333,11 @@ class Campaign:
             lane.recheck_seconds < allowed or self._has_unsettled(lane)
         )
         is_asked = task.cross_checks or task.stored or task.rechecks
-        return task if lane.is_minimizing or is_asked or may_recheck else None
+        if lane.is_minimizing or is_asked or may_recheck:
+            return task
+        # A location changes no verdict, so it gets only the time that is left over.
+        unlocated = self.ledger.unlocated(lane.backend)[:1] if lane.replays else []
+        return replace(task, seconds=0, unlocated=unlocated) if unlocated else None
 
     def _has_unsettled(self, lane: LaneState) -> bool:
         if lane.has_unsettled is None:

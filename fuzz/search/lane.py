@@ -16,6 +16,7 @@ from poolfuzz.backends.registry import Unavailable
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.cases.table import OPERATORS
+from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import symptom
 from poolfuzz.findings.review.known import Exclusion
@@ -66,6 +67,7 @@ class Task:
     cross_checks: list[Finding] = field(default_factory=list)  # other backends' findings
     queued: dict[str, Waiting] = field(default_factory=dict)  # what an earlier run has left
     rechecks: dict[str, Case] = field(default_factory=dict)  # passed calls; see support.py
+    unlocated: list[Cause] = field(default_factory=list)  # each with the finding to locate
     seconds_left: float = inf  # of the whole search
 
 
@@ -131,6 +133,9 @@ class Lane:
             report.losses[key] = None  # so that it is not tried again if this raises
             with _contained(report):
                 report.losses[key] = loss(self.runner, passed_call)
+        for cause in task.unlocated:
+            with _contained(report):
+                self.triage.examiner.locate(cause.findings[0], cause, may_bisect=True)
         self._spend_time(task, report)
         if self.setup.shares_device:
             self.runner.worker.stop()

@@ -12,6 +12,7 @@ from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import WRONG_RESULT
+from poolfuzz.findings.location import Location
 from poolfuzz.fuzz.reduce.cure import cures
 from poolfuzz.fuzz.reduce.fault import Fault
 from poolfuzz.fuzz.runtime.runner import Runner
@@ -21,6 +22,7 @@ from poolfuzz.fuzz.triage.bases import Bases
 from poolfuzz.fuzz.triage.code_digest import code_digest
 from poolfuzz.fuzz.triage.failure import Failure, Work, minimal_finding, unreproduced_finding
 from poolfuzz.fuzz.triage.knowledge import Knowledge
+from poolfuzz.fuzz.triage.locating import locate
 from poolfuzz.fuzz.triage.repairing import gather_evidence, repaired_program, without_repairs
 from poolfuzz.fuzz.triage.report import Conclusions
 
@@ -84,12 +86,28 @@ class Examiner:
         here = None
         if recheck.fails_like(finding, verdict):
             failure = Failure.of(self.runner, verdict, found_after, finding.earlier)
-            here = yield from self.examine(failure)
+            here = yield from self._explain(failure)
         if self.runner.target.is_accelerator:  # the dependent backend needs it back
             self.runner.worker.stop()
         return self.knowledge.cause_of(here) if here and here.reproduced else None
 
     def examine(self, first: Failure, *, keep: bool = False) -> Work[Finding | None]:
+        """Returns the finding that explains a failure, as `_explain` does, and has it located."""
+        finding = yield from self._explain(first, keep=keep)
+        if finding and finding.location is None:
+            finding = self.locate(finding, self.knowledge.cause_of(finding), may_bisect=False)
+        return finding
+
+    def locate(self, finding: Finding, cause: Cause, *, may_bisect: bool) -> Finding:
+        """Returns a recorded finding with its location, which also goes into `conclusions`."""
+        self.conclusions.located[finding.id] = Location()  # so it is not tried again if this raises
+        location = locate(self.runner, finding, cause, may_bisect=may_bisect)
+        self.conclusions.located[finding.id] = location
+        finding = replace(finding, location=location)
+        self.knowledge.add(finding, cause)
+        return finding
+
+    def _explain(self, first: Failure, *, keep: bool = False) -> Work[Finding | None]:
         """Returns the finding that explains a failure, or None if the failure does not recur.
 
         Each round asks `match`, and then runs the cheapest experiment that is left: isolate the

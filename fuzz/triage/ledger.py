@@ -24,6 +24,13 @@ from poolfuzz.fuzz.triage.support import SupportRecord
 Announce = Callable[[Cause, Finding], None]
 
 
+def _with_location_if_current(stored: Finding, replayed: Finding) -> Finding:
+    """Returns the replayed finding, without its location if it has now run on other code."""
+    names = ("versions", "python", "preload", "error")
+    is_same_code = all(getattr(stored, name) == getattr(replayed, name) for name in names)
+    return replayed if is_same_code else replace(replayed, location=None)
+
+
 class Ledger:
     """Applies the lanes' reports to the store, and tells the lanes what is known.
 
@@ -110,6 +117,28 @@ class Ledger:
         done = self.replayed.keys() | self.news
         return [finding for finding in self.findings(backend) if finding.id not in done]
 
+    def unlocated(self, backend: str) -> list[Cause]:
+        """Returns the causes that are yet to be located or bisected, the most important first.
+
+        Each has only one finding: the best of those that have failed on the backend in this run.
+        """
+
+        def has_failed(finding: Finding) -> bool:
+            is_here = finding.backend == backend and finding.is_sure
+            replayed = self.replayed.get(finding.id)
+            is_seen = finding.id in self.news or bool(replayed and replayed.verdict.mismatch)
+            return is_here and is_seen and not self._is_refuted(finding.id)
+
+        waiting = []
+        for cause in self.causes():
+            best = next(filter(has_failed, cause.findings), None)
+            if best is None or is_lost_support(best):
+                continue
+            is_bisected = any(each.location and each.location.stage for each in cause.findings)
+            if best.location is None or (best.location.is_partial and not is_bisected):
+                waiting.append(replace(cause, findings=(best,)))
+        return waiting
+
     def briefing(self, target: Target) -> Briefing:
         """Returns the findings that may explain a failure on the target, for its lane.
 
@@ -148,6 +177,10 @@ class Ledger:
                 (finding,) = cause.findings
                 if finding.backend in self._opened and finding.device == self.run.device:
                     self._found(cause, finding, is_coined=cause.id in conclusions.coined)
+            for key, location in conclusions.located.items():
+                # A finding that has given way to another lane's has another case, and traceback.
+                if (found := self.find(key)) and found[1].id == key:
+                    self._put(found[0], replace(found[1], location=location))
             for key, lost in report.losses.items():
                 if lost:
                     self._lost(lost, self.support[backend].last_passed[key])
@@ -195,7 +228,8 @@ class Ledger:
         if result.verdict.mismatch or is_still_lost:
             has_returned = finding.history.is_fixed
             cause = cause.after(Event.RETURNED if has_returned else Event.SEEN, now())
-            finding = result.applied_to(finding).with_history(last_seen=now())
+            finding = _with_location_if_current(finding, result.applied_to(finding))
+            finding = finding.with_history(last_seen=now())
             return self._put(cause, finding, is_news=has_returned)
         if result.is_cured:
             self._cured.add(key)

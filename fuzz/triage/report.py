@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from poolfuzz.cases.model.case import Case
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
+from poolfuzz.findings.location import Location
 from poolfuzz.findings.run import Tally
 from poolfuzz.findings.support import Capability
 from poolfuzz.findings.waiting import Waiting
@@ -20,6 +21,7 @@ class Conclusions:
     found: list[Cause] = field(default_factory=list)
     coined: set[str] = field(default_factory=set)  # the ids of those causes that the lane made up
     rechecked: dict[str, Rechecked] = field(default_factory=dict)  # by a stored finding's id
+    located: dict[str, Location] = field(default_factory=dict)  # by a finding's id
     hits: list[tuple[str, str]] = field(default_factory=list)  # a finding's id, and an operator
     became: dict[str, str] = field(default_factory=dict)  # provisional id: finding's id
     unexplained: list[Verdict] = field(default_factory=list)  # failures that did not recur
