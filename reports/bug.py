@@ -1,16 +1,18 @@
 """One finding as a Markdown bug report: to paste in a tracker, or as a link to its issue form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from urllib.parse import quote, urlencode
 
 from poolfuzz import __version__
+from poolfuzz.backends import registry
+from poolfuzz.backends.traits import Tracker
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.privacy import public_finding
+from poolfuzz.findings.privacy import public_cause, public_finding
 from poolfuzz.findings.words import Words
 from poolfuzz.findings.workaround import workaround
+from poolfuzz.reports import filing
 from poolfuzz.reports.escaping import code, fenced, folded, linked, one_line, prose, table
 from poolfuzz.reports.excerpt import elements
 from poolfuzz.reports.status import presumed_owner
@@ -18,10 +20,7 @@ from poolfuzz.reports.wording import NOT_REPRODUCED, clipped, reliability, why_u
 
 MOST_ELEMENTS = 8
 MOST_DIAGNOSTICS = 30_000  # GitHub refuses an issue of more than 65,536 characters
-LONGEST_CASE = 10_000
-
-# A repository on GitHub, the name of its issue form if it has one, and the field to fill.
-Tracker = tuple[str, str, str]
+LONGEST_CASE = LONGEST_TRACEBACK = 10_000
 LONGEST_ADDRESS = 7000  # GitHub refuses one of about 8 kB
 LONGEST_TITLE = 256
 
@@ -35,43 +34,65 @@ _EXPECTED = {
 
 def bug_report(finding: Finding, script: str, cause: Cause | None) -> str:
     """Returns the report with its title. `script` is the reproducer, and `cause` may be None."""
-    named = cause or Cause("", (finding,), finding.backend, presumed_owner(finding))
-    heading = replace(named, findings=(finding,)).heading
-    return f"# {prose(heading)}\n\n{bug_body(finding, script, cause)}"
+    cause = cause or Cause("", (finding,), finding.backend, presumed_owner(finding))
+    heading = replace(cause, findings=(finding,)).heading
+    tracker = registry.tracker_for(cause.root, cause.owner)
+    return f"# {prose(heading)}\n\n{bug_body(finding, script, cause, tracker)}"
 
 
 def bug_body(
-    finding: Finding, script: str, cause: Cause | None, *, with_appendices: bool = True
+    finding: Finding,
+    script: str,
+    cause: Cause,
+    tracker: Tracker | None,
+    *,
+    with_appendices: bool = True,
 ) -> str:
-    """Returns the report without its title, and without the user's private paths.
+    """Returns the report without its title, under the headings of the tracker's form.
 
-    The appendices are the diagnostics and the case's JSON. A link to an issue form may have no room
-    for them.
+    It has none of the user's private paths. The appendices are the traceback, the diagnostics and
+    the case's JSON. A link to an issue form may have no room for them.
     """
-    finding = public_finding(finding)
-    lead = _EXPECTED.get(finding.check, "The result differs from an independent NumPy reference")
-    others = [list(pair) for pair in finding.history.others.items()]
+    finding, cause = public_finding(finding), public_cause(cause)
+    description, reproducing, logs, versions = (tracker or Tracker("")).headings
     found_as = f"finding {code(finding.id)}"
-    if cause:
+    if cause.id:
         found_as = f"cause {code(cause.id)}, {found_as}"
     parts = [
         "" if finding.reproduced else f"**This failure was not reproduced.** {NOT_REPRODUCED}",
-        "## Expected and observed",
-        f"{lead}:\n\n{fenced(clipped(finding.detail, 2000))}" if finding.detail else f"{lead}.",
-        _differences(finding),
-        "## To reproduce",
-        "This script fails while the fault is there, and passes once it is fixed."
-        if finding.reproduced
-        else "This script makes the call that failed. It may pass even while the fault is there.",
-        fenced(script, "python"),
-        *(_workaround(cause) if cause else ()),
-        "## Circumstances",
-        _circumstances(finding, cause.words if cause else Words()),
-        table(["Other backend", "On the same case"], others) if others else "",
-        *(_appendices(finding) if with_appendices else ()),
+        filing.checklist(finding, cause, tracker),
+        *_section(description, _description(finding, cause)),
+        *_section(reproducing, _reproduction(finding, script)),
+        *_workaround(cause),
+        *_section("Circumstances", _circumstances(finding, cause.words)),
+        *_section(logs, _logs(finding) if with_appendices else ()),
+        *(_replayable(finding) if with_appendices else ()),
+        *_section(versions, _versions(finding, tracker)),
         f"Found by poolfuzz {__version__} as {found_as}.",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _section(heading: str, paragraphs: Iterable[str]) -> list[str]:
+    """Returns the paragraphs, after their heading if there are both."""
+    body = list(filter(None, paragraphs))
+    return [f"## {heading}", *body] if heading and body else body
+
+
+def _description(finding: Finding, cause: Cause) -> Iterator[str]:
+    lead = _EXPECTED.get(finding.check, "The result differs from an independent NumPy reference")
+    yield f"{lead}:\n\n{fenced(clipped(finding.detail, 2000))}" if finding.detail else f"{lead}."
+    yield _differences(finding)
+    if location := cause.location or (finding.location and finding.location.summary):
+        yield f"Location: {code(location)}"
+
+
+def _reproduction(finding: Finding, script: str) -> Iterator[str]:
+    if finding.reproduced:
+        yield "This script fails while the fault is there, and passes once it is fixed."
+    else:
+        yield "This script makes the call that failed. It may pass even while the fault is there."
+    yield fenced(script, "python")
 
 
 def _workaround(cause: Cause) -> Iterator[str]:
@@ -81,9 +102,14 @@ def _workaround(cause: Cause) -> Iterator[str]:
             yield fenced(advice.source, "python")
 
 
-def _appendices(finding: Finding) -> Iterator[str]:
+def _logs(finding: Finding) -> Iterator[str]:
+    if finding.location and finding.location.traceback:
+        yield fenced(clipped(finding.location.traceback, LONGEST_TRACEBACK))
     if finding.diagnostics.strip():
         yield folded("Diagnostics", fenced(clipped(finding.diagnostics, MOST_DIAGNOSTICS)))
+
+
+def _replayable(finding: Finding) -> Iterator[str]:
     if len(case := finding.case.dumps()) <= LONGEST_CASE:
         yield folded("The case, for <code>poolfuzz replay</code>", fenced(case, "json"))
 
@@ -97,13 +123,10 @@ def _differences(finding: Finding) -> str:
     return table(["Element", "Expected", "Observed"], body)
 
 
-def _circumstances(finding: Finding, words: Words) -> str:
+def _circumstances(finding: Finding, words: Words) -> Iterator[str]:
     essential = ", ".join(map(code, finding.essential)) or "nothing; the plainest call fails"
     unreduced = why_unreduced(finding)
     facts = {
-        "Versions": prose(text.versions(finding.versions)),
-        "Platform": prose(finding.platform),
-        "Environment": code(finding.python) if finding.python else "",
         "Backend": prose(finding.backend),
         "Device": prose(finding.device),
         "Fails": "" if finding.is_only_listed else reliability(finding),
@@ -113,25 +136,43 @@ def _circumstances(finding: Finding, words: Words) -> str:
         "Note": prose(words.note),
         "See": linked(words.link),
     }
+    yield _listed(facts)
+    if others := [list(pair) for pair in finding.history.others.items()]:
+        yield table(["Other backend", "On the same case"], others)
+
+
+def _versions(finding: Finding, tracker: Tracker | None) -> Iterator[str]:
+    facts = {
+        "Packages": prose(text.versions(finding.versions)),
+        "Platform": prose(finding.platform),
+        "Environment": code(finding.python),
+    }
+    yield _listed(facts)
+    if tracker and tracker.environment:
+        yield f"The output of {filing.environment_command(tracker, finding)}:"
+
+
+def _listed(facts: dict[str, str]) -> str:
     return "\n".join(f"- {name}: {value}" for name, value in facts.items() if value)
 
 
 def issue_form(tracker: Tracker, cause: Cause, script: str) -> str:
-    """Returns the address of a new issue on GitHub, with as much of the report as fits in it."""
-    repository, template, field = tracker
-    fields = {"template": template} if template else {}
-    fields["title"] = one_line(cause.heading)[:LONGEST_TITLE]
-    for body in _bodies(cause, script):
-        query = urlencode({**fields, field: text.inert(body)}, quote_via=quote)
-        address = f"https://github.com/{repository}/issues/new?{query}"
+    """Returns the address of a new issue on GitHub, with as much of the report as fits in it.
+
+    If the tracker's form has no `field` that a link can fill in, it gets only the title.
+    """
+    query = filing.form_query(tracker) | {"title": one_line(cause.heading)[:LONGEST_TITLE]}
+    address = filing.address(tracker, "issues/new", query)
+    for body in _bodies(cause, script, tracker) if tracker.field else ():
+        address = filing.address(tracker, "issues/new", query | {tracker.field: text.inert(body)})
         if len(address) <= LONGEST_ADDRESS:
             break
     return address
 
 
-def _bodies(cause: Cause, script: str) -> Iterator[str]:
+def _bodies(cause: Cause, script: str, tracker: Tracker) -> Iterator[str]:
     """Yields ever shorter versions of the report. A script is left out rather than cut."""
-    yield bug_body(cause.lead, script, cause)
-    yield bug_body(cause.lead, script, cause, with_appendices=False)
+    yield bug_body(cause.lead, script, cause, tracker)
+    yield bug_body(cause.lead, script, cause, tracker, with_appendices=False)
     command = code(f"poolfuzz repro {cause.id[:60]} --markdown")
     yield f"The report is too long for a link. Replace this text with the output of {command}."

@@ -1,7 +1,7 @@
 """The last night as every report tells it: its causes, its frames and its status."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pandas as pd
 
@@ -13,7 +13,6 @@ from poolfuzz.findings.storage.store import Store
 from poolfuzz.findings.text import inert
 from poolfuzz.reports import frames
 from poolfuzz.reports.assessment import NO_RUN, UNSETTLED, Shortfall, assess
-from poolfuzz.reports.bug import Tracker
 from poolfuzz.reports.frames import Row
 from poolfuzz.reports.nights import last_runs_of, nights
 from poolfuzz.reports.status import STATUSES, is_pending, place, places
@@ -66,11 +65,9 @@ class Night:
         store: Store,
         script: Callable[[Finding], str],
         problems: Sequence[str] = (),
-        trackers: Mapping[str, Tracker] | None = None,
     ) -> None:
         self.history = runs = list(map(public_run, store.runs()))
         self._script = script
-        self.trackers = trackers or {}
         self.problems = [inert(without_paths(each)) for each in problems]  # outside the store
         self.aliases = store.aliases()
         self.started = nights(runs)[-1][0].started if runs else ""

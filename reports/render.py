@@ -2,12 +2,11 @@
 
 import csv
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from poolfuzz.cases.model.errors import BadInput, quoted, suggestion
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.storage.store import Store
-from poolfuzz.reports.bug import Tracker
 from poolfuzz.reports.escaping import spreadsheet_cell
 from poolfuzz.reports.html.page import page
 from poolfuzz.reports.junit import junit
@@ -34,14 +33,12 @@ def render(
     script: Callable[[Finding], str],
     *,
     problems: Sequence[str] = (),
-    trackers: Mapping[str, Tracker] | None = None,
 ) -> str:
     """Returns the store's report as text, to be saved as UTF-8.
 
     `script` gives a finding's reproducer. `problems` are what went wrong outside the store, and
-    make the night incomplete. `trackers` says, by owner, where a bug is reported. Raises BadInput
-    if `format` is not one of FORMATS.
+    make the night incomplete. Raises BadInput if `format` is not one of FORMATS.
     """
     if format not in FORMATS:
         raise BadInput(f"unknown report format {quoted(format)}; {suggestion(format, FORMATS)}")
-    return FORMATS[format](Night(store, script, problems, trackers))
+    return FORMATS[format](Night(store, script, problems))

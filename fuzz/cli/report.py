@@ -48,9 +48,7 @@ def report(
     if format is None:
         format = _BY_SUFFIX.get(out.suffix, Format.html) if out else Format.html
     with Store(store, read_only=True) as opened:
-        text = render(
-            opened, format.value, _script, problems=problem or [], trackers=registry.trackers()
-        )
+        text = render(opened, format.value, _script, problems=problem or [])
     if out is None and format is Format.html:
         out = store / "report.html"
     if out is None or str(out) == "-":

@@ -11,6 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from poolfuzz import __version__
+from poolfuzz.backends import registry
+from poolfuzz.backends.traits import Tracker
 from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.identity import PRIORITIES
@@ -38,6 +40,11 @@ def _shown(value: Any) -> Any:
 
 def _asset(name: str) -> str:
     return (files("poolfuzz.reports") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _tracker(cause: Cause) -> Tracker | None:
+    """Returns where the cause is to be reported, or None if it is fixed or that is not known."""
+    return None if cause.state == "fixed" else registry.tracker_for(cause.root, cause.owner)
 
 
 def _view(**filters: str) -> str:
@@ -82,15 +89,11 @@ def page(night: Night) -> str:
         share=lines.share,
         by_function=lines.by_function,
     )
-
-    def form_of(cause: Cause, script: str) -> str:
-        tracker = night.trackers.get(cause.owner)
-        return issue_form(tracker, cause, script) if tracker and cause.state != "fixed" else ""
-
     environment.globals.update(
         script_of=night.script,
         workaround_of=workaround,
-        form_of=form_of,
+        tracker_of=_tracker,
+        issue_form=issue_form,
         view=_view,
         untried=coverage.untried,
         place=place,

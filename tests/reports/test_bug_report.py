@@ -1,8 +1,9 @@
 import subprocess
 import sys
 
-from report_records import SCRIPT, finding, found, ranked_causes
+from report_records import SCRIPT, Tags, finding, found, ranked_causes, report
 
+from poolfuzz.findings.location import Location
 from poolfuzz.reports.bug import bug_report
 
 
@@ -50,3 +51,41 @@ def test_a_pending_finding_names_no_cause():
 def test_a_bug_report_does_not_wait_for_pandas():
     check = "import sys, poolfuzz.reports.bug; sys.exit('pandas' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def on_inductor(**changed):
+    return found(backend="torch-inductor", owner="torch", **changed)
+
+
+def test_a_report_has_the_script_run_first_and_offers_a_known_link_before_a_new_issue():
+    link = "https://github.com/pytorch/xla/issues/1"
+    text = report_of(found(link=link))
+    places = [text.index(each) for each in ("1. Run the script", link, "issues/new", "```python")]
+    assert places == sorted(places) and "is%3Aissue" not in text
+    assert "pytorch/xla/issues?q=is%3Aissue%20max_pool2d" in report_of(found())
+
+
+def test_only_a_fault_of_the_compiler_goes_to_the_compilers_form():
+    location = Location("torch/a.py:3 in pool", traceback="Traceback: here")
+    text = report_of(on_inductor(location=location))
+    facts = ("template=pt2-bug-report.yml", "## 🐛 Describe the bug", "`topic: fuzzer`")
+    facts += ("Location: `torch/a.py:3 in pool`", "## Error logs\n\n```text\nTraceback: here")
+    assert [fact for fact in (*facts, "torch.utils.collect_env") if fact not in text] == []
+    inherited = report_of(on_inductor(root="torch"))
+    assert "pt2" not in inherited and "torch.utils.collect_env" in inherited
+    assert "issues/new?template=none" in report_of(found(backend="jax", owner="jax"))
+
+
+def test_a_report_that_the_rules_for_fuzzers_exclude_says_so():
+    close = {"shape": [1], "start": 0, "expected": [1.0], "observed": [1.000001], "wrong": [True]}
+    for cause in (on_inductor(check="indices"), on_inductor(excerpt=close)):
+        text = report_of(cause)
+        assert "rules for fuzzers exclude" in text and "topic: fuzzer" not in text
+
+
+def test_the_page_shows_the_location_and_the_known_link_before_the_form(tmp_path):
+    location = Location("torch/a.py:3 in <lambda>", traceback="raised in /home/ann/work/a.py")
+    cause = on_inductor(location=location, link="https://example.test/1")
+    html = report(tmp_path, "html", cause)
+    assert "torch/a.py:3 in <lambda>" in Tags(html).text and "raised in .../a.py" in html
+    assert html.index("Open the existing report") < html.index("template=pt2-bug-report.yml")

@@ -7,6 +7,7 @@ import pytest
 from report_records import HOSTILE, LATER, NIGHT, NIGHT_BEFORE, causes_of, fill, found, report, run
 
 from poolfuzz.backends import registry
+from poolfuzz.backends.traits import Tracker
 from poolfuzz.findings.run import Tally
 from poolfuzz.reports import frames
 from poolfuzz.reports.bug import LONGEST_ADDRESS, issue_form
@@ -118,7 +119,7 @@ def test_every_built_in_backends_owner_has_a_tracker():
 )
 def test_an_issue_form_keeps_as_much_as_an_address_can_hold(diagnostics, script, kept):
     cause = found(diagnostics=diagnostics, note=HOSTILE)
-    address = issue_form(("a/b", "bug.yml", "what"), cause, script)
+    address = issue_form(Tracker("a/b", "bug.yml", "what"), cause, script)
     filled = parse_qs(urlsplit(address).query)
     assert len(address) <= LONGEST_ADDRESS and set(filled) == {"template", "title", "what"}
     assert kept in filled["what"][0]
