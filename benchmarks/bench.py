@@ -22,7 +22,7 @@ from typing import Annotated
 import typer
 
 from poolfuzz.backends import registry
-from poolfuzz.benchmarks import commands, grouping
+from poolfuzz.benchmarks import commands, grouping, locations
 from poolfuzz.benchmarks.measurement import Figures, Request, Tool
 from poolfuzz.cases.features.extract import features
 from poolfuzz.cases.model.case import Case
@@ -32,7 +32,7 @@ from poolfuzz.fuzz.runtime.target import Target
 
 CORES = sorted(os.sched_getaffinity(0))[:2]
 PLANTS = Path(__file__).with_name("plants.py")
-PARTS = "first-cause faults two-cores xla batches speed scaling grouping causes"
+PARTS = "first-cause faults two-cores xla batches speed scaling grouping locations causes"
 BATCHING = ("onnxruntime", "executorch", "torch-inductor", "iree")
 _ONE_AT_A_TIME = threading.Lock()  # two measurements share the one clean worker
 # For each live fault of torch_xla: the operator family, and what a failure must have to be it.
@@ -231,6 +231,7 @@ def main(
         "speed": lambda: rates(backend or list(registry.BUILT_IN), seconds, "baseline"),
         "scaling": lambda: scaling(seconds),
         "grouping": lambda: grouping.measure(store),
+        "locations": locations.measure,
         "causes": lambda: commands.causes_found(seeds),
     }
     if not planted.is_file():

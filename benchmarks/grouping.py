@@ -70,7 +70,7 @@ def _causes_by_case(folder: Path) -> dict[Case, str]:
     return by_case
 
 
-def _installed_package() -> Path:
+def installed_package() -> Path:
     locate = f"import importlib.util; print(importlib.util.find_spec({PACKAGE!r}).origin)"
     command = [Target(BACKEND).interpreter, "-I", "-c", locate]
     return Path(subprocess.check_output(command, text=True).strip()).parent
@@ -91,7 +91,7 @@ def _cures(fixes: Sequence[Fix], cases: Sequence[Case]) -> dict[Case, set[str]]:
 
     Raises StaleFix unless each fix cures its listed cases, and its plain ones pass either way.
     """
-    package = _installed_package()
+    package = installed_package()
     listed = {fix.name: _parsed(chain(*fix.listed.values())) for fix in fixes}
     plain = {fix.name: _parsed(fix.plain) for fix in fixes}
     samples = [case for fix in fixes for case in (*listed[fix.name], *plain[fix.name])]
@@ -138,7 +138,7 @@ def measure(store: Path | None) -> None:
     The campaign's store is kept in the folder `store`, if given. One that exists is only read.
     """
     print(f"Pairs of failures on {BACKEND}: in one cause, against cured by one fix.", flush=True)
-    fixes, package = load_fixes(FIXES), _installed_package()
+    fixes, package = load_fixes(FIXES), installed_package()
     try:
         for fix in fixes:
             patched_files(package, fix)  # a stale fix is refused before the campaign
