@@ -10,6 +10,7 @@ from poolfuzz.cases.features.signature import main_op
 from poolfuzz.findings.cause import Cause, ranked
 from poolfuzz.findings.evidence import Evidence
 from poolfuzz.findings.finding import Finding, History
+from poolfuzz.findings.location import Location
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.storage.store import Store
 from poolfuzz.findings.words import Words
@@ -146,6 +147,7 @@ def hostile_records():
     excerpt = {"shape": [2], "expected": [HOSTILE] * 2, "observed": [0, 1], "wrong": [True] * 2}
     lists = {"signature": (HOSTILE,), "ops": (HOSTILE,), "excerpt": excerpt}
     lists["evidence"] = Evidence(HOSTILE, HOSTILE, HOSTILE)
+    lists["location"] = Location(HOSTILE, HOSTILE, HOSTILE)
     tally = {"reason": HOSTILE, "versions": {HOSTILE: HOSTILE}, "ops": {HOSTILE: {"fail": 1}}}
     broken = run(HOSTILE, tally=tally, problems=[HOSTILE], exclusions=[HOSTILE], notices=[HOSTILE])
     broken.id = "broken"

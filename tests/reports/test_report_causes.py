@@ -62,6 +62,7 @@ def test_the_frame_of_causes_ranks_by_priority_and_sums_up_each_ones_findings(tm
         "last_seen": pd.Timestamp(LATER),
         "operator": "max_pool2d",
         "repair": "",
+        "location": "",
         "dtype": "float32",
         "shape": (1, 4, 4),
         "features": sorted(finding().features),
@@ -86,8 +87,8 @@ def test_the_csv_keeps_its_columns_in_place_and_goes_cause_by_cause(tmp_path):
     text = report(tmp_path, "csv", found("pending", minimized=False), *ranked_causes())
     head, *body = csv.reader(io.StringIO(text))
     added = ["cause", "priority", "owner", "reproduced", "verdict", "operator", "repair"]
-    assert head == [*RELEASED_COLUMNS, *added, "dtype", "shape", "features"]
-    assert [[row[0], *row[-10:-5]] for row in body] == [
+    assert head == [*RELEASED_COLUMNS, *added, "dtype", "shape", "features", "location"]
+    assert [[row[0], *row[-11:-6]] for row in body] == [
         ["high", "c-high", "high", "torch-xla", "True", ""],
         ["medium", "c-medium", "medium", "torch-xla", "True", ""],
         ["low", "c-low", "low", "torch-xla", "True", ""],

@@ -144,12 +144,15 @@ def test_no_report_holds_a_control_character(tmp_path, format):
     assert text == inert(text) and text.encode()
 
 
+TRACKER = "https://github.com/pytorch/xla/issues"
+
+
 def test_nothing_becomes_markup_in_the_page(tmp_path):
     tags = Tags(report(tmp_path, "html", *hostile_records(), script=HOSTILE))
     assert tags.names().count("script") == 1 and not tags.values("src")
-    assert {link for link in tags.values("href") if not link.startswith(("#", "data:,"))} == {
-        "https://example.test/%22%3E%3Cb%3E%29%5Ba%5D%28x"
-    }
+    assert {
+        link for link in tags.values("href") if not link.startswith(("#", "data:,", TRACKER))
+    } == {"https://example.test/%22%3E%3Cb%3E%29%5Ba%5D%28x"}
     assert inert(HOSTILE) in tags.text
 
 
@@ -161,7 +164,9 @@ def test_nothing_becomes_markup_in_the_summary_or_a_bug_report(tmp_path):
         assert not {"img", "b", "script", "em"} & set(tags.names())
         assert tags.names().count("h1") == 1
         assert html.count("<details>") == html.count("</details>")
-        assert all(link.startswith("https://example.test/%22") for link in tags.values("href"))
+        assert all(
+            link.startswith(("https://example.test/%22", TRACKER)) for link in tags.values("href")
+        )
         assert text == inert(text)
 
 
