@@ -46,7 +46,7 @@ class Entry(NamedTuple):
         # Whatever a closed card shows can be searched for. page.js adds the ids and the chips.
         searchable = [finding.title, clipped(finding.detail, 400), *self.words, self.aside]
         if cause:
-            searchable.append(cause.heading)
+            searchable += [cause.heading, clipped(cause.location or "", 600)]
         if 0 < finding.failures < finding.runs:
             searchable.append(reliability(finding))
         return {

@@ -3,6 +3,8 @@
 from playwright.sync_api import expect
 from report_records import found, listed, ranked_causes, run
 
+from poolfuzz.findings.location import Location
+
 
 def cell(page, name):
     return page.locator(f'td[title^="xla, {name}:"]')
@@ -34,6 +36,18 @@ def test_whatever_a_closed_card_shows_finds_it(visit):
     for heading in ("torch 2.9.1", "torch 2.9.1: max_pool2d gives wrong values"):
         page.get_by_role("searchbox").fill(heading)
         assert listed(page) == ["c-old"]
+
+
+def test_a_cause_is_found_by_its_location_and_offers_its_link_before_a_new_issue(visit):
+    place, link = "torchax/ops/jaten.py:12 in pool", "https://example.test/1"
+    page = visit(run(), found("other"), found(location=Location(place), link=link))
+    page.get_by_role("searchbox").fill("jaten.py")
+    assert listed(page) == ["c-aaaa"]
+    summary(page, "c-aaaa").press("Enter")
+    expect(page.get_by_text(place)).to_be_visible()
+    buttons = page.locator("a.button")
+    expect(buttons).to_have_text(["Open the existing report", "Report to torch-xla again…"])
+    expect(buttons.first).to_have_attribute("href", link)
 
 
 def test_a_link_gives_the_focus_to_what_it_leads_to(visit):
