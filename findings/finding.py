@@ -68,6 +68,8 @@ class Finding:
     platform: str = ""  # the worker's Python and operating system
     python: str = ""  # the worker's interpreter, which names its environment
     preload: str = ""  # the --preload file
+    source: str = ""  # the --source folder
+    function: dict[str, Any] = field(default_factory=dict)  # of --kernel; see Kernel.to_json
     found_after_seconds: float = 0.0  # of search, in the campaign that found it
     first_seen: str = ""
     is_imported: bool = False  # it came into the store from a known-fault file: no discovery

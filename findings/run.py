@@ -27,6 +27,7 @@ class Tally:
     unsupported: int = 0  # programs
     fallback: int = 0  # programs that the backend handed to the CPU
     excluded: int = 0  # programs left out by the known-fault file
+    too_large: int = 0  # programs left out since the backend would take too long over them
     shadowed: int = 0  # programs that failed as a known cause would, or were steered around one
     avoided: int = 0  # those of them that were not run at all
     waiting: int = 0  # failures in the store's queue, which look like a known or pending one
