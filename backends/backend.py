@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from poolfuzz.backends.traits import Hooks, Tracker, Traits, Tuning
 from poolfuzz.cases.model import limits
@@ -28,6 +28,17 @@ _ONLY_ON_CPU = {VIA, "threads"}
 _INEXACT_ON_TPU = ("float64", "int64")  # emulated in part, or narrowed without a word
 # A TPU has no reduce_window over several arrays, which indices need, and few 64-bit operations.
 _REFUSED_ON_TPU = r"(?is:UNIMPLEMENTED.*(reduce.?window|X64))"
+
+
+class OwnFunction(NamedTuple):
+    """What sets apart a backend that is one function of a user's. See kernels/."""
+
+    owner: str  # the name of its file or module
+    module: str  # its name for `import`
+    fit: Callable[[Case], Case]  # see Backend.fitted
+    left_out: tuple[str, ...]  # what the search never draws for it, in words
+    # What is searched unless others are asked for. Few kernels have rules for torch.func.
+    usual_transforms: tuple[str, ...] = ("backward",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,11 +79,21 @@ class Backend:
     tuning: Tuning = field(default_factory=Tuning)
     # For a type of device, such as "tpu", the fields that have other values there.
     by_device: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    own_function: OwnFunction | None = None
 
     @property
     def owner(self) -> str:
-        """The distribution whose tracker should get its faults."""
+        """The distribution whose tracker should get its faults, or the file of a user's kernel."""
+        if self.own_function:
+            return self.own_function.owner
         return self.packages[0] if self.packages else self.name
+
+    @property
+    def owners_module(self) -> str:
+        """The top-level module of the owner's code."""
+        if self.own_function:
+            return self.own_function.module.partition(".")[0]
+        return self.owner.replace("-", "_")
 
     @property
     def has_dynamic_shapes(self) -> bool:
@@ -97,9 +118,10 @@ class Backend:
     def clips_windows(self) -> bool:
         """Whether a window's padding costs it no time.
 
-        Eager kernels cut a window down to the input, whereas a compiler pads the input.
+        Eager kernels cut a window down to the input, whereas a compiler pads the input. A user's
+        kernel is taken to walk the padding.
         """
-        return not self.compiles
+        return not (self.compiles or self.own_function)
 
     def on(self, device: str) -> "Backend":
         """Returns the description that holds on a device, such as "cpu" or "cuda:1"."""
@@ -122,6 +144,13 @@ class Backend:
         It does only if every transform is `backward`, since the tape cannot cross one of JAX's.
         """
         return self.traits.has_autograd and {each.name for each in case.transforms} == {"backward"}
+
+    def fitted(self, case: Case) -> Case:
+        """Returns a drawn case without the arguments that a user's function does not take.
+
+        Unlike `adapt`, this changes what is computed. Raises Undefined if no valid case is left.
+        """
+        return self.own_function.fit(case) if self.own_function else case
 
     def adapt(self, case: Case) -> Case:
         """Returns the case as this backend would receive it.

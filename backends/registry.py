@@ -9,6 +9,7 @@ from math import inf
 
 from poolfuzz.backends import builtin
 from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.kernels.kernel import FORMAT, is_kernel_name
 from poolfuzz.backends.traits import Tracker
 from poolfuzz.cases.model.errors import BadInput, quoted, suggestion
 
@@ -47,6 +48,8 @@ def chosen(wanted: Sequence[str]) -> tuple[str, ...]:
     Raises BadInput for a name that is unknown.
     """
     for name in wanted:
+        if is_kernel_name(name) and name not in names():
+            raise BadInput(f"{quoted(name)} is no backend; give a function with --kernel {FORMAT}")
         if name not in names():
             raise BadInput(f"unknown backend {quoted(name)}; {suggestion(name, names())}")
     return tuple(dict.fromkeys(wanted)) or names()

@@ -43,6 +43,7 @@ FULL, LAZY = (
     b"!",
     b"?",
 )  # each asks for a child; a lazy start is sooner, and skips `prepare_for_forks`
+BARE = b"."  # asks for a child that does not run the preload
 M_PERTURB = -6  # the option of glibc's mallopt that fills memory as it is allocated and freed
 
 
@@ -337,6 +338,8 @@ def main() -> None:
                     control.close()
                     os.setpgid(0, 0)  # so that a compiler that it starts can be ended with it
                     die_with_parent()
+                    if start == BARE:
+                        settings["preload"] = None
                     serve(channel, settings, names)
                 except BaseException:
                     traceback.print_exc()

@@ -15,7 +15,8 @@ from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.dtypes import DTYPES
 from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.cases.plans.plan import Plan
-from poolfuzz.cases.reading.plain import dtype_name
+from poolfuzz.cases.plans.transforms import TRANSFORMS
+from poolfuzz.cases.reading.plain import dtype_name, named
 from poolfuzz.cases.table import OPERATORS, matching
 from poolfuzz.strategies.programs import programs
 from poolfuzz.strategies.space import Space
@@ -28,12 +29,14 @@ def cases(
     *,
     ops: str | Sequence[str] = "*_pool?d",
     dtypes: str | Sequence[str] = "float32",
+    transforms: str | Sequence[str] = (),
     layouts: bool = True,
     hostile_values: bool = True,
 ) -> st.SearchStrategy[Case]:
     """Returns a strategy for valid cases of one step, with values, to test code of your own.
 
-    `ops` are globs. The aten backward calls match only a glob that has "backward" in it. Without
+    `ops` are globs. The aten backward calls match only a glob that has "backward" in it. About half
+    of the cases are under one of the `transforms`, such as "backward", if any is given. Without
     `layouts`, every input is contiguous. Without `hostile_values`, none holds NaN, an infinity, a
     negative zero or an extreme value. Raises BadInput for an unknown name, or if none of the
     operators takes any of the dtypes.
@@ -46,8 +49,17 @@ def cases(
         if not OPERATORS[name].is_backward or "backward" in glob
     )
     chosen = tuple(map(dtype_name, [dtypes] if isinstance(dtypes, str) else dtypes))
+    wanted = [transforms] if isinstance(transforms, str) else transforms
     space = Space(
-        tuple(names), chosen, (), invalid=0, chains=False, layouts=layouts, buffers=False, tails=0
+        tuple(names),
+        chosen,
+        tuple(named(name, "transform", TRANSFORMS) for name in wanted),
+        depth=1,
+        invalid=0,
+        chains=False,
+        layouts=layouts,
+        buffers=False,
+        tails=0,
     )
     if not space.weights:
         raise BadInput("PyTorch defines none of these operators for these dtypes")

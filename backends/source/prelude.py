@@ -57,6 +57,17 @@ def pooling_lines(*modules: str) -> str:
     )
 
 
+def workers_call(name: str, call: str) -> str:
+    """Returns an expression that makes `call` to a function of a file in preludes/workers_only/.
+
+    The file runs in a namespace of its own, so that no program can clash with its names.
+    """
+    source = (_FOLDER / "workers_only" / f"{name}.py").read_text()
+    function, _, arguments = call.partition("(")
+    loading = f"lambda names: exec({source!a}, names) or names"
+    return f"({loading})({{'__name__': {name!a}}})[{function!a}]({arguments}"
+
+
 def opening(backend: Backend, device: str) -> tuple[str, str]:
     """Returns what must run before the backend's first program: the imports, and the rest.
 

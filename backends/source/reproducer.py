@@ -1,7 +1,6 @@
 """A standalone script for a case: the source that the worker ran, its inputs, and an assertion."""
 
 import json
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -234,6 +233,7 @@ def script(
     repeats: int = 1,
     patience: float | None = None,
     preload: str = "",
+    source_folders: Sequence[str] = (),
     as_test: bool = False,
 ) -> str:
     """Returns a script that needs no poolfuzz, and fails while the backend fails `check`.
@@ -244,7 +244,8 @@ def script(
     `heading` and `setting` become the opening comments. `earlier` has other programs to run first,
     each with its storages. With `watches_inputs`, inputs that the case does not write to must keep
     their values. The call is made `repeats` times, and counts as hung after `patience` seconds.
-    `preload` is the path given to `--preload`. With `as_test` the checks are a function for pytest.
+    `preload` is the path given to `--preload`, and `source_folders` are searched for packages
+    first. With `as_test` the checks are a function for pytest.
     """
     code = program(backend, plan)
     call = f"run({', '.join(parameter.name for parameter in code.parameters)})"
@@ -273,11 +274,11 @@ def script(
     head = _comment(heading)
     if setting:
         head += _comment(setting)
-    if preload and device.partition(":")[0] not in ("cpu", "cuda", "tpu"):  # it brings the device
-        file = f'os.path.expanduser(os.getenv("POOLFUZZ_PRELOAD", {preload!a}))'
-        imports += f"import os, runpy\npreloaded = runpy.run_path({file})\n"
-    elif preload:
-        head += _comment(f"Found with --preload {os.path.basename(preload)}")
+    if preload:
+        imports += preloading(f'os.path.expanduser(os.getenv("POOLFUZZ_PRELOAD", {preload!a}))')
+    if source_folders:
+        folders = ", ".join(f"os.path.expanduser({folder!a})" for folder in source_folders)
+        head += f"import os, sys\nsys.path[:0] = [{folders}]\n"
     if variables := backend.environment(device):
         head += "import os\n"
         for name, value in variables.items():
@@ -286,6 +287,16 @@ def script(
     if backend.traits.framework == "jax" or re.match(r"\s*device = (?!.*\bdevice\b)", after_device):
         setup = after_device  # nothing reads the device's name
     return f"{head}{imports}\n{setup}\n{first}{code.source}\n{main}\n"
+
+
+def preloading(path: str) -> str:
+    """Returns source that runs a preload as a worker does. `path` is an expression."""
+    return (
+        "import os, runpy, sys\n"
+        f"preload = os.path.abspath({path})\n"
+        "sys.path.insert(0, os.path.dirname(preload))\n"
+        'preloaded = runpy.run_path(preload, run_name="preload")\n'
+    )
 
 
 def _earlier_call(backend: Backend, plan: Plan, storages: Sequence[Array]) -> str:

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,16 +17,21 @@ from poolfuzz.fuzz.cli.options import (
     Dtypes,
     Jobs,
     Json,
+    Kernels,
     KnownFile,
     Ops,
     Preload,
     Python,
+    Repeated,
     Seed,
+    Source,
     StoreDir,
     Timeout,
     Transforms,
     duration,
     emit,
+    kernel_target,
+    option,
     say,
     show,
     space,
@@ -35,6 +41,7 @@ from poolfuzz.fuzz.cli.options import (
 
 if TYPE_CHECKING:
     from poolfuzz.fuzz.runtime.builds import Build
+    from poolfuzz.fuzz.runtime.target import Target
     from poolfuzz.fuzz.search.difference import Difference
 
 _BACKEND_HELP = f"Compare two builds of this backend.{BACKEND_NAMES}"
@@ -43,6 +50,11 @@ _BASE_PYTHON_HELP = (
     " The default is the backend's own environment."
 )
 _PRELOAD_HELP = "Import this Python file in each of the base's workers before it runs a case."
+_SOURCE_HELP = "Put the packages of this checkout before the installed ones, for the base."
+_KERNEL_HELP = (
+    "Compare --kernel with this function. The default is the same function if --base-python or"
+    " --base-source is given, and else PyTorch's own operator."
+)
 _TIME_HELP = "Search for this long, such as 90s, 5m or 2h. The default is 60s, without --cases."
 
 
@@ -76,12 +88,36 @@ def _difference_lines(difference: "Difference") -> Iterator[str]:
     yield f"{counted(difference.comparisons, 'comparison')} with --seed {run.seed}: {outcome}."
 
 
+def _sides(
+    change: "Target", base: "Target", backend: str | None, kernel: Repeated, base_kernel: Repeated
+) -> tuple["Target", "Target"]:
+    """Gives the settings of the change and of the base their backends, and returns both."""
+    from poolfuzz.backends import registry
+
+    if kernel and backend not in (None, registry.DEFAULT):
+        raise BadInput(f"a kernel runs on {registry.DEFAULT}, so leave out --backend")
+    if own := kernel_target(kernel, change):
+        if not base_kernel and (base.python or base.source):
+            base_kernel = kernel
+        if not (base_kernel or base.python):  # both sides must have the same torch
+            base = replace(base, python=own.interpreter)
+        return own, kernel_target(base_kernel, base, "--base-kernel") or base
+    if base_kernel or not backend:
+        raise BadInput("give the change with --kernel" + ("" if base_kernel else ", or --backend"))
+    (name,) = registry.chosen([backend])
+    return change.on(name), base.on(name)
+
+
 def diff(
-    backend: Annotated[str, typer.Option(metavar="NAME", help=_BACKEND_HELP)],
+    backend: Annotated[str | None, typer.Option(metavar="NAME", help=_BACKEND_HELP)] = None,
+    kernel: Kernels = None,
     python: Python = None,
     preload: Preload = None,
+    source: Source = None,
+    base_kernel: Annotated[Repeated, option("OP=FILE:FUNCTION", _KERNEL_HELP)] = None,
     base_python: Annotated[str | None, typer.Option(metavar="PATH", help=_BASE_PYTHON_HELP)] = None,
     base_preload: Annotated[Path | None, typer.Option(metavar="FILE", help=_PRELOAD_HELP)] = None,
+    base_source: Annotated[Path | None, option("DIR", _SOURCE_HELP)] = None,
     time: Annotated[str | None, typer.Option(metavar="T", help=_TIME_HELP)] = None,
     cases: Cases = None,
     seed: Seed = None,
@@ -97,23 +133,28 @@ def diff(
 ) -> None:
     """Show what a change breaks and fixes, against its base.
 
-    Give the change with --python or --preload, and the base with --base-python or --base-preload.
-    The cases of --store and --known are tried first. Neither is needed, and neither is changed.
-    With --cases and --seed, the programs that are searched do not depend on the machine's speed.
+    Give the change with --python, --source, --preload or --kernel, and the base with their --base-
+    forms. The cases of --store and --known are tried first. Neither is needed, and neither is
+    changed. With --cases and --seed, the programs do not depend on the machine's speed.
 
     \b
-    Example:
+    Examples:
+      poolfuzz diff --backend torchax --base-source ../main --source .
       poolfuzz diff --backend torchax --base-python ../main/.venv --python .venv --time 2m
     """
-    from poolfuzz.backends import registry
     from poolfuzz.findings.review.known import Known, load_known
     from poolfuzz.fuzz.cli.summary import Progress
     from poolfuzz.fuzz.runtime.builds import is_same_build
     from poolfuzz.fuzz.search.campaign import Options
     from poolfuzz.fuzz.search.difference import compare
+    from poolfuzz.fuzz.search.search import space_for
 
-    change = target(python, device, preload, timeout).on(*registry.chosen([backend]))
-    base = target(base_python, device, base_preload, timeout, prefix="--base-").on(backend)
+    change = target(python, device, preload, timeout, source=source)
+    base = target(base_python, device, base_preload, timeout, "--base-", source=base_source)
+    change, base = _sides(change, base, backend, kernel, base_kernel)
+    searched = space(op or [], dtype or [], transform or [])
+    if change.kernel:  # the base may be all of PyTorch
+        searched = space_for(change.backend, searched)
     listed = load_known(known) if known else Known()
     if time is None and cases is None:
         time = "60s"
@@ -121,7 +162,7 @@ def diff(
         targets=(change,),
         store=store,
         seed=secrets.randbelow(10**9) if seed is None else seed,
-        space=space(op or [], dtype or [], transform or []),
+        space=searched,
         known=Known(exclusions=listed.exclusions),
         seconds=None if time is None else duration(time, "--time"),
         cases=cases,
@@ -130,7 +171,7 @@ def diff(
     if is_same_build(base, change):
         raise BadInput(
             f"the base and the change are the same build, in {change.interpreter}; tell them apart"
-            " with --python and --base-python, or with --preload and --base-preload"
+            " with --python, --source, --preload or --kernel, and their --base- forms"
         )
     first = [*stored_findings(store), *(fault.finding for fault in listed.faults)]
     with Progress() as progress:

@@ -153,7 +153,9 @@ def split(
             raise BadInput(f"{old.id} has no other finding, so there is nothing to split it from")
         first = leaving[0]
         owner = first.backend  # the best guess for a plug-in that is not installed here
-        if first.backend in registry.names():
+        if first.backend == old.root:  # its owner may be a user's kernel or preload
+            owner = old.owner
+        elif first.backend in registry.names():
             owner = registry.backend(first.backend).on(first.device).owner
         new = judging.split(old, leaving, owner)
     say(f"{new.id} is a cause of its own now, apart from {old.id}")

@@ -18,12 +18,14 @@ SMALL_INPUT, REPEATS = 2**16, 50  # a case with fewer elements is cheap to repea
 def minimize(
     argument: options.CaseArgument,
     backend: options.CaseBackend = None,
+    kernel: options.Kernels = None,
     minimize_time: Annotated[str, options.option("T", "Stop after this long.")] = "10m",
     keep: Annotated[bool, typer.Option("--keep", help="Add the finding to the store.")] = False,
     store: options.StoreDir = options.DEFAULT_STORE,
     python: options.Python = None,
     device: options.CaseDevice = None,
     preload: options.Preload = None,
+    source: options.Source = None,
     timeout: options.Timeout = "60s",
     as_json: options.Json = False,
 ) -> None:
@@ -45,11 +47,21 @@ def minimize(
 
     given = case_or_finding(argument, store)
     stored = given.sighting
-    if not (name := backend or (stored and stored.backend)):
-        raise BadInput("--backend is needed for a case file")
+    if backend and kernel:
+        raise BadInput("give --backend or --kernel, and not both")
     device = device or (stored.device if stored else "cpu")
     seconds = options.duration(minimize_time, "--minimize-time")
-    asked = options.target(python, device, preload, timeout).on(*registry.chosen([name]))
+    setting = options.target(python, device, preload, timeout, source=source)
+    if own := options.kernel_target(kernel, setting):
+        asked = own
+    elif backend:
+        asked = setting.on(*registry.chosen([backend]))
+    elif stored:
+        options.require_backend(stored)
+        asked = setting.on(*registry.chosen([stored.backend]))
+    else:
+        raise BadInput("--backend is needed for a case file, or else --kernel")
+    name = asked.name
     # On the backend that showed it, a finding runs in the environment in which it was seen.
     seen = stored if stored and stored.backend == name else None
     with Runner(where_seen(seen, asked) if seen else asked) as runner:

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from poolfuzz.backends import registry
+from poolfuzz.backends.kernels.kernel import FORMAT, Kernel, is_kernel_name
 from poolfuzz.cases import BadInput, load
 from poolfuzz.cases.model.dtypes import DTYPES, FLOATS
 from poolfuzz.cases.model.errors import quoted
@@ -92,6 +93,17 @@ CaseDevice = Annotated[
 Preload = Annotated[
     Path | None, option("FILE", "Import this Python file in each worker before its first case.")
 ]
+Source = Annotated[
+    Path | None, option("DIR", "Put the packages of this checkout before the installed ones.")
+]
+Kernels = Annotated[
+    Repeated,
+    option(
+        "OP=FILE:FUNCTION",
+        "Test this function of your own as the operator OP. FILE is a Python file or the name of a"
+        " module. It is repeatable.",
+    ),
+]
 Timeout = Annotated[str, option("T", "Report a hang if one case takes longer than this.")]
 Ops = Annotated[
     Repeated,
@@ -156,12 +168,28 @@ def interpreter(given: str, flag: str) -> str:
     return os.path.abspath(path)
 
 
+def _checkout(given: Path, flag: str) -> str:
+    """Returns the absolute path of a folder that can go on Python's search path."""
+    if not os.path.isdir(given):
+        raise BadInput(f"{flag}: {given} is not a folder")
+    folder = os.path.abspath(given)
+    if os.pathsep in folder:
+        raise BadInput(f"{flag}: Python cannot search a folder with {os.pathsep} in its path")
+    return folder
+
+
 def target(
-    python: str | None, device: str, preload: Path | None, timeout: str, prefix: str = "--"
+    python: str | None,
+    device: str,
+    preload: Path | None,
+    timeout: str,
+    prefix: str = "--",
+    *,
+    source: Path | None = None,
 ) -> "Target":
     """Returns the target that these options describe. Its `on(name)` chooses the backend.
 
-    An error puts `prefix` before "python" or "preload", to name the option as the user typed it.
+    An error puts `prefix` before "python", "preload" or "source", to name the option as typed.
     """
     from poolfuzz.backends.devices import device_name
     from poolfuzz.fuzz.runtime.quota import memory_limit
@@ -173,7 +201,34 @@ def target(
         raise BadInput(f"{prefix}preload: {preload} is not a file that can be read")
     file = str(preload.absolute()) if preload else None
     seconds = duration(timeout, "--timeout")
-    return Target(python=python, device=device_name(device), preload=file, timeout=seconds)
+    checkout = _checkout(source, f"{prefix}source") if source else None
+    return Target(
+        python=python, device=device_name(device), preload=file, timeout=seconds, source=checkout
+    )
+
+
+def kernel_targets(values: Repeated, setting: "Target", flag: str = "--kernel") -> list["Target"]:
+    """Reads --kernel, and returns a target for each function. That imports each, in a process."""
+    from poolfuzz.fuzz.runtime.kernel_probe import read_kernels
+
+    return list(map(setting.with_kernel, read_kernels(values or [], setting, flag)))
+
+
+def kernel_target(values: Repeated, setting: "Target", flag: str = "--kernel") -> "Target | None":
+    """As `kernel_targets`, for a command that works on one function at most."""
+    targets = kernel_targets(values, setting, flag)
+    if len(targets) > 1:
+        raise BadInput(f"{flag}: this command takes one function at a time")
+    return targets[0] if targets else None
+
+
+def require_backend(finding: Finding) -> None:
+    """Raises BadInput for a finding of a user's function, which only --kernel may load."""
+    if is_kernel_name(finding.backend):
+        way = (
+            Kernel.from_json(finding.function).option if finding.function else f"--kernel {FORMAT}"
+        )
+        raise BadInput(f"{finding.id} was seen on {finding.backend}; give {way}")
 
 
 def space(ops: list[str], dtypes: list[str], transforms: list[str]) -> "Space":
@@ -204,7 +259,8 @@ def known_faults(path: Path | None) -> "Known":
 
     known = load_known(path) if path else Known()
     for name in {entry.scope.backend for entry in known.entries}:
-        if not fnmatch.filter(registry.names(), name):  # it may be a plug-in of another machine's
+        # It may be a plug-in of another machine's.
+        if not (fnmatch.filter(registry.names(), name) or is_kernel_name(name)):
             say(f"poolfuzz: {path}: no backend here is called {quoted(name)}")
     return known
 

@@ -49,22 +49,30 @@ class Result(NamedTuple):
         return self.cause if self.cause and self.cause.state == "known" else None
 
 
-def _jobs(given: GivenCase, asked: "Target", named: list[str]) -> Iterator[tuple["Target", Job]]:
+def _jobs(
+    given: GivenCase, asked: "Target", named: list[str], kernels: list["Target"]
+) -> Iterator[tuple["Target", Job]]:
     """Yields each target on which a case is to run, with its job.
 
-    `asked` holds the user's options, and `named` the backends of --backend. If none is named, a
-    file runs on every backend, and an id on the backend at fault, in the environment in which it
-    was seen.
+    `asked` holds the user's options, `named` the backends of --backend, and `kernels` the functions
+    of --kernel. With neither, a file runs on every backend, and an id on the backend at fault, in
+    the environment in which it was seen.
     """
     from poolfuzz.fuzz.runtime.sighting import ancestor_named, where_seen
 
     seen = given.sighting
+    for each in kernels:
+        its_own = seen if seen and seen.backend == each.name else None
+        yield replace(each, device=asked.device), Job(given, is_required=True, seen=its_own)
+    if kernels and not named:
+        return
     if given.finding is None or seen is None:
         for name in registry.chosen(named):
             yield asked.on(name), Job(given, is_required=bool(named))
         return
     job = Job(given, is_required=True, seen=seen)
     if not named:
+        options.require_backend(seen)
         original = where_seen(seen, asked)
         yield ancestor_named(original, given.finding.backend) or original, job
     for name in named:
@@ -118,6 +126,8 @@ def _run_jobs(
     from poolfuzz.fuzz.runtime.replaying import replay_alone
 
     asked = replace(asked, device=runner.target.device)
+    if runner.target.kernel:
+        asked = asked.with_kernel(runner.target.kernel)
     with Explainer.opened(runner, None, known) if known else nullcontext() as explainer:
         for job in jobs[runner.target]:
             trial = job.given.trial
@@ -186,19 +196,21 @@ def replay(
         typer.Argument(metavar="CASE...", help="Give case files, folders of them, or ids."),
     ],
     backend: options.Backends = None,
+    kernel: options.Kernels = None,
     known: options.KnownFile = None,
     store: options.StoreDir = options.DEFAULT_STORE,
     python: options.Python = None,
     device: options.CaseDevice = None,
     preload: options.Preload = None,
+    source: options.Source = None,
     timeout: options.Timeout = "60s",
     as_json: options.Json = False,
 ) -> None:
     """Run cases, and say whether each backend is right.
 
-    The id of a finding or a cause runs where it was seen, unless --backend is given. A case without
-    values is run on several kinds of values. A failure that --known explains is shown, and does
-    not make the exit status 1.
+    The id of a finding or a cause runs where it was seen, unless --backend or --kernel is given. A
+    case without values is run on several kinds of values. A failure that --known explains is shown,
+    and does not make the exit status 1.
 
     \b
     Examples:
@@ -208,14 +220,15 @@ def replay(
     from poolfuzz.fuzz.runtime.replaying import on_each_target
     from poolfuzz.fuzz.runtime.verdict import Verdict
 
-    asked = options.target(python, device or "cpu", preload, timeout)
+    asked = options.target(python, device or "cpu", preload, timeout, source=source)
     named = list(registry.chosen(backend)) if backend else []
     known_faults = options.known_faults(known) if known else None
+    kernels = options.kernel_targets(kernel, asked)
     jobs: dict[Target, list[Job]] = {}  # those of one target share a worker
     for argument in arguments:
         for given in options.cases_in(argument, store):
             its_device = given.finding.device if given.finding and not device else asked.device
-            for target, job in _jobs(given, replace(asked, device=its_device), named):
+            for target, job in _jobs(given, replace(asked, device=its_device), named, kernels):
                 jobs.setdefault(target, []).append(job)
 
     results: list[tuple[str, Result]] = []
@@ -234,7 +247,8 @@ def replay(
             if not as_json:
                 options.show(_line(result, entries[-1]))
 
-    working = [name for name in named if name not in problems.values()]
+    required = [*(each.name for each in kernels), *named]
+    working = [name for name in required if name not in problems.values()]
     incomplete = [*problems, *_untested(results, working)]
     wrong = [each for _, each in results if each.verdict.status == "fail" and not each.known]
     status = status_of(wrong=wrong, incomplete=incomplete)

@@ -21,17 +21,19 @@ if TYPE_CHECKING:
 def repro(
     argument: options.CaseArgument,
     backend: options.CaseBackend = None,
+    kernel: options.Kernels = None,
     pytest: Annotated[bool, typer.Option("--pytest", help="Write the script as a test.")] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Write a bug report.")] = False,
     store: options.StoreDir = options.DEFAULT_STORE,
     python: options.Python = None,
     device: options.CaseDevice = None,
     preload: options.Preload = None,
+    source: options.Source = None,
     timeout: options.Timeout = "60s",
 ) -> None:
     """Print a standalone script that fails while the fault is there.
 
-    A case file, or an id with another backend than its own, is run first to see how it fails.
+    A case file, or an id with --kernel or another backend, is run first to see how it fails.
 
     \b
     Examples:
@@ -42,24 +44,31 @@ def repro(
     finding = given.finding
     if given.sighting and backend == given.sighting.backend:
         finding = given.sighting  # a cause's script for the backend on which it was seen
-    if finding and backend in (None, finding.backend):
+    if backend and kernel:
+        raise BadInput("give --backend or --kernel, and not both")
+    if finding and not kernel and backend in (None, finding.backend):
+        if not finding.function:  # a known-fault file does not say where a kernel is
+            options.require_backend(finding)
         _print_finding(finding, given.cause, as_test=pytest, as_report=markdown)
         return
-    (name,) = registry.chosen([backend or registry.DEFAULT])
     device = device or (finding.device if finding else "cpu")
-    target = options.target(python, device, preload, timeout).on(name)
+    setting = options.target(python, device, preload, timeout, source=source)
+    target = options.kernel_target(kernel, setting)
+    target = target or setting.on(*registry.chosen([backend or registry.DEFAULT]))
     _run_and_print(given, target, as_test=pytest, as_report=markdown)
 
 
 def _print_finding(
     finding: Finding, cause: Cause | None, *, as_test: bool, as_report: bool
 ) -> None:
-    from poolfuzz.fuzz.triage.repro import reproducer_of
+    from poolfuzz.findings.privacy import path_to_run
+    from poolfuzz.fuzz.triage.repro import path_on_this_machine, reproducer_of
     from poolfuzz.reports.bug import bug_report
 
     if as_report and cause:  # a report goes to the owner of the backend at fault
         finding = cause.at_root(finding)
-    script = reproducer_of(finding, as_test=as_test)
+    spell = path_to_run if as_report else path_on_this_machine  # a report is for others to read
+    script = reproducer_of(finding, as_test=as_test, spell=spell)
     options.show(bug_report(finding, script, cause) if as_report else script.rstrip())
 
 
@@ -103,9 +112,11 @@ def _run_and_print(given: GivenCase, target: "Target", *, as_test: bool, as_repo
 
 def _checking_script(given: GivenCase, target: "Target", setting: str, *, as_test: bool) -> str:
     """Returns a script for a case with no known failure. Raises BadInput if there can be none."""
-    from poolfuzz.fuzz.triage.repro import reproducer
+    from poolfuzz.fuzz.triage.repro import kernel_for_script, path_on_this_machine, reproducer
 
     backend = target.backend
+    if target.kernel:
+        backend = kernel_for_script(target.kernel, path_on_this_machine)
     try:
         case = variants(backend.adapt(given.case))[0]
         if reason := backend.cannot_run(Plan(case)):
@@ -117,7 +128,10 @@ def _checking_script(given: GivenCase, target: "Target", setting: str, *, as_tes
             heading=f"{backend.name}: checks {case.steps[-1].op}",
             setting=setting,
             device=target.device,
+            preload=target.preload or "",
+            source=target.source or "",
             as_test=as_test,
+            spell=path_on_this_machine,
         )
     except Undefined as error:
         raise BadInput(f"{given.label}: no script can check this case: {error}") from None

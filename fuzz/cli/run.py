@@ -15,6 +15,7 @@ SEARCH_SECONDS = 60.0
 
 def run(
     backend: options.Backends = None,
+    kernel: options.Kernels = None,
     op: options.Ops = None,
     near: Annotated[
         Repeated,
@@ -42,6 +43,7 @@ def run(
     python: options.Python = None,
     device: options.Device = "cpu",
     preload: options.Preload = None,
+    source: options.Source = None,
     timeout: options.Timeout = "60s",
     as_json: options.Json = False,
 ) -> None:
@@ -51,8 +53,9 @@ def run(
     that the file of --known lists does not. A time T is written like 90s, 5m or 2h.
 
     \b
-    Example:
+    Examples:
       poolfuzz run --backend xla --op 'max_pool*' --dtype float32 --time 5m
+      poolfuzz run --kernel max_pool2d=mine.py:my_pool --time 20s
     """
     from poolfuzz.fuzz.cli.summary import Progress, print_summary
     from poolfuzz.fuzz.search.campaign import Campaign, Options
@@ -67,10 +70,11 @@ def run(
             raise BadInput(
                 "--near: none of these cases is valid and has the chosen operators and dtypes"
             )
-    target = options.target(python, device, preload, timeout)
+    target = options.target(python, device, preload, timeout, source=source)
+    names = registry.chosen(backend or []) if backend or not kernel else ()
     settings = Options(
-        targets=tuple(map(target.on, registry.chosen(backend or []))),
-        required=bool(backend),
+        targets=(*options.kernel_targets(kernel, target), *map(target.on, names)),
+        required=bool(backend or kernel),
         store=store,
         seed=secrets.randbelow(10**9) if seed is None else seed,
         space=space,

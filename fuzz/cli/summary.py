@@ -17,7 +17,7 @@ from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import PRIORITIES
 from poolfuzz.findings.life import ALARMING
 from poolfuzz.findings.run import Run
-from poolfuzz.fuzz.cli.describe import describe_cause
+from poolfuzz.fuzz.cli.describe import case_line, describe_cause, shortened
 from poolfuzz.fuzz.search.campaign import Campaign
 from poolfuzz.reports.assessment import UNTESTED
 from poolfuzz.reports.lines import share
@@ -55,6 +55,15 @@ def _table(
     return table
 
 
+def _heading(campaign: Campaign, phase: str) -> str:
+    """Returns the phase with its time so far, or with what is left once it is in overtime."""
+    if campaign.elapsed < campaign.phase_seconds + 1:
+        limit = f" of {campaign.phase_seconds:.0f}" if campaign.phase_seconds < inf else ""
+        return f"{phase}, {min(campaign.elapsed, campaign.phase_seconds):.0f}{limit} s"
+    left = max(campaign.deadline - time.monotonic(), 0)
+    return f"done {phase}, finishing its calls" + (f" within {left:.0f} s" if left < inf else "")
+
+
 class Progress:
     """Watches a campaign on standard error: with a live table on a terminal, or lines in a log."""
 
@@ -77,6 +86,9 @@ class Progress:
 
     def update(self, campaign: Campaign) -> None:
         """Shows how far the campaign is, if its phase has changed or enough time has passed."""
+        while campaign.long_calls:
+            backend, case = campaign.long_calls.pop(0)
+            self._console.print(text.inert(f"waiting for {backend}: {shortened(case_line(case))}"))
         is_live = self._console.is_terminal and not self._console.is_dumb_terminal
         is_early = campaign.phase == "starting" and campaign.run.comparisons
         phase = "starting and searching" if is_early else campaign.phase
@@ -85,8 +97,7 @@ class Progress:
             return
         self._shown_at = time.monotonic()
         self._shown_phase = phase
-        limit = f" of {campaign.phase_seconds:.0f}" if campaign.phase_seconds < inf else ""
-        heading = f"{phase}, {campaign.elapsed:.0f}{limit} s"
+        heading = _heading(campaign, phase)
         if is_live:
             self._live.start()
             ledger = campaign.ledger

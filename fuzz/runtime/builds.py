@@ -44,15 +44,17 @@ def _identity(python: str) -> bytes | None:
 
 
 def is_same_build(one: Target, other: Target) -> bool:
-    """Whether both have one environment and one preload, however each is spelled.
+    """Whether both have one environment, preload, checkout and kernel, however each is spelled.
 
     A copy of a preload is another one, since it imports from its own folder.
     """
-    if one.preload and other.preload:
-        if not os.path.samefile(one.preload, other.preload):
-            return False
-    elif one.preload or other.preload:
+    if one.name != other.name:
         return False
+    files = [each.kernel.file if each.kernel else None for each in (one, other)]
+    for first, second in ((one.preload, other.preload), (one.source, other.source), files):
+        is_same = os.path.samefile(first, second) if first and second else not (first or second)
+        if not is_same:
+            return False
     if one.interpreter == other.interpreter:
         return True
     identity = _identity(one.interpreter)

@@ -62,6 +62,8 @@ class Contrast(Runner):
     def __init__(self, target: Target, against: Target) -> None:
         super().__init__(target, keeps_outputs=True)
         self.other = Runner(against, keeps_outputs=True)
+        if target.kernel and not against.kernel:  # it never claimed to do all that PyTorch does
+            self.believes_refusals = True
         self._history: deque[Case] = deque(maxlen=LONGEST_HISTORY)  # of this build's worker
         self._confirmed: set[Difference] = set()  # in the search
 

@@ -8,9 +8,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 import psutil
@@ -23,6 +24,21 @@ Reports = list[tuple[str, Any]]  # by lane; a string in place of a report says w
 CLOSE_SECONDS = 90.0  # for a lane to end its task and give an accelerator back
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # options of glibc's `mallopt`
 KEPT_BYTES = 2**25  # as far as glibc would raise both by itself
+
+
+class Interim(NamedTuple):
+    """What a lane says in the middle of a task. It comes among the reports, and ends no task."""
+
+    news: Any
+
+
+_CHANNEL: ContextVar[Connection | None] = ContextVar("channel", default=None)  # of a local lane
+
+
+def tell_campaign(news: Any) -> None:
+    """Sends an `Interim` from inside a task. A lane on a cluster has no way to, and does not."""
+    if channel := _CHANNEL.get():
+        channel.send(Interim(news))
 
 
 class Host(Protocol):
@@ -43,6 +59,7 @@ class Host(Protocol):
 def _serve(channel: Connection, perform: Perform, clean_up: Callable[[], None]) -> None:
     """Runs in a lane's process, and carries out tasks until it is sent None."""
     die_with_parent()
+    _CHANNEL.set(channel)
     for number in (signal.SIGINT, signal.SIGTERM):  # the campaign decides when a lane ends
         signal.signal(number, lambda *_: None)
     with suppress(EOFError, OSError):
@@ -91,15 +108,18 @@ class LocalHost:
                 report = channel.recv()
             except (EOFError, OSError):
                 report = "its search process was killed"
-            reports.append((self._busy.pop(channel), report))
+            reports.append((self._busy[channel], report))
+            if not isinstance(report, Interim):
+                del self._busy[channel]
         return reports
 
     def close(self) -> None:
         for process, channel in self._lanes.values():
             if self._on_accelerator:  # a device whose owner is killed may stay locked
                 with suppress(EOFError, OSError):
-                    if channel in self._busy and channel.poll(CLOSE_SECONDS):
-                        channel.recv()
+                    while channel in self._busy and channel.poll(CLOSE_SECONDS):
+                        if not isinstance(channel.recv(), Interim):
+                            break
                     channel.send(None)
                 process.join(CLOSE_SECONDS)
             with suppress(psutil.Error):  # a worker dies with its parent, but its compiler does not

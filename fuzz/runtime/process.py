@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any, NoReturn
 
@@ -19,10 +20,11 @@ import psutil
 from poolfuzz.backends import worker
 from poolfuzz.backends.devices import require_device
 from poolfuzz.backends.registry import Unavailable
-from poolfuzz.backends.source.prelude import opening
+from poolfuzz.backends.source.prelude import opening, workers_call
+from poolfuzz.fuzz.runtime.deadline import OutOfTime, require_time
 from poolfuzz.fuzz.runtime.places import lease
 from poolfuzz.fuzz.runtime.quota import memory_limit
-from poolfuzz.fuzz.runtime.target import Target
+from poolfuzz.fuzz.runtime.target import Target, source_folders
 
 START_SECONDS = 300.0
 RELEASE_SECONDS = 10.0  # for each way of asking a worker to give an accelerator back
@@ -91,17 +93,28 @@ class _Clock:
         self.cpu, self.last = cpu, now
 
 
+def _path_checks(target: Target) -> str:
+    """Returns source that raises if the checkout, or one that the preload adds, is not in use."""
+    calls = []
+    if target.source and not target.inherited_python:  # a base need not be what is checked out
+        calls.append(f"require_loaded_from({source_folders(target.source)!a})")
+    if target.preload:
+        modules = [name.replace("-", "_") for name in target.backend.packages]
+        calls.append(f"require_unshadowed({modules!a}, {target.preload!a})")
+    return "".join(f"\n{workers_call('search_path', call)}\n" for call in calls)
+
+
 def _settings(target: Target, lazy: bool) -> dict[str, Any]:
     """Returns the first message to a worker, which says what to import and how to set up."""
     backend = target.backend
     imports, setup = opening(backend, target.device)
     return {
         "imports": imports,
-        "setup": setup + backend.hooks.worker_setup,
+        "setup": setup + backend.hooks.worker_setup + _path_checks(target),
         "preload": target.preload,
         "framework": backend.traits.framework,
         "packages": (*target.watched, *backend.packages),
-        "owner": backend.owner.replace("-", "_"),
+        "owner": backend.owners_module,
         "boilerplate": backend.traits.boilerplate,
         # Some of these touch a GPU as they load, which no process may do before it forks.
         "preimports": () if target.is_accelerator else backend.tuning.preimports,
@@ -122,6 +135,7 @@ class WorkerProcess:
 
     def __init__(self, target: Target, *, lazy: bool = False) -> None:
         self.is_lazy = lazy
+        self.skips_preload = False  # for the children that start from now on
         backend = target.backend
         try:
             require_device(backend, target.device)
@@ -142,6 +156,7 @@ class WorkerProcess:
             **_ONE_CORE,
             **os.environ,
             "PYTHONUNBUFFERED": "1",
+            **target.source_variables,
             **backend.environment(target.device),
         }
         self.python = target.interpreter
@@ -192,6 +207,7 @@ class WorkerProcess:
             self._channel, worker_end = socket.socketpair()
             with worker_end:
                 mode = worker.LAZY if self.is_lazy else worker.FULL
+                mode = worker.BARE if self.skips_preload else mode
                 socket.send_fds(self._control, [mode], [worker_end.fileno()])
             self.pid = int(self._receive(self._control, self._parent.pid, START_SECONDS)["pid"])
             reply = self._receive(self._channel, self.pid, START_SECONDS)
@@ -199,6 +215,8 @@ class WorkerProcess:
             lost = self._lost(error)
             last_words = f": {_one_line(lost.diagnostics[-300:])}" if lost.diagnostics else ""
             raise Unavailable(f"the worker {lost.cause} as it started{last_words}") from None
+        if "from --source" in reply.get("failed", ""):  # the checkout may be another backend's
+            raise NotInstalled(_one_line(reply["failed"].removeprefix("ImportError: ")))
         self._raise_if_failed(reply, is_missing=self._may_lack_runtime)
         self.device, self.versions = reply["device"], reply["versions"]
         self.platform, self.paths = reply["platform"], reply["paths"]
@@ -210,20 +228,48 @@ class WorkerProcess:
                 raise NotInstalled(self._target.with_advice(problem))
             raise Unavailable(problem)
 
-    def ask(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
-        """Sends a request to the child and returns its reply. Raises Lost, with the child ended."""
+    def ask(
+        self, request: dict[str, Any], timeout: float, if_long: Callable[[], None] | None = None
+    ) -> dict[str, Any]:
+        """Sends a request to the child and returns its reply.
+
+        `if_long` is called once, if the child has been busy with it for long. Raises Lost, or
+        OutOfTime at the end of a run's time, each with the child ended.
+        """
         assert self._channel and self.pid
         self._log, self._note = b"", ""
+        long_after = time.monotonic() + self._target.budget.long_call_seconds
+
+        def while_waiting() -> None:
+            nonlocal if_long
+            require_time()
+            if if_long and time.monotonic() > long_after:
+                if_long()
+                if_long = None
+
         try:
+            require_time()
             self._channel.settimeout(max(timeout, 10))  # only a stopped worker does not read
             worker.send(self._channel, request)
-            while "note" in (reply := self._receive(self._channel, self.pid, timeout)):
+            while "note" in (
+                reply := self._receive(self._channel, self.pid, timeout, while_waiting)
+            ):
                 self._note = str(reply["note"]) or self._note
+                while_waiting()
+        except OutOfTime:
+            self.stop()
+            raise
         except (Lost, OSError) as error:
             raise self._lost(error) from None
         return reply
 
-    def _receive(self, channel: socket.socket, pid: int, timeout: float) -> dict[str, Any]:
+    def _receive(
+        self,
+        channel: socket.socket,
+        pid: int,
+        timeout: float,
+        while_waiting: Callable[[], None] = lambda: None,
+    ) -> dict[str, Any]:
         """Reads one message. Raises Lost if `pid` dies, or takes `timeout` by the fair clock."""
         clock = _Clock(pid)
         waiter = select.poll()
@@ -238,6 +284,7 @@ class WorkerProcess:
                         raise Lost("hang", f"gave no answer in {timeout:g} s")
                     if not psutil.pid_exists(pid):  # a process of its own may hold the socket
                         raise Lost("crash", "")
+                    while_waiting()
                 if not (chunk := channel.recv(min(size - len(data), 1 << 22))):
                     raise Lost("crash", "")
                 data += chunk

@@ -1,7 +1,8 @@
 """Where a stored finding was seen, so that it runs there again and a pass means that it is fixed.
 
 A store may come from someone else, so it is never obeyed as to what to execute: of the
-interpreters that it names, only those that `setup` built here are started, and no preload is.
+interpreters that it names, only those that `setup` built here are started. No preload,
+checkout or kernel is loaded unless the user gives it again.
 """
 
 import re
@@ -48,6 +49,8 @@ def what_is_missing(finding: Finding, asked: Target, versions: Mapping[str, str]
         reasons.append(
             f"it was seen with --preload {finding.preload}; give that, or an empty file for none"
         )
+    if finding.source and not (asked.source or asked.python):
+        reasons.append(f"it was seen with --source {finding.source}; give that, or --python")
     if asked.python:
         return "; ".join(reasons)
     if finding.python:

@@ -1,11 +1,14 @@
 """What is under test: a backend, in an environment, on a device."""
 
+import os
 import sys
 from dataclasses import dataclass, replace
 from functools import cache
 
 from poolfuzz.backends import registry
 from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.kernels.description import backend_for
+from poolfuzz.backends.kernels.kernel import Kernel
 from poolfuzz.backends.stacks import STACKS
 from poolfuzz.fuzz.runtime.places import python_for
 
@@ -26,6 +29,7 @@ class Budget:
     tells_hangs_early: bool  # if not, only the whole timeout tells one from a slow compilation
     least_start_seconds: float  # for a fresh worker's first plain case
     programs_per_memory_check: int
+    long_call_seconds: float  # after which a call is named to the user, who may be wondering
 
 
 # Where a new program costs little more than a new input, faults come sooner from more programs.
@@ -42,6 +46,7 @@ EAGER = Budget(
     tells_hangs_early=True,
     least_start_seconds=10,
     programs_per_memory_check=64,
+    long_call_seconds=5,
 )
 COMPILING = Budget(
     shares=2,
@@ -56,12 +61,19 @@ COMPILING = Budget(
     tells_hangs_early=False,
     least_start_seconds=120,
     programs_per_memory_check=8,
+    long_call_seconds=30,
 )
 
 
 @cache
-def _described(name: str, device: str) -> Backend:
-    return registry.backend(name).on(device)
+def _described(name: str, device: str, kernel: Kernel | None) -> Backend:
+    return (backend_for(kernel) if kernel else registry.backend(name)).on(device)
+
+
+def source_folders(source: str) -> list[str]:
+    """Returns where the packages of a checkout may lie: in it, or in its folder `src`."""
+    inner = os.path.join(source, "src")
+    return [source, inner] if os.path.isdir(os.path.expanduser(inner)) else [source]
 
 
 @dataclass(frozen=True)
@@ -80,10 +92,20 @@ class Target:
     against: "Target | None" = None  # another build: a failure that it shares does not count
     is_base: bool = False  # of a change: then only what `against` gets right counts as failing
     inherited_python: str | None = None  # a base runs in the environment of what builds on it
+    source: str | None = None  # a checkout whose packages go before the installed ones
+    kernel: Kernel | None = None  # a user's function, which is then the backend; see `with_kernel`
 
     @property
     def backend(self) -> Backend:
-        return _described(self.name, self.device)
+        return _described(self.name, self.device, self.kernel)
+
+    @property
+    def source_variables(self) -> dict[str, str]:
+        """The environment that puts the checkout first, for processes that a worker starts too."""
+        if not self.source:
+            return {}
+        folders = [*source_folders(self.source), os.environ.get("PYTHONPATH", "")]
+        return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
 
     @property
     def is_accelerator(self) -> bool:
@@ -140,7 +162,11 @@ class Target:
 
     def on(self, name: str) -> "Target":
         """Returns the same setting with another backend."""
-        return replace(self, name=name)
+        return self if name == self.name else replace(self, name=name, kernel=None)
+
+    def with_kernel(self, kernel: Kernel) -> "Target":
+        """Returns the same setting with a user's function as the backend."""
+        return replace(self, name=kernel.name, kernel=kernel)
 
     @property
     def bases(self) -> list["Target"]:

@@ -5,6 +5,10 @@ There are three phases, each with a method that makes its tasks:
 1. Starting. Each lane starts its worker, and replays what earlier runs have left pending.
 2. Searching. The lanes share the time, and triage their failures as they go.
 3. Minimizing. They finish that triage, and replay the stored findings.
+
+A timed campaign has one deadline, which counts from when its workers have started: the time of the
+search, that for minimizing, and one timeout. A call that began in time can so still be told from a
+hang. Whatever is unfinished then is cut short, and is a problem of the run.
 """
 
 import signal
@@ -19,18 +23,19 @@ from math import ceil, inf
 from pathlib import Path
 from typing import Literal, Protocol
 
+from poolfuzz.cases.model.case import Case
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import Priority
 from poolfuzz.findings.review.known import Known
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.storage.store import Store, now
-from poolfuzz.fuzz.runtime.hosts import DaskHost, Host, LocalHost
+from poolfuzz.fuzz.runtime.hosts import DaskHost, Host, Interim, LocalHost
 from poolfuzz.fuzz.runtime.quota import cores
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.lane import Setup, Task, close_lanes, perform
 from poolfuzz.fuzz.search.lane_state import LaneState
-from poolfuzz.fuzz.search.problems import FEWEST_PROGRAMS
+from poolfuzz.fuzz.search.problems import FEWEST_PROGRAMS, cut_short
 from poolfuzz.fuzz.search.recording import Recording
 from poolfuzz.fuzz.triage.report import Report
 from poolfuzz.reports.assessment import Assessment
@@ -63,6 +68,7 @@ class Options:
     jobs: int | None = None  # lanes at work at one time; by default one for each core
     scheduler: str | None = None  # the address of a Dask scheduler
     fail_on: Priority = "low"
+    has_deadline: bool = True  # with `seconds`; if not, all replays are done however long they take
     # Whether the caller may yet excuse a red cause, which must then not end triage early.
     may_excuse: Callable[[Cause], bool] = lambda cause: False
 
@@ -96,6 +102,9 @@ class Campaign:
         self.phase_started = time.monotonic()
         self.phase_seconds = inf
         self.interrupted = False
+        self.deadline = inf  # a reading of time.monotonic()
+        # Each backend and case that was slow to finish, for the watcher to take out and show.
+        self.long_calls: list[tuple[str, Case]] = []
         self._lanes: dict[str, LaneState] = {}
 
     @property
@@ -187,6 +196,30 @@ class Campaign:
         as_long_again = options.seconds or max(60.0, self.run.seconds)
         limit = as_long_again if options.minimize_seconds is None else options.minimize_seconds
         self._run_phase("minimizing", limit, self._minimizing_task)
+        for lane in self._lanes.values() if self._is_past_deadline else ():
+            if lane.alive and self._is_owed_a_turn(lane):
+                self._give_up(lane, "the replay of stored findings")
+
+    def _set_deadline(self) -> None:
+        """Sets the deadline of a timed campaign, once all its lanes have started."""
+        options = self.options
+        has_started = all(lane.started for lane in self._lanes.values() if lane.alive)
+        if options.has_deadline and options.seconds and has_started and self.deadline == inf:
+            after = (
+                options.seconds if options.minimize_seconds is None else options.minimize_seconds
+            )
+            seconds = options.seconds - self._early_seconds + after + options.targets[0].timeout
+            self.deadline = time.monotonic() + seconds
+
+    @property
+    def _is_past_deadline(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    def _give_up(self, lane: LaneState, work: str) -> None:
+        """Ends a lane whose `work` is unfinished at the deadline, as a problem of the run."""
+        lane.alive, lane.busy_since = False, None
+        report = Report(problem=cut_short(None, work))
+        self.recording.add_loss(lane.backend, report, had_started=True)
 
     @property
     def _early_seconds(self) -> float:
@@ -209,11 +242,17 @@ class Campaign:
         while not self.interrupted:
             for lane in self._idle_lanes():
                 if self._busy_count < self._host.slots and (task := task_for(lane)):
+                    task.seconds_to_deadline = self.deadline - time.monotonic()
                     lane.begin(task, is_on_the_clock=name != "starting" or task.seconds > 0)
                     self._host.submit(lane.setup.key, task)
             if not self._busy_count:
                 return
             self._receive(0.2)
+            self._set_deadline()
+            if time.monotonic() > self.deadline + STOP_SECONDS:  # it is not waiting for a worker
+                for lane in self._lanes.values():
+                    if lane.busy_since is not None:
+                        self._give_up(lane, "its last task")
             self.watcher.update(self)
         self._wind_down()
 
@@ -224,6 +263,8 @@ class Campaign:
     def _idle_lanes(self) -> list[LaneState]:
         """Returns the lanes that may have a task now, the most deserving first."""
         lanes = [lane for lane in self._lanes.values() if lane.alive and lane.busy_since is None]
+        if self._is_past_deadline:
+            return []
         news = self._news()
         lanes.sort(key=lambda lane: lane.served(news[lane.backend]))
         if self.phase == "starting":  # one that has started goes first, and may find something
@@ -235,7 +276,8 @@ class Campaign:
         """Whether the lane gets another task although the phase's time is up.
 
         However short the time, each backend gets a few programs in which to compare one. And all
-        stored findings and passed calls are replayed, or a regression could go unnoticed.
+        stored findings and passed calls are replayed, or a regression could go unnoticed. Only the
+        deadline ends both.
         """
         if self.phase == "minimizing":
             return bool(lane.rechecks or self._to_replay(lane))
@@ -347,6 +389,9 @@ class Campaign:
     def _receive(self, timeout: float) -> None:
         """Waits up to `timeout` seconds for reports, and records them."""
         for key, answer in self._host.collect(timeout):
+            if isinstance(answer, Interim):
+                self.long_calls.append((self._lanes[key].backend, answer.news))
+                continue
             report = answer if isinstance(answer, Report) else Report(problem=answer)
             lane = self._lanes[key]
             lane.finish(report, is_searching=self.phase != "minimizing")

@@ -31,6 +31,7 @@ DRAW_SECONDS = 0.004  # about what it costs to draw a program and rate it
 CHOOSING_SHARE = 0.1  # of a compilation's time that may go into choosing the program
 MOST_SPARES = 12  # drawn programs of one family that are kept for later choices
 OPENING_WORK = 2**10  # the size of program that is preferred while the search is opening
+FITTING_TRIES = 16  # draws for one position, where a user's function takes only some
 DYNAMIC_SHARE = 0.4  # of the time, at most: symbolic sizes compile many times slower
 
 Drawn = tuple[Plan, Features]
@@ -130,7 +131,7 @@ class Chooser:
 
         The earlier calls are dropped if one of them has an excluded feature or dtype.
         """
-        plan = Plan.of(self.backend.adapt(case))
+        plan = Plan.of(self.backend.adapt(self.backend.fitted(case)))
         for call in plan.earlier:
             is_excluded = self.excluded and not self.excluded.isdisjoint(program_features(call))
             if is_excluded or call.case.input.dtype not in self.space.dtypes:
@@ -146,7 +147,13 @@ class Chooser:
 
     def _draw(self, space: Space) -> Drawn | None:
         self.position += 1
-        return self.admitted(self.stream_of(space)(self.position - 1))
+        program_at = self.stream_of(space)
+        drawn = self.admitted(program_at(self.position - 1))
+        if self.backend.own_function:  # no lane has the negative positions, so they are spares
+            spares = range(-FITTING_TRIES * (self.position + 1), -FITTING_TRIES * self.position)
+            for spare in spares:
+                drawn = drawn or self.admitted(program_at(spare))
+        return drawn
 
     def admitted(self, case: Case) -> Drawn | None:
         """Returns the case's plan and features, or None if it is undefined or excluded."""

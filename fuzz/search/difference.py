@@ -147,7 +147,8 @@ def compare(
         unstarted = Run("", now(), options.seed, change.device, problems=problems)
         return Difference(Side(new, unstarted), Side(old, unstarted))
     limit = max(options.seconds or 0, LEAST_MINIMIZE_SECONDS)
-    options = replace(options, minimize_seconds=limit, jobs=max(1, (options.jobs or cores()) // 2))
+    jobs = max(1, (options.jobs or cores()) // 2)
+    options = replace(options, minimize_seconds=limit, jobs=jobs, has_deadline=False)
     with TemporaryDirectory(prefix="poolfuzz-diff-") as folder:
         breaking = _prepared(options, replace(change, against=base), first, Path(folder, "change"))
         breaking = replace(breaking, may_excuse=partial(_may_be_partly_fixed, change.backend))
@@ -225,7 +226,7 @@ def _prepared(options: Options, target: Target, first: Sequence[Finding], store:
 
     They are stored as pending findings, since a campaign takes those up before it searches.
     """
-    related = {each.name for each in (target, *target.ancestors)}
+    related = {each.name for each in (target, target.against or target, *target.ancestors)}
     cases = {(f.case.dumps(), f.earlier): f for f in first if f.backend in related}
     with Store(store, create=True) as opened, opened.transaction():
         for position, each in enumerate(cases.values()):

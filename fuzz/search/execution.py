@@ -11,10 +11,12 @@ from poolfuzz.cases.features.extract import value_features
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.findings.identity import ERRORS
 from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.runtime.runner import Runner
-from poolfuzz.fuzz.runtime.verdict import Verdict
+from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict
 from poolfuzz.fuzz.search.counting import count_call
+from poolfuzz.fuzz.search.pace import Pace
 from poolfuzz.fuzz.search.support import Support
 from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.triage import Triage
@@ -63,7 +65,10 @@ class Executor:
     A mode calls `run` and `count` for each program, and `hand_over` at the end of its step.
     """
 
-    def __init__(self, runner: Runner, triage: Triage, excluded: Collection[str]) -> None:
+    def __init__(
+        self, runner: Runner, triage: Triage, excluded: Collection[str], *, is_paced: bool = False
+    ) -> None:
+        self.pace = Pace(runner.target, is_on=is_paced)
         self.runner, self.triage, self.excluded = runner, triage, excluded
         self.tally, self.support = Tally(), Support()
         # Both are readings of time.monotonic().
@@ -75,6 +80,13 @@ class Executor:
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
 
+    def admits(self, plan: Plan) -> bool:
+        """Whether the backend is quick enough for the program. If not, it counts as too large."""
+        is_admitted = self.pace.affordable_inputs(plan, 1) > 0
+        if not is_admitted:
+            self.tally.too_large += 1
+        return is_admitted
+
     def inputs(self, plan: Plan, rng: np.random.Generator, most: int | None = None) -> Varied:
         """Draws up to `most` inputs, or by default as many as the backend's budget allows."""
         budget = self.runner.target.budget
@@ -83,19 +95,23 @@ class Executor:
             most = 1  # the values cannot matter
         elif most is None:
             most = transformed if plan.case.transforms else plain
+        most = max(1, self.pace.affordable_inputs(plan, most))
         return varied(plan, most, budget.work, rng, self.excluded)
 
     def run(self, plan: Plan, inputs: list[Input]) -> list[Verdict]:
         """Returns a verdict for each input that was run, and keeps the failures for `hand_over`.
 
         Near the deadline the inputs go a few at a time, and those that find no time are left out.
-        The first is always run. A call is never cut short, since it may be a hang.
+        The first is always run. A call is not cut short here, since it may be a hang.
         """
         verdicts: list[Verdict] = []
         while True:
             affordable = self.seconds_left / max(self.runner.usual_seconds, 1e-3)
             count = int(max(1, min(len(inputs), affordable)))
-            verdicts += self.runner.run(plan, inputs[:count], searching=True)
+            latest = self.runner.run(plan, inputs[:count], searching=True)
+            if latest and _has_run_through(latest[-1]):
+                self.pace.note(plan, len(latest), self.runner.usage.last_seconds)
+            verdicts += latest
             inputs = inputs[count:]
             has_failed = any(verdict.status != "pass" for verdict in verdicts)
             if has_failed or not inputs or self.seconds_left <= 0:
@@ -128,6 +144,11 @@ class Executor:
     def _report(self, failures: list[Failure]) -> bool:
         # benchmarks/trial.py knows the search's calls of `Triage.add` by this function's name.
         return any(list(map(self.triage.add, failures)))
+
+
+def _has_run_through(verdict: Verdict) -> bool:
+    """Whether the call gave a result, so that its time says how fast the backend computes."""
+    return verdict.status != "unsupported" and verdict.check not in (*ERRORS, *FATAL)
 
 
 def _could_explain(plain: Failure, other: Failure) -> bool:

@@ -22,11 +22,14 @@ from poolfuzz.findings.identity import symptom
 from poolfuzz.findings.review.known import Exclusion
 from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.contrast import runner_for
+from poolfuzz.fuzz.runtime.deadline import OutOfTime, supervised
+from poolfuzz.fuzz.runtime.hosts import tell_campaign
 from poolfuzz.fuzz.runtime.process import NotInstalled
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import Trial
 from poolfuzz.fuzz.search.counting import count_unexplained
 from poolfuzz.fuzz.search.line_counter import LineCounter
+from poolfuzz.fuzz.search.problems import cut_short
 from poolfuzz.fuzz.search.search import Search, space_for
 from poolfuzz.fuzz.search.support import loss
 from poolfuzz.fuzz.triage.failure import Failure
@@ -59,27 +62,28 @@ class Task:
     """A piece of work for a lane. With only a `setup`, it starts the lane and does no more."""
 
     setup: Setup
-    seconds: float = 0.0  # for search, triage and cross-checks; a step is never cut short
+    seconds: float = 0.0  # for search, triage and cross-checks; a step may run past it
     clock: float = 0.0  # the search time so far
     positions: range = range(0)  # of the programs to search
     briefing: Briefing = field(default_factory=Briefing)
-    stored: list[Finding] = field(default_factory=list)  # to replay, however long that takes
+    stored: list[Finding] = field(default_factory=list)  # to replay, even past `seconds`
     cross_checks: list[Finding] = field(default_factory=list)  # other backends' findings
     queued: dict[str, Waiting] = field(default_factory=dict)  # what an earlier run has left
     rechecks: dict[str, Case] = field(default_factory=dict)  # passed calls; see support.py
     unlocated: list[Cause] = field(default_factory=list)  # each with the finding to locate
     seconds_left: float = inf  # of the whole search
+    seconds_to_deadline: float = inf  # then even a call that is under way is cut short
 
 
 @contextmanager
 def _contained(report: Report) -> Iterator[None]:
     """Counts an exception as a fault of poolfuzz, so that one case does not end the whole run.
 
-    Unavailable and BadInput pass through, since the lane cannot go on after them.
+    Unavailable, BadInput and OutOfTime pass through, since the lane cannot go on after them.
     """
     try:
         yield
-    except (Unavailable, BadInput):
+    except (Unavailable, BadInput, OutOfTime):
         raise
     except Exception:
         report.tally.harness_errors += 1
@@ -248,7 +252,10 @@ def _perform(task: Task) -> Report:
         if key not in _LANES:
             _LANES[key] = Lane(task.setup)
             report.is_first = True
-        _LANES[key].work(task, report)
+        with supervised(task.seconds_to_deadline, tell_campaign):
+            _LANES[key].work(task, report)
+    except OutOfTime as error:
+        report.problem = cut_short(error.case)
     except (Unavailable, BadInput) as error:
         report.problem = str(error)
         report.is_missing = isinstance(error, NotInstalled)

@@ -47,7 +47,7 @@ class DrawnMode:
     def step(self, space: Space, chance: Random) -> None:
         executor = self.executor
         chosen, was_masked = self.chooser.choose(space, executor.triage.live_findings, chance)
-        if chosen:
+        if chosen and executor.admits(chosen[0]):
             plan, features = chosen
             rng = _generator(chance)
             verdicts = self.run_alone(plan, features, executor.inputs(plan, rng))
@@ -103,6 +103,8 @@ class DrawnMode:
                     if features & chooser.excluded or any(f.fits("hang", features) for f in hangs):
                         continue
                 seen.add(mutation.case)
+                if not executor.admits(mutation):
+                    continue
                 inputs = executor.inputs(mutation, rng, _most_inputs(mutation)).inputs
                 verdicts = executor.run(mutation, inputs)
                 executor.count(mutation, verdicts)

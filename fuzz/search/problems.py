@@ -1,7 +1,10 @@
-"""The reasons why a finished run says too little about a backend. Each makes it incomplete."""
+"""The reasons why a finished run says too little about a backend, and what it has left out."""
 
 from collections.abc import Iterator
 
+from poolfuzz.backends.backend import Backend
+from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.run import Tally
 from poolfuzz.reports.reach import barely_tested
 
@@ -9,7 +12,15 @@ from poolfuzz.reports.reach import barely_tested
 MOST_UNEXPLAINED = 0.01  # of the programs
 FEWEST_UNEXPLAINED_ERRORS = 3  # so that one in a short run is no problem
 FEWEST_PROGRAMS = 10
+NOTABLE_SHARE = 0.05  # of the calls; a few very large ones are left out even on a quick backend
 SLOWEST_EAGER_SECONDS, SLOWEST_COMPILED_SECONDS = 0.5, 30.0  # for a program, on average
+
+
+def cut_short(case: Case | None, what: str = "a call") -> str:
+    """Returns the reason for work that the end of the run's time has left undone."""
+    if case:
+        what = f"{', '.join(step.op for step in case.steps)} on {list(case.input.shape)}"
+    return f"the time was up before {what} had finished; allow more with --minimize-time"
 
 
 def of_search(tally: Tally, *, compiles: bool, may_be_slow: bool) -> Iterator[str]:
@@ -30,6 +41,27 @@ def _is_too_slow(tally: Tally, compiles: bool) -> bool:
     slowest = SLOWEST_COMPILED_SECONDS if compiles else SLOWEST_EAGER_SECONDS
     is_slow = tally.seconds > slowest * max(tally.programs, FEWEST_PROGRAMS)
     return is_slow and bool(barely_tested(tally))
+
+
+def left_out(backend: Backend, tally: Tally) -> Iterator[str]:
+    """Yields a notice for what a user's function was not tested on, and for sizes on any backend.
+
+    These leave the run complete: the function has said what it takes, and no size was asked for.
+    """
+    if backend.own_function and tally.programs:
+        yield f"not drawn: {'; '.join(backend.own_function.left_out)}."
+        has_gradient = any(not OPERATORS[op].is_backward for op in backend.ops)
+        if has_gradient and "derivative" not in tally.features:
+            yield "no gradient was compared."
+        if tally.unsupported:
+            yield f"{tally.unsupported:,} of {tally.programs:,} programs were unsupported."
+    calls = sum(sum(counts.values()) for counts in tally.ops.values())
+    if tally.too_large > NOTABLE_SHARE * calls:
+        largest = tally.ranges.get("elements", [0, 0])[1]
+        yield (
+            f"{tally.too_large:,} programs were too large for its speed and the time;"
+            f" the largest input had {largest:,} elements."
+        )
 
 
 def of_harness(tally: Tally) -> Iterator[str]:

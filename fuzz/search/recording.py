@@ -11,7 +11,7 @@ from poolfuzz.findings.storage.store import Queued, Store
 from poolfuzz.findings.support import is_lost_support
 from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.target import Target
-from poolfuzz.fuzz.search.problems import of_harness, of_search
+from poolfuzz.fuzz.search.problems import left_out, of_harness, of_search
 from poolfuzz.fuzz.triage.ledger import Announce, Ledger
 from poolfuzz.fuzz.triage.report import Report
 from poolfuzz.reports.assessment import Assessment, assess, unsettled
@@ -103,7 +103,8 @@ class Recording:
             tally = run.backends[target.name]
             problems = list(self._search_problems(target, is_timed)) if has_searched else []
             run.problems += [f"{target.name}: {each}" for each in (*problems, *of_harness(tally))]
-            run.notices += [f"{target.name}: {notice}" for notice in self._notices(target.name)]
+            notices = (*self._notices(target.name), *left_out(target.backend, tally))
+            run.notices += [f"{target.name}: {notice}" for notice in notices]
         if not run.comparisons and not run.problems:
             run.problems.append("nothing was compared on any backend")
         queue = self._queue(*filter(run.answers_for, run.backends))

@@ -27,6 +27,7 @@ from poolfuzz.cases.features.extract import features
 from poolfuzz.cases.features.signature import main_op
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.transforms import TRANSFORMS
 from poolfuzz.findings.review.known import Exclusion
 from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.runtime.runner import Runner
@@ -50,6 +51,10 @@ def space_for(backend: Backend, wanted: Space, exclusions: Sequence[Exclusion] =
         return tuple(each for each in getattr(wanted, name) if each in allowed)
 
     transforms = kept("transforms")
+    if own := backend.own_function:  # it stands for one call, so no other is put beside it
+        wanted = replace(wanted, chains=False, long=0)
+        if wanted.transforms == TRANSFORMS and wanted.transformed < 1:
+            transforms = tuple(name for name in transforms if name in own.usual_transforms)
     return replace(
         wanted,
         ops=kept("ops") if transforms or wanted.transformed < 1 else (),
@@ -86,7 +91,7 @@ class Search:
     ) -> None:
         self.space, self.seed, self.adaptive = space, seed, adaptive
         excluded = {feature for exclusion in exclusions for feature in exclusion.features}
-        self.executor = Executor(runner, triage, excluded)
+        self.executor = Executor(runner, triage, excluded, is_paced=adaptive)
         self.chooser = Chooser(runner.target, space, seed, excluded, adaptive=adaptive)
         may_batch = adaptive and not (space.near or runner.target.against)
         self._batcher = Batcher(runner.backend.tuning.batch_size if may_batch else 1)
@@ -106,6 +111,7 @@ class Search:
         self.chooser.position = position
         self.chooser.tally = self.executor.tally = tally
         self.executor.deadline = time.monotonic() + seconds_left
+        self.executor.pace.plan_for(seconds_left)
 
     def covers(self, case: Case) -> bool:
         """Whether the case lies in the part of the space that this search may draw from."""

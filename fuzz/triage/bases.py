@@ -1,14 +1,18 @@
-"""Asks a backend's bases whether a fault is theirs, so that it is reported to the right owner."""
+"""Asks whether a fault is a base's or the preload's, so that it goes to the right owner."""
 
+import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Protocol
 
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
+from poolfuzz.fuzz.reduce.fault import RUNS
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.triage.failure import Work
+from poolfuzz.fuzz.triage.recheck import fails_like, fresh_trial
 
 IDLE_SECONDS = 60.0  # after which a base's worker gives its memory back
 
@@ -18,6 +22,28 @@ class BaseExaminer(Protocol):
 
     def cause_if_alike(self, finding: Finding, found_after: float) -> Work[Cause | None]: ...
     def close(self) -> None: ...
+
+
+def blame_preload(runner: Runner, finding: Finding) -> Work[tuple[Finding, str | None]]:
+    """Runs a finding's case without the preload, if there is one, to see whose fault it is.
+
+    Returns the finding, and the name of the preload's file if the fault vanishes without it. If the
+    fault stays, the finding no longer names the preload, and so its script does not need it.
+    """
+    preload = runner.target.preload
+    if not (preload and finding.reproduced) or runner.target.kernel:
+        return finding, None
+    trial = fresh_trial(finding)
+    if finding.is_unsteady:
+        trial = replace(trial, repeats=max(trial.repeats, RUNS))
+    try:
+        with runner.without_preload():
+            verdict = runner.replay(trial)
+            stays = fails_like(finding, verdict) or (finding.is_unsteady and bool(verdict.case))
+    except Unavailable:  # the preload brings the device
+        stays = False
+    yield
+    return (replace(finding, preload=""), None) if stays else (finding, os.path.basename(preload))
 
 
 class Bases:

@@ -23,7 +23,7 @@ _NATIVE = (".so", ".dylib")
 
 
 def code_digest(runner: Runner) -> str:
-    """Returns a digest of the packages' versions and files, the prelude and the `--preload` file.
+    """Returns a digest of the packages' versions and files, the prelude, preload and kernel.
 
     Neither paths nor times go into it, so installing the same release again does not change it. It
     is computed once for each target and set of versions.
@@ -33,9 +33,11 @@ def code_digest(runner: Runner) -> str:
 
 @cache
 def _digest(target: Target, versions: tuple[tuple[str, str], ...]) -> str:
-    digest = hashlib.sha256(f"{versions}{target.backend.prelude}".encode())
+    prelude = "" if target.kernel else target.backend.prelude  # a kernel's has only its path
+    digest = hashlib.sha256(f"{versions}{prelude}".encode())
     preload = [Path(target.preload)] if target.preload else []
-    for file in (*preload, *_package_files(target)):
+    kernel = filter(Path.is_file, map(Path, target.kernel.code if target.kernel else ()))
+    for file in (*preload, *kernel, *_package_files(target)):
         # A native library may have gigabytes, and a new build seldom has the same size.
         digest.update(str(file.stat().st_size).encode())
         if file.suffix == ".py":
@@ -49,7 +51,7 @@ def _package_files(target: Target) -> Iterator[Path]:
     modules = [name.replace("-", "_") for name in backend.packages if "." not in name]
     located = subprocess.run(
         [target.interpreter, "-c", _LOCATE, *modules],
-        env={**os.environ, **backend.environment(target.device)},
+        env={**os.environ, **target.source_variables, **backend.environment(target.device)},
         capture_output=True,
         text=True,
         check=True,

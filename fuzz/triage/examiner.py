@@ -18,7 +18,7 @@ from poolfuzz.fuzz.reduce.fault import Fault
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import Trial, Verdict, first_failure
 from poolfuzz.fuzz.triage import match, recheck
-from poolfuzz.fuzz.triage.bases import Bases
+from poolfuzz.fuzz.triage.bases import Bases, blame_preload
 from poolfuzz.fuzz.triage.code_digest import code_digest
 from poolfuzz.fuzz.triage.failure import Failure, Work, minimal_finding, unreproduced_finding
 from poolfuzz.fuzz.triage.knowledge import Knowledge
@@ -343,11 +343,14 @@ class Examiner:
         if matched and match.adds_nothing(seen, matched) and not keep:
             return matched
         of_matched = self.knowledge.cause_of(matched) if matched else None
+        seen, preload = yield from blame_preload(self.runner, seen)
+        if preload and of_matched and of_matched.owner != preload:  # it only looks like that one
+            of_matched = None
         cause = (yield from self.bases.cause_of(seen, first.found_after)) or of_matched
         if cause is None:
             unmatched = {self.knowledge.cause_of(each).id for each in self._candidates()}
             key = match.new_cause_id(seen, unmatched)
-            cause = Cause(key, (seen,), seen.backend, self.runner.backend.owner)
+            cause = Cause(key, (seen,), seen.backend, preload or self.runner.backend.owner)
             self.conclusions.coined.add(key)
         return self._conclude(cause, seen, first)
 

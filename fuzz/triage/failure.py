@@ -68,6 +68,8 @@ def setting_of(runner: Runner) -> dict[str, Any]:
         "platform": runner.worker.platform,
         "python": shown_path(runner.worker.python),
         "preload": runner.target.preload or "",
+        "source": runner.target.source or "",
+        "function": runner.target.kernel.to_json() if runner.target.kernel else {},
     }
 
 

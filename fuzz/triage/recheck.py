@@ -209,4 +209,5 @@ def _has_other_code(runner: Runner, finding: Finding) -> bool:
     if not finding.versions:  # it comes from a known-fault file, and has not failed here
         return False
     has_other_preload = bool(finding.preload) != bool(runner.target.preload)
-    return has_other_preload or finding.versions != runner.worker.versions
+    has_other_source = bool(finding.source) != bool(runner.target.source)
+    return has_other_preload or has_other_source or finding.versions != runner.worker.versions

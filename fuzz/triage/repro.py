@@ -1,6 +1,7 @@
 """Writes a finding's reproducer, with assertions that are worked out from the reference."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from poolfuzz.backends import registry
 from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.kernels.description import backend_for
+from poolfuzz.backends.kernels.kernel import Kernel
 from poolfuzz.backends.source.program import program
 from poolfuzz.backends.source.reproducer import Claim, script
 from poolfuzz.backends.source.torch_source import has_several_results
@@ -18,6 +21,7 @@ from poolfuzz.findings import text
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.identity import ERRORS
 from poolfuzz.findings.privacy import path_to_run, without_paths
+from poolfuzz.fuzz.runtime.target import source_folders
 from poolfuzz.fuzz.runtime.verdict import FATAL
 from poolfuzz.oracles.expectation import Expectation, Oracle
 from poolfuzz.oracles.tolerance import Value
@@ -126,12 +130,15 @@ def reproducer(
     excerpt: Mapping[str, Any] | None = None,
     diagnostics: str = "",
     preload: str = "",
+    source: str = "",
     as_test: bool = False,
+    spell: Callable[[str], str] = path_to_run,
 ) -> str:
     """Returns a script that fails for as long as the backend fails `check` on the pinned `case`.
 
     The script needs no poolfuzz. `heading` and `setting` introduce it, and `as_test` makes it a
-    pytest test. The other options are the fields of a `Finding` with the same names.
+    pytest test. `spell` gives a path as the script is to name it. The other options are the fields
+    of a `Finding` with the same names.
     """
     backend = backend.on(device)
     plan = Plan(backend.adapt(case))
@@ -157,7 +164,8 @@ def reproducer(
             invalid=expected.invalid,
             watches_inputs=watches_inputs,
             repeats=repeats,
-            preload=path_to_run(preload) if preload else "",
+            preload=spell(preload) if preload else "",
+            source_folders=source_folders(spell(source)) if source else (),
             patience=60 if check == "hang" else None,
             as_test=as_test,
         )
@@ -171,9 +179,28 @@ def setting(python: str, versions: Mapping[str, str]) -> str:
     return f"Seen with {releases}" if releases else ""
 
 
-def reproducer_of(finding: Finding, *, as_test: bool = False) -> str:
+def path_on_this_machine(path: str) -> str:
+    """Returns `path_to_run`, or the whole path if that would not lead to the file from here."""
+    public = path_to_run(path)
+    is_there = os.path.realpath(os.path.expanduser(public)) == os.path.realpath(path)
+    return public if is_there or not os.path.exists(path) else path
+
+
+def kernel_for_script(kernel: Kernel, spell: Callable[[str], str]) -> Backend:
+    """Returns the backend of a user's function, with its file named as a script is to."""
+    return backend_for(replace(kernel, file=spell(kernel.file) if kernel.file else ""))
+
+
+def reproducer_of(
+    finding: Finding, *, as_test: bool = False, spell: Callable[[str], str] = path_to_run
+) -> str:
+    """Returns the finding's script. Raises BadInput if its backend is not known here."""
+    if finding.function:
+        backend = kernel_for_script(Kernel.from_json(finding.function), spell)
+    else:
+        backend = registry.backend(finding.backend)
     return reproducer(
-        registry.backend(finding.backend),
+        backend,
         finding.case,
         check=finding.check,
         heading=f"{finding.backend}: {finding.title}",
@@ -184,5 +211,7 @@ def reproducer_of(finding: Finding, *, as_test: bool = False) -> str:
         excerpt=finding.excerpt,
         diagnostics=finding.diagnostics,
         preload=finding.preload,
+        source=finding.source,
         as_test=as_test,
+        spell=spell,
     )

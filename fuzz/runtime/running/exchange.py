@@ -2,8 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from poolfuzz.backends.source.program import Program, program
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.dtypes import Array
 from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.fuzz.runtime.deadline import OutOfTime, tell_of_long_call
 from poolfuzz.fuzz.runtime.errors import crash_key, environment_fault, error_key
 from poolfuzz.fuzz.runtime.process import Lost, WorkerProcess
 from poolfuzz.fuzz.runtime.target import Target
@@ -31,6 +33,7 @@ class Usage:
     """Running totals over all that one runner's workers have done."""
 
     framework_seconds: float = 0.0  # of CPU time
+    last_seconds: float = 0.0  # of wall time, for the latest program on all its inputs
     usual_seconds: float = 0.0  # about the longest that a recent program took
     reached: deque[Any] = field(default_factory=lambda: deque(maxlen=256))  # from `Hooks.watch`
 
@@ -73,7 +76,11 @@ class Exchange:
                 trial.timeout or self._target.timeout,
                 may_hurry=trial.searching,
                 scrambles_memory=trial.scrambles_memory,
+                if_long=partial(tell_of_long_call, plan.case),
             )
+        except OutOfTime as error:
+            error.case = plan.case
+            raise
         except Lost as lost:
             # Which input it was is for triage to find out; mostly it is the program.
             loss = Mismatch(lost.check, f"the worker {lost.cause}", diagnostics=lost.diagnostics)
@@ -107,11 +114,12 @@ class Exchange:
         *,
         may_hurry: bool,
         scrambles_memory: bool = False,
+        if_long: Callable[[], None] | None = None,
     ) -> Reply:
         """Runs a program on each list of storages, and returns what it did, without judging it.
 
         With `may_hurry`, the worker may take the search's shortcuts. Raises Lost, with the worker
-        stopped, if it crashes or hangs, and raises BrokenEnvironment.
+        stopped, if it crashes or hangs, and raises BrokenEnvironment and OutOfTime.
         """
         with np.errstate(all="ignore"):
             inputs = [[p.array(s).tobytes() for p, s in code.paired(each)] for each in storages]
@@ -125,11 +133,12 @@ class Exchange:
         }
         started = time.monotonic()
         try:
-            reply = self._decoded(self._worker.ask(request, timeout))
+            reply = self._decoded(self._worker.ask(request, timeout, if_long))
         except Lost:
             self._worker.stop()
             raise
-        self.usage.usual_seconds = max(self.usage.usual_seconds * 0.9, time.monotonic() - started)
+        self.usage.last_seconds = time.monotonic() - started
+        self.usage.usual_seconds = max(self.usage.usual_seconds * 0.9, self.usage.last_seconds)
         return reply
 
     def _decoded(self, reply: dict[str, Any]) -> Reply:
@@ -155,7 +164,7 @@ class Exchange:
 
         Such an error would count against a valid case, and in favour of an invalid one.
         """
-        if fault := environment_fault(errors, self._target.backend.owner.replace("-", "_")):
+        if fault := environment_fault(errors, self._target.backend.owners_module):
             raise BrokenEnvironment(self._target.with_advice(f"its environment is broken: {fault}"))
 
     def _observation(self, run: dict[str, Any]) -> Observation:

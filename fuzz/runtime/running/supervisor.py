@@ -1,7 +1,8 @@
 """The life of a worker: its start, its health check, and its replacement."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Self
 
 from poolfuzz.backends.registry import Unavailable
@@ -51,6 +52,17 @@ class Supervisor:
         if self.worker.pid is None:
             self._restart()
 
+    @contextmanager
+    def without_preload(self) -> Iterator[None]:
+        """Inside this block, the workers are new ones that have not run the preload."""
+        self.worker.stop()
+        self.worker.skips_preload = True
+        try:
+            yield
+        finally:
+            self.worker.skips_preload = False
+            self.worker.stop()
+
     def _restart(self) -> None:
         """Starts a fresh worker, which must pass one of a few plain cases. Raises Unavailable."""
         self._programs_served = self._settled_memory = 0
@@ -58,6 +70,8 @@ class Supervisor:
         problems = []
         self.worker.start()
         ops = [op for op in HEALTH_CHECKS if op in self.backend.ops] or self.backend.ops[:4]
+        if self.backend.own_function:  # if it fails the plainest call, that is a finding
+            ops = [op for op in HEALTH_CHECKS if op not in self.backend.ops]
         dtype = "float32" if "float32" in self.backend.dtypes else self.backend.dtypes[0]
         timeout = max(self.target.timeout, self.target.budget.least_start_seconds)
         for op in ops:
