@@ -122,8 +122,14 @@ class Binding:
         return None
 
     def fitted(self, step: Step) -> Step:
-        """Returns the nearest step that the signature takes. It may not fit its input any more."""
+        """Returns the nearest step that the signature takes. It may not fit its input any more.
+
+        A tuple with fewer items than axes is filled up: aten takes one, but documents no such form.
+        """
         step = step.without(*self.lacking)
+        for name in filter(self._is_per_axis, self._taken):
+            if isinstance(value := step.args.get(name), tuple) and len(value) < self.operator.rank:
+                step = step.with_args(**{name: self._meaning(name, step)})
         for name in self.square:
             if isinstance(value := step.args.get(name), tuple) and value:
                 step = step.with_args(**{name: value[-1] or 1 if None in value else value[-1]})

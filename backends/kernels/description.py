@@ -74,8 +74,8 @@ class _Calls:
             if binding.lacking:
                 yield f"{prefix}{', '.join(binding.lacking)} (not in its signature)"
             if binding.square:
-                yield f"{prefix}{', '.join(binding.square)} that differ by axis (annotated as int)"
-        yield "invalid calls"
+                yield f"{prefix}{', '.join(binding.square)} per axis (annotated as int)"
+        yield "short tuples; invalid calls"
 
 
 @cache

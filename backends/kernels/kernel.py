@@ -126,10 +126,11 @@ class Kernel:
         if self.file:
             depth = self.module.count(".") + 1 + (os.path.basename(self.file) == "__init__.py")
             folder = os.path.normpath(os.path.join(self.file, *[os.pardir] * depth))
-            finding = f"sys.path.insert(0, os.path.expanduser({folder!a}))"
+            spelled = "os.path.expanduser" if folder.startswith("~") else "os.path.abspath"
+            on_path = f"sys.path.insert(0, {spelled}({folder!a}))"
         else:
-            finding = "sys.path.append(os.getcwd())"
-        lines = ["import importlib", "import os", "import sys", finding]
+            on_path = "sys.path.append(os.getcwd())"
+        lines = ["import importlib", "import os", "import sys", on_path]
         return "\n".join([*lines, f"kernel_module = importlib.import_module({self.module!a})\n"])
 
     def to_json(self) -> dict[str, Any]:

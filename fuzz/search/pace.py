@@ -13,11 +13,11 @@ from poolfuzz.cases.plans.cost import effort
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.runtime.target import Target
 
-LONGEST_SHARE = 0.05  # of the search time, for one program on all its inputs
+LONGEST_SHARE = 0.025  # of the search time, for one program on all its inputs
 LEAST_SECONDS = 0.5  # that a program may take, however short the search
 SLOW_SHARE = 0.1  # of the longest time: programs that take more get half of the search at most
 GROWTH = 4  # a backend that is slow at every size may take this many times its quickest call
-UNMEASURED_WORK = 2**12  # the most for the first program of its sort
+UNMEASURED_WORK = 2**10  # the most for the first program of its sort
 MOST_SAMPLES = 12  # for each sort
 
 Sizes = tuple[int, int, int, int, int]
