@@ -149,7 +149,8 @@ def kernel_test(
             if mismatch := trials.mismatch(plan):
                 raise AssertionError(str(mismatch))
 
-        matches.__name__ = f"{op}_{backend.name}"  # Hypothesis keeps failures under this name
+        # Hypothesis keeps a failure under this name, to try it first the next time.
+        matches.__name__ = re.sub(r"\W", "_", f"{op}_{backend.name}")
         settings(**usual | options)(given(drawn.map(trials.fitted))(matches))()
         if not trials.results:
             raise AssertionError("no result was compared: it raised NotImplementedError each time")

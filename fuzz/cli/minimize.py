@@ -87,6 +87,7 @@ def minimize(
     cause, kept = explained
     if kept.id == finding.id:  # its case may differ from that of the stored finding with its id
         finding = replace(finding, evidence=kept.evidence, history=kept.history)
+        finding = replace(finding, preload=kept.preload and finding.preload)  # if it is needed
     cause = replace(cause, findings=(finding,))
     if as_json:
         options.emit(*cause.findings_json())

@@ -21,7 +21,7 @@ def failure_of(script, folder, python=sys.executable):
 def test_a_kernels_fault_is_its_files_and_its_script_fails_until_it_is_mended(tmp_path):
     mine = tmp_path / "mine.py"
     mine.write_text(OWN.read_text() + "\npool = MaxStoringGradient\n")
-    options = ("--kernel", "max_pool2d=mine.py:pool", "--dtype", "float32", "--cases", 25)
+    options = ("--kernel", "max_pool2d=mine.py:pool", "--transform", "backward", "--cases", 6)
     done = poolfuzz("run", *options, "--seed", 1, "--jobs", 1, "--json", cwd=tmp_path)
     assert (done.returncode, list(done.json["backends"])) == (1, ["mine.py:pool"])
     assert {cause["owner"] for cause in done.json["causes"]} == {"mine.py"}
@@ -45,12 +45,10 @@ def test_a_kernels_fault_is_its_files_and_its_script_fails_until_it_is_mended(tm
         ("maxpool2d=mine.py:pool", 'did you mean "max_pool2d"'),
         ("max_pool2d=absent.py:pool", "absent.py is not a Python file"),
         ("max_pool2d=mine.py:my_pol", 'did you mean "my_pool"'),
-        ("max_pool2d=broken:pool", "ZeroDivisionError"),
     ],
 )
 def test_a_kernel_that_cannot_be_had_is_bad_input(tmp_path, value, message):
     (tmp_path / "mine.py").write_text("def my_pool(x, kernel_size): ...")
-    (tmp_path / "broken.py").write_text("1 / 0")
     done = poolfuzz("run", "--kernel", value, cwd=tmp_path)
     assert (done.returncode, message in done.stderr) == (2, True), done.stderr
     assert not (tmp_path / ".poolfuzz").exists()

@@ -1,6 +1,7 @@
 """What faults in the long tails shrink to, and the scripts that show them."""
 
 import subprocess
+from dataclasses import replace
 
 import pytest
 from support import ROOT, case, python_of
@@ -116,7 +117,9 @@ for script in sys.argv[2:]:
 
 
 def test_their_scripts_are_short_and_fail_only_with_the_fault(shrunk, tmp_path):
-    scripts = {tmp_path / f"{name}.py": reproducer_of(each) for name, (each, _) in shrunk.items()}
+    # A script would load the preload itself, and here one process is to run each with and without.
+    findings = {name: replace(each, preload="") for name, (each, _) in shrunk.items()}
+    scripts = {tmp_path / f"{name}.py": reproducer_of(each) for name, each in findings.items()}
     for path, source in scripts.items():
         assert len(source) < 3000, source[:3000]
         path.write_text(source)
