@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from hypothesis import HealthCheck, given, note, reject, settings
+from hypothesis import HealthCheck, Phase, given, note, reject, settings
 
 from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.devices import device_name, require_device
@@ -25,7 +25,14 @@ from poolfuzz.oracles.checks import Mismatch, Observation, Output, judge
 from poolfuzz.oracles.expectation import Oracle
 from poolfuzz.strategies import cases
 
-EXAMPLES = 300  # Hypothesis's usual 100 often miss a fault that needs two arguments at once
+_SETTINGS: dict[str, Any] = {
+    "max_examples": 300,  # the usual 100 often miss a fault that needs two arguments at once
+    "deadline": None,  # the first call may compile
+    "suppress_health_check": list(HealthCheck),  # a signature may rule out most of what is drawn
+    # To explain is to trace every line, which takes minutes in Triton's interpreter.
+    "phases": [phase for phase in Phase if phase != Phase.explain],
+}
+MOST_WORK = 2**14  # see Plan.work; nothing here can stop a slow kernel, so it gets no large case
 
 
 class _Trials:
@@ -40,7 +47,8 @@ class _Trials:
         """Returns the nearest case that the signature takes, or has Hypothesis draw again."""
         try:
             case = self.backend.adapt(self.backend.fitted(case))
-            if not self.backend.cannot_run(Plan(case)):
+            plan = Plan(case)
+            if plan.work <= MOST_WORK and not self.backend.cannot_run(plan):
                 return case
         except Undefined:
             pass
@@ -130,11 +138,6 @@ def kernel_test(
         layouts=layouts,
         hostile_values=hostile_values,
     )
-    usual: dict[str, Any] = {
-        "max_examples": EXAMPLES,
-        "deadline": None,
-        "suppress_health_check": list(HealthCheck),
-    }
 
     def test() -> None:
         __tracebackhide__ = True
@@ -145,13 +148,12 @@ def kernel_test(
             __tracebackhide__ = True
             plan = Plan(case)
             note(f"The call: {'; '.join(step_lines(backend, plan)).removeprefix('return ')}")
-            note(f"For `poolfuzz replay`: {case.dumps()}")
             if mismatch := trials.mismatch(plan):
                 raise AssertionError(str(mismatch))
 
         # Hypothesis keeps a failure under this name, to try it first the next time.
         matches.__name__ = re.sub(r"\W", "_", f"{op}_{backend.name}")
-        settings(**usual | options)(given(drawn.map(trials.fitted))(matches))()
+        settings(**_SETTINGS | options)(given(drawn.map(trials.fitted))(matches))()
         if not trials.results:
             raise AssertionError("no result was compared: it raised NotImplementedError each time")
         if wants_gradients and not trials.gradients:

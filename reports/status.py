@@ -28,8 +28,10 @@ def causeless_status(finding: Finding) -> str:
 def presumed_owner(finding: Finding) -> str:
     """Returns whom to tell of a finding with no cause: the backend's own distribution.
 
-    That is the first package among the finding's versions.
+    That is the first package among the finding's versions, or the file of a user's kernel.
     """
+    if finding.function:
+        return finding.backend.rpartition(":")[0]
     return next(iter(finding.versions), finding.backend)
 
 

@@ -39,6 +39,7 @@ from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.strategies.space import Space
 
 TRIAGE_SHARE = 0.15  # of the search's time; the rest of the backlog waits for the end
+KERNEL_TRIAGE_SHARE = 0.5  # a user's function has few causes, and its author is waiting for them
 FIRST_SEARCH_SECONDS = 2.0  # so that triage has a choice of failures, and can take the smallest
 FIRST_LOOK_SECONDS = 1.5  # of a lazy start; twice this if a failure is being examined
 
@@ -174,7 +175,9 @@ class Lane:
 
     def _is_triage_due(self) -> bool:
         counted = self._search_seconds + self._triage_seconds - FIRST_SEARCH_SECONDS
-        return self.triage.is_urgent or self._triage_seconds < TRIAGE_SHARE * counted
+        is_awaited = self.setup.target.kernel and self.triage.is_minimizing
+        share = KERNEL_TRIAGE_SHARE if is_awaited else TRIAGE_SHARE
+        return self.triage.is_urgent or self._triage_seconds < share * counted
 
     def _goes_before_triage(self, finding: Finding) -> bool:
         """Whether to try another backend's finding before this lane's own failures.

@@ -52,7 +52,9 @@ class DrawnMode:
             rng = _generator(chance)
             verdicts = self.run_alone(plan, features, executor.inputs(plan, rng))
             is_alive = verdicts and verdicts[-1].check not in FATAL
-            if is_alive and not (self.chooser.budget.picks_programs or plan.trace.invalid):
+            # Mutations only save the time of a draw, which is nothing beside a slow call.
+            is_costly = self.chooser.budget.picks_programs or executor.pace.is_slow
+            if is_alive and not (is_costly or plan.trace.invalid):
                 self._run_mutations(plan, space, chance, rng)
         if executor.hand_over() or was_masked:
             executor.tally.shadowed += 1

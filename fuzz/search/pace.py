@@ -14,13 +14,15 @@ from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.runtime.target import Target
 
 LONGEST_SHARE = 0.025  # of the search time, for one program on all its inputs
-LEAST_SECONDS = 0.5  # that a program may take, however short the search
-SLOW_SHARE = 0.1  # of the longest time: programs that take more get half of the search at most
-GROWTH = 4  # a backend that is slow at every size may take this many times its quickest call
+LEAST_SECONDS = 1.0  # that a program may take, however short the search
+QUICK_SHARE = 0.1  # of the longest time: calls that take more get half of the search at most
+GROWTH = 6  # a call of up to this many times the quickest is quick, however long that took
 UNMEASURED_WORK = 2**10  # the most for the first program of its sort
+SLOW_CALL_SECONDS = 0.002  # a backend whose quickest call takes this long is slow
 MOST_SAMPLES = 12  # for each sort
 
 Sizes = tuple[int, int, int, int, int]
+Sample = tuple[float, Sizes]  # the seconds that one input took
 Sort = tuple[str, bool]  # a family of operators, and whether a derivative is taken
 
 
@@ -41,7 +43,7 @@ class Pace:
         self._clips_windows = target.backend.clips_windows
         self._timeout = target.timeout
         self._longest = inf
-        self._samples: defaultdict[Sort, list[tuple[float, Sizes]]] = defaultdict(list)
+        self._samples: defaultdict[Sort, list[Sample]] = defaultdict(list)
         self._seconds = self._slow_seconds = 0.0
         self._estimated: tuple[Plan | None, float] = (None, inf)
 
@@ -50,6 +52,12 @@ class Pace:
         if self._longest == inf and search_seconds < inf:
             share = max(LEAST_SECONDS, LONGEST_SHARE * search_seconds)
             self._longest = min(share, self._timeout / 4)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether even its quickest call costs about as much as drawing a new program."""
+        quickest = [min(samples)[0] for samples in self._samples.values() if samples]
+        return min(quickest, default=0) > SLOW_CALL_SECONDS
 
     def _applies_to(self, plan: Plan) -> bool:
         return self._is_on and self._longest < inf and not plan.trace.invalid
@@ -86,19 +94,21 @@ class Pace:
             )
         seconds = max(self._estimate(plan), 1e-9)
         has_had_its_share = self._slow_seconds > max(self._seconds / 2, self._longest)
-        limit = self._longest * (SLOW_SHARE if has_had_its_share else 1)
-        if seconds > max(limit, GROWTH * min(samples)[0]):
+        if seconds > self._quick_seconds(samples) and (has_had_its_share or seconds > self._longest):
             return 0
-        return max(1, min(wanted, int(limit / seconds)))
+        return max(1, min(wanted, int(self._longest / seconds)))
+
+    def _quick_seconds(self, samples: list[Sample]) -> float:
+        return max(QUICK_SHARE * self._longest, GROWTH * min(samples)[0])
 
     def note(self, plan: Plan, inputs: int, seconds: float) -> None:
         """Learns that the program has run to its end on that many inputs, in `seconds` in all."""
         if not self._applies_to(plan):
             return
         self._seconds += seconds
-        if seconds > SLOW_SHARE * self._longest:
-            self._slow_seconds += seconds
         samples, each = self._samples[_sort(plan)], seconds / inputs
+        if samples and each > self._quick_seconds(samples):
+            self._slow_seconds += seconds
         if each < self._estimate(plan) / 1.5:  # otherwise it would tighten no bound by much
             samples.append((each, self._sizes(plan)))
             if len(samples) > MOST_SAMPLES:
@@ -106,10 +116,10 @@ class Pace:
         self._estimated = None, inf
 
 
-def _least_useful(samples: list[tuple[float, Sizes]]) -> tuple[float, Sizes]:
+def _least_useful(samples: list[Sample]) -> Sample:
     """Returns the sample that the others bound most tightly, and so can best do without."""
 
-    def slack(sample: tuple[float, Sizes]) -> float:
+    def slack(sample: Sample) -> float:
         others = (other for other in samples if other is not sample)
         bounds = (s * max(1, *map(int.__truediv__, sample[1], sizes)) for s, sizes in others)
         return min(bounds) / max(sample[0], 1e-9)

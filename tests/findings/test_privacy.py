@@ -99,7 +99,7 @@ def test_a_real_failure_is_published_without_the_users_folders(home, tmp_path):
     said = published(found["id"])
     assert "no luck in" in said and "talk.py" in said
     assert [word for word in ("zelda", "secret", str(tmp_path), "/tmp/") if word in said] == []
-    assert run_script(poolfuzz("repro", found["id"]).stdout, work).returncode == 0
+    assert "no luck in" in run_script(poolfuzz("repro", found["id"]).stdout, work).stderr
 
 
 def test_what_another_machine_stored_is_published_without_its_users_folders(home):

@@ -1,6 +1,7 @@
 """A plant of each kind that one plain call cannot show shrinks to its smallest case."""
 
 import subprocess
+from dataclasses import replace
 
 import pytest
 from support import ROOT, graph, python_of, step
@@ -140,7 +141,8 @@ def test_a_plant_shrinks_to_its_smallest_case(runner, minimal, name):
 
 def test_each_script_fails_with_its_plant_and_passes_without(minimal, tmp_path):
     for number, name in enumerate(WORDY):
-        (tmp_path / f"{number}.py").write_text(reproducer_of(minimal(name)))
+        finding = replace(minimal(name), preload="")  # the driver loads it, when it is time to
+        (tmp_path / f"{number}.py").write_text(reproducer_of(finding))
     driver = f"""
 import runpy, sys
 def fails(number):
