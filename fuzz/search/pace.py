@@ -94,7 +94,9 @@ class Pace:
             )
         seconds = max(self._estimate(plan), 1e-9)
         has_had_its_share = self._slow_seconds > max(self._seconds / 2, self._longest)
-        if seconds > self._quick_seconds(samples) and (has_had_its_share or seconds > self._longest):
+        if seconds > self._quick_seconds(samples) and (
+            has_had_its_share or seconds > self._longest
+        ):
             return 0
         return max(1, min(wanted, int(self._longest / seconds)))
 

@@ -55,7 +55,10 @@ def test_a_kernel_that_cannot_be_had_is_bad_input(tmp_path, value, message):
 
 
 def test_a_checkout_goes_before_the_installed_package(tmp_path):
-    for folder, name in (("installed", "average_mended"), ("work/src", "average_counting_overhang")):
+    for folder, name in (
+        ("installed", "average_mended"),
+        ("work/src", "average_counting_overhang"),
+    ):
         (package := tmp_path / folder / "pools").mkdir(parents=True)
         shutil.copy(OWN, package)
         (package / "__init__.py").write_text(f"from .own_pools import {name} as average")

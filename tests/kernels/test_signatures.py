@@ -1,7 +1,7 @@
 """What a function's signature says about the calls that it gets."""
 
 import re
-from typing import Optional  # noqa: UP035
+from typing import Optional
 
 import pytest
 import torch
