@@ -206,6 +206,8 @@ def locate(
     store: options.StoreDir = options.DEFAULT_STORE,
     python: options.Python = None,
     preload: options.Preload = None,
+    source: options.Source = None,
+    kernel: options.Kernels = None,
     timeout: options.Timeout = "60s",
 ) -> None:
     """Find a cause's place in its owner's code now, and record it.
@@ -226,8 +228,10 @@ def locate(
     if entry.cause is None:
         raise BadInput(f"{key} is not minimized yet; the next `poolfuzz run` finishes it")
     finding = entry.findings[0]
-    asked = options.target(python, finding.device, preload, timeout)
-    with Runner(where_seen(finding, asked)) as runner:
+    asked = options.target(python, finding.device, preload, timeout, source=source)
+    if (own := options.kernel_target(kernel, asked)) is None:
+        options.require_backend(finding)
+    with Runner(own or where_seen(finding, asked)) as runner:
         verdict = runner.replay(recheck.fresh_trial(finding))
         if verdict.mismatch is None or verdict.check != finding.check:
             raise BadInput(

@@ -96,6 +96,8 @@ def test_a_real_failure_is_published_without_the_users_folders(home, tmp_path):
     there = ("--backend", "torch", "--python", "env", "--preload", "talk.py")
     found = poolfuzz("minimize", "case.json", *there, "--keep", "--json").json
     assert str(work) in found["detail"]
+    with Store(".poolfuzz") as store:  # only a framework's cause has a link to a tracker
+        store.put(replace(store.cause(found["id"]), owner="torch"))
     said = published(found["id"])
     assert "no luck in" in said and "talk.py" in said
     assert [word for word in ("zelda", "secret", str(tmp_path), "/tmp/") if word in said] == []

@@ -1,6 +1,7 @@
 """The pages of real nights, in a browser."""
 
 import shutil
+from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -151,7 +152,7 @@ def test_a_phone_shows_the_id_the_windows_and_both_sides(browse, pages, ceil):
 
 def test_the_trend_and_the_ranges_are_those_of_the_runs(browse, pages):
     page = browse(pages / "third.html")
-    expect(page.locator(".trend tbody th")).to_have_text(["torch"])
+    expect(page.locator(".trend tbody th")).to_have_text(["plants.py"])
     expect(page.locator(".bars")).to_have_attribute("aria-label", "0, 1, 2")
     with Store(pages / "store") as store:
         least, most = store.runs()[-2].backends["torch"].ranges["argument kernel_size"]
@@ -174,8 +175,16 @@ def test_the_entries_of_a_known_fault_file_are_known_and_no_discoveries(
     expect(page.locator("#discoveries")).to_contain_text("It found no cause for the first time.")
 
 
-def test_the_button_leads_to_the_owners_form_with_the_report(browse, pages, ceil):
-    page = browse(pages / "third.html", f"#{ceil.id}")
+def test_the_button_leads_to_the_owners_form_with_the_report(browse, pages, ceil, tmp_path):
+    page = browse(pages / "third.html", f"#{ceil.id}")  # a planted fault is the preload's
+    expect(card(page, ceil)).to_contain_text("plants.py")
+    expect(page.get_by_role("link", name="Report to torch")).to_have_count(0)
+
+    ceil = replace(ceil, owner="torch")
+    with Store(shutil.copytree(pages / "store", tmp_path / "store")) as store:
+        store.put(ceil)
+    poolfuzz("report", "--store", tmp_path / "store", "--out", tmp_path / "torch.html")
+    page = browse(tmp_path / "torch.html", f"#{ceil.id}")
     address = urlsplit(page.get_by_role("link", name="Report to torch").get_attribute("href"))
     filled = parse_qs(address.query)
     assert address[:3] == ("https", "github.com", "/pytorch/pytorch/issues/new")

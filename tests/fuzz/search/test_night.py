@@ -31,7 +31,7 @@ def test_a_fault_that_a_backend_inherits_is_its_bases_cause(tmp_path):
     known, both = shutil.copy(PLAIN, tmp_path), tmp_path / "both"
     (cause,) = run(both, backends=["torch", "torch-aot"], cases=3, plant="kernel").json["causes"]
     assert (cause["title"], cause["backends"]) == (CEIL, ["torch", "torch-aot"])
-    assert (cause["owner"], cause["priority"], cause["state"]) == ("torch", "high", "new")
+    assert (cause["owner"], cause["priority"], cause["state"]) == ("plants.py", "high", "new")
 
     (alone,) = run(tmp_path / "alone", cases=3, plant="kernel").json["causes"]
     poolfuzz("triage", "mark", alone["id"], "--known", known, "--store", tmp_path / "alone")
