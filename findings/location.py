@@ -14,7 +14,7 @@ class Location:
     place: str = ""  # "FILE:LINE in FUNCTION", or "FILE:LINE" of native code
     stage: str = ""  # the part of a compiler or runtime without which the case passes
     traceback: str = ""  # of an error
-    is_partial: bool = False  # the stage takes a bisection, which has not been run yet
+    is_partial: bool = False  # a bisection waits, or a line may have moved, so seek it again
 
     @property
     def summary(self) -> str | None:

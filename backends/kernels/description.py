@@ -8,8 +8,9 @@ from poolfuzz.backends.backend import EARLIER_CALLS, Backend, OwnFunction
 from poolfuzz.backends.builtin.eager import LACKS, ON_TORCH_TPU, TORCH
 from poolfuzz.backends.kernels.binding import Binding
 from poolfuzz.backends.kernels.kernel import Kernel
+from poolfuzz.backends.source.prelude import prelude
 from poolfuzz.backends.source.torch_source import torch_steps
-from poolfuzz.backends.traits import Hooks, Traits, Tuning
+from poolfuzz.backends.traits import Hooks, Locator, Traits, Tuning
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.plans.earlier import ability_for
@@ -78,6 +79,12 @@ class _Calls:
         yield "short tuples; invalid calls"
 
 
+def _locator(kernel: Kernel) -> Locator:
+    """Returns a locator for which the user's function, or its class, is the only lowering."""
+    call = f"watching = watching_function({kernel.module!a}, {kernel.function!a})\n"
+    return Locator(prelude("workers_only/function_locator") + call)
+
+
 @cache
 def backend_for(kernel: Kernel) -> Backend:
     """Returns the kernel's description. Raises BadInput if its signature does not fit."""
@@ -100,7 +107,7 @@ def backend_for(kernel: Kernel) -> Backend:
             refuses=calls.refuses,
             excused_errors="^NotImplementedError",
         ),
-        hooks=Hooks(write_steps=calls.write_steps),
+        hooks=Hooks(write_steps=calls.write_steps, locator=_locator(kernel)),
         tuning=Tuning(preimports=TORCH.tuning.preimports),
         own_function=OwnFunction(kernel.owner, kernel.module, calls.fit, tuple(calls.left_out())),
     )

@@ -25,10 +25,16 @@ Announce = Callable[[Cause, Finding], None]
 
 
 def _with_location_if_current(stored: Finding, replayed: Finding) -> Finding:
-    """Returns the replayed finding, without its location if it has now run on other code."""
-    names = ("versions", "python", "preload", "error")
-    is_same_code = all(getattr(stored, name) == getattr(replayed, name) for name in names)
-    return replayed if is_same_code else replace(replayed, location=None)
+    """Returns the replayed finding, without its location if it has now run on other code.
+
+    A user's own code changes with no new version, so there the location is kept and sought again.
+    """
+    names = ("versions", "python", "preload", "source", "error")
+    if any(getattr(stored, name) != getattr(replayed, name) for name in names):
+        return replace(replayed, location=None)
+    if replayed.location and (replayed.function or replayed.source or replayed.preload):
+        return replace(replayed, location=replace(replayed.location, is_partial=True))
+    return replayed
 
 
 class Ledger:

@@ -21,6 +21,7 @@ from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.location import Location
 from poolfuzz.findings.privacy import public_location
+from poolfuzz.fuzz.runtime.deadline import OutOfTime
 from poolfuzz.fuzz.runtime.process import Lost
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import FATAL
@@ -121,6 +122,8 @@ def locate(runner: Runner, finding: Finding, cause: Cause, *, may_bisect: bool) 
         facts = session.watch()
     except (Undefined, Lost):
         return Location()
+    except OutOfTime:  # no verdict depends on it, so it is left for another run
+        return Location(is_partial=True)
 
     frames = [Frame(**each) for each in facts.get("frames", ())] if is_error else []
     lowerings = [Lowering(*each) for each in facts.get("lowerings", ())]
@@ -139,8 +142,10 @@ def locate(runner: Runner, finding: Finding, cause: Cause, *, may_bisect: bool) 
     is_partial = has_stage and locator.bisects and not may_bisect
     stage: dict[str, Any] = {}
     if has_stage and not is_partial:
-        with suppress(Lost):
+        try:
             stage = session.stage()
+        except (Lost, OutOfTime) as error:
+            is_partial = isinstance(error, OutOfTime)
     if "lowering" in stage:
         of_lowering = places.innermost(stage["lowering"], finding.evidence.operator)
     if session.expected.may_corrupt_worker:

@@ -145,7 +145,7 @@ def lowering_place(finding: Finding, lowerings: Sequence[Lowering]) -> str:
 
     The backend may know the operator by a longer name, so names that contain its stem count. Of
     these, one for a backward pass is preferred if the fault needs a derivative, and then the
-    closest. With no such name, a lowering is chosen only if the program used no other.
+    closest. With no such name, a lowering is chosen only if all those used are of one operator.
     """
     name = finding.evidence.operator
     stem = _stem(OPERATORS[name].forward.name if name in OPERATORS else name)
@@ -159,6 +159,7 @@ def lowering_place(finding: Finding, lowerings: Sequence[Lowering]) -> str:
     named = [each for each in lowerings if each.places and whole_words.search(each.operator)]
     if named:
         return innermost(min(named, key=distance).places, name)
-    if len(lowerings) == 1:
-        return innermost(lowerings[0].places, lowerings[0].operator)
+    if len({each.operator.removesuffix("_backward") for each in lowerings}) == 1:
+        only = min(lowerings, key=distance)
+        return innermost(only.places, only.operator)
     return ""

@@ -29,6 +29,7 @@ def test_a_kernels_fault_is_its_files_and_its_script_fails_until_it_is_mended(tm
     assert "not drawn: padding, dilation, ceil_mode, return_indices" in done.stderr
     cause = done.json["causes"][0]
     assert "gradient is wrong" in cause["title"]
+    assert cause["location"] == "mine.py:92 in backward"
 
     script = poolfuzz("repro", cause["id"], cwd=tmp_path).stdout
     assert failure_of(script, tmp_path).startswith("AssertionError")
