@@ -175,6 +175,21 @@ class Server:
             "cpu": cpu_seconds() - started,
         }
 
+    def call(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Runs the request's source, and returns the `result` of one of its functions.
+
+        An `error` or a `crash` comes back as from `attempt`, with the names of its `frames`.
+        """
+        names = dict(self.names)
+        try:
+            exec(request["source"], names)
+            return {"result": names[request["function"]](*request["arguments"])}
+        except ChildProcessError as error:
+            return {"crash": described(error)}
+        except Exception as error:
+            frames = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+            return account_of(error, self.owner, self.boilerplate) | {"frames": frames}
+
     def device_works(self) -> bool:
         """Tries the device, since a GPU refuses all work after a bad access or assertion."""
         try:
@@ -264,7 +279,7 @@ def serve(channel: socket.socket, settings: dict[str, Any], names: dict[str, Any
     loaded = {"versions": versions, "paths": {name: path_of(name) for name in versions}}
     send(channel, {"device": server.arrays.device, "platform": system, **loaded})
     while (request := receive(channel)) is not None:
-        send(channel, server.answer(request))
+        send(channel, server.call(request) if "function" in request else server.answer(request))
     if settings["releases_device"]:
         atexit._run_exitfuncs()  # that is where frameworks give it back, and a fork skips them
 

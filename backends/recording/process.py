@@ -28,6 +28,7 @@ os.register_at_fork(after_in_child=channel.after_fork)
 def _record(torch: Any) -> None:
     """Starts to record this process, which has just imported torch."""
     from .hooks import recording
+    from .models import Models
     from .recorder import Recorder
 
     recorder = Recorder(
@@ -40,6 +41,9 @@ def _record(torch: Any) -> None:
     os.register_at_fork(after_in_child=lambda: setattr(recorder, "lock", threading.RLock()))
     channel.tell({"torch_version": str(torch.__version__)})
     _RECORDING.enter_context(recording(recorder, SETTINGS["kernels"]))
+    if SETTINGS["models"]:
+        dynamic = {"dims": SETTINGS["dynamic"]} if SETTINGS["dynamic"] else None
+        _RECORDING.enter_context(Models(recorder, dynamic).everywhere())
     if threading.current_thread() is threading.main_thread():
         atexit.register(_RECORDING.close)  # the script's handlers come later, and so run first
     else:

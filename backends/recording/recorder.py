@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import inspect
 import os
+import re
 import sys
 import threading
 import weakref
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from .dim_orders import DimOrders
-from .tensors import Serials, form_of, plain_argument, tensors_in
+from .tensors import Serials, form_of, function_name, plain_argument, tensors_in, writes_in_place
 from .values import Sampler
 
 # Who made a call: the program, one of torch's layers for it, or torch for its own ends, as an
@@ -30,17 +31,11 @@ _FX_CODE = "<eval_with_key>"
 _GENERATED = (_FX_CODE, "<string>")  # torch writes some wrappers as text too
 # These functions of torch's call nothing but what the program has handed them.
 _RUNNERS = ("call_function", "call_method", "_flat_vmap")
+_INITIALIZERS = re.compile(r"init\w*_weights?|weights?_init|reset_parameters")
 _TRANSFORMS = {"Vmap": "vmap", "Grad": "vjp", "Jvp": "jvp"}
 
 Event = dict[str, Any]
 Place = tuple[str, int]  # a file and a line
-
-
-def _name(function: Any) -> str:
-    name = getattr(function, "__name__", "")
-    if name == "__get__":  # a property, such as x.T
-        name = getattr(function.__self__, "__name__", "")
-    return name.partition(".")[0]  # aten's overloads are NAME.OVERLOAD
 
 
 def _home(function: Any) -> str:
@@ -53,6 +48,7 @@ def _home(function: Any) -> str:
 
 class _Thread(threading.local):
     is_in_call = False  # whether a call that has been noted is still running
+    model: str | None = None  # the number of the model's call that is running, if one is
 
 
 class Recorder:
@@ -85,11 +81,12 @@ class Recorder:
         self._hidden = (os.path.dirname(__file__) + os.sep, hidden_folder + os.sep)
         self._modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._serials = Serials()
-        self._thread = _Thread()
+        self.thread = _Thread()
         self.dim_orders = DimOrders(self.torch)
         self._sampler = Sampler(self.torch, tell) if reads_values else None
         self._unused: set[int] = set()  # results that no other operator has taken yet
-        self._others: set[str] = set()  # the unwanted operators that have been told of
+        # The unwanted operators that have been told of, and whether that was inside a model.
+        self._others: set[tuple[str, bool]] = set()
         recorder = self
 
         class Noting(self.torch.overrides.TorchFunctionMode):  # type: ignore[name-defined,misc]
@@ -109,7 +106,7 @@ class Recorder:
     @property
     def is_listening(self) -> bool:
         """Whether recording is on, and this thread is not inside a call that is being noted."""
-        return self.is_on and not self._thread.is_in_call
+        return self.is_on and not self.thread.is_in_call
 
     def cannot_see(self, what: str, name: str = "") -> None:
         """Tells of something that the program runs, and whose calls escape the recorder.
@@ -117,7 +114,29 @@ class Recorder:
         It is known by its line, unless it has a `name`.
         """
         with self.lock:
-            self.tell({"unseen": what, "place": self._caller()[1], "name": name})
+            self.tell({"unseen": what, "place": self.caller()[1], "name": name})
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Within this context, the calls of this thread are not the program's."""
+        self.thread.is_in_call = True
+        try:
+            yield
+        finally:
+            self.thread.is_in_call = False
+
+    def describe(self, function: Any, args: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns a call's place, and for a wanted call all that the host needs to read it."""
+        place = self.caller()[1]
+        if function_name(function) not in self.wanted:
+            return {"place": place}
+        return {
+            **self._as_written(function, args, options, place),
+            "schema": self._schema(function),
+            # A function that is written in Python has filled them in before the hook sees the call.
+            "fills_defaults": inspect.isfunction(function),
+            "tensors": [form_of(self.torch, each) for each in self._given(args, options)],
+        }
 
     def let_go(self, tensor: Any) -> None:
         """Drops the weak references to a tensor."""
@@ -128,61 +147,58 @@ class Recorder:
 
     def run(self, function: Any, args: Any, options: Mapping[str, Any]) -> Any:
         """Makes the call and returns its result, having noted it if it is wanted."""
-        if not self.is_listening or self._is_dynamo_tracing():
+        if not self.is_listening or self.is_dynamo_tracing():
             return function(*args, **options)
         result = self._run(function, args, options)
         is_request = "channels_last" in str(options.get("memory_format"))
-        if is_request and not self._is_exporting():
+        if is_request and not self.is_exporting():
             self.dim_orders.note_request(result)
         return result
 
     def _run(self, function: Any, args: Any, options: Mapping[str, Any]) -> Any:
-        name = _name(function)
+        name = function_name(function)
         if isinstance(function, self.torch._ops.HigherOrderOperator):
             return self._run_higher_order(function, args, options)
         if name in self.wanted:
-            caller, place = self._caller()
-            if caller <= self.wanted[name]:
-                with self.noting_call(function, args, options, place) as results:
+            # What a constructor computes from views, such as a table of positions, is a weight.
+            is_setup = self.wanted[name] < BY_TORCH and self._is_constructing()
+            if self.caller()[0] <= self.wanted[name] and not is_setup:
+                with self.noting_call(function, args, options) as results:
                     results.append(function(*args, **options))
                 return results[0]
         result = function(*args, **options)
         if results := tensors_in(self.torch, result):
             with self.lock:
                 self._note_other(name, self._given(args, options), results)
-                if options.get("inplace") or (name.endswith("_") and not name.endswith("__")):
+                if writes_in_place(name, options):
                     self._serials.forget_storage(results[0])  # earlier calls no longer explain it
         return result
 
     @contextlib.contextmanager
     def noting_call(
-        self, function: Any, args: Any, options: Mapping[str, Any], place: Place | None = None
+        self, function: Any, args: Any, options: Mapping[str, Any]
     ) -> Iterator[list[Any]]:
         """Notes a call that the block makes. The block appends its result to the list."""
-        place = place or self._caller()[1]
         given = self._given(args, options)
         results: list[Any] = []
-        if not given or self._is_exporting():
+        if not given or self.is_exporting():
             # These calls compute nothing, and what is done to note them would join the graph.
             with self.lock:
-                self.tell({"traced": self._as_written(function, args, options, place)})
+                self.tell({"traced": self._as_written(function, args, options, self.caller()[1])})
             yield results
             return
         self._before_call()
-        self._thread.is_in_call = True
-        try:
+        with self.paused():
             with self.lock, self.torch._C.DisableTorchFunction():
-                serial = self._tell_call(function, args, options, given, place)
+                serial = self._tell_call(function, args, options, given)
             yield results
             with self.lock, self.torch._C.DisableTorchFunction():
                 self._tell_result(serial, given, results[0])
-        finally:
-            self._thread.is_in_call = False
 
     def _run_higher_order(self, operator: Any, args: Any, options: Mapping[str, Any]) -> Any:
         """Runs an operator that takes functions. `torch.cond` is the `if` that it stands for."""
         is_if = operator.name() == "cond" and not self.is_transformed(args[0])
-        if is_if and not self._is_exporting():
+        if is_if and not self.is_exporting():
             predicate, if_true, if_false, operands = args
             with self.mode():
                 return (if_true if predicate else if_false)(*operands)
@@ -199,7 +215,7 @@ class Recorder:
         torch, given = self.torch, self._given(args, options)
         slots = {id(tensor): at for at, tensor in reversed(list(enumerate(given)))}
         return {
-            "name": _name(function),
+            "name": function_name(function),
             "home": _home(function),
             "place": place,
             "args": [plain_argument(torch, each, slots) for each in args],
@@ -207,28 +223,25 @@ class Recorder:
         }
 
     def _tell_call(
-        self, function: Any, args: Any, options: Mapping[str, Any], given: list[Any], place: Place
+        self, function: Any, args: Any, options: Mapping[str, Any], given: list[Any]
     ) -> int:
         """Tells of a call before it is made, since it may kill the program. Returns its serial."""
-        torch = self.torch
         modules = list(self._modules.values())
         buffers = {id(each) for module in modules for each in module._buffers.values()}
-        forms = [{**form_of(torch, each), "buffer": id(each) in buffers} for each in given]
-        call = {
-            **self._as_written(function, args, options, place),
-            "schema": self._schema(function),
-            # A function that is written in Python has filled them in before the hook sees the call.
-            "fills_defaults": inspect.isfunction(function),
+        call = self.describe(function, args, options)
+        forms = [{**form, "buffer": id(t) in buffers} for form, t in zip(call["tensors"], given)]
+        call |= {
             "tensors": forms,
             "exports_dim_order": self.dim_orders.reach_export(given),
-            "modes": self._modes(),
+            "modes": self.modes(),
             "transforms": self._transforms() + self._forward_mode(given),
         }
         is_plain = not any("unknown" in form for form in forms)
         values = self._sampler.sample(repr(call), given) if self._sampler and is_plain else None
         serial = self._serials.new()
         identities = [self._serials.identity(tensor) for tensor in given]
-        self.tell({"call": call, "serial": serial, "given": identities, "values": values})
+        facts = {"serial": serial, "given": identities, "values": values}
+        self.tell({"call": call, **facts, "in_model": self.thread.model})
         return serial
 
     def _schema(self, function: Any) -> dict[str, Any] | None:
@@ -236,9 +249,9 @@ class Recorder:
 
         They may differ from those of the function of the same name, for which this returns None.
         """
-        if inspect.isfunction(function) or self.wanted[_name(function)] < BY_TORCH:
+        if inspect.isfunction(function) or self.wanted[function_name(function)] < BY_TORCH:
             return None
-        packet = getattr(self.torch.ops.aten, _name(function), None)
+        packet = getattr(self.torch.ops.aten, function_name(function), None)
         overload = function if hasattr(function, "_schema") else getattr(packet, "default", None)
         if overload is None:
             return None
@@ -271,18 +284,39 @@ class Recorder:
             self.tell({"used": sorted(used)})
         for tensor in results:  # one that is handed back has been changed, or may have been
             self._serials.forget_tensor(tensor)
-        if given and name not in self._others and self._caller()[0] < BY_TORCH:
-            self._others.add(name)
-            self.tell({"other": name})
+        in_model = self.thread.model is not None
+        if given and (name, in_model) not in self._others and self.caller()[0] < BY_TORCH:
+            if in_model or not self._is_setting_up(given):
+                self._others.add((name, in_model))
+                self.tell({"other": name, "in_model": in_model})
 
-    def _is_dynamo_tracing(self) -> bool:
+    def _is_setting_up(self, given: list[Any]) -> bool:
+        """Whether a call only prepares weights: in a constructor, an initializer, or on a parameter."""
+        if self._is_constructing():
+            return True
+        frame: Any = sys._getframe()
+        while frame and not _INITIALIZERS.search(frame.f_code.co_name):
+            frame = frame.f_back
+        return bool(frame) or isinstance(given[0], self.torch.nn.Parameter)
+
+    def _is_constructing(self) -> bool:
+        """Whether a module's constructor is running, and no model is."""
+        frame: Any = sys._getframe() if self.thread.model is None else None
+        while frame:
+            is_constructor = frame.f_code.co_name == "__init__"
+            if is_constructor and isinstance(frame.f_locals.get("self"), self.torch.nn.Module):
+                return True
+            frame = frame.f_back
+        return False
+
+    def is_dynamo_tracing(self) -> bool:
         return bool(getattr(self.torch.compiler, "is_dynamo_compiling", bool)())
 
-    def _is_exporting(self) -> bool:
+    def is_exporting(self) -> bool:
         is_compiling = getattr(self.torch.compiler, "is_compiling", bool)
         return bool(is_compiling() or self.torch._C._get_tracing_state())
 
-    def _caller(self) -> tuple[int, Place]:
+    def caller(self) -> tuple[int, Place]:
         """Returns who made the call, such as BY_LAYER, and the innermost line outside torch."""
         frame, caller = sys._getframe(1), BY_PROGRAM
         while frame.f_back:
@@ -312,7 +346,7 @@ class Recorder:
             tensor = self.torch._C._functorch.get_unwrapped(tensor)
         return bool(tensor.requires_grad)
 
-    def _modes(self) -> list[str]:
+    def modes(self) -> list[str]:
         torch = self.torch
         try:
             casts = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")

@@ -22,6 +22,7 @@ _HANDING_OVER = (
     "run_backward(",
     "redispatch(",
     "call(scripted",
+    "call_module(",
 )
 _PR_SET_PDEATHSIG = 1
 
@@ -38,6 +39,7 @@ def installed(packages: Iterable[str]) -> dict[str, str]:
 def failure(error: BaseException, script: str) -> dict[str, Any]:
     """Returns the event for an error that ended the script, with the script's last line in it."""
     frames = traceback.extract_tb(error.__traceback__)
+    script = getattr(sys.modules["__main__"], "__file__", script)  # for `python -m`
     lines = [frame.lineno for frame in frames if frame.filename == script]
     if isinstance(error, SyntaxError) and error.filename == script:
         lines.append(error.lineno)
@@ -61,7 +63,7 @@ def prepare(script: str, packages: Iterable[str], tell: Callable[[dict[str, Any]
     if importlib.util.find_spec("torch") is None:
         tell({"no_framework": "No module named 'torch'"})
         os._exit(1)
-    roots = [os.path.dirname(os.path.realpath(script)), *sys.path]
+    roots = [os.path.dirname(os.path.realpath(script)), *sys.path]  # for "-m", the current folder
     tell({"started": roots, "installed": installed(packages)})
     show = sys.excepthook
 

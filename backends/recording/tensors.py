@@ -12,6 +12,21 @@ _LONG = 256  # a longer list is a data set, unless it starts with a tensor
 _LEAST_STORAGES = 4096  # that are remembered before the freed ones are swept out
 
 
+def function_name(function: Any) -> str:
+    """Returns the bare name of a function, method or property that PyTorch's hook has seen."""
+    name = getattr(function, "__name__", "")
+    if name == "__get__":  # a property, such as x.T
+        name = getattr(function.__self__, "__name__", "")
+    return name.partition(".")[0]  # aten's overloads are NAME.OVERLOAD
+
+
+def writes_in_place(name: str, options: Mapping[str, Any]) -> bool:
+    """Whether a call changes its first tensor, going by PyTorch's naming."""
+    if name.startswith("__"):
+        return name == "__setitem__" or (name.startswith("__i") and name != "__invert__")
+    return name.endswith("_") or bool(options.get("inplace"))
+
+
 def tensors_in(torch: Any, value: Any) -> list[Any]:
     """The tensors in a value, at any depth of lists and tuples."""
     if isinstance(value, torch.Tensor):

@@ -5,5 +5,5 @@ from typing import Any
 from poolfuzz.backends.preludes.exported.executorch_runtime import lowered
 
 
-def compiled(f: Any) -> Any:
-    return lowered(f)
+def compiled(f: Any, **options: Any) -> Any:
+    return lowered(f, **options)

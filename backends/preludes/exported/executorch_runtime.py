@@ -9,9 +9,9 @@ from executorch.runtime import Runtime
 from poolfuzz.backends.preludes.exported.first_call import built_on_first_call
 
 
-def lowered(f: Any, *partitioners: Any) -> Any:
+def lowered(f: Any, *partitioners: Any, **options: Any) -> Any:
     def build(model: Any, inputs: Any) -> Any:
-        exported = torch.export.export(model, inputs)
+        exported = torch.export.export(model, inputs, **options)
         edge = to_edge_transform_and_lower(exported, partitioner=list(partitioners))
         program = Runtime.get().load_program(edge.to_executorch().buffer)
         method = program.load_method("forward")

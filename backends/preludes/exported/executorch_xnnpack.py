@@ -7,5 +7,5 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from poolfuzz.backends.preludes.exported.executorch_runtime import lowered
 
 
-def compiled(f: Any) -> Any:
-    return lowered(f, XnnpackPartitioner())
+def compiled(f: Any, **options: Any) -> Any:
+    return lowered(f, XnnpackPartitioner(), **options)

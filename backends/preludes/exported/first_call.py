@@ -6,8 +6,10 @@ import torch
 
 
 def built_on_first_call(f: Any, build: Any) -> Any:
-    model: Any = torch.nn.Module()
-    model.forward = f
+    model: Any = f
+    if not isinstance(f, torch.nn.Module):
+        model = torch.nn.Module()
+        model.forward = f
     programs: list[Any] = []
 
     def call(*inputs: Any) -> Any:

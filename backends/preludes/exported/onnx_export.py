@@ -7,9 +7,9 @@ import torch
 from poolfuzz.backends.preludes.exported.first_call import built_on_first_call
 
 
-def exported(f: Any, load: Any) -> Any:
+def exported(f: Any, load: Any, **options: Any) -> Any:
     def build(model: Any, inputs: Any) -> Any:
-        proto = torch.onnx.export(model, inputs, dynamo=True, verbose=False).model_proto
+        proto = torch.onnx.export(model, inputs, dynamo=True, verbose=False, **options).model_proto
         session, names = load(proto), [each.name for each in proto.graph.input]
 
         def run(inputs: Any) -> Any:

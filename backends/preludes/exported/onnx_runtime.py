@@ -22,5 +22,5 @@ def load(proto: Any) -> Any:
         raise
 
 
-def compiled(f: Any) -> Any:
-    return exported(f, load)
+def compiled(f: Any, **options: Any) -> Any:
+    return exported(f, load, **options)

@@ -44,5 +44,5 @@ def build(module: Any) -> Any:
     return run
 
 
-def compiled(f: Any) -> Any:
-    return imported(f, build)
+def compiled(f: Any, **options: Any) -> Any:
+    return imported(f, build, **options)
