@@ -43,6 +43,9 @@ class Traits:
     # For which sizes it compiles a program, where that is a choice. "static" is an export for one
     # size, "dynamic" makes every size dynamic by itself, and "both" does as the case says.
     sizes: Literal["static", "dynamic", "both"] | None = None
+    takes_dynamic_shapes: bool = False  # whether its `compiled` hands that option on to the export
+    # Matches the errors by which it declines to compile a whole model, and would run it in parts.
+    graph_breaks: str = ""
     precision: str = "the script's dtypes"  # what it computes in, for the heading of `check`
     # Returns why it cannot run a plan, for reasons that `ops` and `dtypes` cannot express.
     refuses: Callable[[Plan], str | None] = field(default=lambda plan: None, repr=False)
@@ -62,6 +65,9 @@ class Hooks:
     before_results: str | None = None  # a statement that ends each run
     # Takes the place of `f = compiled(f)` in an export for any size.
     dynamic_export: str | None = None
+    # Defines `routed(model)`: a function of CPU tensors that runs a whole module the user's way.
+    # By default, that is `compiled(model)`.
+    model_route: str = ""
     # A shorter prelude for the reproducer of an error or a crash, given its diagnostics, or None.
     brief_prelude: Callable[[str], str | None] = field(default=lambda text: None, repr=False)
     # Workers run it after the prelude, and reproducers leave it out. It may define `fell_back()`:

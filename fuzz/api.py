@@ -14,10 +14,12 @@ from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.check.capture.in_process import record_call
-from poolfuzz.fuzz.check.checking import TEST_SECONDS, Checked, check_calls, search_nearby
+from poolfuzz.fuzz.check.checked import Checked
+from poolfuzz.fuzz.check.checking import TEST_SECONDS, add_fix, check_program, search_nearby
+from poolfuzz.fuzz.check.models.fixing import require_replaceable
 from poolfuzz.fuzz.check.outcome import CallStatus
 from poolfuzz.fuzz.check.pieces import cut_into_pieces
-from poolfuzz.fuzz.cli import options, table
+from poolfuzz.fuzz.cli import model_table, options, table
 from poolfuzz.fuzz.search.campaign import Campaign, Options
 from poolfuzz.fuzz.triage.repro import reproducer_of
 
@@ -30,7 +32,7 @@ _OUTCOME_COLUMNS = ("backend", "verdict", "reason", "cause", "title", "state", "
 
 
 class Result:
-    """What `check` found. It is true if all of the model's calls were tested and are right.
+    """What `check` found. It is true if the model and all its calls were tested and are right.
 
     It prints as the table of the command `poolfuzz check`.
     """
@@ -77,9 +79,21 @@ class Result:
 
     @property
     def reproducers(self) -> dict[str, str]:
-        """A standalone script for each cause, by its id. Causes found nearby are included."""
+        """A standalone script for each cause, nearby too, and each fault of the model, by id."""
         causes = (*self._checked.causes, *self._checked.nearby_causes)
-        return {cause.id: reproducer_of(cause.findings[0]) for cause in causes}
+        scripts = {cause.id: reproducer_of(cause.findings[0]) for cause in causes}
+        blames = (blame for each in self._checked.model_outcomes for blame in each.blames)
+        return scripts | {blame.id: blame.script for blame in blames if blame.script}
+
+    @property
+    def verdicts(self) -> dict[str, str]:
+        """The verdict on the whole model, by backend. Empty if it computes nothing."""
+        return next((dict(each["verdicts"]) for each in self.to_json()["models"]), {})
+
+    @property
+    def fix(self) -> str | None:
+        """The source of a module with `apply(model)`, if a `fix` was asked for."""
+        return self._checked.fix.source if self._checked.fix else None
 
     def to_json(self) -> dict[str, Any]:
         return self._checked.to_json()
@@ -87,9 +101,11 @@ class Result:
     def __repr__(self) -> str:
         checked = self._checked
         lines = [table.own_calls(checked)] if checked.outcomes else []
+        if checked.fix:
+            lines.append(model_table.fix_lines(checked.fix))
         if checked.search:
             lines.append(table.nearby(checked))
-        if not checked.imported.pieces:
+        if not checked.has_work:
             lines.append(table.reason_for_nothing(checked.imported, "the model"))
         lines += filter(None, (checked.imported.recording.notice, *checked.problems))
         return "\n".join([*lines, table.conclusion(checked)])
@@ -117,6 +133,8 @@ def check(
     *inputs: Any,
     backends: str | Sequence[str] | None = None,
     kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    fix: StrPath | bool = False,
     time: str | float = 0,
     values: bool = False,
     test_time: str | float = TEST_SECONDS,
@@ -130,11 +148,12 @@ def check(
     preload: StrPath | None = None,
     timeout: str | float = 60,
 ) -> Result:
-    """Calls `module(*inputs, **kwargs)` once, and checks its pooling and view calls on `backends`.
+    """Calls `module(*inputs, **kwargs)` once, and checks it, whole and call by call.
 
-    The other options are those of `poolfuzz check`. Nothing nearby is searched unless there is
-    `time` for it, and nothing is kept unless there is a `store`. Raises BadInput for a bad option,
-    and passes on whatever the module raises.
+    `dynamic_shapes` is as for `torch.export`. `fix` is a file to write, or True for only the
+    result's `fix`. The other options are those of `poolfuzz check`. Nothing nearby is searched
+    unless there is `time` for it, and nothing is kept unless there is a `store`. Raises BadInput
+    for a bad option, and passes on whatever the module raises.
     """
     if not callable(module):
         raise BadInput(f"expected a module or a function, got a {type(module).__name__}")
@@ -146,7 +165,12 @@ def check(
         raise BadInput("time: only the main thread can search nearby")
     known_faults = options.known_faults(_path(known))
     test_seconds = options.duration(str(test_time), "test_time")
-    calls = cut_into_pieces(record_call(module, inputs, kwargs), shares_values=values)
+    fix_file = None if isinstance(fix, bool) else Path(fix)
+    if fix_file:
+        require_replaceable(fix_file)
+    calls = cut_into_pieces(
+        record_call(module, inputs, kwargs, dynamic_shapes), shares_values=values
+    )
     with ExitStack() as stack:
         folder = store or stack.enter_context(TemporaryDirectory(prefix="poolfuzz-"))
         chosen = Options(
@@ -158,9 +182,11 @@ def check(
             seconds=seconds,
             jobs=jobs,
         )
-        checked = check_calls(
+        checked = check_program(
             calls, chosen, test_seconds=test_seconds, allows_incomplete=allow_incomplete
         )
+        if fix:
+            add_fix(checked, fix_file)
         if seconds:
             search_nearby(checked, _Silent())
     return Result(checked)

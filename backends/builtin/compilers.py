@@ -91,7 +91,12 @@ AOT = Backend(
     builds_on=("torch", "torch-meta"),
     by_device={"tpu": ON_TORCH_TPU},
     # AOTAutograd documents that it has no double backward.
-    traits=Traits(excused_errors=NOT_DETERMINISTIC, transform_depth=1, sizes="both"),
+    traits=Traits(
+        excused_errors=NOT_DETERMINISTIC,
+        transform_depth=1,
+        sizes="both",
+        graph_breaks=r"\A(Unsupported|UserError): ",
+    ),
     hooks=Hooks(worker_setup=_REALLY_COMPILES, head_start=_SHORTCUT),
     tuning=Tuning(fuses=True, preimports=_PREIMPORTS),
 )

@@ -117,6 +117,7 @@ IREE = replace(
     prelude=prelude("mlir/iree_cpu"),
     packages=("iree-base-compiler", "iree-base-runtime", "torch-mlir", "torch"),
     stack="iree",
+    traits=replace(_EXPORTED.traits, takes_dynamic_shapes=True),
     tracker=Tracker("iree-org/iree", "bug_report.yml", "what-happened"),
     builds_on=(IMPORT.name, LINALG.name),  # its compiler embeds torch-mlir's lowering to linalg
     tuning=replace(_EXPORTED.tuning, batch_size=16),

@@ -19,6 +19,7 @@ PORTABLE = replace(
     ),
     lacks=r"not Aten Canonical|not in Core ATen|Missing out variants|Missing operator|0x:?14\b",
     builds_on=(EXPORT.name,),
+    traits=replace(EXPORT.traits, takes_dynamic_shapes=True),
     tuning=replace(EXPORT.tuning, batch_size=48),
 )
 XNNPACK = replace(

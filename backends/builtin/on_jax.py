@@ -61,6 +61,7 @@ TORCHAX = Backend(
     hooks=Hooks(
         watch=pooling_lines("torchax.ops.jaten", "torchax.ops.jtorch", "torchax.decompositions"),
         locator=Locator(prelude("workers_only/torchax_locator")),
+        model_route=prelude("models/torchax_route"),
     ),
 )
 

@@ -62,7 +62,9 @@ def _ranges(
     if hasattr(shapes, "dynamic_shapes"):  # a ShapesCollection
         shapes = shapes.dynamic_shapes(model, tuple(args), dict(options))
     named = inspect.signature(getattr(model, "forward", model)).bind(*args, **options).arguments
-    return dict(_named_ranges(torch, named if isinstance(shapes, dict) else [*named.values()], shapes))
+    return dict(
+        _named_ranges(torch, named if isinstance(shapes, dict) else [*named.values()], shapes)
+    )
 
 
 def _resized(torch: Any, tensor: Any, ranges: Mapping[int, _Range], change: int) -> Any:
@@ -97,7 +99,10 @@ def _symbolic_nodes(
     inputs = tensors_within(torch, arguments)
     fake_inputs = []
     for tensor, varying in zip(inputs, dims):
-        sizes = [symbolic.DimDynamic["DYNAMIC" if d in varying else "STATIC"] for d in range(tensor.dim())]
+        sizes = [
+            symbolic.DimDynamic["DYNAMIC" if d in varying else "STATIC"]
+            for d in range(tensor.dim())
+        ]
         context = symbolic.StatelessSymbolicContext(dynamic_sizes=sizes)
         fake_inputs.append(fakes.from_tensor(tensor, symbolic_context=context))
     args, options = _with_inputs(arguments, inputs, fake_inputs)
@@ -136,7 +141,9 @@ def add_other_sizes(
             calls, examples = [], []
             for change in _CHANGES:
                 try:
-                    resized = [_resized(torch, x, own, change) for x, own in zip(inputs, own_ranges)]
+                    resized = [
+                        _resized(torch, x, own, change) for x, own in zip(inputs, own_ranges)
+                    ]
                     call = {"inputs": tracer.storages.copy(resized)}
                     other_args, other_options = _with_inputs((args, options), inputs, resized)
                     result = copy.deepcopy(model)(*other_args, **other_options)
@@ -150,12 +157,13 @@ def add_other_sizes(
                     break
             if not calls:
                 raise Uncapturable("ran at none of the other sizes that were tried")
-            _, largest = max(examples, key=lambda example: example[0])  # a size of 1 is never symbolic
+            _, largest = max(
+                examples, key=lambda example: example[0]
+            )  # a size of 1 is never symbolic
             dims = [set(own) for own in own_ranges]
             nodes = _symbolic_nodes(torch, copy.deepcopy(model), largest, dims, describe)
         _take_sizes(graph["nodes"], nodes)
         graph["calls"] += calls
-        graph["is_dynamic"] = True
     except Exception as error:
         reason = str(error) if isinstance(error, Uncapturable) else f"raises {error!r}"
         graph["caveats"].append({"caveat": "one size", "place": None, "reason": reason[:300]})

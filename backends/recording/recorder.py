@@ -285,13 +285,13 @@ class Recorder:
         for tensor in results:  # one that is handed back has been changed, or may have been
             self._serials.forget_tensor(tensor)
         in_model = self.thread.model is not None
-        if given and (name, in_model) not in self._others and self.caller()[0] < BY_TORCH:
-            if in_model or not self._is_setting_up(given):
-                self._others.add((name, in_model))
-                self.tell({"other": name, "in_model": in_model})
+        is_news = given and (name, in_model) not in self._others and self.caller()[0] < BY_TORCH
+        if is_news and (in_model or not self._is_setting_up(given)):
+            self._others.add((name, in_model))
+            self.tell({"other": name, "in_model": in_model})
 
     def _is_setting_up(self, given: list[Any]) -> bool:
-        """Whether a call only prepares weights: in a constructor, an initializer, or on a parameter."""
+        """Whether a call is in a constructor or an initializer of weights, or on a parameter."""
         if self._is_constructing():
             return True
         frame: Any = sys._getframe()

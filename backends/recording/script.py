@@ -49,6 +49,7 @@ def failure(error: BaseException, script: str) -> dict[str, Any]:
     return {
         "raised": type(error).__name__,
         "message": str(error)[:2000],
+        "file": os.path.basename(script),
         "line": lines[-1] if lines else None,
         "recorder_traceback": "".join(traceback.format_tb(error.__traceback__)) if is_ours else "",
     }

@@ -104,7 +104,9 @@ class Speller:
             return "slice" + self.value((value.start, value.stop, value.step))
         if value is ...:
             return "..."
-        if value is None or isinstance(value, (bool, torch.dtype, torch.memory_format, torch.layout)):
+        if value is None or isinstance(
+            value, (bool, torch.dtype, torch.memory_format, torch.layout)
+        ):
             return str(value)
         if isinstance(value, numbers.Integral):
             return str(int(value))

@@ -45,7 +45,8 @@ class Tracer:
         self.torch, self._describe, self._copies = torch, describe, copies
         self.storages = Storages(torch)
         self.problem: dict[str, Any] | None = None
-        self.graph: dict[str, Any] = {"nodes": [], "values": {}, "weights": {}, "caveats": []}
+        self.graph: dict[str, Any] = {"nodes": [], "values": {}, "weights": {}}
+        self.graph |= {"caveats": [], "before_random": []}
         self.is_repeatable = True  # whether the statements give the results that the script got
         self._names = importlib.import_module("torch.utils.weak").WeakIdKeyDictionary()
         self._serials = Serials()
@@ -175,7 +176,7 @@ class Tracer:
     def _hold_fixed(self, given: list[Any], results: list[Any]) -> None:
         """Makes weights of a random call's results, and further outputs of what went into it."""
         taken = [self._names[tensor] for tensor in given]
-        self.graph.setdefault("before_random", []).extend(self._variable.intersection(taken))
+        self.graph["before_random"] += [name for name in taken if name in self._variable]
         for tensor in results:
             self._names.pop(tensor, None)
             self._older.add(id(tensor))
@@ -243,7 +244,9 @@ class Tracer:
     def _note_hidden_gradient(self, tensor: Any, name: str) -> None:
         """Notes a result that has gained a gradient behind our back, as from autograd.Function."""
         if self._copies and not self.graph["values"][name]["requires_grad"]:
-            node = type(tensor.grad_fn) if tensor.requires_grad and not tensor._is_view() else object
+            node = (
+                type(tensor.grad_fn) if tensor.requires_grad and not tensor._is_view() else object
+            )
             if issubclass(node, self.torch.autograd.function.BackwardCFunction):
                 self.graph["caveats"].append({"caveat": "own gradient", "place": self._place})
 

@@ -14,7 +14,7 @@ from poolfuzz.fuzz.check.trials import ALL_VARIANTS_WORK, Tried, cost, try_case
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import FATAL, PASS, Trial
 from poolfuzz.oracles.expectation import Oracle
-from poolfuzz.strategies.near import reshaped, thinner, without_values
+from poolfuzz.strategies.near import reshaped, thinner
 
 MOST_SPELLINGS, MOST_FATAL_SPELLINGS = 10, 3  # each try of a crash or a hang may cost a timeout
 CONFIRMING_WORKERS, MOST_WORKERS = 2, 10
@@ -69,7 +69,7 @@ class Advisor:
         # All the values are written out, since a default pattern would differ in another dtype.
         values = [each.reshape(-1) for each in Oracle(Plan(failed)).expect().values]
         timeout = runner.short_timeout(3) if self._failure.verdict.check == "hang" else None
-        original = Trial(without_values(failed), repeats=self._repeats, timeout=timeout)
+        original = Trial(failed.without_values(), repeats=self._repeats, timeout=timeout)
         confirmations = 0
         for _ in range(MOST_WORKERS):
             runner.worker.stop()

@@ -13,7 +13,6 @@ from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.findings.identity import digest
 from poolfuzz.findings.storage.store import StoreError
 from poolfuzz.fuzz.check.pieces import Imported, Piece
-from poolfuzz.strategies.near import without_values
 
 INDEX = "sources.jsonl"  # not .json, which `replay` would take for a case
 
@@ -21,7 +20,7 @@ INDEX = "sources.jsonl"  # not .json, which `replay` would take for a case
 def _text(case: Case) -> str:
     """Returns the case file's text, without values if they would make it too large to load."""
     text = case.dumps()
-    return f"{text if len(text) < limits.FILE_BYTES else without_values(case).dumps()}\n"
+    return f"{text if len(text) < limits.FILE_BYTES else case.without_values().dumps()}\n"
 
 
 def _stem(piece: Piece) -> str:

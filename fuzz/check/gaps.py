@@ -18,6 +18,7 @@ class Gap(NamedTuple):
 
 
 SMALLER_INPUT = "give the script a smaller batch or image"
+OUT_OF_TIME = Gap("the time for testing ran out", "raise --test-time")
 
 # What the recorder cannot see, by the name that its "unseen" event gives.
 UNSEEN = {
@@ -49,6 +50,10 @@ UNSEEN = {
     "another process": Gap(
         "it hands work to another process, which poolfuzz.check does not record",
         "use the command `poolfuzz check`, which does",
+    ),
+    "too many models": Gap(
+        "it calls so many models, or at so many sizes, that the later ones were not run whole",
+        "let the script take fewer steps",
     ),
     "too many": Gap(
         "the recording had no room for further distinct calls", "let the script take fewer steps"

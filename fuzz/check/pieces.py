@@ -20,7 +20,7 @@ from poolfuzz.fuzz.check.gaps import SMALLER_INPUT, Gap
 from poolfuzz.fuzz.check.groups import connected, without_arithmetic
 from poolfuzz.fuzz.check.wiring import wired
 from poolfuzz.fuzz.runtime.runner import Sample
-from poolfuzz.strategies.near import thinner, without_values
+from poolfuzz.strategies.near import thinner
 
 MOST_SHARED_VALUES = 2**20  # of one tensor, in a case that is written out with --values
 _ONE_GRADIENT = Gap("only the gradient of its first tensor was taken")
@@ -103,12 +103,14 @@ class Imported:
         calls = (self.gaps[call].at(f"{call.source}: {call.op}") for call in self.untested)
         return list(dict.fromkeys([*self.recording.gaps, *calls]))
 
-    @property
-    def others(self) -> list[str]:
-        """The names of the operators that have no case at all."""
+    def others(self, *, in_models_too: bool = True) -> list[str]:
+        """Returns the names of the operators that have no case at all."""
+        recording = self.recording
         listed = {call.op for call in (*self.calls, *self.untested)}
-        everything = self.recording.others | {call.op for call in self.recording.calls}
-        return sorted(everything - listed)
+        names = recording.others | {call.op for call in recording.calls if None in call.models}
+        if in_models_too:
+            names |= recording.others_in_models | {call.op for call in recording.calls}
+        return sorted(names - listed)
 
     def to_json(self) -> dict[str, Any]:
         """Each call comes with the case that it is a step of, under all of its transforms."""
@@ -122,7 +124,7 @@ class Imported:
             "untested": [
                 each.to_json() | {"reason": self.gaps[each].reason} for each in self.untested
             ],
-            "other_operators": self.others,
+            "other_operators": self.others(),
             "notice": recording.notice,
         }
 
@@ -241,7 +243,7 @@ class _Cutter:
         calls = tuple(each.call for each in sightings)
         with suppress(BadInput, Undefined):
             valued = self._case(sightings, transforms)
-            case = without_values(valued)
+            case = valued.without_values()
             plan = _plan(case)
             forms = [tuple((f.shape, f.dtype) for f in stage.results) for stage in plan.stages]
             has_dtypes = forms[:-1] == [call.results for call in calls[:-1]]
@@ -263,7 +265,7 @@ class _Cutter:
         try:
             valued = self._case([sighting], transforms)
             if key not in self._single_pieces:
-                self._single_pieces[key] = _within_limits(without_values(valued), call)
+                self._single_pieces[key] = _within_limits(valued.without_values(), call)
         except BadInput as limit:
             self._refusals[key] = Gap(str(limit), SMALLER_INPUT)
             return None

@@ -22,7 +22,6 @@ from poolfuzz.cases.plans.trace import trace
 from poolfuzz.cases.table import sibling
 from poolfuzz.oracles.expectation import Oracle
 from poolfuzz.oracles.tolerance import Value
-from poolfuzz.strategies.near import without_values
 from poolfuzz.strategies.value_sets import further_value_sets
 
 _AT_THIS_SIZE = " at this size"
@@ -150,7 +149,7 @@ def equivalents(given: Case) -> Iterator[Spelling]:
 
     The last ones convert the input, with `x.contiguous()` or `x.float()`.
     """
-    case = without_values(given)
+    case = given.without_values()
     traced = trace(case)
     if traced.invalid:
         return

@@ -13,7 +13,7 @@ from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.check.advice import Advisor
 from poolfuzz.fuzz.check.capture.recording import Call
 from poolfuzz.fuzz.check.causes import Explainer
-from poolfuzz.fuzz.check.gaps import SMALLER_INPUT, Gap
+from poolfuzz.fuzz.check.gaps import OUT_OF_TIME, SMALLER_INPUT, Gap
 from poolfuzz.fuzz.check.outcome import Outcome, joined
 from poolfuzz.fuzz.check.packing import packs
 from poolfuzz.fuzz.check.pieces import Imported, Piece
@@ -23,7 +23,6 @@ from poolfuzz.fuzz.runtime.runner import ON_SAMPLE, Runner
 from poolfuzz.fuzz.runtime.verdict import PASS, Verdict
 
 ON_STAND_IN = "on made-up values like the script's own"
-_OUT_OF_TIME = Gap("the time for testing ran out", "raise --test-time")
 _OPEN_VALUES = Gap("PyTorch promises no result on the script's own values")
 _UNREAD_VALUES = Gap("the script's own values could not be read, or were too many", SMALLER_INPUT)
 _ONLY_ALONE = Gap("it was run only alone, and not with the calls around it", LEAVE_OUT)
@@ -121,7 +120,7 @@ class Judge:
         if names == {"backward"} and not backend.transforms:
             return dict.fromkeys(piece.calls, Outcome("pass", "forward: it has no gradients"))
         if (tried := self._try(piece)) is None:
-            return dict.fromkeys(piece.calls, Outcome.untested(_OUT_OF_TIME))
+            return dict.fromkeys(piece.calls, Outcome.untested(OUT_OF_TIME))
         if tried.verdict == PASS:
             return dict.fromkeys(piece.calls, self._passed(piece, tried))
         if piece.is_another_call and piece.gap and tried.verdict.check not in _OF_SHAPES:

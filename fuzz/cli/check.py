@@ -1,20 +1,26 @@
 """`poolfuzz import` and `poolfuzz check`, which both run a script and record its calls."""
 
 import secrets
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from poolfuzz.backends import registry
+from poolfuzz.cases import BadInput
 from poolfuzz.fuzz.cli import options
 from poolfuzz.fuzz.cli.options import option, say, show
 
 if TYPE_CHECKING:
+    from poolfuzz.fuzz.check.capture.launching import Script
     from poolfuzz.fuzz.check.pieces import Imported
 
 ScriptFile = Annotated[
-    Path, typer.Argument(metavar="SCRIPT", readable=False, help="Give a script that you trust.")
+    str | None, typer.Argument(metavar="SCRIPT", help="Give a script that you trust.")
+]
+Module = Annotated[
+    str | None, option("MODULE", "Run this module as `python -m` would, and no script.", "-m")
 ]
 Arguments = Annotated[
     options.Repeated, typer.Argument(metavar="[-- ARGS]", help="These are passed to the script.")
@@ -29,47 +35,39 @@ _SCRIPT_PYTHON = "Run the script with this interpreter or virtual environment."
 SEARCH_SECONDS = 20.0
 
 
-def _import(
-    path: Path,
-    arguments: list[str] | None,
-    pythons: list[str],
-    seconds: str,
-    patience: str,
-    *,
-    reads_values: bool,
-    shares_values: bool,
-) -> "Imported":
-    """Runs the script under the recorder, and returns its calls as cases.
+def _script(
+    file: str | None, module: str | None, arguments: list[str] | None, seconds: str, patience: str
+) -> "Script":
+    """Returns what to run. With a `module`, what was taken for the file is its first argument."""
+    from poolfuzz.fuzz.check.capture.launching import Script
 
-    `pythons` are the interpreters that may run it, the preferred one first. With `reads_values` the
-    script's tensors are sampled, and with `shares_values` those samples may enter the cases.
-    """
-    from poolfuzz.fuzz.check.capture.script import Script, record
-    from poolfuzz.fuzz.check.pieces import cut_into_pieces
-
-    limit = options.duration(seconds, "--script-time")
-    patience_seconds = options.duration(patience, "--patience")
-    script = Script(path, tuple(arguments or ()), limit, patience_seconds, reads_values)
-    return cut_into_pieces(record(script, pythons, say), shares_values=shares_values)
+    limits = options.duration(seconds, "--script-time"), options.duration(patience, "--patience")
+    given = tuple(each for each in (file, *(arguments or ())) if each is not None)
+    if module is not None:
+        return Script(module, given, *limits)
+    if file is None:
+        raise BadInput("name a script, or a module with -m")
+    return Script(Path(file), given[1:], *limits)
 
 
-def _say_how_it_ended(recorded: "Imported", script: Path) -> None:
+def _say_how_it_ended(recorded: "Imported", script: "Script", has_work: bool) -> None:
     """Warns if the script failed, was stopped, or made no call that can be checked."""
     from poolfuzz.fuzz.cli.table import reason_for_nothing
 
     recording = recorded.recording
     if recording.notice:
         say(f"poolfuzz: {recording.notice}")
-    if recording.is_faulty and recorded.pieces:
+    if recording.is_faulty and has_work:
         say("poolfuzz: what it had done until then was kept, and nothing later was seen")
-    if not recorded.pieces:
+    if not has_work:
         say(f"poolfuzz: {reason_for_nothing(recorded, script.name)}")
 
 
 def import_script(
-    script: ScriptFile,
     out: Annotated[Path, option("DIR", "Write the case files into this folder.", readable=False)],
+    file: ScriptFile = None,
     arguments: Arguments = None,
+    module: Module = None,
     python: Annotated[
         str | None, option("PATH", _SCRIPT_PYTHON, "--script-python", "--python")
     ] = None,
@@ -88,15 +86,16 @@ def import_script(
       poolfuzz import train.py --out cases -- --epochs 1
     """
     from poolfuzz.fuzz.check.capture.interpreters import script_interpreters
+    from poolfuzz.fuzz.check.capture.script import record
     from poolfuzz.fuzz.check.files import read_index, write_cases
+    from poolfuzz.fuzz.check.pieces import cut_into_pieces
     from poolfuzz.fuzz.cli.table import gaps_in, other_operators
     from poolfuzz.reports.wording import counted
 
     read_index(out)  # refuses a folder that is in use before the script has run for minutes
     pythons = [options.interpreter(python, "--python")] if python else script_interpreters()
-    recorded = _import(
-        script, arguments, pythons, script_time, patience, reads_values=values, shares_values=values
-    )
+    script = replace(_script(file, module, arguments, script_time, patience), reads_values=values)
+    recorded = cut_into_pieces(record(script, pythons, say), shares_values=values)
     files = write_cases(recorded, out)
     gaps = list(recorded.gaps_without_case)
     for piece in recorded.pieces:
@@ -108,18 +107,29 @@ def import_script(
         options.emit(recorded.to_json() | {"files": written, "incomplete": list(map(str, gaps))})
     lines = [f"{file}  {', '.join(sources)}" for file, sources in files.items()] + gaps_in(gaps)
     if files:
-        lines.append(other_operators(recorded))
+        lines.append(other_operators(recorded.others()))
         lines.append(f"Wrote {counted(len(files), 'case')}; `poolfuzz replay {out}` runs them.")
     if lines:
         (say if as_json else show)("\n".join(lines))
-    _say_how_it_ended(recorded, script)
+    _say_how_it_ended(recorded, script, has_work=bool(files))
     raise typer.Exit(2 if recorded.recording.is_faulty or not files else 0)
 
 
 def check(
-    script: ScriptFile,
+    file: ScriptFile = None,
     arguments: Arguments = None,
+    module: Module = None,
     backend: options.Backends = None,
+    dynamic: Annotated[
+        list[int] | None,
+        option("DIM", "Export for any size of this dimension of the inputs. It is repeatable."),
+    ] = None,
+    fix: Annotated[
+        Path | None,
+        option(
+            "FILE", "Write the workarounds here, as a module with apply(model).", readable=False
+        ),
+    ] = None,
     time: Annotated[
         str | None,
         option("T", f"Search nearby this long; 0s skips it. The default is {SEARCH_SECONDS:g}s."),
@@ -154,22 +164,33 @@ def check(
     timeout: options.Timeout = "60s",
     as_json: options.Json = False,
 ) -> None:
-    """Check a script's pooling and view calls on each backend.
+    """Check whether a script's models are right on each backend.
 
     This executes the script, as `python SCRIPT` would, on eager PyTorch and without --preload.
-    After testing its calls, poolfuzz searches nearby: the same calls at other sizes, layouts and
-    dtypes. --op, --dtype, --transform and --cases apply to that search alone.
+    Each model that it calls is run whole, and each pooling and view call alone. Then poolfuzz
+    searches nearby: the same calls at other sizes, layouts and dtypes. --op, --dtype, --transform
+    and --cases apply to that search alone.
 
-    The exit status is 1 if one of the script's own calls is wrong, whatever is found nearby, and
+    The exit status is 1 if one of its models or calls is wrong, whatever is found nearby, and
     otherwise 3 if any of them was not tested. A time T is written like 90s, 5m or 2h.
 
     \b
     Example:
-      poolfuzz check train.py --backend xla --backend onnxruntime -- --epochs 1
+      poolfuzz check train.py --backend xla --backend onnxruntime --fix fix.py -- --epochs 1
     """
     from poolfuzz.fuzz.check.capture.interpreters import script_interpreters
-    from poolfuzz.fuzz.check.checking import check_calls, search_nearby, write_reproducers
+    from poolfuzz.fuzz.check.capture.script import record
+    from poolfuzz.fuzz.check.checking import (
+        add_fix,
+        check_program,
+        search_nearby,
+        write_reproducers,
+    )
+    from poolfuzz.fuzz.check.models.fixing import require_replaceable
+    from poolfuzz.fuzz.check.pieces import cut_into_pieces
     from poolfuzz.fuzz.cli import table
+    from poolfuzz.fuzz.cli.heartbeat import Heartbeat
+    from poolfuzz.fuzz.cli.model_table import fix_lines
     from poolfuzz.fuzz.cli.summary import Progress
     from poolfuzz.fuzz.search.campaign import Options
     from poolfuzz.reports.wording import counted
@@ -193,30 +214,40 @@ def check(
     pythons = script_interpreters(target.python)
     if script_python:
         pythons = [options.interpreter(script_python, "--script-python")]
-    recorded = _import(
-        script, arguments, pythons, script_time, patience, reads_values=True, shares_values=values
-    )
+    script = _script(file, module, arguments, script_time, patience)
+    script = replace(script, traces_models=True, dynamic=tuple(dynamic or ()))
+    if fix:
+        require_replaceable(fix)
     tell = say if as_json else show
-    if recorded.pieces:
-        say(f"recorded {counted(len(recorded.calls), 'distinct call')}")
-    checked = check_calls(
-        recorded,
-        settings,
-        lambda name: say(f"done with {name}"),
-        test_seconds=test_seconds,
-        allows_incomplete=allow_incomplete,
-    )
-    write_reproducers(checked, out or store / "reproducers")
-    if checked.outcomes:
-        tell(f"\n{table.own_calls(checked)}")
-        if settings.seconds != 0:
-            with Progress() as progress:
-                search_nearby(checked, progress)
-            tell(f"\n{table.nearby(checked)}")
+    with Heartbeat(say) as heartbeat:
+        heartbeat.doing(script.name, "running")
+        recorded = cut_into_pieces(record(script, pythons, say), shares_values=values)
+        heartbeat.doing(script.name, None)
+        if recorded.pieces or recorded.recording.models:
+            models = counted(len(recorded.recording.models), "model")
+            say(f"recorded {models} and {counted(len(recorded.calls), 'distinct call')}")
+        checked = check_program(
+            recorded,
+            settings,
+            heartbeat.doing,
+            test_seconds=test_seconds,
+            allows_incomplete=allow_incomplete,
+        )
+        write_reproducers(checked, out or store / "reproducers")
+        if checked.outcomes:
+            tell(f"\n{table.own_calls(checked)}")
+            if fix:
+                add_fix(checked, fix, heartbeat.doing)
+    if checked.fix:
+        tell(f"\n{fix_lines(checked.fix)}")
+    if checked.outcomes and settings.seconds != 0:
+        with Progress() as progress:
+            search_nearby(checked, progress)
+        tell(f"\n{table.nearby(checked)}")
     if as_json:
         options.emit(checked.to_json())
-    _say_how_it_ended(recorded, script)
+    _say_how_it_ended(recorded, script, checked.has_work)
     for problem in checked.problems:
         say(f"poolfuzz: {problem}")
-    tell(table.conclusion(checked))
+    tell(f"\n{table.conclusion(checked)}")
     raise typer.Exit(checked.status)

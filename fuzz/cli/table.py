@@ -8,15 +8,16 @@ from poolfuzz.cases.model.case import INPUT, Case, Name
 from poolfuzz.findings import text
 from poolfuzz.findings.exit_status import Status
 from poolfuzz.fuzz.check.capture.recording import Call
-from poolfuzz.fuzz.check.checking import Checked
+from poolfuzz.fuzz.check.checked import Checked
 from poolfuzz.fuzz.check.gaps import Gap
 from poolfuzz.fuzz.check.outcome import Outcome
 from poolfuzz.fuzz.check.pieces import Imported
 from poolfuzz.fuzz.cli.describe import call_on, case_line, describe_cause, shortened
+from poolfuzz.fuzz.cli.model_table import answers, faults
 from poolfuzz.reports.wording import counted
 
 BACKENDS_IN_A_TABLE = 5
-WIDEST_CALL, WIDEST_NOTE = 48, 200  # characters
+WIDEST_NOTE = 200  # characters of a reason; a call is never cut, since any argument may matter
 MOST_NAMED, MOST_NEARBY, MOST_GAPS = 8, 5, 12  # unchecked operators, nearby causes and gaps
 _NOTE_STARTS = {"pass": "right ", "incomplete": "{} was tested in part: "}
 
@@ -38,12 +39,12 @@ def _calls_cell(calls: list[Call]) -> str:
     """Returns the call that a line of the script makes, or its operators if its calls differ."""
     ops = list(dict.fromkeys(call.op for call in calls))
     spellings = set(map(_written, calls))
-    cell = shortened(spellings.pop() if len(spellings) == 1 else ", ".join(ops), WIDEST_CALL)
+    cell = spellings.pop() if len(spellings) == 1 else ", ".join(ops)
     return f"{cell} ({len(calls)} calls)" if len(calls) > len(ops) else cell
 
 
 def _program(case: Case) -> str:
-    line = shortened(case_line(case), WIDEST_NOTE)
+    line = case_line(case)
     transforms = ", ".join(transform.name for transform in case.transforms)
     return f"{line}, under {transforms}" if transforms else line
 
@@ -102,8 +103,11 @@ class _Table:
                 start = _NOTE_STARTS.get(outcome.status, "{} was not tested: ").format(call.op)
                 note = start + shortened(outcome.reason, WIDEST_NOTE)
                 marks.append(self._mark(note, [note]))
+        of_models = self.checked.models.get(backend, {}).values()
         if "fail" in statuses:
             word = "wrong"
+        elif any(calls[0].source in each.lines for each in of_models):
+            return "wrong in its model"
         elif statuses == {"pass"}:
             word = "right"
         elif any(each.was_compared for each in outcomes.values()):
@@ -113,7 +117,7 @@ class _Table:
         return f"{word} {''.join(dict.fromkeys(marks))}".rstrip()
 
     def __iter__(self) -> Iterator[str]:
-        backends = list(self.checked.outcomes)
+        backends = list(self.checked.outcomes) if self.calls_by_line else []
         for start in range(0, len(backends), BACKENDS_IN_A_TABLE):
             names = backends[start : start + BACKENDS_IN_A_TABLE]
             rows = [
@@ -146,13 +150,13 @@ def _heading(checked: Checked) -> Iterator[str]:
         yield from (*_aligned(rows), "")
 
 
-def other_operators(imported: Imported) -> str:
-    """Returns the sentences that name the script's operators which poolfuzz does not cover."""
-    scope = "Only pooling, padding and view operators are covered."
-    names = ", ".join(imported.others[:MOST_NAMED])
-    if rest := imported.others[MOST_NAMED:]:
+def other_operators(others: Sequence[str]) -> str:
+    """Returns the sentences that name the script's operators which were not covered."""
+    scope = "Outside a model that is run whole, only pooling, padding and views are covered."
+    names = ", ".join(others[:MOST_NAMED])
+    if rest := others[MOST_NAMED:]:
         names += f" and {len(rest)} more"
-    return f"{scope} These were not checked: {names}." if names else scope
+    return f"{scope} These were not checked: {names}." if names else ""
 
 
 def gaps_in(gaps: Sequence[Gap]) -> list[str]:
@@ -167,20 +171,22 @@ def gaps_in(gaps: Sequence[Gap]) -> list[str]:
 
 def reason_for_nothing(imported: Imported, name: str) -> str:
     """Returns why no case came of the script or model that is called `name`."""
+    if imported.recording.models and not imported.untested:
+        return f"no model of {name} could be captured"
     if imported.untested:
         return f"{name} made no call that a case can hold"
     if imported.recording.gaps:
         return f"no call of a pooling, padding or view operator was recorded in {name}"
-    return f"{name} called none of the pooling, padding and view operators that poolfuzz knows"
+    return f"{name} called no model, and no pooling, padding or view operator"
 
 
 def own_calls(checked: Checked) -> str:
-    """Returns the verdicts on the script's own calls, as tables with footnotes."""
+    """Returns the verdicts on the script's models, and on its calls as a table with footnotes."""
     missing = [name for name in checked.absent if name not in checked.outcomes]
-    lines = [*_heading(checked), *_Table(checked)]
+    lines = [*answers(checked), *_heading(checked), *faults(checked), *_Table(checked)]
     if missing:
         lines.append(f"Not installed: {', '.join(missing)}.")
-    return text.inert("\n".join([*lines, other_operators(checked.imported)]))
+    return text.inert("\n".join([*lines, other_operators(checked.other_operators)]).rstrip())
 
 
 def nearby(checked: Checked) -> str:
@@ -207,18 +213,24 @@ def conclusion(checked: Checked) -> str:
     wrong = {call.source for call, outcome in pairs if outcome.status == "fail"}
     tested = {call for call, outcome in pairs if outcome.was_compared}
     lines = counted(len({call.source for call in tested}), "line")
-    effort = f"Checked {counted(len(tested), 'distinct call')} at {lines}"
-    if not tested:
+    parts = [f"{counted(len(tested), 'distinct call')} at {lines}"] if tested else []
+    by_models = checked.models.values()
+    if models := {model for each in by_models for model, outcome in each.items() if outcome.graph}:
+        parts.insert(0, counted(len(models), "model"))
+    effort = f"Checked {' and '.join(parts)}"
+    wrong.update(line for outcome in checked.model_outcomes for line in outcome.lines)
+    wrong_lines = counted(len(wrong), "line")
+    if not parts:
         last_line = "Nothing was checked."
     elif wrong and checked.status == Status.WRONG:
-        last_line = f"{effort}: {len(wrong)} wrong."
+        last_line = f"{effort}: {wrong_lines} wrong."
     elif wrong:
-        last_line = f"{effort}: {len(wrong)} wrong, below --fail-on {checked.options.fail_on}."
+        last_line = f"{effort}: {wrong_lines} wrong, below --fail-on {checked.options.fail_on}."
     elif checked.incomplete:
         last_line = f"{effort}, and found nothing wrong."
     else:
         last_line = f"{effort}: none wrong."
-    if tested and checked.incomplete:
+    if parts and checked.incomplete:
         last_line += " The check is incomplete"
         if checked.status == Status.RIGHT:
             last_line += ", which was allowed"

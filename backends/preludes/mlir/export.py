@@ -10,4 +10,6 @@ note = globals().get("note", lambda text: None)  # is given the IR, in case the 
 
 
 def imported(f: Any, build: Any, **options: Any) -> Any:
-    return built_on_first_call(f, lambda model, xs: build(fx.export_and_import(model, *xs, **options)))
+    return built_on_first_call(
+        f, lambda model, xs: build(fx.export_and_import(model, *xs, **options))
+    )

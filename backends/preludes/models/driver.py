@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 program = globals()
-TIMED_RUNS = 5
+FEWEST_RUNS, TIMED_SECONDS = 3, 0.5
 
 
 def built(data: Any, device: Any = "cpu", wide: bool = False) -> Any:
@@ -42,8 +42,8 @@ def on_backend(data: Any, is_timed: bool) -> Any:
     model, calls = built(data, program["home"])
     run = program["routed"](model)
     found = [[packed(each) for each in program["call"](run, model, inputs)] for inputs in calls]
-    seconds = []
-    for _ in range(TIMED_RUNS if is_timed else 0):
+    seconds: list[float] = []
+    while is_timed and (len(seconds) < FEWEST_RUNS or sum(seconds) < TIMED_SECONDS):
         started = time.perf_counter()
         program["call"](run, model, calls[-1])
         seconds.append(time.perf_counter() - started)

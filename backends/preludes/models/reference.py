@@ -146,7 +146,8 @@ def values_at_cut(data: Any) -> Any:
     """
     model, calls = built(data)
     numbers: dict[Any, int] = {}
-    storages, alive = [], []
+    storages: list[Any] = []
+    alive = []
     kept: list[list[Any]] = []
 
     def keep(x: Any) -> None:

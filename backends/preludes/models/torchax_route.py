@@ -4,8 +4,7 @@ from typing import Any
 
 import jax
 import torch
-
-from poolfuzz.backends.preludes.torchax_bridge import compiled
+import torchax.interop
 
 
 def routed(model: Any) -> Any:
@@ -15,7 +14,7 @@ def routed(model: Any) -> Any:
         state = dict(zip(weights, tensors))
         return torch.func.functional_call(model, state, tensors[len(state) :])
 
-    f = jax.jit(compiled(functional))
+    f = jax.jit(torchax.interop.jax_view(functional))
 
     def to_jax(x: Any) -> Any:
         return jax.device_put(jax.dlpack.from_dlpack(x.detach().clone()), jax.devices()[0])

@@ -5,6 +5,7 @@ out for, and how its arguments are laid out, so a new operator needs no code her
 """
 
 import ast
+import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
@@ -215,3 +216,44 @@ def _item(value: Any) -> Item:
         case None | int() if not isinstance(value, bool):
             return value
     raise BadInput("only integers, slices, ... and None are checked as an index")
+
+
+def spelled_arguments(call: Mapping[str, Any]) -> tuple[str, str, str]:
+    """Returns source by which a function of `x` and further parameters recognizes a noted call.
+
+    That is those parameters, an expression of them, and that expression's value in this call. A
+    function that is written in Python reaches a hook with its defaults filled in, except under
+    `torch.compile`, so its arguments are known by name. Raises BadInput if `x` does not come first.
+    """
+    if call["args"][:1] != [{"tensor": 0}]:
+        raise BadInput("its input is not its first argument")
+    if not (call["fills_defaults"] and call["home"] == "functional"):
+        args = tuple(map(_python_value, call["args"][1:]))
+        options = {name: _python_value(each) for name, each in call["options"].items()}
+        return "*args, **options", "(args, options)", _literal((args, options))
+    signature = candidates(call)[0]
+    given = dict(zip(signature.positional, call["args"])) | call["options"]
+    parameters = {n: p for n, p in signature.operator.parameters.items() if n in given}
+    written = [n if p.is_required else f"{n}={p.default!r}" for n, p in parameters.items()]
+    values = [_python_value(given[name]) for name in parameters]
+    return ", ".join(written), f"[{', '.join(parameters)}]", _literal(values)
+
+
+def _literal(value: Any) -> str:
+    return re.sub(r"\b(inf|nan)\b", r'float("\1")', repr(value))
+
+
+def _python_value(value: Any) -> Any:
+    """Returns the argument that was noted as `value`. Raises BadInput if it is no plain value."""
+    match value:
+        case {"tuple": items}:
+            return tuple(map(_python_value, items))
+        case {"list": items}:
+            return list(map(_python_value, items))
+        case {"slice": ends}:
+            return slice(*map(_python_value, ends))
+        case {"ellipsis": _}:
+            return ...
+        case dict():
+            raise BadInput("an argument is no plain value")
+    return value

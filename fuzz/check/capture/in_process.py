@@ -12,6 +12,7 @@ from typing import Any
 from unittest import mock
 
 from poolfuzz.backends.recording.hooks import recording, replaced
+from poolfuzz.backends.recording.models import Models
 from poolfuzz.backends.recording.recorder import Recorder
 from poolfuzz.backends.recording.script import installed
 from poolfuzz.fuzz.check.capture.binding import kernels, wanted
@@ -22,9 +23,15 @@ _OURS = str(Path(__file__).parents[2])
 
 
 def record_call(
-    model: Callable[..., Any], args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    model: Callable[..., Any],
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
 ) -> Recording:
-    """Calls the model once, eagerly, and returns its calls. What it raises is passed on."""
+    """Calls the model once, eagerly, and returns it and its calls. What it raises is passed on.
+
+    `dynamic_shapes` is as for `torch.export`.
+    """
     roots = [os.path.abspath(entry) for entry in sys.path]
     recorded = Recording(lambda file: short_name(file, roots))
     recorder = Recorder(wanted(), recorded.add, reads_values=True, hidden_folder=_OURS)
@@ -34,8 +41,9 @@ def record_call(
     if isinstance(model, recorder.torch.nn.Module):
         for module in model.modules():
             recorder.watch(module)
+    models = Models(recorder, None if dynamic_shapes is None else {"shapes": dynamic_shapes})
     with _eagerly(recorder.torch), _noticing_processes(recorder), recording(recorder, kernels()):
-        model(*args, **kwargs or {})
+        models.call(model, model, args, kwargs or {})
     return recorded
 
 

@@ -19,7 +19,8 @@ from poolfuzz.cases.operators.operator import Operator
 from poolfuzz.cases.plans.modes import read_modes
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.fuzz.check.capture.binding import bind, candidates, is_subject
-from poolfuzz.fuzz.check.gaps import UNSEEN, Gap
+from poolfuzz.fuzz.check.capture.graph import Model, read_model
+from poolfuzz.fuzz.check.gaps import SMALLER_INPUT, UNSEEN, Gap
 from poolfuzz.fuzz.runtime.quota import memory_limit
 
 MOST_CALLS = 50_000  # distinct ones; more would not fit into memory
@@ -48,6 +49,9 @@ class Call:
     has_operand_gradient: bool = False  # whether one flows to another tensor than its input
     count: int = 0
     samples: list[Digests] = field(default_factory=list)  # the values that were kept
+    spelling: str = ""  # see `spelling_of`
+    # The numbers of the models' calls inside which it was made. None stands for outside any.
+    models: set[str | None] = field(default_factory=set)
 
     @property
     def operator(self) -> Operator:
@@ -116,7 +120,7 @@ def _tensor(form: Mapping[str, Any]) -> Tensor:
     return Tensor((), dtype.name, buffer=form["buffer"]).laid_out(layout)
 
 
-def _spelling(noted: Mapping[str, Any]) -> str:
+def spelling_of(noted: Mapping[str, Any]) -> str:
     """Returns a key for a noted call's function and arguments, whatever its line and tensors."""
     return json.dumps([noted[key] for key in ("name", "args", "options")])
 
@@ -140,7 +144,9 @@ class Recording:
         self.calls: list[Call] = []
         self.sightings: list[Sighting] = []
         self.used: set[int] = set()  # the tensors that some other operator has taken
-        self.others: set[str] = set()  # the names of the other operators
+        self.others: set[str] = set()  # the names of the other operators, outside any model
+        self.others_in_models: set[str] = set()
+        self.models: list[Model] = []
         self.derivative_order = 0  # 1 after a backward pass, and 2 after one with create_graph
         self.repeats = 0  # since the last new call
         self.notice = ""  # how the program ended, if that was not in the usual way
@@ -212,13 +218,15 @@ class Recording:
         elif "used" in event:
             self.used.update(_identity(process, each, 0).tensor for each in event["used"])
         elif "other" in event:
-            self.others.add(event["other"])
+            (self.others_in_models if event["in_model"] else self.others).add(event["other"])
+        elif "model" in event:
+            self._add_model(read_model(event, self._source))
         elif "digest" in event:
             self._keep_values(event["digest"], base64.b64decode(event["bytes"]))
         elif "traced" in event:
             noted = event["traced"]
             if is_subject(candidates(noted)[0].operator):
-                self._traced[self._source(noted["place"]), _spelling(noted)] = None
+                self._traced[self._source(noted["place"]), spelling_of(noted)] = None
         elif "unseen" in event:
             self.add_gap(UNSEEN[event["unseen"]].at(event["name"] or self._source(event["place"])))
         elif "derivative_order" in event:
@@ -227,6 +235,19 @@ class Recording:
     def _source(self, place: Sequence[Any]) -> str:
         file, line = place
         return f"{self.name_of(file)}:{line}"
+
+    def _add_model(self, model: Model) -> None:
+        """Lists a model, unless it computes nothing or another stands for it."""
+        if model.graph and not model.graph.live_nodes():
+            return
+        size = model.graph.bytes if model.graph else 0
+        if size > self._room_for_values:
+            gap = Gap("its weights and inputs found no room in memory", SMALLER_INPUT)
+            model = Model(model.name, model.source, model.numbers, gap=gap)
+        else:
+            self._room_for_values -= size
+        if not any(known.takes_up(model) for known in self.models):
+            self.models.append(model)
 
     def _keep_values(self, digest: str, data: bytes) -> None:
         if digest not in self._bytes and len(data) <= self._room_for_values:
@@ -240,10 +261,11 @@ class Recording:
         if key not in self._known:
             if len(self._known) >= MOST_CALLS:
                 return self.add_gap(UNSEEN["too many"].at(self._source(event["call"]["place"])))
-            self._known[key] = self._new(event["call"])
+            self._known[key] = self._new(event["call"], in_model=event["in_model"] is not None)
             self.repeats = 0
         call, values = self._known[key], event["values"]
         call.count += 1
+        call.models.add(event["in_model"])
         given = [_identity(process, *each) for each in event["given"]]
         if call.step is None:
             self.used.update(each.tensor for each in given)
@@ -257,11 +279,12 @@ class Recording:
             self.sightings.append(sighting)
             self._running[process, event["serial"]] = sighting
 
-    def _new(self, noted: Mapping[str, Any]) -> Call:
+    def _new(self, noted: Mapping[str, Any], *, in_model: bool) -> Call:
         """Returns the Call for a first occurrence, and lists it unless it is of no interest."""
         operator = candidates(noted)[0].operator
         call = Call(self._source(noted["place"]), operator.name, modes=read_modes(noted["modes"]))
-        self._spellings.add(_spelling(noted))
+        call.spelling = spelling_of(noted)
+        self._spellings.add(call.spelling)
         call.exports_dim_order = noted["exports_dim_order"]
         call.transforms = tuple(
             Transform(each["name"], size=each["size"] or 2) for each in noted["transforms"]
@@ -274,7 +297,7 @@ class Recording:
         except BadInput as error:
             call.refusal = str(error)
             if not is_subject(operator):
-                self.others.add(call.op)
+                (self.others_in_models if in_model else self.others).add(call.op)
                 return call
         self.calls.append(call)
         return call

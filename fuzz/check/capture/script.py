@@ -6,7 +6,6 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,9 +14,9 @@ import psutil
 
 from poolfuzz.backends.recording.stopping import KILL_SECONDS, STOP_SIGNAL
 from poolfuzz.backends.registry import Unavailable
-from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.fuzz.check.capture.binding import kernels, wanted
 from poolfuzz.fuzz.check.capture.interpreters import backends_packages
+from poolfuzz.fuzz.check.capture.launching import Launch, Script
 from poolfuzz.fuzz.check.capture.listener import Listener
 from poolfuzz.fuzz.check.capture.recording import Recording, short_name
 from poolfuzz.fuzz.check.gaps import Gap
@@ -31,21 +30,6 @@ HELPER_SECONDS = 5.0  # for a program that the script has left running: to end, 
 _UNBUFFERED = {"PYTHONUNBUFFERED": "1"}  # so that a crash does not swallow its last words
 # Spinning threads would starve the reading of its events, and a plot's window would hold it up.
 _DEFAULTS = {"OMP_WAIT_POLICY": "passive", "MPLBACKEND": "agg"}
-_NOT_SCRIPTS = {
-    ".json": "`poolfuzz replay` runs a case file",
-    ".ipynb": "in a notebook, call poolfuzz.check(model, *inputs)",
-}
-
-
-@dataclass(frozen=True)
-class Script:
-    """A script to record, with its arguments and the limits after which it is stopped."""
-
-    path: Path
-    arguments: tuple[str, ...] = ()
-    seconds: float = 60.0
-    patience: float = 10.0  # the seconds for which it may do nothing but repeat itself
-    reads_values: bool = True
 
 
 class _NoFramework(Unavailable):
@@ -63,23 +47,21 @@ def record(
     whose `notice` says how it ended. Raises BadInput if the file is no readable script, and
     Unavailable if no interpreter can run it.
     """
-    if hint := _NOT_SCRIPTS.get(script.path.suffix.lower()):
-        raise BadInput(f"{script.path}: this is no Python script; {hint}")
-    try:
-        script.path.open("rb").close()
-    except OSError as error:
-        raise BadInput(f"{script.path}: cannot be read: {error.strerror}") from None
+    launch = script.launch()
     for python in pythons[:-1]:
         with suppress(_NoFramework):
-            return _ScriptRun(script, python, say).run()
-    return _ScriptRun(script, pythons[-1], say).run()
+            return _ScriptRun(script, launch, python, say).run()
+    return _ScriptRun(script, launch, pythons[-1], say).run()
 
 
 class _ScriptRun:
     """One run of a script in one interpreter, with all the processes that it starts."""
 
-    def __init__(self, script: Script, python: str, say: Callable[[str], None]) -> None:
-        self.script, self.python, self.name, self._say = script, python, script.path.name, say
+    def __init__(
+        self, script: Script, launch: Launch, python: str, say: Callable[[str], None]
+    ) -> None:
+        self._launch = launch
+        self.script, self.python, self.name, self._say = script, python, script.name, say
         self.recording = Recording(lambda file: short_name(file, self._roots))
         self.recording.python = python
         self._roots: list[str] = []
@@ -116,12 +98,15 @@ class _ScriptRun:
             "kernels": kernels(),
             "packages": backends_packages(),
             "reads_values": self.script.reads_values,
+            "models": self.script.traces_models,
+            "dynamic": self.script.dynamic,
         }
-        script = os.path.abspath(self.script.path)
-        ours = self._listener.environment(settings) | {"POOLFUZZ_SCRIPT": script}
+        command, search_path = self._launch
+        ours = self._listener.environment(settings) | {"POOLFUZZ_SCRIPT": command[0]}
+        ours["PYTHONPATH"] = os.pathsep.join([ours["PYTHONPATH"], *search_path])
         try:
             process = subprocess.Popen(
-                [self.python, script, *self.script.arguments],
+                [self.python, *command, *self.script.arguments],
                 env={**_DEFAULTS, **os.environ, **_UNBUFFERED, **ours},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -284,7 +269,7 @@ class _ScriptRun:
         exception, message = error["raised"], " ".join(error["message"].split())[:300]
         if error["recorder_traceback"]:
             raise Unavailable(f"a fault in the recorder:\n{error['recorder_traceback']}{message}")
-        place = f"{self.name}:{error['line']}" if error["line"] else self.name
+        place = f"{error['file']}:{error['line']}" if error["line"] else self.name
         reads_stdin = exception == "EOFError" and message in ("", "EOF when reading a line")
         if reads_stdin or exception == "BdbQuit":
             return f"{place} waits for input, and gets none here"

@@ -1,6 +1,7 @@
 """The verdict on a whole model, the lines at fault in it, and a fix.
 
-    graph.py        a model as statements and tensors, and the pieces of it
+capture/graph.py holds a model as statements and tensors. From there:
+
     source.py       a graph as source text, for a backend and for the reference
     comparing.py    how far from float64 a backend may be
     bench.py        runs a graph on the reference and on one backend

@@ -4,6 +4,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 from typing import Any, Literal, NamedTuple
@@ -13,9 +14,9 @@ import numpy as np
 from poolfuzz.backends.registry import Unavailable
 from poolfuzz.backends.source.prelude import prelude
 from poolfuzz.cases.model.layout import Layout
+from poolfuzz.fuzz.check.capture.graph import Data, Graph, Node
 from poolfuzz.fuzz.check.gaps import SMALLER_INPUT, Gap
 from poolfuzz.fuzz.check.models.comparing import Comparison, Difference, Result, Run
-from poolfuzz.fuzz.check.models.graph import Data, Graph, Node
 from poolfuzz.fuzz.check.models.source import model_source
 from poolfuzz.fuzz.check.trials import LEAVE_OUT
 from poolfuzz.fuzz.runtime.errors import environment_fault
@@ -58,7 +59,7 @@ class Judged(NamedTuple):
 
 def _request(graph: Graph, keeps_layouts: bool) -> dict[str, Any]:
     """Returns a graph's tensors as the driver's `built` takes them. Each storage goes once."""
-    tensors = [*graph.weights.values(), *(data for call in graph.calls for data in call.values())]
+    tensors = graph.tensors
     storages = {id(data.storage): data for data in tensors}
     numbers = {key: number for number, key in enumerate(storages)}
     users = Counter(id(data.storage) for data in tensors)
@@ -69,7 +70,9 @@ def _request(graph: Graph, keeps_layouts: bool) -> dict[str, Any]:
         return numbers[id(data.storage)], tuple(data.layout), is_whole, requires_grad
 
     return {
-        "storages": [(d.storage.dtype.name, d.storage.tobytes(), d.dtype) for d in storages.values()],
+        "storages": [
+            (d.storage.dtype.name, d.storage.tobytes(), d.dtype) for d in storages.values()
+        ],
         "weights": [form(*pair) for pair in graph.weights.items()],
         "calls": [[form(*pair) for pair in call.items()] for call in graph.calls],
         "keeps_layouts": keeps_layouts,
@@ -101,12 +104,14 @@ class Reference:
     All backends share it, from any thread. Make it in the main thread, and `close` it.
     """
 
-    def __init__(self, python: str) -> None:
-        self._runner = Runner(Target(python=python), lazy=True)
-        self._lock = threading.Lock()
+    def __init__(self, python: str, *, starts: bool = True) -> None:
+        """Unless it `starts`, it costs nothing and must not be used."""
+        self._stack, self._lock = ExitStack(), threading.Lock()
+        if starts:
+            self._runner = self._stack.enter_context(Runner(Target(python=python), lazy=True))
 
     def close(self) -> None:
-        self._runner.close()
+        self._stack.close()
 
     def _call(self, function: str, graph: Graph, source: str = "") -> Any:
         """Returns what a function of the reference's prelude gives. Raises Untestable."""
@@ -121,8 +126,8 @@ class Reference:
             way_out = "install NumPy beside the script's torch"
             raise Untestable(Gap(f"the reference does not start: {error}", way_out)) from None
         if "result" not in reply:
-            error = _first_line(reply.get("error") or reply["crash"])
-            raise Untestable(Gap(f"eager PyTorch cannot replay it on the CPU in float64: {error}"))
+            said = _first_line(reply.get("error") or reply["crash"])
+            raise Untestable(Gap(f"eager PyTorch cannot replay it on the CPU in float64: {said}"))
         return reply["result"]
 
     def comparison(self, graph: Graph) -> Comparison:
@@ -235,7 +240,9 @@ class Bench:
         if fault := environment_fault([*reply.get("causes", ()), text], owner):
             problem = self.runner.target.with_advice(f"its environment is broken: {fault}")
             raise BrokenEnvironment(problem)
-        if any(re.search(each, text) for each in (traits.excused_errors, traits.graph_breaks) if each):
+        if any(
+            re.search(each, text) for each in (traits.excused_errors, traits.graph_breaks) if each
+        ):
             return Judged(gap=Gap(f"poolfuzz cannot run it whole: {_first_line(text)}", LEAVE_OUT))
         is_export = traits.keeps_dim_order and "build" in reply.get("frames", ["build"])
         return Judged(Failure("export" if is_export else "run", _first_line(text)))

@@ -100,7 +100,7 @@ class Comparison:
         return np.asarray(is_same | (np.isfinite(eager) & np.isfinite(exact)))
 
     def _scale(self, call: int, position: int) -> _Error:
-        """Returns the size of a result. A gradient may cancel to nothing, so it has the largest's."""
+        """Returns a result's size. A gradient may cancel out, so it gets the largest one's."""
         results = self.exact[call]
         is_gradient = position >= len(results) - self._gradients
         peers = results[-self._gradients :] if is_gradient else [results[position]]
@@ -109,9 +109,13 @@ class Comparison:
 
     def _allowed(self, call: int, position: int, floor: float, scale: _Error) -> _Error:
         exact, settled = self.exact[call][position].array, self._settled(call, position)
-        bounds = [[TIMES_EAGER * e for e in _error(self.eager[call][position].array, exact, settled)]]
+        bounds = [
+            [TIMES_EAGER * e for e in _error(self.eager[call][position].array, exact, settled)]
+        ]
         for run in (each for each in self.nudged if call < len(each)):
-            bounds.append([TIMES_NUDGED * e for e in _error(run[call][position].array, exact, settled)])
+            bounds.append(
+                [TIMES_NUDGED * e for e in _error(run[call][position].array, exact, settled)]
+            )
         return _Error(*(max(errors) + floor * size for *errors, size in zip(*bounds, scale)))
 
     def _of_values(self, got: Array, call: int, position: int, least: float) -> Difference | None:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from poolfuzz.cases.files import read_text
 from poolfuzz.cases.model.errors import BadInput
+from poolfuzz.fuzz.check.capture.graph import Graph, Model, Node
 from poolfuzz.fuzz.check.capture.recording import Recording
 from poolfuzz.fuzz.check.models.bench import Bench, Judged, Reference
-from poolfuzz.fuzz.check.models.graph import Graph, Model, Node
 from poolfuzz.fuzz.check.models.judging import Blame, ModelJudge, ModelOutcome
 from poolfuzz.fuzz.check.models.patches import HEADING, Patch, fix_source
 from poolfuzz.fuzz.runtime.runner import Runner
@@ -118,7 +118,9 @@ def make_fix(
         for place in places:
             for blame in place.outcome.blames:
                 _add_patch(fix, place, blame, places)
-        eager = Bench(stack.enter_context(Runner(Target(python=recording.python), lazy=True)), reference)
+        eager = Bench(
+            stack.enter_context(Runner(Target(python=recording.python), lazy=True)), reference
+        )
         for place in places if fix.patches else ():
             say(f"running {place.model.name} with the fix on {place.bench.backend.name}")
             fix.rechecked.append(_recheck(place, fix.source, eager))
@@ -162,6 +164,8 @@ def _recheck(place: _Place, source: str, eager: Bench) -> Rechecked:
     ratio = after.seconds / before.seconds if after.seconds and before.seconds else None
     outcome = ModelOutcome("pass")
     if judged.failure or judged.gap:
-        outcome = ModelOutcome("fail" if judged.failure else "unsupported", judged.gap, judged.failure)
+        outcome = ModelOutcome(
+            "fail" if judged.failure else "unsupported", judged.gap, judged.failure
+        )
     timed_on = "eager PyTorch" if bench is eager else bench.backend.name
     return Rechecked(place.model, place.bench.backend.name, outcome, ratio, timed_on)

@@ -13,11 +13,11 @@ from poolfuzz.backends.backend import Backend
 from poolfuzz.cases.model.case import Transform
 from poolfuzz.cases.model.errors import BadInput, Undefined
 from poolfuzz.findings.identity import digest
+from poolfuzz.fuzz.check.capture.graph import Data, Graph, Inputs, Model, Node
 from poolfuzz.fuzz.check.capture.recording import Call, Recording, spelling_of
 from poolfuzz.fuzz.check.gaps import Gap
 from poolfuzz.fuzz.check.models.bench import Bench, Failure, Untestable
 from poolfuzz.fuzz.check.models.comparing import FLOORS, Comparison, Result
-from poolfuzz.fuzz.check.models.graph import Data, Graph, Inputs, Model, Node
 from poolfuzz.fuzz.check.models.locating import Fault, Locator
 from poolfuzz.fuzz.check.models.patches import Patch, fix_source, patches_for
 from poolfuzz.fuzz.check.models.reproducing import reproducer
@@ -74,6 +74,12 @@ class ModelOutcome:
     @property
     def lines(self) -> list[str]:
         return list(dict.fromkeys(node.source for each in self.faults for node in each.nodes))
+
+    def but_for(self, gap: Gap | None) -> "ModelOutcome":
+        """Returns "incomplete" if this is a pass and there is a gap, and otherwise itself."""
+        if gap and self.status == "pass":
+            return replace(self, status="incomplete", gap=gap, is_rest_right=False)
+        return self
 
     def vouches_for(self, line: str) -> bool:
         """Whether the statements of this line have passed, as part of the model."""
@@ -137,6 +143,15 @@ def _is_finite(results: Any) -> bool:
     return all(np.isfinite(each.array).all() for each in results)
 
 
+def _require_faithful(comparison: Comparison, of_script: list[list[Data] | None]) -> None:
+    """Raises Untestable unless the replay gives the floats that the script got in each call."""
+    got = [[Result(data.dtype, data.array()) for data in results or ()] for results in of_script]
+    with np.errstate(all="ignore"):
+        for each in comparison.differences(got, FAITHFUL_SHARE):
+            if got[each.call][each.position].dtype in FLOORS:
+                raise Untestable(_UNFAITHFUL)
+
+
 class ModelJudge:
     """Judges a recording's models on one backend, and explains those that are wrong."""
 
@@ -179,6 +194,11 @@ class ModelJudge:
 
     def _with_calls(self, model: Model, graph: Graph) -> tuple[Graph, Comparison]:
         """Returns the graph with the calls to make, and what they must give. Raises Untestable."""
+        assert model.graph
+        # Put in evaluation mode for an export, it no longer gives what the script got.
+        is_switched = "backward" not in self._backend.transforms and any(
+            node.text != node.in_evaluation for node in model.graph.nodes
+        )
         pairs = list(zip(graph.calls, model.results))
         if self._lacks_dynamic_shapes:
             pairs = [pair for pair in pairs if _shapes(pair[0]) == _shapes(graph.calls[0])]
@@ -194,14 +214,8 @@ class ModelJudge:
             raise Untestable(_UNFAITHFUL)
         if len(eager) > len(own_calls) and _is_finite(eager[0]) and not _is_finite(eager[-1]):
             comparison.eager = eager[:-1]  # the second input has left the model's domain
-        if all(node.text == node.in_evaluation for node in model.graph.nodes if model.graph) or (
-            "backward" in self._backend.transforms
-        ):
-            got = [[Result(d.dtype, d.array()) for d in results or ()] for _, results in pairs]
-            with np.errstate(all="ignore"):
-                differences = comparison.differences(got, FAITHFUL_SHARE)
-                if any(got[each.call][each.position].array.dtype.kind == "f" for each in differences):
-                    raise Untestable(_UNFAITHFUL)
+        if not is_switched:
+            _require_faithful(comparison, [results for _, results in pairs])
         return replace(graph, calls=graph.calls[: len(comparison.eager)]), comparison
 
     @property
@@ -227,7 +241,12 @@ class ModelJudge:
         return next((gap for word, gap in model.caveats.items() if matters.get(word, True)), None)
 
     def explain(
-        self, outcome: ModelOutcome, calls: Mapping[Call, Outcome], seconds: float, *, shares_values: bool
+        self,
+        outcome: ModelOutcome,
+        calls: Mapping[Call, Outcome],
+        seconds: float,
+        *,
+        shares_values: bool,
     ) -> None:
         """Adds the faults of a model to its outcome, each with a reproducer and a workaround.
 
@@ -261,7 +280,7 @@ class ModelJudge:
             blame.patch = next((p for p in patches if self.cures(graph, blame.nodes, p)), None)
 
     def patches(self, graph: Graph, blame: Blame) -> list[Patch]:
-        """Returns the repairs that may cure a fault: the narrow ones first, last statement first."""
+        """Returns the repairs that may cure a fault: narrow ones and late statements first."""
         patches: list[Patch] = []
         if blame.fault is None or blame.fault.is_smallest:
             for node in reversed(blame.nodes):
@@ -272,7 +291,7 @@ class ModelJudge:
         return [replace(patch, avoids=avoids) for patch in patches]
 
     def cures(self, graph: Graph, nodes: tuple[Node, ...], patch: Patch) -> bool:
-        """Whether these statements are right with the patch, on the model's and on made-up values."""
+        """Whether these statements are right with the patch, on own and on made-up values."""
         self._say(f"trying the repair `{patch.repair.name}` at {patch.node.source}")
         with suppress(Untestable, BadInput, Undefined):
             piece = replace(self._bench.piece(graph, nodes), fix=fix_source([patch]))

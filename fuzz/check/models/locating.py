@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from poolfuzz.fuzz.check.capture.graph import Graph, Node
 from poolfuzz.fuzz.check.models.bench import Bench, Failure, Untestable
-from poolfuzz.fuzz.check.models.graph import Graph, Node
 
 # A small piece shows a harmless approximation more plainly than the model does. So it is blamed
 # only for an error of this share of its size, or of a quarter of the model's own if that is less.
@@ -38,7 +38,9 @@ class Fault(NamedTuple):
 class Locator:
     """Finds the faults of one adapted graph. Each try costs an export or a compilation."""
 
-    def __init__(self, bench: Bench, graph: Graph, deadline: float, say: Callable[[str], None]):
+    def __init__(
+        self, bench: Bench, graph: Graph, deadline: float, say: Callable[[str], None]
+    ) -> None:
         """`deadline` is by `time.monotonic`. `say` is told what is being tried."""
         self._bench, self._graph, self._deadline, self._say = bench, graph, deadline, say
         self.is_rest_right = False  # whether the graph has passed with its faults cut out
@@ -60,8 +62,6 @@ class Locator:
                 continue
             fault = self._smallest(whole)
             found += [fault, *self._twins(fault, remaining)]
-            if not remaining:
-                break
         return sorted(found, key=lambda each: _position(self._graph, each))
 
     def _rest(self, remaining: Nodes, first: Failure) -> Fault | None:
@@ -157,4 +157,4 @@ class Locator:
 
 
 def _position(graph: Graph, fault: Fault) -> int:
-    return graph.nodes.index(fault.piece.nodes[0]) if fault.piece.nodes else 0
+    return graph.nodes.index(fault.piece.nodes[0])

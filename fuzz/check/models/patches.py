@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from textwrap import fill, indent
 
 from poolfuzz.cases.model.case import Case, Step, Tensor
@@ -11,7 +11,7 @@ from poolfuzz.cases.model.errors import BadInput, Undefined
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.repairs import Repair, repaired_source, repairs_for
 from poolfuzz.fuzz.check.capture.binding import bind, spelled_arguments
-from poolfuzz.fuzz.check.models.graph import Data, Graph, Node
+from poolfuzz.fuzz.check.capture.graph import Data, Graph, Node
 from poolfuzz.fuzz.check.models.source import plain
 
 HEADING = '"""Workarounds from `poolfuzz check --fix`.'
@@ -70,40 +70,40 @@ class Patch:
     case: Case  # the call alone, with the repair
     statements: str  # they take `x`, and leave the result in `x`
     sizes: tuple[tuple[int, int], ...]  # each dimension of `x` that they rely on, with its size
-    avoids: str = ""  # in words
+    avoids: str = field(default="", compare=False)  # in words
 
-    @property
-    def line(self) -> str:
-        """The repair as text to paste in place of the call."""
-        return self.statements.replace("\n", "; ") if "\n " not in self.statements else self.statements
-
-    def _condition(self) -> str:
-        shape = self.case.input.shape
-        dims = [dim for dim, _ in self.sizes]
+    def _other_shape(self) -> str:
+        """Returns a condition that holds if `x` has a shape that the statements are not for."""
+        shape, dims = self.case.input.shape, [dim for dim, _ in self.sizes]
         if dims == list(range(len(shape))):
-            return f"x.shape == {shape}"
+            return f"x.shape != {shape}"
         if dims and dims == list(range(1, len(shape))):
-            return f"x.shape[1:] == {shape[1:]}"
-        return " and ".join([f"x.dim() == {len(shape)}", *(f"x.shape[{d}] == {n}" for d, n in self.sizes)])
+            return f"x.shape[1:] != {shape[1:]}"
+        sizes = (f"x.shape[{dim}] != {size}" for dim, size in self.sizes)
+        return " or ".join([f"x.dim() != {len(shape)}", *sizes])
 
     def function(self, name: str) -> str:
         """Returns a function that stands in for the operator, and gives None for any other call."""
         parameters, arguments, values = spelled_arguments(self.node.noted)
         said = f"{self.node.source}: avoids {self.avoids}" if self.avoids else self.node.source
         docstring = fill(plain(said), 92) + f"\n\n{self.repair.summary}\n"
-        condition = f"{self._condition()} and x.dtype == torch.{self.case.input.dtype}"
         body = [
             f'"""{docstring}"""',
-            f"arguments = {arguments}",
-            f"if {condition} and arguments == {values}:",
-            indent(f"{self.statements}\nreturn x", "    "),
+            f"if {self._other_shape()} or x.dtype != torch.{self.case.input.dtype}:",
+            "    return None",
+            f"if {arguments} != {values}:",
+            "    return None",
+            self.statements,
+            "return x",
         ]
         return f"def {name}(x, {parameters}):\n" + indent("\n".join(body), "    ")
 
 
 def fix_source(patches: Sequence[Patch]) -> str:
     """Returns a module with `apply(model)`. Calls that have the same patch share a function."""
-    distinct = list({(patch.node.function, patch.function("")): patch for patch in patches}.values())
+    distinct = list(
+        {(patch.node.function, patch.function("")): patch for patch in patches}.values()
+    )
     names = [f"repair_{number}" for number in range(1, len(distinct) + 1)]
     functions = "".join(f"\n{patch.function(name)}\n\n" for patch, name in zip(distinct, names))
     table = ", ".join(f"({patch.node.function}, {name})" for patch, name in zip(distinct, names))

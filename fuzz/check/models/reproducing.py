@@ -12,8 +12,8 @@ import numpy as np
 from poolfuzz.backends.source.prelude import opening
 from poolfuzz.cases.model.dtypes import Array
 from poolfuzz.findings import text
+from poolfuzz.fuzz.check.capture.graph import Data, Graph
 from poolfuzz.fuzz.check.models.bench import Bench, Failure
-from poolfuzz.fuzz.check.models.graph import Data, Graph
 from poolfuzz.fuzz.check.models.locating import Fault
 from poolfuzz.fuzz.check.models.source import IMPORTS, model_source, plain, settings_of
 from poolfuzz.fuzz.runtime.places import shown_path
@@ -60,15 +60,11 @@ def _own(storage: Array, seed: int) -> _Filling:
     return _Filling(storage, f'np.frombuffer(base64.b64decode("{data}"), "{storage.dtype.name}")')
 
 
-def _tensors(graph: Graph) -> list[Data]:
-    return [*graph.weights.values(), *(data for call in graph.calls for data in call.values())]
-
-
 def _filled(graph: Graph, fillings: dict[int, _Filling]) -> Graph:
     """Returns the graph on other values. `fillings` are by the id of the storage they replace."""
     arrays = {
         key: fillings[key].array.astype(data.storage.dtype)
-        for key, data in {id(data.storage): data for data in _tensors(graph)}.items()
+        for key, data in {id(data.storage): data for data in graph.tensors}.items()
     }
 
     def filled(tensors: dict[str, Data]) -> dict[str, Data]:
@@ -81,7 +77,7 @@ def _filled(graph: Graph, fillings: dict[int, _Filling]) -> Graph:
 def _builder(graph: Graph, fillings: dict[int, _Filling]) -> str:
     """Returns the source of `build(device)`, which gives a new model and each call's inputs."""
     lines, names = [], dict[int, str]()
-    users = Counter(id(data.storage) for data in _tensors(graph))
+    users = Counter(id(data.storage) for data in graph.tensors)
 
     def tensor(name: str, data: Data) -> str:
         key, (shape, strides, offset) = id(data.storage), data.layout
@@ -143,7 +139,7 @@ def reproducer(bench: Bench, fault: Fault, *, shares_values: bool) -> str | None
     graph, difference = fault.piece, fault.failure.difference
     if difference and not graph.is_dynamic:
         graph = replace(graph, calls=graph.calls[: difference.call + 1])
-    storages = {id(data.storage): data.storage for data in _tensors(graph)}
+    storages = {id(data.storage): data.storage for data in graph.tensors}
     for fill in (_made_up, _own) if shares_values else (_made_up,):
         fillings = {key: fill(array, seed) for seed, (key, array) in enumerate(storages.items())}
         failure = bench.judge(_filled(graph, fillings)).failure

@@ -7,7 +7,7 @@ from textwrap import indent
 
 from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.source.prelude import prelude
-from poolfuzz.fuzz.check.models.graph import Graph, Node
+from poolfuzz.fuzz.check.capture.graph import Graph, Node
 
 IMPORTS = "import math\nimport torch\nimport torch.nn.functional as F\n"
 
@@ -55,7 +55,9 @@ def _dynamic_shapes(graph: Graph) -> str:
     """Returns the source of `torch.export`'s argument, with the bounds that some runtimes need."""
     entries = []
     for name in graph.inputs:
-        largest = {d: max(c[name].layout.shape[d] for c in graph.calls) for d in graph.varying_dims(name)}
+        largest = {
+            d: max(c[name].layout.shape[d] for c in graph.calls) for d in graph.varying_dims(name)
+        }
         dims = (f"{dim}: torch.export.Dim.AUTO(max={most})" for dim, most in largest.items())
         entries.append(f"{{{', '.join(dims)}}}")
     return f"({', '.join(entries)},)"

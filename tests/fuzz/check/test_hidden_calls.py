@@ -12,7 +12,8 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from poolfuzz.fuzz.check.capture.in_process import record_call
-from poolfuzz.fuzz.check.capture.script import Script, record
+from poolfuzz.fuzz.check.capture.launching import Script
+from poolfuzz.fuzz.check.capture.script import record
 from poolfuzz.fuzz.check.pieces import cut_into_pieces
 
 

@@ -11,7 +11,8 @@ from support import poolfuzz, start
 
 from poolfuzz.cases import BadInput
 from poolfuzz.fuzz.check.capture.in_process import record_call
-from poolfuzz.fuzz.check.capture.script import Script, record
+from poolfuzz.fuzz.check.capture.launching import Script
+from poolfuzz.fuzz.check.capture.script import record
 from poolfuzz.fuzz.check.files import INDEX, write_cases
 from poolfuzz.fuzz.check.pieces import cut_into_pieces
 

@@ -318,7 +318,7 @@ def test_in_place_arithmetic_that_no_view_can_see_is_another_operator():
 
     found = cut_into_pieces(record_call(block, [image(requires_grad=True)]))
     assert [call.op for call in found.calls] == ["max_pool2d", "avg_pool2d"]
-    assert (found.others, found.gaps) == (["add_", "exp"], {})
+    assert (found.others(), found.gaps) == (["add_", "exp"], {})
 
 
 def test_a_second_derivative_and_a_dual_tensor_are_checked_as_such():

@@ -6,7 +6,8 @@ import pytest
 from support import poolfuzz
 
 from poolfuzz.cases import BadInput, load
-from poolfuzz.fuzz.check.capture.script import Script, record
+from poolfuzz.fuzz.check.capture.launching import Script
+from poolfuzz.fuzz.check.capture.script import record
 
 START = "import sys, os, time, torch\npool = torch.nn.MaxPool1d(2)\npool(torch.ones(1, 40))\n"
 

@@ -6,6 +6,7 @@ The values are the user's. They stay in memory, and nothing here writes them any
 import base64
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from string import Template
 from typing import Any, NamedTuple
 
@@ -104,6 +105,15 @@ class Graph:
         return list(self.calls[0])
 
     @property
+    def tensors(self) -> list[Data]:
+        """The weights, and the inputs of every call."""
+        return [*self.weights.values(), *(data for call in self.calls for data in call.values())]
+
+    @property
+    def bytes(self) -> int:
+        return sum(data.storage.nbytes for data in self.tensors)
+
+    @cached_property
     def written(self) -> list[str]:
         """The inputs and weights that some statement changes, directly or through a view."""
         storages = {self.values[name].storage for node in self.nodes for name in node.writes}
@@ -129,7 +139,7 @@ class Graph:
         return any(map(self.varying_dims, self.inputs))
 
     def result_names(self) -> list[str]:
-        """Says in words what each result of a call is, in the order in which a worker gives them."""
+        """Says in words what each result of a call is, in a worker's order."""
         count = len(self.returned)
         names = [f"result {at}" if count > 1 else "the result" for at in range(count)]
         buffers = [name for name in self.weights if name not in self.parameters]
@@ -194,6 +204,8 @@ class Model:
     def takes_up(self, other: "Model") -> bool:
         """Adds the other's call to this model's, if it is the same one on other views of memory."""
         mine, theirs = self.graph, other.graph
+        if self.gap and (self.name, self.source, self.gap) == (other.name, other.source, other.gap):
+            return True
         if not (mine and theirs) or _likeness(mine) != _likeness(theirs):
             return False
         pairs = zip(mine.weights.values(), theirs.weights.values())
@@ -206,7 +218,9 @@ class Model:
 
 
 def _likeness(graph: Graph) -> tuple[Any, ...]:
-    forms = [(data.dtype, data.layout.shape, data.layout.strides) for data in graph.calls[0].values()]
+    forms = [
+        (data.dtype, data.layout.shape, data.layout.strides) for data in graph.calls[0].values()
+    ]
     statements = [(node.text, node.source, node.modes) for node in graph.nodes]
     flags = [value.requires_grad for value in graph.values.values()]
     return statements, graph.outputs, graph.has_gradients, forms, flags
@@ -231,7 +245,9 @@ def read_model(event: Mapping[str, Any], source_of: Callable[[Sequence[Any]], st
         model.gap = Gap(reason, "check its parts with poolfuzz.check")
         return model
     traced = event["graph"]
-    storages = [np.frombuffer(base64.b64decode(s["bytes"]), s["carrier"]) for s in event["storages"]]
+    storages = [
+        np.frombuffer(base64.b64decode(s["bytes"]), s["carrier"]) for s in event["storages"]
+    ]
 
     def data(place: Mapping[str, Any]) -> Data:
         layout = Layout(tuple(place["shape"]), tuple(place["strides"]), place["offset"])
@@ -248,7 +264,9 @@ def read_model(event: Mapping[str, Any], source_of: Callable[[Sequence[Any]], st
         has_gradients=event["has_autograd"],
     )
     model.graph = graph.with_nodes(nodes)
-    model.results = [list(map(data, c["results"])) if "results" in c else None for c in traced["calls"]]
+    model.results = [
+        list(map(data, c["results"])) if "results" in c else None for c in traced["calls"]
+    ]
     for caveat in traced["caveats"]:
         gap = _CAVEATS[caveat["caveat"]]
         if reason := caveat.get("reason"):
