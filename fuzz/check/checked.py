@@ -32,6 +32,13 @@ class Tested:
 
     target: Target
     versions: dict[str, str]
+    is_dynamic: bool = False  # whether its models were run at several sizes
+
+    @property
+    def shapes(self) -> str:
+        """For which sizes it has compiled, in words."""
+        usual = self.target.backend.shapes_in_words
+        return "static and dynamic" if self.is_dynamic and usual == "static" else usual
 
     def to_json(self) -> dict[str, Any]:
         target, backend = self.target, self.target.backend
@@ -41,7 +48,7 @@ class Tested:
             "python": shown_path(target.interpreter),
             "device": target.device,
             "precision": backend.traits.precision,
-            "shapes": backend.shapes_in_words,
+            "shapes": self.shapes,
         }
 
 
@@ -67,22 +74,19 @@ class Checked:
     def outcome(self, backend: str, call: Call) -> Outcome:
         """Returns the call's outcome on the backend.
 
-        A call that cannot be tested alone there is right if it has passed as part of its models.
+        A call that cannot be tested alone there is right or wrong as part of its models.
         """
         own_gap = self.imported.gaps.get(call)
         outcome = self.outcomes[backend].get(call) or Outcome.untested(self.imported.gaps[call])
-        is_only_alone = outcome.gap and (outcome.gap == own_gap or outcome.way_out == LEAVE_OUT)
-        vouching = (
-            {
-                number
-                for model, each in self.models.get(backend, {}).items()
-                if each.vouches_for(call.source)
-                for number in model.numbers
-            }
-            if is_only_alone
-            else set()
-        )
-        return Outcome("pass", IN_ITS_MODEL) if vouching and call.models <= vouching else outcome
+        if not outcome.gap or (outcome.gap != own_gap and outcome.way_out != LEAVE_OUT):
+            return outcome
+        vouching: set[str | None] = set()
+        for model, of_model in self.models.get(backend, {}).items():
+            if call.source in of_model.lines:
+                return Outcome("fail", IN_ITS_MODEL)
+            if of_model.vouches_for(call.source):
+                vouching.update(model.numbers)
+        return Outcome("pass", IN_ITS_MODEL) if call.models <= vouching else outcome
 
     @property
     def has_work(self) -> bool:

@@ -124,7 +124,8 @@ def _add_backend(checked: Checked, target: Target, done: Replayed[Item], gap: Ga
             return
         checked.problems.append(f"{name}: {done.problem}")
     else:
-        checked.tested[name] = Tested(target, done.versions)
+        is_dynamic = any(each.graph and each.graph.is_dynamic for each in models.values())
+        checked.tested[name] = Tested(target, done.versions, is_dynamic)
         has_model = any(each.graph for each in models.values())
         if is_named and not has_model and not any(each.was_compared for each in calls.values()):
             checked.problems.append(f"{name}: nothing was compared: every call is unsupported")

@@ -51,12 +51,14 @@ def _statement(node: Node) -> str:
     return f"{node.source}: {node.written()}"
 
 
-def _blame_lines(checked: Checked, blame: Blame) -> Iterator[str]:
+def _blame_lines(checked: Checked, blame: Blame, whole: str | None) -> Iterator[str]:
+    """Yields what is known of one fault. `whole` is how the whole model has failed, in words."""
     yield from map(_statement, blame.nodes[:MOST_STATEMENTS])
     if rest := blame.nodes[MOST_STATEMENTS:]:
         yield f"... and {counted(len(rest), 'further call')}, up to {rest[-1].source}"
     if fault := blame.fault:
-        yield f"  alone: {fault.failure.words}"
+        if fault.failure.words != whole:
+            yield f"  alone: {fault.failure.words}"
         if not fault.is_smallest:
             yield "  --minimize-time ran out before this was cut any smaller"
     else:
@@ -87,8 +89,9 @@ def faults(checked: Checked) -> Iterator[str]:
         for model, outcome in by_model.items():
             if outcome.failure or outcome.blames:
                 yield f"{model} {_heading(outcome, backend)}"
+                whole = outcome.failure.words if outcome.failure else None
                 for blame in outcome.blames:
-                    yield from (indent(line, "  ") for line in _blame_lines(checked, blame))
+                    yield from (indent(line, "  ") for line in _blame_lines(checked, blame, whole))
                 if outcome.failure and outcome.is_rest_right:
                     yield "  The rest of the model is right."
                 elif outcome.failure:

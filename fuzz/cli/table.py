@@ -95,19 +95,20 @@ class _Table:
         """Returns how the calls of one line fared on a backend, such as "wrong [1][2]"."""
         outcomes = {call: self.checked.outcome(backend, call) for call in calls}
         statuses = {each.status for each in outcomes.values()}
+        of_models = self.checked.models.get(backend, {}).values()
+        is_wrong_alone = any(each.case for each in outcomes.values())
+        if not is_wrong_alone and any(calls[0].source in each.lines for each in of_models):
+            return "wrong in its model"
         marks = []
         for call, outcome in outcomes.items():
-            if outcome.status == "fail":
+            if outcome.case:  # it is wrong by itself
                 marks.append(self._failure(backend, call, outcome))
             elif outcome.reason and "fail" not in statuses:
                 start = _NOTE_STARTS.get(outcome.status, "{} was not tested: ").format(call.op)
                 note = start + shortened(outcome.reason, WIDEST_NOTE)
                 marks.append(self._mark(note, [note]))
-        of_models = self.checked.models.get(backend, {}).values()
         if "fail" in statuses:
             word = "wrong"
-        elif any(calls[0].source in each.lines for each in of_models):
-            return "wrong in its model"
         elif statuses == {"pass"}:
             word = "right"
         elif any(each.was_compared for each in outcomes.values()):
@@ -143,7 +144,7 @@ def _heading(checked: Checked) -> Iterator[str]:
                 text.versions(main),
                 target.device,
                 backend.traits.precision,
-                backend.shapes_in_words,
+                tested.shapes,
             ]
         )
     if checked.tested:

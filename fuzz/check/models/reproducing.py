@@ -75,7 +75,7 @@ def _filled(graph: Graph, fillings: dict[int, _Filling]) -> Graph:
 
 
 def _builder(graph: Graph, fillings: dict[int, _Filling]) -> str:
-    """Returns the source of `build(device)`, which gives a new model and each call's inputs."""
+    """Returns the source of `new_model(device)`, which gives a new model and each call's inputs."""
     lines, names = [], dict[int, str]()
     users = Counter(id(data.storage) for data in graph.tensors)
 
@@ -97,7 +97,7 @@ def _builder(graph: Graph, fillings: dict[int, _Filling]) -> str:
     calls = [f"    [{', '.join(tensor(*pair) for pair in call.items())}]," for call in graph.calls]
     lines += ["weights = [", *weights, "]", "calls = [", *calls, "]"]
     lines.append("return Model(*weights), calls")
-    return "def build(device):\n" + "".join(f"    {line}\n" for line in lines)
+    return "def new_model(device):\n" + "".join(f"    {line}\n" for line in lines)
 
 
 def _script(bench: Bench, graph: Graph, fillings: dict[int, _Filling], failure: Failure) -> str:
@@ -113,13 +113,13 @@ def _script(bench: Bench, graph: Graph, fillings: dict[int, _Filling], failure: 
     imports, setup = opening(backend, target.device)
     all_imports = dict.fromkeys(f"{imports}{IMPORTS}import numpy as np".split("\n"))
     main = [
-        'model, calls = build("cpu")',
+        'model, calls = new_model("cpu")',
         f"expected = [results(model, model, xs, {settings_of(graph)}) for xs in calls]",
     ]
     if target.preload:  # after eager's run, which it must not touch
         file = f'os.getenv("POOLFUZZ_PRELOAD", {shown_path(target.preload)!a})'
         main.append(f"preloaded = runpy.run_path(os.path.expanduser({file}))")
-    main += ["model, calls = build(home)", "run = routed(model)"]
+    main += ["model, calls = new_model(home)", "run = routed(model)"]
     main.append("got = [call(run, model, xs) for xs in calls]")
     if difference := failure.difference:
         at = f"[{difference.call}][{difference.position}]"
