@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ class Blame:
         if self.call and (cause := self.call.cause):
             return f"cause {cause.id}, {cause.heading}"
         how = self.fault.failure.words if self.fault else self.call and self.call.reason
-        return f"on {backend}, {how}"[:200]
+        return shorten(f"what happens on {backend}: {how}", 160, placeholder=" ...")
 
 
 @dataclass(eq=False)
