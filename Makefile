@@ -32,7 +32,7 @@ test: install
 
 # For use while editing: no compiler, no browser and no whole campaign.
 QUICK := cases findings oracles strategies backends/test_names.py fuzz/triage \
-	fuzz/check/test_recording.py test_released.py
+	fuzz/check/test_recording.py test_released.py test_docs.py
 test-quick: .venv/installed
 	$(PYTEST) $(QUICK:%=tests/%)
 

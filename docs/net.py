@@ -13,10 +13,10 @@ class Net(torch.nn.Module):
     def forward(self, x):
         x = self.conv(x).relu()
         x = F.avg_pool2d(x, 3, 2, 1, ceil_mode=True)
-        x = F.adaptive_max_pool2d(x, 2)
-        return self.label(x.flatten(1))
+        peaks = F.adaptive_max_pool2d(x, 2)
+        return x, self.label(peaks.flatten(1))
 
 
 model, image = Net().eval(), torch.randn(1, 3, 8, 8)
 with torch.no_grad():
-    print(model(image))
+    features, label = model(image)

@@ -15,6 +15,7 @@ from poolfuzz.findings.workaround import workaround
 from poolfuzz.reports import filing
 from poolfuzz.reports.escaping import code, fenced, folded, linked, one_line, prose, table
 from poolfuzz.reports.excerpt import elements
+from poolfuzz.reports.explanations import explanations
 from poolfuzz.reports.status import presumed_owner
 from poolfuzz.reports.wording import NOT_REPRODUCED, clipped, reliability, why_unreduced
 
@@ -83,6 +84,7 @@ def _description(finding: Finding, cause: Cause) -> Iterator[str]:
     lead = _EXPECTED.get(finding.check, "The result differs from an independent NumPy reference")
     yield f"{lead}:\n\n{fenced(clipped(finding.detail, 2000))}" if finding.detail else f"{lead}."
     yield _differences(finding)
+    yield prose(" ".join(explanations(finding)))
     if location := cause.location or (finding.location and finding.location.summary):
         yield f"Location: {code(location)}"
 
