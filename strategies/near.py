@@ -29,10 +29,6 @@ LARGE_SHARE = 0.25  # the chance of keeping one just past MOST_WORK; it falls wi
 POOL_WEIGHT = 4  # against 1 for a case without windows, on which sizes have less effect
 
 
-def without_values(case: Case) -> Case:
-    return case.without_values()
-
-
 def _renumbered(step: Step, old: int, new: int) -> Step:
     """Replaces the size `old` by `new` in the arguments of a view or a write.
 
@@ -55,7 +51,7 @@ def reshaped(case: Case, shape: Shape) -> Case | None:
     The arguments are tried as they are, and then with the new sizes in place of the old. It returns
     None if both are invalid, or give an empty result. The transforms must be pinned again.
     """
-    plain = without_values(replace(case, transforms=()))
+    plain = replace(case, transforms=()).without_values()
     steps = plain.steps
     for old, new in zip(case.input.shape, shape):
         steps = tuple(_renumbered(step, old, new) for step in steps) if old != new else steps
@@ -109,7 +105,7 @@ def near(space: Space, cases: Sequence[Case]) -> Space:
     Cases that are invalid or outside the space are dropped. If all are, `near` and `ops` are empty.
     """
     origins: list[Case] = []
-    for case in map(without_values, cases):
+    for case in map(Case.without_values, cases):
         with suppress(Undefined):
             if not trace(case).invalid:
                 origins += [case, *_alone(case)]

@@ -136,7 +136,8 @@ def add_other_sizes(
         ranges = _ranges(torch, model, args, options, dynamic)
         own_ranges = [ranges.get(id(tensor), {}) for tensor in inputs]
         if not any(own_ranges):
-            raise Uncapturable("has no input with such a dimension")
+            graph["caveats"].append({"caveat": "no such dimension", "place": None})
+            return
         with torch.random.fork_rng(devices=[]):
             calls, examples = [], []
             for change in _CHANGES:

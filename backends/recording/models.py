@@ -10,6 +10,7 @@ import contextlib
 import functools
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,8 +20,16 @@ from .recorder import Recorder
 from .storages import tensors_within
 from .tracer import Tracer
 
-MOST_MODELS = 32  # in one process; each costs an export on each backend
+# Each costs an export on each backend. Models without weights, such as the transforms of a data
+# set, are counted apart, so that they cannot crowd out the others.
+MOST_MODELS = 32  # in one process
 _ALIGNMENT = 16  # elements; a compiler may assume that its inputs start at a multiple of this
+
+
+def _settings(module: Any) -> tuple[type, str]:
+    """Returns a module's class, and its plain attributes as text."""
+    plain = (bool, int, float, str, tuple, list, type(None))
+    return type(module), repr([pair for pair in vars(module).items() if isinstance(pair[1], plain)])
 
 
 class Models:
@@ -33,6 +42,7 @@ class Models:
     def __init__(self, recorder: Recorder, dynamic: Mapping[str, Any] | None = None) -> None:
         self._recorder, self._torch, self._dynamic = recorder, recorder.torch, dynamic
         self._numbers: dict[Any, str] = {}  # of the calls that have been told of, by their key
+        self._loads: Counter[int] = Counter()  # of a state, by the id of the module
         self._alive: list[Any] = []  # so that no other model gets the id of one of these
 
     @contextlib.contextmanager
@@ -57,9 +67,18 @@ class Models:
 
             return call_compiled
 
-        with replaced(torch.nn.Module, "__call__", call_outermost):  # noqa: SIM117  Python 3.9
-            with replaced(torch, "compile", functools.wraps(compile_)(compile_and_watch)):
-                yield
+        @functools.wraps(load := torch.nn.Module.load_state_dict)
+        def load_and_count(module: Any, /, *args: Any, **options: Any) -> Any:
+            self._loads[id(module)] += 1
+            return load(module, *args, **options)
+
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(replaced(torch.nn.Module, "__call__", call_outermost))
+            stack.enter_context(replaced(torch.nn.Module, "load_state_dict", load_and_count))
+            stack.enter_context(
+                replaced(torch, "compile", functools.wraps(compile_)(compile_and_watch))
+            )
+            yield
 
     def call(
         self,
@@ -78,7 +97,7 @@ class Models:
         with self._torch._C.DisableTorchFunction():
             key = self._key(model, inputs, [*args, *options.values()])
         is_new = key not in self._numbers
-        if is_new and len(self._numbers) >= MOST_MODELS:
+        if is_new and sum(other[0] == key[0] for other in self._numbers) >= MOST_MODELS:
             recorder.cannot_see("too many models")
             is_new = False
         elif is_new:
@@ -97,13 +116,21 @@ class Models:
             thread.model = None
 
     def _key(self, model: Any, inputs: list[Any], arguments: list[Any]) -> Any:
-        """Returns what two calls must have in common for one of them to stand for both."""
+        """Returns what two calls must have in common for one of them to stand for both.
+
+        Its first item says whether the model has weights. Their values change with each step of
+        training, so they count only when they are loaded.
+        """
         torch = self._torch
         identity: Any = id(model)
+        weights = []
         if isinstance(model, torch.nn.Module):
-            has_state = any(True for _ in (*model.parameters(), *model.buffers()))
-            # A module without weights is often made anew for each call.
-            identity = (identity if has_state else (type(model), repr(model)), model.training)
+            weights = [each.dtype for each in (*model.parameters(), *model.buffers())]
+            modes = tuple(module.training for module in model.modules())
+            if weights:
+                identity = (identity, modes, tuple(weights), self._loads[id(model)])
+            else:  # such a module is often made anew for each call
+                identity = tuple(map(_settings, model.modules()))
         switches = [each for each in arguments if isinstance(each, (bool, int, str, type(None)))]
         starts: dict[int, int] = {}
         forms = []
@@ -115,7 +142,7 @@ class Models:
                 start = starts.setdefault(tensor.untyped_storage()._cdata, offset)
                 form += (len(starts), offset - start, start % _ALIGNMENT == 0)
             forms.append(form)
-        return identity, tuple(forms), tuple(switches), tuple(self._recorder.modes())
+        return bool(weights), identity, tuple(forms), tuple(switches), tuple(self._recorder.modes())
 
     def _traced(
         self,

@@ -324,9 +324,10 @@ class Recorder:
             is_torchs = file.startswith(self._torch_folder)
             inside = file.removeprefix(self._torch_folder)
             is_ours = file.startswith(self._hidden) or file == contextlib.__file__
-            if not (is_torchs or is_ours or file.startswith(_GENERATED)):
-                break
             name = frame.f_code.co_name
+            is_hook = name == "__torch_function__"  # as a fix has; it only hands the call on
+            if not (is_torchs or is_ours or is_hook or file.startswith(_GENERATED)):
+                break
             if caller == BY_PROGRAM and file.startswith(_FX_CODE):
                 caller = BY_LAYER
             elif caller == BY_PROGRAM and is_torchs and inside not in _RELAYS:

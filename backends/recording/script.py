@@ -23,6 +23,8 @@ _HANDING_OVER = (
     "redispatch(",
     "call(scripted",
     "call_module(",
+    "load(module",
+    "compile_(model",
 )
 _PR_SET_PDEATHSIG = 1
 

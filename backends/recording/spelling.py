@@ -108,6 +108,8 @@ class Speller:
             value, (bool, torch.dtype, torch.memory_format, torch.layout)
         ):
             return str(value)
+        if isinstance(value, type(torch.FloatTensor)):
+            return str(value.dtype)
         if isinstance(value, numbers.Integral):
             return str(int(value))
         if isinstance(value, numbers.Real):

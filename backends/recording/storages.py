@@ -25,7 +25,11 @@ def tensors_within(torch: Any, value: Any, depth: int = _MOST_DEPTH) -> list[Any
     elif isinstance(value, (torch.nn.Module, type, type(torch))) or callable(value):
         items = []
     else:
-        items = list(getattr(value, "__dict__", {}).values())
+        slots = getattr(type(value), "__slots__", ())
+        items = [
+            *getattr(value, "__dict__", {}).values(),
+            *(getattr(value, n, None) for n in slots),
+        ]
     if not depth:
         return []
     found = {id(each): each for item in items for each in tensors_within(torch, item, depth - 1)}

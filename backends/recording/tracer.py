@@ -24,8 +24,9 @@ _READERS = (
     *("item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "data_ptr"),
     *("__array__", "__bool__", "__int__", "__float__", "__index__"),
 )
-_FROM_DATA = ("tensor", "as_tensor", "asarray")  # their arguments are values, and so private
-_WITHOUT_RANDOMNESS = {"training": False, "dropout_p": 0.0}
+_FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")  # their arguments are private values
+_HAS_DROPOUT = re.compile(r"dropout|attention|rrelu|^(lstm|gru|rnn_\w+)$")
+_DRAWS = re.compile(r"rand|normal|bernoulli|multinomial|uniform|poisson|exponential|gumbel")
 _RESERVED = ("self", "torch", "F", "math", "device", "training", "forward")
 
 Describe = Callable[[Any, Sequence[Any], Mapping[str, Any]], dict[str, Any]]
@@ -46,11 +47,12 @@ class Tracer:
         self.storages = Storages(torch)
         self.problem: dict[str, Any] | None = None
         self.graph: dict[str, Any] = {"nodes": [], "values": {}, "weights": {}}
-        self.graph |= {"caveats": [], "before_random": []}
+        self.graph |= {"caveats": [], "further_outputs": []}
         self.is_repeatable = True  # whether the statements give the results that the script got
         self._names = importlib.import_module("torch.utils.weak").WeakIdKeyDictionary()
         self._serials = Serials()
         self._variable: set[str] = set()  # the names that depend on an input or a parameter
+        self._made_without_autograd: set[str] = set()
         self._sizes: dict[Any, tuple[str, int]] = {}  # for a symbolic size, a tensor and its dim
         self._reads: dict[str, None] = {}  # by the statement that is being written
         self._place: Any = None
@@ -144,15 +146,20 @@ class Tracer:
             raise Uncapturable(f"sets a tensor's attribute {function.__self__.__name__}")
         if name in _READERS and is_variable:
             self.graph["caveats"].append({"caveat": "reads values", "place": self._place})
+            if name in ("numpy", "tolist", "item"):  # it may be what the model returns
+                self.graph["further_outputs"].append(self._names[given[0]])
         if not results and name != "__setitem__":
             return
         # A call on symbolic sizes draws nothing, and must still get the text of the real one.
-        may_draw = is_random or (not self._copies and "drop" in name + "".join(options))
-        if may_draw and _WITHOUT_RANDOMNESS.keys() & options.keys():
-            options = {key: _WITHOUT_RANDOMNESS.get(key, each) for key, each in options.items()}
+        if (is_random or not self._copies) and _HAS_DROPOUT.search(name):
+            args, options = _without_dropout(args, options)
             self.is_repeatable = is_random = False
-        if is_random or (name in _FROM_DATA and not given):
-            self._hold_fixed(given, results)
+        if is_random and is_variable and not (_DRAWS.search(name) or "name" in noted):
+            self.graph["caveats"].append({"caveat": "random", "place": self._place})
+        data = args[1:] if name == "new_tensor" else args
+        is_from_data = name in _FROM_DATA and not tensors_in(torch, [data, [*options.values()]])
+        if is_random or is_from_data:
+            self._hold_fixed(given if is_random else [], results)
             return
         self._reads = {}
         expression = self._speller.expression(function, args, options)
@@ -176,7 +183,7 @@ class Tracer:
     def _hold_fixed(self, given: list[Any], results: list[Any]) -> None:
         """Makes weights of a random call's results, and further outputs of what went into it."""
         taken = [self._names[tensor] for tensor in given]
-        self.graph["before_random"] += [name for name in taken if name in self._variable]
+        self.graph["further_outputs"] += [name for name in taken if name in self._variable]
         for tensor in results:
             self._names.pop(tensor, None)
             self._older.add(id(tensor))
@@ -210,6 +217,8 @@ class Tracer:
             count += 1
             name = f"{stem}_{count}"
         self._names[tensor] = name
+        if self._copies and self._has_autograd and not self.torch.is_grad_enabled():
+            self._made_without_autograd.add(name)
         values[name] = {
             "dtype": str(tensor.dtype).removeprefix("torch."),
             "storage": self._serials.identity(tensor)[1],
@@ -231,7 +240,9 @@ class Tracer:
         is_parameter = isinstance(tensor, self.torch.nn.Parameter)
         is_from_numpy = not tensor.untyped_storage().resizable()
         if self._copies and not (id(tensor) in self._older or is_parameter or is_from_numpy):
-            raise Uncapturable("uses the result of TorchScript, an extension or another thread")
+            raise Uncapturable(
+                "uses the result of TorchScript, an extension, a thread or torch.Tensor()"
+            )
         stem = self._attributes.get(id(tensor), "constant")
         name = self._define(tensor, stem + "_" if hasattr(self.torch.nn.Module, stem) else stem)
         is_learned = is_parameter or tensor.requires_grad
@@ -243,12 +254,10 @@ class Tracer:
 
     def _note_hidden_gradient(self, tensor: Any, name: str) -> None:
         """Notes a result that has gained a gradient behind our back, as from autograd.Function."""
-        if self._copies and not self.graph["values"][name]["requires_grad"]:
-            node = (
-                type(tensor.grad_fn) if tensor.requires_grad and not tensor._is_view() else object
-            )
-            if issubclass(node, self.torch.autograd.function.BackwardCFunction):
-                self.graph["caveats"].append({"caveat": "own gradient", "place": self._place})
+        if name in self._made_without_autograd:
+            with contextlib.suppress(RuntimeError):  # a view that has since been written to
+                if isinstance(tensor.grad_fn, self.torch.autograd.function.BackwardCFunction):
+                    self.graph["caveats"].append({"caveat": "own gradient", "place": self._place})
 
     def _source_of(self, value: Any) -> str:
         """Returns the source of a tensor, or of a symbolic size in terms of tensors' shapes."""
@@ -264,6 +273,17 @@ class Tracer:
         source = str(printer.doprint(value.node.expr.xreplace(shapes)))
         self._reads.update(dict.fromkeys(re.findall(r"\$(\w+)", source)))
         return source
+
+
+def _without_dropout(
+    args: Sequence[Any], options: Mapping[str, Any]
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """Returns the arguments with dropout off. By position, its rate is the first float."""
+    switches = {"training": False, "train": False, "dropout_p": 0.0}
+    if switches.keys() & options.keys():
+        return args, {name: switches.get(name, value) for name, value in options.items()}
+    rate = next((at for at, value in enumerate(args) if isinstance(value, float)), None)
+    return [0.0 if at == rate else value for at, value in enumerate(args)], options
 
 
 def _attribute_names(torch: Any, model: Any) -> dict[int, str]:

@@ -139,7 +139,8 @@ def _add_backend(checked: Checked, target: Target, done: Replayed[Item], gap: Ga
 def add_fix(checked: Checked, file: Path | None, say: Say = lambda backend, doing: None) -> None:
     """Finds the repairs that the models need, checks them, and writes them to `file` if given.
 
-    Raises StoreError if the file cannot be written.
+    An earlier fix is kept if the program uses it, or if no repair was found. Raises StoreError if
+    the file cannot be written.
     """
     outcomes = {each.target: checked.models.get(name, {}) for name, each in checked.tested.items()}
     try:
@@ -155,12 +156,20 @@ def add_fix(checked: Checked, file: Path | None, say: Say = lambda backend, doin
         fix.unrepaired += [
             line for line in dict.fromkeys(wrong) if line not in {*blamed, *fix.unrepaired}
         ]
-    checked.fix, fix.file = fix, file
-    if file:
-        try:
-            write_atomically(file, fix.source)
-        except OSError as error:
-            raise StoreError(f"{file}: cannot be written: {error.strerror}") from None
+    checked.fix = fix
+    if file is None:
+        return
+    # A script that applies the file's repairs does not show the faults that they avoid.
+    graphs = (model.graph for model in checked.imported.recording.models if model.graph)
+    files = {Path(node.source.rpartition(":")[0]).name for graph in graphs for node in graph.nodes}
+    if file.exists() and file.stat().st_size and (file.name in files or not fix.patches):
+        fix.kept = file
+        return
+    try:
+        write_atomically(file, fix.source)
+    except OSError as error:
+        raise StoreError(f"{file}: cannot be written: {error.strerror}") from None
+    fix.file = file
 
 
 def search_nearby(checked: Checked, watcher: Watcher) -> None:

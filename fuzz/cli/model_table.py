@@ -114,6 +114,10 @@ def fix_lines(fix: Fix) -> str:
     """Returns what a fix holds, and whether each model is right with it."""
     repairs = counted(len(fix.patches), "repair")
     lines = [f"{fix.file or 'The fix'} has {repairs}; use it as `apply(model)`."]
+    if fix.kept and fix.patches:
+        lines = [f"{fix.kept} is in use, and was kept. Name another file for {repairs} more:"]
+    elif fix.kept:
+        lines = [f"There is no further repair, so {fix.kept} was kept."]
     lines += [f"  {each.node.source}: {each.repair.name}" for each in fix.patches]
     lines += map(_recheck_line, fix.rechecked)
     if fix.unrepaired:

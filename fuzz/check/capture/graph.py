@@ -232,6 +232,8 @@ _CAVEATS = {
         "keep such decisions out of the model",
     ),
     "own gradient": Gap("the gradient of a custom autograd.Function was not taken"),
+    "random": Gap("this call draws random numbers, so its result was taken as given"),
+    "no such dimension": Gap("it has no input with such a dimension", "give --dynamic another"),
     "one size": Gap("it was tested at one size only", "mend that, or leave out --dynamic"),
 }
 
@@ -254,13 +256,17 @@ def read_model(event: Mapping[str, Any], source_of: Callable[[Sequence[Any]], st
         return Data(storages[place["storage"]], place["dtype"], layout)
 
     nodes = [Node(**each, source=source_of(each["noted"]["place"])) for each in traced["nodes"]]
+    outputs = [*traced["outputs"], *traced["further_outputs"]]
+    if not outputs:  # it hands its results over in some other way, so all loose ends are compared
+        read = {name for node in nodes for name in node.reads}
+        outputs = [name for node in nodes for name in node.defines if name not in read]
     graph = Graph(
         nodes=(),
         values={name: Value(**value) for name, value in traced["values"].items()},
         weights={name: data(place) for name, place in traced["weights"].items()},
         parameters=frozenset(n for n, place in traced["weights"].items() if place["is_parameter"]),
         calls=tuple(dict(zip(traced["inputs"], map(data, c["inputs"]))) for c in traced["calls"]),
-        outputs=tuple(dict.fromkeys([*traced["outputs"], *traced["before_random"]])),
+        outputs=tuple(dict.fromkeys(outputs)),
         has_gradients=event["has_autograd"],
     )
     model.graph = graph.with_nodes(nodes)

@@ -13,6 +13,7 @@ TIMES_NUDGED = 2  # or as a run in which the close decisions have fallen the oth
 # Eager may be exact by luck, and runtimes approximate functions such as erf. So this share of a
 # result's size is always allowed: 64 roundings of float32, and two of a 16-bit float.
 FLOORS = {"float64": 2.0**-40, "float32": 2.0**-17, "float16": 2.0**-9, "bfloat16": 2.0**-6}
+LEAST_MASK = 1e4  # attention masks are -1e4, -1e9 or the dtype's lowest number
 BLIND_SHARE = 0.25  # an allowance beyond this share of a result's size would pass anything
 
 
@@ -99,33 +100,58 @@ class Comparison:
         is_same = (eager == exact) | (np.isnan(eager) & np.isnan(exact))
         return np.asarray(is_same | (np.isfinite(eager) & np.isfinite(exact)))
 
-    def _scale(self, call: int, position: int) -> _Error:
-        """Returns a result's size. A gradient may cancel out, so it gets the largest one's."""
+    def _counted(self, got: Array, call: int, position: int) -> Array:
+        """Marks the settled elements, but for masks that the backend has right.
+
+        Their size would otherwise excuse any error in the other elements.
+        """
+        eager = self.eager[call][position].array
+        sizes = np.abs(_wide(eager))
+        is_right = got == eager
+        largest_wrong = sizes[~is_right & np.isfinite(sizes)].max(initial=0)
+        is_mask = is_right & (sizes >= 0.99 * LEAST_MASK) & (sizes > 100 * largest_wrong)
+        return np.asarray(self._settled(call, position) & ~is_mask)
+
+    def _scale(self, call: int, position: int, counted: Array) -> _Error:
+        """Returns the size of a result, of which a share is always allowed as error.
+
+        A gradient may cancel out to mere rounding, as a bias's does before a batch norm. So it has
+        at least the largest one's size, or a part of that in 16 bits, where the share is large.
+        """
+
+        def size(array: Array) -> _Error:
+            return _size(_wide(array[np.isfinite(array)]))
+
         results = self.exact[call]
-        is_gradient = position >= len(results) - self._gradients
-        peers = results[-self._gradients :] if is_gradient else [results[position]]
-        sizes = [_size(_wide(each.array[np.isfinite(each.array)])) for each in peers]
+        sizes = [size(results[position].array[counted])]
+        if position >= len(results) - self._gradients:
+            is_narrow = FLOORS.get(self.eager[call][position].dtype, 0) > FLOORS["float32"]
+            part = 1 / 16 if is_narrow else 1
+            peers = (size(each.array) for each in results[-self._gradients :])
+            sizes += [_Error(part * each.largest, part * each.typical) for each in peers]
         return _Error(*map(max, zip(*sizes)))
 
-    def _allowed(self, call: int, position: int, floor: float, scale: _Error) -> _Error:
-        exact, settled = self.exact[call][position].array, self._settled(call, position)
+    def _allowed(self, call: int, position: int, counted: Array) -> _Error:
+        """Returns the error that eager's own run and the nudged ones excuse."""
+        exact = self.exact[call][position].array
+        runs = [(TIMES_EAGER, self.eager), *((TIMES_NUDGED, run) for run in self.nudged)]
         bounds = [
-            [TIMES_EAGER * e for e in _error(self.eager[call][position].array, exact, settled)]
+            [times * each for each in _error(run[call][position].array, exact, counted)]
+            for times, run in runs
+            if call < len(run)
         ]
-        for run in (each for each in self.nudged if call < len(each)):
-            bounds.append(
-                [TIMES_NUDGED * e for e in _error(run[call][position].array, exact, settled)]
-            )
-        return _Error(*(max(errors) + floor * size for *errors, size in zip(*bounds, scale)))
+        return _Error(*map(max, zip(*bounds)))
 
     def _of_values(self, got: Array, call: int, position: int, least: float) -> Difference | None:
         eager, exact = self.eager[call][position], self.exact[call][position].array
-        if eager.array.shape != exact.shape or np.array_equal(got, eager.array):
+        if eager.array.shape != exact.shape or np.array_equal(got, eager.array, equal_nan=True):
             return None
         is_float = exact.dtype.kind in "fc"
         floor = max(FLOORS.get(eager.dtype, FLOORS["float32"]), least) if is_float else 0
-        settled, scale = self._settled(call, position), self._scale(call, position)
-        error, allowed = _error(got, exact, settled), self._allowed(call, position, floor, scale)
+        settled = self._counted(got, call, position)
+        scale, error = self._scale(call, position, settled), _error(got, exact, settled)
+        excused = self._allowed(call, position, settled)
+        allowed = _Error(*(each + floor * size for each, size in zip(excused, scale)))
         if error.largest <= allowed.largest and error.typical <= allowed.typical:
             return None
         if not is_float:
@@ -143,11 +169,16 @@ class Comparison:
         for call, results in enumerate(run):
             for position, got in enumerate(results[: len(results) - self._gradients]):
                 eager, exact = self.eager[call][position], self.exact[call][position].array
-                if eager.dtype not in FLOORS or np.array_equal(got.array, eager.array):
+                if eager.dtype not in FLOORS or np.array_equal(
+                    got.array, eager.array, equal_nan=True
+                ):
                     continue
                 if eager.array.shape != exact.shape:
                     return True
-                settled, scale = self._settled(call, position), self._scale(call, position)
+                settled = self._settled(call, position)
+                if np.mean(~settled) > BLIND_SHARE:
+                    return True
+                scale = self._scale(call, position, settled)
                 apart = _error(got.array, _wide(eager.array), settled).typical
                 own = _error(eager.array, exact, settled).typical
                 if min(apart, own) * TIMES_EAGER > BLIND_SHARE * scale.typical:

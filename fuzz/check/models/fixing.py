@@ -34,7 +34,8 @@ class Fix:
     patches: list[Patch] = field(default_factory=list)
     unrepaired: list[str] = field(default_factory=list)  # lines for which no repair works
     rechecked: list[Rechecked] = field(default_factory=list)
-    file: Path | None = None
+    file: Path | None = None  # to which it was written
+    kept: Path | None = None  # an earlier fix, which it has not replaced
 
     @property
     def source(self) -> str:
@@ -106,6 +107,9 @@ def make_fix(
 ) -> Fix:
     """Returns one fix for all of these models and backends. Raises Unavailable if one breaks."""
     fix = Fix()
+    for target, by_model in outcomes.items():
+        not_run = ((model, outcome) for model, outcome in by_model.items() if not outcome.graph)
+        fix.rechecked += [Rechecked(m, target.name, outcome, None, "") for m, outcome in not_run]
     if not any(each.blames for by_model in outcomes.values() for each in by_model.values()):
         return fix
     with ExitStack() as stack:
@@ -162,7 +166,7 @@ def _recheck(place: _Place, source: str, eager: Bench) -> Rechecked:
         before = bench.judge(place.graph, is_timed=True)
     place.make_way()
     ratio = after.seconds / before.seconds if after.seconds and before.seconds else None
-    outcome = ModelOutcome("pass")
+    outcome = ModelOutcome("pass").but_for(place.judge.caveat(place.model, place.graph))
     if judged.failure or judged.gap:
         outcome = ModelOutcome(
             "fail" if judged.failure else "unsupported", judged.gap, judged.failure

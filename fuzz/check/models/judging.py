@@ -134,7 +134,7 @@ def _second_input(first: Inputs) -> Inputs:
                 made_up = random.integers(1, 128, storage.size) / 128  # exact in every dtype
                 storages[id(storage)] = made_up.astype(storage.dtype)
             elif data.is_float or not has_floats:
-                storages[id(storage)] = random.permutation(storage)
+                storages[id(storage)] = random.permutation(storage.copy())
         return replace(data, storage=storages.setdefault(id(storage), storage.copy()))
 
     return {name: other(data) for name, data in first.items()}
@@ -179,7 +179,7 @@ class ModelJudge:
             return ModelOutcome("fail", failure=judged.failure, graph=graph)
         if judged.gap:
             return ModelOutcome("unsupported", judged.gap)
-        gap = self._caveat(model, graph)
+        gap = self.caveat(model, graph)
         status: CallStatus = "incomplete" if gap else "pass"
         return ModelOutcome(status, gap, graph=graph, is_rest_right=gap is None)
 
@@ -224,7 +224,7 @@ class ModelJudge:
         traits = self._backend.traits
         return traits.keeps_dim_order and not traits.takes_dynamic_shapes
 
-    def _caveat(self, model: Model, graph: Graph) -> Gap | None:
+    def caveat(self, model: Model, graph: Graph) -> Gap | None:
         """Returns why a pass does not vouch for all of the model, or None if it does."""
         assert model.graph
         backend, device = self._backend, self._bench.runner.target.device.partition(":")[0]
@@ -238,7 +238,12 @@ class ModelJudge:
         is_shared = any(storages[graph.values[name].storage] > 1 for name in graph.written)
         if is_shared and backend.layouts != "strides":
             return Gap("it writes to inputs that share memory, and was given copies", LEAVE_OUT)
-        matters = {"reads values": backend.compiles, "own gradient": graph.has_gradients}
+        is_any_dynamic = any(m.graph and m.graph.is_dynamic for m in self._recording.models)
+        matters = {
+            "reads values": backend.compiles,
+            "own gradient": graph.has_gradients,
+            "no such dimension": not is_any_dynamic,  # a loss need not have the image's
+        }
         return next((gap for word, gap in model.caveats.items() if matters.get(word, True)), None)
 
     def explain(

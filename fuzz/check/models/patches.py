@@ -17,8 +17,9 @@ from poolfuzz.fuzz.check.models.source import plain
 HEADING = '"""Workarounds from `poolfuzz check --fix`.'
 _MODULE = '''{heading} They need only torch.
 
-`apply(model)` returns a model that computes the same. Export or compile that one. Each function
-below replaces only the call, and the sizes, that it names: check again if those change.
+`apply(model)` returns a model that computes the same. Export or compile that one, and keep saving
+the original. Each function below replaces only the call, and the sizes, that it names: check again
+if those change.
 """
 
 import copy
@@ -57,6 +58,8 @@ def apply(model):
     cls = type(model)
     repaired = copy.copy(model)
     repaired.__class__ = type(cls.__name__, (cls,), {{"forward": repairing(cls.forward)}})
+    if "forward" in vars(model):
+        repaired.forward = repairing(model.forward)
     return repaired
 '''
 

@@ -6,6 +6,7 @@ import threading
 import pytest
 from support import ROOT, poolfuzz, run_script
 
+from poolfuzz.fuzz.check.models.patches import fix_source
 from poolfuzz.fuzz.cli import heartbeat
 
 MODELS = ROOT / "tests" / "models"
@@ -133,6 +134,27 @@ def test_a_fix_replaces_no_file_of_the_users(tmp_path):
     (tmp_path / "net.py").write_text(NET)
     done = check("net.py", "--fix", "net.py", cwd=tmp_path)
     assert (done.returncode, (tmp_path / "net.py").read_text()) == (2, NET)
+
+
+def test_a_fix_that_the_script_applies_is_kept_and_each_distinct_model_is_run(tmp_path):
+    (tmp_path / "fix.py").write_text(earlier := fix_source([]) + "# with repairs\n")
+    (tmp_path / "run.py").write_text(
+        "import torch, fix\n"
+        "class Scale(torch.nn.Module):\n"
+        "    def forward(self, x):\n        return x * self.factor\n"
+        "for factor in (2, 3, 3):\n"
+        "    model = Scale()\n    model.factor = factor\n    model(torch.ones(2))\n"
+        "net = fix.apply(torch.nn.Linear(2, 2))\nnet(torch.ones(2))\nnet(torch.ones(2))\n"
+        "net.load_state_dict(torch.nn.Linear(2, 2).state_dict())\nnet(torch.ones(2))\n"
+    )
+    done = check("run.py", "--backend", "torch", "--fix", "fix.py", cwd=tmp_path)
+    assert [model["name"] for model in done.json["models"]] == [
+        "Scale",
+        "Scale",
+        "Linear",
+        "Linear",
+    ]
+    assert (done.returncode, (tmp_path / "fix.py").read_text()) == (0, earlier)
 
 
 def test_a_long_step_is_named_while_it_runs(monkeypatch):

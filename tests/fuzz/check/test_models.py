@@ -8,6 +8,7 @@ from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -15,6 +16,7 @@ from torch import nn
 
 from poolfuzz.fuzz.check.capture.in_process import record_call
 from poolfuzz.fuzz.check.models.bench import Bench, Reference
+from poolfuzz.fuzz.check.models.comparing import Comparison, Result
 from poolfuzz.fuzz.check.models.judging import ModelJudge
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
@@ -143,6 +145,12 @@ class Halved(torch.autograd.Function):
         return grad / 2
 
 
+class Reversed(Halved):
+    @staticmethod
+    def forward(ctx, x):
+        return x.view_as(x)
+
+
 SCRIPTED = torch.jit.CompilationUnit("def f(x):\n    return x.sin()\n")
 
 
@@ -154,6 +162,7 @@ SCRIPTED = torch.jit.CompilationUnit("def f(x):\n    return x.sin()\n")
         (lambda x: x.to_sparse().sum(), "sparse"),
         (lambda x: torch.autograd.grad(x.sin().sum(), x), "takes gradients inside"),
         (lambda x: Halved.apply(x).cos(), "custom autograd.Function"),
+        (lambda x: Reversed.apply(x * 2).cos(), "custom autograd.Function"),
     ],
 )
 def test_what_cannot_be_captured_says_why_and_is_no_pass(judged, model, reason):
@@ -219,3 +228,42 @@ def test_buffers_are_compared_after_the_call(judged, runner):
     outcome = judged(model, torch.randn(2, 3), trains=True, runner=runner("xla"))
     assert outcome.failure.words.startswith("w1_running_var after the call is off")
     assert (operators(outcome), outcome.is_rest_right) == ([["batch_norm"]], True)
+
+
+def test_a_mask_excuses_no_error_beside_it(judged):
+    conv, mask = nn.Conv2d(1, 5, 1), torch.eye(4, dtype=torch.bool)
+    for masked in (lambda y: y.masked_fill(mask, -1e4), lambda y: y + mask * -1e9):
+        outcome = judged(lambda x, masked=masked: masked(conv(x)), torch.randn(1, 1, 4, 4))
+        assert operators(outcome) == [["conv2d"]]
+
+
+def test_an_operator_with_dropout_stays_in_the_model(judged):
+    lstm = nn.LSTM(4, 4, 2, dropout=0.2)
+
+    def model(x):
+        y, _ = lstm(x)
+        return F.scaled_dot_product_attention(y, y, y, None, 0.1)
+
+    outcome = judged(model, torch.randn(3, 2, 4), trains=True)
+    assert outcome.status == "pass"
+    assert {"lstm", "scaled_dot_product_attention"} <= {node.op for node in outcome.graph.nodes}
+
+
+@pytest.mark.parametrize("handed_over", [lambda y: y.detach().numpy(), lambda y: None])
+def test_a_result_that_is_not_returned_as_a_tensor_is_compared(judged, handed_over):
+    conv = nn.Conv2d(1, 5, 1)
+    assert judged(lambda x: handed_over(conv(x)), torch.randn(1, 1, 2, 2)).status == "fail"
+
+
+def test_an_empty_batch_and_listed_data_are_captured(judged):
+    outcome = judged(lambda x: x.type(torch.FloatTensor) + x.new_tensor([987.25]), torch.rand(0, 4))
+    assert outcome.status == "pass"
+    assert not any("987" in node.text for node in outcome.graph.nodes)
+
+
+def test_no_result_is_vouched_for_where_eager_has_overflowed():
+    def run(dtype, *values):
+        return [[Result(dtype, np.array(values))]]
+
+    comparison = Comparison(run("float16", np.nan, np.nan), run("float64", 1.0, 2.0), 0)
+    assert comparison.is_blind(run("float16", 7.0, 7.0))
