@@ -24,7 +24,8 @@ from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.batching import Batcher
-from poolfuzz.fuzz.search.campaign import Campaign, Options
+from poolfuzz.fuzz.search.campaign import Campaign
+from poolfuzz.fuzz.search.options import Options
 from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.triage import Triage
 

@@ -20,7 +20,8 @@ from poolfuzz.fuzz.check.models.fixing import require_replaceable
 from poolfuzz.fuzz.check.outcome import CallStatus
 from poolfuzz.fuzz.check.pieces import cut_into_pieces
 from poolfuzz.fuzz.cli import model_table, options, table
-from poolfuzz.fuzz.search.campaign import Campaign, Options
+from poolfuzz.fuzz.search.campaign import Campaign
+from poolfuzz.fuzz.search.options import Options
 from poolfuzz.fuzz.triage.repro import reproducer_of
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from poolfuzz.fuzz.check.pieces import Imported
 from poolfuzz.fuzz.check.trials import LEAVE_OUT
 from poolfuzz.fuzz.runtime.places import shown_path
 from poolfuzz.fuzz.runtime.target import Target
-from poolfuzz.fuzz.search.campaign import Options
+from poolfuzz.fuzz.search.options import Options
 
 IN_ITS_MODEL = "as part of its model"
 BAD_SCRIPT = 2  # the exit status, as for any bad input

@@ -28,7 +28,8 @@ from poolfuzz.fuzz.check.verdicts import Judge
 from poolfuzz.fuzz.runtime.replaying import Replayed, on_each_target
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
-from poolfuzz.fuzz.search.campaign import Campaign, Options, Watcher
+from poolfuzz.fuzz.search.campaign import Campaign, Watcher
+from poolfuzz.fuzz.search.options import Options
 from poolfuzz.fuzz.triage.repro import reproducer_of
 from poolfuzz.strategies.near import near
 

@@ -186,13 +186,13 @@ def check(
         search_nearby,
         write_reproducers,
     )
+    from poolfuzz.fuzz.check.heartbeat import Heartbeat
     from poolfuzz.fuzz.check.models.fixing import require_replaceable
     from poolfuzz.fuzz.check.pieces import cut_into_pieces
     from poolfuzz.fuzz.cli import table
-    from poolfuzz.fuzz.cli.heartbeat import Heartbeat
     from poolfuzz.fuzz.cli.model_table import fix_lines
     from poolfuzz.fuzz.cli.summary import Progress
-    from poolfuzz.fuzz.search.campaign import Options
+    from poolfuzz.fuzz.search.options import Options
     from poolfuzz.reports.wording import counted
 
     target = options.target(python, device, preload, timeout)

@@ -145,8 +145,8 @@ def diff(
     from poolfuzz.findings.review.known import Known, load_known
     from poolfuzz.fuzz.cli.summary import Progress
     from poolfuzz.fuzz.runtime.builds import is_same_build
-    from poolfuzz.fuzz.search.campaign import Options
     from poolfuzz.fuzz.search.difference import compare
+    from poolfuzz.fuzz.search.options import Options
     from poolfuzz.fuzz.search.search import space_for
 
     change = target(python, device, preload, timeout, source=source)

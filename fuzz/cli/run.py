@@ -58,7 +58,8 @@ def run(
       poolfuzz run --kernel max_pool2d=mine.py:my_pool --time 20s
     """
     from poolfuzz.fuzz.cli.summary import Progress, print_summary
-    from poolfuzz.fuzz.search.campaign import Campaign, Options
+    from poolfuzz.fuzz.search.campaign import Campaign
+    from poolfuzz.fuzz.search.options import Options
     from poolfuzz.strategies.near import near as narrowed_to
 
     least_priority = options.priority(fail_on)

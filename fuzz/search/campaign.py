@@ -16,30 +16,26 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import ceil, inf
-from pathlib import Path
 from typing import Literal, Protocol
 
 from poolfuzz.cases.model.case import Case
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
-from poolfuzz.findings.identity import Priority
-from poolfuzz.findings.review.known import Known
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.findings.storage.store import Store, now
 from poolfuzz.fuzz.runtime.hosts import DaskHost, Host, Interim, LocalHost
 from poolfuzz.fuzz.runtime.quota import cores
-from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.lane import Setup, Task, close_lanes, perform
 from poolfuzz.fuzz.search.lane_state import LaneState
+from poolfuzz.fuzz.search.options import Options
 from poolfuzz.fuzz.search.problems import FEWEST_PROGRAMS, cut_short
 from poolfuzz.fuzz.search.recording import Recording
 from poolfuzz.fuzz.triage.report import Report
 from poolfuzz.reports.assessment import Assessment
-from poolfuzz.strategies.space import Space
 
 TASK_SECONDS = 1.0  # short, so that time is shared evenly and findings spread between lanes
 CLUSTER_TASK_SECONDS = 1.8  # longer for the round trips, but still within STOP_SECONDS
@@ -50,27 +46,6 @@ REPLAYS_IN_A_TASK = 20
 LANE_SPACING = 2**40  # between the positions at which lanes start
 # After the search, each lane checks failures that look like known ones for this share of the time.
 RECHECK_SHARE, LEAST_RECHECK_SECONDS = 0.05, 10.0
-
-
-@dataclass(frozen=True)
-class Options:
-    """What a campaign is asked to do. The search ends with `seconds` or with `cases`."""
-
-    targets: tuple[Target, ...]  # all on one device
-    store: Path
-    seed: int
-    required: bool = True  # whether a backend that is not installed is a problem
-    space: Space = field(default_factory=Space)
-    known: Known = field(default_factory=Known)
-    seconds: float | None = None  # of search
-    cases: int | None = None  # programs for each backend; with it, the search is not adaptive
-    minimize_seconds: float | None = None  # after the search; by default about as long again
-    jobs: int | None = None  # lanes at work at one time; by default one for each core
-    scheduler: str | None = None  # the address of a Dask scheduler
-    fail_on: Priority = "low"
-    has_deadline: bool = True  # with `seconds`; if not, all replays are done however long they take
-    # Whether the caller may yet excuse a red cause, which must then not end triage early.
-    may_excuse: Callable[[Cause], bool] = lambda cause: False
 
 
 class Watcher(Protocol):

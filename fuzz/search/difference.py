@@ -33,7 +33,8 @@ from poolfuzz.fuzz.runtime.likeness import is_worse
 from poolfuzz.fuzz.runtime.quota import cores
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import Trial, Verdict
-from poolfuzz.fuzz.search.campaign import Campaign, Options, Watcher
+from poolfuzz.fuzz.search.campaign import Campaign, Watcher
+from poolfuzz.fuzz.search.options import Options
 from poolfuzz.fuzz.triage.recheck import fresh_trial
 from poolfuzz.reports.wording import counted
 

@@ -6,8 +6,8 @@ import threading
 import pytest
 from support import ROOT, poolfuzz, run_script
 
+from poolfuzz.fuzz.check import heartbeat
 from poolfuzz.fuzz.check.models.patches import fix_source
-from poolfuzz.fuzz.cli import heartbeat
 
 MODELS = ROOT / "tests" / "models"
 # As a user would, with no poolfuzz: each defines `outputs` from `fixed` and `inputs`.

@@ -12,8 +12,9 @@ from poolfuzz.fuzz.runtime import process, target
 from poolfuzz.fuzz.runtime.hosts import DaskHost
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
-from poolfuzz.fuzz.search.campaign import Campaign, Options
+from poolfuzz.fuzz.search.campaign import Campaign
 from poolfuzz.fuzz.search.difference import Unwatched
+from poolfuzz.fuzz.search.options import Options
 from poolfuzz.strategies.space import Space
 
 # It has one owner at a time, and stays locked unless that owner's exit handlers run.

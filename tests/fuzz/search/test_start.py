@@ -7,7 +7,8 @@ from support import ROOT
 from poolfuzz.findings.review.known import load_known
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
-from poolfuzz.fuzz.search.campaign import Campaign, Options
+from poolfuzz.fuzz.search.campaign import Campaign
+from poolfuzz.fuzz.search.options import Options
 
 
 class UntilStarted:
