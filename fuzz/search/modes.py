@@ -31,6 +31,8 @@ from poolfuzz.strategies.space import Space
 MUTATION_INPUTS, TRANSFORMED_MUTATION_INPUTS = 3, 1
 # A small pool is cheap, and its faults often depend on the values, so it gets every pattern.
 POOL_INPUTS, POOL_WORK = 11, 2**13
+# Most mutations have no transform, and half of what may be wrong in a user's kernel is its gradient.
+KERNEL_MUTATED_SHARE = 0.2  # of its drawn programs
 MASKED_SHARE = 0.15  # of the search time, at most
 
 
@@ -52,12 +54,16 @@ class DrawnMode:
             rng = _generator(chance)
             verdicts = self.run_alone(plan, features, executor.inputs(plan, rng))
             is_alive = verdicts and verdicts[-1].check not in FATAL
-            # Mutations only save the time of a draw, which is nothing beside a slow call.
-            is_costly = self.chooser.budget.picks_programs or executor.pace.is_slow
-            if is_alive and not (is_costly or plan.trace.invalid):
+            if is_alive and not plan.trace.invalid and self._may_mutate(chance):
                 self._run_mutations(plan, space, chance, rng)
         if executor.hand_over() or was_masked:
             executor.tally.shadowed += 1
+
+    def _may_mutate(self, chance: Random) -> bool:
+        """Mutations save the time of a draw, which is nothing beside a compilation or slow call."""
+        if self.chooser.budget.picks_programs or self.executor.pace.is_slow:
+            return False
+        return not self.chooser.backend.own_function or chance.random() < KERNEL_MUTATED_SHARE
 
     def run_alone(self, plan: Plan, features: Features, values: Varied) -> list[Verdict]:
         """Runs and counts one program, and tells the chooser what it cost and if it could run."""

@@ -7,6 +7,7 @@ from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.run import Tally
 from poolfuzz.reports.reach import barely_tested
+from poolfuzz.reports.wording import counted
 
 # A stray failure that a fresh worker does not show is the machine's noise. More are a fault.
 MOST_UNEXPLAINED = 0.01  # of the programs
@@ -54,12 +55,12 @@ def left_out(backend: Backend, tally: Tally) -> Iterator[str]:
         if has_gradient and "derivative" not in tally.features:
             yield "no gradient was compared."
         if tally.unsupported:
-            yield f"{tally.unsupported:,} of {tally.programs:,} programs were unsupported."
+            yield f"unsupported: {tally.unsupported:,} of {counted(tally.programs, 'program')}."
     calls = sum(sum(counts.values()) for counts in tally.ops.values())
     if tally.too_large > NOTABLE_SHARE * calls:
         largest = tally.ranges.get("elements", [0, 0])[1]
         yield (
-            f"{tally.too_large:,} programs were too large for its speed and the time;"
+            f"too large for its speed and the time: {counted(tally.too_large, 'program')};"
             f" the largest input had {largest:,} elements."
         )
 

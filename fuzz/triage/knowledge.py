@@ -86,6 +86,8 @@ class Knowledge:
         """
         target, versions = self._runner.target, self._runner.worker.versions
         by_id: dict[str, tuple[Finding, Cause]] = {}
+        if target.kernel:  # it lists no user's function, and is slow to load
+            return by_id
         for each in (target, *target.ancestors):
             for listed in catalogue().on(each.name, each.device, versions):
                 words = Words(listed.words.note, listed.words.link)
