@@ -31,7 +31,7 @@ from poolfuzz.strategies.space import Space
 MUTATION_INPUTS, TRANSFORMED_MUTATION_INPUTS = 3, 1
 # A small pool is cheap, and its faults often depend on the values, so it gets every pattern.
 POOL_INPUTS, POOL_WORK = 11, 2**13
-# Most mutations have no transform, and half of what may be wrong in a user's kernel is its gradient.
+# Most mutations have no transform, and a user's kernel is as often wrong in its gradient.
 KERNEL_MUTATED_SHARE = 0.2  # of its drawn programs
 MASKED_SHARE = 0.15  # of the search time, at most
 
