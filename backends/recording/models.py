@@ -160,9 +160,14 @@ class Models:
             "has_autograd": torch.is_grad_enabled(),
         }
         tracer = Tracer(torch, model, inputs, recorder.describe, copies=True)
-        with tracer.mode():
-            result = function(*args, **options)
-        tracer.finish(tensors_within(torch, result))
+        recorder.thread.on_swap = lambda: tracer.let_go("swaps tensors")
+        try:
+            with tracer.mode():
+                result = function(*args, **options)
+            tracer.finish(tensors_within(torch, result))
+        finally:
+            recorder.thread.on_swap = None
+            tracer.let_go()
         if self._dynamic and not tracer.problem:
             with recorder.paused():
                 add_other_sizes(tracer, model, args, options, self._dynamic, recorder.describe)

@@ -49,6 +49,7 @@ def _home(function: Any) -> str:
 class _Thread(threading.local):
     is_in_call = False  # whether a call that has been noted is still running
     model: str | None = None  # the number of the model's call that is running, if one is
+    on_swap: Callable[[], None] | None = None  # makes that model's tracer let go of its tensors
 
 
 class Recorder:
@@ -140,6 +141,8 @@ class Recorder:
 
     def let_go(self, tensor: Any) -> None:
         """Drops the weak references to a tensor."""
+        if self.thread.on_swap:
+            self.thread.on_swap()
         with self.lock:
             self._serials.forget_tensor(tensor)
             if self._sampler:

@@ -101,6 +101,13 @@ class Tracer:
                 if self._copies and self.is_repeatable:
                     self.graph["calls"][0]["results"] = self.storages.copy(outputs)
 
+    def let_go(self, reason: str | None = None) -> None:
+        """Drops the weak references to all tensors. With a `reason`, the trace is given up."""
+        self._names.clear()
+        self._serials = Serials()
+        if reason:
+            self.problem = {"reason": reason, "place": None}
+
     def _run(self, function: Any, args: Any, options: Mapping[str, Any]) -> Any:
         if self.problem or getattr(self.torch.compiler, "is_dynamo_compiling", bool)():
             return function(*args, **options)

@@ -7,6 +7,7 @@ from textwrap import indent
 
 from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.source.prelude import prelude
+from poolfuzz.backends.stacks import TORCH
 from poolfuzz.fuzz.check.capture.graph import Graph, Node
 
 IMPORTS = "import math\nimport torch\nimport torch.nn.functional as F\n"
@@ -98,7 +99,7 @@ def model_source(
         call.append(backend.hooks.before_results)
     call.append("return [each.cpu() for each in found]")
     parts = [
-        'home = "cpu"' if backend.traits.framework == "jax" else "home = device",
+        'home = "cpu"' if backend.traits.framework != TORCH else "home = device",
         _block("class Model(torch.nn.Module):", methods),
         _route(graph, backend),
         prelude("models/results"),

@@ -36,7 +36,7 @@ def test_a_call_that_no_case_holds_is_incomplete_unless_that_is_allowed(training
     assert done.returncode == 3
     assert all(rows[f"train.py:{line}"].endswith("right") for line in (4, 5, 6))
     assert rows["train.py:7"].endswith("not tested [1]")
-    assert "These were not checked: conv2d" in done.stdout
+    assert "These were not checked: gt, mean." in done.stdout  # the convolution is a model
     assert "Incomplete:\n  train.py:7: index: only integers" in done.stdout
     assert "none wrong" not in done.stdout
     allowed = training("--time", "0s", "--allow-incomplete", "--json")
@@ -150,7 +150,7 @@ def test_only_what_computes_the_same_counts_as_a_spelling():
     assert offered(5, "adaptive_avg_pool2d", output_size=2) == ["`(2, 2)`"]
 
 
-def test_an_exporter_is_right_on_the_forward_pass_and_says_what_it_cannot_run():
+def test_an_exporter_is_right_on_the_forward_pass_and_gets_a_write_only_in_its_model():
     def model(x):
         y = x.exp().permute(0, 2, 3, 1), x.cos().flatten(1)
         return y, x.detach()[0].zero_()
@@ -159,17 +159,13 @@ def test_an_exporter_is_right_on_the_forward_pass_and_says_what_it_cannot_run():
         model, torch.rand(1, 2, 3, 3, requires_grad=True), backends="onnxruntime"
     )
     frame = result.frame.set_index("op")
-    assert result.to_json()["status"] == 3
-    assert frame.verdict.to_dict() == {
-        **dict.fromkeys(("permute", "flatten"), "pass"),
-        "index": "incomplete",
-        "zero_": "unsupported",
-    }
+    assert (result.ok, result.verdicts) == (True, {"onnxruntime": "pass"})
+    assert frame.reason["zero_"] == frame.reason["index"] == "as part of its model"
     assert frame.reason["permute"] == "forward: it has no gradients"
 
 
-def test_a_model_without_such_a_call_is_not_ok():
-    result = package.check(torch.nn.ReLU(), torch.ones(2), backends="torch")
+def test_a_model_that_computes_nothing_is_not_ok():
+    result = package.check(torch.nn.Identity(), torch.ones(2), backends="torch")
     assert (bool(result), len(result.frame)) == (False, 0)
     verdicts, states = result.frame["verdict"].cat, result.frame["state"].cat
     assert verdicts.ordered and states.ordered

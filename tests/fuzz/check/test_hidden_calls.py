@@ -190,7 +190,7 @@ def test_views_that_torch_calls_for_the_model_and_custom_operators_are_not_lost(
     graph = torch.fx.symbolic_trace(lambda x: x.permute(0, 2, 3, 1))
     found = cut_into_pieces(record_call(model, [torch.rand(1, 2, 6, 6)]))
     assert [call.op for call in found.calls] == ["avg_pool2d", "permute", "flatten"]
-    assert found.others == ["smooth"]
+    assert found.others() == ["smooth"]
 
 
 def test_a_process_that_ignores_the_environment_is_a_gap(tmp_path):

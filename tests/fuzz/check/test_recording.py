@@ -354,7 +354,7 @@ def test_what_torch_does_for_its_own_ends_is_not_the_programs():
 
     found = cut_into_pieces(record_call(train, [image()]))
     assert [call.op for call in found.calls] == ["flatten", "sum"]
-    assert found.others == ["add_", "batch_norm", "conv2d"]
+    assert found.others() == ["add_", "batch_norm", "conv2d"]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ def verdicts(result):
 def test_the_readmes_script_is_right_and_green_and_the_table_says_what_ran(tmp_path):
     script = ROOT / "docs" / "classifier.py"
     done = poolfuzz("check", script, "--backend", "torch", "--time", 0, cwd=tmp_path)
-    heading, row = done.stdout.strip().splitlines()[:2]
+    answer, _, heading, row = done.stdout.strip().splitlines()[:4]
+    assert answer.split() == ["torch", "right"]
     assert (done.returncode, done.stdout.strip().endswith("none wrong.")) == (0, True)
     assert heading.split() == ["backend", "release", "device", "precision", "shapes"]
     assert row.split()[:4] == ["torch", "torch", torch.__version__.partition("+")[0], "cpu"]
@@ -53,7 +54,8 @@ def test_another_release_does_not_vouch_for_one_in_which_the_backend_cannot_star
     (tmp_path / "model.py").write_text("import torch\ntorch.nn.MaxPool1d(2)(torch.rand(1, 4))")
     options = ("--script-python", python, "--backend", "torch", "--time", 0, "--json")
     done = poolfuzz("check", "model.py", *options, cwd=tmp_path)
-    (reason,) = done.json["incomplete"]
+    of_model, reason = done.json["incomplete"]
+    assert "the reference does not start" in of_model
     assert (done.returncode, done.json["calls"][0]["verdicts"]) == (3, {"torch": "incomplete"})
     assert "the script has torch 2.9.0, and 2.16.0 was tested" in reason
 
@@ -64,7 +66,8 @@ def test_a_cuda_call_is_not_vouched_for_by_a_cpu_kernel():
             F.avg_pool2d(torch.empty(1, 1, 4, 4, device="cuda"), 2)
 
     result = package.check(model, backends="torch")
-    (reason,) = result.incomplete
+    of_model, reason = result.incomplete
+    assert "cannot be captured" in of_model
     assert (result.ok, verdicts(result)) == (False, {"avg_pool2d": "incomplete"})
     assert reason.endswith("ran it on cuda, and it was tested on cpu; pass --device cuda")
 
@@ -100,8 +103,9 @@ def test_a_fault_on_the_scripts_own_values_is_found_and_gets_no_false_advice(tmp
         result = package.check(nn.MaxPool2d(kernel), x, backends="openvino", values=values)
         (row,) = result.frame.itertuples()
         assert (row.verdict, row.workaround) == ("fail", None)
-    (script,) = result.reproducers.values()
-    assert run_script(script, tmp_path, backend="openvino").returncode == 1
+    assert len(result.reproducers) == 2  # of the call's cause, and of the model
+    for script in result.reproducers.values():
+        assert "AssertionError" in run_script(script, tmp_path, backend="openvino").stderr
 
 
 SECRET = """import torch
@@ -170,7 +174,8 @@ def test_a_case_whose_shape_is_not_the_scripts_is_not_right():
 
     x = torch.rand(1, 1, 4, 4).as_subclass(Doubling)
     result = package.check(lambda x: F.avg_pool2d(x, 2), x, backends="torch")
-    (reason,) = result.incomplete
+    of_model, reason = result.incomplete
+    assert "cannot be captured" in of_model
     assert "the script got [2, 1, 2, 2], and the case gives [1, 1, 2, 2]" in reason
     assert (result.ok, verdicts(result)) == (False, {"avg_pool2d": "incomplete"})
 
