@@ -15,6 +15,7 @@ from poolfuzz.fuzz.reduce.fault import RUNS, Minimal
 from poolfuzz.fuzz.runtime.places import shown_path
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import Verdict
+from poolfuzz.fuzz.triage.code_digest import code_digest
 
 T = TypeVar("T")
 # A computation that yields after each run on a backend, and in the end returns a T. Its caller can
@@ -78,7 +79,7 @@ def finding_from(runner: Runner, verdict: Verdict, needs: tuple[str, ...] = ()) 
     case, mismatch, target = verdict.case, verdict.mismatch, runner.target
     assert case and mismatch
     op = main_op(case)
-    return Finding(
+    finding = Finding(
         finding_id(target.name, target.device, op, mismatch.check, needs, verdict.error),
         target.name,
         mismatch.check,
@@ -93,6 +94,8 @@ def finding_from(runner: Runner, verdict: Verdict, needs: tuple[str, ...] = ()) 
         observed=verdict.observed,
         **setting_of(runner),
     )
+    # A user's function has no version, so only a digest can tell a later run that it was edited.
+    return finding.with_history(code=code_digest(runner)) if target.kernel else finding
 
 
 def family_id(finding: Finding, *labels: str) -> str:

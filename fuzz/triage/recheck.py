@@ -94,7 +94,8 @@ def recheck(
     candidates = [f for f in passing if _could_be_cured(runner, f, f.id in unsteady)]
     results |= _in_fresh_workers(runner, candidates)
     for key, result in results.items():
-        code = code_digest(runner) if key in unsteady or result.lucky_passes else ""
+        needs_digest = key in unsteady or result.lucky_passes or runner.target.kernel
+        code = code_digest(runner) if needs_digest else ""
         results[key] = replace(result, code=code, setting=setting_of(runner))
     return results
 
