@@ -55,14 +55,17 @@ def trouble(run: Run, tally: Tally) -> str:
     elif tally.status != "ran":
         reasons = [f"{tally.status}: {tally.reason}" if tally.reason else tally.status]
     elif not tally.comparisons:
-        why = f" ({tally.unsupported:,} programs unsupported)" if tally.unsupported else ""
+        why = f" ({tally.unsupported:,} unsupported)" if tally.unsupported else ""
         reasons.append(f"nothing was compared{why}")
     for problem in run.problems:
         # A problem "xla: REASON" repeats that backend's own reason, so the others only refer to it.
         backend, _, reason = problem.partition(": ")
-        if backend not in run.backends or not reason or reason != run.backends[backend].reason:
+        if reason and run.backends.get(backend) is tally:
+            if reason != tally.reason:
+                reasons.append(reason)  # without the name, which every caller puts before it
+        elif backend not in run.backends or not reason or reason != run.backends[backend].reason:
             reasons.append(problem)
-        elif run.backends[backend] is not tally:
+        else:
             reasons.append(f"the run had a problem with {backend}")
     if not run.finished:
         reasons.append("the run did not finish")

@@ -10,6 +10,7 @@ from poolfuzz.findings import text
 from poolfuzz.findings.cause import Cause
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.workaround import workaround
+from poolfuzz.reports.wording import counted
 
 WIDEST = 160  # characters in a line
 IN_THE_CATALOGUE = "in the catalogue"  # said in place of a state, which only a store gives
@@ -86,7 +87,9 @@ def _reliability(finding: Finding) -> str:
         return "not yet minimized"
     if not finding.reproduced:
         return "seen once"
-    return "" if finding.is_only_listed else f"{finding.failures} of {finding.runs} runs"
+    if finding.is_only_listed:
+        return ""
+    return f"{finding.failures} of {counted(finding.runs, 'run')}"
 
 
 def describe(finding: Finding, cause: Cause | None, *, is_catalogued: bool = False) -> str:

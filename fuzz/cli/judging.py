@@ -14,6 +14,7 @@ from poolfuzz.findings.storage.store import Store, StoreError
 from poolfuzz.findings.words import Words
 from poolfuzz.fuzz.cli.ids import cause_in, finding_in
 from poolfuzz.fuzz.cli.options import DEFAULT_STORE, Repeated, StoreDir, folder_of, option, say
+from poolfuzz.reports.wording import counted
 
 if TYPE_CHECKING:
     from poolfuzz.findings.review.judging import Judging
@@ -129,7 +130,7 @@ def merge(
         if not others:
             raise BadInput(f"there is nothing to merge: every id leads to the cause {kept.id}")
         merged = judging.merge(kept, others)
-    say(f"{merged.id} now has {len(merged.findings)} findings")
+    say(f"{merged.id} now has {counted(len(merged.findings), 'finding')}")
 
 
 def split(

@@ -14,6 +14,7 @@ from poolfuzz.findings.storage.merging import merge_stores
 from poolfuzz.findings.storage.store import Store, StoreError, now
 from poolfuzz.fuzz.cli.options import BACKEND_NAMES, DEFAULT_STORE, StoreDir, option, say, show
 from poolfuzz.reports.assessment import assess
+from poolfuzz.reports.wording import counted
 
 MISSING = "its shard left no run to merge"
 
@@ -46,7 +47,7 @@ def merge(
             _record_missing(merged, expect or [], earlier_ids)
         runs, queue = merged.runs(), merged.queue()
         causes, pending, findings = merged.causes(), merged.pending(), merged.findings()
-    say(f"{store}: {len(findings)} findings from {len(runs)} campaigns")
+    say(f"{store}: {counted(len(findings), 'finding')} from {counted(len(runs), 'campaign')}")
     if expect:
         assessment = assess(runs, causes, pending, queue)
         show("\n".join([*assessment.incomplete, assessment.statement]))

@@ -104,7 +104,7 @@ class Progress:
             table = _table(campaign.run, ledger.causes(), ledger.pending.all(), heading)
             self._live.update(table, refresh=True)
         else:
-            self._console.print(f"{heading}: {campaign.run.comparisons:,} comparisons")
+            self._console.print(f"{heading}: {counted(campaign.run.comparisons, 'comparison')}")
 
     def __enter__(self) -> Self:
         return self
@@ -171,7 +171,8 @@ def _gaps(run: Run) -> Iterator[str]:
             yield f"{name} handed {programs} to PyTorch's CPU kernels, instead of its own."
         if tally.unexplained:
             last = tally.last_unexplained.partition("\n")[0]
-            yield f"{name}: {tally.unexplained} failures did not recur alone, such as {last}"
+            failures = counted(tally.unexplained, "failure")
+            yield f"{name}: {failures} did not recur alone, such as {last}"
     if waiting := sum(tally.waiting for tally in run.backends.values()):
         yield f"{counted(waiting, 'failure')} like a known or pending one will be checked next run."
     if unchecked := sum(tally.unchecked for tally in run.backends.values()):
@@ -201,6 +202,7 @@ def _advice(campaign: Campaign, alarming: list[Cause]) -> Iterator[str]:
         yield "The next run on this store finishes the pending minimization."
     if alarming:
         yield "`poolfuzz repro ID` prints a script, and `poolfuzz report` writes a report."
+    if campaign.assessment.wrong:  # one below --fail-on does not make the run red
         yield "A cause stays red from run to run, until `poolfuzz triage mark` accepts it."
 
 

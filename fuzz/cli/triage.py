@@ -17,6 +17,7 @@ from poolfuzz.findings.storage.store import Store
 from poolfuzz.fuzz.cli import judging, options
 from poolfuzz.fuzz.cli.ids import Entry, entry_for
 from poolfuzz.fuzz.cli.options import show
+from poolfuzz.reports.wording import counted
 
 if TYPE_CHECKING:
     from poolfuzz.fuzz.runtime.target import Target
@@ -135,7 +136,7 @@ def _paragraphs(entry: Entry) -> Iterator[str]:
         paragraph = describe(finding, cause, is_catalogued=is_catalogued)
         if not finding.is_only_listed:
             dates = f"{finding.first_seen[:10]} to {finding.history.last_seen[:10]}"
-            paragraph += f"\n  seen {dates}, {finding.history.hits} times"
+            paragraph += f"\n  seen {dates}, {counted(finding.history.hits, 'time')}"
         yield paragraph
     first = entry.findings[0]
     yield from (first.case.dumps(), first.location.traceback if first.location else "")

@@ -61,7 +61,7 @@ def left_out(backend: Backend, tally: Tally) -> Iterator[str]:
         largest = tally.ranges.get("elements", [0, 0])[1]
         yield (
             f"too large for its speed and the time: {counted(tally.too_large, 'program')};"
-            f" the largest input had {largest:,} elements."
+            f" the largest input had {counted(largest, 'element')}."
         )
 
 
@@ -75,6 +75,7 @@ def of_harness(tally: Tally) -> Iterator[str]:
     most, last = tally.programs * MOST_UNEXPLAINED, tally.last_unexplained.strip()
     losses, errors = tally.unexplained_losses, tally.unexplained_errors
     if losses > most:
-        yield f"{losses} workers were lost, and no single case does it; the last at {last}"
+        lost = "1 worker was lost" if losses == 1 else f"{losses:,} workers were lost"
+        yield f"{lost}, and no single case does it; the last at {last}"
     elif errors > most and errors >= FEWEST_UNEXPLAINED_ERRORS:
         yield f"{errors} calls failed, and no single case does it; the last at {last}"

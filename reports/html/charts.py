@@ -73,7 +73,7 @@ def by_day(night: Night) -> Chart | None:
             bars.append(Bar(round((n + 0.15) * slot, 1), round(0.7 * slot, 1), height, label))
     labelled = range(len(span) - 1, -1, -ceil(len(span) / 7))
     across = [Tick(round((n + 0.5) * slot, 1), f"{span[n]:%b %d}") for n in labelled]
-    caption = f"{counted(sum(counts), 'cause')} discovered in {len(span)} days (UTC)."
+    caption = f"{counted(sum(counts), 'cause')} discovered in {counted(len(span), 'day')} (UTC)."
     return Chart(caption, across, up, tuple(bars))
 
 

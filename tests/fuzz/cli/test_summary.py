@@ -22,9 +22,10 @@ def announced(capsys, *causes):
     return [line.split()[:2] for line in capsys.readouterr().err.splitlines()]
 
 
-def summary(capsys, cause, **tally):
+def summary(capsys, cause, fail_on="low", **tally):
     backends = {"xla": Tally(programs=100, comparisons=900, **tally)}
     run = Run("run", "2026-01-01T00:00:00", 1, finished=True, backends=backends)
+    run.fail_on = fail_on
     ledger = SimpleNamespace(news={finding.id for finding in cause.findings}, spread={})
     results = {"causes": [cause], "pending": [], "assessment": assess([run], [cause], [], [])}
     print_summary(SimpleNamespace(run=run, ledger=ledger, interrupted=False, **results))
@@ -57,3 +58,18 @@ def test_fallbacks_and_masked_programs_are_put_in_words_if_there_are_any(capsys)
     assert "shadow" not in text and "fallback" not in text
     text = summary(capsys, CAUSE)
     assert "handed" not in text and "hidden" not in text
+
+
+def test_a_cause_below_fail_on_is_not_called_red(capsys):
+    layout = a_cause("cause-2", a_finding("layout", POOL, "layout", backend="xla"))
+    assert "stays red" in summary(capsys, layout)
+    text = summary(capsys, layout, fail_on="high")
+    assert "Status 0" in text and "stays red" not in text
+
+
+def test_a_problem_names_its_backend_once():
+    backends = {name: Tally(comparisons=9) for name in ("mine.py:pool", "xla")}
+    run = Run("run", "2026-01-01T00:00:00", 1, finished=True, backends=backends)
+    run.problems.append("mine.py:pool: it is slow")
+    expected = ["mine.py:pool: it is slow", "xla: mine.py:pool: it is slow"]
+    assert sorted(assess([run], [], [], []).incomplete) == expected
