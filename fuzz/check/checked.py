@@ -78,6 +78,9 @@ class Checked:
         """
         own_gap = self.imported.gaps.get(call)
         outcome = self.outcomes[backend].get(call) or Outcome.untested(self.imported.gaps[call])
+        # Only a call that cannot be tested alone is judged by its model: one of which no case could
+        # be made (`own_gap`), or whose case this backend cannot take (LEAVE_OUT). Any other gap,
+        # such as a lack of time, has a way out of its own, and a right model must not hide it.
         if not outcome.gap or (outcome.gap != own_gap and outcome.way_out != LEAVE_OUT):
             return outcome
         vouching: set[str | None] = set()

@@ -134,6 +134,11 @@ class WorkerProcess:
     """
 
     def __init__(self, target: Target, *, lazy: bool = False) -> None:
+        """Launches the parent process, and does not wait for its import.
+
+        Raises NotInstalled if the machine lacks the device, and Unavailable if the interpreter
+        cannot be run. A failed import is raised later, by `start`.
+        """
         self.is_lazy = lazy
         self.skips_preload = False  # for the children that start from now on
         backend = target.backend

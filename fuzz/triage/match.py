@@ -89,8 +89,9 @@ def adds_nothing(seen: Finding, finding: Finding) -> bool:
 def operator_at_fault(case: Case, finding: Finding) -> str:
     """Returns the operator of a case that a finding explains, to be listed among its operators.
 
-    That is one that the finding already has, or else the only similar one in the case. If several
-    could be at fault, it is the finding's main operator.
+    That is one that the finding already has, or else the only similar one in the case. An operator
+    is similar if it is no write, and has windows exactly if the finding's main operator does. If
+    none is, all are candidates. If several could be at fault, it is the finding's main operator.
     """
     operators = [OPERATORS[step.op] for step in case.steps]
     if listed := [op.name for op in operators if op.name in finding.ops]:

@@ -66,7 +66,8 @@ class _Marks(NamedTuple):
 def picture(finding: Finding) -> Picture | None:
     """Returns the picture of the finding's last step with windows, or None if there is none.
 
-    A fractional pool has no picture, because its windows depend on its random samples.
+    It is None too if the case is invalid or cannot be planned, if the step's input or result is
+    empty, and for a fractional pool, whose windows depend on its random samples.
     """
     try:
         plan = Plan(finding.case)
