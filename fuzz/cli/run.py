@@ -34,7 +34,12 @@ def run(
     transform: options.Transforms = None,
     jobs: options.Jobs = None,
     minimize_time: Annotated[
-        str | None, option("T", "After the search, minimize this long. The default is --time.")
+        str | None,
+        option(
+            "T",
+            "After the search, minimize this long. The default is --time, or with only --cases as"
+            " long as the search took and at least 60s.",
+        ),
     ] = None,
     known: options.KnownFile = None,
     fail_on: options.FailOn = "low",
