@@ -90,7 +90,7 @@ class Difference:
     def _unsettled(self) -> Iterator[str]:
         """Yields a reason for each sort of failure on the change that was not explained."""
         if count := len(self.change.pending):
-            yield f"it left {counted(count, 'more group')} of failures on the change alone unsettled"
+            yield f"left unsettled: {counted(count, 'more group')} of failures on the change alone"
         for cause in self.doubtful:
             yield f"seen once on the change, and left unsettled: {cause.title}: {cause.lead.detail}"
         for tally in self.change.run.backends.values():

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from poolfuzz.findings.cause import Cause
+from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.review.known import Known
 from poolfuzz.findings.run import Run
 from poolfuzz.findings.storage.store import Queued, Store
@@ -142,3 +143,20 @@ class Recording:
         if count := statuses.count("pass"):
             passed = f"{counted(count, 'finding')} of a crash or an unsteady fault passed"
             yield f"{passed}, which is no fix until the code under test changes"
+        for cause in self.ledger.causes():
+            here = (each for each in cause.findings if each.backend == backend)
+            if why := next(filter(None, map(self._why_not_fixed, here)), None):
+                yield f"a case of {cause.id} passes, but does not count as fixed: {why}"
+
+    def _why_not_fixed(self, finding: Finding) -> str:
+        """Returns what kept a passing finding from being fixed, or "" if `_notices` has said it."""
+        result = self.ledger.replayed.get(finding.id)
+        if result is None or result.verdict.status != "pass" or finding.history.is_fixed:
+            return ""
+        if not finding.reproduced:
+            return "it never failed again, so a pass proves nothing; mark it to accept it"
+        if not result.is_cured:
+            return ""
+        if self.ledger.pending.may_be(finding):
+            return "a failure like it still waits; run again, or raise --minimize-time"
+        return "the same fault was met again since this run began"

@@ -50,6 +50,7 @@ class Examiner:
         # Programs that failed of a known cause, now repaired. They may show a masked fault.
         self.repaired_programs: deque[Case] = deque(maxlen=MOST_REPAIRED_PROGRAMS)
         self.reopened: list[Failure] = []  # of stored findings' own cases, to be examined anew
+        self.cured: list[Finding] = []  # stored findings that have just met the rule for a fix
         self._set_aside: set[str] = set()  # the findings whose cases do not fail alike here
         # A large case may pass with another repair than its finding's, by accident. Each pair is a
         # finding's id and such a repair, which then no longer rules that finding out.
@@ -204,6 +205,8 @@ class Examiner:
             is_untestable = result.verdict.status == "unsupported"
             if result.is_changed or result.is_cured or is_still_fixed or is_untestable:
                 self._set_aside.add(finding.id)
+            if result.is_cured and finding.minimized:
+                self.cured.append(finding)
             if result.verdict.case and (result.is_changed or not finding.is_sure):
                 failure = Failure.of(self.runner, result.verdict, earlier=finding.earlier)
                 if not finding.minimized:  # a pending finding keeps its provisional id

@@ -47,6 +47,7 @@ class Triage:
         self._queued: set[str] = set()  # the ids in the store's queue, as of the last report
         self._pending: dict[str, Failure] = {}  # by provisional id, as of the last report
         self._resembled: set[str] = set()  # the findings that some failure has looked like
+        self._delaying_a_fix: list[str] = []  # ids of resumed failures that fit a cured finding
         self._stuck: list[Failure] = []  # those on which poolfuzz itself failed
         # When each check first failed with each set of features. This dates a new finding, since
         # the failure that gets minimized is the smallest and not the first.
@@ -54,10 +55,10 @@ class Triage:
 
     @property
     def is_minimizing(self) -> bool:
-        """Whether any failure that may have a new cause is waiting or being examined."""
+        """Whether any failure that may have a new cause, or delays a fix, is unsettled."""
         current = self.examiner.current
         is_suspect = not self._is_rechecking or (current and self._is_suspect(current))
-        is_due = self._backlog.suspects or self._suspended
+        is_due = self._backlog.suspects or self._suspended or self._delaying_a_fix
         return bool(is_due or (self._work and is_suspect))
 
     @property
@@ -106,9 +107,30 @@ class Triage:
             self.add(self.examiner.reopened.pop(0))
 
     def resume(self, queued: dict[str, Waiting]) -> None:
-        """Takes over entries of the store's queue, by their ids."""
-        self._backlog.resumed |= queued
+        """Takes over entries of the store's queue, by their ids.
+
+        An entry is dropped if the backlog has its case already, from a pending finding's replay.
+        Otherwise each run that ends too early would queue that case once more.
+        """
+        held = {failure.case for failure in self._backlog} if queued else set()
+        self._backlog.resumed |= {
+            key: each for key, each in queued.items() if each.case not in held
+        }
         self._queued |= queued.keys()
+        self._note_cures()
+
+    def _note_cures(self) -> None:
+        """Singles out the resumed failures that keep a cured finding from being called fixed."""
+        cured, self.examiner.cured = self.examiner.cured, []
+        if cured:
+            resumed = self._backlog.resumed
+            self._delaying_a_fix += [key for key in resumed if resumed[key].looks_like(cured)]
+
+    def _drop_if_mended(self, key: str) -> None:
+        """Replays a resumed failure. If it still fails, it keeps its place to be examined."""
+        waiting = self._backlog.resumed.get(key)
+        if waiting and not self.runner.replay(waiting.case).case:
+            del self._backlog.resumed[key]
 
     def add(self, failure: Failure) -> bool:
         """Counts a failure at once if a proven finding matches it, or else puts it in the backlog.
@@ -146,6 +168,9 @@ class Triage:
 
         If an experiment raises, its failure is kept as pending and the error is raised again.
         """
+        if self._delaying_a_fix:  # one run each, so they need not wait for a whole minimization
+            self._drop_if_mended(self._delaying_a_fix.pop())
+            return
         self._put_silent_results_first()
         try:
             self._work = self._work or self._next_work()
@@ -158,6 +183,7 @@ class Triage:
                 self._stuck.append(self.examiner.current)
             self._put_down_work()
             raise
+        self._note_cures()
 
     def _put_down_work(self) -> None:
         self._work = self.examiner.current = None

@@ -7,6 +7,14 @@ import sys
 import pytest
 from support import ROOT, case, poolfuzz, python_of
 
+from poolfuzz.fuzz.triage.recheck import FRESH_WORKERS
+
+# A process that imports the framework starts a session, which its forks share.
+NOTES_ITS_SESSION = """
+import os
+with open(os.path.join(os.path.dirname(__file__), "sessions"), "a") as log:
+    print(os.getsid(0), file=log)
+"""
 OWN = ROOT / "tests" / "kernels" / "own_pools.py"
 CEIL = case([1, 1, 3, 3], ("avg_pool2d", {"kernel_size": 2, "ceil_mode": True}))
 
@@ -35,8 +43,13 @@ def test_a_kernels_fault_is_its_files_and_its_script_fails_until_it_is_mended(tm
     assert failure_of(script, tmp_path).startswith("AssertionError")
     unasked = poolfuzz("replay", cause["id"], cwd=tmp_path)  # a store never says what to import
     assert (unasked.returncode, "give --kernel max_pool2d=" in unasked.stderr) == (2, True)
-    mine.write_text(OWN.read_text() + "\npool = MaxMended\n")
+    mine.write_text(OWN.read_text() + "\npool = MaxMended\n" + NOTES_ITS_SESSION)
     assert failure_of(script, tmp_path) == ""
+
+    done = poolfuzz("run", *options, "--seed", 1, "--jobs", 1, "--json", cwd=tmp_path)
+    assert {each["id"]: each["state"] for each in done.json["causes"]}[cause["id"]] == "fixed"
+    # The edit explains the passes, so the fresh workers are forks, and import no framework.
+    assert len(set((tmp_path / "sessions").read_text().split())) < FRESH_WORKERS
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,7 @@ def test_a_crash_that_needs_an_earlier_case_is_not_blamed_on_a_later_one(tmp_pat
     cases = [finding["case"] for finding in done.json["findings"]]
     assert [each for each in cases if len(each["steps"]) == 1 and "earlier" not in each] == []
     assert done.returncode == (1 if done.json["causes"] else 3)
-    assert "workers were lost, and no single case does it" in done.json["incomplete"][0]
+    assert " lost, and no single case does it" in done.json["incomplete"][0]
 
 
 def test_a_backends_message_is_neither_code_nor_a_control_sequence(tmp_path):

@@ -1,12 +1,16 @@
 """Which failure is minimized next, and which is dropped for want of room."""
 
-from support import PLANTS, a_finding, case
+from dataclasses import replace
 
+from support import PLANTS, a_cause, a_finding, case
+
+from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import Verdict
 from poolfuzz.fuzz.triage.backlog import ROOM, Backlog
 from poolfuzz.fuzz.triage.failure import Failure
+from poolfuzz.fuzz.triage.knowledge import Briefing
 from poolfuzz.fuzz.triage.report import Report
 from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.oracles.checks import Mismatch
@@ -60,3 +64,21 @@ def test_work_on_a_lesser_failure_makes_way_for_a_wrong_result_and_is_not_lost(m
         triage.tell(report)
     assert [cause.lead.check for cause in report.conclusions.found] == ["values", "accepts-invalid"]
     assert report.pending == {}
+
+
+def test_old_failures_that_delay_a_fix_go_first_and_no_case_is_queued_twice(monkeypatch):
+    monkeypatch.setenv("PLANT", "unchecked")
+    mended = a_finding("m", pool(ceil_mode=True), "values", "ceil_mode", observed="digest")
+    mended = replace(mended, versions={"torch": "an older one"})
+    with Runner(Target("torch", preload=str(PLANTS))) as runner:
+        triage, report = Triage(runner), Report()
+        suspect = Failure.of(runner, runner.replay(pool(divisor_override=0)))
+        triage.add(suspect)
+        triage.learn(Briefing([a_cause("M", mended)]), [mended])
+        like_it, unlike = Waiting(mended.case, "values"), Waiting(pool(), "values")
+        again = Waiting(suspect.case, suspect.check)
+        triage.resume({"like it": like_it, "unlike": unlike, "again": again})
+        triage.step()
+        triage.tell(report)
+    assert report.settled == {"like it", "again"}
+    assert list(report.queued) == [suspect.id]

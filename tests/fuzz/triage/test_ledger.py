@@ -11,6 +11,7 @@ from poolfuzz.findings.storage.store import Store, now
 from poolfuzz.findings.waiting import Waiting
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.runtime.verdict import PASS
+from poolfuzz.fuzz.search.recording import Recording
 from poolfuzz.fuzz.triage.ledger import Ledger
 from poolfuzz.fuzz.triage.recheck import Rechecked
 from poolfuzz.fuzz.triage.report import Conclusions, Report
@@ -184,3 +185,23 @@ def test_what_seemed_cured_is_fixed_at_the_end_unless_it_was_seen(store, sightin
             other.put(a_cause("A", finding("a").with_history(last_seen="2999-01-01")))
     ledger.conclude()
     assert store.cause("a").state == ("fixed" if sighting == "none" else "new")
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "why"),
+    [("queued", "still waits"), ("hit", "met again"), ("unreproduced", "proves nothing")],
+)
+def test_a_run_says_why_a_passing_case_is_not_fixed(store, obstacle, why):
+    is_reproduced = obstacle != "unreproduced"
+    store.put(a_cause("A", finding("a", reproduced=is_reproduced)))
+    run = Run("run", now(), 1, backends={"torch": Tally()})
+    recording = Recording(store, run, Known(), lambda *_: None, required=True)
+    recording.open(Target("torch"), Report())
+    tell(recording.ledger, rechecked={"a": Rechecked(PASS, is_cured=is_reproduced)})
+    if obstacle == "queued":
+        recording.add("lane", "torch", Report(queued={"q": Waiting(POOL, "values")}))
+    elif obstacle == "hit":
+        hit(recording.ledger, "a")
+    recording.conclude((Target("torch"),), has_searched=False, is_timed=False, finished=True)
+    (notice,) = run.notices
+    assert notice.startswith("torch: a case of A passes") and why in notice
