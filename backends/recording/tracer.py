@@ -109,6 +109,7 @@ class Tracer:
             self.problem = {"reason": reason, "place": None}
 
     def _run(self, function: Any, args: Any, options: Mapping[str, Any]) -> Any:
+        """Makes a call and notes it, unless the trace is given up or Dynamo is compiling it."""
         if self.problem or getattr(self.torch.compiler, "is_dynamo_compiling", bool)():
             return function(*args, **options)
         with self._guarded():

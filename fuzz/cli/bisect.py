@@ -41,6 +41,9 @@ def bisect(
     It needs CASE, --backend, --package, --from and --to, unless --clean is given. Each release that
     is tried gets an environment of its own, which is kept for the next time.
 
+    The exit status is 0 if a boundary is found, 2 if both ends agree, and 3 if fewer than two
+    releases run.
+
     \b
     Example:
       poolfuzz bisect case.json --backend xla --package torch-xla \\

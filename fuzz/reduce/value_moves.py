@@ -31,7 +31,10 @@ def _with_its_peak(values: Array, usual: Array, dtype: Dtype) -> Array:
 
 
 def _plainer(tensor: Tensor) -> Iterator[Array | None]:
-    """Yields plainer values for a tensor, the plainest first. None is the default pattern."""
+    """Yields plainer values for a tensor, the plainest first. None is the default pattern.
+
+    A tensor that has that pattern already gets none.
+    """
     dtype, size = DTYPES[tensor.dtype], tensor.layout.size
     if (values := tensor.values) is None:
         return

@@ -16,8 +16,8 @@ from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.verdict import FATAL, Verdict
 from poolfuzz.fuzz.search.counting import count_call
-from poolfuzz.fuzz.search.pace import Pace
 from poolfuzz.fuzz.search.support import Support
+from poolfuzz.fuzz.search.throttle import Throttle
 from poolfuzz.fuzz.triage.failure import Failure
 from poolfuzz.fuzz.triage.triage import Triage
 from poolfuzz.strategies.values import patterns, values
@@ -66,9 +66,14 @@ class Executor:
     """
 
     def __init__(
-        self, runner: Runner, triage: Triage, excluded: Collection[str], *, is_paced: bool = False
+        self,
+        runner: Runner,
+        triage: Triage,
+        excluded: Collection[str],
+        *,
+        is_throttled: bool = False,
     ) -> None:
-        self.pace = Pace(runner.target, is_on=is_paced)
+        self.throttle = Throttle(runner.target, is_on=is_throttled)
         self.runner, self.triage, self.excluded = runner, triage, excluded
         self.tally, self.support = Tally(), Support()
         # Both are readings of time.monotonic().
@@ -82,7 +87,7 @@ class Executor:
 
     def admits(self, plan: Plan) -> bool:
         """Whether the backend is quick enough for the program. If not, it counts as too large."""
-        is_admitted = self.pace.affordable_inputs(plan, 1) > 0
+        is_admitted = self.throttle.affordable_inputs(plan, 1) > 0
         if not is_admitted:
             self.tally.too_large += 1
         return is_admitted
@@ -95,7 +100,7 @@ class Executor:
             most = 1  # the values cannot matter
         elif most is None:
             most = transformed if plan.case.transforms else plain
-        most = max(1, self.pace.affordable_inputs(plan, most))
+        most = max(1, self.throttle.affordable_inputs(plan, most))
         return varied(plan, most, budget.work, rng, self.excluded)
 
     def run(self, plan: Plan, inputs: list[Input]) -> list[Verdict]:
@@ -110,7 +115,7 @@ class Executor:
             count = int(max(1, min(len(inputs), affordable)))
             latest = self.runner.run(plan, inputs[:count], searching=True)
             if latest and _has_run_through(latest[-1]):
-                self.pace.note(plan, len(latest), self.runner.usage.last_seconds)
+                self.throttle.note(plan, len(latest), self.runner.usage.last_seconds)
             verdicts += latest
             inputs = inputs[count:]
             has_failed = any(verdict.status != "pass" for verdict in verdicts)

@@ -61,7 +61,7 @@ class DrawnMode:
 
     def _may_mutate(self, chance: Random) -> bool:
         """Mutations save the time of a draw, which is nothing beside a compilation or slow call."""
-        if self.chooser.budget.picks_programs or self.executor.pace.is_slow:
+        if self.chooser.budget.picks_programs or self.executor.throttle.is_slow:
             return False
         return not self.chooser.backend.own_function or chance.random() < KERNEL_MUTATED_SHARE
 

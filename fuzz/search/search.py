@@ -91,7 +91,7 @@ class Search:
     ) -> None:
         self.space, self.seed, self.adaptive = space, seed, adaptive
         excluded = {feature for exclusion in exclusions for feature in exclusion.features}
-        self.executor = Executor(runner, triage, excluded, is_paced=adaptive)
+        self.executor = Executor(runner, triage, excluded, is_throttled=adaptive)
         self.chooser = Chooser(runner.target, space, seed, excluded, adaptive=adaptive)
         may_batch = adaptive and not (space.near or runner.target.against)
         self._batcher = Batcher(runner.backend.tuning.batch_size if may_batch else 1)
@@ -111,7 +111,7 @@ class Search:
         self.chooser.position = position
         self.chooser.tally = self.executor.tally = tally
         self.executor.deadline = time.monotonic() + seconds_left
-        self.executor.pace.plan_for(seconds_left)
+        self.executor.throttle.plan_for(seconds_left)
 
     def covers(self, case: Case) -> bool:
         """Whether the case lies in the part of the space that this search may draw from."""

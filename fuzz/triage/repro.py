@@ -194,7 +194,10 @@ def kernel_for_script(kernel: Kernel, spell: Callable[[str], str]) -> Backend:
 def reproducer_of(
     finding: Finding, *, as_test: bool = False, spell: Callable[[str], str] = path_to_run
 ) -> str:
-    """Returns the finding's script. Raises BadInput if its backend is not known here."""
+    """Returns the finding's script. Raises BadInput if its backend is not known here.
+
+    With `as_test` it is a test for pytest. `spell` says how a path of the user's is written in it.
+    """
     if finding.function:
         backend = kernel_for_script(Kernel.from_json(finding.function), spell)
     else:

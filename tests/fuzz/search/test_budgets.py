@@ -12,7 +12,7 @@ from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import EAGER, Target
 from poolfuzz.fuzz.search import campaign
 from poolfuzz.fuzz.search.difference import Unwatched
-from poolfuzz.fuzz.search.pace import Pace
+from poolfuzz.fuzz.search.throttle import Throttle
 from poolfuzz.strategies.space import Space
 
 
@@ -20,31 +20,31 @@ def pool(shape, kernel_size=2, **args):
     return Plan(case(shape, ("avg_pool2d", {"kernel_size": kernel_size, **args})))
 
 
-def pace_after(seconds, *, is_on=True):
-    """Returns the pace of a minute's search, in which one small pool has taken `seconds`."""
-    pace = Pace(Target(), is_on=is_on)
-    pace.plan_for(60)
-    pace.note(pool([1, 2, 8, 8]), 1, seconds)
-    return pace
+def throttle_after(seconds, *, is_on=True):
+    """Returns the throttle of a minute's search, in which one small pool has taken `seconds`."""
+    throttle = Throttle(Target(), is_on=is_on)
+    throttle.plan_for(60)
+    throttle.note(pool([1, 2, 8, 8]), 1, seconds)
+    return throttle
 
 
 def test_sizes_follow_the_measured_speed():
     large = pool([1, 2, 400, 400])
-    assert pace_after(1e-5).affordable_inputs(large, 6) == 6
-    assert pace_after(0.01).affordable_inputs(large, 6) == 0
-    assert 0 < pace_after(0.01).affordable_inputs(pool([1, 2, 64, 64]), 6) < 6
-    assert pace_after(0.01, is_on=False).affordable_inputs(large, 6) == 6
+    assert throttle_after(1e-5).affordable_inputs(large, 6) == 6
+    assert throttle_after(0.01).affordable_inputs(large, 6) == 0
+    assert 0 < throttle_after(0.01).affordable_inputs(pool([1, 2, 64, 64]), 6) < 6
+    assert throttle_after(0.01, is_on=False).affordable_inputs(large, 6) == 6
 
 
 def test_a_large_plane_says_nothing_of_many_small_ones():
-    pace = pace_after(0.01)
-    pace.note(pool([1, 1, 400, 400]), 1, 0.02)
-    assert pace.affordable_inputs(pool([1, 1, 800, 800]), 1) == 1
-    assert pace.affordable_inputs(pool([1, 4000, 2, 2]), 1) == 0
+    throttle = throttle_after(0.01)
+    throttle.note(pool([1, 1, 400, 400]), 1, 0.02)
+    assert throttle.affordable_inputs(pool([1, 1, 800, 800]), 1) == 1
+    assert throttle.affordable_inputs(pool([1, 4000, 2, 2]), 1) == 0
 
 
 def test_a_backend_that_is_slow_at_any_size_is_still_searched():
-    assert pace_after(5).affordable_inputs(pool([1, 2, 9, 9]), 6) == 1
+    assert throttle_after(5).affordable_inputs(pool([1, 2, 9, 9]), 6) == 1
 
 
 def test_a_long_call_is_named_as_it_runs_and_is_cut_short_at_the_deadline(monkeypatch):

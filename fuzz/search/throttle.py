@@ -31,7 +31,7 @@ def _sort(plan: Plan) -> Sort:
     return costliest.operator.family, plan.derivative_order > 0
 
 
-class Pace:
+class Throttle:
     """Learns from the calls of one lane how long a program would take.
 
     It is idle unless `is_on`: a compilation's time says nothing of a size, and `--cases` promises
