@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import sys
 import time
 
 import psutil
@@ -252,6 +253,7 @@ def test_a_finding_says_what_the_other_backends_do(tmp_path):
             "none",
         ),
         *("--cases", 12, "--seed", 1, "--dtype", "float32", "--store", tmp_path),
+        *("--python", sys.executable),  # the plant imports torch, which JAX's own stack lacks
         plant="ceil",
     )
     assert "right on jax" in done.stdout
