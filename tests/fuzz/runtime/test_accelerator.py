@@ -39,6 +39,7 @@ def starts(tmp_path, monkeypatch):
     for name in ("one", "two"):
         made = Backend(name=name, prelude=DEVICE.format(folder=str(tmp_path)), devices=("npu",))
         monkeypatch.setitem(registry.BUILT_IN, name, made)
+        monkeypatch.setitem(registry._DESCRIBED, name, made)
     monkeypatch.setattr(process, "RETRY_SECONDS", (0, 0))
     yield lambda: len(Path(tmp_path, "starts").read_text())
     for cached in (registry.backend, registry.names, target._described):
