@@ -18,13 +18,18 @@ SHARES = (1.0, 0.5, 0.05)  # of the elements that are a special value
 BITS_IN_A_STEP = 4  # the largest number is known only to within a factor of 2^4
 
 
-def _scale(private: Array, dtype: Dtype) -> float:
-    """Returns the largest finite magnitude, rounded to a power of 16 so that it tells little."""
-    largest = float(np.abs(private[np.isfinite(private)]).max(initial=0))
-    if not largest:
+def rough_size(size: float) -> float:
+    """Returns a magnitude rounded to a power of 16, so that it tells little. Zero gives 1."""
+    if not size:
         return 1.0
-    bits = BITS_IN_A_STEP * round(log2(largest) / BITS_IN_A_STEP)
-    return min(2.0 ** min(bits, 1020), dtype.highest)
+    bits = BITS_IN_A_STEP * round(log2(size) / BITS_IN_A_STEP)
+    return float(2.0 ** min(bits, 1020))
+
+
+def _scale(private: Array, dtype: Dtype) -> float:
+    """Returns roughly the largest finite magnitude."""
+    largest = float(np.abs(private[np.isfinite(private)]).max(initial=0))
+    return min(rough_size(largest), dtype.highest)
 
 
 def _special_values(private: Array) -> list[float]:

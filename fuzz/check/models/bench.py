@@ -236,7 +236,7 @@ class Bench:
     def _of_error(self, reply: dict[str, Any]) -> Judged:
         self.runner.worker.stop()  # a failed export leaves state behind
         text = reply.get("error") or f"crash: {reply['crash']}"
-        owner, traits = self.backend.owner.replace("-", "_"), self.backend.traits
+        owner, traits = self.backend.owners_module, self.backend.traits
         if fault := environment_fault([*reply.get("causes", ()), text], owner):
             problem = self.runner.target.with_advice(f"its environment is broken: {fault}")
             raise BrokenEnvironment(problem)

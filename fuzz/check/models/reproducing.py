@@ -4,7 +4,6 @@ import base64
 import json
 from collections import Counter
 from dataclasses import replace
-from math import log2
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +15,8 @@ from poolfuzz.fuzz.check.capture.graph import Data, Graph
 from poolfuzz.fuzz.check.models.bench import Bench, Failure
 from poolfuzz.fuzz.check.models.locating import Fault
 from poolfuzz.fuzz.check.models.source import IMPORTS, model_source, plain, settings_of
+from poolfuzz.fuzz.check.stand_ins import rough_size
 from poolfuzz.fuzz.runtime.places import shown_path
-
-BITS_IN_A_STEP = 4  # the size of the user's values shows only to within a factor of 2^4
 
 
 class _Filling(NamedTuple):
@@ -26,10 +24,6 @@ class _Filling(NamedTuple):
 
     array: Array
     source: str
-
-
-def _rough(size: float) -> float:
-    return float(2.0 ** (BITS_IN_A_STEP * round(log2(size) / BITS_IN_A_STEP))) if size else 1.0
 
 
 def _made_up(storage: Array, seed: int) -> _Filling:
@@ -41,7 +35,7 @@ def _made_up(storage: Array, seed: int) -> _Filling:
         end = 1 << max(int(np.abs(storage).max(initial=0) + 1).bit_length() - 1, 0)
         return _Filling(random.randint(0, end, count), f"{generator}.randint(0, {end}, {count})")
     finite = storage[np.isfinite(storage)].astype(np.float64)
-    scale = _rough(float(np.abs(finite).mean()) if finite.size else 0)
+    scale = rough_size(float(np.abs(finite).mean()) if finite.size else 0)
     if finite.size and finite.min() >= 0:  # it may be a variance, or go into a logarithm
         array, source = random.uniform(0.5, 2, count), f"{generator}.uniform(0.5, 2, {count})"
     else:
