@@ -20,6 +20,9 @@ class Computed(NamedTuple):
     results: list[Value]  # in row-major order; the caller gives them their shapes
     # Builds the chain from the step's input to its first result. Only derivatives call it.
     links: Callable[[], list[Link]] = list
+    # The tensor arguments that have a derivative. The chain then starts from one flat vector: the
+    # input, followed by each of these.
+    operands: tuple[str, ...] = ()
 
 
 Reference = Callable[[Stage, Value, Tensors], Computed]

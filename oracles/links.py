@@ -49,6 +49,17 @@ def copying(sources: Array, is_copied: Array, result: Array) -> Linear:
     return link._replace(constant=np.where(is_copied, 0, result))
 
 
+class Bilinear(NamedTuple):
+    """Sums of products: `y = plus(x)`, and then `y[rows] += weights * x[left] * x[right]`."""
+
+    rows: Array
+    left: Array
+    right: Array
+    weights: Array
+    size: int  # of y
+    plus: Linear | None = None  # such as a bias; None stands for zero
+
+
 class Power(NamedTuple):
     """Raises each element to `exponent`."""
 

@@ -11,8 +11,8 @@ _TOLD_BY_TRANSFORMS = set(TRANSFORM_FEATURES) - {"unbatched operand", "inner bat
 
 
 def main_op(case: Case) -> str:
-    """Returns the operator that a report names: the last pool, else rearrangement, else view."""
-    weights = {"pool": 3, "backward": 3, "rearrangement": 2, "view": 1}
+    """Returns the operator that a report names: the last kernel, else rearrangement, else view."""
+    weights = {"pool": 3, "backward": 3, "layer": 3, "rearrangement": 2, "view": 1}
     return max(reversed(case.steps), key=lambda step: weights.get(OPERATORS[step.op].role, 0)).op
 
 

@@ -14,7 +14,7 @@ from poolfuzz.cases.operators.feature import Feature
 from poolfuzz.cases.operators.parameters import Args, Given, Parameter
 
 # What an operator does. Other modules ask `Operator.is_pool` and its like, which explain each.
-Role = Literal["pool", "backward", "rearrangement", "view", "write", "consumer"]
+Role = Literal["pool", "backward", "layer", "rearrangement", "view", "write", "consumer"]
 OUT = "out"  # the argument that names a tensor for the result
 
 
@@ -156,6 +156,11 @@ class Operator:
     def is_backward(self) -> bool:
         """Whether it is a direct call of a backward kernel, which takes a `grad_output`."""
         return self.role == "backward"
+
+    @property
+    def is_layer(self) -> bool:
+        """Whether it weighs neighbouring elements, as a convolution or an interpolation does."""
+        return self.role == "layer"
 
     @property
     def is_rearrangement(self) -> bool:

@@ -346,6 +346,7 @@ class TensorParameter(Parameter):
     shape: Callable[[Shape, int, Args], Shape]
     dtype: str | None = None  # None: the input's
     is_implied: bool = False  # its values, if not given, follow from the rest of the case
+    is_differentiable: bool = True  # if it is floating; a running statistic is not
 
     def read(self, data: Any, dtype: str) -> Any:
         if isinstance(data, str):
