@@ -87,7 +87,7 @@ class Checked:
         for model, of_model in self.models.get(backend, {}).items():
             if call.source in of_model.lines:
                 return Outcome("fail", IN_ITS_MODEL)
-            if of_model.vouches_for(call.source):
+            if of_model.vouches_for(call, model):
                 vouching.update(model.numbers)
         return Outcome("pass", IN_ITS_MODEL) if call.models <= vouching else outcome
 
@@ -181,8 +181,9 @@ class Checked:
     def status(self) -> int:
         """The exit status. It is 0 only if the whole program was recorded, compared and right.
 
-        A wrong model or call gives 1, unless it is below `--fail-on`. Otherwise a script that
-        failed or made no call gives 2, and anything untested gives 3.
+        A wrong model or call gives 1, unless it is below `--fail-on`. A model that gives a wrong
+        result never is, and one that raises has the priority of the calls at fault. Otherwise a
+        script that failed or made no call gives 2, and anything untested gives 3.
         """
         important = PRIORITIES[: PRIORITIES.index(self.options.fail_on) + 1]
 
@@ -191,7 +192,8 @@ class Checked:
 
         wrong: list[object] = [each for each in self.failures if counts(each)]
         for model in (each for each in self.model_outcomes if each.failure):
-            if not model.is_rest_right or any(counts(blame.call) for blame in model.faults):
+            is_excusable = model.is_rest_right and not model.is_silently_wrong
+            if not is_excusable or any(counts(blame.call) for blame in model.faults):
                 wrong.append(model)
         has_no_call = not self.has_work and not self.gaps
         if not (wrong or self.problems) and (self.imported.recording.is_faulty or has_no_call):

@@ -162,6 +162,11 @@ class Graph:
                 storages.update(self.values[name].storage for name in node.reads)
         return live[::-1]
 
+    @cached_property
+    def live(self) -> frozenset[Node]:
+        """`live_nodes` as a set, which is worked out once."""
+        return frozenset(self.live_nodes())
+
     def with_nodes(self, nodes: Sequence[Node]) -> "Graph":
         """Returns the graph with these statements, and only the tensors that it then needs."""
         used = {*self.outputs, *(name for node in nodes for name in node.reads)}

@@ -19,7 +19,7 @@ from poolfuzz.cases.operators.operator import Operator
 from poolfuzz.cases.plans.modes import read_modes
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.fuzz.check.capture.binding import bind, candidates, is_subject
-from poolfuzz.fuzz.check.capture.graph import Model, read_model
+from poolfuzz.fuzz.check.capture.graph import Graph, Model, Node, read_model
 from poolfuzz.fuzz.check.gaps import SMALLER_INPUT, UNSEEN, Gap
 from poolfuzz.fuzz.runtime.quota import memory_limit
 
@@ -50,6 +50,8 @@ class Call:
     count: int = 0
     samples: list[Digests] = field(default_factory=list)  # the values that were kept
     spelling: str = ""  # see `spelling_of`
+    sizes: str = ""  # see `_sizes_of`
+    is_kernel: bool = False  # whether it is aten's, which another function may have reached
     # The numbers of the models' calls inside which it was made. None stands for outside any.
     models: set[str | None] = field(default_factory=set)
 
@@ -78,6 +80,23 @@ class Call:
     def setting(self) -> tuple[str, ...]:
         """The modes and transforms, which all the steps of one case must share."""
         return (*self.modes, *(transform.name for transform in self.transforms))
+
+    def is_statement(self, node: Node) -> bool:
+        """Whether a model's statement makes this very call, and not another one on its line."""
+        if node.source != self.source or "name" not in node.noted:
+            return False
+        return (spelling_of(node.noted), _sizes_of(node.noted)) == (self.spelling, self.sizes)
+
+    def statements_in(self, graph: Graph) -> list[Node]:
+        """Returns the statements of a model that make this call.
+
+        A kernel that is reached inside another function has no statement of its own. It may have
+        been any on its line, so all of those are returned.
+        """
+        own = [node for node in graph.nodes if self.is_statement(node)]
+        if own or not self.is_kernel:
+            return own
+        return [node for node in graph.nodes if node.source == self.source]
 
     def to_json(self) -> dict[str, Any]:
         return {"source": self.source, "op": self.op, "count": self.count}
@@ -123,6 +142,11 @@ def _tensor(form: Mapping[str, Any]) -> Tensor:
 def spelling_of(noted: Mapping[str, Any]) -> str:
     """Returns a key for a noted call's function and arguments, whatever its line and tensors."""
     return json.dumps([noted[key] for key in ("name", "args", "options")])
+
+
+def _sizes_of(noted: Mapping[str, Any]) -> str:
+    """Returns a key for the shapes and dtypes of a noted call's tensors."""
+    return json.dumps([(form.get("shape"), form.get("dtype")) for form in noted["tensors"]])
 
 
 def _identity(process: int, tensor: int, storage: int) -> Identity:
@@ -283,7 +307,8 @@ class Recording:
         """Returns the Call for a first occurrence, and lists it unless it is of no interest."""
         operator = candidates(noted)[0].operator
         call = Call(self._source(noted["place"]), operator.name, modes=read_modes(noted["modes"]))
-        call.spelling = spelling_of(noted)
+        call.spelling, call.sizes = spelling_of(noted), _sizes_of(noted)
+        call.is_kernel = noted["home"] == "aten"
         self._spellings.add(call.spelling)
         call.exports_dim_order = noted["exports_dim_order"]
         call.transforms = tuple(

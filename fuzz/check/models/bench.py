@@ -1,5 +1,6 @@
 """Runs a graph on the reference and on one backend, and says whether the backend is right."""
 
+import hashlib
 import re
 import threading
 from collections import Counter
@@ -26,6 +27,7 @@ from poolfuzz.fuzz.runtime.running.exchange import BrokenEnvironment
 from poolfuzz.fuzz.runtime.target import Target
 
 LEAST_TIMEOUT = 600.0  # a whole model may take minutes to compile
+KEPT_BYTES = 2**28  # of the reference's results, which further backends may ask for again
 _prelude = cache(prelude)
 
 
@@ -90,6 +92,12 @@ def _ask(runner: Runner, source: str, function: str, *arguments: Any) -> dict[st
         raise
 
 
+def _fingerprint(source: str, request: dict[str, Any]) -> bytes:
+    """Returns a digest of a model's source and of its `_request`, the values included."""
+    storages = [(a, hashlib.sha256(data).digest(), b) for a, data, b in request["storages"]]
+    return hashlib.sha256(repr((source, request | {"storages": storages})).encode()).digest()
+
+
 def _run(packed: Sequence[Sequence[Any]]) -> Run:
     return [[Result.unpacked(each) for each in call] for call in packed]
 
@@ -106,7 +114,9 @@ class Reference:
 
     def __init__(self, python: str, *, starts: bool = True) -> None:
         """Unless it `starts`, it costs nothing and must not be used."""
-        self._stack, self._lock = ExitStack(), threading.Lock()
+        self._stack, self._lock = ExitStack(), threading.RLock()
+        self._kept: dict[bytes, tuple[Run, Run]] = {}  # by a fingerprint
+        self._room = KEPT_BYTES
         if starts:
             self._runner = self._stack.enter_context(Runner(Target(python=python), lazy=True))
 
@@ -130,9 +140,23 @@ class Reference:
             raise Untestable(Gap(f"eager PyTorch cannot replay it on the CPU in float64: {said}"))
         return reply["result"]
 
+    def _eager_and_exact(self, graph: Graph) -> tuple[Run, Run]:
+        """Runs the graph as it is and in float64, once for all backends that ask for the same."""
+        source = model_source(replace(graph, fix=""), self._runner.backend)
+        key = _fingerprint(source, _request(graph, keeps_layouts=True))
+        with self._lock:
+            if key in self._kept:
+                return self._kept[key]
+            eager, exact = map(_run, self._call("reference", graph, source))
+            size = sum(each.array.nbytes for call in (*eager, *exact) for each in call)
+            if size <= self._room:
+                self._kept[key] = eager, exact
+                self._room -= size
+            return eager, exact
+
     def comparison(self, graph: Graph) -> Comparison:
         """Returns what the graph must give. It has fewer calls if eager refuses a later one."""
-        eager, exact = map(_run, self._call("reference", graph))
+        eager, exact = self._eager_and_exact(graph)
         gradients = sum(name.startswith("the gradient") for name in graph.result_names())
         return Comparison(eager[: len(exact)], exact[: len(eager)], gradients)
 

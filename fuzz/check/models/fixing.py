@@ -43,8 +43,9 @@ class Fix:
 
     @property
     def works(self) -> bool:
-        """Whether every model is right with it, and no faulty line is left."""
-        return not self.unrepaired and all(each.outcome.status == "pass" for each in self.rechecked)
+        """Whether it has repairs, each model has passed with them, and no faulty line is left."""
+        statuses = {each.outcome.status for each in self.rechecked}
+        return bool(self.patches) and statuses == {"pass"} and not self.unrepaired
 
     def to_json(self) -> dict[str, Any]:
         repairs = [

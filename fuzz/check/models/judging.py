@@ -15,7 +15,7 @@ from poolfuzz.cases.model.case import Transform
 from poolfuzz.cases.model.errors import BadInput, Undefined
 from poolfuzz.findings.identity import digest
 from poolfuzz.fuzz.check.capture.graph import Data, Graph, Inputs, Model, Node
-from poolfuzz.fuzz.check.capture.recording import Call, Recording, spelling_of
+from poolfuzz.fuzz.check.capture.recording import Call, Recording
 from poolfuzz.fuzz.check.gaps import Gap
 from poolfuzz.fuzz.check.models.bench import Bench, Failure, Untestable
 from poolfuzz.fuzz.check.models.comparing import FLOORS, Comparison, Result
@@ -82,11 +82,21 @@ class ModelOutcome:
             return replace(self, status="incomplete", gap=gap, is_rest_right=False)
         return self
 
-    def vouches_for(self, line: str) -> bool:
-        """Whether the statements of this line have passed, as part of the model."""
-        if not (self.graph and self.is_rest_right) or line in self.lines:
+    @property
+    def is_silently_wrong(self) -> bool:
+        """Whether the model, or a part of it, has run and given a wrong result."""
+        failures = [self.failure, *(blame.fault.failure for blame in self.blames if blame.fault)]
+        return any(each and each.stage == "result" for each in failures)
+
+    def vouches_for(self, call: Call, model: Model) -> bool:
+        """Whether the call has passed as part of `model`, of which this is the outcome.
+
+        Each time that the model makes the call, a result that was compared must depend on it.
+        """
+        if not (self.graph and model.graph and self.is_rest_right) or call.source in self.lines:
             return False
-        return any(node.source == line for node in self.graph.live_nodes())
+        statements = call.statements_in(model.graph)
+        return bool(statements) and model.graph.live.issuperset(statements)
 
     def details(self, reproducers: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the JSON's details. `reproducers` has the path of each script, by its id."""
@@ -266,7 +276,7 @@ class ModelJudge:
             for call, each in calls.items()
             if each.status == "fail"
             for node in graph.nodes
-            if _is_same_call(node, call)
+            if call.is_statement(node)
         }
         faults: list[Fault] = []
         if outcome.failure:
@@ -313,10 +323,3 @@ class ModelJudge:
 
 def _shapes(inputs: Inputs) -> list[tuple[int, ...]]:
     return [data.layout.shape for data in inputs.values()]
-
-
-def _is_same_call(node: Node, call: Call) -> bool:
-    if node.source != call.source or "name" not in node.noted:
-        return False
-    shapes = [tuple(form.get("shape", ())) for form in node.noted["tensors"]]
-    return spelling_of(node.noted) == call.spelling and shapes == [t.shape for t in call.tensors]
