@@ -40,6 +40,9 @@ class Traits:
     transform_depth: int | None = None  # the most transforms that it nests, if there is a limit
     # Whether an input whose layout it cannot receive still keeps its dim_order, as in an export.
     keeps_dim_order: bool = False
+    # The ranks at which such an export's runtime also keeps a dense channels-last input as it is,
+    # and has kernels of its own for it. The search draws that layout, and no other.
+    channels_last_ranks: tuple[int, ...] = ()
     # For which sizes it compiles a program, where that is a choice. "static" is an export for one
     # size, "dynamic" makes every size dynamic by itself, and "both" does as the case says.
     sizes: Literal["static", "dynamic", "both"] | None = None

@@ -1,17 +1,20 @@
 """What the backends that start from `torch.export` share."""
 
+from dataclasses import replace
+
 from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.builtin.eager import LACKS
 from poolfuzz.backends.source.prelude import prelude
 from poolfuzz.backends.traits import Hooks, Traits, Tuning
+from poolfuzz.cases.plans.earlier import ability_for
 from poolfuzz.cases.table import OPERATORS
 
 _PREIMPORTS = (
     *("torch._dynamo", "torch.export._trace", "torch._functorch.aot_autograd"),
     *("torch._inductor.codecache", "networkx"),
 )
-# The export alone. The backends that start from one are made from this description.
-EXPORT = Backend(
+# An export for the sizes of its example. The backends that start from one are made from this.
+STATIC_EXPORT = Backend(
     name="torch-export",
     prelude=prelude("exported/torch_export"),
     lacks=LACKS,
@@ -25,5 +28,25 @@ EXPORT = Backend(
     hooks=Hooks(head_start=prelude("workers_only/export_shortcut")),
     tuning=Tuning(preimports=_PREIMPORTS),
 )
+
+
+def for_any_size(backend: Backend, *, is_bounded: bool = False) -> Backend:
+    """Returns the backend with a second way to export, in which the inputs' sizes are dynamic.
+
+    Its `compiled` must take `dynamic_shapes`. It can then be run at a second size. `is_bounded` is
+    for a runtime that needs an upper bound on each size.
+    """
+    bounds = ", is_bounded=True" if is_bounded else ""
+    source = f"{prelude('exported/any_size')}\n"
+    source += f"f = for_any_size(as_module(f), compiled{bounds})"
+    return replace(
+        backend,
+        abilities=backend.abilities | {ability_for("size")},
+        traits=replace(backend.traits, takes_dynamic_shapes=True),
+        hooks=replace(backend.hooks, dynamic_export=source),
+    )
+
+
+EXPORT = for_any_size(STATIC_EXPORT)  # the export alone
 
 FRONT_ENDS = [EXPORT]

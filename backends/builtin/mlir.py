@@ -4,11 +4,10 @@ import re
 from dataclasses import replace
 
 from poolfuzz.backends.backend import Backend
-from poolfuzz.backends.builtin.exported import EXPORT
+from poolfuzz.backends.builtin.exported import STATIC_EXPORT, for_any_size
 from poolfuzz.backends.builtin.on_jax import jax_environment
 from poolfuzz.backends.source.prelude import prelude
 from poolfuzz.backends.traits import Hooks, Tracker
-from poolfuzz.cases.plans.earlier import ability_for
 from poolfuzz.cases.plans.plan import Plan
 
 _ONLY_LOWERS = """from torch_mlir import fx
@@ -35,7 +34,7 @@ def _only_lowering(output_type: str) -> Hooks:
         is_late = re.search(_WHILE_RUNNING, diagnostics)
         return _ONLY_LOWERS.format(output_type) if is_early and not is_late else None
 
-    return replace(EXPORT.hooks, brief_prelude=brief)
+    return replace(STATIC_EXPORT.hooks, brief_prelude=brief)
 
 
 def _jit_refuses(plan: Plan) -> str | None:
@@ -52,32 +51,21 @@ def _tosa_refuses(plan: Plan) -> str | None:
     return None
 
 
-def _for_any_size(backend: Backend, build: str) -> Backend:
-    """Returns the backend with a second way to export, in which every dimension is dynamic.
-
-    `build` is the source of an expression that makes a function of the inputs. It may use the
-    `exported` program and its imported `module`.
-    """
-    source = f"{prelude('mlir/any_size')}\nf = for_any_size(f, lambda exported, module: {build})"
-    hooks = replace(backend.hooks, dynamic_export=source)
-    return replace(backend, hooks=hooks, abilities=frozenset({ability_for("size")}))
-
-
 _EXPORTED = replace(
-    EXPORT,
+    STATIC_EXPORT,
     packages=("torch-mlir", "torch"),
     stack="mlir",
     tracker=Tracker("llvm/torch-mlir"),
     lacks=r"failed to legalize|NotImplementedError|unimplemented|unsupported|not supported",
     builds_on=("mlir-import",),
     traits=replace(
-        EXPORT.traits,
+        STATIC_EXPORT.traits,
         excused_errors=_NOT_THE_COMPILERS,
     ),
 )
 # The import into torch-mlir alone, which all of the backends below start with.
 IMPORT = replace(
-    _for_any_size(_EXPORTED, "decomposed(exported)"),
+    for_any_size(_EXPORTED),
     name="mlir-import",
     prelude=prelude("mlir/import"),
     builds_on=("torch", "torch-meta"),
@@ -93,7 +81,7 @@ TOSA = replace(
     _EXPORTED,
     name="mlir-tosa",
     prelude=prelude("mlir/tosa"),
-    dtypes=tuple(name for name in EXPORT.dtypes if name != "float64"),
+    dtypes=tuple(name for name in STATIC_EXPORT.dtypes if name != "float64"),
     traits=replace(_EXPORTED.traits, refuses=_tosa_refuses),
     hooks=_only_lowering("tosa"),
 )
@@ -112,12 +100,11 @@ SHAPES = replace(
     traits=replace(_EXPORTED.traits, has_values=False),
 )
 IREE = replace(
-    _for_any_size(_EXPORTED, "build(module)"),
+    for_any_size(_EXPORTED),
     name="iree",
     prelude=prelude("mlir/iree_cpu"),
     packages=("iree-base-compiler", "iree-base-runtime", "torch-mlir", "torch"),
     stack="iree",
-    traits=replace(_EXPORTED.traits, takes_dynamic_shapes=True),
     tracker=Tracker("iree-org/iree", "bug_report.yml", "what-happened"),
     builds_on=(IMPORT.name, LINALG.name),  # its compiler embeds torch-mlir's lowering to linalg
     tuning=replace(_EXPORTED.tuning, batch_size=16),

@@ -50,7 +50,6 @@ RUNTIME = replace(
         watch=pooling_lines("onnxscript.function_libs.torch_lib.ops.nn"),
         locator=Locator(prelude("workers_only/onnx_runtime_locator")),
     ),
-    traits=replace(EXPORTER.traits, takes_dynamic_shapes=True),
     tuning=replace(EXPORTER.tuning, batch_size=48),
 )
 

@@ -38,7 +38,6 @@ OPENVINO = replace(
             r"|(While validating node|FrontEnd API failed|Exception from src/)[^\n]*\n"
         ),
         sizes="dynamic",
-        takes_dynamic_shapes=True,
         precision="float32 (its default may be bfloat16)",
     ),
     tuning=replace(EXPORT.tuning, batch_size=24),

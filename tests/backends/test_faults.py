@@ -52,6 +52,10 @@ VERDICTS = [
     ("aliased-at-another-offset", "torch", None),
     ("adaptive-dynamic-width", "iree", "values"),
     ("adaptive-dynamic-width", "torch-aot", None),
+    ("adaptive-at-any-size", "onnxruntime", "values"),
+    ("adaptive-at-any-size", "openvino", None),
+    ("channels-last-permute", "executorch", "rejects-valid"),
+    ("channels-last-permute", "onnxruntime", None),
     ("divisor-of-an-earlier-call", "xla", "values"),
     ("divisor-of-an-earlier-call", "torch", None),
 ]
@@ -74,6 +78,7 @@ RIGHT_RESULTS = {
     "out-given-new-strides": [1, 2, 3, 4],
     "aliased-at-another-offset": [13, 4, 5, 6],
     "adaptive-dynamic-width": [2, 7],
+    "adaptive-at-any-size": [1, 4],
 }
 
 

@@ -111,10 +111,9 @@ def test_the_search_draws_what_a_library_has(tmp_path):
     assert tally["backends"]["flax"]["valid_programs"] > tally["backends"]["flax"]["unsupported"]
 
 
-@pytest.mark.parametrize("name", ["mlir-linalg", "onnxruntime", "executorch"])
-def test_a_dynamic_case_does_not_pass_on_a_static_export(runner, name):
-    made = pool("max_pool2d", kernel_size=2)
-    verdicts = [runner(name).replay(replace(made, dynamic=mode)) for mode in (False, True)]
+def test_a_dynamic_case_does_not_pass_on_a_static_export(runner):
+    made, static = pool("max_pool2d", kernel_size=2), runner("mlir-linalg")
+    verdicts = [static.replay(replace(made, dynamic=mode)) for mode in (False, True)]
     assert [verdict.status for verdict in verdicts] == ["pass", "unsupported"]
 
 

@@ -14,11 +14,16 @@ from typing import Any
 import torch
 
 
+def as_module(f: Any) -> Any:
+    if isinstance(f, torch.nn.Module):
+        return f
+    model: Any = torch.nn.Module()
+    model.forward = f
+    return model
+
+
 def built_on_first_call(f: Any, build: Any) -> Any:
-    model: Any = f
-    if not isinstance(f, torch.nn.Module):
-        model = torch.nn.Module()
-        model.forward = f
+    model = as_module(f)
     programs: list[Any] = []
 
     def call(*inputs: Any) -> Any:

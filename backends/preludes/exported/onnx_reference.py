@@ -13,5 +13,5 @@ def load(proto: Any) -> Any:
     return ReferenceEvaluator(proto)
 
 
-def compiled(f: Any) -> Any:
-    return exported(f, load)
+def compiled(f: Any, **options: Any) -> Any:
+    return exported(f, load, **options)

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import torch
+from poolfuzz.backends.preludes.exported.decomposed import decomposed
+from poolfuzz.backends.preludes.exported.first_call import built_on_first_call
 
 
-def compiled(f: Any) -> Any:
-    model: Any = torch.nn.Module()
-    model.forward = f
-    return lambda *xs: torch.export.export(model, xs).run_decompositions().module()(*xs)
+def compiled(f: Any, **options: Any) -> Any:
+    return built_on_first_call(f, lambda model, inputs: decomposed(model, inputs, **options))

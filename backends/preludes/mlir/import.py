@@ -2,17 +2,15 @@
 
 from typing import Any
 
-import torch
 from torch_mlir import fx
 
+from poolfuzz.backends.preludes.exported.decomposed import decomposed
+from poolfuzz.backends.preludes.exported.first_call import built_on_first_call
 
-def compiled(f: Any) -> Any:
-    model: Any = torch.nn.Module()
-    model.forward = f
 
-    def run(*inputs: Any) -> Any:
-        fx.export_and_import(model, *inputs)
-        exported = torch.export.export(model, inputs)
-        return exported.run_decompositions(fx.get_decomposition_table()).module()(*inputs)
+def compiled(f: Any, **options: Any) -> Any:
+    def build(model: Any, inputs: Any) -> Any:
+        fx.export_and_import(model, *inputs, **options)
+        return decomposed(model, inputs, fx.get_decomposition_table(), **options)
 
-    return run
+    return built_on_first_call(f, build)
