@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.builtin.exported import STATIC_EXPORT, for_any_size
 from poolfuzz.backends.builtin.on_jax import jax_environment
 from poolfuzz.backends.source.prelude import prelude
