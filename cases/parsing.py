@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from poolfuzz.cases.model import limits
-from poolfuzz.cases.model.case import FORMAT, Case, Step, Tensor, Transform
+from poolfuzz.cases.model.case import FORMAT, INPUT, Case, Step, Tensor, Transform
 from poolfuzz.cases.model.errors import BadInput, Undefined, quoted, suggestion
 from poolfuzz.cases.operators.operator import Operator
 from poolfuzz.cases.operators.parameters import as_tuple
@@ -30,8 +30,12 @@ _ARGUMENT_ALIASES = {
     "axis": "dim",
     "keepdims": "keepdim",
 }
-_TRANSFORM_KEYS: dict[str, tuple[str, ...]] = {"vmap": ("in_dims", "size"), "jvp": ("tangents",)}
-_TRANSFORM_KEYS |= dict.fromkeys(TAKES_COTANGENT, ("cotangent",))
+_TRANSFORM_KEYS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(TRANSFORMS, ("wrt",)),
+    **dict.fromkeys(TAKES_COTANGENT, ("wrt", "cotangent")),
+    "jvp": ("wrt", "tangents"),
+    "vmap": ("over", "in_dims", "size"),
+}
 _STEP_HINTS = {
     name: 'arguments go inside "args"' for op in OPERATORS.values() for name in op.defaults
 }
@@ -52,8 +56,9 @@ def parse(data: Any) -> Case:
     steps = field("steps", lambda value: read.items(value, step, limits.STEPS))
     if not steps:
         raise BadInput("steps: a case needs at least one")
-    transforms = field("transforms", lambda value: _transforms(value, first.dtype), ())
     inputs = field("inputs", lambda value: _inputs(value, first.dtype), {})
+    untransformed = Case(first, steps, inputs=inputs)
+    transforms = field("transforms", lambda value: _transforms(value, untransformed), ())
     dynamic = field("dynamic", read.flag)
     results = field("results", lambda value: read.items(value, read.value_name, limits.STEPS), ())
     case = Case(first, steps, transforms, dynamic, inputs, results, field("modes", read_modes, ()))
@@ -135,19 +140,43 @@ def _arguments(operator: Operator, given: Mapping[str, Any], dtype: str) -> dict
     return args
 
 
-def _transforms(data: Any, dtype: str) -> tuple[Transform, ...]:
-    transforms = read.items(data, lambda item: _transform(item, dtype), limits.TRANSFORM_DEPTH)
+def _transforms(data: Any, case: Case) -> tuple[Transform, ...]:
+    transforms = read.items(data, lambda item: _transform(item, case), limits.TRANSFORM_DEPTH)
     for outer, inner in pairwise(transforms):
         if inner.name == "backward" and outer.name != "backward":
             raise BadInput(f'autograd cannot run inside {outer.name}; use "vjp" for "backward"')
     return transforms
 
 
-def _transform(data: Any, dtype: str) -> Transform:
+def _acted_on(data: Any, case: Case) -> tuple[str, ...]:
+    """Reads the name, or the list of names, of the inputs that a transform acts on."""
+    inputs = case.named_inputs
+
+    def one(value: Any) -> str:
+        name = read.text(value)
+        if name in inputs:
+            if inputs[name].dtype != case.input.dtype:
+                raise BadInput(f"{quoted(name)} must have the input's dtype, {case.input.dtype}")
+            return name
+        if any(isinstance(step.args.get(name), Tensor) for step in case.steps):
+            advice = 'move it to "inputs", and give its name as the argument'
+            raise BadInput(f"{quoted(name)} is a constant of a step; {advice}")
+        raise BadInput(f"no input is named {quoted(name)}; {suggestion(name, inputs)}")
+
+    names = (one(data),) if isinstance(data, str) else read.items(data, one, limits.STEPS + 1)
+    if not names or len(set(names)) < len(names):
+        raise BadInput("name one input or more, and each of them once")
+    return names
+
+
+def _transform(data: Any, case: Case) -> Transform:
+    dtype = case.input.dtype
     data = {"name": data} if isinstance(data, str) else data
-    data = read.fields(data, ("name",), ("in_dims", "size", "tangents", "cotangent"))
+    data = read.fields(data, ("name",), ("wrt", "over", "in_dims", "size", "tangents", "cotangent"))
     name = read.field(data, "name", lambda value: read.named(value, "transform", TRANSFORMS))
-    read.fields(data, ("name",), _TRANSFORM_KEYS.get(name, ()))
+    read.fields(data, ("name",), _TRANSFORM_KEYS[name])
+    key = "over" if name == "vmap" else "wrt"
+    wrt = read.field(data, key, lambda value: _acted_on(value, case), (INPUT,))
 
     def operand(value: Any) -> Tensor:
         if (tensor := read_tensor(value, dtype)).dtype != dtype:
@@ -160,4 +189,5 @@ def _transform(data: Any, dtype: str) -> Transform:
     in_dims = read.field(data, "in_dims", read.one_or_many(read.integer, holes=True))
     if not (size := read.field(data, "size", read.natural, 2)):
         raise BadInput("size must be 1 or more")
-    return Transform(name, operands, (in_dims,) if isinstance(in_dims, int) else in_dims, size)
+    in_dims = (in_dims,) if isinstance(in_dims, int) else in_dims
+    return Transform(name, operands, in_dims, size, wrt)

@@ -9,7 +9,7 @@ The reference is NumPy, in float64 or exact integers. To check it by eye, read i
     expectation.py  `Oracle`, which gives the expectation for one input of a program
     checks.py       `judge`, which compares a backend's results with that
 
-Derivatives are in links.py, autodiff.py and derivatives.py.
+Derivatives are in links.py, graph.py, autodiff.py and derivatives.py.
 """
 
 from typing import Any

@@ -5,7 +5,7 @@ case's dtype, the operation takes and returns upper bounds on magnitudes, in whi
 that a backend may overflow or give NaN there.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -17,9 +17,9 @@ from autograd.extend import defjvp, defvjp, primitive
 
 from poolfuzz.cases.model.case import Transform
 from poolfuzz.cases.model.dtypes import Array, Dtype
-from poolfuzz.oracles.links import Linear, Power
+from poolfuzz.oracles.links import Bilinear, Linear, Power
 
-# Which entry of the batch is being computed, for each enclosing vmap that batches the input.
+# Which entry of the batch is being computed, for each enclosing vmap that batches an input.
 Path = tuple[int, ...]
 Function = Callable[..., Any]  # takes a Path, and then the operands
 HEADROOM = 16  # a backend may multiply a derivative's factors in another order
@@ -37,6 +37,29 @@ def _multiply(x: Array, link: Linear, bounding: Dtype | None) -> Array:
         return np.bincount(link.rows, link.weights * x[link.columns], link.size).astype(np.float64)
     terms = np.abs(link.weights) * saturated(x, bounding)[link.columns]
     return saturated(np.bincount(link.rows, terms, link.size), bounding)
+
+
+def _products(a: Array, b: Array, link: Bilinear, bounding: Dtype | None) -> Array:
+    """Returns the link's sums of products, with left factors from `a` and right ones from `b`."""
+    if bounding is None:
+        terms = link.weights * a[link.left] * b[link.right]
+        return np.bincount(link.rows, terms, link.size).astype(np.float64)
+    a, b = saturated(a, bounding), saturated(b, bounding)
+    left, right = a[link.left], b[link.right]
+    terms = left * right
+    if link.spread:
+        if np.isinf(a).any() or np.isinf(b).any():
+            return np.full(link.size, np.inf)
+        terms += link.spread * left.max(initial=0) * right.max(initial=0)
+    return saturated(np.bincount(link.rows, np.abs(link.weights) * terms, link.size), bounding)
+
+
+def _choose(x: Array, slopes: Linear, values: Linear, bounding: Dtype | None) -> Array:
+    """Returns what `values` makes of `x`, but has the derivative of `slopes`.
+
+    Tied maxima are equal, so their choice moves the gradient and leaves the value as it is.
+    """
+    return _multiply(x, values, bounding)
 
 
 def _power(x: Array, exponent: float, link: Power, bounding: Dtype | None) -> Array:
@@ -65,16 +88,32 @@ def _power_rule(g: Any, x: Any, exponent: float, link: Power, bounding: Dtype | 
     return g * factor * power(x, exponent - 1, link, bounding) if exponent else g * 0
 
 
-def _multiply_vjp(_: Any, x: Any, link: Linear, bounding: Dtype | None) -> Callable[[Any], Any]:
+def _multiply_vjp(_: Any, x: Any, link: Linear, bounding: Dtype | None) -> Function:
     transpose = Linear(link.columns, link.rows, link.weights, len(x))
     return lambda g: multiply(g, transpose, bounding)
 
 
+def _left_vjp(_: Any, a: Any, b: Any, link: Bilinear, bounding: Dtype | None) -> Function:
+    transpose = link._replace(rows=link.left, left=link.rows, size=len(a))
+    return lambda g: products(g, b, transpose, bounding)
+
+
+def _right_vjp(_: Any, a: Any, b: Any, link: Bilinear, bounding: Dtype | None) -> Function:
+    transpose = link._replace(rows=link.right, right=link.rows, size=len(b))
+    return lambda g: products(a, g, transpose, bounding)
+
+
 # Each rule calls the primitives again, so that autograd can take higher derivatives.
 multiply = primitive(_multiply)
+products = primitive(_products)
+choose = primitive(_choose)
 power = primitive(_power)
 defjvp(multiply, "same")
 defvjp(multiply, _multiply_vjp)
+defjvp(products, "same", "same")
+defvjp(products, _left_vjp, _right_vjp)
+defjvp(choose, lambda g, y, x, slopes, _, bounding: multiply(g, slopes, bounding))
+defvjp(choose, lambda y, x, slopes, _, bounding: _multiply_vjp(y, x, slopes, bounding))
 defjvp(power, lambda g, _, *args: _power_rule(g, *args))
 defvjp(power, lambda _, *args: lambda g: _power_rule(g, *args))
 
@@ -87,53 +126,90 @@ def affine(x: Any, link: Linear, bounding: Dtype | None) -> Any:
     return y + (link.constant if bounding is None else saturated(np.abs(link.constant), bounding))
 
 
-def _pullback(f: Function, path: Path, x: Any, *rest: Any) -> Any:
-    """Returns the function from a cotangent to the gradient by `x`, and the value of `f`."""
-    return make_vjp(lambda v: f(path, v, *rest))(x)
+def bilinear(x: Any, link: Bilinear, bounding: Dtype | None) -> Any:
+    """Applies a Bilinear link to `x`, with its linear part."""
+    y = products(x, x, link, bounding)
+    return y if link.plus is None else y + affine(x, link.plus, bounding)
+
+
+def _varying(f: Function, path: Path, operands: Sequence[Any], at: Sequence[int]) -> Function:
+    """Returns `f` as a function of a tuple of the operands at the positions `at`."""
+
+    def g(varied: Any) -> Any:
+        changed = {position: varied[index] for index, position in enumerate(at)}
+        return f(path, *(changed.get(position, v) for position, v in enumerate(operands)))
+
+    return g
+
+
+def _of_one(f: Function, path: Path, operands: Sequence[Any], at: int) -> Function:
+    """Returns `f` as a function of the operand at the position `at`."""
+    return lambda v: f(path, *operands[:at], v, *operands[at + 1 :])
 
 
 def _basis(shape: tuple[int, ...]) -> Array:
     return np.eye(prod(shape)).reshape(-1, *shape)
 
 
-def transformed(f: Function, transform: Transform) -> Function:
+def entry_of(operand: Any, dim: int | None, entry: int) -> Any:
+    """Returns one entry of an operand that is batched along `dim`, or not at all."""
+    if dim is None:
+        return operand
+    return operand[(slice(None),) * (dim % anp.ndim(operand)) + (entry,)]
+
+
+def transformed(f: Function, transform: Transform, inputs: Sequence[str]) -> Function:
     """Returns `f` under the transform, as in `torch.func`. A vmap is a loop over its batch.
 
-    The new function takes the operands of `f`, followed by those that the transform adds: a
-    cotangent for `vjp` and `backward`, and a tangent for each operand for `jvp`.
+    The operands of `f` are the `inputs`, and then what the transforms inside it have added. The new
+    function takes those, followed by a cotangent for `vjp` and `backward`, or tangents for `jvp`.
     """
+    wrt = [inputs.index(name) for name in transform.wrt]
+
+    def acted_on(count: int) -> list[int]:
+        """Returns the positions of the transform's own operands, among the `count` of `f`."""
+        return [*wrt, *range(len(inputs), count)]
+
+    def gradient(path: Path, operands: Sequence[Any], cotangent: Any) -> Any:
+        gradients = []
+        for at in wrt:
+            pull, y = make_vjp(_of_one(f, path, operands, at))(operands[at])
+            gradients.append(pull(np.ones(anp.shape(y)) if cotangent is None else cotangent))
+        if len(gradients) == 1:
+            return gradients[0]
+        return anp.concatenate([anp.reshape(each, -1) for each in gradients])
 
     def vjp(path: Path, *operands: Any) -> Any:
-        return _pullback(f, path, *operands[:-1])[0](operands[-1])
+        return gradient(path, operands[:-1], operands[-1])
 
     def grad(path: Path, *operands: Any) -> Any:
-        pull, y = _pullback(f, path, *operands)
-        return pull(np.ones(anp.shape(y)))
+        return gradient(path, operands, None)
 
     def jvp(path: Path, *operands: Any) -> Any:
-        half = len(operands) // 2
-        push = make_jvp(lambda primals: f(path, *(primals[i] for i in range(half))))
-        return push(traced_tuple(operands[:half]))(traced_tuple(operands[half:]))[1]
+        count = len(operands) - len(transform.operands or ())
+        push = make_jvp(_varying(f, path, operands[:count], acted_on(count)))
+        primals = traced_tuple([operands[at] for at in acted_on(count)])
+        return push(primals)(traced_tuple(operands[count:]))[1]
 
-    def jacrev(path: Path, x: Any, *rest: Any) -> Any:
-        pull, y = _pullback(f, path, x, *rest)
+    def jacrev(path: Path, *operands: Any) -> Any:
+        x = operands[wrt[0]]
+        pull, y = make_vjp(_of_one(f, path, operands, wrt[0]))(x)
         rows = anp.stack([pull(row) for row in _basis(anp.shape(y))])
         return anp.reshape(rows, anp.shape(y) + anp.shape(x))
 
-    def jacfwd(path: Path, x: Any, *rest: Any) -> Any:
-        push = make_jvp(lambda v: f(path, v, *rest))(x)
+    def jacfwd(path: Path, *operands: Any) -> Any:
+        x = operands[wrt[0]]
+        push = make_jvp(_of_one(f, path, operands, wrt[0]))(x)
         columns = anp.stack([push(column)[1] for column in _basis(anp.shape(x))], axis=-1)
         return anp.reshape(columns, anp.shape(columns)[:-1] + anp.shape(x))
 
     def vmap(path: Path, *operands: Any) -> Any:
-        dims = transform.in_dims or ()
+        dims = dict(zip(acted_on(len(operands)), transform.in_dims or ()))
+        batches_input = any(dims[at] is not None for at in wrt)
         entries = []
         for entry in range(transform.size):
-            sliced = [
-                v if dim is None else v[(slice(None),) * (dim % anp.ndim(v)) + (entry,)]
-                for v, dim in zip(operands, dims)
-            ]
-            entries.append(f(path if dims[0] is None else (*path, entry), *sliced))
+            sliced = [entry_of(v, dims.get(at), entry) for at, v in enumerate(operands)]
+            entries.append(f((*path, entry) if batches_input else path, *sliced))
         return anp.stack(entries)
 
     rules: list[Function] = [vjp, grad, jvp, jacrev, jacfwd, vmap]

@@ -1,152 +1,216 @@
 """The expected result of a case that takes a derivative.
 
-The steps are turned into a chain of links, which `autograd` differentiates. The same chain is also
+The steps are turned into a graph of links, which `autograd` differentiates. The same graph is also
 run on absolute values. That bounds every term of the result, which gives the tolerance, and shows
 which elements a tie, an overflow or a NaN can reach.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
-from copy import copy
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.tracer import getval
+from autograd.tracer import getval, isbox
 
 from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.transforms import FORWARD_MODE
-from poolfuzz.oracles import tolerance
-from poolfuzz.oracles.autodiff import Function, Path, affine, power, saturated, transformed
-from poolfuzz.oracles.links import Choice, Either, Linear, Piece, Policy, Power, linear
+from poolfuzz.oracles import autodiff, tolerance
+from poolfuzz.oracles.autodiff import Function, Path, saturated, transformed
+from poolfuzz.oracles.graph import Chain, chains
+from poolfuzz.oracles.links import Bilinear, Choice, Linear, Piece, Policy, Power, linear
 from poolfuzz.oracles.steps import Evaluation
 from poolfuzz.oracles.tolerance import Value, close
 
 MOST_TIES_SOLVED = 96  # tied elements; with more, the linear program would cost too much
-Option = tuple[Path, int, int]  # one element that may win a tie: its path, window and tap
+
+
+class Option(NamedTuple):
+    """One element that may win a tie."""
+
+    link: Choice
+    window: int
+    tap: int
+
+
+class Run(NamedTuple):
+    """One way to run the graph."""
+
+    policy: Policy  # to which taps each maximum passes its derivative
+    bounds: bool = False  # whether to bound the sum of the magnitudes of each element's terms
+    spreads: bool = True  # whether such a bound allows for `Bilinear.spread`
+    extra: Option | None = None  # one more tap, besides those of the policy
 
 
 class Derivative(Value):
     """The expected result for one input. Its `data` lets the first maximum win every tie.
 
-    `operands` are the input and the tensors that the transforms add. `evaluate` runs the steps on
-    one input without a batch. `reading` chooses a side of each `Either` link.
+    `inputs` has the case's inputs by name, and `added` the tensors that the transforms add.
+    `evaluate` runs the steps on inputs without a batch. `reading` chooses a side of each `Either`.
 
-    Bounds cost further runs of the chain, so they are computed only when they are asked for, or
+    Bounds cost further runs of the graph, so they are computed only when they are asked for, or
     when an observed result is not within two roundings of `data`.
     """
 
     def __init__(
         self,
         plan: Plan,
-        operands: Sequence[Array],
-        evaluate: Callable[[Array], Evaluation],
+        inputs: Mapping[str, Array],
+        added: Sequence[Array],
+        evaluate: Callable[[Mapping[str, Array]], Evaluation],
         reading: int = 0,
     ) -> None:
+        self.plan, self.inputs, self.added, self.evaluate = plan, inputs, added, evaluate
         self.reading = reading
-        self.has_readings = False
-        self.plan, self.operands, self.evaluate = plan, operands, evaluate
+        self.operands = [*inputs.values(), *added]
         self.dtype = DTYPES[plan.case.input.dtype]
-        self.inputs: dict[Path, Array] = {}
-        self.links: dict[Path, list[Piece]] = {}
-        super().__init__(self._run("first"))
+        self.graphs: dict[Path, list[Chain]] = {}
+        # The choices with a tie that a derivative passes through, by their `id`.
+        self.ties: dict[int, tuple[Path, Choice]] = {}
+        super().__init__(self._run(Run("first")))
 
-    def _pieces(self, x: Array) -> list[Piece]:
-        """Returns the chain for the input `x` under this reading, and notes if there is another."""
-        pieces: list[Piece] = []
-        for link in self.evaluate(x).links():
-            self.has_readings |= isinstance(link, Either)
-            pieces += link.readings[self.reading] if isinstance(link, Either) else [link]
+    def _graph(self, inputs: Mapping[str, Array]) -> list[Chain]:
+        """Returns the graph for these inputs, under this reading."""
+        graph = chains(self.evaluate(inputs).origin, self.reading)
         is_forward = any(transform.name in FORWARD_MODE for transform in self.plan.case.transforms)
         if is_forward or self.plan.derivative_order > 1:  # only a gradient is documented as flat
-            return [p._replace(flat=None) if isinstance(p, Power) else p for p in pieces]
-        return pieces
+            for _, pieces, _ in graph:
+                pieces[:] = [p._replace(flat=None) if isinstance(p, Power) else p for p in pieces]
+        return graph
 
     @cached_property
     def _other_reading(self) -> "Derivative | None":
-        if self.reading or not self.has_readings:
+        if self.reading or not any(c.has_readings for graph in self.graphs.values() for c in graph):
             return None
-        return Derivative(self.plan, self.operands, self.evaluate, reading=1)
+        return Derivative(self.plan, self.inputs, self.added, self.evaluate, reading=1)
 
-    def _run(self, policy: Policy, *, bounds: bool = False, extra: Option | None = None) -> Array:
-        """Returns the result of the transforms, with each maximum copying what `policy` picks.
+    def _run(self, run: Run) -> Array:
+        """Returns the result of the transforms, or with `run.bounds` a bound on its terms."""
 
-        With `bounds`, it returns a bound on the sum of the magnitudes of each element's terms.
-        `extra` is one more element for its window to copy.
-        """
-        bounding = self.dtype if bounds else None
+        def given(array: Array) -> Array:
+            return saturated(np.abs(array), self.dtype) if run.bounds else array
 
-        def steps(path: Path, x: Any) -> Any:
-            if path not in self.links:  # the first run is on true values, and fixes the choices
-                self.inputs[path] = np.asarray(getval(x))
-                self.links[path] = self._pieces(self.inputs[path])
-            y = anp.reshape(x, -1)
-            for link in self.links[path]:
-                if isinstance(link, Choice):
-                    weights = link.weights(policy)
-                    if extra and extra[0] == path and link.undecided.any():
-                        weights[extra[1:]] = True
-                    y = affine(y, linear(link.sources, weights), bounding)
-                elif isinstance(link, Linear):
-                    y = affine(y, link, bounding)
-                else:
-                    y = power(y, link.exponent, link, bounding)
-            return anp.reshape(y, self.plan.stages[-1].result.shape)
+        def steps(path: Path, *operands: Any) -> Any:
+            inputs = dict(zip(self.inputs, operands))
+            if path not in self.graphs:  # the first run is on true values, and fixes the choices
+                self.graphs[path] = self._graph(
+                    {n: np.asarray(getval(v)) for n, v in inputs.items()}
+                )
+            results: list[Any] = []
+
+            def vector(part: int | str | Array) -> Any:
+                if isinstance(part, int):
+                    return results[part]
+                return anp.reshape(inputs[part] if isinstance(part, str) else given(part), -1)
+
+            for parts, pieces, _ in self.graphs[path]:
+                y = anp.concatenate(list(map(vector, parts))) if parts[1:] else vector(parts[0])
+                for link in pieces:
+                    y = self._applied(link, y, path, run)
+                results.append(y)
+            return anp.reshape(results[-1], self.plan.stages[-1].result.shape)
 
         function: Function = steps
         for transform in reversed(self.plan.case.transforms):
-            function = transformed(function, transform)
-        operands = [saturated(np.abs(v), self.dtype) if bounds else v for v in self.operands]
+            function = transformed(function, transform, list(self.inputs))
         with warnings.catch_warnings(action="ignore"):  # autograd warns of a derivative of zero
-            result = np.asarray(function((), *operands))
-        return saturated(result, self.dtype) if bounds else result
+            result = np.asarray(function((), *map(given, self.operands)))
+        return saturated(result, self.dtype) if run.bounds else result
+
+    def _applied(self, link: Piece, x: Any, path: Path, run: Run) -> Any:
+        """Returns what one link makes of the flat vector `x`, and notes a tie that it meets."""
+        bounding = self.dtype if run.bounds else None
+        if isinstance(link, Linear):
+            return autodiff.affine(x, link, bounding)
+        if isinstance(link, Bilinear):
+            return autodiff.bilinear(x, link if run.spreads else link._replace(spread=0), bounding)
+        if isinstance(link, Power):
+            return autodiff.power(x, link.exponent, link, bounding)
+        taps = link.weights(run.policy)
+        if run.policy == "first" and (link.free.any() or (isbox(x) and link.undecided.any())):
+            self.ties[id(link)] = (path, link)
+        if run.policy != "decided":
+            return autodiff.multiply(x, linear(link.sources, taps), bounding)
+        # The derivative now leaves out the tied windows, whose values must stay for later links.
+        valued = link.weights("possible" if run.bounds else "first") & ~link.free[:, None]
+        if run.extra and run.extra.link is link:
+            taps[run.extra.window, run.extra.tap] = True
+        return autodiff.choose(
+            x, linear(link.sources, taps), linear(link.sources, valued), bounding
+        )
 
     @cached_property
     def _size(self) -> Array:
         """For each element, a bound on the magnitudes of its terms, whoever wins the ties."""
-        return self._run("possible", bounds=True)
+        return self._run(Run("possible", bounds=True))
 
     @cached_property
     def _error(self) -> Array:
         """The rounding error that each element may have, which is infinite if it is open."""
         finite = np.isfinite(self._size) & np.isfinite(self.data)
         if not finite.all():  # a kernel that multiplies by a mask spreads NaN over the window
-            finite &= np.isfinite(self._run("whole", bounds=True))
-        chain = next(iter(self.links.values()))  # the entries of a batch have the same steps
-        finite &= not self._may_overflow_midway(chain)
-        error = self._size * self._relative_error(chain) * self.plan.derivative_order
+            finite &= np.isfinite(self._run(Run("whole", bounds=True)))
+        graph = next(iter(self.graphs.values()))  # the entries of a batch have the same steps
+        finite &= not self._may_overflow_midway(graph)
+        error = self._size * self._relative_error(graph) * self.plan.derivative_order
         return np.where(finite, error, np.inf)
 
-    def _may_overflow_midway(self, chain: list[Piece]) -> bool:
+    def _may_overflow_midway(self, graph: list[Chain]) -> bool:
         """Whether a term's large factors may overflow before a root's small ones are applied."""
-        powers = [link for link in chain if isinstance(link, Power)]
+        powers = [link for chain in graph for link in chain.pieces if isinstance(link, Power)]
         if self.plan.derivative_order == 1 or all(link.regular is None for link in powers):
             return False
         degree = self.plan.derivative_order + 1 + max(link.exponent for link in powers)
-        largest = max(np.abs(operand).max(initial=0) for operand in self.operands)
+        largest = np.max([np.abs(operand).max(initial=0) for operand in self.operands])
         return not largest**degree < self.dtype.highest  # a NaN counts as overflow
 
-    def _relative_error(self, chain: list[Piece]) -> float:
-        """Returns the rounding error of one pass through the chain, relative to `_size`."""
-        relative = 2 * self.dtype.roundoff
-        for link in chain:
-            if isinstance(link, Power):
-                sizes = np.concatenate([v.ravel() for v in (*self.operands, self._size)])
-                errors = tolerance.power(link.exponent, sizes[sizes != 0], self.dtype)
-                relative = (relative + np.max(errors, initial=0)) * max(1, link.exponent)
-            else:
-                summed = link if isinstance(link, Linear) else linear(link.sources, link.inside)
-                relative += tolerance.summation(summed.terms, self.dtype)
+    def _relative_error(self, graph: list[Chain]) -> float:
+        """Returns the rounding error of one pass through the graph, relative to `_size`.
+
+        A sum is as inexact as its worst part. A product is as inexact as both factors together, and
+        that is how the error of a computed value gets into the gradient of the other factor.
+        """
+        of_given = 2 * self.dtype.roundoff
+        errors: list[float] = []
+        for parts, pieces, _ in graph:
+            carried = [errors[part] if isinstance(part, int) else of_given for part in parts]
+            worst, second, *_ = sorted([*carried, 0.0], reverse=True)
+            for link in pieces:
+                own = self._own_error(link)
+                if isinstance(link, Power):
+                    worst, second = (
+                        (each + own) * max(1, link.exponent) for each in (worst, second)
+                    )
+                elif isinstance(link, Bilinear):
+                    worst = second = worst + second + own
+                else:
+                    worst, second = worst + own, second + own
+            errors.append(worst)
+        # A value that is used several times has its gradients added up, each with a rounding.
+        relative = errors[-1] + sum(len(chain.parts) - 1 for chain in graph) * self.dtype.roundoff
         if self.plan.passes > 1:  # the entries of a batch may be added up
-            relative += tolerance.summation(len(self.links), self.dtype)
+            relative += tolerance.summation(len(self.graphs), self.dtype)
         return relative
+
+    def _own_error(self, link: Piece) -> float:
+        """Returns the relative error that one link adds, forward or backward."""
+        if isinstance(link, Power):
+            sizes = np.concatenate([v.ravel() for v in (*self.operands, self._size)])
+            errors = tolerance.power(link.exponent, sizes[sizes != 0], self.dtype)
+            return float(np.max(errors, initial=0))
+        summed = linear(link.sources, link.inside) if isinstance(link, Choice) else link
+        return tolerance.summation(summed.terms, self.dtype)
 
     @cached_property
     def _untied(self) -> Array:
         """Marks the elements that no tie reaches."""
-        return np.asarray(self._size == self._run("decided", bounds=True))
+        if not self.ties:
+            return np.ones(self.data.shape, bool)
+        # A spread would carry the effect of a tie on the largest product to every element.
+        possible = self._run(Run("possible", bounds=True, spreads=False))
+        return np.asarray(possible == self._run(Run("decided", bounds=True, spreads=False)))
 
     def bound(self) -> Array:
         bound = np.where(self._untied, self._error, np.inf)
@@ -168,31 +232,24 @@ class Derivative(Value):
         accepted = close(observed, self.data, two_roundings)
         if not accepted.all():
             accepted = close(observed, self.data, self._error)
-        if accepted.all():
-            return accepted
-        ties = [
-            (path, link)
-            for path, links in self.links.items()
-            for link in links
-            if isinstance(link, Choice) and link.undecided.any()
-        ]
-        if not ties:
+        if accepted.all() or not self.ties:
             return accepted
         excused = np.asarray(accepted | ~self._untied)
         # If only elements that a tie reaches differ, some sharing of the ties must explain them.
-        if excused.all() and not self._some_choice_gives(observed, ties):
+        if excused.all() and not self._some_choice_gives(observed):
             return accepted
         return excused
 
-    def _some_choice_gives(self, observed: Array, ties: list[tuple[Path, Choice]]) -> bool:
+    def _some_choice_gives(self, observed: Array) -> bool:
         """Whether each tied window can share its gradient among its maxima to give `observed`.
 
         A first derivative through one tied pool is linear in those shares, so this is a linear
         program. For anything else the elements that a tie reaches are left open.
         """
+        ties = self.ties.values()
         options = [
-            (path, int(window), int(tap))
-            for path, link in ties
+            Option(link, int(window), int(tap))
+            for _, link in ties
             for window, tap in zip(*np.nonzero(link.candidates & link.undecided[:, None]))
         ]
         is_linear = (
@@ -214,35 +271,19 @@ class Derivative(Value):
         """
         from scipy.optimize import linprog  # slow to import, and seldom needed
 
-        # A choice changes no value, so the powers keep the slopes that they have at the input.
-        frozen = copy(self)
-        frozen.links = {path: self._linearized(path, links) for path, links in self.links.items()}
-        base = frozen._run("decided")
+        base = self._run(Run("decided"))
         scale = self._size.reshape(-1, 1)
-        effects = np.stack([(frozen._run("decided", extra=o) - base).ravel() for o in options], 1)
+        effects = np.stack(
+            [(self._run(Run("decided", extra=o)) - base).ravel() for o in options], 1
+        )
         target, slack = (observed - base).reshape(-1, 1) / scale, self._error.reshape(-1, 1) / scale
-        windows = sorted({option[:2] for option in options})
+        owners = [(id(option.link), option.window) for option in options]
+        windows = dict.fromkeys(owners)
         solution = linprog(
             np.zeros(len(options)),
             A_ub=np.vstack([effects / scale, -effects / scale]),
             b_ub=np.vstack([target + slack, slack - target]).ravel() + 1e-6,
-            A_eq=[[option[:2] == window for option in options] for window in windows],
+            A_eq=[[owner == window for owner in owners] for window in windows],
             b_eq=np.ones(len(windows)),
         )
         return bool(solution.status != 2)  # 2: infeasible
-
-    def _linearized(self, path: Path, links: list[Piece]) -> list[Piece]:
-        """Returns the chain with each Power replaced by its slopes at the true input."""
-        y = self.inputs[path].reshape(-1)
-        linearized: list[Piece] = []
-        for link in links:
-            if isinstance(link, Power):
-                diagonal = np.arange(len(y))
-                linearized.append(Linear(diagonal, diagonal, link.slopes(y), len(y)))
-                y = y**link.exponent
-                continue
-            linearized.append(link)
-            if isinstance(link, Choice):
-                link = linear(link.sources, link.weights("first"))
-            y = affine(y, link, None)
-        return linearized

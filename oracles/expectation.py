@@ -1,12 +1,12 @@
 """What a backend must do with one input of a program."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from poolfuzz.cases.model.case import INPUT, Transform
+from poolfuzz.cases.model.case import Transform
 from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.model.errors import Invalid, Undefined
 from poolfuzz.cases.model.layout import (
@@ -16,12 +16,13 @@ from poolfuzz.cases.model.layout import (
 )
 from poolfuzz.cases.model.values import default_values
 from poolfuzz.cases.operators.operands import abilities_for
-from poolfuzz.cases.operators.operator import Flow, Stage
+from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.cases.operators.pools import keeps_channels_last
 from poolfuzz.cases.plans.plan import Plan
-from poolfuzz.cases.plans.trace import Scope
-from poolfuzz.cases.plans.transforms import FORWARD_MODE
+from poolfuzz.cases.plans.trace import Scope, input_flow
+from poolfuzz.cases.plans.transforms import FORWARD_MODE, transformed_inputs
 from poolfuzz.oracles import steps
+from poolfuzz.oracles.autodiff import entry_of
 from poolfuzz.oracles.derivatives import Derivative
 from poolfuzz.oracles.steps import Evaluation, Machine, evaluate
 from poolfuzz.oracles.tolerance import Value
@@ -163,16 +164,21 @@ class Oracle:
     def _transformed_result(self, storages: list[Array], constants: Constants) -> Value:
         """Returns the one result of a case with transforms. Plain vmaps are loops."""
         plan = self.plan
-        inputs = self._by_name(storages)
+        names = transformed_inputs(plan.case)
+        fixed = self._by_name(storages)
 
-        def run(x: Array) -> Evaluation:
-            return evaluate(self._dense_stages, inputs | {INPUT: np.ravel(x)}, constants)
+        def run(inputs: Mapping[str, Array]) -> Evaluation:
+            flat = {name: np.ravel(array) for name, array in inputs.items()}
+            return evaluate(self._dense_stages, fixed | flat, constants)
 
-        def loop(x: Array, vmaps: Sequence[Transform]) -> Value:
+        def loop(inputs: dict[str, Array], vmaps: Sequence[Transform]) -> Value:
             if not vmaps:
-                return run(x).results[plan.case.steps[-1].take]
-            assert vmaps[0].in_dims and vmaps[0].in_dims[0] is not None
-            entries = [loop(v, vmaps[1:]) for v in np.moveaxis(x, vmaps[0].in_dims[0], 0)]
+                return run(inputs).results[plan.case.steps[-1].take]
+            dims = dict(zip(vmaps[0].wrt, vmaps[0].in_dims or ()))
+            entries = [
+                loop({n: entry_of(v, dims.get(n), entry) for n, v in inputs.items()}, vmaps[1:])
+                for entry in range(vmaps[0].size)
+            ]
             return Value(
                 np.stack([entry.data for entry in entries]),
                 np.stack([entry.bound() for entry in entries]),
@@ -180,9 +186,12 @@ class Oracle:
             )
 
         arrays = [operand.layout.window(flat) for operand, flat in zip(plan.operands, storages)]
-        if plan.derivative_order:
-            return Derivative(plan, [arrays[0], *arrays[plan.first_added :]], run)
-        return loop(arrays[0], plan.case.transforms)
+        inputs = {name: arrays[plan.slots[name]] for name in names}
+        if not plan.derivative_order:
+            return loop(inputs, plan.case.transforms)
+        # The reference reads an input that no transform acts on from its storage.
+        others = {name: storages[slot] for name, slot in plan.slots.items() if name not in inputs}
+        return Derivative(plan, inputs | others, arrays[plan.first_added :], run)
 
     def _by_name(self, storages: Sequence[Array]) -> dict[str, Array | None]:
         """Returns the inputs' storages as `Machine` takes them."""
@@ -191,11 +200,13 @@ class Oracle:
 
     @cached_property
     def _dense_stages(self) -> list[Stage]:
-        """The stages for a contiguous input, since a derivative does not depend on strides."""
-        first = self.plan.case.input
-        flow = Flow(contiguous(first.shape), first.dtype, first.layout.size, first.layout.is_plain)
-        scope = Scope(self.plan.case, flow)
-        return [scope.advance(step) for step in self.plan.case.steps]
+        """The stages for contiguous inputs, since a derivative does not depend on strides."""
+        case = self.plan.case
+        given = {name: case.named_inputs[name] for name in transformed_inputs(case)}
+        dense = case.with_inputs({n: t.laid_out(contiguous(t.shape)) for n, t in given.items()})
+        promised = all(tensor.layout.is_plain for tensor in given.values())
+        scope = Scope(dense, input_flow(dense.input, promised))
+        return [scope.advance(step) for step in case.steps]
 
     def _completed(self, given: Sequence[Array | None]) -> tuple[list[Array], Constants, bool]:
         """Fills in the values that are not given.

@@ -1,8 +1,9 @@
 """The links from which derivatives are built.
 
-A reference describes its step as a chain of three sorts of map on flat vectors: `Linear`, `Power`
-and `Choice`. An average pool is one Linear, a max pool is one Choice, and an Lp pool has a Power at
-each end. So no operator needs a derivative rule of its own.
+A reference describes its step as a chain of four sorts of map on flat vectors: `Linear`,
+`Bilinear`, `Power` and `Choice`. An average pool is one Linear, a convolution is one Bilinear, a
+max pool is one Choice, and an Lp pool has a Power at each end. So no operator needs a derivative
+rule of its own.
 """
 
 from math import prod
@@ -50,7 +51,15 @@ def copying(sources: Array, is_copied: Array, result: Array) -> Linear:
 
 
 class Bilinear(NamedTuple):
-    """Sums of products: `y = plus(x)`, and then `y[rows] += weights * x[left] * x[right]`."""
+    """Sums of products: `y = plus(x)`, and then `y[rows] += weights * x[left] * x[right]`.
+
+    `left` and `right` point into different tensors of the step, such as its input and its weight.
+
+    `spread` is for kernels that mix elements which the sums keep apart, as a convolution does when
+    it multiplies by padding or goes through Winograd's or Fourier's transform. If it is above zero,
+    each term of a derivative counts as larger by that share of the largest possible product, and a
+    NaN or an infinity in any factor leaves all of the derivative open.
+    """
 
     rows: Array
     left: Array
@@ -58,6 +67,14 @@ class Bilinear(NamedTuple):
     weights: Array
     size: int  # of y
     plus: Linear | None = None  # such as a bias; None stands for zero
+    spread: float = 0.0
+
+    @property
+    def terms(self) -> int:
+        """The most terms in one sum, forward or backward."""
+        sums = (self.rows, self.left, self.right)
+        most = max(int(np.bincount(ends).max(initial=0)) for ends in sums)
+        return most + (self.plus.terms if self.plus else 0)
 
 
 class Power(NamedTuple):
@@ -66,10 +83,6 @@ class Power(NamedTuple):
     exponent: float
     regular: Array | None = None  # for a root, its argument; NaN where that is too near to zero
     flat: Array | None = None  # where PyTorch sets the gradient to zero, whatever the slope
-
-    def slopes(self, x: Array) -> Array:
-        slopes = self.exponent * x ** (self.exponent - 1)
-        return np.asarray(slopes if self.flat is None else np.where(self.flat, 0, slopes))
 
 
 class Choice(NamedTuple):
@@ -106,7 +119,7 @@ class Choice(NamedTuple):
         return self.inside
 
 
-Piece = Linear | Power | Choice
+Piece = Linear | Bilinear | Power | Choice
 
 
 class Either(NamedTuple):

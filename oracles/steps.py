@@ -1,6 +1,6 @@
 """Runs a case's steps on a storage, so that views alias as they do in PyTorch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -16,36 +16,27 @@ from poolfuzz.cases.model.values import spread
 from poolfuzz.cases.model.windows import Fractional, Sliding
 from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.operators.operator import OUT, Flow, Stage
+from poolfuzz.cases.plans.dependence import differentiable
 from poolfuzz.cases.table import family_files
 from poolfuzz.oracles import families
 from poolfuzz.oracles.bits import reinterpreted
-from poolfuzz.oracles.family import Reference, error_of
+from poolfuzz.oracles.family import Computed, Reference, error_of
+from poolfuzz.oracles.graph import Node, Part
 from poolfuzz.oracles.links import Link, linear
 from poolfuzz.oracles.quantized import quantized
 from poolfuzz.oracles.tolerance import Value
 
-Linker = Callable[[], list[Link]]  # builds links on demand, since only derivatives need them
 REFERENCES: dict[str, Reference] = {
     name: compute for file in family_files(families) for name, compute in file.REFERENCES.items()
 }
 
 
 class Evaluation(NamedTuple):
-    """What running all steps gives: the last step's results, and the links that lead there."""
+    """What running all steps gives: the last step's results, and the graph that leads there."""
 
     results: list[Value]
     machine: "Machine"  # with the storages as they are afterwards
-    linkers: Sequence[Linker]
-
-    def links(self) -> list[Link]:
-        return [link for linker in self.linkers for link in linker()]
-
-
-def _reading(flow: Flow) -> list[Link]:
-    """Returns the links that pick a tensor's elements out of its storage."""
-    if flow.layout.is_plain and flow.layout.size == flow.storage:
-        return []
-    return [linear(flow.layout.positions().reshape(-1, 1), np.ones(1))]
+    origin: Part  # of the result that the last step passes on
 
 
 @dataclass(eq=False)
@@ -53,7 +44,7 @@ class _Storage:
     """The flat memory behind a tensor. Views share it, so each sees the others' writes."""
 
     value: Value
-    linkers: tuple[Linker, ...] = ()  # from the input to here
+    origin: Part  # how it follows from the inputs, as long as nothing is written
 
     def read(self, flow: Flow) -> Value:
         stored = self.value.map(flow.layout.window)
@@ -67,9 +58,13 @@ class _Storage:
         flow.layout.window(error)[...] = stored.bound()
         self.value = Value(data, error)
 
-    def linkers_to(self, flow: Flow) -> tuple[Linker, ...]:
-        """Returns the linkers from the case's input to the elements of the tensor `flow`."""
-        return (*self.linkers, lambda: _reading(flow))
+    def origin_of(self, flow: Flow) -> Part:
+        """Returns how the tensor `flow`, flattened in row-major order, follows from the inputs."""
+        if flow.layout.is_plain and flow.layout.size == len(self.value.data):
+            return self.origin
+        return Node(
+            [self.origin], lambda: [linear(flow.layout.positions().reshape(-1, 1), np.ones(1))]
+        )
 
 
 class Machine:
@@ -80,7 +75,7 @@ class Machine:
 
     def __init__(self, inputs: Mapping[str, Array | None]) -> None:
         storages = {
-            name: _Storage(Value(flat)) for name, flat in inputs.items() if flat is not None
+            name: _Storage(Value(flat), name) for name, flat in inputs.items() if flat is not None
         }
         self.named = {name: storages.get(name, storages[INPUT]) for name in inputs}
         self.previous = self.named[INPUT]
@@ -107,6 +102,12 @@ class Machine:
             tensors |= {parameter: value.data, error_of(parameter): error}
         return tensors
 
+    def _origin(self, stage: Stage, parameter: str, constants: dict[str, Array]) -> Part:
+        """Returns where the elements of one of the stage's tensor arguments come from."""
+        if parameter in constants:
+            return constants[parameter]
+        return self.named[stage.step.references[parameter]].origin_of(stage.operands[parameter])
+
     def run(self, stage: Stage, constants: dict[str, Array]) -> list[Value] | None:
         """Runs one step, whose constant tensor arguments are `constants`.
 
@@ -124,14 +125,25 @@ class Machine:
                 written.write(destination, computed.results[0])
             if not stage.aliases:
                 results = computed.results
-                linkers = (*holder.linkers_to(stage.source), computed.links)
-                storages = [_Storage(value.map(np.ravel), linkers) for value in results]
+                further = [self._origin(stage, name, constants) for name in computed.operands]
+                node = Node(
+                    [holder.origin_of(stage.source), *further], partial(_links, stage, computed)
+                )
+                storages = [_Storage(value.map(np.ravel), node) for value in results]
         elif not stage.aliases:  # a view that has to copy, as a reshape may
             copy = reinterpreted(self.source(stage), stage.source.dtype, stage.result.dtype)
-            storages = [_Storage(copy.map(np.ravel), holder.linkers_to(stage.source))]
+            storages = [_Storage(copy.map(np.ravel), holder.origin_of(stage.source))]
         self.named.update(zip(stage.step.names, storages))
         self.previous = storages[stage.step.take]
         return results
+
+
+def _links(stage: Stage, computed: Computed) -> list[Link]:
+    """Returns the step's links. Raises Undefined if they take a named argument for a constant."""
+    for parameter in differentiable(stage.operator):
+        if parameter in stage.operands and parameter not in computed.operands:
+            raise Undefined(f"the reference of {stage.step.op} has no derivative by {parameter}")
+    return computed.links()
 
 
 def _reference(stage: Stage) -> Reference:
@@ -155,7 +167,7 @@ def evaluate(
         results = [machine.previous.read(flow) for flow in last.results]
     else:
         results = [value.reshaped(flow.shape) for value, flow in zip(computed, last.results)]
-    return Evaluation(results, machine, machine.previous.linkers_to(last.result))
+    return Evaluation(results, machine, machine.previous.origin_of(last.result))
 
 
 def winners(stage: Stage, x: Value) -> Value | None:

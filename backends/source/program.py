@@ -100,15 +100,15 @@ class _Composer:
     """Wraps `f` in one function for each transform. Constants follow the input in each."""
 
     def __init__(self, backend: Backend, plan: Plan, constants: list[str]) -> None:
-        self.prefix = "jax" if backend.traits.framework == "jax" else "torch.func"
+        self.is_jax = backend.traits.framework == "jax"
         self.is_nested = plan.derivative_order > 1
-        self.constants = constants
+        self.constants = constants  # and further inputs
         self.name = "f"  # of the outermost function so far
-        self.operands = ["x"]  # and then the tangents and cotangents that transforms have added
+        self.added: list[str] = []  # the tangents and cotangents that transforms have added
 
     @property
     def parameters(self) -> list[str]:
-        return ["x", *self.constants, *self.operands[1:]]
+        return ["x", *self.constants, *self.added]
 
     def _as_function_of(self, names: list[str], suffix: str = "") -> str:
         """Returns the source of the current function with all but `names` held fixed.
@@ -121,44 +121,71 @@ class _Composer:
 
     def _fresh(self, name: str) -> str:
         """Returns `name`, with underscores added until no operand has it."""
-        return self._fresh(name + "_") if name in self.operands else name
+        return self._fresh(name + "_") if name in self.added else name
 
-    def _backward(self, result: str, cotangent: str) -> list[str]:
+    def _backward(self, result: str, inputs: list[str], cotangent: str) -> list[str]:
         """Returns statements that return autograd's gradient of the expression `result`."""
+        wrt = inputs[0] if len(inputs) == 1 else f"({', '.join(inputs)})"
         if not self.is_nested:
-            return [f"return torch.autograd.grad({result}, x, {cotangent})[0]"]
+            return _returning(f"torch.autograd.grad({result}, {wrt}, {cotangent})", inputs, "torch")
         body = [f"y = {result}"]
-        if self.name != "f":  # the gradient of a linear function no longer depends on x
-            body += ["if not y.requires_grad:", "    return torch.zeros_like(x)"]
+        if self.name != "f":  # the gradient of a linear function no longer depends on its input
+            count = " + ".join(f"{name}.numel()" for name in inputs)
+            zeros = f"torch.zeros_like({wrt})" if len(inputs) == 1 else f"x.new_zeros({count})"
+            body += ["if not y.requires_grad:", f"    return {zeros}"]
         options = "create_graph=True, allow_unused=True, materialize_grads=True"
-        return [*body, f"return torch.autograd.grad(y, x, {cotangent}, {options})[0]"]
+        gradients = f"torch.autograd.grad(y, {wrt}, {cotangent}, {options})"
+        return [*body, *_returning(gradients, inputs, "torch")]
 
     def wrap(self, transform: Transform) -> str:
         """Returns the source of a function that transforms the current one, and takes its place."""
-        name, api = transform.name, f"{self.prefix}.{transform.name}"
-        everything = ", ".join(self.parameters)
+        name = transform.name
+        api, arrays = (
+            (f"jax.{name}", "jax.numpy") if self.is_jax else (f"torch.func.{name}", "torch")
+        )
+        inputs = ["x" if each == INPUT else variable(each) for each in transform.wrt]
+        operands = [*inputs, *self.added]
+        everything, primals = ", ".join(self.parameters), ", ".join(inputs)
         added: list[str] = []
         if name == "backward":
             added = [self._fresh("cotangent")]
-            body = self._backward(f"{self.name}({everything})", added[0])
+            body = self._backward(f"{self.name}({everything})", inputs, added[0])
         elif name == "vjp":
             added = [self._fresh("cotangent")]
-            body = [f"return {api}({self._as_function_of(['x'])}, x)[1]({added[0]})[0]"]
+            pullback = f"{api}({self._as_function_of(inputs)}, {primals})[1]"
+            body = _returning(f"{pullback}({added[0]})", inputs, arrays)
         elif name == "jvp":
-            added = [f"d{len(self.operands)}_{operand}" for operand in self.operands]
-            tuples = [f"({', '.join(names)},)" for names in (self.operands, added)]
-            body = [f"return {api}({self._as_function_of(self.operands)}, {', '.join(tuples)})[1]"]
+            added = [f"d{1 + len(self.added)}_{operand}" for operand in operands]
+            tuples = [f"({', '.join(names)},)" for names in (operands, added)]
+            body = [f"return {api}({self._as_function_of(operands)}, {', '.join(tuples)})[1]"]
+        elif name == "grad" and len(inputs) == 1:
+            body = [f"return {api}({self._as_function_of(inputs, '.sum()')})({primals})"]
         elif name == "grad":
-            body = [f"return {api}({self._as_function_of(['x'], '.sum()')})(x)"]
+            total, argnums = self._as_function_of(inputs, ".sum()"), tuple(range(len(inputs)))
+            body = _returning(f"{api}({total}, {argnums})({primals})", inputs, arrays)
         elif name == "vmap":
-            first, *rest = transform.in_dims or ()
-            dims = (first, *[None] * len(self.constants), *rest)
-            body = [f"return {api}({self.name}, {dims})({everything})"]
+            dims = dict(zip(operands, transform.in_dims or ()))
+            body = [
+                f"return {api}({self.name}, {tuple(map(dims.get, self.parameters))})({everything})"
+            ]
         else:
-            body = [f"return {api}({self.name})({everything})"]
+            argnum = self.parameters.index(inputs[0])
+            arguments = f"{self.name}, {argnum}" if argnum else self.name
+            body = [f"return {api}({arguments})({everything})"]
         self.name = f"{name}_{self.name}"
-        self.operands += added
+        self.added += added
         return function(self.name, self.parameters, body)
+
+
+def _returning(gradients: str, inputs: list[str], arrays: str) -> list[str]:
+    """Returns statements that return the tuple `gradients` as one tensor. Several are joined.
+
+    `arrays` is the module that has `concatenate`.
+    """
+    if len(inputs) == 1:
+        return [f"return {gradients}[0]"]
+    join = "torch.cat" if arrays == "torch" else f"{arrays}.concatenate"
+    return [f"gradients = {gradients}", f"return {join}([g.reshape(-1) for g in gradients])"]
 
 
 def _strided(name: str, layout: Layout) -> str:
@@ -215,8 +242,9 @@ class Call:
         if backend.layouts != "none":
             self._keep_bases(suffix)
         self._make_operands()
-        if plan.case.transforms and plan.case.transforms[0].name == "backward":
-            self.body.append(f"{x}.requires_grad_()")
+        taped = [name for t in plan.case.transforms if t.name == "backward" for name in t.wrt]
+        for name in dict.fromkeys(taped):
+            self.body.append(f"{self.names[plan.slots[name]]}.requires_grad_()")
 
     def _keep_bases(self, suffix: str) -> None:
         for name in self.plan.compared_inputs:

@@ -14,7 +14,7 @@ from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.model.layout import Layout, Shape, contiguous, dense_strides
 from poolfuzz.cases.model.values import LONG, background, default_values, differing, stored
 
-FORMAT = 2
+FORMAT = 3
 INPUT = "x"  # the name of a case's `input`
 
 
@@ -137,21 +137,31 @@ class Transform:
 
     It is "pinned" if it gives its `operands` or `in_dims`. Otherwise it is "bare", and stands for
     each of the pinned forms that `transforms.variants` lists.
+
+    `wrt` names the inputs that it acts on: those by which a derivative is taken, or those that a
+    vmap may batch. It holds the other inputs fixed.
     """
 
     name: str
     operands: tuple[Tensor, ...] | None = None  # the cotangent, or one tangent for each operand
     in_dims: tuple[int | None, ...] | None = None
     size: int = 2  # of vmap's batch
+    wrt: tuple[str, ...] = (INPUT,)
 
     def to_json(self) -> dict[str, Any] | str:
+        data: dict[str, Any] = {"name": self.name}
+        if self.wrt != (INPUT,):
+            names = self.wrt[0] if len(self.wrt) == 1 else list(self.wrt)
+            data["over" if self.name == "vmap" else "wrt"] = names
         if self.in_dims is not None:
-            return {"name": self.name, "in_dims": list(self.in_dims), "size": self.size}
+            return data | {"in_dims": list(self.in_dims), "size": self.size}
         if self.operands is None:
-            return self.name if self.size == 2 else {"name": self.name, "size": self.size}
+            if self.size != 2:
+                data["size"] = self.size
+            return data if len(data) > 1 else self.name
         if self.name == "jvp":
-            return {"name": self.name, "tangents": jsonable(self.operands)}
-        return {"name": self.name, "cotangent": self.operands[0].to_json()}
+            return data | {"tangents": jsonable(self.operands)}
+        return data | {"cotangent": self.operands[0].to_json()}
 
 
 @dataclass(frozen=True)
@@ -253,6 +263,8 @@ class Case:
     @property
     def format(self) -> int:
         """The oldest file format that can express the case, so that old releases can read it."""
+        if any(transform.wrt != (INPUT,) for transform in self.transforms):
+            return 3
         abridged = (tensor.to_json() for tensor in self.tensors() if tensor.is_abridged)
         has_exceptions = any(isinstance(data.get("values"), dict) for data in abridged)
         return 1 if self.is_chain and not (has_exceptions or self.modes or self.earlier) else 2

@@ -1,10 +1,10 @@
 """Checks and rewrites the names by which steps use inputs and earlier results."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count, islice
 
-from poolfuzz.cases.model.case import INPUT, Case, Name, Step
+from poolfuzz.cases.model.case import INPUT, Case, Name, Step, Transform
 from poolfuzz.cases.model.errors import BadInput, quoted, suggestion
 
 
@@ -32,16 +32,6 @@ def check_names(case: Case) -> None:
         check_known(name, "results")
 
 
-def roots(case: Case) -> Iterator[str]:
-    """Yields, for each step, the name of the input from which its source descends."""
-    root = INPUT
-    root_of = {name: name for name in case.named_inputs}
-    for step in case.steps:
-        root = root_of[step.on] if step.on else root
-        root_of |= dict.fromkeys(step.names, root)
-        yield root
-
-
 def used_names(case: Case) -> set[str]:
     return {*case.results, *(name for step in case.steps for name in step.uses)}
 
@@ -50,6 +40,19 @@ def rewired(step: Step, new: Mapping[str, str]) -> Step:
     """Returns the step with each name that it uses replaced as `new` maps it."""
     operands = {key: Name(new.get(name, name)) for key, name in step.references.items()}
     return replace(step.with_args(**operands), on=step.on and new.get(step.on, step.on))
+
+
+def retargeted(case: Case, new: Mapping[str, str | None]) -> tuple[Transform, ...]:
+    """Returns the case's transforms, with each input that they act on renamed as `new` maps it.
+
+    A name that maps to None is dropped. A transform that is left with none acts on the first input.
+    """
+    transforms = []
+    for transform in case.transforms:
+        renamed = dict.fromkeys(new.get(name, name) for name in transform.wrt)
+        wrt = tuple(name for name in renamed if name) or (INPUT,)
+        transforms.append(transform if wrt == transform.wrt else replace(transform, wrt=wrt))
+    return tuple(transforms)
 
 
 def rerooted(case: Case) -> Case:
@@ -72,6 +75,7 @@ def rerooted(case: Case) -> Case:
         input=replace(promoted, is_shared=False),
         inputs=inputs | {name: demoted},
         steps=(replace(first, on=None), *rest),
+        transforms=retargeted(case, swap),
         results=tuple(swap.get(result, result) for result in case.results),
     )
 
@@ -113,11 +117,16 @@ def without_lost_results(case: Case) -> Case:
 
 
 def tidied(case: Case) -> Case:
-    """Returns the case without unused inputs, and without unused names at the end of each `as`."""
+    """Returns the case without unused inputs, and without unused names at the end of each `as`.
+
+    The transforms stop acting on an input that goes, and may then need to be refitted.
+    """
     used = used_names(case)
     steps = []
     for step in case.steps:
         needed = max((n for n, name in enumerate(step.names, 1) if name in used), default=0)
         steps.append(replace(step, names=step.names[:needed]))
     inputs = {name: tensor for name, tensor in case.inputs.items() if name in used}
-    return replace(case, steps=tuple(steps), inputs=inputs)
+    lost = {name for each in case.transforms for name in each.wrt} - {INPUT, *inputs}
+    transforms = retargeted(case, dict.fromkeys(lost))
+    return replace(case, steps=tuple(steps), inputs=inputs, transforms=transforms)

@@ -67,8 +67,9 @@ class Plan:
                 raise Undefined("an invalid case has no result to transform")
             self.signature = function_type(case, self.trace)
             self.passes = self.signature.passes
-            first, *added = self.signature.operands
-            self.operands = [first, *self.operands[1 : self.first_added], *added]
+            for name, operand in self.signature.inputs.items():
+                self.operands[self.slots[name]] = operand
+            self.operands[self.first_added :] = self.signature.added
         if case.modes:
             check_modes(case, self.stages)
         self.earlier = [Plan(call) for call in earlier_calls(case)]

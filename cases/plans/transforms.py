@@ -1,11 +1,13 @@
 """Transforms: the operands that each adds, and the variants that a bare name stands for.
 
-Every transformed function takes the input first and returns one tensor. `backward` and `vjp` add
-a cotangent and return the input's gradient. `jvp` adds a tangent for every operand so far. `grad`
-differentiates the sum. The steps' tensors and further inputs are constants, and not operands.
+Every transformed function takes all of the case's tensors and returns one. A transform's operands
+are the inputs that its `wrt` names, followed by the tensors that the transforms inside it have
+added. `backward` and `vjp` add a cotangent and return the gradient of their input; those of several
+inputs come from one call, and are flattened and joined. `jvp` adds a tangent for each of its
+operands. `grad` differentiates the sum.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from math import prod
@@ -16,21 +18,28 @@ from poolfuzz.cases.model import limits
 from poolfuzz.cases.model.case import INPUT, Case, Tensor, Transform
 from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.model.errors import BadInput, Undefined
-from poolfuzz.cases.model.graph import roots
 from poolfuzz.cases.model.layout import Layout, Shape, contiguous, dense_strides
 from poolfuzz.cases.model.values import batch_entry, stored
 from poolfuzz.cases.operators.operands import abilities_for
+from poolfuzz.cases.plans.dependence import dependences, differentiable, differentiated
 from poolfuzz.cases.plans.trace import Trace, trace
 
 TRANSFORMS = ("backward", "grad", "vjp", "jvp", "vmap", "jacrev", "jacfwd")
 TAKES_COTANGENT = ("backward", "vjp")
 FORWARD_MODE = ("jvp", "jacfwd")
+JACOBIANS = ("jacrev", "jacfwd")
 MOST_VARIANTS = 64
 
 
 def derivative_order(case: Case) -> int:
     """Returns how many times the case's transforms differentiate it."""
     return sum(transform.name != "vmap" for transform in case.transforms)
+
+
+def transformed_inputs(case: Case) -> list[str]:
+    """Returns the names of the first input, and of the further ones that a transform acts on."""
+    named = (name for transform in case.transforms for name in transform.wrt)
+    return list(dict.fromkeys([INPUT, *named]))
 
 
 @dataclass(frozen=True)
@@ -67,9 +76,16 @@ class Operand:
 class FunctionType:
     """The operands and result shape of the steps under the transforms applied so far."""
 
-    operands: tuple[Operand, ...]
+    inputs: Mapping[str, Operand]
+    added: tuple[Operand, ...]  # the tangents and cotangents, from the innermost outwards
     result: Shape
     passes: int = 1  # how often the reference runs the steps for it
+    wrt: tuple[str, ...] = (INPUT,)  # of the transform that is about to be applied
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        """The operands of the transform that is about to be applied."""
+        return (*(self.inputs[name] for name in self.wrt), *self.added)
 
     def needs(self, name: str) -> list[Shape]:
         """Returns the shapes of the operands that the transform `name` adds to this function."""
@@ -80,8 +96,8 @@ class FunctionType:
     def after(self, transform: Transform) -> "FunctionType":
         """Returns the signature with one more pinned transform around the function.
 
-        Raises BadInput if its operands or `in_dims` do not fit, and Undefined if its result is
-        open.
+        Its `wrt` must be this one's. Raises BadInput if its operands or `in_dims` do not fit, and
+        Undefined if its result is open.
         """
         name, given = transform.name, transform.operands or ()
         if name == "vmap":
@@ -89,18 +105,23 @@ class FunctionType:
         if [tensor.shape for tensor in given] != self.needs(name):
             wanted = " and ".join(str(list(shape)) for shape in self.needs(name))
             raise BadInput(f"{name} needs operands of shape {wanted}")
-        operands = self.operands + tuple(Operand(tensor.layout) for tensor in given)
-        primal = operands[0].layout
         if name in FORWARD_MODE:
-            moved = self.operands if name == "jvp" else operands[:1]
+            moved = self.operands if name == "jvp" else self.operands[:1]
             if any(operand.layout.shares_memory for operand in moved):
                 raise Undefined("elements that share memory cannot have tangents of their own")
-        if name in ("jacrev", "jacfwd"):
-            passes = prod(self.result) if name == "jacrev" else primal.size
-            if not primal.size * prod(self.result):
-                raise Undefined("a Jacobian is empty")
-            return FunctionType(operands, self.result + primal.shape, self.passes * passes)
-        return FunctionType(operands, self.result if name == "jvp" else primal.shape, self.passes)
+        outer = replace(self, added=(*self.added, *(Operand(tensor.layout) for tensor in given)))
+        if name == "jvp":
+            return outer
+        primal, *further = (self.inputs[each].layout for each in self.wrt)
+        if name not in JACOBIANS:
+            joined = (primal.size + sum(layout.size for layout in further),)
+            return replace(outer, result=joined if further else primal.shape)
+        if further:
+            raise BadInput(f"wrt: {name} takes one input")
+        if not primal.size * prod(self.result):
+            raise Undefined("a Jacobian is empty")
+        passes = prod(self.result) if name == "jacrev" else primal.size
+        return replace(outer, result=self.result + primal.shape, passes=self.passes * passes)
 
     def _batched(self, vmap: Transform) -> "FunctionType":
         dims = vmap.in_dims or ()
@@ -112,24 +133,32 @@ class FunctionType:
             if dim is not None and not -rank - 1 <= dim <= rank:
                 raise BadInput(f"in_dims: {dim} is out of range for an operand of rank {rank}")
             operands.append(operand if dim is None else operand.batched(dim, vmap.size))
-        return FunctionType(tuple(operands), (vmap.size, *self.result), self.passes * vmap.size)
+        inputs = {**self.inputs, **dict(zip(self.wrt, operands))}
+        added = tuple(operands[len(self.wrt) :])
+        return FunctionType(inputs, added, (vmap.size, *self.result), self.passes * vmap.size)
 
 
 def _stays_inside(view: Layout, source: Layout) -> bool:
     return not source.shares_memory and bool(np.isin(view.positions(), source.positions()).all())
 
 
-def _check_graph(case: Case, traced: Trace) -> None:
-    """Raises Undefined unless the derivative runs along one path, from the input to the end.
-
-    The reference can follow no other.
-    """
-    if list(roots(case))[-1] != INPUT:
-        raise Undefined("the last step under a transform does not descend from the input")
-    for stage in traced.stages if derivative_order(case) else ():
+def _check_inputs(case: Case, traced: Trace) -> None:
+    """Raises Undefined unless each transform can act on the inputs that it names."""
+    _, *further = transformed_inputs(case)
+    for name in further:
+        if name not in case.inputs or case.inputs[name].dtype != case.input.dtype:
+            raise Undefined(f"a transform acts on {name}, which is no input of the first's dtype")
+    wrt = differentiated(case)
+    for stage in traced.stages:
         for parameter, name in stage.step.references.items():
-            if name not in case.inputs and DTYPES[stage.args[parameter].dtype].is_float:
-                raise Undefined(f"the reference has no derivative through {parameter}")
+            if parameter in differentiable(stage.operator):
+                continue
+            is_computed = name not in case.inputs and DTYPES[stage.args[parameter].dtype].is_float
+            if name in further or (wrt and is_computed):
+                raise Undefined(f"{parameter} must be a constant under these transforms")
+    # Autograd raises for such an input, torch.func gives zeros, and a compiler may do either.
+    if wrt and (unused := wrt - dependences(case, traced.stages)[-1].result):
+        raise Undefined(f"the result does not depend on {min(unused)}")
 
 
 def _innermost(case: Case, traced: Trace) -> FunctionType:
@@ -142,19 +171,21 @@ def _innermost(case: Case, traced: Trace) -> FunctionType:
     flows = (result, *(stage.source for stage in traced.stages))
     if derivative_order(case) and not all(DTYPES[flow.dtype].is_float for flow in flows):
         raise Undefined("integers have no derivative")
-    if not case.is_chain:
-        _check_graph(case, traced)
-    is_batched = any(t.name in ("vmap", "jacrev", "jacfwd") for t in case.transforms)
+    _check_inputs(case, traced)
+    inputs = case.named_inputs
+    are_plain = all(inputs[name].layout.is_plain for name in transformed_inputs(case))
+    is_batched = any(t.name in ("vmap", *JACOBIANS) for t in case.transforms)
     for stage in traced.stages:
         if is_batched and not stage.operator.is_batchable(stage.args):
             raise Undefined(f"such a call of {stage.step.op} is not batched")
         if not stage.operator.is_transformable or abilities_for(stage.step):
             raise Undefined(f"such a call of {stage.step.op} is not transformed")
         if stage.operator.reads_storage and not (
-            case.input.layout.is_plain and _stays_inside(stage.result.layout, stage.source.layout)
+            are_plain and _stays_inside(stage.result.layout, stage.source.layout)
         ):
             raise Undefined(f"{stage.step.op} reads outside the elements that have a gradient")
-    return FunctionType((Operand(case.input.layout),), result.shape)
+    operands = {name: Operand(tensor.layout) for name, tensor in inputs.items()}
+    return FunctionType(operands, (), result.shape)
 
 
 def function_type(case: Case, traced: Trace) -> FunctionType:
@@ -170,14 +201,15 @@ def _checked(
 ) -> FunctionType:
     """Returns `inner.after(transform)`. Raises BadInput, naming `position`, past a limit."""
     try:
-        outer = inner.after(transform)
+        outer = replace(inner, wrt=transform.wrt).after(transform)
         for tensor in transform.operands or ():
             limits.within(len(tensor.shape), limits.RANK, "an operand's rank")
         limits.within(outer.passes, limits.JACOBIAN_PASSES, "the number of rows and batch entries")
         work = outer.passes * sum(s.work + s.source.layout.size for s in traced.stages)
         limits.within(work, limits.WINDOW_WORK, "the window work")
         limits.within(prod(outer.result), limits.ELEMENTS, "the number of result elements")
-        limits.within(max(o.layout.span for o in outer.operands), limits.STORAGE, "the storage")
+        spans = [operand.layout.span for operand in (*outer.inputs.values(), *outer.added)]
+        limits.within(max(spans), limits.STORAGE, "the storage")
     except BadInput as error:
         raise BadInput(f"transforms[{position}]: {error}") from None
     return outer
@@ -205,7 +237,8 @@ def pinned(case: Case, choose: Chooser) -> Iterator[Case]:
         if position < 0:
             yield replace(case, transforms=done)
             return
-        for choice in choose(case.transforms[position], inner):
+        transform = case.transforms[position]
+        for choice in choose(transform, replace(inner, wrt=transform.wrt)):
             yield from extend(_checked(inner, choice, position, traced), (choice, *done))
 
     yield from extend(_innermost(case, traced), ())

@@ -20,7 +20,10 @@ def avg_pool(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     if stage.operator.is_backward:  # the transpose of the pool's linear map
         pool = averaging(frame, prod(stage.planes), divisor)
         shares = pool.weights * tensors["grad_output"].ravel()[pool.rows]
-        return Computed([scattered(shares, pool.columns, stage, are_exact=False)])
+        # Only the shape of `x` counts, and `grad_output` comes after it.
+        adjoint = Linear(pool.columns, x.data.size + pool.rows, pool.weights, x.data.size)
+        gradient = scattered(shares, pool.columns, stage, are_exact=False)
+        return Computed([gradient], lambda: [adjoint], ("grad_output",))
     mean = summed(x.map(lambda a: frame.gather(a, 0)), DTYPES[stage.source.dtype], divisor)
     return Computed([mean], lambda: [averaging(frame, len(mean.data), divisor)])
 

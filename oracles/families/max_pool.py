@@ -8,7 +8,7 @@ from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.model.errors import Undefined
 from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.family import Computed, Tensors, scattered
-from poolfuzz.oracles.links import Choice
+from poolfuzz.oracles.links import Choice, Linear, Link
 from poolfuzz.oracles.tolerance import Value
 from poolfuzz.oracles.windows import Windows, windows
 
@@ -72,7 +72,13 @@ def _backward(stage: Stage, tensors: Tensors) -> Computed:
     targets = targets_of(tensors["indices"], rank, prod(stage.source.shape[-rank:]))
     if targets is None:
         raise Undefined("backward kernels do not check their indices")
-    return Computed([scattered(tensors["grad_output"].ravel(), targets, stage, are_exact=True)])
+    gradient = scattered(tensors["grad_output"].ravel(), targets, stage, are_exact=True)
+
+    def links() -> list[Link]:
+        size, count = stage.source.layout.size, len(targets)  # `grad_output` comes after the input
+        return [Linear(targets, size + np.arange(count), np.ones(count), size)]
+
+    return Computed([gradient], links, ("grad_output",))
 
 
 def max_pool(stage: Stage, x: Value, tensors: Tensors) -> Computed:
