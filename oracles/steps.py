@@ -90,14 +90,15 @@ class Machine:
     def operands(self, stage: Stage) -> dict[str, Array]:
         """Returns the stage's tensor arguments that are given by name, and their errors.
 
-        Raises Undefined if a step with windows gets an inexact one, as its reference ignores that
-        error.
+        Raises Undefined if a step with windows gets inexact indices or samples. The error of any
+        other argument is for its reference to carry into the result.
         """
         tensors: dict[str, Array] = {}
         for parameter, name in stage.step.references.items():
             value = self.named[name].read(stage.operands[parameter])
             error = value.bound()
-            if stage.axes and parameter != OUT and error.any():
+            is_exact = parameter == OUT or not error.any()
+            if stage.axes and not is_exact and parameter not in differentiable(stage.operator):
                 raise Undefined(f"{name} is a tensor argument, and has several legal values")
             tensors |= {parameter: value.data, error_of(parameter): error}
         return tensors

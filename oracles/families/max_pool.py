@@ -7,7 +7,7 @@ import numpy as np
 from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.model.errors import Undefined
 from poolfuzz.cases.operators.operator import Stage
-from poolfuzz.oracles.family import Computed, Tensors, scattered
+from poolfuzz.oracles.family import Computed, Tensors, operand, scattered
 from poolfuzz.oracles.links import Choice, Linear, Link
 from poolfuzz.oracles.tolerance import Value
 from poolfuzz.oracles.windows import Windows, windows
@@ -72,7 +72,10 @@ def _backward(stage: Stage, tensors: Tensors) -> Computed:
     targets = targets_of(tensors["indices"], rank, prod(stage.source.shape[-rank:]))
     if targets is None:
         raise Undefined("backward kernels do not check their indices")
-    gradient = scattered(tensors["grad_output"].ravel(), targets, stage, are_exact=True)
+    shares = operand(tensors, "grad_output").map(np.ravel)
+    gradient = scattered(shares.data, targets, stage, are_exact=True)
+    if shares.error is not None:
+        gradient.error = gradient.bound() + np.bincount(targets, shares.error, gradient.data.size)
 
     def links() -> list[Link]:
         size, count = stage.source.layout.size, len(targets)  # `grad_output` comes after the input

@@ -70,7 +70,7 @@ def test_a_file_as_people_save_it_is_the_same_case(tmp_path, saved):
         ('["nan", 1, 2, 3]', '{"except": {"4": 1}}', '"4" is no row-major position among 4'),
         ('["nan", 1, 2, 3]', '{"except": {"-1": 1}}', '"-1" is no row-major position'),
         ('["nan", 1, 2, 3]', '{"except": {"0": 1e60}}', "values.except.0: 1e+60 does not fit"),
-        ('"format": 1', '"format": 3, "more": 0', "format 3 is newer"),
+        ('"format": 1', '"format": 4, "more": 0', "format 4 is newer"),
         ('"format": 1', '"format": 1, "format": 1', "given twice"),
         ('"format": 1,', '"format": 1', "line 3, column 3: not JSON"),
         ('"format": 1', '"transforms": ["vmap", "backward"]', "autograd cannot run inside vmap"),

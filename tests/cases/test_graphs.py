@@ -119,13 +119,9 @@ def test_a_wrong_name_is_refused_with_its_place(steps, rest, message):
     ("example", "reason"),
     [
         (graph(POOL, UNPOOL, values=1), "several legal values"),
-        (graph(POOL, step("square", "g"), inputs=POOLED, transforms=["vmap"]), "does not descend"),
-        (
-            parse(GRAPHS["computed gradient"].to_json() | {"transforms": ["vjp"]}),
-            "no derivative through grad_output",
-        ),
+        (graph(POOL, step("square", "g"), inputs=POOLED, transforms=["vjp"]), "does not depend"),
     ],
-    ids=range(3),
+    ids=range(2),
 )
 def test_what_the_reference_cannot_settle_is_undefined(example, reason):
     with pytest.raises(Undefined, match=reason):
