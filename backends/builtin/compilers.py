@@ -1,6 +1,7 @@
 """torch.compile, with AOTAutograd alone and with Inductor."""
 
 from dataclasses import replace
+from typing import Any
 
 from poolfuzz.backends.backend import Backend, overriding
 from poolfuzz.backends.builtin.eager import (
@@ -9,6 +10,7 @@ from poolfuzz.backends.builtin.eager import (
     NOT_DETERMINISTIC,
     ON_TORCH_TPU,
     PT2_TRACKER,
+    WITHOUT_TF32,
 )
 from poolfuzz.backends.source.prelude import pooling_lines, prelude
 from poolfuzz.backends.traits import Hooks, Locator, Traits, Tuning
@@ -77,6 +79,11 @@ _LOWERINGS = (
     "torch._decomp.decompositions",
 )
 
+
+def _by_device(compiler: str) -> dict[str, dict[str, Any]]:
+    return {"cuda": {"prelude": WITHOUT_TF32 + _PRELUDE.format(compiler)}, "tpu": ON_TORCH_TPU}
+
+
 AOT = Backend(
     name="torch-aot",
     prelude=_PRELUDE.format("aot_eager"),
@@ -89,7 +96,7 @@ AOT = Backend(
     transforms=("backward",),
     compiles=True,
     builds_on=("torch", "torch-meta"),
-    by_device={"tpu": ON_TORCH_TPU},
+    by_device=_by_device("aot_eager"),
     # AOTAutograd documents that it has no double backward.
     traits=Traits(
         excused_errors=NOT_DETERMINISTIC,
@@ -107,6 +114,7 @@ INDUCTOR = replace(
     install="it needs setuptools, which `poolfuzz setup torch-inductor` brings, and a C++ compiler",
     environment=lambda device: {**_NO_GRAPH_CACHE, **overriding(_HARMLESS)},
     builds_on=(AOT.name,),
+    by_device=_by_device("inductor"),
     hooks=Hooks(
         worker_setup=_REALLY_COMPILES + _OWN_KERNEL_CACHE,
         head_start=_SHORTCUT + _WARM_UP,

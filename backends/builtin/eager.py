@@ -20,6 +20,8 @@ ON_TORCH_TPU = {
     "compiles": True,
     "abilities": EARLIER_CALLS,
 }
+# By default cuDNN rounds the factors of a float32 convolution to TF32, which has 10 bits.
+WITHOUT_TF32 = "torch.backends.cudnn.allow_tf32 = False\n"
 ABILITIES = frozenset({*EARLIER_CALLS, *MODES, SHARED_STORAGE})
 NOT_DETERMINISTIC = "does not have a deterministic implementation"  # the mode promises this error
 LAZY_MODULES = ("torch._dynamo", "torch.fx.experimental.symbolic_shapes")
@@ -50,7 +52,7 @@ TORCH = Backend(
     devices=None,
     lacks=LACKS,
     abilities=ABILITIES | {OUT, VIA},
-    by_device={"tpu": ON_TORCH_TPU},
+    by_device={"cuda": {"prelude": WITHOUT_TF32}, "tpu": ON_TORCH_TPU},
     traits=Traits(excused_errors=NOT_DETERMINISTIC, has_buffers=True),
     tuning=Tuning(
         preimports=(*LAZY_MODULES, "torch._decomp.decompositions_for_jvp"), starts_lazily=True

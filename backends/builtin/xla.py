@@ -15,7 +15,7 @@ def fell_back():
     metrics.clear_counters()
     return any(name.startswith("aten::") for name in names)
 """
-# A TPU's default is to multiply float32 in bfloat16.
+# By default a TPU multiplies float32 in bfloat16, and a GPU in TF32.
 _FULL_PRECISION = 'import torch_xla.backends\ntorch_xla.backends.set_mat_mul_precision("highest")\n'
 _HARMLESS = {
     # These narrow a tensor on the device, while its dtype still says otherwise.
@@ -47,7 +47,10 @@ def _backend(name: str, *, builds_on: str, disable_functionalization: str) -> Ba
         compiles=True,
         builds_on=(builds_on,),
         abilities=EARLIER_CALLS | {*WITHOUT_AUTOGRAD, "deterministic"},
-        by_device={"tpu": {"prelude": prelude("xla_device") + _FULL_PRECISION}},
+        by_device={
+            accelerator: {"prelude": prelude("xla_device") + _FULL_PRECISION}
+            for accelerator in ("cuda", "tpu")
+        },
         traits=Traits(has_buffers=True, excused_errors=NOT_DETERMINISTIC),
         # One sync at the end of a run makes one compilation of all its results.
         hooks=Hooks(before_results="sync()", worker_setup=_FELL_BACK),
