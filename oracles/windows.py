@@ -43,7 +43,7 @@ class Windows(NamedTuple):
         return np.asarray(self.positions + self.plane * np.arange(planes)[:, None, None])
 
 
-def _combine(taps: Sequence[Array], sizes: Sequence[int]) -> Windows:
+def combined(taps: Sequence[Array], sizes: Sequence[int]) -> Windows:
     """Returns the windows of a plane, from the taps along each of its axes and their sizes.
 
     Each array of `taps` has the shape [planes or 1, windows along the axis, taps along the axis].
@@ -60,7 +60,7 @@ def _combine(taps: Sequence[Array], sizes: Sequence[int]) -> Windows:
 
 @lru_cache(maxsize=4)
 def _fixed(axes: tuple[Sliding | Adaptive, ...]) -> Windows:
-    return _combine([axis.taps()[None] for axis in axes], [axis.size for axis in axes])
+    return combined([axis.taps()[None] for axis in axes], [axis.size for axis in axes])
 
 
 def whole_kernels(stage: Stage) -> Windows:
@@ -68,7 +68,7 @@ def whole_kernels(stage: Stage) -> Windows:
     axes = [axis for axis in stage.axes if isinstance(axis, Sliding)]
     if all(axis.reach == axis.kernel for axis in axes):
         return _fixed(stage.axes)
-    return _combine([axis.kernel_taps()[None] for axis in axes], [axis.size for axis in axes])
+    return combined([axis.kernel_taps()[None] for axis in axes], [axis.size for axis in axes])
 
 
 def windows(stage: Stage, samples: Array | None = None) -> Windows:
@@ -92,7 +92,7 @@ def windows(stage: Stage, samples: Array | None = None) -> Windows:
         if (np.abs(marks - np.rint(marks)) < error).any():
             raise Undefined("rounding decides where a fractional window starts")
         taps.append(axis.taps(column))
-    return _combine(taps, [axis.size for axis in stage.axes])
+    return combined(taps, [axis.size for axis in stage.axes])
 
 
 def divisors(stage: Stage) -> Array:

@@ -62,18 +62,25 @@ def _too_long(dice: Dice, axis: Sliding) -> Sliding:
     return dice.pick((new, new._replace(kernel=axis.kernel), new._replace(dilation=1)))
 
 
+def _too_dilated(dice: Dice, axis: Sliding) -> Sliding:
+    """Like `_too_long`, with a kernel whose weights fit into the memory."""
+    return axis._replace(kernel=max(axis.kernel, 2), dilation=magnitudes.argument(dice))
+
+
 def _sliding(dice: Dice, operator: Operator, axis: Sliding) -> Sliding:
     """Makes the axis long in one of the ways that the operator has arguments for."""
     ways: dict[Callable[[Dice, Sliding], Sliding], float] = {
         _long_kernel: 4,
         _long_stride: 4,
         _long_dilation: 4 if "dilation" in operator.defaults else 0,
-        _padded_kernel: 2 if "padding" in operator.defaults else 0,
+        _padded_kernel: 2 if "padding" in operator.defaults and not operator.weight else 0,
         _overhanging_kernel: 1.5 if axis.ceil_mode else 0,
-        _long_padding: 2 if operator.is_rearrangement else 0,  # a pool's ends at half the kernel
-        _too_long: 1.5 if "dilation" in operator.defaults else 0,
+        # A pool's padding ends at half the kernel.
+        _long_padding: 2 if operator.is_rearrangement or operator.weight else 0,
+        _too_long: 1.5 if "dilation" in operator.defaults and not operator.weight else 0,
+        _too_dilated: 1 if operator.weight and operator.takes_image else 0,
     }
-    return dice.weighted(ways)(dice, axis)
+    return dice.weighted(ways)(dice, axis._replace(extra=0))
 
 
 def with_long_windows(dice: Dice, operator: Operator, axis: Axis) -> Axis:
@@ -101,7 +108,7 @@ def shortened(dice: Dice, axis: Axis) -> Axis:
     """Returns a tiny axis of the same class, which adds little to the cost of a tail elsewhere."""
     kernel, windows = dice.between(1, 2), dice.between(1, 2)
     if isinstance(axis, Sliding):
-        return Sliding(kernel * windows, kernel, kernel, ceil_mode=axis.ceil_mode)
+        return axis._replace(kernel=kernel, stride=kernel, padding=0, dilation=1).holding(windows)
     if isinstance(axis, Adaptive):
         return Adaptive(kernel + windows - 1, windows)
     return Fractional(kernel + windows, kernel, windows)

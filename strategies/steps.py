@@ -5,12 +5,14 @@ from poolfuzz.cases.model.dtypes import DTYPES
 from poolfuzz.cases.model.layout import Shape, contiguous
 from poolfuzz.cases.model.windows import Axis
 from poolfuzz.cases.operators.operator import Flow, Operator
+from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.cases.plans.build import with_operands
 from poolfuzz.cases.plans.trace import input_flow
 from poolfuzz.cases.table import family_files
 from poolfuzz.strategies import families, tails
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.families import Drawing, Geometry
+from poolfuzz.strategies.windows import CHANNELS
 
 DRAWINGS: dict[str, Drawing] = {
     family: drawing for file in family_files(families) for family, drawing in file.DRAWINGS.items()
@@ -22,9 +24,9 @@ DRAWINGS: dict[str, Drawing] = {
 _SCALES = {"tiny": 72, "channels": 11, "window": 7, "plane": 5, "empty": 2, "model": 3}
 # A narrow dtype runs out of digits, for a sum or for an index, at sizes that are cheap to try.
 _NARROW_SCALES = {**_SCALES, "window": 30, "plane": 12}
+# Kernels with weights are blocked and vectorized along the channels.
+_WEIGHTED_SCALES = {**_SCALES, "tiny": 60, "channels": 24, "window": 3, "model": 6}
 _SMALL_SCALES = {name: _SCALES[name] for name in ("tiny", "channels", "empty")}
-# On and around the widths of vector registers.
-_CHANNELS = (4, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 130)
 
 
 def _windows(dice: Dice, operator: Operator, scale: str, shared: Axis | None = None) -> Geometry:
@@ -43,6 +45,7 @@ def alone(dice: Dice, operator: Operator, dtype: str, shared: Axis | None = None
     """
     is_narrow = DTYPES[dtype].is_half or DTYPES[dtype].highest < 2**16
     scales = _NARROW_SCALES if is_narrow else _SCALES
+    scales = _WEIGHTED_SCALES if operator.weight else scales
     scale = dice.weighted(_SMALL_SCALES if shared else scales)
     return _at_scale(dice, operator, dtype, scale, shared)
 
@@ -60,15 +63,19 @@ def with_a_tail(dice: Dice, operator: Operator, dtype: str) -> Case:
 def _at_scale(
     dice: Dice, operator: Operator, dtype: str, scale: str, shared: Axis | None = None
 ) -> Case:
-    channels = dice.pick(_CHANNELS) if scale == "channels" else dice.between(1, 3)
+    channels = dice.pick(CHANNELS) if scale == "channels" else dice.between(1, 3)
     if scale == "empty":
         batch: Shape = (0,)
     else:
         batch = () if dice.chance(0.22) else (dice.pick((1, 2, 1, 2, 3)),)
     if sizes := DRAWINGS[operator.family].sizes:
         return on_input(dice, operator, Tensor((*batch, channels, *sizes(dice, scale)), dtype))
-    axes, args = _windows(dice, operator, scale, shared)
-    shape = operator.input_shape((*batch, channels), axes)
+    args: Args
+    if layer := DRAWINGS[operator.family].layer:
+        shape, args = layer(dice, operator, scale, (*batch, channels), shared)
+    else:
+        axes, args = _windows(dice, operator, scale, shared)
+        shape = operator.input_shape((*batch, channels), axes)
     return Case(Tensor(shape, dtype), (with_operands(operator, args, shape, dtype),))
 
 
@@ -77,7 +84,9 @@ def step_on(dice: Dice, operator: Operator, x: Flow) -> Step:
 
     It may not fit `x`, above all if the family has no `on`, since its windows are then drawn blind.
     """
-    if draw := DRAWINGS[operator.family].on:
+    if layer_on := DRAWINGS[operator.family].layer_on:
+        args = layer_on(dice, operator, x)
+    elif draw := DRAWINGS[operator.family].on:
         # A scalar is drawn for as one element, which the rules accept or leave open.
         args = draw(dice, x if x.shape else x._replace(layout=contiguous((1,))))
     else:

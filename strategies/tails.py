@@ -13,6 +13,7 @@ from poolfuzz.cases.model.case import Case, Tensor
 from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.model.layout import Shape
 from poolfuzz.cases.model.windows import Axis
+from poolfuzz.cases.operators.channels import Channels, with_channels
 from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.cases.operators.parameters import Dimension, Integer
 from poolfuzz.cases.operators.per_axis import PerAxis, with_axes
@@ -29,6 +30,7 @@ CHEAP_WORK = 2**16  # the axes without a tail are shortened until they cost no m
 USUAL_WORK = 2**18  # a case that costs n times this is kept once in n times
 MOST_WORK = 2**22  # for the reference; see Plan.work
 MOST_EFFORT = 2**22  # for the backend; see `effort`
+LONGEST_KERNEL = 2**17  # that has a weight for each tap
 SECOND_TAIL_SHARE = 0.2
 TRIES = 4
 
@@ -80,6 +82,8 @@ def _with_geometry(case: Case, stage: Stage, planes: Shape, axes: Sequence[Axis]
     shape = stage.operator.input_shape(planes, axes)
     if min(shape) < 0:
         raise Invalid("an input that holds the windows needs some")
+    if stage.operator.weight and any(axis.width > LONGEST_KERNEL for axis in axes):
+        raise Undefined("no memory would hold the weights")
     if tuple(axes) != stage.axes:
         case = with_axes(case, 0, stage, axes)
     return replace(case, input=Tensor(shape, case.input.dtype))
@@ -104,7 +108,12 @@ def _large_batch(dice: Dice, case: Case, stage: Stage) -> Case:
 
 def _many_channels(dice: Dice, case: Case, stage: Stage) -> Case:
     batch = [min(size, 2) for size in stage.planes[:-1]]
-    return _with_planes(dice, case, stage, (*batch, _planes(dice, 7, 12)))
+    channels = _planes(dice, 7, 12)
+    if not stage.operator.weight:
+        return _with_planes(dice, case, stage, (*batch, channels))
+    counts = Channels.of(stage)._replace(**{dice.pick(Channels._fields): channels})
+    case = _with_geometry(case, stage, stage.planes, _slimmed(dice, stage.axes, channels))
+    return with_channels(case, 0, stage, counts)
 
 
 def _large_plane(dice: Dice, case: Case, stage: Stage) -> Case:
@@ -133,7 +142,7 @@ def _with_large_options(dice: Dice, case: Case) -> Case:
     step = case.steps[0]
     for name, parameter in OPERATORS[step.op].parameters.items():
         is_option = isinstance(parameter, Integer) and not isinstance(parameter, PerAxis)
-        if is_option and dice.chance(0.25):
+        if is_option and not OPERATORS[step.op].weight and dice.chance(0.25):
             sign = -1 if dice.chance(0.15) else 1
             step = step.with_args(**{name: sign * magnitudes.argument(dice)})
     return case.with_step(0, step)

@@ -1,13 +1,16 @@
 """Draws the values that a program is run on. A pattern is a named way to fill a tensor."""
 
 from collections.abc import Callable, Collection
+from math import prod
 
 import numpy as np
 
 from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
+from poolfuzz.cases.model.layout import Shape
 from poolfuzz.cases.plans.plan import Plan
 
 Rng = np.random.Generator
+HOSTILE_WEIGHTS_SHARE = 0.2  # of weights follow the patterns of any other tensor
 
 
 def _distinct(rng: Rng, count: int, dtype: Dtype) -> Array:
@@ -66,6 +69,28 @@ PATTERNS: dict[str, Callable[[Rng, int, Dtype], Array]] = {
 _FLOATS_ONLY = ("NaN", "infinity", "negative zero")
 
 
+def _weights(rng: Rng, shape: Shape, dtype: Dtype) -> Array:
+    """Draws weights with which a long sum of products neither overflows nor hides an error.
+
+    Small whole numbers keep a sum exact. The others use every bit, at the scale of a new layer's.
+    """
+    count = prod(shape)
+    if dtype.is_float and rng.random() < 0.4:
+        return dtype.round(rng.standard_normal(count) / max(prod(shape[1:]), 1) ** 0.5)
+    largest = 1 if dtype.is_half and count > 32 else 3
+    return rng.integers(max(-largest, dtype.lowest), largest + 1, count).astype(dtype.wide)
+
+
+def _weight_slots(plan: Plan) -> set[int]:
+    """Returns the slots of the constants and further inputs that some step takes as its weight."""
+    constants = enumerate(plan.constants, 1)
+    slots = {slot for slot, (position, key) in constants if key == plan.operators[position].weight}
+    for step, operator in zip(plan.case.steps, plan.operators):
+        if operator.weight in step.references:
+            slots.add(plan.slots.get(step.references[operator.weight], 0))
+    return slots - {0}
+
+
 def patterns(dtype: Dtype, excluded: Collection[str] = ()) -> list[str]:
     """Returns the names of the patterns that the dtype can hold, the plainest first."""
     return [
@@ -102,6 +127,7 @@ def values(
     # Roots and odd powers of negative numbers are NaN, which a few inputs are enough to check.
     has_odd_norm = any(step.args.get("norm_type", 2) not in (1, 2, 4) for step in steps)
     arrays: list[Array | None] = [np.abs(first) if has_odd_norm and pattern != "random" else first]
+    weights = _weight_slots(plan)
     for slot, tensor in enumerate(plan.tensors[1:]):
         argument = plan.constants[slot][1] if slot < len(plan.constants) else None
         if argument == "indices":
@@ -110,6 +136,8 @@ def values(
             arrays.append(tensor.values)
         elif argument == "_random_samples":
             arrays.append(dtype.round(rng.random(tensor.layout.size) * 0.99))
+        elif slot + 1 in weights and rng.random() > HOSTILE_WEIGHTS_SHARE:
+            arrays.append(_weights(rng, tensor.shape, dtype))
         else:
             name = pattern if argument and is_backward else any_pattern()
             arrays.append(make(name, tensor.layout.size))

@@ -13,6 +13,8 @@ _OPTIONS = ("stride", "padding", "dilation", "ceil_mode", "count_include_pad", "
 # change their path.
 WINDOW_ELEMENTS = (16, 32, 64, 150, 300, 600, 1200, 2500, 4200)
 PLANE_ELEMENTS = (130, 260, 520, 1030, 2050, 4100)
+# On and around the widths of vector registers.
+CHANNELS = (4, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 130)
 
 # The pooling layers of well-known vision models: size, kernel, stride, padding.
 _MODEL_LAYERS = (
@@ -85,6 +87,8 @@ def _within(operator: Operator, axis: Sliding) -> Sliding:
         padding=min(axis.padding, axis.kernel // 2) if "padding" in parameters else 0,
         dilation=axis.dilation if "dilation" in parameters else 1,
         ceil_mode=axis.ceil_mode and "ceil_mode" in parameters,
+        extra=0,
+        is_weighted=False,
     )
     grown = new.extent - axis.extent + 2 * (axis.padding - new.padding)
     least = 1 if new.ceil_mode else max(1, new.extent - 2 * new.padding)

@@ -4,6 +4,7 @@ A narrow feature always comes with the wider one (`channels-last` with `permuted
 `non-contiguous`), so that a narrower fault's features include those of a wider one.
 """
 
+from dataclasses import replace
 from functools import partial
 from math import inf, prod
 from operator import eq
@@ -62,9 +63,12 @@ def _room(axis: Sliding) -> int:
     return axis.size + 2 * axis.padding - axis.extent
 
 
-OF_SLIDING_AXIS: tuple[Feature[Sliding], ...] = (
-    Feature("padding > 0", lambda axis: axis.padding),
-    Feature("dilation > 1", lambda axis: axis.dilation > 1),
+def _unless_weighted(feature: Feature[Sliding]) -> Feature[Sliding]:
+    return replace(feature, test=lambda axis: not axis.is_weighted and feature.test(axis))
+
+
+# A pool's plainest windows tile its input, so these compare the kernel with the other numbers.
+_OF_POOLED_AXIS: tuple[Feature[Sliding], ...] = (
     Feature("ceil_mode", lambda axis: axis.ceil_mode),
     Feature("stride < kernel", lambda a: a.stride < a.kernel, prerequisites=("stride given",)),
     Feature("stride > kernel", lambda a: a.stride > a.kernel, prerequisites=("stride given",)),
@@ -94,6 +98,20 @@ OF_SLIDING_AXIS: tuple[Feature[Sliding], ...] = (
             "last window dropped",
         ),
         is_unusual=True,
+    ),
+)
+OF_SLIDING_AXIS: tuple[Feature[Sliding], ...] = (
+    Feature("padding > 0", lambda axis: axis.padding or axis.extra > 0),
+    Feature("dilation > 1", lambda axis: axis.dilation > 1),
+    *map(_unless_weighted, _OF_POOLED_AXIS),
+    # A convolution's plainest kernel and stride are 1, and no smaller number brings a feature.
+    Feature("kernel > 1", lambda axis: axis.is_weighted and axis.kernel > 1),
+    Feature("stride > 1", lambda axis: axis.is_weighted and axis.stride > 1),
+    Feature(
+        "uneven padding",
+        lambda axis: axis.extra > 0,
+        implies=("padding > 0",),
+        prerequisites=("kernel > 1",),
     ),
 )
 OF_ADAPTIVE_AXIS: tuple[Feature[Adaptive], ...] = (

@@ -1,4 +1,4 @@
-"""The geometry of pooling along one dimension, which is called an axis.
+"""The geometry of windows along one dimension, which is called an axis.
 
 Every axis has a `size` (of the input), a number of `windows`, a `width` (the most elements in a
 window) and a `reach` (the most of those that can lie in the input). A tap is a position that a
@@ -29,7 +29,11 @@ def output_size(
 
 
 class Sliding(NamedTuple):
-    """Windows of one size at even distances."""
+    """Windows of one size at even distances.
+
+    A transposed convolution has the axes of the convolution that it transposes: `size` is its
+    result's, and `windows` its input's.
+    """
 
     size: int
     kernel: int
@@ -37,6 +41,10 @@ class Sliding(NamedTuple):
     padding: int = 0
     dilation: int = 1
     ceil_mode: bool = False
+    # How much longer the padding is at the end than at the start. It is 1 where "same" is uneven,
+    # and negative where an `output_padding` is so long that further windows would fit into it.
+    extra: int = 0
+    is_weighted: bool = False  # each tap has a weight, as in a convolution
 
     @property
     def windows(self) -> int:
@@ -54,7 +62,7 @@ class Sliding(NamedTuple):
     @property
     def padded_size(self) -> int:
         """The size with both paddings, and with what the last window needs beyond them."""
-        return self.size + 2 * self.padding + max(self.overhang, 0)
+        return self.size + 2 * self.padding + max(self.extra, 0) + max(self.overhang, 0)
 
     @property
     def extent(self) -> int:
@@ -64,7 +72,22 @@ class Sliding(NamedTuple):
     @property
     def overhang(self) -> int:
         """How far the last window reaches past the padding; negative if it stops short."""
-        return (self.windows - 1) * self.stride + self.extent - self.size - 2 * self.padding
+        return -self.spare - self.extra
+
+    @property
+    def spare(self) -> int:
+        """How much follows the last window, if the padding is even: an `output_padding`."""
+        return self.size + 2 * self.padding - (self.windows - 1) * self.stride - self.extent
+
+    def holding(self, windows: int, spare: int = 0) -> "Sliding":
+        """Returns the evenly padded axis that has so many windows, and `spare` after the last."""
+        size = (windows - 1) * self.stride + self.extent - 2 * self.padding + spare
+        return self._replace(size=size, extra=spare % self.stride - spare)
+
+    def padded_to_same(self) -> "Sliding":
+        """Returns the axis with a stride of 1, and padded to have a window for each element."""
+        padding, extra = divmod(self.extent - 1, 2)
+        return self._replace(stride=1, padding=padding, extra=extra)
 
     @property
     def misses_input(self) -> bool:
@@ -112,7 +135,14 @@ class Sliding(NamedTuple):
 @lru_cache(maxsize=4096)
 def _windows(axis: Sliding) -> int:
     """Caches the count, which rules, features and the reference all ask for repeatedly."""
-    return output_size(**axis._asdict())
+    return output_size(
+        size=axis.size + axis.extra,
+        kernel=axis.kernel,
+        stride=axis.stride,
+        padding=axis.padding,
+        dilation=axis.dilation,
+        ceil_mode=axis.ceil_mode,
+    )
 
 
 class Adaptive(NamedTuple):

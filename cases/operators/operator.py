@@ -16,6 +16,7 @@ from poolfuzz.cases.operators.parameters import Args, Given, Parameter
 # What an operator does. Other modules ask `Operator.is_pool` and its like, which explain each.
 Role = Literal["pool", "backward", "layer", "rearrangement", "view", "write", "consumer"]
 OUT = "out"  # the argument that names a tensor for the result
+PRODUCTS_PER_ELEMENT = 8  # that a matrix product does in the time of touching one element
 
 
 class Flow(NamedTuple):
@@ -114,12 +115,18 @@ class Operator:
     is_batchable: Callable[[Args], bool] = lambda args: True  # by vmap, or in a Jacobian
     reads_storage: bool = False  # it may reach elements that are not its input's
     keeps_channels_last: bool = False  # as PyTorch documents
+    is_narrowed_by_autocast: bool = False  # it then computes float32 operands in 16 bits
 
     # For operators with windows.
     rank: int = 0  # the number of axes
     takes_image: bool = True  # its input is [batch,] channels, *axes; if not, its result is
     input_shape: Callable[[Shape, Sequence[Axis]], Shape] = _image_shape  # from batch and channels
+    # The tensor argument with a weight for each tap, whose last `rank` sizes are the kernel's. Such
+    # an operator mixes channels, and has `groups` of them.
+    weight: str | None = None
     is_module: bool = False
+    # For a module, the arguments that only repeat the shapes of its tensors, given all the others.
+    repeated_args: Callable[[Args], Args] = lambda args: {}
     function: "Operator | None" = None  # for a module or a backward call
     # For a backward call, the function's arguments that it does not take but infers from its own.
     inferred_args: Callable[[Args], Args] = lambda args: {}
@@ -190,7 +197,7 @@ class Operator:
     @property
     def input_axes(self) -> int:
         """How many of the input's dimensions follow its channels."""
-        return self.rank if self.takes_image else 0
+        return self.rank if self.takes_image or self.weight else 0
 
     def full_arguments(self, step: Step) -> dict[str, Any]:
         """Returns the step's arguments, and those that a backward call infers. No defaults."""
@@ -218,6 +225,11 @@ class Stage:
     work: int = field(init=False)  # a rough count of the elements that it touches
 
     def __post_init__(self) -> None:
+        if self.operator.weight:
+            places = prod(self.result.shape[-len(self.axes) :])
+            taps = max(prod(self.planes), 1) * places * prod(axis.width for axis in self.axes)
+            self.work = max(taps + self.products // PRODUCTS_PER_ELEMENT, self.result.layout.size)
+            return
         self.work = max(prod(self.planes if self.axes else self.result.shape), 1)
         for axis in self.axes:
             self.work *= max(axis.windows, 1) * axis.reach
@@ -227,6 +239,15 @@ class Stage:
     def result(self) -> Flow:
         """The result that goes on to the next step."""
         return self.results[self.step.take]
+
+    @property
+    def products(self) -> int:
+        """How many times an element is multiplied by a weight, padding included."""
+        if not self.operator.weight:
+            return 0
+        channels = self.result.shape[-len(self.axes) - 1]
+        weights: int = self.args[self.operator.weight].layout.size
+        return self.result.layout.size * weights // channels
 
     @property
     def destination(self) -> Flow | None:
@@ -247,8 +268,11 @@ class Stage:
 
     @property
     def planes(self) -> Shape:
-        """For a stage with axes: the batch size if there is one, and the number of channels."""
-        return self.image[: -len(self.axes)]
+        """For a stage with axes: the batch size if there is one, and the number of channels.
+
+        Where weights mix the channels, they are the input's.
+        """
+        return (self.source.shape if self.operator.weight else self.image)[: -len(self.axes)]
 
     @property
     def misses_input(self) -> bool:

@@ -1,12 +1,12 @@
 """Parameters with a number for each axis: their spellings, and the windows that they describe."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import cycle
 from typing import Any
 
-from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.case import Case, Name, Tensor
 from poolfuzz.cases.model.errors import require
 from poolfuzz.cases.model.resize import resized
 from poolfuzz.cases.model.windows import Axis, Sliding
@@ -74,7 +74,7 @@ class PerAxis(Integer):
                 yield value * rank
 
     def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:
-        if self.means == "padding":
+        if self.means == "padding" and "kernel_size" in given.args:
             beyond = min(as_tuple(given.args["kernel_size"])) // 2 + 1
         if len(as_tuple(given.value)) == 1 and dice.chance(0.5):  # spoil one axis only
             given = given._replace(value=per_axis(given.value, given.rank))
@@ -99,6 +99,20 @@ def per_axis_parameters(operator: Operator) -> dict[str, PerAxis]:
     return {name: type_ for name, type_ in parameters.items() if isinstance(type_, PerAxis)}
 
 
+def with_operand(case: Case, position: int, key: str, change: Callable[[Tensor], Tensor]) -> Case:
+    """Changes a step's tensor argument, whether it is a constant or one of the further inputs.
+
+    The case stays as it is if the step computes that argument, or does not have it.
+    """
+    step = case.steps[position]
+    value = step.args.get(key)
+    if isinstance(value, Tensor):
+        return case.with_step(position, step.with_args(**{key: change(value)}))
+    if isinstance(value, Name) and value in case.inputs:
+        return case.with_inputs({value: change(case.inputs[value])})
+    return case
+
+
 def with_axes(case: Case, position: int, stage: Stage, axes: Sequence[Axis]) -> Case:
     """Returns the case with the step at `position`, whose stage is `stage`, pooling over `axes`.
 
@@ -112,6 +126,9 @@ def with_axes(case: Case, position: int, stage: Stage, axes: Sequence[Axis]) -> 
     if args.get("ceil_mode") and not any(isinstance(a, Sliding) and a.ceil_mode for a in axes):
         del args["ceil_mode"]
     changed = case.with_step(position, replace(stage.step, args=args))
+    if operator.weight:
+        shape = (*stage.args[operator.weight].shape[:2], *(axis.width for axis in axes))
+        changed = with_operand(changed, position, operator.weight, lambda w: resized(w, shape))
     if position:
         return changed
     return replace(changed, input=resized(case.input, operator.input_shape(stage.planes, axes)))

@@ -15,15 +15,17 @@ from poolfuzz.cases.table import OPERATORS
 def with_operands(operator: Operator, args: Args, shape: Shape, dtype: str) -> Step:
     """Returns a step with `args`, and new tensor arguments that suit an input of `shape`.
 
-    A number that `args` gives in place of a tensor is kept. Raises Invalid if the other arguments
-    allow no shape.
+    A number that `args` gives in place of a tensor is kept, and an optional tensor is made only if
+    `args` has one. Raises Invalid if the other arguments allow no shape.
     """
     args = dict(args)
     for name, parameter in operator.parameters.items():
-        if isinstance(parameter, TensorParameter) and not is_number(args.get(name)):
+        is_wanted = parameter.is_required or args.get(name) is not None
+        if isinstance(parameter, TensorParameter) and is_wanted and not is_number(args.get(name)):
             known = {**operator.defaults, **args}
             fitting = parameter.shape(shape, operator.rank, known)
             args[name] = Tensor(fitting, parameter.dtype or dtype)
+    args |= operator.repeated_args({**operator.defaults, **args})
     return Step(operator.name, {name: args[name] for name in operator.parameters if name in args})
 
 

@@ -18,7 +18,7 @@ def _naive_work(stage: Stage) -> int:
         return stage.work
     taps = prod(max(axis.windows, 1) * axis.width for axis in stage.axes)
     padded = prod(a.padded_size if isinstance(a, Sliding) else a.size for a in stage.axes)
-    return max(prod(stage.planes), 1) * max(taps, padded)
+    return max(max(prod(stage.planes), 1) * max(taps, padded), stage.products)
 
 
 def _clipped_work(stage: Stage) -> int:
@@ -27,7 +27,7 @@ def _clipped_work(stage: Stage) -> int:
     They clip a sum's window in constant time, but step through a maximum's until it reaches the
     input.
     """
-    if stage.args.get(VIA):  # these kernels are another library's
+    if stage.args.get(VIA) or stage.operator.weight:  # these kernels are another library's
         return _naive_work(stage)
     takes_maximum = stage.operator.takes_maximum or inf in stage.args.values()
     if not (takes_maximum and stage.axes):

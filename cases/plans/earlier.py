@@ -35,12 +35,15 @@ def varying_arguments(case: Case) -> dict[str, int]:
     """Maps each argument that can vary to the position of the last step that has it.
 
     An argument can vary if it may differ between calls of one function, with the same source.
+    Those of a module with weights cannot, since it is built before the function.
     """
     return {
         name: position
         for position, step in enumerate(case.steps)
+        if not (OPERATORS[step.op].is_module and OPERATORS[step.op].weight)
         for name, parameter in OPERATORS[step.op].parameters.items()
         if isinstance(parameter, Integer | Flag | Scalar) and name != "return_indices"
+        if not isinstance(step.args.get(name), str)
     }
 
 
@@ -60,6 +63,8 @@ def passed_value(step: Step, name: str) -> Any:
     value = step.args.get(name, parameter.default)
     if value is None and type(parameter) not in (Integer, Scalar):
         raise Undefined(f"not every call takes None for {name}")
+    if isinstance(value, str):
+        raise Undefined(f"only numbers are passed for {name}")
     return value
 
 

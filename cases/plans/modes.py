@@ -43,3 +43,6 @@ def check_modes(case: Case, stages: Sequence[Stage]) -> None:
     has_halves = any(DTYPES[stage.source.dtype].is_half for stage in stages)
     if "autocast" in case.modes and has_halves and not is_one_step:
         raise Undefined("autocast may widen a 16-bit float between two steps, or not")
+    narrowed = (s for s in stages if s.operator.is_narrowed_by_autocast)
+    if "autocast" in case.modes and any(stage.source.dtype == "float32" for stage in narrowed):
+        raise Undefined("autocast narrows float32")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from poolfuzz.cases.model.dtypes import Array
 from poolfuzz.cases.model.errors import BadInput, Undefined
 from poolfuzz.cases.model.windows import Adaptive, Sliding
+from poolfuzz.cases.operators.channels import Channels
 from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings.finding import Finding
@@ -63,6 +64,11 @@ class _Marks(NamedTuple):
     is_gradient: bool = False
 
 
+def _has_planes(stage: Stage) -> bool:
+    """Whether each window lies in one plane, so that a picture of that plane explains it."""
+    return bool(stage.axes) and not (stage.operator.weight and Channels.of(stage)[1:] != (1, 1))
+
+
 def picture(finding: Finding) -> Picture | None:
     """Returns the picture of the finding's last step with windows, or None if there is none.
 
@@ -73,7 +79,7 @@ def picture(finding: Finding) -> Picture | None:
         plan = Plan(finding.case)
     except (Undefined, BadInput):
         return None
-    stage = next((each for each in reversed(plan.stages) if each.axes), None)
+    stage = next((each for each in reversed(plan.stages) if _has_planes(each)), None)
     if stage is None or plan.trace.invalid or 0 in stage.planes:
         return None
     drawable = (axis for axis in stage.axes if isinstance(axis, Sliding | Adaptive))

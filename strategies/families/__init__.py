@@ -19,7 +19,7 @@ Geometry = tuple[Sequence[Axis], dict[str, Any]]  # the axes, and the arguments 
 
 @dataclass(frozen=True, kw_only=True)
 class Drawing:
-    """How the steps of one family of operators are drawn. It needs `on`, `windows` or both.
+    """How the steps of one family of operators are drawn. It needs `on`, `windows` or `layer`.
 
     A function may return arguments that some operators of the family lack. Those are dropped. A
     "scale" is one of the names in `steps._SCALES`, and says which part of the step is large.
@@ -32,6 +32,11 @@ class Drawing:
     # Draws windows at a scale, with one axis like the given one if there is one. The input's
     # shape then follows from the windows.
     windows: Callable[[Dice, Operator, str, Axis | None], Geometry] | None = None
+    # For an operator with weights, whose arguments depend on its channels and its rank. `layer` is
+    # like `windows`, but also takes a batch and channels to start from, and returns the input's
+    # shape with the arguments. `layer_on` is like `on`.
+    layer: Callable[[Dice, Operator, str, Shape, Axis | None], tuple[Shape, Args]] | None = None
+    layer_on: Callable[[Dice, Operator, Flow], Args] | None = None
     # For a kernel without windows: draws the input's sizes after its channels, at a scale.
     sizes: Callable[[Dice, str], Shape] | None = None
     borrows: type[Axis] | None = None  # the class of axis that `windows` can copy from another step
