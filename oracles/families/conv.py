@@ -166,6 +166,16 @@ def _in_integers(layer: _Layer, x: Value, weight: Value, bias: Value, dtype: Dty
     return settled(data, np.where(size < dtype.highest * (1 - 2**-30), error, np.inf), dtype)
 
 
+def _spread(link: Bilinear, layer: _Layer, dtype: Dtype) -> float:
+    """Returns the `spread` that gives a derivative the error of a tile.
+
+    Without tiles it is negligible, and only says that zeros may be multiplied by an infinity.
+    """
+    if not layer.may_be_tiled:
+        return dtype.accumulator.roundoff
+    return TILE_ROUNDINGS * dtype.accumulator.roundoff / tolerance.summation(link.terms, dtype)
+
+
 def _links(stage: Stage, layer: _Layer) -> list[Link]:
     """Lists every product by the positions of its factors, among the input, weight and bias."""
     if stage.products > MOST_PRODUCTS:
@@ -185,7 +195,8 @@ def _links(stage: Stage, layer: _Layer) -> list[Link]:
     if (bias := stage.args["bias"]) is not None:
         channel = np.arange(size) // places % bias.layout.size
         plus = Linear(np.arange(size), inputs + weights + channel, np.ones(size), size)
-    return [Bilinear(rows, left, right, np.ones(len(rows)), size, plus)]
+    link = Bilinear(rows, left, right, np.ones(len(rows)), size, plus)
+    return [link._replace(spread=_spread(link, layer, DTYPES[stage.result.dtype]))]
 
 
 def conv(stage: Stage, x: Value, tensors: Tensors) -> Computed:
