@@ -70,6 +70,8 @@ def _one_axis_changed(value: Any, shape: Shape, options: Any) -> Iterator[tuple[
 
 def _plainer_counts(count: int, size: int) -> list[int]:
     """Returns smaller output sizes, and then twice the input's, which is the plainest ratio."""
+    if count < 1:
+        return [0] if count else []
     is_whole_growth = size > 0 and count > size and count % size == 0
     return smaller(count) + ([2 * size] if size > 1 and not is_whole_growth else [])
 
@@ -85,7 +87,7 @@ class Sizes(Integers):
 
     def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
         if value is not None:
-            yield from super().smaller(value, shape)
+            yield from () if isinstance(value, tuple) else smaller(value)
             yield from _one_axis_changed(value, shape, _plainer_counts)
 
     def renumbered(self, value: Any, old: int, new: int) -> Any:
