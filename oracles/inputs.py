@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from poolfuzz.cases.model.dtypes import Array
 from poolfuzz.cases.model.errors import Undefined
+from poolfuzz.cases.plans.restrictions import restricted_values
 from poolfuzz.oracles.checks import Mismatch, Observation, judge
 from poolfuzz.oracles.expectation import Expectation, Oracle
 
@@ -27,7 +28,8 @@ class Expectations:
         self._expectations: list[Expectation] = []
         self.has_bad_indices = False  # some input, kept or not, is invalid by its values alone
         self.may_corrupt_worker = False  # some kept input is not searchable
-        for values in inputs:
+        for given in inputs:
+            values = restricted_values(oracle.plan, given, is_drawn=searching)
             try:
                 expected = oracle.expect(values)
             except Undefined:

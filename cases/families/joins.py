@@ -1,11 +1,10 @@
-"""A new tensor from two: `cat`, and the scatters, which put one into a view of the other."""
+"""The scatters, which copy a tensor with a second one in place of a view of it."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from poolfuzz.cases.families import slices, strides
-from poolfuzz.cases.model.case import Tensor
-from poolfuzz.cases.model.errors import Undefined, require
+from poolfuzz.cases.model.errors import Undefined
 from poolfuzz.cases.model.layout import Layout, Shape, contiguous
 from poolfuzz.cases.operators.feature import Feature
 from poolfuzz.cases.operators.keys import WHOLE, format_key
@@ -19,32 +18,7 @@ from poolfuzz.cases.operators.parameters import (
     TensorParameter,
     as_tuple,
 )
-from poolfuzz.cases.operators.pools import MISMATCHED
 from poolfuzz.cases.operators.views import refusing_long_steps, wrap
-
-
-def _other_shape(shape: Shape, rank: int, args: Args) -> Shape:
-    """Returns the shape that `other` must have. Along `dim` it keeps its size, if it has one."""
-    dim = wrap(args["dim"], len(shape))
-    other = args.get("other")
-    if isinstance(other, Tensor) and len(other.shape) == len(shape):
-        return (*shape[:dim], other.shape[dim], *shape[dim + 1 :])
-    return shape
-
-
-def _cat(operator: Operator, args: Args, source: Flow) -> Outcome:
-    shape, other = source.shape, args["other"]
-    if (0,) in (shape, other.shape):
-        raise Undefined("cat skips a tensor of shape [0], whatever the other is")
-    dim = wrap(args["dim"], len(shape))
-    require(other.shape == _other_shape(shape, 0, args), MISMATCHED)
-    check_dtype(other, source.dtype)
-    joined = (*shape[:dim], shape[dim] + other.shape[dim], *shape[dim + 1 :])
-    return Outcome((fresh(joined, source.dtype),))
-
-
-def _cat_call(operator: Operator, x: str, given: dict[str, str]) -> str:
-    return f"torch.cat([{x}, {given['other']}], {given.get('dim', '0')})"
 
 
 def _slice(x: Layout, dim: int, start: int | None, end: int | None, step: int) -> Layout:
@@ -98,14 +72,6 @@ def _check_is_whole_storage(source: Flow, part: Layout) -> None:
 
 
 OPERATORS = [
-    Operator(
-        "cat",
-        "cat",
-        "rearrangement",
-        {"other": TensorParameter(shape=_other_shape), "dim": Dimension(default=0)},
-        _cat,
-        call=_cat_call,
-    ),
     _scatter(
         "slice_scatter",
         _slice,

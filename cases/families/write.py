@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from poolfuzz.cases.families.slices import index
 from poolfuzz.cases.model.case import Name, Step, Tensor
-from poolfuzz.cases.model.dtypes import DTYPES
 from poolfuzz.cases.model.errors import Undefined
 from poolfuzz.cases.model.layout import Layout, Shape, contiguous
 from poolfuzz.cases.operators.feature import Feature
 from poolfuzz.cases.operators.keys import Key
-from poolfuzz.cases.operators.operands import broadcast, check_broadcast
+from poolfuzz.cases.operators.operands import broadcast, check_broadcast, check_number
 from poolfuzz.cases.operators.operator import Flow, Operator, Outcome, Stage
 from poolfuzz.cases.operators.parameters import Args, Parameter, Scalar
 
@@ -18,14 +17,14 @@ from poolfuzz.cases.operators.parameters import Args, Parameter, Scalar
 # plain too. The second is for a bug that needs them to be read.
 _PLAIN_WRITES = (Step("fill_", {"value": 2}), Step("mul_", {"other": 2}))
 # Which write a minimal case ends with is an accident, so it is kept out of the finding's identity.
-_WRITE = Feature[Stage](
+WRITE = Feature[Stage](
     "write",
     lambda stage: True,
     prerequisites=("several steps", *(f"with {step.op}" for step in _PLAIN_WRITES), "with copy_"),
 )
 
 
-def _check_operand(value: object, destination: Layout, source: Flow) -> None:
+def check_operand(value: object, destination: Layout, source: Flow) -> None:
     """Checks a write of `value`, a tensor or a number or None, to this part of `source`.
 
     Raises Invalid if a tensor does not broadcast, and Undefined if PyTorch leaves the write open.
@@ -34,25 +33,22 @@ def _check_operand(value: object, destination: Layout, source: Flow) -> None:
         check_broadcast(value, destination.shape, source.dtype)
     if destination.shares_memory or source.layout.shares_memory:
         raise Undefined("a write goes to elements that share memory")
-    dtype = DTYPES[source.dtype]
     if isinstance(value, int | float):
-        is_fraction = isinstance(value, float) and not dtype.is_float
-        if is_fraction or not dtype.lowest <= value <= dtype.highest:
-            raise Undefined(f"{value} does not fit {source.dtype}")
+        check_number(value, source.dtype)
 
 
 def _rule(operator: Operator, args: Args, source: Flow) -> Outcome:
-    _check_operand(next(iter(args.values()), None), source.layout, source)
+    check_operand(next(iter(args.values()), None), source.layout, source)
     return Outcome((source,), aliases=True)
 
 
 def _assignment(operator: Operator, args: Args, source: Flow) -> Outcome:
     region = index(source.layout, args["key"])
-    _check_operand(args["value"], region, source)
+    check_operand(args["value"], region, source)
     return Outcome((source,), aliases=True, region=region)
 
 
-def _plainer_writes(stage: Stage) -> Iterator[Step]:
+def plainer_writes(stage: Stage) -> Iterator[Step]:
     """Yields the writes that are plainer than this one, the plainest first."""
     for plain in _PLAIN_WRITES:
         if (stage.step.op, stage.step.args) == (plain.op, plain.args):
@@ -75,8 +71,8 @@ def _write(name: str, **parameters: Parameter) -> Operator:
         parameters,
         _rule,
         plain={key: 2 for key in parameters if key != "src"},
-        features=(_WRITE,),
-        general_forms=_plainer_writes,
+        features=(WRITE,),
+        general_forms=plainer_writes,
     )
 
 

@@ -13,8 +13,9 @@ from poolfuzz.cases.operators.feature import Feature
 from poolfuzz.cases.operators.parameters import Chance, Given, Integer, Parameter, smaller
 from poolfuzz.cases.reading.plain import integer
 
-Item = int | slice | EllipsisType | None
+Item = int | slice | EllipsisType | str | None  # a string is one of LETTERS
 WHOLE = slice(None)
+LETTERS = ("i", "j", "k", "l")  # in a key, each stands for the index tensor of that name
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
@@ -29,6 +30,8 @@ def parse_key(text: str) -> tuple[Item, ...]:
 def _item(text: str) -> Item:
     if text in ("...", "…", "Ellipsis"):
         return ...
+    if text in LETTERS:
+        return LETTERS[LETTERS.index(text)]
     parts = [part.strip() for part in text.split(":")]
     numbers = [int(part) if _INTEGER.fullmatch(part) else None for part in parts]
     readable = all(
@@ -38,6 +41,11 @@ def _item(text: str) -> Item:
     if not text or not readable or len(parts) > 3:
         raise BadInput(f"{quoted(text)} is not an integer, a slice, ... or None")
     return numbers[0] if len(parts) == 1 else slice(*numbers)
+
+
+def letters_in(key: str) -> list[str]:
+    """Returns the letter of each index tensor in the key, as often as it occurs."""
+    return [item for item in parse_key(key) if isinstance(item, str)]
 
 
 def format_key(items: Sequence[Item]) -> str:
@@ -53,8 +61,8 @@ def _text(item: Item) -> str:
 
 
 def _dimensions(items: Sequence[Item], rank: int) -> dict[int, int]:
-    """Maps the position of each integer and slice to the dimension that it indexes."""
-    sized = [at for at, item in enumerate(items) if isinstance(item, int | slice)]
+    """Maps the position of each integer, slice and letter to the dimension that it indexes."""
+    sized = [at for at, item in enumerate(items) if isinstance(item, int | slice | str)]
     ellipsis = items.index(...) if ... in items else len(items)
     skipped = rank - len(sized)
     dims = {at: dim + (skipped if at > ellipsis else 0) for dim, at in enumerate(sized)}
@@ -111,6 +119,8 @@ _FEATURES = (
 
 def _simpler_items(item: Item, size: int) -> Iterator[Item]:
     """Yields what the minimizer may try in place of an item, the boldest first."""
+    if isinstance(item, str):  # its tensor would have to go too, which is the operator's move
+        return
     yield WHOLE
     if isinstance(item, int):
         place = item % max(size, 1)
@@ -135,6 +145,12 @@ class Key(Parameter):
     """The key of an indexing or an assignment, held as text such as ":, 0"."""
 
     def read(self, data: Any, dtype: str) -> Any:
+        if letters_in(key := self._normalized(data)):
+            ways = "advanced_index reads through one, and advanced_assign writes"
+            raise BadInput(f"{quoted(key)} has an index tensor; {ways}")
+        return key
+
+    def _normalized(self, data: Any) -> str:
         key = str(integer(data)) if type(data) is int else data
         if not isinstance(key, str) or re.match(r"\w+\[", key):
             raise BadInput(f'expected what stands in x[...], such as ":, 0", got {quoted(data)}')
@@ -183,3 +199,18 @@ class Key(Parameter):
     def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:
         starts: list[list[Item]] = [[beyond], [-beyond - 1], [slice(None, None, -1)], [0] * 7]
         return format_key((*dice.pick(starts), *parse_key(given.value)[1:]))
+
+
+class KeyWithTensors(Key):
+    """A key such as ":, i", in which at least one letter stands for an index tensor."""
+
+    def read(self, data: Any, dtype: str) -> Any:
+        if not letters_in(key := self._normalized(data)):
+            raise BadInput(
+                f'{quoted(key)} has no index tensor; one is a letter, as in ":, i"'
+            )
+        return key
+
+    def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:
+        starts: list[list[Item]] = [[beyond], [slice(None, None, -1)], [0] * 7]
+        return format_key((*dice.pick(starts), *parse_key(given.value)))

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain, repeat, zip_longest
 from typing import Any
 
 from poolfuzz.cases.model.case import Name, Step, Tensor
+from poolfuzz.cases.model.dtypes import DTYPES
 from poolfuzz.cases.model.errors import BadInput, Undefined, quoted, require
 from poolfuzz.cases.model.layout import Shape
 from poolfuzz.cases.operators.feature import Feature
 from poolfuzz.cases.operators.operator import OUT
 from poolfuzz.cases.operators.parameters import Args, Given, Parameter, TensorParameter
+from poolfuzz.cases.operators.pools import MISMATCHED
 from poolfuzz.cases.reading.plain import scalar, value_name
 
 VIA = "via"  # the argument that names another kind of tensor, which has kernels of its given
@@ -75,6 +78,30 @@ def broadcast(
 def check_dtype(operand: Tensor, dtype: str) -> None:
     if operand.dtype != dtype:
         raise Undefined(f"the reference does not convert {operand.dtype} to {dtype}")
+
+
+def check_number(value: float, dtype: str) -> None:
+    """Raises Undefined if a tensor of `dtype` cannot hold the number."""
+    limits = DTYPES[dtype]
+    is_fraction = isinstance(value, float) and not limits.is_float
+    if is_fraction or not limits.lowest <= value <= limits.highest:
+        raise Undefined(f"{value} does not fit {dtype}")
+
+
+def broadcast_together(*shapes: Shape) -> Shape:
+    """Returns the shape to which all of `shapes` are broadcast. Raises Invalid if there is none."""
+    sizes = []
+    for aligned in zip_longest(*map(reversed, shapes), fillvalue=1):
+        others = set(aligned) - {1}
+        require(len(others) < 2, MISMATCHED)
+        sizes.append(max(others, default=1))
+    return tuple(reversed(sizes))
+
+
+def broadcastable(shape: Shape, other: Shape) -> Shape:
+    """Returns `shape`, with the size of `other` wherever the two could not be broadcast."""
+    pairs = zip(reversed(shape), chain(reversed(other), repeat(1)))
+    return tuple(reversed([own if 1 in (own, size) else size for own, size in pairs]))
 
 
 def check_broadcast(operand: Tensor, shape: Shape, dtype: str) -> None:

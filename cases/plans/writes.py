@@ -7,6 +7,7 @@ import numpy as np
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.errors import Undefined
 from poolfuzz.cases.operators.operator import OUT, Flow, Stage
+from poolfuzz.cases.operators.restricted import Index
 
 
 def overlap(first: Flow, second: Flow) -> bool:
@@ -42,6 +43,10 @@ def _is_the_destination(flow: Flow, stage: Stage, before: Sequence[Stage]) -> bo
     return any(s.result is flow and s.args.get("key") == stage.args["key"] for s in taken)
 
 
+def _goes_through_indices(stage: Stage) -> bool:
+    return any(isinstance(each, Index) for each in stage.operator.parameters.values())
+
+
 def check_write(case: Case, stage: Stage, before: Sequence[Stage]) -> None:
     """Raises Undefined if the stage writes, and PyTorch does not say what comes of it."""
     if (destination := stage.destination) is None:
@@ -53,7 +58,7 @@ def check_write(case: Case, stage: Stage, before: Sequence[Stage]) -> None:
     read = [flow for key, flow in stage.operands.items() if key != OUT]
     if OUT in stage.operands:
         read.append(stage.source)
-    else:  # each element may be made from itself
+    elif not _goes_through_indices(stage):  # each element may be made from itself
         read = [flow for flow in read if not _is_the_destination(flow, stage, before)]
     if any(overlap(flow, destination) for flow in read):
         raise Undefined("a write's source and destination overlap")

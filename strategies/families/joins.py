@@ -1,5 +1,8 @@
-"""Draws the steps that take a second tensor, and those that copy or reinterpret one."""
+"""Draws the steps that take a second tensor, and those that copy, flip or reinterpret one."""
 
+from typing import Any
+
+from poolfuzz.cases.families.cat import OTHERS
 from poolfuzz.cases.families.copies import BYTES
 from poolfuzz.cases.model.case import Tensor
 from poolfuzz.cases.model.dtypes import DTYPES
@@ -10,9 +13,12 @@ from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.families import Drawing, slices, strides
 
 _FORMATS = {4: "channels_last", 5: "channels_last_3d"}
+# How many tensors join the input. Past a handful, compilers copy each instead of fusing them.
+_CAT_OTHERS = {1: 10, 2: 5, 3: 2, 0: 1.5, 5: 0.5, 9: 0.5}
 
 
-def _sizes(dice: Dice, scale: str) -> Shape:
+def sizes(dice: Dice, scale: str) -> Shape:
+    """Draws the sizes after the channels, for a step that takes any shape."""
     lengths = (2, 3, 4, 1, 5, 6) if scale in ("tiny", "channels", "empty") else (8, 16, 17, 33)
     return tuple(dice.pick(lengths) for _ in range(dice.pick((0, 1, 1, 2))))
 
@@ -31,9 +37,26 @@ def _view_dtype(dice: Dice, x: Flow) -> Args:
 
 
 def _cat(dice: Dice, x: Flow) -> Args:
-    sizes, dim = list(x.shape), dice.place(len(x.shape))
-    sizes[dim] = dice.pick((sizes[dim], sizes[dim], 1, 2, 3, 0))
-    return {"other": Tensor(tuple(sizes)), "dim": dim}
+    """Draws the other tensors, and the input's places among them."""
+    dim = dice.place(len(x.shape))
+    args: dict[str, Any] = {"dim": dim}
+    count = dice.weighted(_CAT_OTHERS)
+    for name in OTHERS[:count]:
+        shape = list(x.shape)
+        shape[dim] = dice.pick((shape[dim], shape[dim], 1, 2, 3, 0))
+        args[name] = Tensor(tuple(shape))
+    if dice.chance(0.2 if count else 0.8):
+        args["position"] = tuple(sorted(dice.shuffled(range(count + 2))[:2]))
+    elif place := dice.between(0, count):
+        args["position"] = place
+    return args
+
+
+def _flip(dice: Dice, x: Flow) -> Args:
+    rank = len(x.shape)
+    count = dice.pick((1, 1, 1, 1, 2, 2, rank, 0))
+    dims = tuple(dice.either_sign(dim, rank) for dim in dice.shuffled(range(rank))[:count])
+    return {"dims": dims[0] if len(dims) == 1 and dice.chance(0.5) else dims}
 
 
 def _slice_scatter(dice: Dice, x: Flow) -> Args:
@@ -63,9 +86,10 @@ DRAWINGS = {
     "contiguous": Drawing(share=0.5, on=_memory_format),
     "view_dtype": Drawing(share=0.5, on=_view_dtype),
     "assign": Drawing(share=1, on=_assign),
-    "cat": Drawing(share=1, on=_cat, sizes=_sizes),
-    "slice_scatter": Drawing(share=0.7, on=_slice_scatter, sizes=_sizes),
-    "select_scatter": Drawing(share=0.4, on=slices.select, sizes=_sizes),
-    "diagonal_scatter": Drawing(share=0.4, on=strides.diagonal, sizes=_sizes),
-    "as_strided_scatter": Drawing(share=0.3, on=_as_strided_scatter, sizes=_sizes),
+    "cat": Drawing(share=1, on=_cat, sizes=sizes),
+    "flip": Drawing(share=0.5, on=_flip, sizes=sizes),
+    "slice_scatter": Drawing(share=0.7, on=_slice_scatter, sizes=sizes),
+    "select_scatter": Drawing(share=0.4, on=slices.select, sizes=sizes),
+    "diagonal_scatter": Drawing(share=0.4, on=strides.diagonal, sizes=sizes),
+    "as_strided_scatter": Drawing(share=0.3, on=_as_strided_scatter, sizes=sizes),
 }
