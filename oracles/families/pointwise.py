@@ -6,7 +6,7 @@ from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.families.joins import numbered
 from poolfuzz.oracles.family import Computed, Tensors, operand
-from poolfuzz.oracles.links import Bilinear, Choice, Linear, Link, linear
+from poolfuzz.oracles.links import Bilinear, Choice, Linear, Link
 from poolfuzz.oracles.tolerance import Value, magnitude
 
 
@@ -81,9 +81,11 @@ def add(stage: Stage, x: Value, tensors: Tensors) -> Computed:
 
     def links() -> list[Link]:
         of_x, of_other = _positions(x, other)
-        if "other" in tensors:
-            return [linear(np.stack([of_x, of_other], -1), np.array([1, alpha]))]
-        return [linear(of_x[:, None], np.ones(1))._replace(constant=np.full(len(of_x), term.data))]
+        count, rows = len(of_x), np.arange(len(of_x))
+        if "other" not in tensors:
+            return [Linear(rows, of_x, np.ones(count), count, np.full(count, term.data))]
+        weights = np.repeat([1.0, alpha], count)
+        return [Linear(np.tile(rows, 2), np.append(of_x, of_other), weights, count)]
 
     return Computed([total], links, ("other",) if "other" in tensors else ())
 

@@ -16,9 +16,8 @@ def write(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     shape = (stage.region or stage.source).shape
     # The operand is the last argument. `zero_` and `neg_` have none, and get 0.
     names = list(stage.operator.parameters)
-    other = (
-        tensor_or_number(stage, tensors, names[-1]) if names else Value(np.zeros((), dtype.wide))
-    )
+    zero = Value(np.zeros((), dtype.wide))
+    other = tensor_or_number(stage, tensors, names[-1]) if names else zero
     other = other.map(lambda array: np.broadcast_to(array, shape))
     if op == "neg_":  # 0 - x
         return Computed([combined(np.subtract, other, x, dtype)])
