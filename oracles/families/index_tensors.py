@@ -59,7 +59,8 @@ def _accumulated(stage: Stage, both: Value, targets: Array, sources: Array) -> C
     sizes = np.bincount(rows, magnitude(both.data)[columns], size)
     carried = np.bincount(rows, both.bound()[columns], size)
     error = carried + 2 * additions * (dtype.roundoff * (sizes + carried) + dtype.tiny)
-    error = np.where((additions == 0) | (sizes + error < dtype.highest), error, np.inf)
+    error = np.where(sizes + error < dtype.highest, error, np.inf)
+    error = np.where(additions, error, carried)
     return Computed([Value(data, error)], lambda: [Linear(rows, columns, np.ones(len(rows)), size)])
 
 
