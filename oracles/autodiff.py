@@ -171,13 +171,16 @@ def transformed(f: Function, transform: Transform, inputs: Sequence[str]) -> Fun
         return [*wrt, *range(len(inputs), count)]
 
     def gradient(path: Path, operands: Sequence[Any], cotangent: Any) -> Any:
-        gradients = []
-        for at in wrt:
-            pull, y = make_vjp(_of_one(f, path, operands, at))(operands[at])
-            gradients.append(pull(np.ones(anp.shape(y)) if cotangent is None else cotangent))
-        if len(gradients) == 1:
-            return gradients[0]
-        return anp.concatenate([anp.reshape(each, -1) for each in gradients])
+        """Returns the gradient for `cotangent`, or if that is None the gradient of the sum."""
+        if len(wrt) == 1:
+            pull, y = make_vjp(_of_one(f, path, operands, wrt[0]))(operands[wrt[0]])
+        else:
+            primals = traced_tuple([operands[at] for at in wrt])
+            pull, y = make_vjp(_varying(f, path, operands, wrt))(primals)
+        pulled = pull(np.ones(anp.shape(y)) if cotangent is None else cotangent)
+        if len(wrt) == 1:
+            return pulled
+        return anp.concatenate([anp.reshape(pulled[index], -1) for index in range(len(wrt))])
 
     def vjp(path: Path, *operands: Any) -> Any:
         return gradient(path, operands[:-1], operands[-1])

@@ -10,6 +10,7 @@ from itertools import zip_longest
 from typing import Any
 
 from poolfuzz.cases.features import common
+from poolfuzz.cases.features.operands import OF_ACTED_ON, ActedOn
 from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.model.layout import Layout, dense_strides
 from poolfuzz.cases.model.windows import Adaptive, Axis, Sliding
@@ -28,6 +29,7 @@ def _groups() -> Iterator[Iterable[Feature[Any]]]:
         yield from (of_argument for _, of_argument in operator.argument_features)
         yield operator.features
     yield from common.GROUPS
+    yield OF_ACTED_ON
 
 
 FEATURES = {feature.words: feature for group in _groups() for feature in group}
@@ -87,6 +89,7 @@ def program_features(plan: Plan) -> Features:
     words = _OF_DTYPE[case.input.dtype] + features_of(common.OF_PLAN, plan)
     if case.transforms:
         words += features_of(common.OF_TRANSFORMED_PLAN, plan)
+        words += features_of(OF_ACTED_ON, ActedOn.of(plan))
     words += case.modes  # each mode's name is its feature
     for change in case.earlier:
         words += features_of(OF_CHANGE, change)

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import count, islice
+from itertools import chain, count, islice
 
-from poolfuzz.cases.model.case import INPUT, Case, Name, Step, Transform
+from poolfuzz.cases.model.case import INPUT, Case, Name, Step, Tensor, Transform
 from poolfuzz.cases.model.errors import BadInput, quoted, suggestion
 
 
@@ -78,6 +78,21 @@ def rerooted(case: Case) -> Case:
         transforms=retargeted(case, swap),
         results=tuple(swap.get(result, result) for result in case.results),
     )
+
+
+def promoted(case: Case, position: int, parameter: str) -> Case:
+    """Returns the case with a step's constant as a further input, on which a transform can act.
+
+    The input is named after the parameter. An argument that is not a constant stays as it is.
+    """
+    step = case.steps[position]
+    if not isinstance(tensor := step.args[parameter], Tensor):
+        return case
+    taken = {*case.named_inputs, *(name for each in case.steps for name in each.names)}
+    spellings = chain([parameter], (f"{parameter}_{number}" for number in count(2)))
+    name = next(name for name in spellings if name not in taken)
+    named = step.with_args(**{parameter: Name(name)})
+    return case.with_step(position, named).with_inputs({name: tensor})
 
 
 def taken_name(step: Step) -> str:

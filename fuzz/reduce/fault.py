@@ -17,6 +17,7 @@ from poolfuzz.cases.features.extract import (
     dtype_features,
     features,
 )
+from poolfuzz.cases.features.operands import INPUT_GRADIENT, by_weights
 from poolfuzz.cases.features.opposites import opposites
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.dtypes import DTYPES, Array
@@ -206,7 +207,8 @@ class Fault:
         refuted: set[str] = set()
         if trial.earlier:
             return needed
-        for feature, opposite in opposites(self.plan):
+        of_weights = [(INPUT_GRADIENT.words, case) for case in by_weights(self.plan)]
+        for feature, opposite in (*opposites(self.plan), *of_weights):
             plan = runnable_plan(self.runner.backend, opposite, self.plan)
             is_undecided = feature in self.features - refuted
             if is_undecided and plan and plan.trace.invalid == self.plan.trace.invalid:

@@ -7,10 +7,17 @@ from itertools import count
 
 import numpy as np
 
-from poolfuzz.cases.model.case import INPUT, Case, Step, Tensor
+from poolfuzz.cases.model.case import INPUT, Case, Step, Tensor, Transform
 from poolfuzz.cases.model.dtypes import DTYPES
 from poolfuzz.cases.model.errors import Undefined
-from poolfuzz.cases.model.graph import chained, rewired, spelled_out, taken_name, used_names
+from poolfuzz.cases.model.graph import (
+    chained,
+    retargeted,
+    rewired,
+    spelled_out,
+    taken_name,
+    used_names,
+)
 from poolfuzz.cases.operators.operator import OUT
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.oracles.expectation import Oracle
@@ -63,6 +70,7 @@ def _starting_from(case: Case, source: Tensor, steps: Sequence[Step], name: str)
         input=source,
         inputs={renamed.get(n, n): tensor for n, tensor in inputs.items() if n != name},
         steps=tuple(rewired(step, renamed) for step in steps),
+        transforms=retargeted(case, {name: INPUT}),
         results=tuple(renamed.get(each, each) for each in case.results),
     )
 
@@ -111,9 +119,39 @@ def fewer_steps(plan: Plan) -> Iterator[Case]:
             yield case.with_step(position, operator.stand_in.in_place_of(steps[position]))
 
 
+def _acting_on(transform: Transform, names: Sequence[str]) -> Transform:
+    """Returns the transform on some of its inputs, with the tangents or `in_dims` that remain."""
+    gone = {at for at, name in enumerate(transform.wrt) if name not in names}
+    if transform.in_dims:
+        dims = tuple(dim for at, dim in enumerate(transform.in_dims) if at not in gone)
+        transform = replace(transform, in_dims=dims)
+    elif transform.name == "jvp" and transform.operands:
+        tangents = tuple(each for at, each in enumerate(transform.operands) if at not in gone)
+        transform = replace(transform, operands=tangents)
+    return replace(transform, wrt=tuple(names))
+
+
+def _on_fewer_inputs(case: Case) -> Iterator[Case]:
+    """Makes all transforms act on the first input, or one of them on fewer inputs or on that."""
+    if all(transform.wrt == (INPUT,) for transform in case.transforms):
+        return
+    yield replace(case, transforms=retargeted(case, dict.fromkeys(case.inputs)))
+    for position, transform in enumerate(case.transforms):
+        before, after = case.transforms[:position], case.transforms[position + 1 :]
+        options = [replace(transform, wrt=(INPUT,))]
+        if len(names := transform.wrt) > 1:
+            options = [_acting_on(transform, [name]) for name in names]
+            options += [_acting_on(transform, [n for n in names if n != one]) for one in names]
+        yield from (replace(case, transforms=(*before, new, *after)) for new in options)
+
+
 def fewer_names(plan: Plan) -> Iterator[Case]:
-    """Drops a named result, turns a reference into a constant, or chains a step to the last."""
+    """Takes a name out of a transform, a result or an argument, or chains a step to the last.
+
+    An argument that was given by name becomes a constant.
+    """
     case = plan.case
+    yield from _on_fewer_inputs(case)
     for name in case.results:
         yield replace(case, results=tuple(other for other in case.results if other != name))
     for position, step in enumerate(case.steps):
