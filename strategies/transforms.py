@@ -72,7 +72,7 @@ def _acted_on(dice: Dice, name: str, further: list[str], *, is_alone: bool) -> t
     """Draws the inputs for the transform `name` to act on, from the first input and `further`.
 
     Training asks for all gradients in one call, or for all but the input's in its first layer. In a
-    composition the first input also stands alone, as for per-sample gradients or a mixed derivative.
+    composition the first input also stands alone, as it does for per-sample gradients.
     """
     one = further[0] if dice.chance(0.4) else dice.pick(further)
     weights = {(INPUT,): 0 if is_alone else 5 if name == "vmap" else 2, (one,): 5}
