@@ -72,6 +72,7 @@ def _rule(operator: Operator, args: Args, source: Flow) -> Outcome:
     shapes = [args[name].shape if name else source.shape for name in listed]
     if (0,) in shapes:
         raise Undefined("cat skips a tensor of shape [0], whatever the other is")
+    require(source.shape, "wrong rank")
     dim = wrap(args["dim"], len(source.shape))
     before, after = source.shape[:dim], source.shape[dim + 1 :]
     for shape in shapes:
