@@ -1,6 +1,7 @@
 """What a backend must do with one input of a program."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -19,6 +20,7 @@ from poolfuzz.cases.operators.operands import abilities_for
 from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.cases.operators.pools import keeps_channels_last
 from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.restrictions import restricted_values
 from poolfuzz.cases.plans.trace import Scope, input_flow
 from poolfuzz.cases.plans.transforms import FORWARD_MODE, transformed_inputs
 from poolfuzz.oracles import steps
@@ -134,7 +136,7 @@ class Oracle:
         plan = self.plan
         given = [tensor.values for tensor in plan.tensors] if given is None else given
         with np.errstate(all="ignore"):
-            values, constants, is_natural = self._completed(given)
+            values, constants, is_natural = self._completed(restricted_values(plan, given))
             expected = Expectation(values, plan.storages(values), invalid=plan.trace.invalid)
             expected.searchable = is_natural and self._is_safe
             try:
@@ -216,13 +218,22 @@ class Oracle:
         steps before it are run to find them.
         """
         plan = self.plan
-        is_natural = True
         values = []
         for tensor, array in zip(plan.tensors, given):
             if array is None:
                 array = default_values(tensor.layout.size, DTYPES[tensor.dtype])
             values.append(array if array.ndim else array.repeat(tensor.layout.size))
         constants: Constants = [{} for _ in plan.case.steps]
+        with suppress(Invalid):  # the run itself meets the same broken rule, and reports it
+            return values, constants, self._fill_constants(given, values, constants)
+        return values, constants, False
+
+    def _fill_constants(
+        self, given: Sequence[Array | None], values: list[Array], constants: Constants
+    ) -> bool:
+        """Fills in `constants` and the implied `values`. Returns whether indices are natural."""
+        plan = self.plan
+        is_natural = True
         for slot, (position, name) in enumerate(plan.constants, 1):
             tensor = plan.tensors[slot]
             if position >= len(plan.stages):  # the invalid step, or one after it
@@ -244,7 +255,7 @@ class Oracle:
                 machine = self._before(position, values, constants)
                 indices = machine.operands(stage)["indices"]
                 is_natural &= self._are_natural(stage, machine.source(stage), indices)
-        return values, constants, is_natural
+        return is_natural
 
     def _are_natural(self, stage: Stage, x: Value, indices: Array) -> bool:
         """Whether a backward call's `indices` are the only ones that its pool could give for `x`.
