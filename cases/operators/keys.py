@@ -206,9 +206,7 @@ class KeyWithTensors(Key):
 
     def read(self, data: Any, dtype: str) -> Any:
         if not letters_in(key := self._normalized(data)):
-            raise BadInput(
-                f'{quoted(key)} has no index tensor; one is a letter, as in ":, i"'
-            )
+            raise BadInput(f'{quoted(key)} has no index tensor; one is a letter, as in ":, i"')
         return key
 
     def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:

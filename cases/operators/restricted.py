@@ -78,7 +78,7 @@ class Index(Restricted):
             positions = rng.integers(2, size=count) * (size - 1)
         if self.counts_from_end and rng.random() < 0.4:
             positions = positions - size * rng.integers(2, size=count)
-        return positions
+        return np.asarray(positions)
 
     def renumbered(self, value: Any, old: int, new: int) -> Any:
         """Also keeps the positions within a dimension that has shrunk from `old` to `new`."""

@@ -47,7 +47,7 @@ class Scope:
     """What the next step may use: the previous result, and all that has a name."""
 
     def __init__(self, case: Case, first: Flow) -> None:
-        self.named = {INPUT: first}
+        self.named, self._inputs = {INPUT: first}, case.inputs
         for name, tensor in case.inputs.items():
             home = INPUT if tensor.is_shared else name
             self.named[name] = input_flow(tensor, first.promised, home)
@@ -61,8 +61,13 @@ class Scope:
 
     def operands(self, step: Step) -> dict[str, Tensor]:
         """Returns, for each argument that is a name, a tensor of the same layout and dtype."""
-        flows = {parameter: self.named[name] for parameter, name in step.references.items()}
-        return {key: Tensor((), flow.dtype).laid_out(flow.layout) for key, flow in flows.items()}
+        return {key: self._like(name) for key, name in step.references.items()}
+
+    def _like(self, name: str) -> Tensor:
+        """Returns a stand-in for the name, with a further input's values, which features read."""
+        flow, given = self.named[name], self._inputs.get(name)
+        values = given.values if given and given.shape == flow.shape else None
+        return Tensor((), flow.dtype, values=values).laid_out(flow.layout)
 
     def advance(self, step: Step) -> Stage:
         """Applies the step, records its results and returns its stage. Raises as `apply` does."""

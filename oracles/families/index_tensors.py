@@ -44,7 +44,7 @@ def read(stage: Stage, x: Value, tensors: Tensors) -> Computed:
 
 def gather(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     index = _indices(stage, tensors, "index", are_used=True)
-    key = list(np.indices(index.shape, sparse=True))
+    key: list[Array] = list(np.indices(index.shape, sparse=True))
     key[stage.args["dim"]] = index
     return rearranged(x, tensors, [], lambda of_x: of_x[tuple(key)])
 

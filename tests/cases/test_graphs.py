@@ -6,7 +6,7 @@ import pytest
 from support import ROOT, graph, step
 
 from poolfuzz.backends.registry import BUILT_IN
-from poolfuzz.cases import BadInput, Case, Step, Tensor, Undefined, parse
+from poolfuzz.cases import BadInput, Case, Step, Tensor, Undefined
 from poolfuzz.cases.files import loads
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.transforms import variants

@@ -142,6 +142,12 @@ def test_one_element_of_each_row_is_picked():
     assert "repeated index" not in features(Plan(example))
 
 
+def test_an_index_that_is_a_further_input_has_the_features_of_its_values():
+    inputs = {"columns": {**given([-1, 1]), "dtype": "int64"}}
+    example = graph(step("advanced_index", key="i", i="columns"), shape=[2], inputs=inputs)
+    assert {"negative index", "repeated index"} <= features(Plan(example))
+
+
 def test_an_integer_in_a_key_does_not_move_the_indexed_dimension_as_it_does_in_numpy():
     x, i = torch.arange(24.0).reshape(2, 3, 4), torch.tensor([3, 0])
     example = graph(step("advanced_index", key="0, :, i", i=given(i)), **given(x))
