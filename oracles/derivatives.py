@@ -69,6 +69,7 @@ class Derivative(Value):
         self.graphs: dict[Path, list[Chain]] = {}
         # The choices with a tie that a derivative passes through, by their `id`.
         self.ties: dict[int, tuple[Path, Choice]] = {}
+        self.meets_infinity = False  # whether a run for bounds has seen one anywhere
         super().__init__(self._run(Run("first")))
 
     def _graph(self, inputs: Mapping[str, Array]) -> list[Chain]:
@@ -90,7 +91,7 @@ class Derivative(Value):
         """Returns the result of the transforms, or with `run.bounds` a bound on its terms."""
 
         def given(array: Array) -> Array:
-            return saturated(np.abs(array), self.dtype) if run.bounds else array
+            return self._noted(saturated(np.abs(array), self.dtype), run) if run.bounds else array
 
         def steps(path: Path, *operands: Any) -> Any:
             inputs = dict(zip(self.inputs, operands))
@@ -108,16 +109,25 @@ class Derivative(Value):
             for parts, pieces, _ in self.graphs[path]:
                 y = anp.concatenate(list(map(vector, parts))) if parts[1:] else vector(parts[0])
                 for link in pieces:
-                    y = self._applied(link, y, path, run)
+                    y = self._noted(self._applied(link, y, path, run), run)
                 results.append(y)
             return anp.reshape(results[-1], self.plan.stages[-1].result.shape)
 
+        def watched(inner: Function) -> Function:
+            return lambda *arguments: self._noted(inner(*arguments), run)
+
         function: Function = steps
         for transform in reversed(self.plan.case.transforms):
-            function = transformed(function, transform, list(self.inputs))
+            function = transformed(watched(function), transform, list(self.inputs))
         with warnings.catch_warnings(action="ignore"):  # autograd warns of a derivative of zero
             result = np.asarray(function((), *map(given, self.operands)))
         return saturated(result, self.dtype) if run.bounds else result
+
+    def _noted(self, values: Any, run: Run) -> Any:
+        """Returns `values`, and sets `meets_infinity` if they are bounds and one is infinite."""
+        if run.bounds and not self.meets_infinity:
+            self.meets_infinity = not np.isfinite(getval(values)).all()
+        return values
 
     def _applied(self, link: Piece, x: Any, path: Path, run: Run) -> Any:
         """Returns what one link makes of the flat vector `x`, and notes a tie that it meets."""
@@ -153,9 +163,18 @@ class Derivative(Value):
         if not finite.all():  # a kernel that multiplies by a mask spreads NaN over the window
             finite &= np.isfinite(self._run(Run("whole", bounds=True)))
         graph = next(iter(self.graphs.values()))  # the entries of a batch have the same steps
-        finite &= not self._may_overflow_midway(graph)
+        finite &= not (self._may_overflow_midway(graph) or self._may_multiply_by_zero(graph))
         error = self._size * self._relative_error(graph) * self.plan.derivative_order
         return np.where(finite, error, np.inf)
+
+    def _may_multiply_by_zero(self, graph: list[Chain]) -> bool:
+        """Whether a backend may get NaN from a term that is missing here, because it is zero.
+
+        The gradient of a pool or of `relu` has no derivative by their input. PyTorch passes zeros
+        on for it, and a product upstream multiplies those by whatever its other factor holds.
+        """
+        has_products = any(isinstance(link, Bilinear) for chain in graph for link in chain.pieces)
+        return self.plan.derivative_order > 1 and has_products and self.meets_infinity
 
     def _may_overflow_midway(self, graph: list[Chain]) -> bool:
         """Whether a term's large factors may overflow before a root's small ones are applied."""
