@@ -4,6 +4,8 @@ from collections.abc import Callable
 from itertools import accumulate
 from math import prod
 
+from poolfuzz.backends.source import lax_layers
+from poolfuzz.backends.source.lax_spelling import Spelling, Unpromised, widened
 from poolfuzz.cases.families.pad import margins
 from poolfuzz.cases.model.dtypes import DTYPES
 from poolfuzz.cases.model.windows import Adaptive, Sliding
@@ -16,8 +18,6 @@ from poolfuzz.cases.plans.source import call, tensor_argument
 from poolfuzz.cases.table import OPERATORS
 
 MOST_SLICES = 32  # along one axis of an adaptive pool
-# Given a stage and its position in the case, returns statements that read and then rebind `x`.
-Spelling = Callable[[Stage, int], list[str]]
 
 
 def _sliding(stage: Stage) -> list[Sliding]:
@@ -54,13 +54,6 @@ def _max_pool(stage: Stage, position: int) -> list[str]:
     ]
 
 
-def _widened(stage: Stage, lines: list[str]) -> list[str]:
-    """Has the statements compute 16-bit floats in float32, as PyTorch does and JAX does not."""
-    if not DTYPES[stage.source.dtype].is_half:
-        return lines
-    return ["x = x.astype(jnp.float32)", *lines, f"x = x.astype(jnp.{stage.source.dtype})"]
-
-
 def _averaging(stage: Stage) -> list[str]:
     """Returns statements that sum each window, and divide by the count that PyTorch uses."""
     axes, rank = _sliding(stage), len(stage.axes)
@@ -84,7 +77,7 @@ def _lp_pool(stage: Stage, position: int) -> list[str]:
     flat_at_zero = "x = jnp.where(x == 0, 0, jnp.where(x == 0, 1, x) ** {})".format
     power = flat_at_zero(literal(norm)) if norm < 1 else f"x = x ** {literal(norm)}"
     root = [f"x = x * {size}", flat_at_zero(literal(1 / norm))]
-    return _widened(stage, [power, *_averaging(stage), *root])
+    return widened(stage, [power, *_averaging(stage), *root])
 
 
 def _adaptive(reduction: str) -> Spelling:
@@ -97,7 +90,7 @@ def _adaptive(reduction: str) -> Spelling:
             bounds = [(int(taps[0]), int(taps.max()) + 1) for taps in axis.taps()]
             part = f"lax.slice_in_dim(x, a, b, axis={dim}).{reduction}({dim})"
             lines.append(f"x = jnp.stack([{part} for a, b in {bounds}], {dim})")
-        return _widened(stage, lines)
+        return widened(stage, lines)
 
     return write
 
@@ -150,7 +143,7 @@ def _col2im(stage: Stage, position: int) -> list[str]:
     padded = (*stage.planes, *(axis.size + 2 * axis.padding for axis in axes))
     inside = ", ".join(f"{axis.padding}:{axis.padding + axis.size}" for axis in axes)
     adding = f"x = jnp.zeros({padded}, x.dtype).at[..., rows, columns].add(x.reshape({taps}))"
-    return _widened(stage, [*_taps(stage), adding, f"x = x[..., {inside}]"])
+    return widened(stage, [*_taps(stage), adding, f"x = x[..., {inside}]"])
 
 
 def _dim(stage: Stage, name: str = "dim") -> int:
@@ -184,11 +177,6 @@ def _sum(stage: Stage, position: int) -> list[str]:
     return [f"{total}.astype(jnp.int64)" if stage.source.dtype == "uint8" else total]
 
 
-def _cat(stage: Stage, position: int) -> list[str]:
-    other = tensor_argument(stage.step, "other", position)
-    return [f"x = jnp.concatenate([x, {other}], {stage.args['dim']})"]
-
-
 def _scatter_along(item: Callable[[Stage], Item]) -> Spelling:
     """Returns the spelling that puts `src` at the index or slice that `item` gives for `dim`."""
 
@@ -207,7 +195,7 @@ def _filled(template: str) -> Spelling:
 # By family. JAX has no storage to stride through or write to.
 _SPELLINGS: dict[str, Spelling] = {
     "max_pool": _max_pool,
-    "avg_pool": lambda stage, position: _widened(stage, _averaging(stage)),
+    "avg_pool": lambda stage, position: widened(stage, _averaging(stage)),
     "lp_pool": _lp_pool,
     "adaptive_avg_pool": _adaptive("mean"),
     "adaptive_max_pool": _adaptive("max"),
@@ -227,7 +215,6 @@ _SPELLINGS: dict[str, Spelling] = {
     **dict.fromkeys(
         ("squeeze", "unsqueeze", "view", "reshape", "flatten"), _filled("x.reshape({result})")
     ),
-    "cat": _cat,
     "slice_scatter": _scatter_along(
         lambda s: slice(s.args["start"], s.args["end"], s.args["step"])
     ),
@@ -235,6 +222,7 @@ _SPELLINGS: dict[str, Spelling] = {
     "sum": _sum,
     "argmax": _filled("x.argmax({dim}, keepdims={keepdim})"),
     "square": _filled("jnp.square(x)"),
+    **lax_layers.SPELLINGS,
 }
 
 # The operators of those families, less modules and backward calls, which JAX does not have.
@@ -251,6 +239,10 @@ def lax_refuses(plan: Plan) -> str | None:
             return "an adaptive pool written with slices has no indices and no empty axis"
         if is_adaptive and max(axis.windows for axis in stage.axes) > MOST_SLICES:
             return "an adaptive pool written with this many slices takes minutes to compile"
+    try:
+        lax_steps(plan)
+    except Unpromised as error:
+        return f"jax does not promise {error}"
     return None
 
 
