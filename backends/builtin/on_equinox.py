@@ -89,8 +89,9 @@ def _conv_transpose(stage: Stage, position: int) -> list[str]:
     require(all(axis.spare < axis.stride for axis in axes), "an output_padding past the stride")
     taps = tuple(range(2, 2 + len(axes)))
     weight = f"jnp.flip({argument(stage, position, 'weight')}, {taps}).swapaxes(0, 1)"
-    paddings = f"{tuple(a.padding for a in axes)}, {tuple(a.spare for a in axes)}"
-    return _convolved("ConvTranspose", stage, position, weight, paddings)
+    padding = f"padding={tuple(axis.padding for axis in axes)}"
+    spare = f"output_padding={tuple(axis.spare for axis in axes)}"
+    return _convolved("ConvTranspose", stage, position, weight, padding, spare)
 
 
 _SPELLINGS: dict[str, Spelling] = {
