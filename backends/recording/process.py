@@ -35,6 +35,7 @@ def _record(torch: Any) -> None:
         SETTINGS["wanted"],
         channel.tell,
         reads_values=SETTINGS["reads_values"],
+        layers=SETTINGS["layers"],
         before_call=lambda: stopper.raise_if_asked(sys._getframe()),
     )
     # Another thread may have held it at the fork, and does not exist in the child.

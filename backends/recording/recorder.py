@@ -10,12 +10,12 @@ import re
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from .dim_orders import DimOrders
 from .tensors import Serials, form_of, function_name, plain_argument, tensors_in, writes_in_place
-from .values import Sampler
+from .values import EARLY_ELEMENTS, Sampler
 
 # Who made a call: the program, one of torch's layers for it, or torch for its own ends, as an
 # optimizer does. `wanted` maps each name to the highest of these whose calls are noted.
@@ -66,17 +66,19 @@ class Recorder:
         tell: Callable[[Event], None],
         *,
         reads_values: bool,
+        layers: Collection[str] = (),
         before_call: Callable[[], None] = lambda: None,
         hidden_folder: str = os.path.dirname(__file__),
     ) -> None:
         """`wanted` has the names to look out for, and `tell` takes each event.
 
-        `before_call` may raise, to stop the program between two operators. Files in
-        `hidden_folder` are never taken for the program's.
+        The values of large calls of `layers` are left to the model that makes them. `before_call`
+        may raise, to stop the program between two operators. Files in `hidden_folder` are never
+        taken for the program's.
         """
         self.torch: Any = importlib.import_module("torch")
         self.wanted, self.tell, self._before_call = wanted, tell, before_call
-        self.is_on = True
+        self.is_on, self._layers = True, layers
         self.lock = threading.RLock()
         self._torch_folder = os.path.join(os.path.dirname(str(self.torch.__file__)), "")
         self._hidden = (os.path.dirname(__file__) + os.sep, hidden_folder + os.sep)
@@ -239,8 +241,10 @@ class Recorder:
             "modes": self.modes(),
             "transforms": self._transforms() + self._forward_mode(given),
         }
-        is_plain = not any("unknown" in form for form in forms)
-        values = self._sampler.sample(repr(call), given) if self._sampler and is_plain else None
+        is_read = not any("unknown" in form for form in forms)
+        if is_read and self.thread.model and call["name"] in self._layers:
+            is_read = sum(tensor.numel() for tensor in given) <= EARLY_ELEMENTS
+        values = self._sampler.sample(repr(call), given) if self._sampler and is_read else None
         serial = self._serials.new()
         identities = [self._serials.identity(tensor) for tensor in given]
         facts = {"serial": serial, "given": identities, "values": values}

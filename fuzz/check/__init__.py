@@ -9,6 +9,6 @@ cuts the whole recording into pieces: cases, each with the calls that it stands 
 ones with `packing`. For a failure, `stand_ins` replaces the script's private values, `causes` finds
 the cause, and `advice` looks among the `spellings` for a workaround.
 
-4. `checking` does that for each backend, and decides the exit status. Whatever went untested on the
-way is one of the `gaps`.
+4. `checking` does that for each backend, and decides the exit status. Most of a network's layers
+are `left_to_models`. Whatever went untested on the way is one of the `gaps`.
 """

@@ -12,7 +12,7 @@ from poolfuzz.findings.identity import PRIORITIES
 from poolfuzz.findings.run import Run
 from poolfuzz.fuzz.check.capture.graph import Model
 from poolfuzz.fuzz.check.capture.recording import Call
-from poolfuzz.fuzz.check.gaps import Gap
+from poolfuzz.fuzz.check.gaps import LEFT_TO_MODEL, Gap
 from poolfuzz.fuzz.check.models.fixing import Fix
 from poolfuzz.fuzz.check.models.judging import ModelOutcome
 from poolfuzz.fuzz.check.outcome import Outcome
@@ -79,9 +79,11 @@ class Checked:
         own_gap = self.imported.gaps.get(call)
         outcome = self.outcomes[backend].get(call) or Outcome.untested(self.imported.gaps[call])
         # Only a call that cannot be tested alone is judged by its model: one of which no case could
-        # be made (`own_gap`), or whose case this backend cannot take (LEAVE_OUT). Any other gap,
-        # such as a lack of time, has a way out of its own, and a right model must not hide it.
-        if not outcome.gap or (outcome.gap != own_gap and outcome.way_out != LEAVE_OUT):
+        # be made (`own_gap`), that is too costly (LEFT_TO_MODEL), or whose case this backend cannot
+        # take (LEAVE_OUT). Any other gap, such as a lack of time, has a way out of its own, and a
+        # right model must not hide it.
+        is_for_model = outcome.gap in (own_gap, LEFT_TO_MODEL) or outcome.way_out == LEAVE_OUT
+        if not (outcome.gap and is_for_model):
             return outcome
         vouching: set[str | None] = set()
         for model, of_model in self.models.get(backend, {}).items():

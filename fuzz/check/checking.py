@@ -18,7 +18,8 @@ from poolfuzz.fuzz.check.capture.interpreters import other_release, script_has
 from poolfuzz.fuzz.check.capture.recording import Call
 from poolfuzz.fuzz.check.causes import Explainer
 from poolfuzz.fuzz.check.checked import Checked, Tested
-from poolfuzz.fuzz.check.gaps import OUT_OF_TIME, Gap
+from poolfuzz.fuzz.check.gaps import LEFT_TO_MODEL, OUT_OF_TIME, Gap
+from poolfuzz.fuzz.check.left_to_models import is_large_layer, left_to_models
 from poolfuzz.fuzz.check.models.bench import Bench, Reference
 from poolfuzz.fuzz.check.models.fixing import make_fix
 from poolfuzz.fuzz.check.models.judging import ModelJudge, ModelOutcome, runs_models
@@ -94,12 +95,16 @@ def _judge(
         models.append(ModelOutcome("unsupported", OUT_OF_TIME) if is_late else judge.outcome(model))
         yield model, models[-1]
     calls: dict[Call, Outcome] = {}
+    spared = left_to_models(imported, dict(zip(imported.recording.models, models)))
+    yield from ((call, Outcome.untested(LEFT_TO_MODEL)) for call in spared)
+    alone = replace(imported, pieces=[p for p in imported.pieces if p.subject not in spared])
+    count = len(alone.calls)
     tell("testing single calls")
     with Explainer.opened(runner, options.store, options.known, seconds) as explainer:
         left = deadline - time.monotonic()
-        for call, outcome in Judge(runner, explainer, imported, left).outcomes():
+        for call, outcome in Judge(runner, explainer, alone, left).outcomes():
             calls[call] = outcome
-            tell(f"testing single calls, {len(calls)} of {len(imported.calls)} done")
+            tell(f"testing single calls, {len(calls)} of {count} done")
             yield call, outcome
     for each in models:
         judge.explain(each, calls, seconds, shares_values=imported.shares_values)
@@ -179,7 +184,9 @@ def search_nearby(checked: Checked, watcher: Watcher) -> None:
     Only the backends that could run some of the cases take part.
     """
     options = checked.options
-    space = near(options.space, [piece.case for piece in checked.imported.pieces])
+    # No small case is near a layer with hundreds of channels, and large ones are too slow.
+    pieces = (piece for piece in checked.imported.pieces if not is_large_layer(piece))
+    space = near(options.space, [piece.case for piece in pieces])
 
     def could_run(outcome: Outcome) -> bool:
         is_refused = outcome.status == "fail" and not outcome.finding

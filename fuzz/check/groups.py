@@ -31,6 +31,7 @@ class _Group:
         call, other_call = next(iter(self.members)), next(iter(other.members))
         return (
             other.is_open
+            and not (call.stands_alone or other_call.stands_alone)
             and call.setting == other_call.setting
             and self.members.keys().isdisjoint(other.members)
             and len(self.members) + len(other.members) <= limits.STEPS

@@ -23,7 +23,8 @@ def _is_packable(plan: Plan) -> bool:
     Only a pack's first input is tried with NaN, ties and the like, so values must not matter.
     """
     only_moves = all((op.is_view or op.is_rearrangement) and not op.rank for op in plan.operators)
-    is_plain = not any(each.buffer for each in plan.tensors)
+    has_indices = bool(plan.implied or plan.places)
+    is_plain = not has_indices and not any(each.buffer for each in plan.tensors)
     is_sure = not (plan.trace.invalid or plan.trace.may_raise)
     return only_moves and is_plain and is_sure and not (plan.shared or plan.trace.writes)
 

@@ -23,7 +23,7 @@ from poolfuzz.fuzz.runtime.runner import Sample
 from poolfuzz.strategies.near import thinner
 
 MOST_SHARED_VALUES = 2**20  # of one tensor, in a case that is written out with --values
-_ONE_GRADIENT = Gap("only the gradient of its first tensor was taken")
+_ONE_GRADIENT = Gap("under torch.func, only the gradient of its first tensor was taken")
 
 Transforms = tuple[Transform, ...]
 
@@ -61,7 +61,7 @@ class Piece:
 
     @property
     def subject(self) -> Call:
-        """The call by which the piece is named: a pool if it has one."""
+        """The call by which the piece is named: one with windows if it has any."""
         return max(self.calls, key=lambda call: (call.has_windows, call.is_subject))
 
 
@@ -176,7 +176,9 @@ class _Cutter:
     def _transforms_of(self, call: Call) -> list[Transforms]:
         """Returns each nesting of transforms to check the call under. The first is empty."""
         nestings = [(), call.transforms]
-        if call.has_gradient:
+        # Weights ask for a gradient by default, so that alone does not say that one is wanted.
+        is_wanted = self.recording.derivative_order > 0 or not call.operator.weight
+        if call.has_gradient and is_wanted:
             nestings.append((Transform("backward"), *call.transforms))
             if self.recording.derivative_order > 1:
                 nestings.append((Transform("backward"), *nestings[-1]))
@@ -197,7 +199,7 @@ class _Cutter:
                 gaps.setdefault(call, gap.at(f"under {', '.join(names)}") if names else gap)
         result = Imported(self.recording, pieces, gaps, shares_values)
         for call in result.calls:
-            if trains and call.has_operand_gradient:
+            if trains and call.transforms and call.followed - {call.on}:
                 result.gaps.setdefault(call, _ONE_GRADIENT)
         return result
 
@@ -278,12 +280,11 @@ class _Cutter:
         return piece
 
     def _case(self, sightings: list[Sighting], transforms: Transforms) -> Case:
-        case = wired(sightings, self._needed(sightings), self.recording.tensors_of)
+        case = wired(sightings, self._needed(sightings), self.recording.tensors_of, transforms)
         if not transforms:
             return case
         # A transform gets operands of its own, and torch.func's derivatives hold in any mode.
         case = case.map_tensors(lambda tensor: replace(tensor, buffer=False, is_shared=False))
-        case = replace(case, transforms=transforms)
         irrelevant = set(WITHOUT_AUTOGRAD if derivative_order(case) else ())
         if not any(each.call.was_cast for each in sightings):
             irrelevant.add("autocast")  # no case has it beside a transform of 16-bit floats

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
-from poolfuzz.cases.model.case import INPUT, Case, Name, Step, Tensor
+from poolfuzz.cases.model.case import INPUT, Case, Name, Step, Tensor, Transform
 from poolfuzz.cases.model.errors import Invalid, Undefined
 from poolfuzz.cases.model.graph import tidied
 from poolfuzz.cases.operators.parameters import TensorParameter
 from poolfuzz.cases.table import OPERATORS
-from poolfuzz.fuzz.check.capture.binding import slot
+from poolfuzz.fuzz.check.capture.binding import self_drawn, slot
 from poolfuzz.fuzz.check.capture.recording import Sighting
 
 TensorsOf = Callable[[Sighting], Sequence[Tensor]]
@@ -18,7 +18,11 @@ TensorsOf = Callable[[Sighting], Sequence[Tensor]]
 class _Wiring:
     """A case under construction. `add` appends the step of one call."""
 
-    def __init__(self, sightings: Sequence[Sighting], tensors_of: TensorsOf) -> None:
+    def __init__(
+        self, sightings: Sequence[Sighting], tensors_of: TensorsOf, followed: Container[int]
+    ) -> None:
+        """The `followed` tensors get names, so that a derivative can be taken by them."""
+        self._followed = followed
         first, self._tensors_of = sightings[0], tensors_of
         self.root = first.given[first.call.on]
         self.input = tensors_of(first)[first.call.on]
@@ -41,7 +45,8 @@ class _Wiring:
         """Returns argument `key`: the tensor itself if nothing else uses it, or else its name."""
         identity = sighting.given[at]
         is_unshared = identity.tensor not in self.names and self._readers[identity.storage] == 1
-        if is_unshared and isinstance(sighting.call.operator.parameters[key], TensorParameter):
+        is_constant = is_unshared and identity.tensor not in self._followed
+        if is_constant and isinstance(sighting.call.operator.parameters[key], TensorParameter):
             return replace(self._tensors_of(sighting)[at], buffer=False)
         return Name(self.name_of(sighting, at))
 
@@ -72,10 +77,8 @@ def _with_implied(step: Step, source: Tensor) -> Step:
     Raises Undefined if the step is so invalid that they have no shape.
     """
     operator = OPERATORS[step.op]
-    for name, parameter in operator.parameters.items():
-        if not isinstance(parameter, TensorParameter):
-            continue
-        if parameter.is_implied and name not in step.args:
+    for name, parameter in self_drawn(operator).items():
+        if name not in step.args:
             try:
                 shape = parameter.shape(source.shape, operator.rank, step.args)
             except Invalid as rule:
@@ -84,16 +87,28 @@ def _with_implied(step: Step, source: Tensor) -> Step:
     return step
 
 
-def wired(sightings: Sequence[Sighting], needed: Container[int], tensors_of: TensorsOf) -> Case:
+def wired(
+    sightings: Sequence[Sighting],
+    needed: Container[int],
+    tensors_of: TensorsOf,
+    transforms: tuple[Transform, ...] = (),
+) -> Case:
     """Returns the case whose steps are these calls. Raises Undefined if one cannot be written.
 
     `needed` are the tensors that the rest of the program may read, which become its results.
-    `tensors_of` gives the tensors that a call took, with their values.
+    `tensors_of` gives the tensors that a call took, with their values. If the `transforms` are
+    autograd's, they are taken by each input that autograd has followed, such as a weight.
     """
-    wiring = _Wiring(sightings, tensors_of)
+    followed: set[int] = set()
+    if {transform.name for transform in transforms} == {"backward"}:
+        followed = {each.given[at].tensor for each in sightings for at in each.call.followed}
+    wiring = _Wiring(sightings, tensors_of, followed)
     for sighting in sightings:
         wiring.add(sighting)
     produced = (each.tensor for sighting in sightings[:-1] for each in sighting.results)
     results = tuple(wiring.names[tensor] for tensor in produced if tensor in needed)
     case = Case(wiring.input, tuple(wiring.steps), inputs=wiring.inputs, results=results)
-    return tidied(replace(case, modes=sightings[0].call.modes))
+    names = (name for tensor, name in wiring.names.items() if tensor in followed)
+    wrt = tuple(name for name in names if name in case.named_inputs) or (INPUT,)
+    transforms = tuple(replace(transform, wrt=wrt) for transform in transforms)
+    return tidied(replace(case, transforms=transforms, modes=sightings[0].call.modes))

@@ -76,7 +76,7 @@ def import_script(
     values: Values = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write a script's pooling and view calls as case files.
+    """Write a script's pools, convolutions, interpolations and views as case files.
 
     This executes the script on eager PyTorch, as `python SCRIPT` would. The case files are only
     data.
@@ -167,9 +167,10 @@ def check(
     """Check whether a script's models are right on each backend.
 
     This executes the script, as `python SCRIPT` would, on eager PyTorch and without --preload.
-    Each model that it calls is run whole, and each pooling and view call alone. Then poolfuzz
-    searches nearby: the same calls at other sizes, layouts and dtypes. --op, --dtype, --transform
-    and --cases apply to that search alone.
+    Each model that it calls is run whole, and each pooling and view call alone. So is each
+    convolution and interpolation, but for most of those inside a model. Then poolfuzz searches
+    nearby: the same calls at other sizes, layouts and dtypes. --op, --dtype, --transform and
+    --cases apply to that search alone.
 
     The exit status is 1 if one of its models or calls is wrong, whatever is found nearby, and
     otherwise 3 if any of them was not tested. A time T is written like 90s, 5m or 2h.

@@ -153,7 +153,8 @@ def _heading(checked: Checked) -> Iterator[str]:
 
 def other_operators(others: Sequence[str]) -> str:
     """Returns the sentences that name the script's operators which were not covered."""
-    scope = "Outside a model that is run whole, only pooling, padding and views are covered."
+    covered = "pools, convolutions, interpolation, padding, indexing and views"
+    scope = f"Outside a model that is run whole, only {covered} are covered."
     names = ", ".join(others[:MOST_NAMED])
     if rest := others[MOST_NAMED:]:
         names += f" and {len(rest)} more"

@@ -6,17 +6,19 @@ out for, and how its arguments are laid out, so a new operator needs no code her
 
 import ast
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from poolfuzz.backends.recording.recorder import BY_LAYER, BY_PROGRAM, BY_TORCH
+from poolfuzz.cases.families import pointwise
 from poolfuzz.cases.model.case import INPUT, Step
 from poolfuzz.cases.model.errors import BadInput
-from poolfuzz.cases.operators.keys import Item, Key, format_key
+from poolfuzz.cases.operators.keys import LETTERS, Item, Key, KeyWithTensors, format_key
 from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.operators.operator import Operator
 from poolfuzz.cases.operators.parameters import Integers, TensorParameter
+from poolfuzz.cases.operators.restricted import Index
 from poolfuzz.cases.parsing import read_step
 from poolfuzz.cases.table import OPERATORS
 
@@ -31,7 +33,8 @@ class Signature(NamedTuple):
     operator: Operator
     home: str  # "functional", "aten" or "tensor": F.unfold is not Tensor.unfold
     positional: tuple[str, ...]  # the names of the arguments by position, INPUT among them
-    listed: tuple[str, ...]  # if the input comes in a list, what is in that list
+    # The tensors that come in one list, if any do. The first of them stands for it in `positional`.
+    listed: tuple[str, ...]
 
 
 def slot(name: str) -> int:
@@ -39,13 +42,37 @@ def slot(name: str) -> int:
     return int(name.removeprefix("t"))
 
 
+def is_recorded(operator: Operator) -> bool:
+    """Returns whether a program's calls of the operator are noted.
+
+    Pointwise arithmetic is on most lines of a program, and would chain all its calls together. It
+    goes wrong where it is fused with its neighbours, which the test of the whole model covers.
+    """
+    return operator not in pointwise.OPERATORS
+
+
 def is_subject(operator: Operator) -> bool:
     """Returns whether a call of the operator is worth a case by itself.
 
-    Pools, views and indexing are. A sum or an in-place write is checked only beside one of those.
+    Pools, layers, views and indexing are. A sum or an in-place write is checked only beside those.
     """
     is_indexed = any(isinstance(each, Key) for each in operator.parameters.values())
     return is_indexed or not (operator.is_write or operator.is_consumer)
+
+
+def self_drawn(operator: Operator) -> dict[str, TensorParameter]:
+    """Returns the tensors that PyTorch draws if a call leaves them out, such as random samples."""
+    return {
+        name: parameter
+        for name, parameter in operator.parameters.items()
+        if isinstance(parameter, TensorParameter)
+        and parameter.is_implied
+        and not isinstance(parameter, Index)
+    }
+
+
+def _has_tensors_in_key(operator: Operator) -> bool:
+    return any(isinstance(each, KeyWithTensors) for each in operator.parameters.values())
 
 
 def _names_in(node: ast.expr) -> list[str]:
@@ -54,8 +81,9 @@ def _names_in(node: ast.expr) -> list[str]:
 
 def _signature_of(operator: Operator) -> tuple[str, Signature]:
     """Returns the name of the function that the operator calls, and its signature."""
-    required = {name: name for name, each in operator.parameters.items() if each.is_required}
-    source, home = operator.call(operator, INPUT, required), "tensor"
+    parameters = operator.parameters
+    given = {n: n for n, p in parameters.items() if p.is_required or isinstance(p, TensorParameter)}
+    source, home = operator.call(operator, INPUT, given), "tensor"
     match ast.parse(source).body[0]:
         case ast.Expr(ast.Subscript(subject)):
             name, args = "__getitem__", [subject]
@@ -63,12 +91,14 @@ def _signature_of(operator: Operator) -> tuple[str, Signature]:
             name, args = "__setitem__", [subject]
         case ast.Expr(ast.Call(ast.Attribute(owner, name), args)):
             home = _HOMES.get(ast.unparse(owner), home)
-            args = [owner] if _names_in(owner) == [INPUT] else args
+            args = [owner, *args] if _names_in(owner) == [INPUT] else args
         case _:
             raise AssertionError(f"no call can be recognized as {source}")
     at = next(at for at, arg in enumerate(args) if INPUT in _names_in(arg))
-    listed = tuple(_names_in(args[at])) if isinstance(args[at], ast.List) else ()
-    positional = [each for each in operator.parameters if each not in listed]
+    lists = (_names_in(arg) for arg in args if isinstance(arg, ast.List))
+    listed = tuple(next(lists, ()))
+    inside_others = LETTERS if _has_tensors_in_key(operator) else listed[1:]
+    positional = [each for each in parameters if each not in inside_others]
     positional.insert(at, INPUT)
     return name, Signature(operator, home, tuple(positional), listed)
 
@@ -78,7 +108,7 @@ def _signatures() -> dict[str, list[Signature]]:
     """Returns the signatures by function name. A module is seen as the function it calls."""
     by_name: dict[str, list[Signature]] = {}
     for operator in OPERATORS.values():
-        if not operator.is_module:
+        if is_recorded(operator) and not operator.is_module:
             name, signature = _signature_of(operator)
             names = {name, operator.name} if signature.home == "functional" else {name}
             if "return_indices" in operator.parameters:
@@ -107,9 +137,18 @@ def kernels() -> list[str]:
     return [name for name, signatures in _signatures().items() if signatures[0].operator.is_pool]
 
 
+def layers() -> list[str]:
+    """The names of the convolutions and interpolations."""
+    return [name for name, signatures in _signatures().items() if signatures[0].operator.is_layer]
+
+
 def candidates(call: Mapping[str, Any]) -> list[Signature]:
     """Returns the signatures that a noted call may have, the one of its own name first."""
-    named = sorted(_signatures()[call["name"]], key=lambda each: each.operator.name != call["name"])
+
+    def rank(each: Signature) -> tuple[bool, bool]:
+        return each.operator.name != call["name"], _has_tensors_in_key(each.operator)
+
+    named = sorted(_signatures()[call["name"]], key=rank)
     return [each for each in named if each.home == call["home"]] or named
 
 
@@ -131,20 +170,23 @@ def bind(call: Mapping[str, Any]) -> tuple[Step, int]:
 def _bound(signature: Signature, call: Mapping[str, Any]) -> tuple[Step, int]:
     """Reads the call by one signature. Raises BadInput if it does not fit."""
     operator, given = signature.operator, dict(_arguments(signature, call))
-    if signature.listed and isinstance(given.get(INPUT), dict):
-        (items,) = given[INPUT].values()
-        if not isinstance(items, list) or len(items) != len(signature.listed):
-            raise BadInput(f"it is checked only on {len(signature.listed)} tensors")
-        given |= zip(signature.listed, items)
+    if (listed := signature.listed) and isinstance(given.get(listed[0]), dict):
+        (items,) = given[listed[0]].values()
+        if not isinstance(items, list) or len(items) > len(listed) or None in items:
+            raise BadInput(f"it is checked only on a list of up to {len(listed)} tensors")
+        given |= zip(listed, items)
     match given.pop(INPUT, None):
         case {"tensor": on}:
             dtype = call["tensors"][on].get("dtype", "")
         case _:
             raise BadInput("its input is no tensor")
-    args = {}
+    args: dict[str, Any] = {}
     for name, value in given.items():
-        parameter = operator.parameters.get(name)
-        args[name] = _key(value) if isinstance(parameter, Key) else _data(value)
+        if isinstance(operator.parameters.get(name), Key):
+            args[name], index_tensors = _key(value, call["tensors"])
+            args |= index_tensors
+        else:
+            args[name] = _data(value)
     if call["schema"] and operator.is_pool:
         args = dict(operator.from_kernel(args, tuple(call["tensors"][on].get("shape", ()))))
         if call["schema"]["results"] == 2:
@@ -154,11 +196,7 @@ def _bound(signature: Signature, call: Mapping[str, Any]) -> tuple[Step, int]:
             raise BadInput(f"it is not checked on a tensor of {min(tensor_types)}")
         args[VIA] = min(tensor_types)
     # What the framework draws for itself, such as random samples, is drawn for the step too.
-    implied = [
-        name
-        for name, parameter in operator.parameters.items()
-        if isinstance(parameter, TensorParameter) and parameter.is_implied and not args.get(name)
-    ]
+    implied = [name for name in self_drawn(operator) if not args.get(name)]
     name = operator.name + _INDEXED if call["name"].endswith(_INDEXED) else operator.name
     try:
         step = read_step({"op": name, "args": args | dict.fromkeys(implied, INPUT)}, dtype)
@@ -201,10 +239,22 @@ def _data(value: Any) -> Any:
     return value
 
 
-def _key(value: Any) -> str:
-    """Returns a noted index, the part in brackets of `x[1:, 0]`, as a case file's text."""
-    items = value["tuple"] if isinstance(value, dict) and "tuple" in value else [value]
-    return format_key([_item(each) for each in items] or [...])
+def _key(value: Any, forms: Sequence[Mapping[str, Any]]) -> tuple[str, dict[str, str]]:
+    """Returns a noted index, the part in brackets of `x[1:, 0]`, as a case file's text.
+
+    Each tensor in it becomes a letter, and the tensors are returned too, by their letters.
+    """
+    items: list[Item] = []
+    tensors: dict[str, str] = {}
+    for each in value["tuple"] if isinstance(value, dict) and "tuple" in value else [value]:
+        is_tensor = isinstance(each, dict) and "tensor" in each
+        is_mask = is_tensor and forms[each["tensor"]].get("dtype") in ("bool", "uint8")
+        if is_tensor and not is_mask and len(tensors) < len(LETTERS):
+            items.append(letter := LETTERS[len(tensors)])
+            tensors[letter] = _data(each)
+        else:
+            items.append(_item(each))
+    return format_key(items or [...]), tensors
 
 
 def _item(value: Any) -> Item:
@@ -215,7 +265,9 @@ def _item(value: Any) -> Item:
             return slice(*ends)
         case None | int() if not isinstance(value, bool):
             return value
-    raise BadInput("only integers, slices, ... and None are checked as an index")
+    raise BadInput(
+        "only integers, slices, ..., None and a few tensors of positions are checked as an index"
+    )
 
 
 def spelled_arguments(call: Mapping[str, Any]) -> tuple[str, str, str]:

@@ -15,7 +15,7 @@ from poolfuzz.backends.recording.hooks import recording, replaced
 from poolfuzz.backends.recording.models import Models
 from poolfuzz.backends.recording.recorder import Recorder
 from poolfuzz.backends.recording.script import installed
-from poolfuzz.fuzz.check.capture.binding import kernels, wanted
+from poolfuzz.fuzz.check.capture.binding import kernels, layers, wanted
 from poolfuzz.fuzz.check.capture.interpreters import backends_packages
 from poolfuzz.fuzz.check.capture.recording import Recording, short_name
 
@@ -34,7 +34,9 @@ def record_call(
     """
     roots = [os.path.abspath(entry) for entry in sys.path]
     recorded = Recording(lambda file: short_name(file, roots))
-    recorder = Recorder(wanted(), recorded.add, reads_values=True, hidden_folder=_OURS)
+    recorder = Recorder(
+        wanted(), recorded.add, reads_values=True, layers=layers(), hidden_folder=_OURS
+    )
     recorded.python, recorded.installed = sys.executable, installed(backends_packages())
     recorded.note_torch(str(recorder.torch.__version__))
     recorder.dim_orders.model_inputs = [*args, *(kwargs or {}).values()]

@@ -16,10 +16,11 @@ from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.model.errors import BadInput
 from poolfuzz.cases.model.layout import Layout, Shape
 from poolfuzz.cases.operators.operator import Operator
+from poolfuzz.cases.operators.restricted import Index
 from poolfuzz.cases.plans.modes import read_modes
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.fuzz.check.capture.binding import bind, candidates, is_subject
-from poolfuzz.fuzz.check.capture.graph import Graph, Model, Node, read_model
+from poolfuzz.fuzz.check.capture.graph import Model, Node, read_model
 from poolfuzz.fuzz.check.gaps import SMALLER_INPUT, UNSEEN, Gap
 from poolfuzz.fuzz.runtime.quota import memory_limit
 
@@ -46,7 +47,7 @@ class Call:
     transforms: tuple[Transform, ...] = ()  # torch.func's, outermost first
     results: tuple[tuple[Shape, str], ...] | None = None  # shapes and dtypes, if it returned
     has_gradient: bool = False  # in any of its sightings
-    has_operand_gradient: bool = False  # whether one flows to another tensor than its input
+    followed: set[int] = field(default_factory=set)  # the positions of the tensors that it flows to
     count: int = 0
     samples: list[Digests] = field(default_factory=list)  # the values that were kept
     spelling: str = ""  # see `spelling_of`
@@ -63,6 +64,16 @@ class Call:
     def is_subject(self) -> bool:
         """Whether it is worth a case by itself, as a pool or a view is."""
         return self.step is not None and is_subject(self.operator)
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it is never joined with other calls in one case.
+
+        A layer is too costly for that. An index tensor that another step has computed from made-up
+        values would be out of range.
+        """
+        parameters = self.operator.parameters.values()
+        return self.operator.is_layer or any(isinstance(each, Index) for each in parameters)
 
     @property
     def has_windows(self) -> bool:
@@ -87,16 +98,18 @@ class Call:
             return False
         return (spelling_of(node.noted), _sizes_of(node.noted)) == (self.spelling, self.sizes)
 
-    def statements_in(self, graph: Graph) -> list[Node]:
-        """Returns the statements of a model that make this call.
+    def is_needed_by(self, model: Model) -> bool:
+        """Whether the model makes this call, and its results depend on each time that it does.
 
         A kernel that is reached inside another function has no statement of its own. It may have
-        been any on its line, so all of those are returned.
+        been in any on its line, so all of those must be needed.
         """
-        own = [node for node in graph.nodes if self.is_statement(node)]
-        if own or not self.is_kernel:
-            return own
-        return [node for node in graph.nodes if node.source == self.source]
+        if (graph := model.graph) is None:
+            return False
+        statements = [node for node in graph.nodes if self.is_statement(node)]
+        if self.is_kernel and not statements:
+            statements = [node for node in graph.nodes if node.source == self.source]
+        return bool(statements) and graph.live.issuperset(statements)
 
     def to_json(self) -> dict[str, Any]:
         return {"source": self.source, "op": self.op, "count": self.count}
@@ -333,4 +346,4 @@ class Recording:
             sighting.results = [_identity(process, *numbers) for *numbers, _ in results]
             call.results = tuple((tuple(f.get("shape", ())), f.get("dtype")) for *_, f in results)
             call.has_gradient |= event["has_gradient"]
-            call.has_operand_gradient |= any(slot != call.on for slot in event["followed"])
+            call.followed.update(event["followed"])

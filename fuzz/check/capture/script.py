@@ -14,7 +14,7 @@ import psutil
 
 from poolfuzz.backends.recording.stopping import KILL_SECONDS, STOP_SIGNAL
 from poolfuzz.backends.registry import Unavailable
-from poolfuzz.fuzz.check.capture.binding import kernels, wanted
+from poolfuzz.fuzz.check.capture.binding import kernels, layers, wanted
 from poolfuzz.fuzz.check.capture.interpreters import backends_packages
 from poolfuzz.fuzz.check.capture.launching import Launch, Script
 from poolfuzz.fuzz.check.capture.listener import Listener
@@ -96,6 +96,7 @@ class _ScriptRun:
         settings = {
             "wanted": wanted(),
             "kernels": kernels(),
+            "layers": layers(),
             "packages": backends_packages(),
             "reads_values": self.script.reads_values,
             "models": self.script.traces_models,

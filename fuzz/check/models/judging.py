@@ -89,14 +89,8 @@ class ModelOutcome:
         return any(each and each.stage == "result" for each in failures)
 
     def vouches_for(self, call: Call, model: Model) -> bool:
-        """Whether the call has passed as part of `model`, of which this is the outcome.
-
-        Each time that the model makes the call, a result that was compared must depend on it.
-        """
-        if not (self.graph and model.graph and self.is_rest_right) or call.source in self.lines:
-            return False
-        statements = call.statements_in(model.graph)
-        return bool(statements) and model.graph.live.issuperset(statements)
+        """Whether the call has passed as part of `model`, of which this is the outcome."""
+        return self.is_rest_right and call.source not in self.lines and call.is_needed_by(model)
 
     def details(self, reproducers: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the JSON's details. `reproducers` has the path of each script, by its id."""

@@ -106,7 +106,7 @@ def test_the_gradient_of_an_mnist_models_pool_fails_on_the_first_torchax(former_
         backends="torchax",
         python=former_python,
     )
-    (row,) = result.frame.itertuples()
+    (row,) = result.frame.query("op != 'conv2d'").itertuples()
     assert (row.op, row.verdict) == ("max_pool2d", "fail")
     assert row.title.startswith("max_pool2d_with_indices_backward raises")
 

@@ -37,7 +37,7 @@ def vouched_for(model, *inputs):
     [
         (lambda x, mask: (mask.unsqueeze(0), mask[1:])[0], [True, False]),
         (lambda x, mask: (mask.unsqueeze(0), mask[:1].unsqueeze(0))[0], [True, False, False]),
-        (lambda x, mask: [each.unsqueeze(0) for each in (mask, ~mask)][0], [False]),
+        (lambda x, mask: [each.unsqueeze(0) for each in (mask, ~mask)][-1], [False]),
         (lambda x, mask: F.local_response_norm(x, 2), [True]),
         (lambda x, mask: (F.local_response_norm(x, 2), x + 1)[1], [False]),
     ],

@@ -61,10 +61,6 @@ HIDDEN = {
         lambda x: F.local_response_norm(x, 2),
         {("avg_pool3d",), ("avg_pool3d", "backward")},
     ),
-    "a composite kernel": (
-        lambda x: F.interpolate(x.detach(), 4, mode="area"),
-        {("adaptive_avg_pool2d",)},
-    ),
 }
 
 

@@ -18,6 +18,7 @@ from poolfuzz.cases import parse
 from poolfuzz.cases.plans.build import plainest
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.table import OPERATORS
+from poolfuzz.fuzz.check.capture.binding import is_recorded
 from poolfuzz.fuzz.check.capture.in_process import record_call
 from poolfuzz.fuzz.check.groups import connected
 from poolfuzz.fuzz.check.packing import packs
@@ -46,7 +47,7 @@ def image(*shape, **options):
     return torch.randn(shape or (2, 3, 8, 8), **options)
 
 
-@pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.parametrize("op", [op for op, each in OPERATORS.items() if is_recorded(each)])
 def test_every_operator_of_the_table_is_recorded_as_itself(op):
     plan = Plan(plainest(op))
     made, scope = program(TORCH, plan), {"torch": torch, "F": F, "device": "cpu"}
@@ -153,7 +154,7 @@ def test_an_unpool_gets_its_pools_indices_across_another_operator():
 
 
 def test_a_gradient_is_checked_only_where_one_flows():
-    model = nn.Sequential(nn.MaxPool2d(2), nn.Conv2d(3, 2, 1), nn.AvgPool2d(2))
+    model = nn.Sequential(nn.MaxPool2d(2), nn.PReLU(), nn.AvgPool2d(2))
     seen = [(case.steps[0].op, names(case)) for case in cases_of(model, image())]
     assert seen == [("max_pool2d", []), ("avg_pool2d", []), ("avg_pool2d", ["backward"])]
     with torch.no_grad():
@@ -202,18 +203,14 @@ def test_a_copied_modules_buffer_is_one_and_a_recorded_tensor_can_be_swapped():
     assert [case.input.buffer for case in cases_of(model, image())] == [True, False]
 
 
-@pytest.mark.parametrize(
-    ("model", "reason"),
-    [
-        (lambda x: torch.cat([x.exp(), x.cos()]), "only the gradient of its first tensor"),
-        (lambda x: x.clone()[0].mul_(2), "a write under a transform"),
-    ],
-)
-def test_a_gradient_that_no_case_takes_is_a_gap_if_the_program_trains(model, reason):
+def test_a_gradient_that_no_case_takes_is_a_gap_if_the_program_trains():
+    def model(x):
+        return x.clone()[0].mul_(2)
+
     x = image(requires_grad=True)
     assert cut_into_pieces(record_call(model, [x])).gaps == {}
     (gap,) = cut_into_pieces(record_call(lambda x: model(x).mean().backward(), [x])).gaps.values()
-    assert reason in gap.reason
+    assert "a write under a transform" in gap.reason
 
 
 def test_modes_are_kept():
@@ -353,8 +350,8 @@ def test_what_torch_does_for_its_own_ends_is_not_the_programs():
         torch.optim.SGD(model.parameters(), 0.1, momentum=0.9).step()
 
     found = cut_into_pieces(record_call(train, [image()]))
-    assert [call.op for call in found.calls] == ["flatten", "sum"]
-    assert found.others() == ["add_", "batch_norm", "conv2d"]
+    assert [call.op for call in found.calls] == ["conv2d", "flatten", "sum"]
+    assert found.others() == ["add_", "batch_norm"]
 
 
 @pytest.mark.parametrize(
@@ -364,7 +361,7 @@ def test_what_torch_does_for_its_own_ends_is_not_the_programs():
         (lambda x: (x > 0).view(-1), "a tensor of bool"),
         (lambda x: x.view(7), "breaks a rule of PyTorch's: element count differs"),
         (lambda x: x.narrow(0, torch.tensor(0), 1), "a tensor stands for a number"),
-        (lambda x: torch.cat([x, x, x]), "only on 2 tensors"),
+        (lambda x: torch.cat([x] * 40), "a list of up to 33"),
     ],
 )
 def test_a_call_without_a_case_is_listed_with_the_reason(call, reason):
