@@ -1,39 +1,45 @@
 """Reading and writing through index tensors.
 
 `advanced_index` is `x[key]`, and `advanced_assign` is `x[key] = value`. In their keys, a letter
-stands for the tensor argument of that name, as in ":, i". `index_put` takes its tensors under the
-same letters, one for each leading dimension. `index_select` and `gather` take `index`.
+stands for the tensor argument of that name, as in ":, i". The word `arange` stands for
+`torch.arange` of its dimension's size, so "arange, i" picks one element of each row. `index_put`
+takes its tensors under the same letters, one for each leading dimension. `index_select` and
+`gather` take `index`.
 
 A rule sees no values, so it is the reference that refuses an index which is out of range.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
-from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from poolfuzz.cases.families.slices import index
+from poolfuzz.cases.families.lookups import (
+    are_apart,
+    check_indices,
+    given_letters,
+    indexed_size,
+    lookup,
+    picked_shape,
+)
 from poolfuzz.cases.families.write import WRITE, check_operand, plainer_writes
-from poolfuzz.cases.model import limits
 from poolfuzz.cases.model.case import Step, Tensor
 from poolfuzz.cases.model.dtypes import Array
-from poolfuzz.cases.model.errors import BadInput, Undefined, require
-from poolfuzz.cases.model.layout import Layout, Shape, contiguous
+from poolfuzz.cases.model.errors import Undefined, require
+from poolfuzz.cases.model.layout import Shape, contiguous
 from poolfuzz.cases.operators.feature import Feature
 from poolfuzz.cases.operators.keys import (
+    ARANGE,
     LETTERS,
     WHOLE,
     KeyWithTensors,
     format_key,
-    letters_in,
+    key_source,
     parse_key,
 )
 from poolfuzz.cases.operators.operands import (
     broadcast,
-    broadcast_together,
     broadcastable,
     check_broadcast,
 )
@@ -44,86 +50,12 @@ from poolfuzz.cases.operators.restricted import Index
 from poolfuzz.cases.operators.views import refusing_long_steps, wrap
 
 
-class Lookup(NamedTuple):
-    """How a step addresses its input: it takes a view, and indexes some dimensions of that."""
-
-    view: Layout  # within the input, as if that were contiguous
-    along: dict[int, str]  # for each indexed dimension of the view, the name of its tensor
-
-
-@lru_cache(maxsize=64)
-def _by_key(shape: Shape, key: str) -> Lookup:
-    """Applies a key's integers, slices and Nones.
-
-    PyTorch does that first. NumPy counts an integer among the index tensors instead, which can
-    put the result's dimensions in another order.
-    """
-    items = parse_key(key)
-    view = index(contiguous(shape), format_key([WHOLE if i in LETTERS else i for i in items]))
-    kept = [item for item in items if not isinstance(item, int)]
-    if ... in kept:
-        at = kept.index(...)
-        kept[at : at + 1] = [WHOLE] * (len(view.shape) - len(kept) + 1)
-    return Lookup(view, {dim: item for dim, item in enumerate(kept) if isinstance(item, str)})
-
-
-def _given_letters(args: Args) -> list[str]:
-    return [name for name in LETTERS if args.get(name) is not None]
-
-
-def lookup(shape: Shape, args: Args) -> Lookup:
-    """Returns how any of these operators addresses an input of `shape`. Raises as a rule does."""
-    if "dim" in args:
-        return Lookup(contiguous(shape), {wrap(args["dim"], len(shape)): "index"})
-    return _by_key(shape, args.get("key") or format_key(_given_letters(args)))
-
-
-def _indexed_size(stage: Stage, name: str) -> int:
-    """Returns the size of the dimension that a tensor indexes, or of the shortest of several."""
-    view, along = lookup(stage.source.shape, stage.args)
-    return min(view.shape[dim] for dim, used in along.items() if used == name)
-
-
-def _are_apart(along: dict[int, str]) -> bool:
-    return max(along) - min(along) >= len(along)
-
-
-def _picked_shape(shape: Shape, args: Args) -> Shape:
-    """Returns the shape of the elements that the index tensors pick.
-
-    The tensors are broadcast together. Their shape stands in place of the dimensions that they
-    index if those are adjacent, and otherwise first.
-    """
-    if "key" in args and (used := sorted(set(letters_in(args["key"])))) != _given_letters(args):
-        given = ", ".join(_given_letters(args))
-        raise BadInput(f"the key uses {', '.join(used)}, but the tensors given are {given}")
-    view, along = lookup(shape, args)
-    common = broadcast_together(*(args[name].shape for name in along.values()))
-    rest = tuple(size for dim, size in enumerate(view.shape) if dim not in along)
-    at = 0 if _are_apart(along) else min(along)
-    picked = (*rest[:at], *common, *rest[at:])
-    limits.within(prod(max(n, 1) for n in picked), limits.ELEMENTS, "the number of elements picked")
-    return picked
-
-
-def _check_indices(shape: Shape, args: Args) -> None:
-    """Raises Undefined for index tensors that follow other rules, or cannot be in range."""
-    view, along = lookup(shape, args)
-    for dim, name in along.items():
-        if args[name].dtype not in ("int64", "int32"):
-            raise Undefined(f"an index tensor must be int64 or int32, and is {args[name].dtype}")
-        if not view.shape[dim]:
-            raise Undefined("no index into an empty dimension is in range")
-        if "key" in args and not args[name].shape:
-            raise Undefined("in a key, a tensor of rank 0 acts as an integer")
-
-
 def _read(operator: Operator, args: Args, source: Flow) -> Outcome:
     if "dim" in args:
         require(len(args["index"].shape) < 2, "index of the wrong rank")
         args = {**args, "index": Tensor((args["index"].layout.size,), args["index"].dtype)}
-    picked = _picked_shape(source.shape, args)
-    _check_indices(source.shape, args)
+    picked = picked_shape(source.shape, args)
+    check_indices(source.shape, args)
     return Outcome((fresh(picked, source.dtype),))
 
 
@@ -135,18 +67,18 @@ def _gather(operator: Operator, args: Args, source: Flow) -> Outcome:
         raise Undefined("gather does not check the shape of an index that is empty or a scalar")
     require(len(picked) == len(shape), "index of the wrong rank")
     require(is_within, MISMATCHED)
-    _check_indices(shape, args)
+    check_indices(shape, args)
     return Outcome((fresh(picked, source.dtype),))
 
 
 def _put(operator: Operator, args: Args, source: Flow) -> Outcome:
     """The rule of the operators that put values at the picked elements, in place or in a copy."""
-    picked = _picked_shape(source.shape, args)
+    picked = picked_shape(source.shape, args)
     if operator.is_write:
         check_operand(args.get("values", args.get("value")), contiguous(picked), source)
     else:
         check_broadcast(args["values"], picked, source.dtype)
-    _check_indices(source.shape, args)
+    check_indices(source.shape, args)
     if operator.is_write:
         return Outcome((source,), aliases=True)
     return Outcome((fresh(source.shape, source.dtype),))
@@ -154,15 +86,18 @@ def _put(operator: Operator, args: Args, source: Flow) -> Outcome:
 
 def _letter(name: str) -> Index:
     def fitting(shape: Shape, rank: int, args: Args) -> Shape:
-        """Returns the shape that the tensor has, changed to broadcast with those before it."""
+        """Returns the shape that the tensor has, changed to broadcast with the others."""
         old = args.get(name)
         own = old.shape if isinstance(old, Tensor) else (2,)
-        for before in _given_letters(args):
+        if ARANGE in args.get("key", ""):
+            view, along = lookup(shape, args)
+            own = broadcastable(own, next((view.shape[d],) for d in along if along[d] == ARANGE))
+        for before in given_letters(args):
             if before < name:
                 own = broadcastable(own, args[before].shape)
         return own
 
-    index = Index(shape=fitting, size=_indexed_size)
+    index = Index(shape=fitting, size=indexed_size)
     return index if name == LETTERS[0] else replace(index, default=None)
 
 
@@ -183,7 +118,7 @@ def _gathered_shape(shape: Shape, rank: int, args: Args) -> Shape:
 def _subscript(operator: Operator, x: str, given: dict[str, str]) -> str:
     """Writes `x[key]`, with each letter replaced by its tensor's variable."""
     variables = {name: given[name] for name in LETTERS if name in given}
-    return f"{x}[{', '.join(variables.get(item, item) for item in given['key'].split(', '))}]"
+    return f"{x}[{key_source(given['key'], x, variables)}]"
 
 
 def _put_call(operator: Operator, x: str, given: dict[str, str]) -> str:
@@ -195,13 +130,24 @@ def _put_call(operator: Operator, x: str, given: dict[str, str]) -> str:
 def _fewer_tensors(step: Step) -> Iterator[Step]:
     """Yields the step with a whole slice in place of each of its key's index tensors."""
     items = parse_key(step.args["key"])
-    for at in (at for at, item in enumerate(items) if item in LETTERS):
+    for at in (at for at, item in enumerate(items) if isinstance(item, str)):
         rest = [*items[:at], WHOLE, *items[at + 1 :]]
         if used := [name for name in LETTERS if name in rest]:
             renamed = dict(zip(used, LETTERS))
-            key = format_key([renamed[i] if isinstance(i, str) else i for i in rest])
+            key = format_key([renamed.get(i, i) if isinstance(i, str) else i for i in rest])
             tensors = {new: step.args[old] for old, new in renamed.items()}
             yield step.without(*LETTERS).with_args(key=key, **tensors)
+
+
+def _arange_as_argument(stage: Stage) -> Iterator[Step]:
+    """Yields the step with a given tensor in place of the first that the program makes."""
+    view, along = lookup(stage.source.shape, stage.args)
+    sizes = [view.shape[dim] for dim, name in along.items() if name == ARANGE]
+    spare = [name for name in LETTERS if name not in along.values()]
+    if sizes and spare:
+        positions = Tensor((sizes[0],), "int64", values=np.arange(sizes[0]))
+        key = stage.args["key"].replace(ARANGE, spare[0], 1)
+        yield stage.step.with_args(key=key, **{spare[0]: positions})
 
 
 def _selection_as_key(stage: Stage) -> Iterator[Step]:
@@ -218,21 +164,25 @@ def _read_adjoint(stage: Stage) -> tuple[Step, Shape] | None:
     return Step("index_put", {**indices, "accumulate": True}), stage.source.shape
 
 
-def _known_indices(stage: Stage) -> dict[str, Array]:
-    """Returns the positions in each index tensor, if the case gives them or leaves the default."""
-    known = {}
-    for name in lookup(stage.source.shape, stage.args).along.values():
+def _known_indices(stage: Stage) -> list[tuple[Array, int]]:
+    """Returns each index tensor's given or default positions, and the size that they lie in."""
+    view, along = lookup(stage.source.shape, stage.args)
+    known = []
+    for dim, name in along.items():
+        if name == ARANGE:
+            known.append((np.arange(view.shape[dim]), view.shape[dim]))
+            continue
         tensor, parameter = stage.args[name], stage.operator.parameters[name]
         assert isinstance(parameter, Index)
         if tensor.values is None:
             tensor = replace(tensor, values=parameter.default_values(stage, name))
-        known[name] = tensor.array()
+        known.append((tensor.array(), view.shape[dim]))
     return known
 
 
 def _has_repeats(stage: Stage) -> bool:
     """Whether the step picks one element more than once."""
-    wrapped = [values % _indexed_size(stage, n) for n, values in _known_indices(stage).items()]
+    wrapped = [values % size for values, size in _known_indices(stage)]
     if stage.operator.name == "gather":  # only those along one line can meet
         dim = stage.args["dim"]
         return bool((np.diff(np.sort(wrapped[0], dim), axis=dim) == 0).any())
@@ -249,11 +199,11 @@ _SEVERAL = Feature[Stage]("several index tensors", lambda stage: len(_along(stag
 _FEATURES: tuple[Feature[Stage], ...] = (
     _REPEATED,
     _SEVERAL,
-    Feature("index tensors apart", lambda s: _are_apart(_along(s)), implies=(_SEVERAL.words,)),
-    Feature("negative index", lambda s: any((v < 0).any() for v in _known_indices(s).values())),
+    Feature("index tensors apart", lambda s: are_apart(_along(s)), implies=(_SEVERAL.words,)),
+    Feature("negative index", lambda s: any((v < 0).any() for v, _ in _known_indices(s))),
+    Feature("index of rank > 1", lambda s: any(v.ndim > 1 for v, _ in _known_indices(s))),
     Feature(
-        "index of rank > 1",
-        lambda stage: any(len(stage.args[name].shape) > 1 for name in _along(stage).values()),
+        "arange index", lambda s: ARANGE in _along(s).values(), prerequisites=(_SEVERAL.words,)
     ),
 )
 _LETTERS = {name: _letter(name) for name in LETTERS}
@@ -276,7 +226,7 @@ _INDEX_PUT = Operator(
     "rearrangement",
     {
         **_LETTERS,
-        "values": broadcast("values", _picked_shape, takes_number=False),
+        "values": broadcast("values", picked_shape, takes_number=False),
         "accumulate": Flag(),
     },
     _put,
@@ -293,18 +243,19 @@ OPERATORS = [
         call=_subscript,
         plain={"key": "i"},
         features=_FEATURES,
+        general_forms=_arange_as_argument,
         adjoint=_read_adjoint,
     ),
     _keyed(
         "advanced_assign",
-        {"value": broadcast("value", _picked_shape)},
+        {"value": broadcast("value", picked_shape)},
         role="write",
         rule=_put,
         call=lambda operator, x, given: f"{_subscript(operator, x, given)} = {given['value']}",
         is_statement=True,
         plain={"key": "i", "value": 2},
         features=(*_FEATURES, WRITE),
-        general_forms=plainer_writes,
+        general_forms=lambda stage: (*plainer_writes(stage), *_arange_as_argument(stage)),
     ),
     _INDEX_PUT,
     replace(
@@ -321,7 +272,7 @@ OPERATORS = [
         "rearrangement",
         {
             "dim": Dimension(),
-            "index": Index(shape=_selection_shape, size=_indexed_size, counts_from_end=False),
+            "index": Index(shape=_selection_shape, size=indexed_size, counts_from_end=False),
         },
         _read,
         plain={"dim": 0},
@@ -334,7 +285,7 @@ OPERATORS = [
         "rearrangement",
         {
             "dim": Dimension(),
-            "index": Index(shape=_gathered_shape, size=_indexed_size, counts_from_end=False),
+            "index": Index(shape=_gathered_shape, size=indexed_size, counts_from_end=False),
         },
         _gather,
         plain={"dim": 0},

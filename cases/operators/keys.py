@@ -1,7 +1,7 @@
 """The text between the brackets of `x[...]`. It is parsed, never evaluated."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from types import EllipsisType
 from typing import Any
@@ -13,9 +13,10 @@ from poolfuzz.cases.operators.feature import Feature
 from poolfuzz.cases.operators.parameters import Chance, Given, Integer, Parameter, smaller
 from poolfuzz.cases.reading.plain import integer
 
-Item = int | slice | EllipsisType | str | None  # a string is one of LETTERS
+Item = int | slice | EllipsisType | str | None  # a string is one of LETTERS, or ARANGE
 WHOLE = slice(None)
 LETTERS = ("i", "j", "k", "l")  # in a key, each stands for the index tensor of that name
+ARANGE = "arange"  # stands for all positions of its dimension, in a tensor that the program makes
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
@@ -30,8 +31,8 @@ def parse_key(text: str) -> tuple[Item, ...]:
 def _item(text: str) -> Item:
     if text in ("...", "…", "Ellipsis"):
         return ...
-    if text in LETTERS:
-        return LETTERS[LETTERS.index(text)]
+    if text in (*LETTERS, ARANGE):
+        return text
     parts = [part.strip() for part in text.split(":")]
     numbers = [int(part) if _INTEGER.fullmatch(part) else None for part in parts]
     readable = all(
@@ -45,7 +46,18 @@ def _item(text: str) -> Item:
 
 def letters_in(key: str) -> list[str]:
     """Returns the letter of each index tensor in the key, as often as it occurs."""
-    return [item for item in parse_key(key) if isinstance(item, str)]
+    return [item for item in parse_key(key) if isinstance(item, str) and item != ARANGE]
+
+
+def key_source(key: str, x: str, variables: Mapping[str, str]) -> str:
+    """Returns a key with index tensors as source. `variables` maps each letter to its own."""
+    written = key.split(", ")
+    sized = [at for at, text in enumerate(written) if text not in ("...", "None")]
+    for dim, at in enumerate(sized):
+        if written[at] == ARANGE:
+            is_from_end = "..." in written[:at]
+            written[at] = f"torch.arange({x}.shape[{dim - len(sized) if is_from_end else dim}])"
+    return ", ".join(variables.get(text, text) for text in written)
 
 
 def format_key(items: Sequence[Item]) -> str:
@@ -145,7 +157,8 @@ class Key(Parameter):
     """The key of an indexing or an assignment, held as text such as ":, 0"."""
 
     def read(self, data: Any, dtype: str) -> Any:
-        if letters_in(key := self._normalized(data)):
+        key = self._normalized(data)
+        if any(isinstance(item, str) for item in parse_key(key)):
             ways = "advanced_index reads through one, and advanced_assign writes"
             raise BadInput(f"{quoted(key)} has an index tensor; {ways}")
         return key
@@ -206,7 +219,7 @@ class KeyWithTensors(Key):
 
     def read(self, data: Any, dtype: str) -> Any:
         if not letters_in(key := self._normalized(data)):
-            raise BadInput(f'{quoted(key)} has no index tensor; one is a letter, as in ":, i"')
+            raise BadInput(f'{quoted(key)} names no index tensor; use a letter, as in ":, i"')
         return key
 
     def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:

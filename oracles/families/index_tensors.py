@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from poolfuzz.cases.families.index_tensors import lookup
+from poolfuzz.cases.families.lookups import lookup
 from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.model.errors import Undefined, require
+from poolfuzz.cases.operators.keys import ARANGE
 from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.cases.operators.restricted import Index
 from poolfuzz.oracles.families.joins import end_to_end, numbered, rearranged
@@ -29,13 +30,15 @@ def _indices(stage: Stage, tensors: Tensors, name: str, *, are_used: bool) -> Ar
 
 def _picked(stage: Stage, tensors: Tensors) -> Array:
     """Returns the position in the input of each element that the index tensors pick."""
-    view, along = lookup(stage.source.shape, stage.args)
-    are_used = view.size > 0 and all(tensors[name].size for name in along.values())
-    key = tuple(
-        _indices(stage, tensors, along[dim], are_used=are_used) if dim in along else slice(None)
-        for dim in range(len(view.shape))
-    )
-    return np.asarray(view.positions()[key])
+    view, along = found = lookup(stage.source.shape, stage.args)
+    are_used = view.size > 0 and all(0 not in shape for shape in found.index_shapes(stage.args))
+    key: list[Array | slice] = [slice(None)] * len(view.shape)
+    for dim, name in along.items():
+        if name == ARANGE:
+            key[dim] = np.arange(view.shape[dim])
+        else:
+            key[dim] = _indices(stage, tensors, name, are_used=are_used)
+    return np.asarray(view.positions()[tuple(key)])
 
 
 def read(stage: Stage, x: Value, tensors: Tensors) -> Computed:

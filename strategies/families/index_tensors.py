@@ -4,7 +4,7 @@ from typing import Any
 
 from poolfuzz.cases.model.case import Tensor
 from poolfuzz.cases.model.layout import Shape
-from poolfuzz.cases.operators.keys import LETTERS, WHOLE, Item, format_key
+from poolfuzz.cases.operators.keys import ARANGE, LETTERS, WHOLE, Item, format_key
 from poolfuzz.cases.operators.operator import Flow
 from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.strategies.dice import Dice
@@ -47,7 +47,10 @@ def _plain_items(dice: Dice, size: int) -> list[Item]:
 def _key(dice: Dice, x: Flow) -> dict[str, Any]:
     rank = len(x.shape)
     dims = sorted(dice.shuffled(range(rank))[: dice.pick((1, 1, 1, 2, 2, 2, 3))])
-    letters = dict(zip(dims, LETTERS))
+    letters = {}
+    if len(dims) > 1 and dice.chance(0.35):  # as a model picks one element of each row
+        letters[dims.pop(dice.pick((0, 0, -1)))] = ARANGE
+    letters |= dict(zip(dims, LETTERS))
     items: list[Item] = []
     for dim, size in enumerate(x.shape):
         items += [letters[dim]] if dim in letters else _plain_items(dice, size)

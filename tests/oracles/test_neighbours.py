@@ -124,7 +124,7 @@ def test_the_input_may_stand_anywhere_in_a_cat_and_more_than_once(runner):
         ("cat", {"other": "x", "position": 2}, "the last place in the list is 1"),
         ("cat", {"position": [0, 0]}, "different places"),
         ("index", {"key": ":, i"}, "advanced_index reads through one"),
-        ("advanced_index", {"key": "0", "i": given([0])}, "has no index tensor"),
+        ("advanced_index", {"key": "0", "i": given([0])}, "names no index tensor"),
         ("advanced_index", {"key": "i, j", "i": given([0])}, "the tensors given are i"),
         ("relu", {"inplace": True}, "only false is supported"),
     ],
@@ -140,6 +140,14 @@ def test_one_element_of_each_row_is_picked():
     assert reference(example)[0].tolist() == [2, 3]
     assert {"several index tensors", "negative index"} <= features(Plan(example))
     assert "repeated index" not in features(Plan(example))
+
+
+def test_a_key_may_make_an_index_with_arange():
+    example = case([1, 2, 3], ("advanced_index", {"key": "..., arange, i", "i": given([2, 0])}))
+    source = call(example.steps[0])
+    assert source == "x[..., torch.arange(x.shape[-2]), i]"
+    names = {"torch": torch, "x": torch.tensor(example.input.array()).float(), "i": [2, 0]}
+    assert compare(example, eval(source, names)) is None
 
 
 def test_an_index_that_is_a_further_input_has_the_features_of_its_values():
@@ -196,7 +204,13 @@ def test_under_every_pattern_drawn_indices_are_in_range_and_a_variance_is_not_ne
             seen |= features(Plan(plan.case.with_values(arrays)))
             for (_, name), array in zip(plan.constants, arrays[1:]):
                 assert name != "running_var" or not (array < 0).any()
-    assert {"negative index", "repeated index", "index tensors apart", "with batch_norm"} <= seen
+    assert {
+        "negative index",
+        "repeated index",
+        "index tensors apart",
+        "arange index",
+        "with batch_norm",
+    } <= seen
 
 
 def _shrunk(example, needed):
