@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Collection, Iterable
 from typing import Literal, get_args
 
+from poolfuzz.cases.families.interpolate import MODE_FEATURES
 from poolfuzz.cases.features.extract import TRANSFORM_FEATURES
 from poolfuzz.cases.features.signature import conditions, is_ordinary, main_op
 from poolfuzz.cases.model.case import Case
@@ -23,7 +24,11 @@ ERRORS = ("rejects-valid", "accepts-invalid")
 WRONG_RESULT = ("shape", "values", "indices", "gradient")
 # The lower, the more easily a user misses the failure. Any other symptom has 0.
 _LOUDNESS = {"crash": 1, "hang": 1, "rejects-valid": 2, "accepts-invalid": 3, "layout": 3}
-_OWN_KERNELS = ("derivative", "write", "quantized", "oneDNN tensor")  # each runs separate code
+# With each of these features, a call runs separate code.
+_OWN_KERNELS = (
+    *(feature.words for feature in MODE_FEATURES),
+    *("antialias", "derivative", "gradient of an argument", "write", "quantized", "oneDNN tensor"),
+)
 
 _SYMPTOMS = {
     "values": "gives wrong values",
