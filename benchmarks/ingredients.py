@@ -41,7 +41,7 @@ def searched(backend: str, seconds: float, seed: int) -> Iterator[Plan]:
     """Yields the programs that a search of the backend would run, if all of them passed."""
     target = Target(backend)
     whole_space = space_for(target.backend, Space())
-    batcher = Batcher(target.backend.tuning.batch_size)
+    batcher = Batcher(target.backend.tuning.batch_size, exports_dynamic=whole_space.exports_dynamic)
     chooser = Chooser(target, whole_space, seed, (), adaptive=True, batcher=batcher)
     alone, batched = RATES[backend]
     chance, clock = Random(seed), 0.0

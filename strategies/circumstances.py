@@ -4,7 +4,7 @@
 among its abilities.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -18,6 +18,7 @@ from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.operators.operator import OUT
 from poolfuzz.cases.operators.parameters import Choice, Flag, Scalar, as_tuple
+from poolfuzz.cases.operators.per_axis import PerAxis
 from poolfuzz.cases.plans.earlier import LAYOUTS, ability_for, varied_step, varying_arguments
 from poolfuzz.cases.plans.modes import MODES
 from poolfuzz.cases.plans.plan import Plan
@@ -25,10 +26,11 @@ from poolfuzz.cases.plans.trace import trace
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies.dice import Dice, seeded
 from poolfuzz.strategies.layouts import layout
+from poolfuzz.strategies.space import Space
 
 # Each is a share of the programs that can have that circumstance.
 MODE_SHARE, THREADS_SHARE = 0.06, 0.12
-EARLIER_SHARE, OUT_SHARE, VIA_SHARE = 0.12, 0.08, 0.08
+OUT_SHARE, VIA_SHARE = 0.08, 0.08
 MOST_REPEATED_WORK = 2**17  # of a case with earlier calls
 LONGEST_VIA_AXIS = 2**12  # the cost of a huge argument is not known for the kernels of `via`
 # The ways in which an earlier call may differ from the case, which are the kinds of `Change`.
@@ -36,9 +38,9 @@ _CHANGES = {"argument": 6, "size": 4, "layout": 2, "dtype": 2, "offset": 1, "val
 _OUT_NAME = Name("out")
 
 
-def _in_modes(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
+def _in_modes(dice: Dice, case: Case, space: Space) -> Case:
     shares = {mode: THREADS_SHARE if mode == "threads" else MODE_SHARE for mode in MODES}
-    modes = [mode for mode, share in shares.items() if mode in abilities and dice.chance(share)]
+    modes = [mode for mode in shares if mode in space.abilities and dice.chance(shares[mode])]
     return replace(case, modes=tuple(modes)) if modes else case
 
 
@@ -48,9 +50,9 @@ def _steps_taking(case: Case, name: str) -> list[int]:
     return [position for position, step in steps if name in OPERATORS[step.op].parameters]
 
 
-def _with_via(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
+def _with_via(dice: Dice, case: Case, space: Space) -> Case:
     places = _steps_taking(case, VIA)
-    if not (VIA in abilities and places and dice.chance(VIA_SHARE)):
+    if not (VIA in space.abilities and places and dice.chance(VIA_SHARE)):
         return case
     if any(max(axis) > LONGEST_VIA_AXIS for s in trace(case).stages for axis in s.axes):
         return case
@@ -61,10 +63,10 @@ def _with_via(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
     return case.with_step(position, step.with_args(**{VIA: dice.pick(via.options)}))
 
 
-def _with_out(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
+def _with_out(dice: Dice, case: Case, space: Space) -> Case:
     """By chance, has one step write to an `out` tensor, which may be strided or misshapen."""
     places = _steps_taking(case, OUT)
-    if not (OUT in abilities and places and dice.chance(OUT_SHARE)):
+    if not (OUT in space.abilities and places and dice.chance(OUT_SHARE)):
         return case
     if (traced := trace(case)).invalid:
         return case
@@ -100,11 +102,21 @@ def _other_values(case: Case, name: str) -> list[Any]:
     ]
 
 
+def _cache_risk(case: Case, name: str) -> int:
+    """Returns a weight for varying this argument between calls.
+
+    Every cache tells shapes apart. So an option that changes only values is the likeliest to be
+    missing from a key, and one that shapes the windows the least.
+    """
+    parameter = OPERATORS[case.steps[varied_step(case, name)].op].parameters[name]
+    return 1 if isinstance(parameter, PerAxis) else 3
+
+
 def _change(dice: Dice, case: Case, kind: str) -> Change:
     """Draws how an earlier call differs: as `kind` says if it can, and else in its values."""
     x = case.input
     if kind == "argument" and (names := list(varying_arguments(case))):
-        name = dice.pick(names)
+        name = dice.weighted({name: _cache_risk(case, name) for name in names})
         return Change(kind, dice.pick(_other_values(case, name)), name)
     if kind == "size" and x.shape:
         dim = -1 - dice.pick((0, dice.below(len(x.shape))))
@@ -127,11 +139,31 @@ def _if_defined(case: Case) -> Plan | None:
     return None
 
 
-def _after_earlier_calls(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
+def _at_a_second_size(dice: Dice, case: Case) -> Case:
+    """Adds an earlier call at another size to a case that is exported for dynamic shapes.
+
+    An export fixes a size of 0 or 1, so both sizes are larger. If a few tries give no valid call,
+    the case stays as it is.
+    """
+    shape = case.input.shape
+    dims = [dim - len(shape) for dim, size in enumerate(shape) if size > 1]
+    for _ in range(3 if dims else 0):
+        dim = dice.pick((dims[-1], dims[-1], dice.pick(dims)))
+        by = dice.pick([by for by in (1, -1, 2, -2, shape[dim], 3) if shape[dim] + by > 1])
+        longer = replace(case, earlier=(Change("size", by, dim),))
+        if (plan := _if_defined(longer)) and plan.work <= MOST_REPEATED_WORK:
+            return longer
+    return case
+
+
+def _after_earlier_calls(dice: Dice, case: Case, space: Space) -> Case:
     """By chance, adds one or two earlier calls, which a cache might confuse with the case."""
+    if space.exports_dynamic:
+        return _at_a_second_size(dice, case) if case.dynamic else case
+    abilities = space.abilities
     kinds = {kind: weight for kind, weight in _CHANGES.items() if ability_for(kind) in abilities}
     is_aliased = any(tensor.is_shared for tensor in case.inputs.values())
-    if not kinds or not dice.chance(4 * EARLIER_SHARE if is_aliased else EARLIER_SHARE):
+    if not kinds or not dice.chance(space.second_calls * (4 if is_aliased else 1)):
         return case
     if is_aliased and "offset" in kinds:  # where inputs alias, how they do is the thing to vary
         kinds["offset"] = sum(kinds.values())
@@ -142,19 +174,19 @@ def _after_earlier_calls(dice: Dice, case: Case, abilities: Collection[str]) -> 
         change = _change(dice, case, dice.weighted(kinds))
         longer = replace(case, earlier=(*case.earlier, change))
         plan = _if_defined(longer)
-        if plan and plan.work <= MOST_REPEATED_WORK and plan.abilities <= set(abilities):
+        if plan and plan.work <= MOST_REPEATED_WORK and plan.abilities <= abilities:
             case = longer
     return case
 
 
-def in_circumstances(dice: Dice, case: Case, abilities: Collection[str]) -> Case:
+def in_circumstances(dice: Dice, case: Case, space: Space) -> Case:
     """Adds each circumstance by chance, unless it would leave the case undefined."""
-    if not abilities:
+    if not space.abilities:
         return case
     dice = seeded(dice)
     for draw in (_with_via, _with_out, _in_modes, _after_earlier_calls):
         with suppress(Undefined, BadInput):
-            changed = draw(dice, case, abilities)
+            changed = draw(dice, case, space)
             if changed is not case and _if_defined(changed):
                 case = changed
     return case

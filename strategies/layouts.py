@@ -3,9 +3,17 @@
 from dataclasses import replace
 
 from poolfuzz.cases.model.case import Case, Tensor
-from poolfuzz.cases.model.layout import Layout, Shape, channels_last_dim_order, dense_strides
+from poolfuzz.cases.model.layout import (
+    Layout,
+    Shape,
+    channels_last,
+    channels_last_dim_order,
+    dense_strides,
+)
 from poolfuzz.strategies.dice import Dice
 
+# Of the inputs whose rank allows it, where that is the only other layout. About two in five do.
+CHANNELS_LAST_SHARE = 0.7
 _STYLES = {
     "channels-last": 8,
     "permuted": 4,
@@ -46,6 +54,13 @@ def layout(dice: Dice, shape: Shape) -> Layout:
     if style == "odd unit strides":
         strides = [dice.between(0, 7) if n == 1 else s for n, s in zip(shape, strides)]
     return Layout(shape, tuple(strides), dice.between(1, 3) if dice.chance(0.15) else 0)
+
+
+def as_exported(dice: Dice, x: Tensor, ranks: tuple[int, ...]) -> Tensor:
+    """Returns the input, by chance as channels-last if it has one of these ranks."""
+    if len(x.shape) in ranks and dice.chance(CHANNELS_LAST_SHARE):
+        return x.laid_out(channels_last(x.shape))
+    return x
 
 
 def laid_out(dice: Dice, case: Case, probability: float) -> Case:

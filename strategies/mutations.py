@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from poolfuzz.cases.model.case import Case, Tensor
 from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
+from poolfuzz.cases.model.windows import Axis
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies import transforms
@@ -20,9 +21,10 @@ from poolfuzz.strategies.steps import alone, on_input
 
 POOLS_FOR_EACH_DRAW = 10
 VIEWS_FOR_EACH_DRAW = 3
+LAYERS_FOR_EACH_DRAW = 3  # each costs several times as much as a pool
 LONGEST_SHARED_AXIS = 24  # a pool may take it for each of its two or three axes
 TAILS_FOR_EACH_DRAW = 2
-LONG_CHANCE = 0.5  # that a long program follows a draw
+LONG_CHANCE = 0.4  # that a long program follows a draw
 MOST_VARIED_WORK = 2**16  # of a program whose mutations have its input's shape
 INVALID_SHARE = 0.3  # of the untransformed mutations are followed by an invalid copy
 
@@ -31,8 +33,8 @@ def mutations(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
     """Yields programs to run after the valid program of `plan`.
 
     First comes the program itself in other layouts. Then come other pools with one of its axes, or
-    its last step with other arguments, or the program with one step more. Last come a few new
-    programs, long or with a tail, since the drawn ones of those sorts are too few to meet every
+    its layer or last step with other arguments, or the program with one step more. Last come a few
+    new programs, long or with a tail, since the drawn ones of those sorts are too few to meet every
     operator.
 
     A result may be invalid, undefined or a repeat. Nothing is yielded near a user's cases.
@@ -43,7 +45,7 @@ def mutations(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
     for _ in range(TAILS_FOR_EACH_DRAW if space.tails else 0):
         with suppress(Invalid, Undefined, BadInput):
             yield program(dice, space, has_tail=True)
-    if space.long and space.of_role("view") and dice.chance(LONG_CHANCE):
+    if space.long and space.has_long_programs and dice.chance(LONG_CHANCE):
         with suppress(Invalid, Undefined, BadInput):
             yield long_program(dice, space)
 
@@ -52,10 +54,12 @@ def _variations(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
     """Yields the mutations proper. How they differ depends on what the program does."""
     if space.layouts and not plan.shared:
         yield laid_out(dice, plan.case, 0.5 + 0.5 / len(plan.tensors))
-    if any(stage.axes for stage in plan.stages):
+    if _pooled_axes(plan):
         mutate, count = _other_pool, POOLS_FOR_EACH_DRAW
     elif plan.work > MOST_VARIED_WORK:
         return
+    elif any(operator.is_layer for operator in plan.operators):
+        mutate, count = _other_layer, LAYERS_FOR_EACH_DRAW
     elif plan.operators[-1].is_rearrangement:
         mutate, count = _other_arguments, POOLS_FOR_EACH_DRAW
     else:
@@ -75,17 +79,27 @@ def _variations(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
 def _dressed(dice: Dice, space: Space, case: Case) -> Case:
     """Returns the case with drawn layouts and circumstances."""
     case = laid_out(dice, case, 0.45) if space.layouts else case
-    return in_circumstances(dice, case, space.abilities)
+    return in_circumstances(dice, case, space)
+
+
+def _pooled_axes(plan: Plan) -> list[Axis]:
+    return [axis for stage in plan.stages if not stage.operator.is_layer for axis in stage.axes]
 
 
 def _other_pool(dice: Dice, space: Space, plan: Plan) -> Case:
     """Draws another pool that has one axis of the program's windows, or raises Undefined."""
-    axis = dice.pick([axis for stage in plan.stages for axis in stage.axes])
+    axis = dice.pick(_pooled_axes(plan))
     options = space.borrowers.get(type(axis))
     if max(axis) > LONGEST_SHARED_AXIS or not options:
         raise Undefined("there is no such pool")
     operator = OPERATORS[dice.weighted(options)]
     return alone(dice, operator, dtype_for(dice, space, operator), shared=axis)
+
+
+def _other_layer(dice: Dice, space: Space, plan: Plan) -> Case:
+    """Draws the operator of one of the program's layers again, alone."""
+    operator = dice.pick([operator for operator in plan.operators if operator.is_layer])
+    return alone(dice, operator, dtype_for(dice, space, operator))
 
 
 def _other_arguments(dice: Dice, space: Space, plan: Plan) -> Case:

@@ -1,7 +1,8 @@
 """Draws programs, which are cases without their values.
 
 A short program is a chain of steps around one main operator. A long one is a graph over several
-tensors, from graphs.py. Either may then get transforms, and the circumstances of circumstances.py.
+tensors, from graphs.py, or a piece of a model, from networks.py. Any may then get transforms, and
+the circumstances of circumstances.py.
 """
 
 from contextlib import suppress
@@ -25,12 +26,21 @@ from poolfuzz.strategies.dice import Dice, hypothesis_dice, seeded
 from poolfuzz.strategies.families.consumers import NONLINEAR
 from poolfuzz.strategies.graphs import graph
 from poolfuzz.strategies.invalid import broken
-from poolfuzz.strategies.layouts import laid_out
+from poolfuzz.strategies.layouts import as_exported, laid_out
+from poolfuzz.strategies.networks import network
 from poolfuzz.strategies.space import Space, is_view_like
 from poolfuzz.strategies.steps import alone, led_by, step_on, with_a_tail
 
 _DTYPES = {"float32": 62, "float64": 9, "float16": 8, "bfloat16": 9, "int64": 5}
-_AFTER_A_KERNEL: dict[Role, float] = {"consumer": 4, "view": 4, "pool": 3, "rearrangement": 1}
+_AFTER_A_KERNEL: dict[Role, float] = {
+    "consumer": 4,
+    "view": 4,
+    "pool": 3,
+    "rearrangement": 1,
+    "layer": 1,
+}
+NETWORK_SHARE = 0.33  # of the long programs
+DYNAMIC_SHARE = 0.25  # of the programs, where sizes may be dynamic
 MOST_WORK = 2**21  # see Plan.work; tails.py has limits of its own
 WRAPPING_SHARE = 0.08  # of the programs with a tail; see tails.with_wrapping_argument
 
@@ -40,7 +50,7 @@ def programs(draw: st.DrawFn, space: Space) -> Case:
     """The Hypothesis strategy for all programs of a space, short and long."""
     dice = hypothesis_dice(draw)
     try:
-        if space.of_role("view") and dice.chance(space.long):
+        if space.has_long_programs and dice.chance(space.long):
             return long_program(seeded(dice), space)
         return program(dice, space, has_tail=dice.chance(space.tails))
     except (Invalid, Undefined, BadInput):
@@ -58,8 +68,10 @@ def program(dice: Dice, space: Space, *, has_tail: bool) -> Case:
 
 def long_program(dice: Dice, space: Space) -> Case:
     """Draws several steps over several tensors. It raises as `program` does."""
-    case = graph(dice, space, dtype_for(dice, space, OPERATORS[dice.weighted(space.weights)]))
-    case = replace(case, dynamic=dice.chance(0.2) if space.dynamic else None)
+    dtype = dtype_for(dice, space, OPERATORS[dice.weighted(space.weights)])
+    is_network = dice.chance(NETWORK_SHARE) or not space.of_role("view")
+    case = (network if is_network else graph)(dice, space, dtype)
+    case = replace(case, dynamic=dice.chance(DYNAMIC_SHARE) if space.dynamic else None)
     if space.transforms and dice.chance(space.transformed):
         with suppress(Undefined, BadInput):
             case = _transformed(dice, space, tidied(replace(case, results=())))
@@ -68,7 +80,7 @@ def long_program(dice: Dice, space: Space) -> Case:
 
 def _finished(dice: Dice, space: Space, case: Case, *, has_tail: bool) -> Case:
     """Adds circumstances. Raises Undefined if the result is outside the space, or too slow."""
-    plan = Plan.of(in_circumstances(dice, case, space.abilities))
+    plan = Plan.of(in_circumstances(dice, case, space))
     untransformed = space.transformed == 1 and not plan.case.transforms
     if (plan.trace.invalid and not space.invalid) or untransformed:
         raise Undefined("it is not of the kind that was asked for")
@@ -93,10 +105,10 @@ def _short_program(dice: Dice, space: Space, has_tail: bool) -> Case:
     if has_tail:
         case = _with_a_tail(dice, space, operator, dtype)
     elif is_view_like(operator):
-        case = _around_view(dice, space, operator, dtype, _small_shape(dice))
+        case = _around_view(dice, space, operator, dtype, _small_shape(dice, space))
     else:
         case = _around_kernel(dice, space, alone(dice, operator, dtype))
-    case = replace(case, dynamic=dice.chance(0.3) if space.dynamic else None)
+    case = replace(case, dynamic=dice.chance(DYNAMIC_SHARE) if space.dynamic else None)
     if has_tail and trace(case).invalid:
         return case
     # A rule that is broken on a large tensor and goes unchecked may fill the memory.
@@ -107,8 +119,11 @@ def _short_program(dice: Dice, space: Space, has_tail: bool) -> Case:
     if space.transforms and not operator.is_backward and dice.chance(transformed):
         with suppress(Undefined, BadInput):
             case = _transformed(dice, space, case)
-    if space.layouts:
-        changed = laid_out(dice, case, 0.35)
+    if space.layouts or space.channels_last_ranks:
+        if space.layouts:
+            changed = laid_out(dice, case, 0.35)
+        else:
+            changed = replace(case, input=as_exported(dice, case.input, space.channels_last_ranks))
         # A layout that makes a view invalid is worth trying. One that leaves the result
         # undefined is not.
         with suppress(Undefined, BadInput):
@@ -124,8 +139,8 @@ def with_next_step(dice: Dice, case: Case, x: Flow, op: str) -> tuple[Case, Flow
 
     If that step is not valid, it returns `case` and `x` unchanged.
     """
-    step = step_on(dice, OPERATORS[op], x)
     try:
+        step = step_on(dice, OPERATORS[op], x)
         results = apply(step, x).results
     except (Invalid, Undefined, BadInput):
         return case, x
@@ -143,7 +158,7 @@ def _with_a_tail(dice: Dice, space: Space, operator: Operator, dtype: str) -> Ca
         case = with_a_tail(dice, operator, dtype)
         return case if trace(case).invalid else _around_kernel(dice, space, case)
     is_long = not is_wrapping and dice.chance(0.6)
-    shape = _small_shape(dice)
+    shape = _small_shape(dice, space)
     shape = tails.long_shape(dice, shape) if is_long else shape
     case = _around_view(dice, space, operator, dtype, shape)
     if is_wrapping:
@@ -169,8 +184,9 @@ def _around_kernel(dice: Dice, space: Space, case: Case) -> Case:
     return with_next_step(dice, case, x, dice.weighted(options))[0] if options else case
 
 
-def _small_shape(dice: Dice) -> Shape:
-    shape = [dice.pick((2, 3, 4, 1, 5, 6)) for _ in range(dice.pick((1, 2, 2, 3, 3, 4)))]
+def _small_shape(dice: Dice, space: Space) -> Shape:
+    rank = dice.pick((1, 2, 2, 3, 3, 4, *space.channels_last_ranks * 2))
+    shape = [dice.pick((2, 3, 4, 1, 5, 6)) for _ in range(rank)]
     if dice.chance(0.1):
         shape[dice.below(len(shape))] = dice.pick((16, 32, 33, 0))
     return tuple(shape)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.dtypes import DTYPES
@@ -13,6 +13,7 @@ from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies.steps import DRAWINGS
 
 Weights = dict[str, float]  # by an operator's name, for `Dice.weighted`
+POOL_SHARE = 0.6  # of the weights of all operators, whatever other families are added
 
 
 def is_view_like(operator: Operator) -> bool:
@@ -23,10 +24,42 @@ def is_view_like(operator: Operator) -> bool:
     return operator.is_view or operator.is_write or operator.is_consumer
 
 
+def is_pooling(operator: Operator) -> bool:
+    """Whether it is a pool, or the backward call of one."""
+    return operator.forward.is_pool
+
+
+def takes_rank(operator: Operator, rank: int) -> bool:
+    """Whether it may take an input of this rank. A pool or a layer needs channels and its axes."""
+    if not (operator.is_pool or operator.is_layer):
+        return True
+    return rank - operator.rank in (1, 2) if operator.rank else 3 <= rank <= 5
+
+
 def _share_in_family(operator: Operator) -> float:
     """Returns its weight among its family. The function on two axes is what most models call."""
     weight = 0.2 if operator.is_module else 0.4 if operator.is_backward else 1
     return 2 * weight if operator.rank == 2 else weight
+
+
+@cache
+def _all_weights() -> Weights:
+    """Returns the weight of every operator.
+
+    Each family has the share that its `Drawing` gives, which its operators divide among them. Those
+    of the pools are then scaled to make up `POOL_SHARE` of the whole.
+    """
+    totals: defaultdict[str, float] = defaultdict(float)
+    for op in OPERATORS.values():
+        totals[op.family] += _share_in_family(op)
+    weights = {
+        op.name: DRAWINGS[op.family].share * _share_in_family(op) / totals[op.family]
+        for op in OPERATORS.values()
+    }
+    pools = {name: weight for name, weight in weights.items() if is_pooling(OPERATORS[name])}
+    others = sum(weights.values()) - sum(pools.values())
+    scale = POOL_SHARE / (1 - POOL_SHARE) * others / sum(pools.values())
+    return weights | {name: scale * weight for name, weight in pools.items()}
 
 
 @dataclass(frozen=True)
@@ -45,10 +78,14 @@ class Space:
     invalid: float = 0.07  # programs that break a rule on purpose
     chains: bool = True  # whether a program may have more than one step
     layouts: bool = True  # whether inputs may be other than contiguous
+    # Without `layouts`, the ranks at which the input may still be channels-last.
+    channels_last_ranks: tuple[int, ...] = ()
     buffers: bool = True  # whether the input may be a module's buffer
     abilities: frozenset[str] = frozenset()  # see Plan.abilities
     dynamic: bool = False  # whether programs may be compiled for dynamic shapes
-    long: float = 0.2  # programs with several steps over several tensors; see graphs.py
+    exports_dynamic: bool = False  # whether those, and only those, are run at a second size
+    second_calls: float = 0.12  # programs with earlier calls, of those that can have them
+    long: float = 0.25  # programs with several steps; see graphs.py and networks.py
     tails: float = 0.1  # programs with one very large size or argument; see tails.py
     clips_windows: bool = False  # whether the backend spends nothing on a window's padding
     near: tuple[Case, ...] = ()  # if any, programs are these at other sizes, layouts and dtypes
@@ -62,17 +99,10 @@ class Space:
     def weights(self) -> Weights:
         """How often each operator is a program's main one. It is empty if nothing can be drawn.
 
-        Each family has the share that its `Drawing` gives, which its operators divide among
-        them. An operator that takes none of the dtypes is left out.
+        An operator that takes none of the dtypes is left out.
         """
-        totals: defaultdict[str, float] = defaultdict(float)
-        for op in OPERATORS.values():
-            totals[op.family] += _share_in_family(op)
-        usable = [OPERATORS[n] for n in self.ops if set(OPERATORS[n].dtypes) & set(self.dtypes)]
-        return {
-            op.name: DRAWINGS[op.family].share * _share_in_family(op) / totals[op.family]
-            for op in usable
-        }
+        usable = [name for name in self.ops if set(OPERATORS[name].dtypes) & set(self.dtypes)]
+        return {name: _all_weights()[name] for name in usable}
 
     @cached_property
     def tail_weights(self) -> Weights:
@@ -81,30 +111,39 @@ class Space:
 
     @cached_property
     def borrowers(self) -> dict[type | None, Weights]:
-        """For each class of axis, the operators that can copy such an axis from another step."""
+        """For each class of axis, the operators that can copy such an axis from another step.
+
+        Layers are left out, since they cost more than the pools that these mutations are for.
+        """
         by_axis: dict[type | None, Weights] = {}
         for name, weight in self.weights.items():
-            by_axis.setdefault(DRAWINGS[OPERATORS[name].family].borrows, {})[name] = weight
+            if not OPERATORS[name].is_layer:
+                by_axis.setdefault(DRAWINGS[OPERATORS[name].family].borrows, {})[name] = weight
         return by_axis
 
     @cached_property
     def leaders(self) -> Weights:
-        """The operators that may be put before a pool."""
+        """The operators that may be put before a kernel."""
         drawings = {name: DRAWINGS[OPERATORS[name].family] for name in self.weights}
         return {name: d.leads for name, d in drawings.items() if d.giving and self.chains}
 
+    @cached_property
+    def _by_role(self) -> dict[Role, Weights]:
+        by_role: dict[Role, Weights] = {}
+        for name, weight in self.weights.items() if self.chains else ():
+            by_role.setdefault(OPERATORS[name].role, {})[name] = weight
+        return by_role
+
+    @property
+    def has_long_programs(self) -> bool:
+        """Whether it has steps with which to join its kernels."""
+        return bool(self.of_role("view") or self.of_role("consumer"))
+
     def of_role(self, role: Role) -> Weights:
         """Returns the operators of this role that may be added to a program, if any."""
-        weights = self.weights if self.chains else {}
-        return {name: weight for name, weight in weights.items() if OPERATORS[name].role == role}
+        return self._by_role.get(role, {})
 
     def next_steps(self, role: Role, shape: Shape) -> Weights:
-        """Returns `of_role`, without the pools that cannot take an input of this shape.
-
-        A pool needs one or two dimensions before those that it pools.
-        """
-        return {
-            op: weight
-            for op, weight in self.of_role(role).items()
-            if not OPERATORS[op].is_pool or len(shape) - OPERATORS[op].rank in (1, 2)
-        }
+        """Returns `of_role`, without the operators that cannot take an input of this rank."""
+        options = self.of_role(role).items()
+        return {op: weight for op, weight in options if takes_rank(OPERATORS[op], len(shape))}

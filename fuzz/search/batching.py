@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from math import prod
 from random import Random
 
 from poolfuzz.backends.source.batch import can_batch
@@ -21,12 +22,15 @@ from poolfuzz.strategies.space import Space
 # What a failure may be blamed on: a family with a feature, or an operator's name with None.
 Trait = tuple[str, str | None]
 
-MOST_WORK = 2**10  # of each member; a compiler may unroll a larger one
+MOST_WORK = 2**10  # for each step of a member; a compiler may unroll a larger one
+MOST_LAYERED_WORK = 2**16  # of a member with a layer, whose many channels are never unrolled
+MOST_LAYERED_WINDOW = 64  # the elements of each window of such a member
 SLOW_SECONDS = 15  # a batch that fails after this long is not halved
 MOST_RISK = 0.15  # the estimated chance of failure, for any trait of a member
 FEWEST, GROWTH = 12, 1.5  # the size that batches start at, and the factor by which it changes
-DRAWS_FOR_EACH_MEMBER = 6  # at most, since many candidates are refused
+DRAWS_FOR_EACH_CANDIDATE = 3  # at most, since many programs are refused
 SHARE = 0.6  # of the time; the rest goes to programs that are chosen, and run alone
+SHARE_BESIDE_DYNAMIC = 0.5  # where dynamic sizes need exports of their own
 
 
 @dataclass
@@ -49,6 +53,14 @@ def _traits(plan: Plan, features: Features) -> list[Trait]:
     return list({*traits, *((operator.name, None) for operator in plan.operators)})
 
 
+def _is_small(plan: Plan) -> bool:
+    """Whether a program adds little to the time of a compilation."""
+    if not any(operator.is_layer for operator in plan.operators):
+        return compiled_work(plan) <= MOST_WORK * len(plan.stages)
+    windows = (prod(axis.width for axis in stage.axes) for stage in plan.stages)
+    return plan.work <= MOST_LAYERED_WORK and max(windows) <= MOST_LAYERED_WINDOW
+
+
 class Batcher:
     """Admits to a batch only programs that are likely to pass, since one error spoils all.
 
@@ -57,8 +69,10 @@ class Batcher:
     turns them off.
     """
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, *, exports_dynamic: bool = False) -> None:
         self.most = most
+        self.share = SHARE_BESIDE_DYNAMIC if exports_dynamic else SHARE
+        self.member_seconds = 0.0  # what each member of the last whole batch took
         self.size = float(min(most, FEWEST))  # of the next batch
         self.waiting: list[list[Member]] = []  # the last is next
         self.seconds = 0.0  # that the search has given to batches
@@ -67,7 +81,7 @@ class Batcher:
         self._novel = self._novel_failures = 0  # programs with a trait that had not been run
 
     def is_due(self, search_seconds: float) -> bool:
-        return self.most > 1 and self.seconds < SHARE * search_seconds
+        return self.most > 1 and self.seconds < self.share * search_seconds
 
     def _risk(self, trait: Trait) -> float:
         """Estimates the chance that a program with this trait fails.
@@ -78,12 +92,17 @@ class Batcher:
         return (self._failures[trait] + untried / 2) / (self._runs[trait] + 1 / 2)
 
     def admits(self, plan: Plan, features: Features) -> bool:
-        is_able = compiled_work(plan) <= MOST_WORK and can_batch(plan)
+        is_able = can_batch(plan) and _is_small(plan)
         return is_able and all(self._risk(trait) <= MOST_RISK for trait in _traits(plan, features))
 
     def learn(self, plan: Plan, features: Features, *, has_failed: bool) -> None:
-        """Notes whether a program passed. One that could never be in a batch is ignored."""
+        """Notes whether a program passed. One that could never be in a batch is ignored.
+
+        A pass with dynamic sizes or earlier calls counts, but a failure may be due to those.
+        """
         if self.most < 2 or plan.trace.invalid or plan.case.transforms:
+            return
+        if has_failed and (plan.case.dynamic or plan.case.earlier):
             return
         traits = _traits(plan, features)
         if not all(self._runs[trait] for trait in traits):
@@ -94,22 +113,26 @@ class Batcher:
             self._failures.update(traits)
         self._runs.update(traits)
 
-    def candidates(self, space: Space, chance: Random) -> Iterator[Case]:
-        """Yields small, valid, untransformed programs of the operators that mostly pass."""
+    def candidates(self, space: Space, chance: Random, wanted: int) -> Iterator[Case]:
+        """Yields small, valid, untransformed programs of the operators that mostly pass.
+
+        They are enough for about `wanted` of them to be admitted.
+        """
         dice = Dice(chance.randrange)
         ops = tuple(op for op in space.ops if self._risk((op, None)) <= MOST_RISK)
         safe = replace(space.small, ops=ops, transforms=(), invalid=0)
         if not safe.weights or space.transformed == 1:
             return
-        for _ in range(int(DRAWS_FOR_EACH_MEMBER * self.size)):
+        for _ in range(DRAWS_FOR_EACH_CANDIDATE * wanted):
             with suppress(Invalid, Undefined, BadInput):
-                is_long = safe.of_role("view") and dice.chance(space.long)
+                is_long = safe.has_long_programs and dice.chance(space.long)
                 case = long_program(dice, safe) if is_long else program(dice, safe, has_tail=False)
                 yield replace(case, dynamic=False if space.dynamic else None)
 
-    def note_success(self, members: list[Member]) -> None:
+    def note_success(self, members: int, seconds: float) -> None:
         """Lets batches grow, if this one ran without an error and was nearly full."""
-        if len(members) >= self.size / GROWTH:
+        if members >= self.size / GROWTH:
+            self.member_seconds = seconds / members
             self.size = min(self.most, self.size * GROWTH)
 
     def split(self, members: list[Member], seconds: float) -> None:

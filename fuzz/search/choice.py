@@ -1,38 +1,44 @@
 """Chooses the next program of one backend's search.
 
 Where a compilation is costly, it pays to draw several programs and run the one with most
-combinations of features that the backend has not met.
+that the backend has not met, as coverage.py counts it. That goes for a batch's members too.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations
+from itertools import islice
+from math import ceil
 from random import Random
 from typing import NamedTuple
 
-from poolfuzz.cases.features.extract import NEUTRAL, Features, program_features
+from poolfuzz.cases.features.extract import Features, program_features
 from poolfuzz.cases.features.signature import main_op
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.errors import Undefined
-from poolfuzz.cases.operators.operator import Flow, Stage
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.findings.finding import Finding
 from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.reduce.cure import cures
 from poolfuzz.fuzz.runtime.target import Target
+from poolfuzz.fuzz.search.batching import Batcher
+from poolfuzz.fuzz.search.coverage import LONG_KINDS, Key, coverage, kind_of, novelty
 from poolfuzz.strategies.circumstances import with_second_sizes
 from poolfuzz.strategies.space import Space
 from poolfuzz.strategies.stream import stream
 
 DRAW_SECONDS = 0.004  # about what it costs to draw a program and rate it
 CHOOSING_SHARE = 0.1  # of a compilation's time that may go into choosing the program
-MOST_SPARES = 12  # drawn programs of one family that are kept for later choices
+MOST_CANDIDATES = 16  # that are drawn for each program that is run
+MOST_SPARES = 12  # drawn programs of one kind that are kept for later choices
 OPENING_WORK = 2**10  # the size of program that is preferred while the search is opening
 FITTING_TRIES = 16  # draws for one position, where a user's function takes only some
 DYNAMIC_SHARE = 0.4  # of the time, at most: symbolic sizes compile many times slower
+# Of the time outside batches, where dynamic sizes are an export of their own, which no batch has.
+DYNAMIC_EXPORT_SHARE = 0.6
+BATCHABLE_SHARE = 0.15  # the chance that a program may be run alone although a batch would take it
 
 Drawn = tuple[Plan, Features]
 
@@ -42,8 +48,11 @@ class Choice(NamedTuple):
     was_masked: bool = False  # whether a known cause has changed the program, or ruled it out
 
 
-def _is_long(plan: Plan) -> bool:
-    return len(plan.stages) > 3 or (len(plan.stages) > 1 and not plan.case.is_chain)
+class _Candidate(NamedTuple):
+    """A drawn program that waits to be chosen, with the keys that it covers."""
+
+    drawn: Drawn
+    keys: list[Key]
 
 
 def _support_key(case: Case) -> tuple[str, ...]:
@@ -51,53 +60,17 @@ def _support_key(case: Case) -> tuple[str, ...]:
     return (main_op(case), case.input.dtype, *sorted({t.name for t in case.transforms}))
 
 
-def _label(stage: Stage) -> str:
-    """Returns the class of step that it is, as a compiler's fusion would see it."""
-    operator = stage.operator
-    if operator.reads_storage:
-        return "reads storage"
-    if operator.is_view and not stage.result.layout.is_contiguous:
-        return "view with strides"
-    return f"{operator.role} of a tensor" if stage.operands else operator.role
+def _candidates_for(seconds: float) -> int:
+    """Returns from how many programs one is chosen, if each takes so long to run."""
+    return 2 + min(MOST_CANDIDATES - 2, int(seconds * CHOOSING_SHARE / DRAW_SECONDS))
 
 
-def _dataflow(plan: Plan) -> Iterator[tuple[str, ...]]:
-    """Yields the ways in which a program's steps meet, which a compiler fuses and reorders.
-
-    They are each path of two or three steps, such as ("view", "pool"); each operator that has read
-    a storage before it is written; and whether what is written descends from that same storage.
-    """
-    path_to: dict[int, tuple[str, ...]] = {}  # by the identity of a flow
-    origins = {name: {name} for name in plan.slots}  # the inputs from which a storage descends
-    reads: list[tuple[Flow, str]] = []  # each tensor that was read, and by which operator
-    for stage in plan.stages:
-        used = [stage.source, *stage.operands.values()]
-        paths = [(*path_to.get(id(flow), ())[-2:], _label(stage)) for flow in used]
-        yield from (path[-length:] for path in paths for length in (2, 3) if len(path) >= length)
-        if written := stage.destination:
-            yield from (("written after", op) for flow, op in reads if flow.home == written.home)
-            for flow in used[1:]:
-                is_from_itself = written.home in origins[flow.home]
-                yield ("written with", "itself" if is_from_itself else "another", stage.step.op)
-        reads += [(flow, stage.step.op) for flow in (used[1:] if stage.aliases else used)]
-        for result in stage.results:
-            path_to[id(result)] = paths[0]
-            origins.setdefault(result.home, {result.home}.union(*(origins[f.home] for f in used)))
-
-
-def _combinations(plan: Plan, features: Features) -> list[tuple[str, ...]]:
-    """Returns what a program covers: its operator with each feature, and each pair of features."""
-    if _is_long(plan):  # its many features would drown what only a long program can show
-        setting = sorted(plan.abilities)
-        if plan.derivative_order:
-            setting.append("derivative")
-        return [*dict.fromkeys(_dataflow(plan)), ("long",), *combinations(setting, 2)]
-    op = main_op(plan.case)
-    telling = sorted(f for f in features if f not in NEUTRAL and not f.startswith("with "))
-    # Forward and backward are different kernels, and so is each rank.
-    family = f"{OPERATORS[op].forward.name} {'derivative' in features}"
-    pairs = [(family, *pair) for pair in combinations(telling, 2)]
-    return [(op,), *((op, feature) for feature in telling), *pairs]
+def _share_of(kind: str, space: Space) -> float:
+    """Returns about what share of the space's programs is of this kind. See `kind_of`."""
+    if kind in LONG_KINDS:
+        return max(space.long, 0.1) / len(LONG_KINDS)  # some short programs are long enough too
+    of_family = sum(w for op, w in space.weights.items() if OPERATORS[op].family == kind)
+    return of_family / sum(space.weights.values())
 
 
 class Chooser:
@@ -107,16 +80,27 @@ class Chooser:
     """
 
     def __init__(
-        self, target: Target, space: Space, seed: int, excluded: Collection[str], *, adaptive: bool
+        self,
+        target: Target,
+        space: Space,
+        seed: int,
+        excluded: Collection[str],
+        *,
+        adaptive: bool,
+        batcher: Batcher | None = None,
     ) -> None:
+        self.batcher = batcher or Batcher(1)
         self.backend, self.budget, self.space = target.backend, target.budget, space
         self.seed, self.excluded, self.adaptive = seed, frozenset(excluded), adaptive
         self.tally = Tally()
         self.position = 0  # of the next draw in the stream
         self._streams: dict[Space, Callable[[int], Case]] = {}
-        self._covered: Counter[tuple[str, ...]] = Counter()
+        self._covered: Counter[Key] = Counter()
         self._unsupported: Counter[tuple[str, ...]] = Counter()
-        self._spares: dict[str | None, list[Drawn]] = {}  # by family; None for long programs
+        # By kind. Dynamic exports are kept apart, since they take turns with the rest.
+        self._spares: dict[str, list[_Candidate]] = {}
+        self._dynamic_spares: dict[str, list[_Candidate]] = {}
+        self._dynamic_turns: Counter[str] = Counter()
         self._program_seconds = 0.0  # a moving average
         self._seconds = self._dynamic_seconds = 0.0  # for all programs, and those of dynamic shapes
 
@@ -142,8 +126,37 @@ class Chooser:
         """Returns the next program, or None if this turn is skipped. The position moves on."""
         if not self.adaptive:
             return Choice(self._draw(space))
-        drawn = self._most_promising(space) if self.budget.picks_programs else self._draw(space)
+        picks = self.budget.picks_programs
+        drawn = self._most_promising(space, chance) if picks else self._draw(space)
         return self._steered(drawn, known, chance) if drawn else Choice(None)
+
+    def choose_batch(self, space: Space, known: Collection[Finding], chance: Random) -> list[Drawn]:
+        """Returns the members of the next batch, which may be none. It takes up one position.
+
+        Their kinds are those of the first candidates, so that kinds keep their shares. Each is then
+        the most promising of its kind, given those that were chosen before it.
+        """
+        self.position += 1
+        size = ceil(self.batcher.size)
+        wanted = size * _candidates_for(self.batcher.member_seconds)
+        drawn = filter(None, map(self.admitted, self.batcher.candidates(space, chance, wanted)))
+        kinds: list[str] = []
+        by_kind: dict[str, list[_Candidate]] = {}
+        for each in islice((each for each in drawn if self._may_join(each, known)), wanted):
+            kinds.append(kind_of(each[0]))
+            by_kind.setdefault(kinds[-1], []).append(_Candidate(each, coverage(*each)))
+        members = []
+        for kind in kinds[:size]:
+            best = self._take_best(by_kind[kind])
+            self._covered.update(best.keys)
+            members.append(best.drawn)
+        return members
+
+    def _may_join(self, drawn: Drawn, known: Iterable[Finding]) -> bool:
+        plan, features = drawn
+        if not self.batcher.admits(plan, features) or self.backend.cannot_run(plan):
+            return False
+        return not any(finding.fits(finding.check, features) for finding in known)
 
     def _draw(self, space: Space) -> Drawn | None:
         self.position += 1
@@ -168,23 +181,24 @@ class Chooser:
             return plan, features
         return None
 
-    def _promise(self, drawn: Drawn) -> float:
-        """Rates how much a program covers that this backend has not been tried on.
+    def _promise(self, candidate: _Candidate) -> float:
+        """Rates a program by its `novelty`. One that is likely to be unsupported loses."""
+        (plan, _), keys = candidate
+        refusals = self._unsupported[_support_key(plan.case)]
+        return novelty(plan, keys, self._covered) / (1 + 4 * refusals)
 
-        The square root keeps large programs from always winning. Likely unsupported ones lose.
+    def _take_best(self, candidates: list[_Candidate]) -> _Candidate:
+        """Removes the most promising candidate from the list, and returns it."""
+        best = max(range(len(candidates)), key=lambda at: self._promise(candidates[at]))
+        return candidates.pop(best)
+
+    def _most_promising(self, space: Space, chance: Random) -> Drawn | None:
+        """Draws several programs, and returns the best spare one of the last one's kind.
+
+        The kind is left to chance so that kinds keep their shares. The slower the backend compiles,
+        the more programs are drawn. A dynamic export goes first whenever it is their turn.
         """
-        pairs = _combinations(*drawn)
-        novelty = sum(1 / (1 + self._covered[pair]) for pair in pairs) / len(pairs) ** 0.5
-        return float(novelty / (1 + 4 * self._unsupported[_support_key(drawn[0].case)]))
-
-    def _most_promising(self, space: Space) -> Drawn | None:
-        """Draws several programs, and returns the best spare one of the last one's family.
-
-        The family is left to chance so that families keep their shares. The slower the backend
-        compiles, the more programs are drawn.
-        """
-        count = 2 + min(14, int(self._program_seconds * CHOOSING_SHARE / DRAW_SECONDS))
-        spares: list[Drawn] = []
+        count = _candidates_for(self._program_seconds)
         options = list(filter(None, (self._draw(space) for _ in range(count))))
         runnable = [drawn for drawn in options if not self.backend.cannot_run(drawn[0])]
         if not runnable:
@@ -192,12 +206,38 @@ class Chooser:
         # While the search is opening, large programs must not win by their many features.
         if space is not self.space:
             runnable = [each for each in runnable if each[0].work <= OPENING_WORK] or runnable
-        for drawn in runnable:
-            family = None if _is_long(drawn[0]) else OPERATORS[main_op(drawn[0].case)].family
-            spares = self._spares.setdefault(family, [])
-            spares.append(drawn)
+        # A compilation of its own is for what no batch can show, such as a second call.
+        if self.batcher.most > 1 and chance.random() > BATCHABLE_SHARE:
+            runnable = [each for each in runnable if not self.batcher.admits(*each)] or runnable
+        runnable.sort(key=lambda drawn: not self._is_dynamic_export(drawn[0]))  # those come first
+        spares: list[_Candidate] = []
+        for plan, features in runnable:
+            by_kind = self._dynamic_spares if self._is_dynamic_export(plan) else self._spares
+            spares = by_kind.setdefault(kind_of(plan), [])
+            spares.append(_Candidate((plan, features), coverage(plan, features)))
             del spares[:-MOST_SPARES]
-        return spares.pop(max(range(len(spares)), key=lambda at: self._promise(spares[at])))
+        return self._take_best(self._dynamic_spares_due() or spares).drawn
+
+    def _is_dynamic_export(self, plan: Plan) -> bool:
+        return self.backend.exports_dynamic and bool(plan.case.dynamic)
+
+    @property
+    def _has_time_for_dynamic(self) -> bool:
+        share = DYNAMIC_EXPORT_SHARE if self.backend.exports_dynamic else DYNAMIC_SHARE
+        return self._dynamic_seconds <= share * self._seconds
+
+    def _dynamic_spares_due(self) -> list[_Candidate]:
+        """Returns the dynamic exports of the kind whose turn it is, or none if it is not theirs.
+
+        They are so few that chance would pass over whole families. So the turn goes to the kind
+        that is furthest behind its share.
+        """
+        kinds = [kind for kind, spares in self._dynamic_spares.items() if spares]
+        if not (kinds and self._has_time_for_dynamic):
+            return []
+        kind = max(kinds, key=lambda k: _share_of(k, self.space) / (self._dynamic_turns[k] + 0.5))
+        self._dynamic_turns[kind] += 1
+        return self._dynamic_spares[kind]
 
     def _steered(self, drawn: Drawn, known: Iterable[Finding], chance: Random) -> Choice:
         """Skips or changes a program that would probably waste a compilation.
@@ -209,7 +249,7 @@ class Chooser:
         plan, features = drawn
         if chance.random() > 1 / (1 + self._unsupported[_support_key(plan.case)]):
             return Choice(None)
-        if plan.case.dynamic and self._dynamic_seconds > DYNAMIC_SHARE * self._seconds:
+        if plan.case.dynamic and not self._has_time_for_dynamic:
             plan = Plan(self.backend.adapt(replace(plan.case, dynamic=False, earlier=())))
             features = program_features(plan)
         was_masked = False
@@ -224,12 +264,9 @@ class Chooser:
                     return Choice(None, was_masked)
                 plan = chance.choice(cured)
                 features = program_features(plan)
-        self.note_covered(plan, features)
-        return Choice((plan, features), was_masked)
-
-    def note_covered(self, plan: Plan, features: Features) -> None:
         if self.budget.picks_programs:
-            self._covered.update(_combinations(plan, features))
+            self._covered.update(coverage(plan, features))
+        return Choice((plan, features), was_masked)
 
     def note_unsupported(self, plan: Plan) -> None:
         # What the backend's description rules out costs nothing, and says nothing of others.

@@ -167,23 +167,15 @@ class BatchMode:
 
     def _gather(self, space: Space, chance: Random) -> list[Member]:
         """Draws a batch of programs that are likely to pass. It takes up one position."""
-        executor, batcher = self.executor, self.batcher
-        known = executor.triage.live_findings
-        self.chooser.position += 1
+        executor = self.executor
         rng = _generator(chance)
         members: list[Member] = []
-        candidates = map(self.chooser.admitted, batcher.candidates(space, chance))
-        for plan, features in filter(None, candidates):
-            if not batcher.admits(plan, features) or executor.runner.backend.cannot_run(plan):
-                continue
-            if any(finding.fits(finding.check, features) for finding in known):
-                continue
+        known = executor.triage.live_findings
+        for plan, features in self.chooser.choose_batch(space, known, chance):
             inputs, patterns = executor.inputs(plan, rng)
             expected = Expectations(Oracle(plan), inputs, searching=True)
             if expected.given:
                 members.append(Member(features, expected, patterns))
-            if len(members) >= batcher.size:
-                break
         return members
 
     def _run_batch(self, members: list[Member]) -> None:
@@ -192,13 +184,12 @@ class BatchMode:
         if results is None:
             self.batcher.split(members, time.monotonic() - started)
             return
-        self.batcher.note_success(members)
+        self.batcher.note_success(len(members), time.monotonic() - started)
         for member, verdicts in zip(members, results):
             if failure := first_failure(verdicts):
                 self.batcher.waiting.append([replace(member, failure=failure)])
             else:
                 self.drawn.count(member.plan, member.features, verdicts, member.patterns)
-                self.chooser.note_covered(member.plan, member.features)
 
     def _run_alone(self, member: Member) -> None:
         values = Varied([list(given) for given in member.expected.given], member.patterns)

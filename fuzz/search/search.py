@@ -63,12 +63,25 @@ def space_for(backend: Backend, wanted: Space, exclusions: Sequence[Exclusion] =
         depth=backend.traits.transform_depth or wanted.depth,
         invalid=wanted.invalid if backend.traits.rejects_invalid else 0,
         layouts=backend.layouts != "none",
+        channels_last_ranks=backend.traits.channels_last_ranks,
         buffers=backend.traits.has_buffers,
         dynamic=backend.has_dynamic_shapes or backend.exports_dynamic,
+        exports_dynamic=backend.exports_dynamic,
+        # A compiler keeps what it has compiled, and so has more to confuse than an eager kernel.
+        second_calls=2 * wanted.second_calls if backend.compiles else wanted.second_calls,
         abilities=backend.abilities,
         long=2 * wanted.long if backend.tuning.fuses else wanted.long,
         clips_windows=backend.clips_windows,
     )
+
+
+def opening_space(space: Space, position: int, opened: float) -> Space:
+    """Returns the space to draw from: early in an adaptive search, often just its small part.
+
+    Most faults show in a small program. So the chance of the whole space is `opened`, which grows
+    from 0 to 1 over the budget's `opening_seconds`.
+    """
+    return space if Random(position).random() < opened else space.small
 
 
 class Search:
@@ -92,9 +105,12 @@ class Search:
         self.space, self.seed, self.adaptive = space, seed, adaptive
         excluded = {feature for exclusion in exclusions for feature in exclusion.features}
         self.executor = Executor(runner, triage, excluded, is_throttled=adaptive)
-        self.chooser = Chooser(runner.target, space, seed, excluded, adaptive=adaptive)
         may_batch = adaptive and not (space.near or runner.target.against)
-        self._batcher = Batcher(runner.backend.tuning.batch_size if may_batch else 1)
+        batch_size = runner.backend.tuning.batch_size if may_batch else 1
+        self._batcher = Batcher(batch_size, exports_dynamic=space.exports_dynamic)
+        self.chooser = Chooser(
+            runner.target, space, seed, excluded, adaptive=adaptive, batcher=self._batcher
+        )
         self._drawn = DrawnMode(self.executor, self.chooser, self._batcher)
         self._batches = BatchMode(self._drawn)
         self._masked = MaskedMode(self.executor)
@@ -131,7 +147,8 @@ class Search:
         started, position = time.monotonic(), self.chooser.position
         self.executor.epoch = started - clock
         chance = Random(f"{self.seed}:{position}:inputs")
-        space = space or self._space_at(position)
+        opened = self._seconds / self.chooser.budget.opening_seconds if self.adaptive else 1
+        space = space or opening_space(self.space, position, opened)
         with np.errstate(all="ignore"):
             if self.adaptive and self._masked.is_due(self._seconds):
                 self._masked.step(chance)
@@ -148,12 +165,3 @@ class Search:
             self._rules.step_by_time(self._seconds)
         else:
             self._rules.step_by_position(position, self.chooser.position)
-
-    def _space_at(self, position: int) -> Space:
-        """Returns the space to draw from: early in an adaptive search, often just its small part.
-
-        Most faults show in a small program. So the chance of the whole space grows from 0 to 1
-        over the budget's `opening_seconds`.
-        """
-        is_wide = Random(position).random() < self._seconds / self.chooser.budget.opening_seconds
-        return self.space if is_wide or not self.adaptive else self.space.small

@@ -7,6 +7,8 @@ from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.families import Drawing
 
 NONLINEAR = Step("square")  # without such a step, a second derivative is zero
+# The writes that only move values, which compilers try to leave out, with their weights.
+COPIES = {"copy_": 1, "assign": 2}
 
 
 def _reduction(dice: Dice, x: Flow) -> Args:

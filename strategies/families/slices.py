@@ -33,12 +33,26 @@ def _key(dice: Dice, items: list[Item], whole: list[bool]) -> Args:
     return {"key": format_key(tuple(items or [...]))}
 
 
+def _along_one_dimension(dice: Dice, shape: Shape, dims: list[int]) -> Args:
+    """Draws a key that trims or thins one of `dims`, as most do: `x[1:]`, or `x[..., ::2]`."""
+    dim = dice.pick((dims[0], dims[-1], dice.pick(dims)))
+    size = shape[dim]
+    cut = dice.between(1, min(2, size - 1))
+    ranges = {(cut, size, 1): 4, (0, size - cut, 1): 3, (dice.between(0, 1), size, 2): 2}
+    items: list[Item] = [_slice(dice, n, 0, n) for n in shape]
+    items[dim] = _slice(dice, size, *dice.weighted(ranges))
+    return _key(dice, items, [at != dim for at in range(len(shape))])
+
+
 def index(dice: Dice, x: Flow) -> Args:
     """Draws a key for `x[key]` from integers, slices, None and an ellipsis."""
+    # Drawn apart, the dimensions would seldom leave a large part, or one that is dense.
+    if (dims := [dim for dim, size in enumerate(x.shape) if size > 1]) and dice.chance(0.4):
+        return _along_one_dimension(dice, x.shape, dims)
     items: list[Item] = []
     whole: list[bool] = []
     # A key that selects everything makes an alias, which backends treat specially.
-    only_whole = dice.chance(0.25)
+    only_whole = dice.chance(0.35)
     for size in x.shape:
         if not only_whole and dice.chance(0.1):
             items.append(None)

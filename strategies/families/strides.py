@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.model.layout import Shape, channels_last_dim_order
 from poolfuzz.cases.operators.operator import Flow
 from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.strategies.dice import Dice
@@ -19,13 +19,20 @@ def _transpose_giving(dice: Dice, shape: Shape) -> tuple[Shape, Args]:
     return tuple(sizes), {"dim0": dim, "dim1": -1}
 
 
+def _dim_order(dice: Dice, rank: int) -> list[int]:
+    """Draws a permutation. Models mostly move the channels to the end, or back from there."""
+    if rank > 2 and dice.chance(0.35):
+        return dice.pick((channels_last_dim_order(rank), [0, rank - 1, *range(1, rank - 1)]))
+    return dice.shuffled(range(rank))
+
+
 def _permute(dice: Dice, x: Flow) -> Args:
     rank = len(x.shape)
-    return {"dims": tuple(dice.either_sign(dim, rank) for dim in dice.shuffled(range(rank)))}
+    return {"dims": tuple(dice.either_sign(dim, rank) for dim in _dim_order(dice, rank))}
 
 
 def _permute_giving(dice: Dice, shape: Shape) -> tuple[Shape, Args]:
-    dim_order = dice.shuffled(range(len(shape)))
+    dim_order = _dim_order(dice, len(shape))
     return tuple(size for _, size in sorted(zip(dim_order, shape))), {"dims": tuple(dim_order)}
 
 

@@ -13,7 +13,7 @@ from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.writes import overlap
 from poolfuzz.fuzz.search.search import space_for
 from poolfuzz.strategies.dice import Dice
-from poolfuzz.strategies.graphs import _Graph
+from poolfuzz.strategies.graphs import Graph
 from poolfuzz.strategies.space import Space
 from poolfuzz.strategies.stream import stream
 from poolfuzz.strategies.values import values
@@ -71,9 +71,9 @@ def test_each_kind_is_reached(plans, kind):
 def test_no_operand_is_cut_from_an_empty_input():
     wanted = Tensor((2,), "float32")
     for seed in range(30):
-        growing = _Graph(Dice(Random(seed).randrange), Space(), Tensor((3, 2), "float32"))
+        growing = Graph(Dice(Random(seed).randrange), Space(), Tensor((3, 2), "float32"))
         empty = growing.add_input((0, 2))
-        growing._operand(wanted, "x")
+        growing._operand(wanted, growing.flows["x"], None)
         assert all(step.on != empty for step in growing.case.steps)
 
 
