@@ -35,6 +35,7 @@ MOST_ELEMENTS = 2**13  # of any one value
 MOST_STEPS = limits.STEPS - 1  # a second derivative adds one
 DISLIKED = 0.1  # the factor for the weight of a family that a program does not like
 _SIZES = (4, 2, 3, 5, 6, 8, 16, 1, 7, 9)
+_IMAGE_SIZES = (8, 6, 9, 12, 7, 10, 5, 4, 16, 3)  # a pool must leave enough to take parts of
 _ROW_SIZES = (*_SIZES, 16, 17, 32, 35)  # of the last dimension, which is the one that is vectorized
 _RESULT_NAMES = ascii_lowercase[:20]
 _INPUT_NAMES = ("y", "z", "w", "v")
@@ -318,7 +319,8 @@ def _can_give(flow: Flow, wanted: Tensor) -> bool:
 
 def _input_shape(dice: Dice, habit: _Habit) -> Shape:
     if "pool" in habit.first:
-        return (dice.between(1, 2), dice.between(1, 3), dice.pick(_SIZES), dice.pick(_SIZES))
+        planes = (dice.between(1, 2), dice.between(1, 3))
+        return (*planes, dice.pick(_SIZES), dice.pick(_IMAGE_SIZES))
     rank = dice.pick((1, 2, 2, 2, 3))
     return (*(dice.between(2, 6) for _ in range(rank - 1)), dice.pick(_ROW_SIZES))
 

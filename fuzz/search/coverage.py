@@ -77,10 +77,14 @@ def _paths(plan: Plan, aspect: str, label: Callable[[Stage], str]) -> Iterator[K
         path_to |= {id(result): paths[0] for result in stage.results}
 
 
-def _relation(read: Flow, written: Flow) -> str:
+def _relation(plan: Plan, read: Flow, written: Flow) -> str:
     """Returns where the values that a write takes lie, compared with its destination."""
     if read.home != written.home:
-        return "elsewhere"
+        if not {read.home, written.home} <= plan.slots.keys():
+            return "elsewhere"
+        # A compiler puts off its writes to inputs until the end, and then does them in order.
+        is_earlier = plan.slots[read.home] < plan.slots[written.home]
+        return "in an earlier input" if is_earlier else "in a later input"
     if not overlap(read, written):
         return "beside"
     if read.layout.offset == written.layout.offset:
@@ -97,26 +101,24 @@ def _hazards(plan: Plan) -> Iterator[Key]:
     made_from: dict[str, Flow] = {}  # by home, for a result with its source's shape
     reads: list[tuple[str, Key]] = []  # each storage that was read, and by what
     for stage in plan.stages:
-        reader: Key = (_class_of(stage),)
         operands = [made_from.get(flow.home, flow) for flow in stage.operands.values()]
         if written := stage.destination:
-            is_whole = written.layout.size == written.storage
-            place = "an input" if written.home in plan.slots else "a result"
             action = "copy" if stage.step.op in COPIES else "update"
-            reader = (action, "whole" if is_whole else _spacing(written), place)
+            part = "whole" if written.layout.size == written.storage else _spacing(written)
+            place = "an input" if written.home in plan.slots else "a result"
             length = "long" if written.layout.size > VECTOR else "short"
+            for reader in (reader for home, reader in reads if home == written.home):
+                yield ("written after", *reader)
+                yield ("written how, and after", action, part, *reader)
             for flow in operands:
-                yield ("write", *reader, _relation(flow, written), length)
-            for home, earlier in reads:
-                if home == written.home:
-                    yield ("written after", *earlier)
-                    yield ("written how, after", *reader, *earlier)
-            operands = [flow for flow in operands if flow.home != written.home]
+                relation = _relation(plan, flow, written)
+                yield ("write", action, part, place, relation, length)
+                if flow.home != written.home:
+                    reads.append((flow.home, (action, part, relation)))
         elif not stage.aliases:
-            operands.append(stage.source)
+            reads += [(flow.home, (stage.operator.role,)) for flow in (stage.source, *operands)]
             if stage.result.shape == stage.source.shape:
                 made_from[stage.result.home] = stage.source
-        reads += [(flow.home, reader) for flow in operands]
 
 
 def coverage(plan: Plan, features: Features) -> list[Key]:

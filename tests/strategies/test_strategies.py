@@ -19,7 +19,7 @@ from poolfuzz.oracles import assert_matches, compare
 from poolfuzz.strategies import cases
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.mutations import mutations
-from poolfuzz.strategies.space import Space
+from poolfuzz.strategies.space import Space, is_pooling
 from poolfuzz.strategies.stream import stream
 from poolfuzz.strategies.transforms import is_small
 from poolfuzz.strategies.values import patterns, values
@@ -81,6 +81,11 @@ def test_most_programs_are_small_valid_and_distinct(drawn):
     assert Counter(bool(Plan(made).trace.invalid) for made in drawn)[False] > 0.9 * len(drawn)
     assert min(size for made in drawn for size in made.input.shape) == 0
     assert np.median([made.input.layout.size for made in drawn]) < 150
+
+
+def test_over_half_of_the_programs_pool(drawn):
+    pooling = [any(is_pooling(OPERATORS[step.op]) for step in made.steps) for made in drawn]
+    assert 0.53 < np.mean(pooling) < 0.7
 
 
 def test_a_program_depends_only_on_the_seed_and_its_position(drawn):
