@@ -75,10 +75,13 @@ def _acted_on(dice: Dice, name: str, further: list[str], *, is_alone: bool) -> t
     composition the first input also stands alone, as it does for per-sample gradients.
     """
     one = further[0] if dice.chance(0.4) else dice.pick(further)
-    weights = {(INPUT,): 0 if is_alone else 5 if name == "vmap" else 2, (one,): 5}
+    weights: dict[tuple[str, ...], float] = {(one,): 5}
+    if not is_alone:
+        weights[(INPUT,)] = 5 if name == "vmap" else 2
     if name not in JACOBIANS:
-        weights |= {tuple(further): 1.5, (INPUT, *further): 3.5, (one,): 5}
-    return dice.weighted({inputs: weight for inputs, weight in weights.items() if weight})
+        weights.setdefault(tuple(further), 1.5)
+        weights[(INPUT, *further)] = 3.5
+    return dice.weighted(weights)
 
 
 def _targeted(dice: Dice, case: Case, chosen: Sequence[str]) -> Case:
