@@ -1,6 +1,6 @@
 """The axes of an interpolation, and the types of its arguments."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import floor, log10
 from typing import Any, NamedTuple
@@ -60,7 +60,9 @@ def _as_one_number(value: Any) -> Iterator[Any]:
         yield value[0]
 
 
-def _one_axis_changed(value: Any, shape: Shape, options: Any) -> Iterator[tuple[Any, ...]]:
+def _one_axis_changed(
+    value: Any, shape: Shape, options: Callable[[Any, int], list[Any]]
+) -> Iterator[tuple[Any, ...]]:
     """Yields the value in full, with each of `options(item, input size)` for each axis in turn."""
     sizes = shape[2:]
     items = value if isinstance(value, tuple) else (value,) * len(sizes)

@@ -10,7 +10,8 @@ from poolfuzz.cases.families.interpolate import (
     modes_for,
 )
 from poolfuzz.cases.model.layout import Shape
-from poolfuzz.cases.operators.operator import Flow
+from poolfuzz.cases.model.windows import Axis
+from poolfuzz.cases.operators.operator import Flow, Operator
 from poolfuzz.cases.operators.parameters import Args
 from poolfuzz.cases.reading.plain import scalar
 from poolfuzz.strategies.dice import Dice
@@ -95,18 +96,18 @@ def _factors(dice: Dice, shape: Shape) -> Any:
     return spelled(dice, tuple(factors))
 
 
-def _on(dice: Dice, x: Flow) -> Args:
-    rank = len(x.shape) - 2
+def _arguments(dice: Dice, shape: Shape, dtype: str) -> Args:
+    rank = len(shape) - 2
     if not 1 <= rank <= 3:
         return {"scale_factor": 2}  # nothing is valid
-    mode = dice.weighted({m: _MODES.get(m, _LINEAR_WEIGHT) for m in modes_for(rank, x.dtype)})
+    mode = dice.weighted({m: _MODES.get(m, _LINEAR_WEIGHT) for m in modes_for(rank, dtype)})
     args: dict[str, Any] = {} if mode == "nearest" else {"mode": mode}
     if dice.chance(0.55):
-        args["scale_factor"] = _factors(dice, x.shape)
+        args["scale_factor"] = _factors(dice, shape)
         if dice.chance(0.25):
             args["recompute_scale_factor"] = not dice.chance(0.3)
     else:
-        args["size"] = spelled(dice, tuple(_outputs(dice, x.shape)))
+        args["size"] = spelled(dice, tuple(_outputs(dice, shape)))
     if mode in WEIGHTED_MODES and dice.chance(0.5):
         args["align_corners"] = not dice.chance(0.3)
     if mode in IMAGE_MODES and dice.chance(0.3):
@@ -114,4 +115,16 @@ def _on(dice: Dice, x: Flow) -> Args:
     return args
 
 
-DRAWINGS = {"interpolate": Drawing(share=13, on=_on, sizes=_sizes)}
+def _on(dice: Dice, x: Flow) -> Args:
+    return _arguments(dice, x.shape, x.dtype)
+
+
+def _alone(
+    dice: Dice, operator: Operator, scale: str, planes: Shape, shared: Axis | None
+) -> tuple[Shape, Args]:
+    """Draws an input's shape and the arguments. The input always has a batch."""
+    shape = (*(1, *planes)[-2:], *_sizes(dice, scale))
+    return shape, _arguments(dice, shape, "float32")
+
+
+DRAWINGS = {"interpolate": Drawing(share=13, on=_on, layer=_alone)}
