@@ -21,10 +21,10 @@ from poolfuzz.strategies.windows import PLANE_ELEMENTS, side_of, spelled
 # The two modes that most models use come more often, and area mode is only a pool by another name.
 _MODES = {"nearest": 3, "nearest-exact": 1.5, "bicubic": 2, "area": 1}
 _LINEAR_WEIGHT = 3
-_CHANGES = {"times": 4, "grows": 4, "shrinks": 4, "divided": 2, "stays": 2, "one": 1, "far": 0.7}
+_CHANGES = {"times": 4, "grows": 4, "shrinks": 4, "divided": 2, "stays": 3, "one": 1, "far": 0.7}
 _TINY_SIZES = (2, 3, 4, 1, 5, 6, 7)
 _MODEL_SIDES = (7, 13, 14, 20, 28, 33, 56, 65)  # of feature maps in detectors and segmenters
-_USUAL_FACTORS = (2, 0.5, 1.5, 3, 4, 0.75, 2.5, 0.25, 1.25)
+_USUAL_FACTORS = (2, 0.5, 1.5, 3, 4, 0.75, 2.5, 0.25, 1.25, 1.2, 0.6, 1.7)
 _CHEAP_RESULT = 2**14  # elements; a larger result may be at most `_MOST_GROWTH` times its input
 _MOST_GROWTH = 4
 
@@ -72,7 +72,7 @@ def _outputs(dice: Dice, shape: Shape) -> list[int]:
 
 def _factor(dice: Dice, size: int, output: int) -> float:
     """Draws a factor that takes `size` to `output`: their ratio, or one that is rounded down."""
-    if dice.chance(0.55):
+    if dice.chance(0.7):  # with the exact ratio, it would mostly do as `size` does
         ideal = (output + dice.between(1, 9) / 10) / size
         options = [round(ideal, digits) for digits in range(1, 9)]  # as short as a user's
     else:
