@@ -41,6 +41,7 @@ class Run(NamedTuple):
     policy: Policy  # to which taps each maximum passes its derivative
     bounds: bool = False  # whether to bound the sum of the magnitudes of each element's terms
     spreads: bool = True  # whether such a bound allows for `Bilinear.spread`
+    is_slack: bool = False  # whether it adds `Linear.slack` to the size of each weight
     extra: Option | None = None  # one more tap, besides those of the policy
 
 
@@ -133,6 +134,8 @@ class Derivative(Value):
         """Returns what one link makes of the flat vector `x`, and notes a tie that it meets."""
         bounding = self.dtype if run.bounds else None
         if isinstance(link, Linear):
+            if run.is_slack and link.slack is not None:
+                link = link._replace(weights=np.abs(link.weights) + link.slack)
             return autodiff.affine(x, link, bounding)
         if isinstance(link, Bilinear):
             return autodiff.bilinear(x, link if run.spreads else link._replace(spread=0), bounding)
@@ -164,8 +167,26 @@ class Derivative(Value):
             finite &= np.isfinite(self._run(Run("whole", bounds=True)))
         graph = next(iter(self.graphs.values()))  # the entries of a batch have the same steps
         finite &= not (self._may_overflow_midway(graph) or self._may_multiply_by_zero(graph))
-        error = self._size * self._relative_error(graph) * self.plan.derivative_order
-        return np.where(finite, error, np.inf)
+        drift = self._drift(graph)
+        error = (self._size + drift) * self._relative_error(graph) * self.plan.derivative_order
+        return np.where(finite & np.isfinite(drift), error + drift, np.inf)
+
+    def _drift(self, graph: list[Chain]) -> Array | float:
+        """Returns how far each element may move because weights are off by their slack.
+
+        A sum of products moves no further than its bound grows with the weights. Under a root that
+        growth may cancel, as it does in `y / norm(y)`, so there the slack also counts as relative.
+        """
+        links = [link for chain in graph for link in chain.pieces]
+        slacks = [one.slack for one in links if isinstance(one, Linear) and one.slack is not None]
+        if not slacks:
+            return 0.0
+        drift = np.abs(self._run(Run("possible", bounds=True, is_slack=True)) - self._size)
+        powers = [link for link in links if isinstance(link, Power)]
+        if any(power.regular is not None for power in powers):
+            degree = self.plan.derivative_order * sum(abs(power.exponent) for power in powers)
+            drift += self._size * 2 * degree * sum(slack.max(initial=0) for slack in slacks)
+        return np.asarray(drift)
 
     def _may_multiply_by_zero(self, graph: list[Chain]) -> bool:
         """Whether a backend may get NaN from a term that is missing here, because it is zero.

@@ -24,6 +24,7 @@ class Linear(NamedTuple):
     weights: Array
     size: int  # of y
     constant: Array | None = None  # it has no derivative, but moves the slopes of later powers
+    slack: Array | None = None  # how far each weight may be off, if kernels must compute it
 
     @property
     def terms(self) -> int:

@@ -140,30 +140,32 @@ def _blended_bytes(x: Value, passes: Sequence[Pass], dtype: Dtype) -> Value:
     return Value(np.rint(saturated).astype(np.int64), np.where(is_settled, 0, np.inf), legal)
 
 
+def _along(dim: int, taps: Taps, shape: Shape, rounding: float) -> Linear:
+    """Returns one pass over an input of `shape` as a linear map.
+
+    `rounding` is a further error of each weight, relative to its size.
+    """
+    sample, tap = np.nonzero((taps.weights != 0) | (taps.slack != 0))
+    after = (*shape[:dim], len(taps.sources), *shape[dim + 1 :])
+    outputs, inputs = (np.moveaxis(np.arange(prod(s)).reshape(s), dim, -1) for s in (after, shape))
+    rows, columns = outputs[..., sample], inputs[..., taps.sources[sample, tap]]
+    weights, slack = (
+        np.broadcast_to(each[sample, tap], rows.shape).ravel()
+        for each in (taps.weights, taps.slack + np.abs(taps.weights) * rounding)
+    )
+    return Linear(rows.ravel(), columns.ravel(), weights, prod(after), slack=slack)
+
+
 def _links(shape: Shape, passes: Sequence[Pass], dtype: Dtype) -> list[Link]:
     """Returns a linear map for each pass over an input of `shape`."""
+    # A backward kernel may add up an element's terms along all axes in one long sum.
+    terms = prod(np.bincount(taps.sources[taps.weights != 0]).max() for _, taps in passes)
+    rounding = terms * dtype.accumulator.roundoff / len(passes)
     links: list[Link] = []
-    for dim, (sources, weights, slack) in passes:
-        sample, tap = np.nonzero((weights != 0) | (slack != 0))
-        after = (*shape[:dim], len(sources), *shape[dim + 1 :])
-        rows = np.moveaxis(np.arange(prod(after)).reshape(after), dim, -1)[..., sample]
-        columns = np.moveaxis(np.arange(prod(shape)).reshape(shape), dim, -1)
-        columns = columns[..., sources[sample, tap]]
-        weights, slack = (np.broadcast_to(a[sample, tap], rows.shape) for a in (weights, slack))
-        links.append(
-            _loose(rows.ravel(), columns.ravel(), weights.ravel(), slack.ravel(), after, dtype)
-        )
-        shape = after
+    for dim, taps in passes:
+        links.append(_along(dim, taps, shape, rounding))
+        shape = (*shape[:dim], len(taps.sources), *shape[dim + 1 :])
     return links
-
-
-def _loose(
-    rows: Array, columns: Array, weights: Array, slack: Array, shape: Shape, dtype: Dtype
-) -> Linear:
-    """Returns the map with pairs of terms that cancel, and widen its bound by the slack."""
-    pairs = np.outer(slack / (16 * dtype.roundoff), [1, -1]).ravel()
-    rows, columns = (np.concatenate([ends.repeat(2), ends]) for ends in (rows, columns))
-    return Linear(rows, columns, np.concatenate([pairs, weights]), prod(shape))
 
 
 @lru_cache(maxsize=4)
