@@ -98,7 +98,13 @@ _LINE: Schema = {
     **dict.fromkeys(("backend", "device", "versions", "file", "function"), str),
     **{"line": int, "text": str},
 }
-_GROUPS = {"view": "views", "write": "in-place writes", "consumer": "consumers"}
+# Pools and layers are listed by family. The other roles have many families of one operator each.
+_GROUPS = {
+    "rearrangement": "rearrangements",
+    "view": "views",
+    "write": "in-place writes",
+    "consumer": "consumers",
+}
 
 
 def causes_frame(store_dir: str | Path) -> pd.DataFrame:

@@ -107,12 +107,12 @@ def _general_forms(stage: Stage) -> Iterator[Step]:
         yield (stage.step.without("scale_factor", "recompute_scale_factor").with_args(size=size))
 
 
-def _in_mode(words: str, *modes: str) -> Feature[Stage]:
+def _in_mode(words: str, *modes: str, **traits: Any) -> Feature[Stage]:
     """Returns the feature of a kernel. Even the default mode has one.
 
     The minimizer never adds a feature, so it cannot slip from one kernel's fault to another's.
     """
-    return Feature(words, lambda stage: stage.args["mode"] in modes)
+    return Feature(words, lambda stage: stage.args["mode"] in modes, **traits)
 
 
 def _of_some_axis(words: str, test: Callable[[Resized], object], **traits: Any) -> Feature[Stage]:
@@ -134,7 +134,7 @@ MODE_FEATURES = (
     _in_mode("mode=nearest", "nearest"),
     _in_mode("mode=nearest-exact", "nearest-exact"),
     _in_mode("linear mode", *LINEAR_MODES),
-    _in_mode("mode=bicubic", "bicubic"),
+    _in_mode("mode=bicubic", "bicubic", implies=("several axes",)),
     _in_mode("mode=area", "area"),
 )
 _ROUNDED = ("rounded output size", "scale_factor")

@@ -30,7 +30,7 @@ SHRINKING = {
     "forgotten-factor": (
         case([2, 3, 9, 23], ("interpolate", {"scale_factor": [2.2, 0.637], **ANTIALIASED})),
         ((1, 1, 1, 2), (1, 1, 1, 1)),
-        ["antialias", "mode=bicubic", "rounded output size", "several axes", "shrinking axis"],
+        ["antialias", "mode=bicubic", "rounded output size", "shrinking axis"],
     ),
     "lost-last-slice": (
         case(
