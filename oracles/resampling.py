@@ -40,7 +40,7 @@ class Filter(NamedTuple):
     def __call__(self, distance: Array) -> Array:
         d, a = np.abs(distance), self.a
         if self.radius == 1:
-            return np.maximum(1 - d, 0)
+            return np.asarray(np.maximum(1 - d, 0))
         near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) ** 2
         return np.where(d < 1, near, np.where(d < 2, far, 0))
 

@@ -61,7 +61,7 @@ def _passes(stage: Stage) -> list[Pass]:
 def _weighted(x: Array, dim: int, sources: Array, weights: Array) -> Array:
     """Returns the weighted sums of `x` along `dim`. A weight of zero hides even an infinity."""
     terms = np.where(weights != 0, np.moveaxis(x, dim, -1)[..., sources] * weights, 0)
-    return np.moveaxis(terms.sum(-1), -1, dim)
+    return np.asarray(np.moveaxis(terms.sum(-1), -1, dim))
 
 
 def _copied(x: Value, passes: Sequence[Pass], dtype: Dtype) -> Value:
@@ -69,7 +69,8 @@ def _copied(x: Value, passes: Sequence[Pass], dtype: Dtype) -> Value:
 
     def taking(sides: Sequence[int]) -> Callable[[Array], Array]:
         by_dim = {dim: taps.sources[:, side] for (dim, taps), side in zip(passes, sides)}
-        return lambda array: array[(..., *np.ix_(*(by_dim[dim] for dim in sorted(by_dim))))]
+        grid = np.ix_(*(by_dim[dim] for dim in sorted(by_dim)))
+        return lambda array: array[:, :, *grid]
 
     choices = product(*((0, 1) if taps.slack.any() else (0,) for _, taps in passes))
     first, *others = (x.map(taking(sides)) for sides in choices)
@@ -82,7 +83,7 @@ def _copied(x: Value, passes: Sequence[Pass], dtype: Dtype) -> Value:
         error = np.maximum(error, np.where(np.isnan(gap), np.inf, gap) + other.bound())
 
     def legal(observed: Array) -> Array:
-        return np.any([one.accepts(observed) for one in (first, *others)], axis=0)
+        return np.asarray(np.any([one.accepts(observed) for one in (first, *others)], axis=0))
 
     return Value(first.data, error, legal)
 
