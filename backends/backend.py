@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from poolfuzz.backends.traits import Hooks, Tracker, Traits, Tuning
 from poolfuzz.cases.model import limits
 from poolfuzz.cases.model.case import Case, Tensor
-from poolfuzz.cases.model.dtypes import DTYPES
+from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.model.layout import Layout, contiguous, dense_strides
 from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.operators.operator import Stage
@@ -19,6 +19,7 @@ from poolfuzz.cases.plans.earlier import CHANGES, ability_for
 from poolfuzz.cases.plans.modes import WITHOUT_AUTOGRAD
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.transforms import TRANSFORMS
+from poolfuzz.cases.plans.weights import Input, with_one_set_of_weights
 from poolfuzz.cases.table import OPERATORS
 
 # The abilities to take each kind of earlier call, which differs from the case's own in one way.
@@ -103,7 +104,7 @@ class Backend:
     @property
     def exports_dynamic(self) -> bool:
         """Whether it has a second way to export, which serves inputs of any size."""
-        return bool(self.hooks.dynamic_export)
+        return self.traits.takes_dynamic_shapes
 
     @property
     def shapes_in_words(self) -> str:
@@ -151,6 +152,15 @@ class Backend:
         Unlike `adapt`, this changes what is computed. Raises Undefined if no valid case is left.
         """
         return self.own_function.fit(case) if self.own_function else case
+
+    def for_one_compilation(self, plan: Plan, inputs: Sequence[Input]) -> list[list[Array | None]]:
+        """Returns a plan's inputs, changed so that one compilation serves them all.
+
+        An export holds the weights, so there they are the same in each input.
+        """
+        if self.traits.is_export:
+            return with_one_set_of_weights(plan, inputs)
+        return [list(values) for values in inputs]
 
     def adapt(self, case: Case) -> Case:
         """Returns the case as this backend would receive it.

@@ -38,6 +38,8 @@ class Traits:
     has_autograd: bool = False  # on JAX's arrays; if not, `backward` is run as `vjp`
     rejects_invalid: bool = True  # whether it must refuse what PyTorch refuses
     transform_depth: int | None = None  # the most transforms that it nests, if there is a limit
+    # Whether its `compiled` exports a module, so that weights are constants of the program.
+    is_export: bool = False
     # Whether an input whose layout it cannot receive still keeps its dim_order, as in an export.
     keeps_dim_order: bool = False
     # The ranks at which such an export's runtime also keeps a dense channels-last input as it is,
@@ -47,6 +49,7 @@ class Traits:
     # size, "dynamic" makes every size dynamic by itself, and "both" does as the case says.
     sizes: Literal["static", "dynamic", "both"] | None = None
     takes_dynamic_shapes: bool = False  # whether its `compiled` hands that option on to the export
+    needs_size_bounds: bool = False  # whether it plans memory for the most that each size can be
     # Matches the errors by which it declines to compile a whole model, and would run it in parts.
     graph_breaks: str = ""
     precision: str = "the script's dtypes"  # what it computes in, for the heading of `check`
@@ -66,8 +69,6 @@ class Hooks:
     # Writes the statements of a plan's steps, for a backend that does not run PyTorch's spelling.
     write_steps: Callable[[Plan], list[str]] | None = field(default=None, repr=False)
     before_results: str | None = None  # a statement that ends each run
-    # Takes the place of `f = compiled(f)` in an export for any size.
-    dynamic_export: str | None = None
     # Defines `routed(model)`: a function of CPU tensors that runs a whole module the user's way.
     # By default, that is `compiled(model)`.
     model_route: str = ""

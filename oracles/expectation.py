@@ -23,6 +23,7 @@ from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.restrictions import restricted_values
 from poolfuzz.cases.plans.trace import Scope, input_flow
 from poolfuzz.cases.plans.transforms import FORWARD_MODE, transformed_inputs
+from poolfuzz.cases.plans.weights import weight_slots
 from poolfuzz.oracles import steps
 from poolfuzz.oracles.autodiff import entry_of
 from poolfuzz.oracles.derivatives import Derivative
@@ -126,6 +127,21 @@ class Oracle:
             for number, oracle in enumerate(self.earlier, 1)
         ]
 
+    def _earlier_calls_with(self, values: Sequence[Array]) -> list[Expectation]:
+        """Returns `_earlier_calls`, but a call at another size has the weights among `values`.
+
+        That is one model at two sizes. With other weights it would be exported anew for each.
+        """
+        plan, calls = self.plan, list(self._earlier_calls)
+        for at, (change, oracle) in enumerate(zip(plan.case.earlier, self.earlier)):
+            if change.kind == "size" and (slots := weight_slots(plan)):
+                given = oracle.plan.shifted_values(at + 1)
+                for slot in slots:
+                    if oracle.plan.tensors[slot].shape == plan.tensors[slot].shape:
+                        given[slot] = values[slot]
+                calls[at] = oracle.expect(given)
+        return calls
+
     def expect(self, given: Sequence[Array | None] | None = None) -> Expectation:
         """Returns the expectation for one input.
 
@@ -148,7 +164,7 @@ class Oracle:
             except Invalid as error:  # the values break a rule
                 expected.invalid = str(error)
                 expected.searchable = False  # after an index out of range, a GPU runs nothing more
-        expected.earlier = self._earlier_calls
+        expected.earlier = self._earlier_calls_with(values)
         if expected.earlier and any(call.invalid for call in (expected, *expected.earlier)):
             raise Undefined("each of several calls must be valid")
         expected.searchable &= all(call.searchable for call in expected.earlier)

@@ -24,26 +24,21 @@ STATIC_EXPORT = Backend(
     compiles=True,
     abilities=frozenset(),
     builds_on=("torch", "torch-meta"),
-    traits=Traits(keeps_dim_order=True, sizes="static"),
+    traits=Traits(is_export=True, keeps_dim_order=True, sizes="static"),
     hooks=Hooks(head_start=prelude("workers_only/export_shortcut")),
     tuning=Tuning(preimports=_PREIMPORTS),
 )
 
 
-def for_any_size(backend: Backend, *, is_bounded: bool = False) -> Backend:
+def for_any_size(backend: Backend) -> Backend:
     """Returns the backend with a second way to export, in which the inputs' sizes are dynamic.
 
-    Its `compiled` must take `dynamic_shapes`. It can then be run at a second size. `is_bounded` is
-    for a runtime that needs an upper bound on each size.
+    Its `compiled` must take `dynamic_shapes`. It can then be run at a second size.
     """
-    bounds = ", is_bounded=True" if is_bounded else ""
-    source = f"{prelude('exported/any_size')}\n"
-    source += f"f = for_any_size(as_module(f), compiled{bounds})"
     return replace(
         backend,
         abilities=backend.abilities | {ability_for("size")},
         traits=replace(backend.traits, takes_dynamic_shapes=True),
-        hooks=replace(backend.hooks, dynamic_export=source),
     )
 
 

@@ -12,8 +12,10 @@ from poolfuzz.cases.plans.plan import Plan
 _ONLY_LOWERS = """from torch_mlir import fx
 
 def compiled(f):
-    model = torch.nn.Module()
-    model.forward = f
+    model = f
+    if not isinstance(f, torch.nn.Module):
+        model = torch.nn.Module()
+        model.forward = f
     return lambda *inputs: fx.export_and_import(model, *inputs, output_type="{}")
 """
 # Matches an exception, or a crash whose diagnostics name the last pipeline that was started.

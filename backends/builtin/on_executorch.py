@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from poolfuzz.backends.builtin.exported import EXPORT, STATIC_EXPORT, for_any_size
+from poolfuzz.backends.builtin.exported import EXPORT
 from poolfuzz.backends.source.prelude import prelude
 from poolfuzz.backends.traits import Tracker
 
 PORTABLE = replace(
-    for_any_size(STATIC_EXPORT, is_bounded=True),  # it plans its memory for the largest sizes
+    EXPORT,
     name="executorch",
     prelude=prelude("exported/executorch_portable"),
     packages=("executorch", "torch"),
@@ -19,7 +19,11 @@ PORTABLE = replace(
     ),
     lacks=r"not Aten Canonical|not in Core ATen|Missing out variants|Missing operator|0x:?14\b",
     builds_on=(EXPORT.name,),
-    traits=replace(EXPORT.traits, channels_last_ranks=(4,)),  # its Python runtime takes no other
+    traits=replace(
+        EXPORT.traits,
+        channels_last_ranks=(4,),  # its Python runtime takes no other
+        needs_size_bounds=True,
+    ),
     tuning=replace(EXPORT.tuning, batch_size=48),
 )
 XNNPACK = replace(

@@ -39,7 +39,7 @@ def batch_program(backend: Backend, plans: Sequence[Plan]) -> tuple[Program, lis
         results.append(call.spread(call.expression(f"f_{number}", [])))
     operands = [name for call in calls for name in call.names]
     parts.append(function("f", operands, [f"return {', '.join(results)}"]))
-    parts.append(compiling(backend, plans[0].case))
+    parts.append(compiling(backend, plans, operands))
 
     bases = [name for call in calls for name in call.bases]
     body = [line for call in calls for line in call.body]

@@ -8,6 +8,7 @@ from textwrap import indent
 import numpy as np
 
 from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.source.exporting import exporting
 from poolfuzz.backends.source.torch_source import (
     has_several_results,
     in_modes,
@@ -15,7 +16,7 @@ from poolfuzz.backends.source.torch_source import (
     torch_steps,
     wired,
 )
-from poolfuzz.cases.model.case import INPUT, Case, Transform
+from poolfuzz.cases.model.case import INPUT, Transform
 from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.model.layout import Layout, Shape
 from poolfuzz.cases.model.values import gap_value
@@ -69,14 +70,15 @@ def function(name: str, parameters: list[str], body: list[str]) -> str:
     return f"def {name}({', '.join(parameters)}):\n" + indent("\n".join(body), "    ")
 
 
-def compiling(backend: Backend, case: Case) -> str:
-    """Returns the source that rebinds `f` to its compiled form."""
+def compiling(backend: Backend, plans: Sequence[Plan], names: Sequence[str]) -> str:
+    """Returns the source that rebinds `f`, with the parameters `names`, to its compiled form."""
+    if backend.traits.is_export:
+        return exporting(backend, plans, names)
     if backend.has_dynamic_shapes:
+        case = plans[0].case
         # With None, torch.compile makes dynamic whatever has changed between two calls.
         dynamic = case.dynamic or (None if case.earlier else False)
         return f"f = compiled(f, dynamic={dynamic})"
-    if case.dynamic and backend.hooks.dynamic_export:
-        return backend.hooks.dynamic_export
     return "f = compiled(f)"
 
 
@@ -202,7 +204,8 @@ def _view_of(name: str, layout: Layout, backend: Backend) -> tuple[Shape, str]:
     shape, _, offset = layout
     if layout.is_plain:
         return shape, name
-    if backend.layouts == "strides":
+    # An export reads its example's dim_order, which views would spoil at a dimension of size 1.
+    if backend.layouts == "strides" or backend.traits.is_export:
         return (layout.span,), _strided(name, layout)
     recipe = layout.as_views()
     assert recipe, "adapt() leaves only the layouts that views can make"
@@ -326,7 +329,7 @@ def program(backend: Backend, plan: Plan) -> Program:
     # Autograd's tape lives on torch's side of a bridge to JAX, so the bridge goes around it.
     is_bridged_last = backend.traits.framework == "jax" and backend.runs_autograd(case)
     if "def compiled(" in backend.prelude and not is_bridged_last:
-        parts.append(compiling(backend, case))
+        parts.append(compiling(backend, [plan], composer.parameters))
     parts += [composer.wrap(transform) for transform in reversed(case.transforms)]
 
     operands = [name for name in composer.parameters if name not in passed]

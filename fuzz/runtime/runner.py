@@ -63,6 +63,7 @@ class Runner(Supervisor):
 
         The list ends at the first error. It is a single verdict if the plan is unsupported, and is
         empty if `searching` skips every input. Raises Undefined if there is no right answer.
+        On an export all inputs get the weights of one, and a failure's case has those that ran.
         """
         return self._run(plan, inputs, Trial(plan.case, searching=searching, timeout=timeout))
 
@@ -70,6 +71,7 @@ class Runner(Supervisor):
         if reason := self.backend.cannot_run(plan):
             return [Verdict("unsupported", reason=reason)]
         inputs = inputs or [[tensor.values for tensor in plan.tensors]]
+        inputs = self.backend.for_one_compilation(plan, inputs)
         expected = Expectations(Oracle(plan), inputs, searching=trial.searching)
         traits = self.backend.traits
         if expected.has_bad_indices and not (traits.has_values and traits.rejects_invalid):

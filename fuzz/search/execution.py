@@ -101,7 +101,8 @@ class Executor:
         elif most is None:
             most = transformed if plan.case.transforms else plain
         most = max(1, self.throttle.affordable_inputs(plan, most))
-        return varied(plan, most, budget.work, rng, self.excluded)
+        inputs, used = varied(plan, most, budget.work, rng, self.excluded)
+        return Varied(self.runner.backend.for_one_compilation(plan, inputs), used)
 
     def run(self, plan: Plan, inputs: list[Input]) -> list[Verdict]:
         """Returns a verdict for each input that was run, and keeps the failures for `hand_over`.

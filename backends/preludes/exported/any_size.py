@@ -2,8 +2,8 @@
 
 `for_any_size(model, compiled)` returns a function that stands in for the module. `compiled` is the
 backend's own, and hands `dynamic_shapes` on to its export. Each dimension is `Dim.AUTO`, so one
-that the program fixes, such as a convolution's channels, stays static. With `is_bounded` each gets
-an upper bound, for a runtime that plans its memory ahead.
+that the program fixes, such as a convolution's channels, stays static. `bounds` has the largest
+shape of each input, for a runtime that plans its memory ahead.
 
 What `torch.export.export` has recorded is all that its user is told. A call that breaks one of
 those guards, or has a size of 0 or 1 where the example had another, gets an export of its own. What
@@ -27,7 +27,7 @@ def accepts(exported: Any, inputs: Any) -> bool:
     return True
 
 
-def for_any_size(model: Any, compiled: Any, is_bounded: bool = False) -> Any:
+def for_any_size(model: Any, compiled: Any, bounds: Any = None) -> Any:
     auto = torch.export.Dim.AUTO
     exports: list[Any] = []  # each with the program that was made from it
     by_shapes: dict[Any, Any] = {}
@@ -36,7 +36,9 @@ def for_any_size(model: Any, compiled: Any, is_bounded: bool = False) -> Any:
         for exported, program in exports:
             if accepts(exported, inputs):
                 return exported, program
-        sizes = tuple([auto(max=n + 8) if is_bounded else auto for n in x.shape] for x in inputs)
+        sizes = tuple([auto] * x.dim() for x in inputs)
+        if bounds:
+            sizes = tuple([auto(max=most) for most in shape] for shape in bounds)
         exported = torch.export.export(model, inputs, dynamic_shapes=sizes)
         exports.append((exported, compiled(model, dynamic_shapes=sizes)))
         return exports[-1]
