@@ -8,7 +8,7 @@ from support import ROOT
 from poolfuzz.cases.table import OPERATORS
 
 PACKAGES = ("backends", "cases", "findings", "fuzz", "oracles", "reports", "strategies")
-SPELLING_TABLES = ("backends/source/lax_source.py", "backends/builtin/")
+SPELLING_TABLES = ("backends/source/lax_", "backends/builtin/")
 # Also roles, and a command of pip's. They count only where a step is made or compared.
 HOMONYMS = {"view", "write", "index"}
 NAMES = {*OPERATORS, *(operator.family for operator in OPERATORS.values())}
