@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from poolfuzz.backends.kernels.kernel import Parameter, Signature
-from poolfuzz.cases.model.case import Step
+from poolfuzz.cases.families.conv_arguments import PADDING as PADDING_OR_WORD
+from poolfuzz.cases.model.case import Step, Tensor
 from poolfuzz.cases.model.errors import BadInput, suggestion
 from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.operators.operator import OUT
 from poolfuzz.cases.operators.parameters import TensorParameter, as_tuple
 from poolfuzz.cases.operators.per_axis import PerAxis
+from poolfuzz.cases.operators.resizing import Factors, Sizes
 from poolfuzz.cases.plans.source import argument_sources
 from poolfuzz.cases.table import OPERATORS
 
@@ -44,8 +46,16 @@ class Binding:
         self.square = [
             name
             for name, parameter in self._taken.items()
-            if parameter.form == "int" and self._is_per_axis(name) and self.operator.rank > 1
+            if parameter.form == "int" and self._is_per_axis(name) and self.operator.rank != 1
         ]
+        # These come only in numbers, and never as a word such as "same".
+        self._numeric = [
+            name
+            for name, parameter in self._taken.items()
+            if self._is_per_axis(name) and not parameter.takes_words
+        ]
+        # Each call has these tensors, though the operator could do without, as `cat` could.
+        self._usual_tensors = [n for n, v in self.operator.plain.items() if isinstance(v, Tensor)]
         if problem := next(self._misfits(), None):
             raise BadInput(problem)
 
@@ -68,7 +78,10 @@ class Binding:
             named = named[len(leading) :]
         if "**" in kinds:
             unnamed = [name for name in self._offered if all(name != each.name for each in named)]
-            named += [Parameter(name, "keyword", self._usual_default(name)) for name in unnamed]
+            named += [
+                Parameter(name, "keyword", self._usual_default(name), takes_words=True)
+                for name in unnamed
+            ]
         return named
 
     def _usual_default(self, name: str) -> str:
@@ -89,7 +102,7 @@ class Binding:
             elif each.kind == "positional" and each.default == "..." and self._is_in_a_gap(each):
                 yield f'must take "{each.name}" after the arguments of {op}'
         for name in self.lacking:
-            if self._offered[name].is_required:
+            if self._offered[name].is_required or name in self._usual_tensors:
                 yield f'does not take "{name}", which every call of {op} has'
 
     def _is_in_a_gap(self, parameter: Parameter) -> bool:
@@ -98,25 +111,42 @@ class Binding:
         return any(each.kind == "positional" and each.name in self._offered for each in later)
 
     def _is_per_axis(self, name: str) -> bool:
-        return isinstance(self._offered[name], PerAxis)
+        return isinstance(self._offered[name], PerAxis | Sizes | Factors)
 
     def _meaning(self, name: str, step: Step) -> Any:
-        """Returns an argument's value with nothing left implied: a tuple, if it is per axis."""
+        """Returns an argument's value with nothing left implied: a tuple, if it is per axis.
+
+        For an operator of any rank, one number for all axes gives a tuple of one.
+        """
         parameter = self._offered[name]
         value = step.args.get(name, parameter.default)
-        if not isinstance(parameter, PerAxis):
+        if not self._is_per_axis(name) or isinstance(value, str):
             return value
         if not (items := as_tuple(value)):
-            return self._meaning("kernel_size", step) if parameter.means == "stride" else None
-        return items * self.operator.rank if len(items) == 1 else items
+            is_stride = isinstance(parameter, PerAxis) and parameter.means == "stride"
+            return self._meaning("kernel_size", step) if is_stride else None
+        return items * max(self.operator.rank, 1) if len(items) == 1 else items
+
+    @property
+    def lacks_words(self) -> bool:
+        """Whether the operator has words for a padding, and the signature takes only numbers."""
+        return any(self._offered[name] is PADDING_OR_WORD for name in self._numeric)
+
+    def _unwanted_words(self, step: Step) -> list[str]:
+        return [name for name in self._numeric if isinstance(step.args.get(name), str)]
 
     def refusal(self, step: Step) -> str | None:
         """Says what a valid step asks for that the signature does not take, or returns None."""
         for name in self.lacking:
             if self._meaning(name, step) != self._meaning(name, step.without(name)):
                 return f"takes no {name}"
+        for name in self._usual_tensors:
+            if step.args.get(name) is None:
+                return f"needs {name}"
+        if words := self._unwanted_words(step):
+            return f"takes only numbers for {words[0]}"
         for name in self.square:
-            items = self._meaning(name, step) or ()
+            items = as_tuple(self._meaning(name, step))
             if len(set(items)) > 1 or None in items:
                 return f"takes only one number for {name}"
         return None
@@ -126,7 +156,7 @@ class Binding:
 
         A tuple with fewer items than axes is filled up: aten takes one, but documents no such form.
         """
-        step = step.without(*self.lacking)
+        step = step.without(*self.lacking, *self._unwanted_words(step))
         for name in filter(self._is_per_axis, self._taken):
             if isinstance(value := step.args.get(name), tuple) and len(value) < self.operator.rank:
                 step = step.with_args(**{name: self._meaning(name, step)})
@@ -135,7 +165,9 @@ class Binding:
                 step = step.with_args(**{name: value[-1] or 1 if None in value else value[-1]})
         return step
 
-    def _argument(self, parameter: Parameter, step: Step, given: dict[str, str]) -> str | None:
+    def _argument(
+        self, parameter: Parameter, step: Step, given: dict[str, str], axes: int
+    ) -> str | None:
         """Returns the source of an argument, or None where the function's default should serve."""
         name, offered = parameter.name, self._offered[parameter.name]
         has_usual_default = parameter.default == self._usual_default(name)
@@ -144,19 +176,22 @@ class Binding:
         if not self._is_per_axis(name):
             return given.get(name) or offered.source(offered.default)
         is_spelled = bool(as_tuple(step.args.get(name)))
-        if is_spelled and not parameter.form:
+        if is_spelled and (not parameter.form or isinstance(step.args[name], str)):
             return given[name]
         if (items := self._meaning(name, step)) is None or (not is_spelled and has_usual_default):
             return "None"
         is_one_number = len(set(items)) == 1 and parameter.form != "list"
-        return offered.source(items[0] if is_one_number else items)
+        if is_one_number:
+            return offered.source(items[0])
+        return offered.source(items * axes if len(items) == 1 else items)
 
-    def call(self, step: Step, position: int) -> str:
+    def call(self, step: Step, position: int, input_rank: int) -> str:
         """Returns an expression that calls `kernel` on `x`, for a step with no `refusal`."""
         given = argument_sources(step, position)
+        axes = self.operator.rank or max(input_rank - 2, 1)
         written = []
         for each in self._parameters:
-            source = self._argument(each, step, given) if each.name in self._offered else None
+            source = self._argument(each, step, given, axes) if each.name in self._offered else None
             if each.kind != "positional":
                 written += [f"{each.name}={source}"] if source else []
             elif self._is_in_a_gap(each):

@@ -28,6 +28,7 @@ NO_GRADIENT = (
 # Autotuners and caches go wrong between calls. An argument is spelled for the signature, so it
 # cannot be one that varies.
 _ABILITIES = (EARLIER_CALLS | set(WITHOUT_AUTOGRAD)) - {ability_for("argument")}
+MOST_NAMED = 8  # of the arguments that are not drawn
 
 
 class _Calls:
@@ -44,9 +45,13 @@ class _Calls:
 
     def write_steps(self, plan: Plan) -> list[str]:
         lines = torch_steps(plan)
+        ranks = {at: len(stage.source.shape) for at, stage in enumerate(plan.stages)}
         for position, step in enumerate(plan.case.steps):
             if binding := self.bindings.get(step.op):
-                lines[position] = f"x = {binding.call(step, position)}"
+                rank = ranks.get(
+                    position, len(plan.case.input.shape)
+                )  # an invalid one has no stage
+                lines[position] = f"x = {binding.call(step, position, rank)}"
         return lines
 
     def refuses(self, plan: Plan) -> str | None:
@@ -73,7 +78,11 @@ class _Calls:
         for op, binding in self.bindings.items():
             prefix = f"{op}'s " if len(self.bindings) > 1 else ""
             if binding.lacking:
-                yield f"{prefix}{', '.join(binding.lacking)} (not in its signature)"
+                names, rest = binding.lacking[:MOST_NAMED], binding.lacking[MOST_NAMED:]
+                more = f" and {len(rest)} more" if rest else ""
+                yield f"{prefix}{', '.join(names)}{more} (not in its signature)"
+            if binding.lacks_words:
+                yield f'{prefix}padding such as "same" (not annotated as str)'
             if binding.square:
                 yield f"{prefix}{', '.join(binding.square)} per axis (annotated as int)"
         yield "short tuples; invalid calls"

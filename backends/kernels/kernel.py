@@ -11,16 +11,25 @@ from typing import Any, Literal, NamedTuple, Self
 
 from poolfuzz.backends.preludes.workers_only.kernel_signature import CARRIED_VARIABLES
 from poolfuzz.cases.model.errors import BadInput, quoted, suggestion
+from poolfuzz.cases.operators.keys import Key
+from poolfuzz.cases.operators.operator import Operator
 from poolfuzz.cases.table import OPERATORS
 
 FORMAT = "OP=FILE.py:FUNCTION or OP=module:function"
-# A view computes nothing, and a module is tested through the name of its function.
-KERNEL_OPS = tuple(
-    name
-    for name, operator in OPERATORS.items()
-    if (operator.is_pool or operator.is_backward or operator.is_rearrangement)
-    and not operator.is_module
-)
+
+
+def _has_a_kernel(operator: Operator) -> bool:
+    """Whether a function can stand in for the operator.
+
+    A view computes nothing, what stands in brackets is no argument, and a module is tested through
+    the name of its function.
+    """
+    if operator.is_module or any(isinstance(each, Key) for each in operator.parameters.values()):
+        return False
+    return operator.role in ("pool", "backward", "layer", "rearrangement")
+
+
+KERNEL_OPS = tuple(name for name, operator in OPERATORS.items() if _has_a_kernel(operator))
 
 
 def is_kernel_name(backend: str) -> bool:
@@ -50,7 +59,8 @@ class Parameter(NamedTuple):
     name: str
     kind: str  # "positional", "keyword", "either", "*" or "**"
     default: str  # as source; "..." if it is no plain value, and "" if there is none
-    form: str = ""  # "int" or "list", if its annotation allows only that
+    form: str = ""  # "int" or "list", if its annotation allows only one number or only a list
+    takes_words: bool = False  # whether its annotation allows a string too, such as "same"
 
 
 class Signature(NamedTuple):
@@ -65,10 +75,10 @@ class Signature(NamedTuple):
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         """Reads what `signature_of` returns. Nothing but names and literals gets through."""
         parameters = []
-        for name, kind, default, form in data["parameters"]:
+        for name, kind, default, *annotated in data["parameters"]:
             if default not in ("", "..."):
                 default = repr(ast.literal_eval(default))
-            parameters.append(Parameter(_checked_name(name), kind, default, form))
+            parameters.append(Parameter(_checked_name(name), kind, default, *annotated))
         return cls(data["style"], tuple(parameters), bool(data["returns_pair"]))
 
 

@@ -17,7 +17,7 @@ _KINDS = {
     inspect.Parameter.VAR_POSITIONAL: "*",
     inspect.Parameter.VAR_KEYWORD: "**",
 }
-_SEQUENCE = r"(list|tuple|sequence)(\[.*\])?"
+_WORDS = ("str", "literal")  # the annotations that allow a string
 # It decides whether Triton compiles a kernel, and must be set before anything imports Triton.
 CARRIED_VARIABLES = ("TRITON_INTERPRET",)
 
@@ -26,14 +26,26 @@ class Unfit(Exception):
     """The object cannot serve as a kernel. The message completes a sentence on it."""
 
 
-def _form(annotation: object) -> str:
-    """Returns "int" or "list" if the annotation allows only that, or None; and otherwise ""."""
+def _alternatives(annotation: object) -> list[str]:
+    """Returns the types that an annotation allows besides None, without what they contain."""
     text = annotation.__name__ if type(annotation) is type else str(annotation)
     text = re.sub(r"typing\.|collections\.abc\.|\s", "", text).lower()
-    text = re.sub(r"^optional\[(.*)\]$", r"\1", text).replace("|none", "").replace("none|", "")
-    if text == "int":
+    text, count = re.sub(r"^(?:optional|union)\[(.*)\]$", r"\1", text), 1
+    while count:
+        text, count = re.subn(r"\[[^][]*\]", "", text)
+    return [name for name in re.split(r"[|,]", text) if name not in ("none", "nonetype")]
+
+
+def _form(annotation: object) -> str:
+    """Returns "int" if its numbers must come as one, "list" if in a sequence, and otherwise ""."""
+    names = set(_alternatives(annotation)).difference(_WORDS)
+    if names and names <= {"int", "float"}:
         return "int"
-    return "list" if re.fullmatch(_SEQUENCE, text) and "|" not in text else ""
+    return "list" if names and names <= {"list", "tuple", "sequence"} else ""
+
+
+def _takes_words(annotation: object) -> bool:
+    return any(name in _WORDS for name in _alternatives(annotation))
 
 
 def _default(value: object) -> str:
@@ -50,6 +62,7 @@ def _of_schema(schema: Any) -> dict[str, Any]:
             "keyword" if argument.kwarg_only else "either",
             _default(argument.default_value) if argument.has_default_value() else "",
             _form(argument.type),
+            _takes_words(argument.type),
         )
         for argument in schema.arguments
     ]
@@ -67,7 +80,8 @@ def _of_callable(function: Any, style: str, skipped: int = 0) -> dict[str, Any]:
         kind = _KINDS[each.kind]
         if style == "autograd" and kind == "either":  # `apply` takes no keywords
             kind = "positional"
-        parameters.append((each.name, kind, _default(each.default), _form(each.annotation)))
+        annotated = _form(each.annotation), _takes_words(each.annotation)
+        parameters.append((each.name, kind, _default(each.default), *annotated))
     returns_pair = _form(signature.return_annotation) == "list"
     return {"style": style, "parameters": parameters, "returns_pair": returns_pair}
 
