@@ -64,6 +64,25 @@ def resized_axes(stage: Stage) -> list[Resized]:
     return _axes(stage.source.shape[2:], stage.args)
 
 
+def _ignores_factor(stage: Stage, axis: Resized) -> bool:
+    """Whether the axis is resampled by the ratio of its sizes, though the factor is another.
+
+    The docs say that the factor is used. These exceptions are what users get from PyTorch, which
+    holds its compilers to them. A gradient must follow the same rule as its forward pass.
+    """
+    mode = stage.args["mode"]
+    if mode == "nearest" and len(stage.source.shape) == 4:
+        return axis.output in (axis.size, 2 * axis.size)
+    copies_kept_axis = mode in LINEAR_MODES or bool(stage.args.get("antialias"))
+    return copies_kept_axis and axis.output == axis.size
+
+
+def sampled_axes(stage: Stage) -> list[Resized]:
+    """Returns the axes as they are resampled: each keeps its factor only if that is used."""
+    axes = resized_axes(stage)
+    return [axis._replace(factor=None) if _ignores_factor(stage, axis) else axis for axis in axes]
+
+
 def _check_arguments(args: Args, rank: int) -> None:
     """Raises Invalid unless the arguments go together, and suit an input with `rank` axes."""
     mode, has_size = args["mode"], args["size"] is not None

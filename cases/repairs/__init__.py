@@ -25,13 +25,15 @@ To add a repair:
 
 Put the function in the file whose job it shares. Like families/, these may name operators.
 
-    spelling.py    the same call, with its arguments spelled more plainly
-    operands.py    the same call, on other tensors
-    options.py     the same pooling kernel, without one of its options
-    pads.py        `pad`
-    views.py       views, scatters and writes
-    reductions.py  a pool without its kernel
-    placements.py  an unpool, `im2col`, `col2im` or a backward call without its kernel
+    spelling.py        the same call, with its arguments spelled more plainly
+    operands.py        the same call, on other tensors
+    options.py         the same pooling kernel, without one of its options
+    pads.py            `pad`
+    views.py           views, scatters and writes
+    reductions.py      a pool without its kernel
+    placements.py      an unpool, `im2col`, `col2im` or a backward call without its kernel
+    convolutions.py    convolutions and transposed convolutions
+    interpolations.py  `interpolate`
 
 text.py and divisors.py write pieces of source for all of them.
 """

@@ -18,7 +18,8 @@ def batched(site: Site) -> Lines | None:
     arguments = {
         name: Code(f"{site.variable(name)}.unsqueeze(0)")
         for name in site.tensors
-        if name != "_random_samples"  # which always has a batch dimension
+        # The samples always have a batch dimension, and a layer's weights never have one.
+        if name != "_random_samples" and not site.operator.is_layer
     }
     call = site.call("x.unsqueeze(0)", **arguments)
     if site.has_indices:
@@ -74,7 +75,7 @@ def widened(site: Site) -> Lines | None:
         return None
     if dtype.is_half:
         method = ".float()"
-    elif not dtype.is_float and dtype.name != "int64":
+    elif not dtype.is_float and dtype.name != "int64" and "int64" in site.operator.dtypes:
         method = ".long()"
     else:
         return None

@@ -22,10 +22,12 @@ MOST_PADDED = 2**24  # the most elements that an input may have after a repair h
 def sliding_axes(site: Site) -> list[Sliding]:
     """Returns the step's axes if it has a kernel and a stride, and otherwise an empty list.
 
-    The list is also empty where these repairs cannot follow the step: for an unpool, for arguments
-    that may overflow, and for a maximum with a window that misses the input.
+    The list is also empty where these repairs cannot follow the step: for an unpool or a
+    convolution, for arguments that may overflow, and for a maximum with a window that misses the
+    input.
     """
-    if site.family == "max_unpool" or may_overflow(site.stage.axes) or site.stage.misses_input:
+    is_another_kind = site.family == "max_unpool" or site.operator.is_layer
+    if is_another_kind or may_overflow(site.stage.axes) or site.stage.misses_input:
         return []
     return [axis for axis in site.stage.axes if isinstance(axis, Sliding)]
 
@@ -188,7 +190,7 @@ def ceil_mode_as_padding(site: Site) -> Lines | None:
 
 
 def padded_first(site: Site) -> Lines | None:
-    """Pads with `F.pad`, instead of with the `padding` argument."""
+    """Returns a pool of the padded input, or None if the step is none, or has no padding."""
     axes = sliding_axes(site)
     if not any(axis.padding for axis in axes):
         return None
@@ -204,8 +206,18 @@ def padded_first(site: Site) -> Lines | None:
     return _on_padded(site, margins, new_axes, "padding")
 
 
+def gathering_windows(site: Site, axes: Sequence[Sliding]) -> Lines:
+    """Returns statements that lay the windows of the padded `x` side by side, without gaps."""
+    lines = []
+    for dim, axis in enumerate(axes, site.rank - len(axes)):
+        tap = f"{text.times('i', axis.stride)} + {text.times('j', axis.dilation)}"
+        taps = f"[{tap} for i in range({axis.windows}) for j in range({axis.kernel})]"
+        lines.append(f"x = x.index_select({dim}, {text.index_tensor(taps)})")
+    return lines
+
+
 def dilation_as_a_gather(site: Site) -> Lines | None:
-    """Gathers each window's elements, and pools them without dilation."""
+    """Returns a max pool of the gathered windows, or None if the step is no dilated one."""
     axes = sliding_axes(site)
     is_plain_max = site.family == "max_pool" and site.operator.is_pool
     if not is_plain_max or site.has_indices or all(axis.dilation == 1 for axis in axes):
@@ -217,10 +229,7 @@ def dilation_as_a_gather(site: Site) -> Lines | None:
     lines = []
     if any(map(any, margins)):
         lines.append(f"x = {text.padded('x', margins, text.lowest(site.dtype))}")
-    for dim, axis in enumerate(axes, site.rank - len(axes)):
-        tap = f"{text.times('i', axis.stride)} + {text.times('j', axis.dilation)}"
-        taps = f"[{tap} for i in range({axis.windows}) for j in range({axis.kernel})]"
-        lines.append(f"x = x.index_select({dim}, {text.index_tensor(taps)})")
+    lines += gathering_windows(site, axes)
     kernel = tuple(axis.kernel for axis in axes)
     return lines + site.statement("x", "dilation", "padding", "ceil_mode", stride=kernel)
 

@@ -197,7 +197,7 @@ def _rebuilt(site: Site, write_axis: AxisWriter) -> Lines | None:
 
 
 def pool_from_slices(site: Site) -> Lines | None:
-    """Builds the pool from strided slices and elementwise operators."""
+    """Returns a pool made of slices and elementwise operators, or None for any other step."""
     if not can_pad(site, [axis for axis in site.stage.axes if isinstance(axis, Sliding)]):
         return None
     return _rebuilt(site, _axis_from_slices)

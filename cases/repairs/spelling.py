@@ -5,7 +5,9 @@ from typing import Any
 from poolfuzz.cases.operators.keys import WHOLE, Item, format_key, parse_key, with_sizes
 from poolfuzz.cases.operators.parameters import Dimension, as_tuple
 from poolfuzz.cases.operators.per_axis import PerAxis, per_axis
-from poolfuzz.cases.repairs.site import Lines, Site
+from poolfuzz.cases.operators.restricted import Index
+from poolfuzz.cases.repairs import interpolations
+from poolfuzz.cases.repairs.site import Code, Lines, Site
 
 
 def _per_axis_arguments(site: Site) -> dict[str, Any]:
@@ -14,7 +16,7 @@ def _per_axis_arguments(site: Site) -> dict[str, Any]:
     return {
         name: value
         for name, value in site.stage.step.args.items()
-        if isinstance(parameters[name], PerAxis) and value not in (None, ())
+        if isinstance(parameters[name], PerAxis) and isinstance(value, int | tuple) and value != ()
     }
 
 
@@ -39,6 +41,8 @@ def stride_given(site: Site) -> Lines | None:
 
 def spelled_out(site: Site) -> Lines | None:
     """Gives every size as a full tuple, and gives the stride."""
+    if lines := interpolations.spelled_out(site):
+        return lines
     rank = site.operator.rank
     full = {}
     for name, value in _per_axis_arguments(site).items():
@@ -54,7 +58,7 @@ def spelled_out(site: Site) -> Lines | None:
 
 
 def sizes_given(site: Site) -> Lines | None:
-    """Gives the result's sizes, instead of -1 or a ratio."""
+    """Gives the result's sizes, instead of -1, a ratio or a factor."""
     shape = site.stage.result.shape
     if site.args.get("output_ratio") is not None:
         return site.statement("x", "output_ratio", output_size=shape[-site.operator.rank :])
@@ -62,7 +66,7 @@ def sizes_given(site: Site) -> Lines | None:
         (name,) = site.operator.parameters
         if -1 in as_tuple(site.args[name]):
             return site.with_args({name: shape})
-    return None
+    return interpolations.size_for_factor(site)
 
 
 def dimensions_wrapped(site: Site) -> Lines | None:
@@ -121,6 +125,19 @@ def bounds_clamped(site: Site) -> Lines | None:
     return site.with_args({name: _clamped(args[name], size)})
 
 
+def indices_wrapped(site: Site) -> Lines | None:
+    """Counts the positions in index tensors from the front."""
+    wrapped = {}
+    for name in site.tensors:
+        parameter, values = site.operator.parameters[name], site.args[name].values
+        if isinstance(parameter, Index) and values is not None:
+            if not parameter.in_range(values, site.stage, name).all():
+                return None
+            if (values < 0).any():
+                wrapped[name] = Code(f"{site.variable(name)} % {parameter.size(site.stage, name)}")
+    return site.statement(**wrapped) if wrapped else None
+
+
 def ellipsis_as_slices(site: Site) -> Lines | None:
     """Writes a `:` for each dimension that `...` stands for."""
     if "key" not in site.args or not site.rank:
@@ -128,6 +145,6 @@ def ellipsis_as_slices(site: Site) -> Lines | None:
     items = list(parse_key(site.args["key"]))
     if ... in items:
         at = items.index(...)
-        indexed = sum(isinstance(item, int | slice) for item in items)
+        indexed = sum(isinstance(item, int | slice | str) for item in items)
         items[at : at + 1] = [WHOLE] * (site.rank - indexed)
     return _with_key(site, items)

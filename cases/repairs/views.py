@@ -3,6 +3,8 @@
 from poolfuzz.cases.model.case import INPUT
 from poolfuzz.cases.model.layout import Layout
 from poolfuzz.cases.operators.operator import fresh
+from poolfuzz.cases.operators.parameters import as_tuple
+from poolfuzz.cases.operators.restricted import Index
 from poolfuzz.cases.plans.source import variable
 from poolfuzz.cases.plans.trace import apply
 from poolfuzz.cases.repairs import text
@@ -50,6 +52,9 @@ def broadcast_first(site: Site) -> Lines | None:
         for name, flow in site.tensors.items()
         if flow.shape != destination.shape
     }
+    # Index tensors decide for themselves which elements are written, and in what shape.
+    if any(isinstance(each, Index) for each in site.operator.parameters.values()):
+        return None
     return site.statement(**expanded) if expanded else None
 
 
@@ -91,6 +96,17 @@ def view_as_a_gather(site: Site) -> Lines | None:
         return None
     gathered = f"x.flatten().index_select(0, places).view({list(layout.shape)})"
     return [f"places = {places}", f"x = {gathered}"]
+
+
+def flip_as_a_gather(site: Site) -> Lines | None:
+    """Returns `flip` as an `index_select` along each dimension, or None for any other step."""
+    if site.family != "flip" or not site.rank or not site.stage.source.layout.size:
+        return None
+    lines = []
+    for dim in as_tuple(site.args["dims"]):
+        backwards = f"torch.arange({site.stage.source.shape[dim] - 1}, -1, -1, device=x.device)"
+        lines.append(f"x = x.index_select({dim}, {backwards})")
+    return lines
 
 
 def scatter_by_positions(site: Site) -> Lines | None:

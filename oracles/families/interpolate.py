@@ -7,12 +7,12 @@ from math import prod
 
 import numpy as np
 
-from poolfuzz.cases.families.interpolate import NEAREST_MODES, resized_axes
+from poolfuzz.cases.families.interpolate import NEAREST_MODES, sampled_axes
 from poolfuzz.cases.model.case import Step
 from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.model.layout import Shape
 from poolfuzz.cases.operators.operator import Stage
-from poolfuzz.cases.operators.resizing import LINEAR_MODES, Resized
+from poolfuzz.cases.operators.resizing import Resized
 from poolfuzz.cases.plans.trace import apply
 from poolfuzz.oracles import resampling, tolerance
 from poolfuzz.oracles.families.avg_pool import avg_pool
@@ -24,23 +24,8 @@ from poolfuzz.oracles.tolerance import Value, close
 Pass = tuple[int, Taps]  # a dimension, and how it is resampled
 
 
-def _ignores_factor(stage: Stage, axis: Resized) -> bool:
-    """Whether the axis is resampled by the ratio of its sizes, though the factor is another.
-
-    The docs say that the factor is used. These exceptions are what users get from PyTorch, which
-    holds its compilers to them. A gradient must follow the same rule as its forward pass.
-    """
-    mode = stage.args["mode"]
-    if mode == "nearest" and len(stage.source.shape) == 4:
-        return axis.output in (axis.size, 2 * axis.size)
-    copies_kept_axis = mode in LINEAR_MODES or bool(stage.args.get("antialias"))
-    return copies_kept_axis and axis.output == axis.size
-
-
 def _taps(stage: Stage, axis: Resized) -> Taps:
     mode, dtype = stage.args["mode"], DTYPES[stage.source.dtype]
-    if _ignores_factor(stage, axis):
-        axis = axis._replace(factor=None)
     if mode in NEAREST_MODES:
         return resampling.nearest(axis, is_centred=mode == "nearest-exact")
     align_corners = bool(stage.args["align_corners"])
@@ -54,7 +39,7 @@ def _taps(stage: Stage, axis: Resized) -> Taps:
 @lru_cache(maxsize=4)  # every input of a program asks again
 def _passes(stage: Stage) -> list[Pass]:
     """Returns a pass for each axis. Those that shrink most come first, which saves memory."""
-    axes = sorted(enumerate(resized_axes(stage), 2), key=lambda one: one[1].output / one[1].size)
+    axes = sorted(enumerate(sampled_axes(stage), 2), key=lambda one: one[1].output / one[1].size)
     return [(dim, _taps(stage, axis)) for dim, axis in axes]
 
 

@@ -13,11 +13,12 @@ from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.operators.operator import OUT
 from poolfuzz.cases.plans.plan import SHARED_STORAGE, Plan
 from poolfuzz.cases.repairs import REPAIRS, repaired_source, repairs_for
+from poolfuzz.cases.table import OPERATORS
 from poolfuzz.strategies.space import Space
 from poolfuzz.strategies.stream import stream
 from poolfuzz.strategies.values import patterns, values
 
-DRAWN = 200
+DRAWN, DRAWN_LAYERS = 200, 60
 MOST_WORK = 20_000
 IMAGE = [1, 2, 5, 5]
 
@@ -32,8 +33,12 @@ def names_for(original, position=0):
 
 def hostile_inputs(plan, seed):
     rng = np.random.default_rng(seed)
+    # A repair may lead to oneDNN's bfloat16 convolution, which lets NaN into the window beside it.
+    leaks = any(s.operator.weight and s.result.dtype == "bfloat16" for s in plan.stages)
+    excluded = ("NaN", "infinity", "extreme values") if leaks else ()
+    names = patterns(DTYPES[plan.case.input.dtype], excluded)
     with np.errstate(all="ignore"):
-        return [values(plan, name, rng) for name in patterns(DTYPES[plan.case.input.dtype])]
+        return [values(plan, name, rng, excluded) for name in names]
 
 
 def failures_of_repairs(torch, original, seed=0):
@@ -54,21 +59,39 @@ def failures_of_repairs(torch, original, seed=0):
     return failures
 
 
-def test_a_drawn_case_that_passes_still_does_with_any_repair(runner):
-    space = Space(invalid=0, tails=0, abilities=frozenset({OUT, VIA, SHARED_STORAGE}))
+def repairs_tried(torch, space, count):
+    """Asserts that each repair is right on so many drawn cases, and returns those that applied."""
     draw, reached = stream(space, seed=1), set()
-    for number in range(DRAWN):
+    for number in range(count):
         plan = Plan(draw(number))
         if plan.work > MOST_WORK or plan.may_raise:
             continue
-        for name, failures in failures_of_repairs(runner("torch"), plan.case, number).items():
+        for name, failures in failures_of_repairs(torch, plan.case, number).items():
             assert not failures, (name, plan.case)
             reached.add(name)
-    assert len(reached) > len(REPAIRS) * 2 / 3
+    return reached
+
+
+def test_a_drawn_case_that_passes_still_does_with_any_repair(runner):
+    space = Space(invalid=0, tails=0, abilities=frozenset({OUT, VIA, SHARED_STORAGE}))
+    assert len(repairs_tried(runner("torch"), space, DRAWN)) > len(REPAIRS) * 2 / 3
+
+
+def test_a_drawn_layer_that_passes_still_does_with_any_repair(runner):
+    layers = tuple(name for name, operator in OPERATORS.items() if operator.is_layer)
+    space = Space(layers, invalid=0, tails=0, depth=1, chains=False)
+    assert repairs_tried(runner("torch"), space, DRAWN_LAYERS) >= {
+        *("spelled out", "sizes given", "batched", "contiguous", "widened", "padded first"),
+        *("dilation as a gather", "from slices", "as a gather"),
+    }
 
 
 def pool(op, shape=IMAGE, **args):
     return case(shape, (op, args))
+
+
+def conv(op, weight, **args):
+    return pool(op, weight={"shape": weight}, **args)
 
 
 EXAMPLES = {
@@ -101,6 +124,16 @@ EXAMPLES = {
     "pad as cat": pool("pad", pad=[1, 2, 3, 0], mode="circular"),
     "broadcast first": case([2, 3], ("copy_", {"src": {"shape": [3]}})),
     "written back": case([3, 3], ("diagonal", {}), ("mul_", {"other": 2})),
+    "padding as numbers": conv("conv2d", [2, 2, 3, 3], padding="same"),
+    "indices wrapped": pool("advanced_index", key=":, :, i", i={"shape": [2], "values": [-1, 2]}),
+    "bias added afterwards": conv("conv2d", [3, 2, 2, 2], bias={"shape": [3]}),
+    "output_padding as padding": conv(
+        "conv_transpose2d", [2, 1, 2, 2], stride=[3, 1], dilation=3, output_padding=2
+    ),
+    "cropped afterwards": conv("conv_transpose2d", [2, 1, 2, 2], stride=2, padding=[2, 1]),
+    "groups split": conv("conv2d", [4, 1, 2, 2], bias={"shape": [4]}, groups=2, dilation=2),
+    "area as a pool": pool("interpolate", size=[2, 7], mode="area"),
+    "one axis at a time": pool("Upsample", scale_factor=[1.7, 0.5], mode="bilinear"),
     "with indices": pool("adaptive_max_pool2d", output_size=2),
     "on a dense tensor": pool("avg_pool2d", kernel_size=2, via="quint8"),
     "from slices": pool("max_pool2d", kernel_size=3, padding=1, return_indices=True),
@@ -153,6 +186,11 @@ def test_a_narrow_repair_leaves_the_other_arguments_as_they_were_spelled():
     assert repaired_source(plan, 0, "ceil_mode as padding") == (
         'x = torch.nn.MaxPool2d(2, stride=[2])(F.pad(x, [0, 1, 0, 1], value=float("-inf")))'
     )
+
+
+@pytest.mark.parametrize(("factors", "is_offered"), [([1.1, 2], True), ([1.3, 2], False)])
+def test_a_size_replaces_a_factor_only_if_the_samples_stay_in_place(factors, is_offered):
+    assert ("sizes given" in names_for(pool("interpolate", scale_factor=factors))) == is_offered
 
 
 def test_a_view_is_not_copied_if_a_later_step_writes_through_it():

@@ -279,16 +279,34 @@ def spelled_arguments(call: Mapping[str, Any]) -> tuple[str, str, str]:
     """
     if call["args"][:1] != [{"tensor": 0}]:
         raise BadInput("its input is not its first argument")
+    signature = candidates(call)[0]
+    if signature.operator.weight:
+        return _spelled_with_weights(signature, call)
     if not (call["fills_defaults"] and call["home"] == "functional"):
         args = tuple(map(_python_value, call["args"][1:]))
         options = {name: _python_value(each) for name, each in call["options"].items()}
         return "*args, **options", "(args, options)", _literal((args, options))
-    signature = candidates(call)[0]
     given = dict(zip(signature.positional, call["args"])) | call["options"]
     parameters = {n: p for n, p in signature.operator.parameters.items() if n in given}
     written = [n if p.is_required else f"{n}={p.default!r}" for n, p in parameters.items()]
     values = [_python_value(given[name]) for name in parameters]
     return ", ".join(written), f"[{', '.join(parameters)}]", _literal(values)
+
+
+def _spelled_with_weights(signature: Signature, call: Mapping[str, Any]) -> tuple[str, str, str]:
+    """Like `spelled_arguments`, for a call whose further tensors are known by their shapes."""
+    given = dict(zip(signature.positional, call["args"])) | call["options"]
+    written, read, values = [], [], []
+    for name, parameter in signature.operator.parameters.items():
+        written.append(name if parameter.is_required else f"{name}={parameter.default!r}")
+        value = given.get(name, parameter.default)
+        if isinstance(parameter, TensorParameter):
+            read.append(f"None if {name} is None else {name}.shape")
+            values.append(value and tuple(call["tensors"][value["tensor"]]["shape"]))
+        else:
+            read.append(name)
+            values.append(_python_value(value))
+    return ", ".join(written), f"[{', '.join(read)}]", _literal(values)
 
 
 def _literal(value: Any) -> str:

@@ -10,7 +10,7 @@ from poolfuzz.cases.model.dtypes import DTYPES
 from poolfuzz.cases.model.errors import BadInput, Undefined
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.repairs import Repair, repaired_source, repairs_for
-from poolfuzz.fuzz.check.capture.binding import bind, spelled_arguments
+from poolfuzz.fuzz.check.capture.binding import bind, slot, spelled_arguments
 from poolfuzz.fuzz.check.capture.graph import Data, Graph, Node
 from poolfuzz.fuzz.check.models.source import plain
 
@@ -113,27 +113,36 @@ def fix_source(patches: Sequence[Patch]) -> str:
     return _MODULE.format(heading=HEADING, functions=functions, table=table)
 
 
-def _case(step: Step, data: Data) -> Case:
-    return Case(Tensor((), data.dtype).laid_out(data.layout), (step,))
+def _case(step: Step, given: Sequence[Data]) -> Case:
+    """Returns the case of one call, without values. `given` are its tensors, the input first."""
+    tensors = [Tensor((), data.dtype).laid_out(data.layout) for data in given]
+    weights = {key: tensors[slot(name)] for key, name in step.references.items()}
+    return Case(tensors[0], (step.with_args(**weights),))
 
 
 def patches_for(alone: Graph) -> Iterator[Patch]:
     """Yields each repair that suits a piece of one call, the narrowest first.
 
-    There are none unless a case can hold the call, and it takes one tensor and writes to none.
-    Where the calls have several sizes, a repair must have the same source for all of them.
+    There are none unless a case can hold the call, and it writes to no tensor and takes only one
+    besides a layer's weights. Where the calls have several sizes, a repair must have the same
+    source for all of them.
     """
     (node,) = alone.nodes
-    if "name" not in node.noted or node.writes or len(node.noted["tensors"]) != 1:
+    if (
+        "name" not in node.noted
+        or not node.reads
+        or node.writes
+        or len(node.reads) != len(node.noted["tensors"])
+    ):
         return
     name = node.reads[0]
-    tensors = [call.get(name) or alone.weights[name] for call in alone.calls]
-    if len(node.reads) > 1 or tensors[0].dtype not in DTYPES:
+    tensors = [[call.get(n) or alone.weights[n] for n in node.reads] for call in alone.calls]
+    if any(data.dtype not in DTYPES for data in tensors[0]):
         return
     with suppress(BadInput, Undefined):
         step, _ = bind(node.noted)
-        spelled_arguments(node.noted)
-        cases = [_case(step, data) for data in tensors]
+        spelled_arguments(node.noted)  # it refuses any other tensor than those
+        cases = [_case(step, given) for given in tensors]
         for _, repair in repairs_for(Plan(cases[0])):
             sources = {repaired_source(Plan(case), 0, repair.name) for case in cases}
             if len(sources) == 1 and (statements := sources.pop()):
@@ -142,7 +151,7 @@ def patches_for(alone: Graph) -> Iterator[Patch]:
                     varying.append(0)
                 shape = cases[0].input.shape
                 sizes = tuple((dim, size) for dim, size in enumerate(shape) if dim not in varying)
-                repaired = cases[0].with_step(0, replace(step, repair=repair.name))
+                repaired = cases[0].with_step(0, replace(cases[0].steps[0], repair=repair.name))
                 yield Patch(node, repair, repaired, statements, sizes)
 
 

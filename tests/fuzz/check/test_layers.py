@@ -10,6 +10,7 @@ import poolfuzz as package
 from poolfuzz.fuzz.check.capture.in_process import record_call
 from poolfuzz.fuzz.check.left_to_models import MOST_ALONE, left_to_models
 from poolfuzz.fuzz.check.models.judging import ModelOutcome
+from poolfuzz.fuzz.check.models.patches import fix_source, patches_for
 from poolfuzz.fuzz.check.pieces import cut_into_pieces
 from poolfuzz.oracles import reference
 
@@ -105,3 +106,29 @@ def test_a_network_is_right_though_its_large_layer_is_not_run_alone():
     assert (bool(result), result.incomplete) == (True, [])
     assert list(result.frame.verdict) == ["pass"] * 3
     assert list(result.frame.reason == "as part of its model") == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("layer", "expected"),
+    [
+        (nn.Conv2d(2, 4, 3, padding=1, dilation=2, groups=2), "groups split"),
+        (nn.ConvTranspose2d(2, 1, 2, 2, 1, 1, bias=False), "output_padding as padding"),
+        (nn.Upsample(scale_factor=(1.1, 1.5)), "sizes given"),
+    ],
+)
+def test_each_fix_of_a_layer_replaces_only_that_call_and_computes_the_same(layer, expected):
+    x, other = torch.rand(1, 2, 4, 4), nn.Conv2d(2, 4, 2, padding=1, dilation=2, groups=2)
+    patches = list(patches_for(record_call(layer, [x]).models[0].graph))
+    assert expected in [patch.repair.name for patch in patches]
+    for patch in patches:
+        exec(fix_source([patch]), fix := {})
+        results = []
+
+        def noting(*args, repair=fix["repair_1"], results=results, **options):
+            results.append(repair(*args, **options))
+            return results[-1]
+
+        fix["REPAIRS"][0] = fix["REPAIRS"][0][0], noting
+        for each in (layer, other):
+            torch.testing.assert_close(fix["apply"](each)(x), each(x))
+        assert [each is not None for each in results] in ([True], [True, False])
