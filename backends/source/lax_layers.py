@@ -114,7 +114,7 @@ def _cat(stage: Stage, position: int) -> list[str]:
 def _advanced_index(stage: Stage, position: int) -> list[str]:
     has_integer = any(isinstance(item, int) for item in parse_key(stage.args["key"]))
     require(not has_integer, "PyTorch's order of dimensions for an integer beside an index tensor")
-    return [f"x = {call(stage.step, position)}"]
+    return ["x = " + call(stage.step, position).replace("torch.arange", "jnp.arange")]
 
 
 def _index_put(stage: Stage, position: int) -> list[str]:
