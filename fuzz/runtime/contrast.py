@@ -1,6 +1,6 @@
 """A target against another build of it: a failure that the other build shares does not count."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,6 +20,7 @@ LONGEST_HISTORY = 512
 # A large case gets fewer, in proportion to its elements.
 STEADY_RUNS, RUNS_IN_A_ROUND, ROUNDS = 10, 200, 10
 FEWEST_RUNS, MOST_WORK = 3, 2**20
+TRUSTED_STREAK = 3  # rechecks that a difference must pass in a row, before a reduction trusts it
 
 Difference = tuple[str, str, frozenset[str]]  # the operator, and each build's outcomes
 
@@ -66,6 +67,7 @@ class Contrast(Runner):
             self.believes_refusals = True
         self._history: deque[Case] = deque(maxlen=LONGEST_HISTORY)  # of this build's worker
         self._confirmed: set[Difference] = set()  # in the search
+        self._streaks: Counter[Difference] = Counter()  # of passed rechecks
 
     def close(self) -> None:
         self.other.close()
@@ -98,7 +100,11 @@ class Contrast(Runner):
         verdicts = super().attempt(trial, inputs)
         is_one_input = inputs is None or len(inputs) == 1
         trial = replace(trial, repeats=trial.repeats if is_one_input else 1)
-        return self._excusing_shared(verdicts, trial, confirmed=set())
+        # A reduction meets one difference at every step. Its result is measured in a fresh worker,
+        # where nothing is taken on trust.
+        trusted = {each for each, streak in self._streaks.items() if streak >= TRUSTED_STREAK}
+        is_decisive = trial.fresh or trial.earlier
+        return self._excusing_shared(verdicts, trial, set() if is_decisive else trusted)
 
     def on_both(self, trial: Trial) -> tuple[Verdict, Verdict]:
         """This build's verdict on a pinned trial and the other's, with nothing excused."""
@@ -109,7 +115,8 @@ class Contrast(Runner):
     ) -> list[Verdict]:
         """Returns the verdicts, with each failure that the other build shares excused.
 
-        Inputs with the same values are judged once.
+        Inputs with the same values are judged once. After a failure of this build's own, the list
+        ends where a further input would cost the other build a new worker.
         """
         if not any(verdict.case for verdict in verdicts):
             return verdicts
@@ -121,6 +128,8 @@ class Contrast(Runner):
                 arrays = (tensor.values for tensor in case.tensors())
                 key = b"|".join(b"" if array is None else array.tobytes() for array in arrays)
                 if key not in excuses:
+                    if None in excuses.values() and self.other.worker.pid is None:
+                        break
                     excuses[key] = self._excuse(
                         verdict, replace(trial, case=case), history, confirmed
                     )
@@ -138,11 +147,14 @@ class Contrast(Runner):
         """
         theirs = self._on_other(trial)
         difference = (main_op(trial.case), failure.brief, frozenset(t.brief for t in theirs))
-        if self._differs([failure], theirs) and (
-            difference in confirmed or self._holds_up(trial, failure, theirs, history)
-        ):
-            confirmed.add(difference)
-            return None
+        if self._differs([failure], theirs):
+            if difference in confirmed:
+                return None
+            if self._holds_up(trial, failure, theirs, history):
+                confirmed.add(difference)
+                self._streaks[difference] += 1
+                return None
+            self._streaks[difference] = 0
         return next((verdict for verdict in theirs if verdict.status == "unsupported"), PASS)
 
     def _differs(self, ours: Sequence[Verdict], theirs: Sequence[Verdict]) -> bool:
