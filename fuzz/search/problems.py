@@ -25,13 +25,16 @@ def cut_short(case: Case | None, what: str = "a call") -> str:
 
 
 def of_search(tally: Tally, *, compiles: bool, may_be_slow: bool) -> Iterator[str]:
-    """Yields a reason if nothing was compared, or too little since the backend is so slow.
+    """Yields a reason if no valid program was compared, or too few since the backend is so slow.
 
     The second is waived if it `may_be_slow`.
     """
     if not tally.valid_programs:
         why = "every valid program was unsupported" if tally.unsupported else "no program was run"
-        yield f"nothing was compared: {tally.reason or why}"
+        if tally.programs and not tally.unsupported:
+            why = "no valid program was drawn"
+        what = "only mutations or invalid calls were" if tally.comparisons else "nothing was"
+        yield f"{what} compared: {tally.reason or why}"
     elif not may_be_slow and _is_too_slow(tally, compiles):
         speed = f"a program took {tally.seconds / tally.programs:.3g} s"
         yield f"barely tested: {barely_tested(tally)}; {speed}"

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 from support import case
 
@@ -6,6 +7,7 @@ from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.findings.run import Run, Tally
 from poolfuzz.fuzz.runtime.verdict import PASS, Verdict
 from poolfuzz.fuzz.search.counting import count_call
+from poolfuzz.fuzz.search.problems import of_search
 
 POOL = ("max_pool2d", {"kernel_size": [2, 3], "stride": 4})
 
@@ -51,3 +53,16 @@ def test_ranges_unite_and_are_stored_exactly_past_64_bits():
         "width": [-(2**63) - 1, 2**64 + 1],
         "batch": [1, 1],
     }
+
+
+def test_a_search_without_a_valid_program_says_what_was_compared_instead():
+    def said(tally, **counts):
+        (reason,) = of_search(replace(tally, **counts), compiles=False, may_be_slow=True)
+        return reason
+
+    mutated = counted(case([1, 5, 6], POOL))
+    assert said(mutated, programs=3, unsupported=3) == (
+        "only mutations or invalid calls were compared: every valid program was unsupported"
+    )
+    assert said(Tally(), programs=3) == "nothing was compared: no valid program was drawn"
+    assert said(Tally()) == "nothing was compared: no program was run"
