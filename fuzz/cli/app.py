@@ -1,6 +1,7 @@
 """The list of commands, and the exit status for each error that one of them may raise."""
 
 import errno
+import gc
 import os
 import sys
 import traceback
@@ -68,6 +69,8 @@ def _poolfuzz(version: Annotated[bool, _VERSION] = False) -> None:
 
 
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+# At Python's 700, a short command spends much of its time on collections among what it imports.
+_OBJECTS_PER_COLLECTION = 5000
 
 
 def _leave(status: int, message: str) -> NoReturn:
@@ -84,6 +87,7 @@ def _leave(status: int, message: str) -> NoReturn:
 
 def main() -> None:
     """Runs the command line. Bad input exits with 2, and any other error with 3."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         try:
             app(prog_name="poolfuzz")
