@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+COMPILE := $(BIN)/python -m compileall -q backends cases findings fuzz oracles reports strategies
+# The tests start hundreds of commands, and with PYTHONDONTWRITEBYTECODE each would compile every
+# edited file again. tests/conftest.py puts the slow files first.
+PYTEST := $(COMPILE) && $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 FUZZED := torch xla xla-nofunc torchax jax
 
 .PHONY: install host fuzz test test-quick lint bench
@@ -12,7 +15,7 @@ $(BIN)/uv:
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --compile-bytecode --editable '.[dask,dev]'
-	$(BIN)/python -m compileall -q backends cases findings fuzz oracles reports strategies
+	$(COMPILE)
 	touch $@
 
 install: .venv/installed

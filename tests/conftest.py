@@ -1,4 +1,7 @@
 import os
+import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 import setuptools  # noqa: F401  OpInfo needs it, and it fails to load once pip has been imported
@@ -7,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from poolfuzz.backends.stacks import STACKS, Stack
 from poolfuzz.fuzz.runtime.install.installing import Uv
 from poolfuzz.fuzz.runtime.install.setup import recipe_for, set_up
+from poolfuzz.fuzz.runtime.places import environments_folder
 from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 
@@ -29,6 +33,36 @@ FORMER = (
     "numpy==2.4.6",
     "setuptools",
 )
+
+
+def pytest_configure(config):
+    """Has workers fork from a process that has made their imports; see warm/warm_workers.py."""
+    if os.environ.get("WARM_WORKERS") == "off":
+        del os.environ["WARM_WORKERS"]
+    elif not hasattr(config, "workerinput"):  # xdist's processes inherit the variables
+        folder = tempfile.TemporaryDirectory(prefix="warm")
+        config.add_cleanup(folder.cleanup)  # which ends the templates
+        paths = [str(Path(__file__).with_name("warm")), os.environ.get("PYTHONPATH")]
+        search_path = os.pathsep.join(filter(None, paths))
+        os.environ.update(
+            WARM_WORKERS=folder.name,
+            WARM_PREFIXES=os.pathsep.join([sys.prefix, str(environments_folder().resolve())]),
+            WARM_PYTHONPATH=search_path,
+            PYTHONPATH=search_path,
+        )
+
+
+def pytest_collection_modifyitems(items):
+    """Puts the folders with long tests first, so that xdist's processes finish together."""
+    tests = Path(__file__).parent
+    slow = [tests / name for name in ("fuzz", "ci", "kernels", "backends", "reports")]
+    items.sort(key=lambda item: [not item.path.is_relative_to(folder) for folder in slow])
+
+
+@pytest.fixture
+def cold_workers(monkeypatch):
+    """Workers make their own imports, and are descendants of the command, as they are for users."""
+    monkeypatch.delenv("WARM_WORKERS", raising=False)
 
 
 @pytest.fixture(scope="session")

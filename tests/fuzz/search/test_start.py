@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 from support import ROOT
 
 from poolfuzz.findings.review.known import load_known
@@ -9,6 +10,8 @@ from poolfuzz.fuzz.runtime.runner import Runner
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.campaign import Campaign
 from poolfuzz.fuzz.search.options import Options
+
+pytestmark = pytest.mark.usefixtures("cold_workers")
 
 
 class UntilStarted:
