@@ -34,6 +34,7 @@ def test_the_example_backend_installs_and_its_fault_is_found(tmp_path):
     subprocess.run([*UV, *install, "--target", tmp_path / "site", example], check=True)
     done = poolfuzz(
         *("run", "--backend", "example", "--cases", 60, "--seed", 1, "--store", tmp_path, "--json"),
+        *("--jobs", 1),
         env={"PYTHONPATH": str(tmp_path / "site")},
     )
     assert done.returncode == 1, done.stderr

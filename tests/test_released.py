@@ -95,7 +95,7 @@ def test_the_released_store_is_read_without_being_changed(store):
 
 def test_a_run_carries_the_released_store_and_known_file_on(store):
     narrow = ("--backend", "torch", "--op", "avg_pool2d", "--transform", "none", "--cases", 2)
-    more = ("--known", SAMPLES / "known.toml", "--store", store, "--seed", 1, "--json")
+    more = ("--known", SAMPLES / "known.toml", "--store", store, "--seed", 1, "--jobs", 1, "--json")
     done = poolfuzz("run", *narrow, *more, plant="ceil,divisor")
     by_state = {cause["state"]: cause for cause in done.json["causes"]}
     assert (by_state["known"]["findings"], by_state["known"]["note"]) == ([MARKED], "One too many.")

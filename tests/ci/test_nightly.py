@@ -116,7 +116,8 @@ def test_a_fault_turns_every_night_red_until_it_is_marked(nightly):
 
     def night(seed, *options):
         done = nightly(
-            *("--op", "narrow", "--dtype", "float32", "--minimize-time", "30s", *options),
+            *("--op", "narrow", "--dtype", "float32", "--jobs", "1", "--minimize-time", "30s"),
+            *options,
             backends="torch",
             POOLFUZZ=str(Path(sys.executable).with_name("poolfuzz")),
             NIGHTLY_TIME="1s",

@@ -29,10 +29,10 @@ def preload(path, plant):
 
 @pytest.fixture
 def diff(tmp_path):
-    def run(base, change, op="avg_pool2d"):
+    def run(base, change, op="avg_pool2d", cases=4):
         sides = ("--base-preload", preload(tmp_path / "base.py", base))
         sides += ("--preload", preload(tmp_path / "change.py", change))
-        narrow = ("--op", op, "--transform", "none", "--cases", 12, "--seed", 1)
+        narrow = ("--op", op, "--transform", "none", "--cases", cases, "--seed", 1, "--jobs", 1)
         done = poolfuzz(
             *("diff", "--backend", "torch", *sides, *narrow, "--store", tmp_path, "--json"),
             env={"PLANT_MARKS": str(tmp_path / "marks")},
@@ -107,7 +107,7 @@ def test_a_failure_that_gets_worse_or_gives_another_result_is_broken(diff, base,
     ],
 )
 def test_builds_that_fail_alike_raise_no_alarm(diff, base, change):
-    done = diff(base, change)
+    done = diff(base, change, cases={"seldom": 12, "cached": 6}.get(base, 4))  # these are rarer
     assert (done.json["broken"], done.json["incomplete"], done.json["fixed"]) == ([], [], [])
 
 

@@ -134,7 +134,7 @@ def test_a_pass_without_the_findings_preload_is_not_right(tmp_path):
 def test_a_listed_fault_remembers_the_preload_with_which_a_run_saw_it(tmp_path):
     known = ROOT / "tests" / "samples" / "0980cbe" / "known.toml"
     narrow = ("--backend", "torch", "--op", "square", "--cases", 1, "--known", known, "--json")
-    (finding,) = poolfuzz("run", *narrow, plant="ceil", cwd=tmp_path).json["findings"]
+    (finding,) = poolfuzz("run", *narrow, "--jobs", 1, plant="ceil", cwd=tmp_path).json["findings"]
     assert replay(finding["id"], cwd=tmp_path).returncode == 3
 
 
@@ -149,7 +149,7 @@ def test_inductor_without_setuptools_is_unavailable_and_has_no_cause(tmp_path):
     done = replay(PLAIN, *there)
     assert (done.returncode, done.json["results"][0]["verdict"]) == (3, "unavailable")
     assert "No module named 'setuptools'" in done.json["incomplete"][0]
-    done = poolfuzz("run", *there, "--cases", 2, "--json", cwd=tmp_path)
+    done = poolfuzz("run", *there, "--cases", 2, "--jobs", 1, "--json", cwd=tmp_path)
     assert (done.returncode, done.json["findings"]) == (3, [])
 
 

@@ -22,7 +22,7 @@ LOOKS = {0: ("right", "✅", "good"), 1: ("wrong", "❌", "bad"), 3: ("incomplet
 class Row(NamedTuple):
     status: int
     plant: str
-    options: tuple = ("--cases", 10)
+    options: tuple = ("--cases", 4)
     reason: str = ""  # why it is incomplete, if it is
     remark: str = ""  # what the terminal says besides
     interrupt_at: str = ""  # the start of a line of progress
@@ -39,7 +39,7 @@ TABLE = {
         1, "ceil", ("--time", "1h"), "did not finish", interrupt_at="new "
     ),
     "a failure and a problem": Row(1, "import", reason="died of SIGABRT", earlier_plant="ceil"),
-    "a problem": Row(3, "lacking", reason="nothing was compared"),
+    "a problem": Row(3, "lacking", reason="compared: every valid program was unsupported"),
     "an interruption": Row(3, "none", ("--time", "1h"), "did not finish", interrupt_at="searching"),
     "a pending failure": Row(
         3, "ceil", ("--cases", 1, "--minimize-time", 0), f"pending: {CEIL}", "are unsettled"

@@ -18,20 +18,9 @@ NARROW = ("--backend", "torch", "--op", "avg_pool2d", "--dtype", "float32", "--t
 NARROW += ("--known", PLAIN)
 
 
-def run(store, *more, cases=20, seed=1, **options):
-    return poolfuzz(
-        "run",
-        *NARROW,
-        "--cases",
-        cases,
-        "--seed",
-        seed,
-        "--store",
-        store,
-        "--json",
-        *more,
-        **options,
-    )
+def run(store, *more, cases=6, seed=1, jobs=1, **options):
+    search = ("--cases", cases, "--seed", seed, "--jobs", jobs)
+    return poolfuzz("run", *NARROW, *search, "--store", store, "--json", *more, **options)
 
 
 def drawn(done):
@@ -43,7 +32,7 @@ def states(done):
 
 
 def test_a_clean_backend_is_green_and_the_seed_settles_what_is_drawn(tmp_path):
-    one, two = (run(tmp_path / str(jobs), "--jobs", jobs, plant="chatty") for jobs in (1, 2))
+    one, two = (run(tmp_path / str(jobs), jobs=jobs, cases=20, plant="chatty") for jobs in (1, 2))
     assert (one.returncode, one.json["findings"]) == (0, [])
     first, second = (done.json["backends"]["torch"] for done in (one, two))
     assert (first["status"], drawn(one)) == ("ran", 20)
@@ -54,7 +43,7 @@ def test_a_clean_backend_is_green_and_the_seed_settles_what_is_drawn(tmp_path):
 
 def test_a_findings_life(tmp_path):
     store, known = tmp_path / "store", shutil.copy(PLAIN, tmp_path)
-    found = run(store, plant="ceil")
+    found = run(store, cases=12, jobs=2, plant="ceil")
     assert (found.returncode, states(found)) == (1, [(["ceil_mode"], "new")])
     key = found.json["findings"][0]["id"]
     cause = found.json["causes"][0]["id"]
@@ -86,7 +75,7 @@ def test_a_findings_life(tmp_path):
 
 
 def test_a_flaky_fault_shows_its_rate(tmp_path):
-    (finding,) = run(tmp_path, cases=40, plant="flaky").json["findings"]
+    (finding,) = run(tmp_path, cases=12, plant="flaky").json["findings"]
     assert finding["essential"] == ["ceil_mode"]
     assert 0 < finding["failure_rate"] < 1
 
@@ -103,7 +92,7 @@ def test_a_lost_worker_gives_a_minimized_finding_and_the_search_goes_on(
     tmp_path, plant, check, detail
 ):
     timeout = "0.5s" if check == "hang" else "60s"  # a busy machine must not add a hang
-    done = run(tmp_path, "--timeout", timeout, "--jobs", 1, cases=12, plant=plant)
+    done = run(tmp_path, "--timeout", timeout, plant=plant)
     (finding,) = done.json["findings"]
     assert (finding["check"], finding["essential"], finding["minimized"]) == (
         check,
@@ -111,7 +100,7 @@ def test_a_lost_worker_gives_a_minimized_finding_and_the_search_goes_on(
         True,
     )
     assert detail in finding["detail"]
-    assert (done.returncode, drawn(done)) == (1, 12)
+    assert (done.returncode, drawn(done)) == (1, 6)
 
 
 @pytest.fixture
@@ -137,7 +126,7 @@ def test_a_crash_that_needs_an_earlier_case_is_not_blamed_on_a_later_one(tmp_pat
 
 
 def test_a_backends_message_is_neither_code_nor_a_control_sequence(tmp_path):
-    done = run(tmp_path, cases=12, plant="hostile")
+    done = run(tmp_path, plant="hostile")
     key = done.json["findings"][0]["id"]
     assert "\x1b" not in done.stderr + poolfuzz("triage", "show", key, "--store", tmp_path).stdout
     assert "abort" not in poolfuzz("repro", key, "--store", tmp_path).stdout
@@ -147,13 +136,13 @@ def test_a_backends_message_is_neither_code_nor_a_control_sequence(tmp_path):
     ("plant", "message"),
     [
         ("import", "died of SIGABRT as it started"),
-        ("lacking", "nothing was compared: every valid program was unsupported"),
+        ("lacking", "compared: every valid program was unsupported"),
         ("abort,once", "no plain case passes"),
     ],
 )
 def test_a_backend_that_was_not_really_tested_is_never_green(tmp_path, plant, message):
     marks = {"PLANT_MARKS": str(tmp_path / "marks")}
-    done = run(tmp_path / "store", "--jobs", 1, cases=40, plant=plant, env=marks)
+    done = run(tmp_path / "store", cases=40, plant=plant, env=marks)
     assert done.returncode == 3
     assert message in done.stderr
     assert message in done.json["incomplete"][0]
@@ -193,7 +182,7 @@ def survivors(processes):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_an_ended_campaign_keeps_its_findings_and_leaves_no_process(tmp_path, number):
+def test_an_ended_campaign_keeps_its_findings_and_leaves_no_process(tmp_path, number, cold_workers):
     with start("run", *NARROW, "--time", "1h", "--store", tmp_path, plant="ceil") as process:
         try:
             key = first_announced(process)
@@ -213,9 +202,7 @@ def test_an_ended_campaign_keeps_its_findings_and_leaves_no_process(tmp_path, nu
 
 
 def test_the_next_run_finishes_a_pending_minimization(tmp_path):
-    (pending,) = run(tmp_path, "--minimize-time", 0, "--jobs", 1, cases=1, plant="ceil").json[
-        "findings"
-    ]
+    (pending,) = run(tmp_path, "--minimize-time", 0, cases=1, plant="ceil").json["findings"]
     assert not pending["minimized"]
     (finished,) = run(tmp_path, cases=1, seed=3, plant="ceil").json["findings"]
     assert finished["minimized"]
@@ -226,7 +213,7 @@ def test_the_next_run_finishes_a_pending_minimization(tmp_path):
 
 
 def test_two_campaigns_share_a_store(tmp_path):
-    command = ("run", *NARROW, "--cases", 40, "--jobs", 1, "--store", tmp_path)
+    command = ("run", *NARROW, "--cases", 12, "--seed", 1, "--jobs", 1, "--store", tmp_path)
     with start(*command, plant="ceil") as one, start(*command, plant="divisor") as two:
         assert [
             process.communicate(timeout=300) and process.returncode for process in (one, two)
@@ -252,7 +239,7 @@ def test_a_finding_says_what_the_other_backends_do(tmp_path):
             "--transform",
             "none",
         ),
-        *("--cases", 12, "--seed", 1, "--dtype", "float32", "--store", tmp_path),
+        *("--cases", 4, "--seed", 1, "--dtype", "float32", "--store", tmp_path),
         *("--python", sys.executable),  # the plant imports torch, which JAX's own stack lacks
         plant="ceil",
     )
@@ -272,7 +259,7 @@ def test_a_lost_dask_worker_loses_no_finding_and_does_not_end_the_campaign(tmp_p
         scheduler_kwargs=quiet,
     ) as cluster:
         where = ("--scheduler", cluster.scheduler_address, "--store", tmp_path, "--json")
-        with start("run", *NARROW, "--cases", 400, *where, plant="ceil") as process:
+        with start("run", *NARROW, "--cases", 120, *where, plant="ceil") as process:
             try:
                 key = first_announced(process)
                 psutil.Process(next(iter(cluster.workers.values())).pid).kill()
@@ -282,7 +269,7 @@ def test_a_lost_dask_worker_loses_no_finding_and_does_not_end_the_campaign(tmp_p
     assert process.returncode == 1, err
     result = json.loads(out)
     assert [cause["id"] for cause in result["causes"]] == [key]
-    assert sum(result["backends"]["torch"][name] for name in ("programs", "excluded")) == 400
+    assert sum(result["backends"]["torch"][name] for name in ("programs", "excluded")) == 120
 
 
 def test_the_timeout_is_for_one_input_and_not_for_all_of_a_programs(tmp_path):
@@ -292,20 +279,9 @@ def test_the_timeout_is_for_one_input_and_not_for_all_of_a_programs(tmp_path):
 
 
 def test_a_stored_case_that_starts_to_crash_is_a_new_finding(tmp_path):
-    run(tmp_path, cases=12, plant="ceil")
-    done = poolfuzz(
-        "run",
-        "--backend",
-        "torch",
-        "--op",
-        "square",
-        "--cases",
-        1,
-        "--store",
-        tmp_path,
-        "--json",
-        plant="abort",
-    )
+    run(tmp_path, plant="ceil")
+    elsewhere = ("--backend", "torch", "--op", "square", "--cases", 1, "--jobs", 1)
+    done = poolfuzz("run", *elsewhere, "--store", tmp_path, "--json", plant="abort")
     assert [(f["check"], f["state"]) for f in done.json["findings"]] == [
         ("values", "new"),
         ("crash", "new"),

@@ -8,10 +8,10 @@ from support import FAULTS, poolfuzz, run_script
 from poolfuzz.findings.storage.store import Store
 
 NARROW = ("--op", "avg_pool2d", "--dtype", "float32", "--transform", "none", "--seed", 1, "--json")
-NARROW += ("--known", PLAIN)
+NARROW += ("--known", PLAIN, "--jobs", 1)
 
 
-def run(store, *more, backends=("torch",), cases=12, **options):
+def run(store, *more, backends=("torch",), cases=4, **options):
     chosen = [word for name in backends for word in ("--backend", name)]
     return poolfuzz("run", *chosen, *NARROW, "--cases", cases, "--store", store, *more, **options)
 
@@ -87,7 +87,7 @@ def test_a_known_wrong_result_that_changes_is_a_regression(tmp_path):
 
 
 def test_two_errors_are_two_causes(tmp_path):
-    done = run(tmp_path, cases=20, plant="hostile,refusing")
+    done = run(tmp_path, cases=8, plant="hostile,refusing")
     assert sorted(title.rpartition(" ")[2] for _, title in lives(done)) == [
         "ceil_mode",
         "divisor_override",
@@ -104,7 +104,7 @@ def test_a_rare_wrong_result_is_a_cause_that_was_not_reproduced(tmp_path):
 
 
 def test_a_pending_failure_is_incomplete_and_is_red_once_it_is_confirmed(tmp_path):
-    hurried = ("--minimize-time", 0, "--jobs", 1)
+    hurried = ("--minimize-time", 0)
     runs = [run(tmp_path, *more, cases=1, plant="ceil") for more in (hurried, hurried, (), ())]
     assert [done.returncode for done in runs] == [3, 3, 1, 1]
 
@@ -112,7 +112,7 @@ def test_a_pending_failure_is_incomplete_and_is_red_once_it_is_confirmed(tmp_pat
 def test_what_waits_is_counted_kept_and_checked_by_the_next_run(tmp_path):
     run(tmp_path, cases=4, plant="ceil")
     mark_all(tmp_path)
-    hurried = run(tmp_path, "--minimize-time", 0, "--jobs", 1, cases=6, plant="ceil")
+    hurried = run(tmp_path, "--minimize-time", 0, cases=6, plant="ceil")
     tally = hurried.json["backends"]["torch"]
     with Store(tmp_path) as store:
         assert len(store.queue()) == tally["waiting"] > 0

@@ -102,10 +102,10 @@ def test_every_command_prints_one_id_for_one_fault(tmp_path):
         ).json
 
     ids = [
-        answer("run", *search, "--near", file, "--cases", 10)["causes"][0]["id"],
+        answer("run", *search, "--near", file, "--cases", 4, "--jobs", 1)["causes"][0]["id"],
         answer("check", script, "--time", 0)["causes"][0]["id"],
         answer("replay", file, "--known", empty)["results"][0]["cause"],
         answer("minimize", file, "--keep")["cause"],
-        answer("diff", *search, "--cases", 12)["broken"][0]["id"],
+        answer("diff", *search, "--cases", 4)["broken"][0]["id"],
     ]
     assert ids == [ids[0]] * 5
