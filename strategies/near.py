@@ -167,7 +167,9 @@ def _neighbour(dice: Dice, space: Space, origin: Case) -> Case:
     modes = (mode for mode in case.modes if mode in allowed)
     case = transforms.pin(dice, replace(case, modes=tuple(modes)), names)
     plan = Plan(case)
-    is_too_costly = plan.work > MOST_WORK and not dice.chance(LARGE_SHARE * MOST_WORK / plan.work)
+    # A derivative's reference takes each product by itself.
+    work = plan.work + plan.derivative_order * sum(stage.products for stage in plan.stages)
+    is_too_costly = work > MOST_WORK and not dice.chance(LARGE_SHARE * MOST_WORK / work)
     if plan.trace.invalid or is_too_costly:
         raise Undefined("it is invalid, or too costly")
     return case

@@ -176,14 +176,17 @@ def _repeated_args(args: Args, *, is_transposed: bool) -> Args:
 
 
 def _module_call(operator: Operator, x: str, given: dict[str, str]) -> str:
-    """Writes the call of a module that has no memory of its own, with the case's tensors."""
+    """Writes the call of a module with the case's tensors in place of its own.
+
+    A program builds the module beforehand; see backends/source/modules.py.
+    """
     tensors = {n: given[n] for n in ("weight", "bias") if given.get(n, "None") != "None"}
     sizes = [given[name] for name in arguments.REPEATED]
     others = [name for name in given if name not in ("weight", "bias", *arguments.REPEATED)]
     options = [f"{name}={given[name]}" for name in others]
     if "bias" not in tensors:
         options.append("bias=False")
-    module = f'torch.nn.{operator.name}({", ".join([*sizes, *options])}, device="meta")'
+    module = f'torch.nn.{operator.name}({", ".join([*sizes, *options])})'
     state = ", ".join(f'"{name}": {source}' for name, source in tensors.items())
     return f"torch.func.functional_call({module}, {{{state}}}, {x})"
 
@@ -247,7 +250,7 @@ def _operators(rank: int) -> Iterator[Operator]:
         takes_image=False,
         input_shape=_windows_shape,
     )
-    yield from (conv, transposed)
+    yield from (conv, _module(conv, "Conv"), transposed, _module(transposed, "ConvTranspose"))
 
 
 OPERATORS = [operator for rank in (1, 2, 3) for operator in _operators(rank)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from poolfuzz.cases.model.case import Tensor
+from poolfuzz.cases.model.case import Name, Tensor
 from poolfuzz.cases.model.errors import BadInput, quoted, require, suggestion
 from poolfuzz.cases.model.layout import Shape
 from poolfuzz.cases.model.windows import Axis, Sliding
@@ -68,6 +68,18 @@ class _Groups(Integer):
         return dice.pick((0, -1, given.value + 1, given.value * 2, beyond))
 
 
+class _Bias(TensorParameter):
+    def can_spoil(self, value: Any) -> bool:
+        return not isinstance(value, Name)
+
+    def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:
+        """Also makes a bias where there is none. A size of 1 tempts a backend to broadcast it."""
+        if given.value is not None:
+            return super().spoiled(dice, given, beyond)
+        weight = given.args["weight"]
+        return Tensor((dice.pick((1, beyond)),), weight.dtype) if isinstance(weight, Tensor) else None
+
+
 class _Repeated(Parameter):
     """An argument of a module that follows from its weight. See `Operator.repeated_args`."""
 
@@ -117,7 +129,7 @@ _PADDED = (Feature("padding > 0", _is_positive), _for_numbers(LARGE_PADDING))
 
 WEIGHT = TensorParameter(shape=_weight_shape, hint=_WEIGHT_HINT)
 TRANSPOSED_WEIGHT = TensorParameter(shape=_transposed_weight_shape, hint=_WEIGHT_HINT)
-BIAS = TensorParameter(
+BIAS = _Bias(
     default=None, shape=lambda shape, rank, args: args["weight"].shape[:1], features=_BIAS
 )
 TRANSPOSED_BIAS = replace(

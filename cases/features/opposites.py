@@ -15,6 +15,7 @@ from poolfuzz.cases.features.extract import FEATURES, features
 from poolfuzz.cases.model.case import Case, Step
 from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.model.windows import Adaptive, Axis
+from poolfuzz.cases.operators.channels import Channels, with_channels
 from poolfuzz.cases.operators.parameters import as_tuple
 from poolfuzz.cases.operators.per_axis import is_square, per_axis_parameters, with_axes
 from poolfuzz.cases.plans.build import in_dtype
@@ -66,6 +67,13 @@ def _with_stride(plan: Plan) -> Iterator[Case]:
             yield plan.case.with_step(position, step.with_args(stride=stride))
 
 
+def _with_wider_groups(plan: Plan) -> Iterator[Case]:
+    """Yields cases in which each group of a depthwise step reads two channels."""
+    for position, stage in enumerate(plan.stages):
+        if stage.operator.weight and (old := Channels.of(stage)).groups > 1 and old.inputs == 1:
+            yield with_channels(plan.case, position, stage, old._replace(inputs=2))
+
+
 def _swapped(
     picks: Callable[[Array, Dtype], Array], others: list[float], plan: Plan
 ) -> Iterator[Case]:
@@ -93,6 +101,7 @@ _OPPOSITES: dict[str, Callable[[Plan], Iterator[Case]]] = {
     "tuple spelling": _as_integers,
     "non-square window": _squared,
     "stride omitted": _with_stride,
+    "depthwise": _with_wider_groups,
     **dict.fromkeys(DTYPES, _in_twin_dtype),
     "NaN": partial(_swapped, lambda array, dtype: np.isnan(array), [inf, -inf]),
     "infinity": partial(_swapped, lambda array, dtype: np.isinf(array), [nan]),

@@ -1,4 +1,4 @@
-"""The states of PyTorch in which a case may run. None of them may change its result."""
+"""The states of PyTorch in which a case may run. Only autocast may change its result."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from poolfuzz.cases.model.errors import Undefined
 from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.cases.plans.transforms import derivative_order
 from poolfuzz.cases.reading.plain import items, named
+from poolfuzz.cases.table import OPERATORS
 
 WITHOUT_AUTOGRAD = ("no_grad", "inference_mode")
 MODES = ("threads", "deterministic", "autocast", *WITHOUT_AUTOGRAD)
@@ -31,7 +32,10 @@ def check_one_region(case: Case, earlier: Case) -> None:
     All calls are made in one autocast region, which has one such dtype.
     """
     dtype = earlier.input.dtype
-    if "autocast" in case.modes and DTYPES[dtype].is_half and dtype != autocast_dtype(case):
+    narrows = any(OPERATORS[step.op].is_narrowed_by_autocast for step in case.steps)
+    meets_halves = DTYPES[dtype].is_half or (narrows and dtype == "float32")
+    is_same = autocast_dtype(earlier) == autocast_dtype(case)
+    if "autocast" in case.modes and meets_halves and not is_same:
         raise Undefined(f"an earlier call is in {dtype}, under autocast to {autocast_dtype(case)}")
 
 
@@ -40,9 +44,6 @@ def check_modes(case: Case, stages: Sequence[Stage]) -> None:
     if derivative_order(case) and any(mode in WITHOUT_AUTOGRAD for mode in case.modes):
         raise Undefined("a derivative is taken in a mode that has none")
     is_one_step = len(case.steps) == 1 and not case.transforms and not case.inputs
-    has_halves = any(DTYPES[stage.source.dtype].is_half for stage in stages)
+    has_halves = any(DTYPES[f.dtype].is_half for s in stages for f in (s.source, s.result))
     if "autocast" in case.modes and has_halves and not is_one_step:
-        raise Undefined("autocast may widen a 16-bit float between two steps, or not")
-    narrowed = (s for s in stages if s.operator.is_narrowed_by_autocast)
-    if "autocast" in case.modes and any(stage.source.dtype == "float32" for stage in narrowed):
-        raise Undefined("autocast narrows float32")
+        raise Undefined("autocast may widen or narrow a float between two steps, or not")

@@ -19,6 +19,7 @@ from poolfuzz.fuzz.reduce import (
     argument_moves,
     circumstance_moves,
     input_moves,
+    layer_moves,
     operator_moves,
     step_moves,
     value_moves,
@@ -34,12 +35,16 @@ _PLAINER_TRANSFORMS = {
     "grad": [["vjp"]],
     "vjp": [["backward"]],
 }
-_MISMATCHED = ("invalid", f"invalid: {MISMATCHED}")
+
+
+def _breaks_by_mismatch(plan: Plan) -> bool:
+    """Whether the rule that is broken is one on a tensor argument's shape. Those all end alike."""
+    return (plan.trace.invalid or "").endswith(MISMATCHED.split()[-1])
 
 
 def has_mismatched_operand(plan: Plan) -> bool:
     """Whether an operand has the wrong shape. That may be the fault, so refitting must keep it."""
-    return plan.trace.invalid == MISMATCHED or any(stage.resizes for stage in plan.stages)
+    return _breaks_by_mismatch(plan) or any(stage.resizes for stage in plan.stages)
 
 
 def _plain(tensor: Tensor) -> Tensor:
@@ -67,10 +72,11 @@ def plainer_mismatches(plan: Plan) -> Iterator[Case]:
     since each would shrink one tensor and leave the other.
     """
     case = plan.case
-    if plan.trace.invalid != MISMATCHED:
+    if not _breaks_by_mismatch(plan):
         return
     plain = replace(plainest(case.steps[len(plan.stages)].op), dynamic=case.dynamic)
-    inevitable = {*program_features(Plan(plain)), *NEUTRAL, *_MISMATCHED}
+    broken = ("invalid", f"invalid: {plan.trace.invalid}")
+    inevitable = {*program_features(Plan(plain)), *NEUTRAL, *broken}
     if program_features(plan) <= inevitable and case.input.layout.size <= plain.input.layout.size:
         return
     step = plain.steps[0]
@@ -189,6 +195,7 @@ MOVES: tuple[Move, ...] = (
     stand_in_steps,
     settings,
     layouts,
+    layer_moves.fewer_channels,
     window_moves.planes,
     window_moves.later_planes,
     argument_moves.plainer_arguments,
@@ -227,6 +234,7 @@ GENTLE: tuple[Callable[[Plan], Iterator[Case]], ...] = (
     settings,
     layouts,
     step_moves.fewer_steps,
+    layer_moves.fewer_channels,
     window_moves.planes,
     argument_moves.smaller_arguments,
     argument_moves.input_shape,

@@ -11,7 +11,7 @@ from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.model.resize import with_dim, without_dim
 from poolfuzz.cases.operators.operator import Operator
 from poolfuzz.cases.operators.parameters import Args
-from poolfuzz.cases.operators.per_axis import per_axis, per_axis_parameters, respelled
+from poolfuzz.cases.operators.per_axis import per_axis, per_axis_parameters, respelled, with_operand
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.refit import refit
 from poolfuzz.cases.table import OPERATORS, sibling
@@ -85,6 +85,9 @@ def _flattened(plan: Plan) -> Iterator[Case | Candidate]:
     flat = sibling(operator, rank=2)
     if not flat or len(case.input.shape) <= operator.rank:
         return
+    weight = step.args.get(operator.weight or "")
+    if isinstance(weight, Tensor) and len(weight.shape) <= operator.rank:  # as in an invalid step
+        return
     yield from _in_two_dimensions(case, _with_operator(flat, step), operator.rank)
     if plan.derivative_order and (added := operator.derivative_args):
         for lifted in _in_two_dimensions(case, _with_operator(flat, step, added), operator.rank):
@@ -98,15 +101,18 @@ def _in_two_dimensions(case: Case, step: Step, rank: int) -> Iterator[Case]:
     """
     types = per_axis_parameters(OPERATORS[step.op])
     given = {n: v for n, v in step.args.items() if n in types and v not in (None, ())}
+    given = {name: value for name, value in given.items() if not isinstance(value, str)}
+    weight = OPERATORS[step.op].weight
     spread = {name: per_axis(value, rank) for name, value in given.items()}
 
     def changed(edit: Callable[[Tensor], Tensor], args: Args) -> Case:
         tensors = {
             name: edit(replace(value, values=None))
             for name, value in step.args.items()
-            if isinstance(value, Tensor) and len(value.shape) > rank
+            if isinstance(value, Tensor) and len(value.shape) > rank and name != weight
         }
-        return replace(case.with_step(0, step.with_args(**args, **tensors)), input=edit(case.input))
+        flat = replace(case.with_step(0, step.with_args(**args, **tensors)), input=edit(case.input))
+        return with_operand(flat, 0, weight, edit) if weight else flat
 
     def without_axis(axis: int, tensor: Tensor) -> Tensor:
         return without_dim(tensor, len(tensor.shape) - rank + axis)

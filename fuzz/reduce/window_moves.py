@@ -20,6 +20,7 @@ from poolfuzz.cases.model.windows import Adaptive, Axis, Fractional, Sliding
 from poolfuzz.cases.operators.parameters import LARGE, smaller
 from poolfuzz.cases.operators.per_axis import with_axes
 from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.fuzz.reduce import layer_moves
 from poolfuzz.fuzz.reduce.move import Candidate
 
 
@@ -61,6 +62,9 @@ def _plainer(axis: Axis) -> Iterator[Axis]:
         yield Adaptive(axis.windows + 1, axis.windows)
     if not isinstance(axis, Sliding):
         return
+    if axis.is_weighted:
+        yield from layer_moves.plainer_axes(axis)
+        return
     count, overhang = axis.windows, axis.overhang
     for name, plain in (("dilation", 1), ("padding", 0), ("stride", axis.kernel)):
         if getattr(axis, name) != plain:
@@ -89,6 +93,9 @@ def _with_smaller_large_numbers(axis: Sliding) -> Iterator[Sliding]:
 
 def _shorter(axis: Axis) -> Iterator[Axis]:
     """Yields axes with smaller numbers, which mostly keep this one's features."""
+    if isinstance(axis, Sliding) and axis.is_weighted:
+        yield from layer_moves.shorter_axes(axis)
+        return
     if isinstance(axis, Sliding):
         count, overhang = axis.windows, axis.overhang
         if example := _examples().get(axis_features(axis)):
@@ -115,7 +122,7 @@ def _shorter(axis: Axis) -> Iterator[Axis]:
 def _trivial(axis: Axis) -> Axis:
     """Returns the smallest axis of the same type, which has a single window."""
     if isinstance(axis, Sliding):
-        return Sliding(1, 1, 1, ceil_mode=axis.ceil_mode)
+        return Sliding(1, 1, 1, ceil_mode=axis.ceil_mode, is_weighted=axis.is_weighted)
     return Adaptive(1, 1) if isinstance(axis, Adaptive) else Fractional(2, 1, 1)
 
 
@@ -143,11 +150,16 @@ def _with_edited_axes(
 
 def _has_fewer_features(old: list[Axis], new: Axis) -> bool:
     heaviest = max(old, key=_weight)
+    if isinstance(new, Sliding) and new.is_weighted:  # or else two moves could undo each other
+        return len(axis_features(new)) * len(old) < sum(len(axis_features(axis)) for axis in old)
     stops_being_empty = new.windows > 0 and not heaviest.windows
     return stops_being_empty or len(axis_features(new)) < len(axis_features(heaviest))
 
 
 def _has_smaller_numbers(old: list[Axis], new: Axis) -> bool:
+    if isinstance(new, Sliding) and new.is_weighted:
+        costs = [layer_moves.cost(axis) for axis in old if isinstance(axis, Sliding)]
+        return [part * len(old) for part in layer_moves.cost(new)] < list(map(sum, zip(*costs)))
     return sum(new) * len(old) < sum(map(sum, old))
 
 

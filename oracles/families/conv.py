@@ -122,6 +122,12 @@ def _largest_weights(weight: Value) -> Array:
     return np.asarray(magnitude(weight.data).max((2, 3))[..., None])
 
 
+def _narrowed(value: Value, dtype: Dtype) -> Value:
+    """Returns an operand that autocast rounds to `dtype`, on the devices where it does."""
+    moved = np.where(np.isfinite(value.data), np.abs(dtype.round(value.data) - value.data), 0)
+    return Value(value.data, value.bound() + moved)
+
+
 def _is_whole(value: Value) -> bool:
     return not value.bound().any() and bool((value.data == np.rint(value.data)).all())
 
@@ -204,10 +210,13 @@ def conv(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     groups, _, outputs = layer.channels
     has_bias = "bias" in tensors
     bias = operand(tensors, "bias") if has_bias else Value(np.zeros(groups * outputs, dtype.wide))
+    weight = operand(tensors, "weight")
+    if stage.source.dtype != dtype.name:
+        x, weight, bias = (_narrowed(value, dtype) for value in (x, weight, bias))
     result = (_in_floats if dtype.is_float else _in_integers)(
         layer,
         x.map(layer.grouped_input),
-        operand(tensors, "weight").map(layer.grouped_weight),
+        weight.map(layer.grouped_weight),
         bias.map(lambda values: values.reshape(groups, outputs, 1)),
         dtype,
     )
