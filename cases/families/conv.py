@@ -186,7 +186,7 @@ def _module_call(operator: Operator, x: str, given: dict[str, str]) -> str:
     options = [f"{name}={given[name]}" for name in others]
     if "bias" not in tensors:
         options.append("bias=False")
-    module = f'torch.nn.{operator.name}({", ".join([*sizes, *options])})'
+    module = f"torch.nn.{operator.name}({', '.join([*sizes, *options])})"
     state = ", ".join(f'"{name}": {source}' for name, source in tensors.items())
     return f"torch.func.functional_call({module}, {{{state}}}, {x})"
 

@@ -77,7 +77,9 @@ class _Bias(TensorParameter):
         if given.value is not None:
             return super().spoiled(dice, given, beyond)
         weight = given.args["weight"]
-        return Tensor((dice.pick((1, beyond)),), weight.dtype) if isinstance(weight, Tensor) else None
+        return (
+            Tensor((dice.pick((1, beyond)),), weight.dtype) if isinstance(weight, Tensor) else None
+        )
 
 
 class _Repeated(Parameter):
@@ -129,9 +131,7 @@ _PADDED = (Feature("padding > 0", _is_positive), _for_numbers(LARGE_PADDING))
 
 WEIGHT = TensorParameter(shape=_weight_shape, hint=_WEIGHT_HINT)
 TRANSPOSED_WEIGHT = TensorParameter(shape=_transposed_weight_shape, hint=_WEIGHT_HINT)
-BIAS = _Bias(
-    default=None, shape=lambda shape, rank, args: args["weight"].shape[:1], features=_BIAS
-)
+BIAS = _Bias(default=None, shape=lambda shape, rank, args: args["weight"].shape[:1], features=_BIAS)
 TRANSPOSED_BIAS = replace(
     BIAS, shape=lambda shape, rank, args: (args["weight"].shape[1] * max(args["groups"], 1),)
 )

@@ -28,7 +28,9 @@ from poolfuzz.oracles.tolerance import Value, close, magnitude, settled
 from poolfuzz.oracles.windows import Windows, combined
 
 # Winograd's algorithm and the FFT add up whole tiles, and later subtract most of that again.
-TILE_ROUNDINGS = 64  # their error, relative to the largest input times all of an output's weights
+# Their errors, in roundings of the largest input times all of an output's weights:
+TILE_ROUNDINGS = 64
+WINOGRAD_ROUNDINGS = 1024  # along two axes at once, which libraries do for kernels of 3 and 5
 TILE_GROWTH = 2**10  # how far past that product their intermediate values may grow
 MOST_PRODUCTS = 2**24  # that a derivative lists one by one
 
@@ -62,23 +64,28 @@ def _frame(axes: tuple[Sliding, ...], mode: str, is_transposed: bool) -> Windows
     return combined([_taps(axis, mode)[None] for axis in axes], [axis.size for axis in axes])
 
 
+def _tile_roundings(axes: tuple[Sliding, ...]) -> int:
+    """Returns the error of the worst tiled algorithm. They all need a dense kernel and no stride."""
+    long = [axis for axis in axes if axis.kernel > 1]
+    if not long or any(a.dilation > 1 for a in long) or any(a.stride > 1 for a in axes):
+        return 0
+    return WINOGRAD_ROUNDINGS if sum(a.kernel in (3, 5) for a in long) > 1 else TILE_ROUNDINGS
+
+
 class _Layer(NamedTuple):
     """The geometry of one step, and the sums of products that follow from it."""
 
     frame: Windows
     channels: Channels
     is_transposed: bool
-    may_be_tiled: bool  # whether Winograd's algorithm or the FFT could compute it
+    tile_roundings: int  # 0 if neither Winograd's algorithm nor the FFT could compute it
 
     @classmethod
     def of(cls, stage: Stage) -> "_Layer":
         axes = tuple(axis for axis in stage.axes if isinstance(axis, Sliding))
         is_transposed = not stage.operator.takes_image
         frame = _frame(axes, stage.args.get("padding_mode", "zeros"), is_transposed)
-        is_dense = all(a.kernel == 1 or a.dilation == 1 for a in axes)
-        is_unstrided = all(axis.stride == 1 for axis in axes)
-        may_be_tiled = is_dense and is_unstrided and any(axis.kernel > 1 for axis in axes)
-        return cls(frame, Channels.of(stage), is_transposed, may_be_tiled)
+        return cls(frame, Channels.of(stage), is_transposed, _tile_roundings(axes))
 
     def grouped_input(self, x: Array) -> Array:
         return x.reshape(-1, self.channels.groups, self.channels.inputs, self.frame.plane)
@@ -107,7 +114,7 @@ def _carried_error(layer: _Layer, x: Value, weight: Value) -> Array | float:
     return np.where(np.isnan(error), np.inf, error)  # an open value times zero may be NaN
 
 
-def _tile_error(x: Value, weight: Value, dtype: Dtype) -> Array:
+def _tile_error(layer: _Layer, x: Value, weight: Value, dtype: Dtype) -> Array:
     """Returns the error that a tiled algorithm may add anywhere in each plane of the result."""
     largest = (magnitude(x.data) + x.bound()).max(-1, keepdims=True)
     size = magnitude(weight.data).sum(-1) @ largest
@@ -115,7 +122,7 @@ def _tile_error(x: Value, weight: Value, dtype: Dtype) -> Array:
     # The input and the weight are transformed apart, so either may overflow alone.
     peak = np.maximum(np.maximum(size, largest.max(2, keepdims=True)), _largest_weights(weight))
     fits = peak * TILE_GROWTH < summing.highest
-    return np.where(fits, size * TILE_ROUNDINGS * summing.roundoff, np.inf)
+    return np.where(fits, size * layer.tile_roundings * summing.roundoff, np.inf)
 
 
 def _largest_weights(weight: Value) -> Array:
@@ -138,7 +145,7 @@ def _in_floats(layer: _Layer, x: Value, weight: Value, bias: Value, dtype: Dtype
     size = layer.convolved(magnitude(x.data), magnitude(weight.data)) + magnitude(bias.data)
     terms = prod(weight.data.shape[2:]) + 1
     rounding = size * tolerance.summation(terms, dtype) + terms * dtype.tiny
-    tiling = _tile_error(x, weight, dtype) if layer.may_be_tiled else 0.0
+    tiling = _tile_error(layer, x, weight, dtype) if layer.tile_roundings else 0.0
     error = rounding + tiling + _carried_error(layer, x, weight) + bias.bound()
     error = np.where(size + error < dtype.highest, error, np.inf)
 
@@ -146,14 +153,15 @@ def _in_floats(layer: _Layer, x: Value, weight: Value, bias: Value, dtype: Dtype
     own_error = error
     if all(map(_is_whole, (x, weight, bias))):  # every partial sum is exact, in any order
         is_exact = (size <= largest_exact_integer(dtype)) & (error < np.inf)
-        own_error = np.where(is_exact, 2 * tiling, error)
+        own_error = np.where(is_exact, tiling, error)
 
     # A kernel may skip the padding, or multiply its zeros by a weight that is not finite.
     has_odd_weight = ~np.isfinite(weight.data).all((2, 3))[..., None]
     is_open = has_odd_weight & ~layer.frame.inside[0].all(-1)
-    # A tile that holds NaN or an infinity may give either at each of its places.
+    # It may pad the channels with zeros too. And a tile that holds NaN or an infinity may give
+    # either at each of its places.
     has_odd_input = ~np.isfinite(x.data).all((2, 3))[..., None, None]
-    is_spoiled = (has_odd_input | has_odd_weight) & layer.may_be_tiled
+    is_spoiled = has_odd_weight | (has_odd_input & bool(layer.tile_roundings))
 
     def legal(observed: Array) -> Array:
         seen = observed.reshape(data.shape)
@@ -177,9 +185,8 @@ def _spread(link: Bilinear, layer: _Layer, dtype: Dtype) -> float:
 
     Without tiles it is negligible, and only says that zeros may be multiplied by an infinity.
     """
-    if not layer.may_be_tiled:
-        return dtype.accumulator.roundoff
-    return TILE_ROUNDINGS * dtype.accumulator.roundoff / tolerance.summation(link.terms, dtype)
+    roundoff = dtype.accumulator.roundoff
+    return max(roundoff, layer.tile_roundings * roundoff / tolerance.summation(link.terms, dtype))
 
 
 def _links(stage: Stage, layer: _Layer) -> list[Link]:
