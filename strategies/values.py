@@ -78,7 +78,8 @@ def _weights(rng: Rng, shape: Shape, dtype: Dtype) -> Array:
     if dtype.is_float and rng.random() < 0.4:
         return dtype.round(rng.standard_normal(count) / max(prod(shape[1:]), 1) ** 0.5)
     largest = 1 if dtype.is_half and count > 32 else 3
-    return rng.integers(max(-largest, dtype.lowest), largest + 1, count).astype(dtype.wide)
+    lowest = -largest if dtype.lowest else 0
+    return rng.integers(lowest, largest + 1, count).astype(dtype.wide)
 
 
 def _weight_slots(plan: Plan) -> set[int]:

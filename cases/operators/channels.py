@@ -23,7 +23,7 @@ class Channels(NamedTuple):
         return cls(groups, stage.source.shape[dim] // groups, stage.result.shape[dim] // groups)
 
     def weight_shape(self, operator: Operator, kernel: Shape) -> Shape:
-        """Returns the weight's shape. A transposed convolution has that of the one it transposes."""
+        """Returns the weight's shape. A transposed convolution shares it with its adjoint."""
         if operator.takes_image:
             return (self.groups * self.outputs, self.inputs, *kernel)
         return (self.groups * self.inputs, self.outputs, *kernel)

@@ -4,6 +4,7 @@ Its plainest axis has a kernel and a stride of 1. window_moves.py applies the ed
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.windows import Sliding
@@ -19,7 +20,7 @@ def cost(axis: Sliding) -> tuple[int, int]:
     return sum(getattr(axis, name) for name in _LEAST), axis.windows + abs(axis.spare)
 
 
-def _changed(axis: Sliding, **numbers: int) -> Iterator[Sliding]:
+def _changed(axis: Sliding, **numbers: Any) -> Iterator[Sliding]:
     """Yields the axis with other numbers: still "same", with its windows, and with its size."""
     new = axis._replace(extra=0, **numbers)
     if axis == axis.padded_to_same() and "padding" not in numbers:

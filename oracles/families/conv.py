@@ -43,7 +43,7 @@ def _taps(axis: Sliding, mode: str) -> Array:
     taps = (starts[:, None] + np.arange(axis.kernel) * float(axis.dilation)).astype(np.intp)
     last = axis.size - 1
     if mode == "replicate":
-        return np.clip(taps, 0, last)
+        return np.asarray(np.clip(taps, 0, last))
     return np.asarray(taps % axis.size if mode == "circular" else last - abs(last - abs(taps)))
 
 
@@ -65,7 +65,7 @@ def _frame(axes: tuple[Sliding, ...], mode: str, is_transposed: bool) -> Windows
 
 
 def _tile_roundings(axes: tuple[Sliding, ...]) -> int:
-    """Returns the error of the worst tiled algorithm. They all need a dense kernel and no stride."""
+    """Returns the error of the worst tiled algorithm. None takes a stride or a dilation."""
     long = [axis for axis in axes if axis.kernel > 1]
     if not long or any(a.dilation > 1 for a in long) or any(a.stride > 1 for a in axes):
         return 0
@@ -156,11 +156,11 @@ def _in_floats(layer: _Layer, x: Value, weight: Value, bias: Value, dtype: Dtype
         own_error = np.where(is_exact, tiling, error)
 
     # A kernel may skip the padding, or multiply its zeros by a weight that is not finite.
-    has_odd_weight = ~np.isfinite(weight.data).all((2, 3))[..., None]
+    has_odd_weight = ~np.isfinite(weight.data).all((2, 3), keepdims=True).reshape(bias.data.shape)
     is_open = has_odd_weight & ~layer.frame.inside[0].all(-1)
     # It may pad the channels with zeros too. And a tile that holds NaN or an infinity may give
     # either at each of its places.
-    has_odd_input = ~np.isfinite(x.data).all((2, 3))[..., None, None]
+    has_odd_input = ~np.isfinite(x.data).all((2, 3), keepdims=True)
     is_spoiled = has_odd_weight | (has_odd_input & bool(layer.tile_roundings))
 
     def legal(observed: Array) -> Array:

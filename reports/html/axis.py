@@ -52,7 +52,8 @@ class DrawnAxis:
         return range(start, min(start + MOST_CELLS, self.whole.stop))
 
     def region(self, position: int) -> str:
-        if position >= self.size + self.padding:
+        extra = max(self.axis.extra, 0) if isinstance(self.axis, Sliding) else 0
+        if position >= self.size + self.padding + extra:
             return "overhang"
         return "input" if 0 <= position < self.size else "padding"
 

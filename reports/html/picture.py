@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
+from poolfuzz.cases.model.case import INPUT
 from poolfuzz.cases.model.dtypes import Array
 from poolfuzz.cases.model.errors import BadInput, Undefined
 from poolfuzz.cases.model.windows import Adaptive, Sliding
@@ -64,11 +65,6 @@ class _Marks(NamedTuple):
     is_gradient: bool = False
 
 
-def _has_planes(stage: Stage) -> bool:
-    """Whether each window lies in one plane, so that a picture of that plane explains it."""
-    return bool(stage.axes) and not (stage.operator.weight and Channels.of(stage)[1:] != (1, 1))
-
-
 def picture(finding: Finding) -> Picture | None:
     """Returns the picture of the finding's last step with windows, or None if there is none.
 
@@ -79,7 +75,7 @@ def picture(finding: Finding) -> Picture | None:
         plan = Plan(finding.case)
     except (Undefined, BadInput):
         return None
-    stage = next((each for each in reversed(plan.stages) if _has_planes(each)), None)
+    stage = next((each for each in reversed(plan.stages) if each.axes), None)
     if stage is None or plan.trace.invalid or 0 in stage.planes:
         return None
     drawable = (axis for axis in stage.axes if isinstance(axis, Sliding | Adaptive))
@@ -101,14 +97,18 @@ def _marks(finding: Finding, plan: Plan, stage: Stage) -> _Marks:
     own_outputs = 1 if transforms else len(plan.stages[-1].results)
     if not differences.wrong or finding.excerpt.get("output", 0) >= own_outputs:
         return _Marks()
-    is_image = differences.shape == (*stage.planes, *(axis.size for axis in stage.axes))
-    is_pooled = differences.shape == (*stage.planes, *(axis.windows for axis in stage.axes))
+    # A convolution's result has channels of its own.
+    planes = stage.result.shape[: -len(stage.axes)] if stage.operator.weight else stage.planes
+    planes = stage.planes if transforms else planes
+    is_image = differences.shape == (*planes, *(axis.size for axis in stage.axes))
+    is_pooled = differences.shape == (*planes, *(axis.windows for axis in stage.axes))
     if not transforms and stage is plan.stages[-1] and finding.check != "aliasing":
         if is_pooled and not stage.operator.is_backward:
             return _Marks(windows=differences)
         if is_image:
             return _Marks(elements=differences, is_gradient=stage.operator.is_backward)
     is_pulled_back = transforms in (["backward"], ["grad"], ["vjp"])
+    is_pulled_back = is_pulled_back and plan.case.transforms[0].wrt == (INPUT,)
     is_of_input = finding.check == "gradient" and stage is plan.stages[0] and not stage.step.on
     if is_pulled_back and is_of_input and is_image:
         return _Marks(elements=differences, is_gradient=True)
@@ -119,6 +119,8 @@ def _values(plan: Plan, stage: Stage) -> Array | None:
     """Returns the values to write in the cells: the case's input, if the stage pools it."""
     x, image = plan.case.input, (*stage.planes, *(axis.size for axis in stage.axes))
     is_input = stage is plan.stages[0] and not stage.step.on and stage.operator.takes_image
+    if stage.operator.weight and Channels.of(stage)[1:] != (1, 1):
+        return None  # a result is then not made from the input's plane of the same number
     return x.array() if is_input and x.shape == image and x.layout.size <= MOST_ELEMENTS else None
 
 

@@ -160,8 +160,8 @@ def _layer(
 ) -> tuple[Shape, Args]:
     *batch, count = planes
     if scale == "model":
-        *numbers, channels = dice.pick(_MODEL_LAYERS)
-        window = Sliding(0, *numbers)._replace(is_weighted=True)
+        kernel, stride, padding, dilation, channels = dice.pick(_MODEL_LAYERS)
+        window = Sliding(0, kernel, stride, padding, dilation, is_weighted=True)
         windows = dice.pick({1: (16, 50, 64), 2: (7, 8, 14), 3: (2, 4)}[operator.rank])
         axes = [_sized(window, windows, dice.between(0, window.stride - 1))] * operator.rank
     else:

@@ -25,7 +25,7 @@ SHRINKING = {
             ("Conv3d", {**MODULE, "padding": "same", "padding_mode": "reflect"}),
             values=1,
         ),
-        ("conv2d", 2, 4, ["bias", "depthwise", "output channels > 1"]),
+        ("conv2d", 2, 4, ["bias", "groups > 1", "output channels > 1"]),
     ),
     "ignored-output-padding": (
         case([6, 7], ("conv_transpose1d", {**UPSAMPLING, "groups": 2}), transforms=["vjp"]),
