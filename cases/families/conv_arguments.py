@@ -1,6 +1,6 @@
 """The parameters and the features of the convolutions in conv.py."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -61,9 +61,6 @@ class _Padding(PerAxis):
 
 
 class _Groups(Integer):
-    def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
-        return (groups for groups in super().smaller(value, shape) if value % (groups or 1) == 0)
-
     def spoiled(self, dice: Chance, given: Given, beyond: int) -> Any:
         return dice.pick((0, -1, given.value + 1, given.value * 2, beyond))
 

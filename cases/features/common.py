@@ -141,7 +141,11 @@ OF_STAGE_WITH_AXES: tuple[Feature[Stage], ...] = (
     Feature("batch > 1", lambda stage: len(stage.planes) == 2 and stage.planes[0] > 1),
     Feature("channels > 1", lambda stage: stage.planes[-1] > 1),
     Feature("many channels", lambda stage: stage.planes[-1] > 3, prerequisites=("channels > 1",)),
-    Feature("large window", lambda stage: _window_size(stage) > 16, prerequisites=("large plane",)),
+    Feature(
+        "large window",
+        lambda stage: _window_size(stage) > 16,
+        prerequisites=("large plane", "kernel > 1"),
+    ),
     Feature("large plane", lambda stage: prod(stage.image[-len(stage.axes) :]) > 100),
     *_OF_LARGE_STAGE,
 )
