@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from poolfuzz.backends.backend import Backend
+from poolfuzz.backends.source.modules import with_modules_first
 from poolfuzz.backends.source.program import (
     Call,
     Program,
@@ -46,4 +47,5 @@ def batch_program(backend: Backend, plans: Sequence[Plan]) -> tuple[Program, lis
     body.append(f"return *f({', '.join(operands)}), {', '.join(bases)}")
     parameters = tuple(parameter for call in calls for parameter in call.parameters)
     parts.append(function("run", [each.name for each in parameters if each], body))
-    return Program("\n\n".join(parts) + "\n", parameters), [len(call.bases) for call in calls]
+    source = with_modules_first("\n\n".join(parts) + "\n")
+    return Program(source, parameters), [len(call.bases) for call in calls]

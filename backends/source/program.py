@@ -9,6 +9,7 @@ import numpy as np
 
 from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.source.exporting import exporting
+from poolfuzz.backends.source.modules import with_modules_first
 from poolfuzz.backends.source.torch_source import (
     has_several_results,
     in_modes,
@@ -347,4 +348,5 @@ def program(backend: Backend, plan: Plan) -> Program:
         parts.append(f"run = {composer.name}")
     else:
         parts.append(function("run", names, body))
-    return Program("\n\n".join(parts) + "\n", parameters)
+    source = with_modules_first("\n\n".join(parts) + "\n")
+    return Program(source, parameters)

@@ -39,6 +39,18 @@ def check_one_region(case: Case, earlier: Case) -> None:
         raise Undefined(f"an earlier call is in {dtype}, under autocast to {autocast_dtype(case)}")
 
 
+def narrow_results(case: Case, stages: Sequence[Stage]) -> None:
+    """Changes the dtype of each result that autocast narrows. Raises Undefined if it has a name.
+
+    Nothing that reads such a result follows the change, so `check_modes` allows only one step.
+    """
+    for stage in stages if "autocast" in case.modes else ():
+        if stage.operator.is_narrowed_by_autocast and stage.source.dtype == "float32":
+            if case.results:
+                raise Undefined("a result that autocast narrows is read again by name")
+            stage.results = (stage.result._replace(dtype=autocast_dtype(case)),)
+
+
 def check_modes(case: Case, stages: Sequence[Stage]) -> None:
     """Raises Undefined if the case's modes leave its result open."""
     if derivative_order(case) and any(mode in WITHOUT_AUTOGRAD for mode in case.modes):

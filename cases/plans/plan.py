@@ -13,7 +13,7 @@ from poolfuzz.cases.operators.operands import abilities_for
 from poolfuzz.cases.operators.operator import OUT
 from poolfuzz.cases.operators.parameters import TensorParameter
 from poolfuzz.cases.plans.earlier import ability_for, earlier_calls
-from poolfuzz.cases.plans.modes import check_modes, check_one_region
+from poolfuzz.cases.plans.modes import check_modes, check_one_region, narrow_results
 from poolfuzz.cases.plans.trace import trace
 from poolfuzz.cases.plans.transforms import Operand, derivative_order, function_type
 from poolfuzz.cases.table import OPERATORS
@@ -71,6 +71,7 @@ class Plan:
                 self.operands[self.slots[name]] = operand
             self.operands[self.first_added :] = self.signature.added
         if case.modes:
+            narrow_results(case, self.stages)
             check_modes(case, self.stages)
         self.earlier = [Plan(call) for call in earlier_calls(case)]
         for call in self.earlier:
