@@ -20,7 +20,7 @@ from poolfuzz.cases.operators.operands import abilities_for
 from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.cases.operators.pools import keeps_channels_last
 from poolfuzz.cases.plans.plan import Plan
-from poolfuzz.cases.plans.restrictions import restricted_values
+from poolfuzz.cases.plans.restrictions import admitted_values, restricted_values
 from poolfuzz.cases.plans.trace import Scope, input_flow
 from poolfuzz.cases.plans.transforms import FORWARD_MODE, transformed_inputs
 from poolfuzz.cases.plans.weights import weight_slots
@@ -123,7 +123,7 @@ class Oracle:
     def _earlier_calls(self) -> list[Expectation]:
         """The expectation of each earlier call. Their values differ, so a stale result shows."""
         return [
-            oracle.expect(oracle.plan.shifted_values(number))
+            oracle.expect(admitted_values(oracle.plan, oracle.plan.shifted_values(number)))
             for number, oracle in enumerate(self.earlier, 1)
         ]
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from poolfuzz.cases.model.dtypes import Array
 from poolfuzz.cases.model.errors import Undefined
-from poolfuzz.cases.plans.restrictions import restricted_values
+from poolfuzz.cases.plans.restrictions import admitted_values
 from poolfuzz.oracles.checks import Mismatch, Observation, judge
 from poolfuzz.oracles.expectation import Expectation, Oracle
 
@@ -19,7 +19,8 @@ class Expectations:
     """The inputs to run a program on, and what each must give.
 
     While `searching`, an input is left out if PyTorch promises nothing for it, or if it is not
-    `searchable`. Otherwise every input is kept, and an undefined one raises Undefined.
+    `searchable`, and given indices are first brought into range. Otherwise every input is kept as
+    it is, and an undefined one raises Undefined.
     """
 
     def __init__(self, oracle: Oracle, inputs: Inputs, *, searching: bool) -> None:
@@ -29,7 +30,7 @@ class Expectations:
         self.has_bad_indices = False  # some input, kept or not, is invalid by its values alone
         self.may_corrupt_worker = False  # some kept input is not searchable
         for given in inputs:
-            values = restricted_values(oracle.plan, given, is_drawn=searching)
+            values = admitted_values(oracle.plan, given) if searching else given
             try:
                 expected = oracle.expect(values)
             except Undefined:

@@ -8,6 +8,7 @@ import numpy as np
 from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.model.layout import Shape
 from poolfuzz.cases.plans.plan import Plan
+from poolfuzz.cases.plans.restrictions import admitted_values, restricted_values
 
 Rng = np.random.Generator
 HOSTILE_WEIGHTS_SHARE = 0.2  # of weights follow the patterns of any other tensor
@@ -110,7 +111,8 @@ def values(
 
     The input follows `pattern`, and the other tensors follow drawn patterns that are not
     `excluded`. A backward kernel's input only places the maxima, so there it is the operands that
-    follow `pattern`. Indices get None, since they must be computed from the other values.
+    follow `pattern`. A pool's indices get None, since they must be computed from the other values.
+    Other indices are drawn in range, and a variance is not negative.
     """
     dtype = DTYPES[plan.case.input.dtype]
     steps = plan.case.steps
@@ -142,4 +144,4 @@ def values(
         else:
             name = pattern if argument and is_backward else any_pattern()
             arrays.append(make(name, tensor.layout.size))
-    return arrays
+    return restricted_values(plan, admitted_values(plan, arrays), rng)

@@ -41,6 +41,11 @@ def _relu(operator: Operator, args: Args, source: Flow) -> Outcome:
     return Outcome((fresh(source.shape, source.dtype),))
 
 
+def _foldable(shape: Shape, source: Flow) -> Flow:
+    """Returns the result of a step that a compiler may fold into the layer before it."""
+    return fresh(shape, source.dtype)._replace(terms=source.terms)
+
+
 def _channels(shape: Shape, rank: int, args: Args) -> Shape:
     return shape[1:2]
 
@@ -59,7 +64,7 @@ def _batch_norm(operator: Operator, args: Args, source: Flow) -> Outcome:
         check_dtype(tensor, source.dtype)
     if not 0 <= args["eps"] < inf:
         raise Undefined("eps is documented as a small positive number")
-    return Outcome((fresh(source.shape, source.dtype),), may_raise=not args["eps"])
+    return Outcome((_foldable(source.shape, source),), may_raise=not args["eps"])
 
 
 def _other_shape(shape: Shape, rank: int, args: Args) -> Shape:
@@ -75,7 +80,7 @@ def _arithmetic(operator: Operator, args: Args, source: Flow) -> Outcome:
     else:
         check_number(other, source.dtype)
     check_number(args.get("alpha", 1), source.dtype)
-    return Outcome((fresh(shape, source.dtype),))
+    return Outcome((_foldable(shape, source),))
 
 
 def _is_other_broadcast(stage: Stage) -> bool:

@@ -31,6 +31,8 @@ class Flow(NamedTuple):
     # A rule leaves it empty for a new storage, and `Scope.advance` fills it in.
     home: str = ""
     stored_as: str = ""  # the storage's dtype, if the tensor reads its bits as another
+    # The terms of the weighted sum that made each element, if a later step may be folded into it.
+    terms: int = 0
 
     @property
     def shape(self) -> Shape:

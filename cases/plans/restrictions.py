@@ -1,10 +1,10 @@
 """Gives values to the tensors that take only some, such as indices and a variance."""
 
 from collections.abc import Iterator, Sequence
-from zlib import crc32
 
 import numpy as np
 
+from poolfuzz.cases.model.case import Tensor
 from poolfuzz.cases.model.dtypes import DTYPES, Array
 from poolfuzz.cases.operators.restricted import Restricted
 from poolfuzz.cases.plans.plan import Plan
@@ -25,27 +25,44 @@ def _uses(plan: Plan) -> Iterator[tuple[int, int, str, Restricted]]:
 
 
 def restricted_values(
-    plan: Plan, given: Sequence[Array | None], *, is_drawn: bool = False
+    plan: Plan, given: Sequence[Array | None], rng: np.random.Generator | None = None
 ) -> list[Array | None]:
-    """Takes the values of each of `plan.tensors`, and returns them with the restricted ones set.
+    """Takes the values of each of `plan.tensors`, and fills in the restricted ones that are None.
 
-    A restricted tensor whose values are None gets its type's default. Values that a case has given
-    stay, even if they make it invalid. But if the input `is_drawn`, they are changed until they
-    suit, and missing ones vary with the first tensor's values. So each drawn input has other
-    indices, and the same ones every time.
+    They get their type's default or, with `rng`, drawn values. Values that are given stay, even if
+    they make the case invalid.
     """
     values = list(given)
     for slot, position, name, parameter in _uses(plan):
-        if not is_drawn and given[slot] is not None:
+        if given[slot] is not None:
             continue
-        if position >= len(plan.stages):  # the step is invalid, and zeros break no second rule
-            tensor = plan.tensors[slot]
-            values[slot] = np.zeros(tensor.layout.size, DTYPES[tensor.dtype].wide)
-        elif (old := values[slot]) is not None:
-            values[slot] = parameter.admitted(old, plan.stages[position], name)
-        elif is_drawn and given[0] is not None:
-            rng = np.random.default_rng([slot, crc32(given[0].ravel()[:64].tobytes())])
+        if position >= len(plan.stages):
+            values[slot] = _zeros(plan.tensors[slot])
+        elif (shared := values[slot]) is not None:  # another step takes the same input
+            values[slot] = parameter.admitted(shared, plan.stages[position], name)
+        elif rng:
             values[slot] = parameter.drawn_values(plan.stages[position], name, rng)
         else:
             values[slot] = parameter.default_values(plan.stages[position], name)
     return values
+
+
+def admitted_values(plan: Plan, given: Sequence[Array | None]) -> list[Array | None]:
+    """Takes the values of each of `plan.tensors`, and changes those that a step does not take.
+
+    It is for values that a pattern or a move has made, and not for a user's.
+    """
+    values = list(given)
+    for slot, position, name, parameter in _uses(plan):
+        if (old := values[slot]) is None:
+            continue
+        if position >= len(plan.stages):
+            values[slot] = _zeros(plan.tensors[slot])
+        else:
+            values[slot] = parameter.admitted(old, plan.stages[position], name)
+    return values
+
+
+def _zeros(tensor: Tensor) -> Array:
+    """Returns the values for an invalid step's tensor, which break no second rule."""
+    return np.zeros(tensor.layout.size, DTYPES[tensor.dtype].wide)

@@ -121,6 +121,9 @@ def apply(step: Step, source: Flow, **operands: Tensor) -> Stage:
     if step.take >= len(outcome.results):
         raise BadInput(f'"take" is {step.take}, but the last result is {len(outcome.results) - 1}')
     stage = Stage(step, operator, args, source, *outcome)
+    if stage.products:
+        terms = stage.products // stage.result.layout.size
+        stage.results = tuple(result._replace(terms=terms) for result in stage.results)
     for result in stage.results:
         elements = prod(max(size, 1) for size in result.shape)  # NumPy bounds an empty array too
         limits.within(elements, limits.ELEMENTS, "the number of result elements")

@@ -9,7 +9,7 @@ import numpy as np
 from poolfuzz.cases.model.dtypes import DTYPES, Array, Dtype
 from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.families.joins import numbered
-from poolfuzz.oracles.families.pointwise import tensor_or_number
+from poolfuzz.oracles.families.pointwise import folding, tensor_or_number
 from poolfuzz.oracles.family import Computed, Tensors, operand
 from poolfuzz.oracles.links import Bilinear, Linear, Link, linear
 from poolfuzz.oracles.tolerance import Value, magnitude, settled
@@ -67,6 +67,7 @@ def batch_norm(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     a, b, c = (size + doubt for size, doubt in zip(sizes, doubts))
     carried = doubts[0] * b * c + sizes[0] * (doubts[1] * c + sizes[1] * doubts[2]) + bias.bound()
     rounding = (ROUNDINGS * a * b * c + BIAS_ROUNDINGS * magnitude(bias.data)) * dtype.roundoff
+    rounding = rounding + folding(stage) * (magnitude(mean.data) * b * c + magnitude(bias.data))
     error = carried + rounding + dtype.tiny * (3 + a + b + c)  # any partial product may underflow
 
     # In some order, any partial product may overflow. And an infinity meets a zero or another

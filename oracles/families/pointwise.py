@@ -7,7 +7,7 @@ from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.oracles.families.joins import numbered
 from poolfuzz.oracles.family import Computed, Tensors, operand
 from poolfuzz.oracles.links import Bilinear, Choice, Linear, Link
-from poolfuzz.oracles.tolerance import Value, magnitude
+from poolfuzz.oracles.tolerance import Value, magnitude, summation
 
 
 def tensor_or_number(stage: Stage, tensors: Tensors, name: str) -> Value:
@@ -40,6 +40,15 @@ def combined(change: np.ufunc, x: Value, other: Value, dtype: Dtype) -> Value:
     fits = is_special | ((dtype.lowest <= rough - error) & (rough + error < dtype.highest))
     data = np.asarray(change(x.data, other.data))
     return Value(data, np.where(fits & np.isfinite(error), error, np.inf))
+
+
+def folding(stage: Stage) -> float:
+    """Returns the relative error of a shift that is folded into an earlier convolution's bias.
+
+    A kernel may start its sum from the bias, which is then rounded again with every product.
+    """
+    terms = stage.source.terms
+    return summation(terms, DTYPES[stage.source.dtype]) if terms else 0.0
 
 
 def relu(stage: Stage, x: Value, tensors: Tensors) -> Computed:
@@ -76,8 +85,8 @@ def add(stage: Stage, x: Value, tensors: Tensors) -> Computed:
     if alpha != 1:
         term = combined(np.multiply, other, tensor_or_number(stage, tensors, "alpha"), dtype)
     total = combined(np.add, x, term, dtype)
-    # A compiler may add the term to another constant first, such as a bias.
-    total.error = total.bound() + dtype.roundoff * magnitude(term.data)
+    # A compiler may add the term to another constant first.
+    total.error = total.bound() + (dtype.roundoff + folding(stage)) * magnitude(term.data)
 
     def links() -> list[Link]:
         of_x, of_other = _positions(x, other)

@@ -102,6 +102,25 @@ def test_batch_norm_may_be_folded_into_a_convolution_whose_terms_cancel():
     assert compare(example, folded * 1.01).check == "values"
 
 
+def test_a_shift_may_be_folded_into_the_bias_from_which_a_convolution_starts_its_sum():
+    total = np.float32(2**24)
+    for _ in range(64):
+        total += np.float32(1)  # each is lost
+    layer = ("conv1d", {"weight": {"shape": [1, 64, 1], "values": 1}})
+    norm = {"running_mean": given([0]), "running_var": given([1]), "bias": given([2**24])}
+    for shift in (("add", {"other": 2**24}), ("batch_norm", norm)):
+        assert accepts(case([1, 64, 1], layer, shift, values=1), total)
+        assert not accepts(case([1, 1, 1], shift, values=64), total)
+
+
+def test_an_earlier_call_has_indices_in_range_and_no_negative_variance():
+    norm = step("batch_norm", running_mean={"shape": [4]}, running_var={"shape": [4]})
+    picking = step("index_select", dim=0, index={"shape": [5]})
+    example = graph(norm, picking, shape=[3, 4], earlier=[{"change": "size", "of": 0, "by": -1}])
+    (earlier,) = Oracle(Plan(example)).expect().earlier
+    assert np.isfinite(earlier.results[0].bound()).all()
+
+
 def test_a_cat_of_two_is_written_as_in_earlier_releases():
     example = case([2], ("cat", {"dim": 0, "other": {"shape": [3]}}))
     assert example.dumps() == (
