@@ -24,7 +24,14 @@ from poolfuzz.findings.run import Tally
 from poolfuzz.fuzz.reduce.cure import cures
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.batching import Batcher
-from poolfuzz.fuzz.search.coverage import LONG_KINDS, Key, coverage, kind_of, novelty
+from poolfuzz.fuzz.search.coverage import (
+    LONG_KINDS,
+    Key,
+    coverage,
+    kind_of,
+    novelty,
+    resizes_windows,
+)
 from poolfuzz.strategies.circumstances import with_second_sizes
 from poolfuzz.strategies.space import Space
 from poolfuzz.strategies.stream import stream
@@ -38,6 +45,7 @@ FITTING_TRIES = 16  # draws for one position, where a user's function takes only
 DYNAMIC_SHARE = 0.4  # of the time, at most: symbolic sizes compile many times slower
 # Of the time outside batches, where dynamic sizes are an export of their own, which no batch has.
 DYNAMIC_EXPORT_SHARE = 0.6
+RESIZED_WINDOWS_BONUS = 3  # a second size that only changes the batch, say, shows much less
 BATCHABLE_SHARE = 0.15  # the chance that a program may be run alone although a batch would take it
 
 Drawn = tuple[Plan, Features]
@@ -185,7 +193,9 @@ class Chooser:
         """Rates a program by its `novelty`. One that is likely to be unsupported loses."""
         (plan, _), keys = candidate
         refusals = self._unsupported[_support_key(plan.case)]
-        return novelty(plan, keys, self._covered) / (1 + 4 * refusals)
+        is_telling = self._is_dynamic_export(plan) and resizes_windows(plan)
+        bonus = RESIZED_WINDOWS_BONUS if is_telling else 1
+        return bonus * novelty(plan, keys, self._covered) / (1 + 4 * refusals)
 
     def _take_best(self, candidates: list[_Candidate]) -> _Candidate:
         """Removes the most promising candidate from the list, and returns it."""

@@ -151,3 +151,16 @@ def novelty(plan: Plan, keys: list[Key], covered: Counter[Key]) -> float:
     for key in keys:
         newest[key[0]] = max(newest.get(key[0], 0), 1 / (1 + covered[key]))
     return sum(newest.values()) / (1 + STEP_PENALTY * len(plan.stages))
+
+
+def resizes_windows(plan: Plan) -> bool:
+    """Whether an earlier call has another size along an axis that has several windows.
+
+    Where the windows lie is then worked out from a size that is not known when it is compiled.
+    """
+    return any(
+        axis.size != other.size and axis.windows > 1
+        for call in plan.earlier
+        for stage, earlier in zip(plan.stages, call.stages)
+        for axis, other in zip(stage.axes, earlier.axes)
+    )

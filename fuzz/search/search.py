@@ -3,6 +3,7 @@
 - `DrawnMode` runs one drawn program, and on an eager backend its mutations too. It gets the time
   that the others leave. choice.py says which program.
 - `BatchMode` runs many programs in one compilation, for up to `batching.SHARE` of the time.
+  choice.py picks those too.
 - `MaskedMode` runs programs again with a known cause taken out, for up to `modes.MASKED_SHARE`.
 - `RuleTable` runs invalid calls, between the steps of the others, for up to `rule_table.SHARE`.
 

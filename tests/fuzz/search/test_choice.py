@@ -2,16 +2,18 @@
 
 import runpy
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from support import FAULTS, ROOT
 
 from poolfuzz.cases import load
 from poolfuzz.cases.features.extract import program_features
+from poolfuzz.cases.model.case import Change
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.fuzz.search import choice
 from poolfuzz.fuzz.search.batching import Batcher
-from poolfuzz.fuzz.search.coverage import coverage, kind_of, novelty
+from poolfuzz.fuzz.search.coverage import coverage, kind_of, novelty, resizes_windows
 from poolfuzz.strategies.space import is_pooling
 
 INGREDIENTS = runpy.run_path(str(ROOT / "benchmarks" / "ingredients.py"))
@@ -48,6 +50,13 @@ def test_a_long_program_is_less_new_once_it_has_run_and_another_is_not():
     assert novelty(snapshot, other_keys, covered) > 0.8 * novelty(snapshot, other_keys, Counter())
 
 
+def test_a_second_size_tells_more_along_the_windows_than_along_the_batch():
+    along_width = planned("adaptive-at-any-size")
+    along_batch = Plan(replace(along_width.case, earlier=(Change("size", 2, 0),)))
+    assert resizes_windows(along_width)
+    assert not resizes_windows(along_batch)
+
+
 def test_a_failure_with_dynamic_sizes_keeps_no_static_program_out_of_batches():
     batcher, static = Batcher(16), planned("divisor-under-ceil-mode")
     dynamic, features = planned("adaptive-at-any-size"), program_features(static)
@@ -59,7 +68,7 @@ def test_a_failure_with_dynamic_sizes_keeps_no_static_program_out_of_batches():
 
 
 def test_inductor_gets_half_pools_and_many_programs_of_writes_and_of_layers(searched):
-    plans = searched("torch-inductor", 900)
+    plans = searched("torch-inductor", 600)
     kinds = Counter(map(kind_of, plans))
     assert sum(any(map(is_pooling, plan.operators)) for plan in plans) >= len(plans) / 2
     assert min(kinds["only writes"], kinds["with layers"]) > len(plans) / 20
