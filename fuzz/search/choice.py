@@ -33,7 +33,7 @@ from poolfuzz.fuzz.search.coverage import (
     resizes_windows,
 )
 from poolfuzz.strategies.circumstances import with_second_sizes
-from poolfuzz.strategies.space import Space
+from poolfuzz.strategies.space import Space, is_pooling
 from poolfuzz.strategies.stream import stream
 
 DRAW_SECONDS = 0.004  # about what it costs to draw a program and rate it
@@ -61,6 +61,24 @@ class _Candidate(NamedTuple):
 
     drawn: Drawn
     keys: list[Key]
+
+
+class _Sort(NamedTuple):
+    """The candidates for a batch among which one member is chosen."""
+
+    kind: str
+    pools: bool  # a choice by novelty alone would favour the rarer operators
+
+
+def _with_half_pools(sorts: list[_Sort], size: int) -> list[_Sort]:
+    """Returns the first `size` of the sorts, but at least half with pools if there are so many.
+
+    More programs with pools than others are too large for a batch, so they would lose their share.
+    """
+    without_pools = [at for at, sort in enumerate(sorts) if not sort.pools]
+    surplus = set(without_pools[size // 2 :])
+    order = sorted(range(len(sorts)), key=lambda at: at in surplus)
+    return [sorts[at] for at in order[:size]]
 
 
 def _support_key(case: Case) -> tuple[str, ...]:
@@ -148,14 +166,15 @@ class Chooser:
         size = ceil(self.batcher.size)
         wanted = size * _candidates_for(self.batcher.member_seconds)
         drawn = filter(None, map(self.admitted, self.batcher.candidates(space, chance, wanted)))
-        kinds: list[str] = []
-        by_kind: dict[str, list[_Candidate]] = {}
-        for each in islice((each for each in drawn if self._may_join(each, known)), wanted):
-            kinds.append(kind_of(each[0]))
-            by_kind.setdefault(kinds[-1], []).append(_Candidate(each, coverage(*each)))
+        sorts: list[_Sort] = []
+        by_sort: dict[_Sort, list[_Candidate]] = {}
+        for plan, features in islice((d for d in drawn if self._may_join(d, known)), wanted):
+            sorts.append(_Sort(kind_of(plan), pools=any(map(is_pooling, plan.operators))))
+            candidate = _Candidate((plan, features), coverage(plan, features))
+            by_sort.setdefault(sorts[-1], []).append(candidate)
         members = []
-        for kind in kinds[:size]:
-            best = self._take_best(by_kind[kind])
+        for sort in _with_half_pools(sorts, size):
+            best = self._take_best(by_sort[sort])
             self._covered.update(best.keys)
             members.append(best.drawn)
         return members
