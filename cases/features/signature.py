@@ -3,17 +3,24 @@
 from collections.abc import Iterable
 
 from poolfuzz.cases.features.extract import FEATURES, TRANSFORM_FEATURES, Features
-from poolfuzz.cases.model.case import Case
+from poolfuzz.cases.model.case import Case, Name, Step, Tensor
 from poolfuzz.cases.table import OPERATORS
 
+_PROMINENCE = {"pool": 3, "backward": 3, "layer": 3, "rearrangement": 2, "view": 1}
 _UNUSUAL = {words for words, feature in FEATURES.items() if feature.is_unusual}
 _TOLD_BY_TRANSFORMS = set(TRANSFORM_FEATURES) - {"unbatched operand", "inner batch dimension"}
 
 
+def _prominence(step: Step) -> int:
+    operator = OPERATORS[step.op]
+    if operator.is_consumer:  # one that takes tensors, such as a norm, is a kernel of its own
+        return 2 if any(isinstance(value, Tensor | Name) for value in step.args.values()) else 0
+    return _PROMINENCE.get(operator.role, 0)
+
+
 def main_op(case: Case) -> str:
     """Returns the operator that a report names: the last kernel, else rearrangement, else view."""
-    weights = {"pool": 3, "backward": 3, "layer": 3, "rearrangement": 2, "view": 1}
-    return max(reversed(case.steps), key=lambda step: weights.get(OPERATORS[step.op].role, 0)).op
+    return max(reversed(case.steps), key=_prominence).op
 
 
 def signature(case: Case, needed: Features) -> tuple[str, ...]:
