@@ -126,6 +126,15 @@ def _general_forms(stage: Stage) -> Iterator[Step]:
         yield (stage.step.without("scale_factor", "recompute_scale_factor").with_args(size=size))
 
 
+def _plain_like(stage: Stage) -> tuple[Args, Shape]:
+    """Each mode is an operator of its own in aten, for each rank, and so is antialiasing."""
+    rank = len(stage.source.shape) - 2
+    args = {"size": (4,) * rank, "mode": stage.args["mode"]}
+    if stage.args.get("antialias"):
+        args["antialias"] = True
+    return args, (1, 2, *[2] * rank)
+
+
 def _in_mode(words: str, *modes: str, **traits: Any) -> Feature[Stage]:
     """Returns the feature of a kernel. Even the default mode has one.
 
@@ -215,6 +224,7 @@ _FUNCTION = Operator(
     features=(*MODE_FEATURES, *_OF_GEOMETRY, *_OF_IMAGE),
     plain={"size": (4, 4)},
     plain_shape=(1, 2, 2, 2),
+    plain_like=_plain_like,
     general_forms=_general_forms,
 )
 _MODULE = replace(

@@ -108,6 +108,9 @@ class Operator:
     features: tuple[Feature["Stage"], ...] = ()  # besides those of its parameters and axes
     plain: Args = field(default_factory=dict)  # the plainest case's arguments, without tensors
     plain_shape: Shape = (2, 2)
+    # If it stands for several of PyTorch's kernels, as for each mode: `plain` and `plain_shape` for
+    # the one that a stage reaches. A backend may have some of them, and lack others.
+    plain_like: Callable[["Stage"], tuple[Args, Shape]] | None = None
     has_several_results: Callable[[Args], bool] = lambda args: False  # in a tuple, even of one
     takes_maximum: bool = False  # it takes a maximum, and so can meet ties
     # Whether it copies depends on its input's strides, which some backends lack.

@@ -6,7 +6,7 @@ from poolfuzz.cases.model.case import Case, Step, Tensor, Transform
 from poolfuzz.cases.model.layout import Shape
 from poolfuzz.cases.model.resize import retyped
 from poolfuzz.cases.operators.operands import is_number
-from poolfuzz.cases.operators.operator import Operator
+from poolfuzz.cases.operators.operator import Operator, Stage
 from poolfuzz.cases.operators.parameters import Args, TensorParameter
 from poolfuzz.cases.plans.transforms import variants
 from poolfuzz.cases.table import OPERATORS
@@ -32,8 +32,22 @@ def with_operands(operator: Operator, args: Args, shape: Shape, dtype: str) -> S
 def plainest(op: str, dtype: str = "float32", transforms: tuple[str, ...] = ()) -> Case:
     """Returns an operator's plainest case: contiguous, batched, with full tuples and defaults."""
     operator = OPERATORS[op]
-    step = with_operands(operator, operator.plain, operator.plain_shape, dtype)
-    case = Case(Tensor(operator.plain_shape, dtype), (step,))
+    return _alone(operator, operator.plain, operator.plain_shape, dtype, transforms)
+
+
+def plainest_like(stage: Stage, transforms: tuple[str, ...] = ()) -> Case:
+    """Returns the plainest case that reaches the same kernel as a stage, in the stage's dtype."""
+    operator = stage.operator
+    args, shape = operator.plain, operator.plain_shape
+    if operator.plain_like:
+        args, shape = operator.plain_like(stage)
+    return _alone(operator, args, shape, stage.source.dtype, transforms)
+
+
+def _alone(
+    operator: Operator, args: Args, shape: Shape, dtype: str, transforms: tuple[str, ...]
+) -> Case:
+    case = Case(Tensor(shape, dtype), (with_operands(operator, args, shape, dtype),))
     return variants(replace(case, transforms=tuple(map(Transform, transforms))))[0]
 
 

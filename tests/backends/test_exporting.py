@@ -115,3 +115,10 @@ def test_xnnpack_takes_a_convolution_with_its_norm(runner):
     xnnpack.ensure_started()
     reply = xnnpack.worker.ask(request | {"arguments": [[p.shape for p in code.parameters]]}, 120)
     assert set(reply["result"]) == {"executorch_call_delegate", "getitem"}
+
+
+def test_a_lacking_mode_is_unsupported_although_the_plainest_mode_runs(runner):
+    resize = {"size": [2, 5], "mode": "bilinear"}
+    steps = [("interpolate", resize), ("interpolate", resize | {"antialias": True})]
+    verdicts = [runner("mlir-linalg").replay(case([1, 2, 3, 3], step)) for step in steps]
+    assert [verdict.status for verdict in verdicts] == ["pass", "unsupported"]
