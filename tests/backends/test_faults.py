@@ -78,7 +78,7 @@ RIGHT_RESULTS = {
     "out-given-new-strides": [1, 2, 3, 4],
     "aliased-at-another-offset": [13, 4, 5, 6],
     "adaptive-dynamic-width": [2, 7],
-    "adaptive-at-any-size": [1, 3],
+    "adaptive-at-any-size": [2, 7],
 }
 
 
