@@ -62,7 +62,13 @@ def test_a_search_hands_on_only_what_has_failed_alone(monkeypatch, plant, check)
         failures, alone, run = [], [], runner.run
         triage.add = lambda failure: failures.append(failure) or False
         runner.run = lambda plan, *a, **k: alone.append(plan.case.steps) or run(plan, *a, **k)
-        search._batcher.is_due = search._batcher.admits = lambda *_: True
+        search._batcher.is_due = lambda *_: True
+        # OpenVINO raises on these without any plant, which would split every batch.
+        search._batcher.admits = lambda plan, features: (
+            not any(
+                word in feature for feature in features for word in ("divisor_override", "1-tuple")
+            )
+        )
         search._batcher._risk = lambda trait: 0
         search.step(0)
         while search._batcher.waiting:
