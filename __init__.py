@@ -1,4 +1,4 @@
-"""A differential fuzzer for pooling and view operators. docs/api.md names the public API."""
+"""A differential fuzzer for pooling, view and other window operators. docs/api.md names its API."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

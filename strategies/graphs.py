@@ -53,7 +53,7 @@ class _Habit(NamedTuple):
     copies_first: bool = False  # whether its first write only moves values
 
 
-_WANDERING = {"last": 11, "input": 5, "read": 2, "any": 3}
+_WANDERING: dict[str, float] = {"last": 11, "input": 5, "read": 2, "any": 3}
 _FUSING: Mix = {"view": 5, "pool": 5, "layer": 1, "rearrangement": 2, "consumer": 2}
 _WRITING: Mix = {"view": 2, "write": 7, "rearrangement": 1, "consumer": 0.5}
 _EVERYTHING: Mix = {**_FUSING, "view": 4, "write": 4, "consumer": 1}

@@ -62,7 +62,8 @@ class Index(Restricted):
 
     def default_values(self, stage: Stage, name: str) -> Array:
         """Counts down from the last position, and starts again if the positions run out."""
-        return (-1 - np.arange(stage.args[name].layout.size)) % max(self.size(stage, name), 1)
+        downwards = -1 - np.arange(stage.args[name].layout.size)
+        return np.asarray(downwards % max(self.size(stage, name), 1))
 
     def drawn_values(self, stage: Stage, name: str, rng: np.random.Generator) -> Array:
         """Draws positions that are shuffled, ascending, random, or only the first and the last."""

@@ -81,9 +81,11 @@ def _with_half_pools(sorts: list[_Sort], size: int) -> list[_Sort]:
     return [sorts[at] for at in order[:size]]
 
 
-def _support_key(case: Case) -> tuple[str, ...]:
-    """Returns what mostly decides if a backend supports a case: operator, dtype and transforms."""
-    return (main_op(case), case.input.dtype, *sorted({t.name for t in case.transforms}))
+def _support_key(plan: Plan) -> tuple[str, ...]:
+    """Returns what mostly decides if a backend supports a case: kernel, dtype and transforms."""
+    case = plan.case
+    modes = (str(s.operator.plain_like(s)) for s in plan.stages if s.operator.plain_like)
+    return (main_op(case), *modes, case.input.dtype, *sorted({t.name for t in case.transforms}))
 
 
 def _candidates_for(seconds: float) -> int:
@@ -211,7 +213,7 @@ class Chooser:
     def _promise(self, candidate: _Candidate) -> float:
         """Rates a program by its `novelty`. One that is likely to be unsupported loses."""
         (plan, _), keys = candidate
-        refusals = self._unsupported[_support_key(plan.case)]
+        refusals = self._unsupported[_support_key(plan)]
         is_telling = self._is_dynamic_export(plan) and resizes_windows(plan)
         bonus = RESIZED_WINDOWS_BONUS if is_telling else 1
         return bonus * novelty(plan, keys, self._covered) / (1 + 4 * refusals)
@@ -276,7 +278,7 @@ class Chooser:
         it is a hang and else as often as the budget says. If it cannot be, the program is skipped.
         """
         plan, features = drawn
-        if chance.random() > 1 / (1 + self._unsupported[_support_key(plan.case)]):
+        if chance.random() > 1 / (1 + self._unsupported[_support_key(plan)]):
             return Choice(None)
         if plan.case.dynamic and not self._has_time_for_dynamic:
             plan = Plan(self.backend.adapt(replace(plan.case, dynamic=False, earlier=())))
@@ -300,7 +302,7 @@ class Chooser:
     def note_unsupported(self, plan: Plan) -> None:
         # What the backend's description rules out costs nothing, and says nothing of others.
         if not self.backend.cannot_run(plan):
-            self._unsupported[_support_key(plan.case)] += 1
+            self._unsupported[_support_key(plan)] += 1
 
     def note_cost(self, plan: Plan, seconds: float) -> None:
         self._program_seconds += (seconds - self._program_seconds) / 8

@@ -54,8 +54,9 @@ def _copied(x: Value, passes: Sequence[Pass], dtype: Dtype) -> Value:
 
     def taking(sides: Sequence[int]) -> Callable[[Array], Array]:
         by_dim = {dim: taps.sources[:, side] for (dim, taps), side in zip(passes, sides)}
-        grid = np.ix_(*(by_dim[dim] for dim in sorted(by_dim)))
-        return lambda array: array[:, :, *grid]
+        planes = map(np.arange, x.data.shape[:2])
+        grid = np.ix_(*planes, *(by_dim[dim] for dim in sorted(by_dim)))
+        return lambda array: array[grid]
 
     choices = product(*((0, 1) if taps.slack.any() else (0,) for _, taps in passes))
     first, *others = (x.map(taking(sides)) for sides in choices)

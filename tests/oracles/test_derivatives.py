@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from random import Random
 
+import numpy as np
 import pytest
 import torch
 from support import graph, step
