@@ -20,10 +20,9 @@ from poolfuzz.fuzz.check.gaps import SMALLER_INPUT, Gap
 from poolfuzz.fuzz.check.models.comparing import Comparison, Difference, Result, Run
 from poolfuzz.fuzz.check.models.source import model_source
 from poolfuzz.fuzz.check.trials import LEAVE_OUT
-from poolfuzz.fuzz.runtime.errors import environment_fault
 from poolfuzz.fuzz.runtime.process import Lost
 from poolfuzz.fuzz.runtime.runner import Runner
-from poolfuzz.fuzz.runtime.running.exchange import BrokenEnvironment
+from poolfuzz.fuzz.runtime.running.exchange import require_sound_environment
 from poolfuzz.fuzz.runtime.target import Target
 
 LEAST_TIMEOUT = 600.0  # a whole model may take minutes to compile
@@ -260,10 +259,8 @@ class Bench:
     def _of_error(self, reply: dict[str, Any]) -> Judged:
         self.runner.worker.stop()  # a failed export leaves state behind
         text = reply.get("error") or f"crash: {reply['crash']}"
-        owner, traits = self.backend.owners_module, self.backend.traits
-        if fault := environment_fault([*reply.get("causes", ()), text], owner):
-            problem = self.runner.target.with_advice(f"its environment is broken: {fault}")
-            raise BrokenEnvironment(problem)
+        require_sound_environment(self.runner.target, [*reply.get("causes", ()), text])
+        traits = self.backend.traits
         if any(
             re.search(each, text) for each in (traits.excused_errors, traits.graph_breaks) if each
         ):

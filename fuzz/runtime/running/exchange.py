@@ -28,6 +28,15 @@ class BrokenEnvironment(Unavailable):
     """A case failed for want of a module, a compiler or disk space. That is no verdict on it."""
 
 
+def require_sound_environment(target: Target, errors: Sequence[str]) -> None:
+    """Raises BrokenEnvironment if an error is the machine's and not the backend's.
+
+    Such an error would count against a valid case, and in favour of an invalid one.
+    """
+    if fault := environment_fault(errors, target.backend.owners_module):
+        raise BrokenEnvironment(target.with_advice(f"its environment is broken: {fault}"))
+
+
 @dataclass
 class Usage:
     """Running totals over all that one runner's workers have done."""
@@ -150,7 +159,9 @@ class Exchange:
             if reply["spoiled"]:
                 self._worker.stop()
             last = reply["runs"][-1]
-            self._require_sound_environment([*last.get("causes", ()), last.get("crash", "")])
+            require_sound_environment(
+                self._target, [*last.get("causes", ()), last.get("crash", "")]
+            )
             if "crash" in last:
                 diagnostics = f"{last['crash']}\n\n{self._worker.diagnostics()}"
                 raise Lost("crash", "saw its compiler die", diagnostics)
@@ -158,14 +169,6 @@ class Exchange:
             return Reply(observations, bool(reply["fell_back"]), last.get("origin", ()))
         except (KeyError, IndexError, TypeError, ValueError):
             raise Lost("crash", "answered with garbage") from None
-
-    def _require_sound_environment(self, errors: Sequence[str]) -> None:
-        """Raises BrokenEnvironment if an error is the machine's and not the backend's.
-
-        Such an error would count against a valid case, and in favour of an invalid one.
-        """
-        if fault := environment_fault(errors, self._target.backend.owners_module):
-            raise BrokenEnvironment(self._target.with_advice(f"its environment is broken: {fault}"))
 
     def _observation(self, run: dict[str, Any]) -> Observation:
         outputs = []
