@@ -87,7 +87,7 @@ class Checked:
             return outcome
         vouching: set[str | None] = set()
         for model, of_model in self.models.get(backend, {}).items():
-            if call.source in of_model.lines:
+            if of_model.faults_call(call):
                 return Outcome("fail", IN_ITS_MODEL)
             if of_model.vouches_for(call, model):
                 vouching.update(model.numbers)

@@ -19,7 +19,9 @@ class Gap(NamedTuple):
 
 SMALLER_INPUT = "give the script a smaller batch or image"
 OUT_OF_TIME = Gap("the time for testing ran out", "raise --test-time")
-LEFT_TO_MODEL = Gap("it was left to its model, which was not shown to be right", "start with that")
+LEFT_TO_MODEL = Gap(
+    "it was left to its model, which was not shown to be right", "see what is said of the model"
+)
 
 # What the recorder cannot see, by the name that its "unseen" event gives.
 UNSEEN = {

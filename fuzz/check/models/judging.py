@@ -88,9 +88,15 @@ class ModelOutcome:
         failures = [self.failure, *(blame.fault.failure for blame in self.blames if blame.fault)]
         return any(each and each.stage == "result" for each in failures)
 
+    def faults_call(self, call: Call) -> bool:
+        """Whether the call is part of a fault, or is a kernel that may have run inside one."""
+        if call.is_kernel:
+            return call.source in self.lines
+        return any(call.is_statement(node) for blame in self.faults for node in blame.nodes)
+
     def vouches_for(self, call: Call, model: Model) -> bool:
         """Whether the call has passed as part of `model`, of which this is the outcome."""
-        return self.is_rest_right and call.source not in self.lines and call.is_needed_by(model)
+        return self.is_rest_right and not self.faults_call(call) and call.is_needed_by(model)
 
     def details(self, reproducers: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the JSON's details. `reproducers` has the path of each script, by its id."""

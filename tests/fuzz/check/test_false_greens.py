@@ -12,7 +12,7 @@ from poolfuzz.fuzz.check.capture.in_process import record_call
 from poolfuzz.fuzz.check.checking import check_program
 from poolfuzz.fuzz.check.models.bench import Reference
 from poolfuzz.fuzz.check.models.fixing import make_fix
-from poolfuzz.fuzz.check.models.judging import ModelOutcome
+from poolfuzz.fuzz.check.models.judging import Blame, ModelOutcome
 from poolfuzz.fuzz.check.pieces import cut_into_pieces
 from poolfuzz.fuzz.runtime.target import Target
 from poolfuzz.fuzz.search.options import Options
@@ -45,6 +45,15 @@ def vouched_for(model, *inputs):
 )
 def test_a_model_vouches_for_no_call_whose_result_it_drops(model, expected):
     assert vouched_for(model, torch.rand(1, 2, 3), torch.eye(3, dtype=torch.bool)) == expected
+
+
+def test_a_fault_of_a_model_is_not_laid_on_another_call_of_its_line():
+    recording = record_call(lambda x: x.flip(0).unsqueeze(0), [torch.rand(2)])
+    (model,) = recording.models
+    blame = Blame(model.graph.nodes[1:], fault=object())
+    failed = ModelOutcome("fail", graph=model.graph, blames=[blame], is_rest_right=True)
+    assert [failed.faults_call(call) for call in recording.calls] == [False, True]
+    assert [failed.vouches_for(call, model) for call in recording.calls] == [True, False]
 
 
 def test_a_silently_wrong_model_counts_though_the_call_at_fault_is_unusual(tmp_path):
