@@ -310,7 +310,7 @@ def prepare_for_forks(settings: dict[str, Any], names: dict[str, Any]) -> None:
     exec(settings.get("watch", ""), names)
     # Workers are killed, so what an import meant to remove at exit would pile up.
     gc.unfreeze()
-    for value in gc.get_objects():
+    for value in gc.get_referrers(tempfile.TemporaryDirectory):
         if type(value) is tempfile.TemporaryDirectory:
             value.cleanup()
 

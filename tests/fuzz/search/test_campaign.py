@@ -183,10 +183,14 @@ def survivors(processes):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_ended_campaign_keeps_its_findings_and_leaves_no_process(tmp_path, number, cold_workers):
-    with start("run", *NARROW, "--time", "1h", "--store", tmp_path, plant="ceil") as process:
+    endless = ("--time", "1h", "--seed", 1, "--jobs", 2 if number == signal.SIGKILL else 1)
+    with start("run", *NARROW, *endless, "--store", tmp_path, plant="ceil") as process:
         try:
             key = first_announced(process)
-            family = psutil.Process(process.pid).children(recursive=True)
+            for _ in range(300):  # a lane, its worker's parent, and a worker, which comes and goes
+                if len(family := psutil.Process(process.pid).children(recursive=True)) >= 3:
+                    break
+                time.sleep(0.1)
             process.send_signal(number)
             out, _ = process.communicate(timeout=60)
         finally:
