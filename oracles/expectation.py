@@ -139,7 +139,7 @@ class Oracle:
                 for slot in slots:
                     if oracle.plan.tensors[slot].shape == plan.tensors[slot].shape:
                         given[slot] = values[slot]
-                calls[at] = oracle.expect(given)
+                calls[at] = oracle.expect(admitted_values(oracle.plan, given))
         return calls
 
     def expect(self, given: Sequence[Array | None] | None = None) -> Expectation:

@@ -50,13 +50,6 @@ CUBIC = Filter(2, 1.5, 32, a=-0.75)  # OpenCV's
 ANTIALIASED_CUBIC = CUBIC._replace(a=-0.5)  # Pillow's
 
 
-def _step(axis: Resized, *, align_corners: bool = False) -> float:
-    """Returns the distance between two samples."""
-    if align_corners:
-        return (axis.size - 1) / (axis.output - 1) if axis.output > 1 else 0.0
-    return 1 / axis.factor if axis.factor else axis.size / axis.output
-
-
 def _doubt(axis: Resized, step: float, coordinates: Array) -> Array:
     """Returns how far rounding may move each coordinate."""
     is_exact = frexp(step)[0] in (0, 0.5) and max(axis.size, axis.output) <= _LONGEST_EXACT
@@ -69,7 +62,7 @@ def nearest(axis: Resized, *, is_centred: bool) -> Taps:
     The two are the same unless the sample is within rounding of the edge between two elements.
     `is_centred` is for "nearest-exact", which places a sample at its centre and not its start.
     """
-    step = _step(axis)
+    step = axis.step()
     from_edge = (np.arange(axis.output)[:, None] + (0.5 if is_centred else 0)) * step
     extremes = from_edge + _doubt(axis, step, from_edge) * [1, -1]
     sources = np.clip(np.floor(extremes), 0, axis.size - 1).astype(np.int64)
@@ -104,7 +97,7 @@ def _stored(taps: Taps, dtype: Dtype) -> Taps:
 
 def filtered(axis: Resized, filter_: Filter, dtype: Dtype, *, align_corners: bool) -> Taps:
     """Returns the taps of a linear or cubic interpolation. The input's edges are repeated."""
-    step, samples = _step(axis, align_corners=align_corners), np.arange(axis.output)[:, None]
+    step, samples = axis.step(align_corners=align_corners), np.arange(axis.output)[:, None]
     centres = samples * step if align_corners else (samples + 0.5) * step - 0.5
     if filter_ is LINEAR:  # it changes no weight, but the second element is now read
         centres = np.maximum(centres, 0)
@@ -120,7 +113,7 @@ def antialiased(axis: Resized, filter_: Filter, dtype: Dtype, *, align_corners: 
 
     `align_corners` changes the step, and not where the first sample lies.
     """
-    step = _step(axis, align_corners=align_corners)
+    step = axis.step(align_corners=align_corners)
     centres, width = (np.arange(axis.output)[:, None] + 0.5) * step - 0.5, max(step, 1)
     doubt = _doubt(axis, step, centres + filter_.radius * width)
     positions, is_read = _within(centres, filter_.radius * width + doubt)

@@ -11,6 +11,7 @@ import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
+from poolfuzz.cases.families.cat import is_plain_pair
 from poolfuzz.cases.model.case import Case
 from poolfuzz.cases.model.dtypes import DTYPES
 from poolfuzz.cases.model.errors import BadInput
@@ -71,6 +72,7 @@ def _with_values(draw: st.DrawFn, source: st.SearchStrategy[Case], hostile: bool
     case = draw(source)
     plan = Plan(case)
     assume(not plan.trace.may_raise)
+    assume(is_plain_pair(case.steps[0]))  # users call it with the arguments by name
     excluded = () if hostile else ("NaN", "infinity", "extreme values", "negative zero")
     pattern = draw(st.sampled_from(patterns(DTYPES[case.input.dtype], excluded)))
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))

@@ -83,7 +83,7 @@ def _weights(rng: Rng, shape: Shape, dtype: Dtype) -> Array:
     return rng.integers(lowest, largest + 1, count).astype(dtype.wide)
 
 
-def _weight_slots(plan: Plan) -> set[int]:
+def _kernel_slots(plan: Plan) -> set[int]:
     """Returns the slots of the constants and further inputs that some step takes as its weight."""
     constants = enumerate(plan.constants, 1)
     slots = {slot for slot, (position, key) in constants if key == plan.operators[position].weight}
@@ -130,7 +130,7 @@ def values(
     # Roots and odd powers of negative numbers are NaN, which a few inputs are enough to check.
     has_odd_norm = any(step.args.get("norm_type", 2) not in (1, 2, 4) for step in steps)
     arrays: list[Array | None] = [np.abs(first) if has_odd_norm and pattern != "random" else first]
-    weights = _weight_slots(plan)
+    weights = _kernel_slots(plan)
     for slot, tensor in enumerate(plan.tensors[1:]):
         argument = plan.constants[slot][1] if slot < len(plan.constants) else None
         if argument == "indices":

@@ -23,3 +23,8 @@ def with_modules_first(source: str) -> str:
     rest = _BUILDING.sub(name_of, source)
     lines = [f"{name} = {building}\n" for building, name in names.items()]
     return "".join([*lines, "\n", rest]) if lines else source
+
+
+def builds_modules(source: str) -> bool:
+    """Whether `with_modules_first` has put a module at the top of this source."""
+    return bool(re.match(r"\w+ = torch\.nn\.", source))

@@ -12,6 +12,7 @@ import numpy as np
 
 from poolfuzz.backends.backend import Backend
 from poolfuzz.backends.source.formulas import MOST_LISTED, formula
+from poolfuzz.backends.source.modules import builds_modules
 from poolfuzz.backends.source.prelude import opening
 from poolfuzz.backends.source.program import Parameter, Program, program
 from poolfuzz.cases.model.dtypes import DTYPES, Array
@@ -191,10 +192,14 @@ def _value_assertions(claim: Claim) -> list[str]:
     return lines
 
 
-def _expecting_error(call: str, reason: str) -> list[str]:
-    """Returns statements that fail unless the call, which is invalid for `reason`, raises."""
+def _expecting_error(before: str, call: str, reason: str) -> list[str]:
+    """Returns statements that fail unless the call, which is invalid for `reason`, raises.
+
+    The error may also come from the statements `before` it.
+    """
+    attempt = f"{before}result = {call}\nprint(result)  # a lazy backend computes only now"
     return [
-        f"try:\n    result = {call}\n    print(result)  # a lazy backend computes only now",
+        f"try:\n{indent(attempt, '    ')}",
         "except Exception:\n    pass",
         f'else:\n    raise AssertionError("expected an error: {reason}")',
     ]
@@ -249,8 +254,11 @@ def script(
     """
     code = program(backend, plan)
     call = f"run({', '.join(parameter.name for parameter in code.parameters)})"
-    if invalid:
-        body = _expecting_error(call, invalid)
+    definitions = code.source
+    if invalid and builds_modules(code.source):  # a constructor may be what refuses the case
+        body, definitions = _expecting_error(code.source, call, invalid), ""
+    elif invalid:
+        body = _expecting_error("", call, invalid)
     else:
         body = _checking(backend, plan, call, claims, check)
     unwritten = ", ".join(each.name for each in code.parameters if not each.is_written)
@@ -286,7 +294,7 @@ def script(
     after_device = setup.partition("\n")[2]
     if backend.traits.framework == "jax" or re.match(r"\s*device = (?!.*\bdevice\b)", after_device):
         setup = after_device  # nothing reads the device's name
-    return f"{head}{imports}\n{setup}\n{first}{code.source}\n{main}\n"
+    return f"{head}{imports}\n{setup}\n{first}{definitions}\n{main}\n"
 
 
 def preloading(path: str) -> str:

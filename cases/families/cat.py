@@ -39,6 +39,11 @@ def members(args: Mapping[str, Any]) -> list[str | None]:
     return listed
 
 
+def is_plain_pair(step: Step) -> bool:
+    """Whether the step is no `cat`, or is `torch.cat([x, other], dim)`."""
+    return step.op != "cat" or members(step.args) == [None, "other"]
+
+
 class _Places(Parameter):
     """One place in a list, or several. It shapes the call's source, and is not passed to it."""
 

@@ -37,6 +37,12 @@ class Resized(NamedTuple):
         """Whether its factor places the samples elsewhere than the ratio of its sizes would."""
         return self.factor is not None and self.size * self.factor != self.output
 
+    def step(self, *, align_corners: bool = False) -> float:
+        """Returns the distance between two samples."""
+        if align_corners:
+            return (self.size - 1) / (self.output - 1) if self.output > 1 else 0.0
+        return 1 / self.factor if self.factor else self.size / self.output
+
 
 def _as_source(value: Any) -> str:
     """Writes a number or a tuple. `nn.Upsample` takes no list of factors."""

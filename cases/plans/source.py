@@ -8,8 +8,8 @@ from poolfuzz.cases.table import OPERATORS
 
 def constant_name(name: str, position: int) -> str:
     """Returns the variable for a step's argument: `indices` in step 0, `indices2` in step 1."""
-    if name[-1].isdigit():  # `other2` of step 0 must not become `other` of step 1
-        return f"{name}_{position + 1}"
+    if name[-1].isdigit():  # a plain number would make it another step's, or an earlier call's
+        return f"{name}_of{position + 1}"
     return name.strip("_") + (str(position + 1) if position else "")
 
 

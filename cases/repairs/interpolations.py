@@ -74,9 +74,7 @@ def one_axis_at_a_time(site: Site) -> Lines | None:
 
 
 def _distance_of_samples(site: Site, axis: Resized) -> float:
-    if site.args["align_corners"]:
-        return (axis.size - 1) / (axis.output - 1) if axis.output > 1 else 0.0
-    return 1 / axis.factor if axis.factor else axis.size / axis.output
+    return axis.step(align_corners=bool(site.args["align_corners"]))
 
 
 def _nearest_along(site: Site, dim: int, axis: Resized) -> Lines:

@@ -102,15 +102,17 @@ def _marks(finding: Finding, plan: Plan, stage: Stage) -> _Marks:
     planes = stage.planes if transforms else planes
     is_image = differences.shape == (*planes, *(axis.size for axis in stage.axes))
     is_pooled = differences.shape == (*planes, *(axis.windows for axis in stage.axes))
+    # Both shapes may be the same, so the operator says which of the two is its input.
+    is_transposed = bool(stage.operator.weight) and not stage.operator.takes_image
     if not transforms and stage is plan.stages[-1] and finding.check != "aliasing":
-        if is_pooled and not stage.operator.is_backward:
+        if is_pooled and not (stage.operator.is_backward or is_transposed):
             return _Marks(windows=differences)
         if is_image:
             return _Marks(elements=differences, is_gradient=stage.operator.is_backward)
     is_pulled_back = transforms in (["backward"], ["grad"], ["vjp"])
     is_pulled_back = is_pulled_back and plan.case.transforms[0].wrt == (INPUT,)
     is_of_input = finding.check == "gradient" and stage is plan.stages[0] and not stage.step.on
-    if is_pulled_back and is_of_input and is_image:
+    if is_pulled_back and is_of_input and is_image and not is_transposed:
         return _Marks(elements=differences, is_gradient=True)
     return _Marks()
 

@@ -23,7 +23,10 @@ CROPPED = layer(
     output_padding=[0, 1],
 )  # fmt: skip
 GROUPED = layer("conv_transpose1d", (1, 4, 3), weight=tensor(4, 3, 2), groups=2)
-REFLECTED = layer("Conv1d", (1, 2, 4), weight=tensor(3, 2, 3), padding=1, padding_mode="reflect")
+REFLECTED = layer(
+    "Conv1d", (1, 2, 4), in_channels=2, out_channels=3, kernel_size=3, weight=tensor(3, 2, 3),
+    padding=1, padding_mode="reflect",
+)  # fmt: skip
 DOUBLED = layer("interpolate", (1, 2, 2, 3), scale_factor=2)
 CUBIC = layer("interpolate", (1, 1, 4, 3), size=[3, 7], mode="bicubic")
 ONE_NAN = case(

@@ -9,6 +9,8 @@ from poolfuzz.cases.table import OPERATORS
 
 PACKAGES = ("backends", "cases", "findings", "fuzz", "oracles", "reports", "strategies")
 SPELLING_TABLES = ("backends/source/lax_", "backends/builtin/")
+# It runs in the user's process, without the operator table, and names PyTorch's own functions.
+TRACER = "backends/recording/tracer.py"
 # Also roles, and a command of pip's. They count only where a step is made or compared.
 HOMONYMS = {"view", "write", "index"}
 NAMES = {*OPERATORS, *(operator.family for operator in OPERATORS.values())}
@@ -38,7 +40,7 @@ def test_only_a_familys_own_files_name_its_operators():
         name: named_in(file.read_text())
         for file in files
         if file.parent.name not in ("families", "repairs")
-        and not (name := str(file.relative_to(ROOT))).startswith(SPELLING_TABLES)
+        and not (name := str(file.relative_to(ROOT))).startswith((*SPELLING_TABLES, TRACER))
     }
     assert {name: words for name, words in found.items() if words} == {}
 
