@@ -51,7 +51,12 @@ def _products(a: Array, b: Array, link: Bilinear, bounding: Dtype | None) -> Arr
         if np.isinf(a).any() or np.isinf(b).any():
             return np.full(link.size, np.inf)
         terms += link.spread * left.max(initial=0) * right.max(initial=0)
-    return saturated(np.bincount(link.rows, np.abs(link.weights) * terms, link.size), bounding)
+    sums = saturated(np.bincount(link.rows, np.abs(link.weights) * terms, link.size), bounding)
+    if link.growth is None:
+        return sums
+    partial = np.maximum(left, 1) * np.maximum(right, 1) * link.growth
+    fits = np.bincount(link.rows, partial, link.size) < bounding.accumulator.highest
+    return np.where(fits, sums, np.inf)
 
 
 def _choose(x: Array, slopes: Linear, values: Linear, bounding: Dtype | None) -> Array:

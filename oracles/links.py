@@ -60,6 +60,10 @@ class Bilinear(NamedTuple):
     it multiplies by padding or goes through Winograd's or Fourier's transform. If it is above zero,
     each term of a derivative counts as larger by that share of the largest possible product, and a
     NaN or an infinity in any factor leaves all of the derivative open.
+
+    `growth` is for a step that has a third, constant factor in another link, which a kernel may
+    apply before or after either of these two, or after the sum. For each product it says how many
+    times larger that can make a partial result. A sum is open if one of those may overflow.
     """
 
     rows: Array
@@ -69,6 +73,7 @@ class Bilinear(NamedTuple):
     size: int  # of y
     plus: Linear | None = None  # such as a bias; None stands for zero
     spread: float = 0.0
+    growth: Array | None = None
 
     @property
     def terms(self) -> int:

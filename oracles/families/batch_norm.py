@@ -46,7 +46,10 @@ def _links(x: Value, mean: Array, root: Array, affine: dict[str, Value]) -> list
     if "weight" not in of:
         return [normalizing, linear(np.stack([rows, *others], -1), np.ones(1))]
     plus = linear(of["bias"][:, None], np.ones(1)) if "bias" in of else None
-    return [normalizing, Bilinear(rows, rows, of["weight"], np.ones(count), count, plus)]
+    # For the weight's gradient, PyTorch adds up cotangent * (x - mean), and applies the root last.
+    growth = each(np.maximum(root, 1 / root))
+    scaling = Bilinear(rows, rows, of["weight"], np.ones(count), count, plus, growth=growth)
+    return [normalizing, scaling]
 
 
 def batch_norm(stage: Stage, x: Value, tensors: Tensors) -> Computed:

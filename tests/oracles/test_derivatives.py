@@ -183,6 +183,23 @@ def test_a_second_derivative_may_multiply_nan_by_a_zero_that_it_passes_on():
     assert compare(example, eager(example)) is None
 
 
+def test_a_norm_may_apply_its_root_after_a_sum_that_overflows():
+    norm = step(
+        "batch_norm",
+        running_mean={"shape": [2], "values": [-3e38, -3e30]},
+        running_var={"shape": [2], "values": 2**24},
+        weight="w",
+    )
+    example = graph(norm, shape=[2, 2, 32], inputs={"w": {"shape": [2]}})
+    ones = {"shape": [2, 2, 32], "values": 1}
+    example = under(example, by("backward", "w") | {"cotangent": ones})
+    (right,), result = reference(example), eager(example)
+    assert np.isfinite(right).all() and not result[0].isfinite()
+    assert compare(example, result) is None
+    result[1] *= 1.001  # the other channel is far from overflow
+    assert compare(example, result).check == "gradient"
+
+
 def test_a_running_statistic_has_no_derivative():
     norm = step("batch_norm", running_mean="b", running_var={"shape": [2]})
     with pytest.raises(Undefined, match="running_mean must be a constant"):
