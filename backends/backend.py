@@ -248,7 +248,7 @@ class Backend:
         if plan.trace.invalid == NOT_VIEWABLE and self.layouts != "strides":
             return f"{self.name} has no strides that could forbid a view"
         if effort(plan, clips_windows=self.clips_windows) > limits.WINDOW_WORK:
-            return f"{self.name} would take too long to walk this much padding"
+            return f"{self.name} would take too long over this much padding, or so large a stride"
         return None
 
     def says_it_lacks(self, error: str) -> bool:

@@ -17,7 +17,7 @@ from poolfuzz.cases.operators.channels import Channels, with_channels
 from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.cases.operators.parameters import Dimension, Integer
 from poolfuzz.cases.operators.per_axis import PerAxis, with_axes
-from poolfuzz.cases.plans.cost import effort, is_costly_if_accepted
+from poolfuzz.cases.plans.cost import effort, is_costly_if_accepted, set_up_work
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.plans.refit import refit
 from poolfuzz.cases.plans.trace import trace
@@ -37,7 +37,7 @@ TRIES = 4
 
 def is_affordable(dice: Dice, plan: Plan, *, clips_windows: bool) -> bool:
     """Whether to keep a case with a tail. The more it costs, the less likely that is."""
-    if is_costly_if_accepted(plan):
+    if is_costly_if_accepted(plan) or set_up_work(plan) > MOST_EFFORT:  # compilers call oneDNN too
         return False
     shapes = [flow.shape for stage in plan.stages for flow in stage.results]
     elements = max((prod(max(n, 1) for n in shape) for shape in shapes), default=0)

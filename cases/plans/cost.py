@@ -2,6 +2,7 @@
 
 from math import inf, prod
 
+from poolfuzz.cases.model import limits
 from poolfuzz.cases.model.windows import Sliding
 from poolfuzz.cases.operators.operands import VIA
 from poolfuzz.cases.operators.operator import Stage
@@ -10,6 +11,7 @@ from poolfuzz.cases.operators.per_axis import extents
 from poolfuzz.cases.plans.plan import Plan
 
 _LONGEST_WALK = 2**22
+_ONEDNN_DTYPES = ("float32", "bfloat16", "float16")
 
 
 def _naive_work(stage: Stage) -> int:
@@ -42,16 +44,34 @@ def _listed_positions(stage: Stage) -> int:
     return max(numbers, default=0) if stage.region else 0
 
 
+def set_up_work(plan: Plan) -> int:
+    """Counts the entries of the tables that oneDNN fills before it runs a transposed convolution.
+
+    They grow with the square of the last stride, however small the tensors are: a stride of 2^12
+    takes a fifth of a second, and one of 2^16 a minute and 50 GB. A convolution's gradient is a
+    transposed one. PyTorch uses kernels of its own for other dtypes, and for a stride past int32.
+    """
+    strides = [
+        axis.stride
+        for stage in plan.stages
+        if stage.operator.weight and stage.result.dtype in _ONEDNN_DTYPES
+        if plan.derivative_order or not stage.operator.takes_image
+        if isinstance(axis := stage.axes[-1], Sliding)
+    ]
+    return sum(stride**2 for stride in strides if stride <= limits.PLAIN_INTEGER)
+
+
 def effort(plan: Plan, *, clips_windows: bool) -> int:
     """Estimates how many elements a backend visits in one run, earlier calls included.
 
-    A backend without `clips_windows` is taken to build and read all of the padding.
+    A backend with `clips_windows` is taken to run PyTorch's kernels, and any other to build and
+    read all of the padding.
     """
     stages = [stage for call in (plan, *plan.earlier) for stage in call.stages]
     work = sum(map(_clipped_work if clips_windows else _naive_work, stages))
     if plan.case.transforms:
         work += sum(map(_listed_positions, stages))
-    return plan.passes * work
+    return plan.passes * work + (set_up_work(plan) if clips_windows else 0)
 
 
 def compiled_work(plan: Plan) -> int:

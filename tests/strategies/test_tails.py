@@ -7,6 +7,7 @@ from random import Random
 import numpy as np
 import pytest
 
+from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.cases import BadInput, Invalid, Undefined, parse
 from poolfuzz.cases.model.windows import Adaptive, Sliding
 from poolfuzz.cases.plans.cost import effort, is_costly_if_accepted
@@ -14,7 +15,7 @@ from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.strategies.dice import Dice
 from poolfuzz.strategies.programs import program
 from poolfuzz.strategies.space import Space
-from poolfuzz.strategies.tails import MOST_EFFORT, MOST_WORK
+from poolfuzz.strategies.tails import MOST_EFFORT, MOST_WORK, is_affordable
 
 
 def with_tails(space, count):
@@ -99,6 +100,29 @@ def test_a_backend_that_pads_is_not_sent_windows_that_only_clipping_makes_cheap(
     assert max(effort(plan, clips_windows=False) for plan in plans) > 2**40
     for_padding = with_tails(Space(), 1000)
     assert max(effort(plan, clips_windows=False) for plan in for_padding) <= MOST_EFFORT
+
+
+@pytest.mark.parametrize(
+    ("op", "stride", "dtype", "transforms", "is_slow"),
+    [
+        ("conv_transpose2d", [1, 2**16], "float32", [], True),
+        ("conv_transpose2d", [1, 2**31 - 1], "bfloat16", [], True),
+        ("conv2d", [1, 2**16], "float32", ["grad"], True),
+        ("conv2d", [1, 2**16], "float32", [], False),
+        ("conv_transpose2d", [2**16, 1], "float32", [], False),
+        ("conv_transpose2d", [1, 2**16], "float64", [], False),
+        ("conv_transpose2d", [1, 2**32], "float32", [], False),
+    ],
+)
+def test_a_stride_is_left_out_only_where_its_square_is_the_cost(
+    op, stride, dtype, transforms, is_slow
+):
+    layer = {"op": op, "args": {"weight": {"shape": [1, 1, 3, 3]}, "stride": stride}}
+    shape = [2, 1, 3, 3] if op == "conv2d" else [2, 1, 1, 1]
+    tensor = {"shape": shape, "dtype": dtype}
+    plan = Plan(parse({"input": tensor, "steps": [layer], "transforms": transforms}))
+    assert bool(BUILT_IN["torch"].cannot_run(plan)) == is_slow
+    assert is_affordable(Dice(Random(0).randrange), plan, clips_windows=True) != is_slow
 
 
 def test_every_tail_survives_the_round_trip_through_json(plans):
