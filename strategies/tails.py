@@ -40,6 +40,7 @@ def is_affordable(dice: Dice, plan: Plan, *, clips_windows: bool) -> bool:
     if is_costly_if_accepted(plan) or set_up_work(plan) > MOST_EFFORT:  # compilers call oneDNN too
         return False
     shapes = [flow.shape for stage in plan.stages for flow in stage.results]
+    shapes += [tensor.shape for tensor in plan.tensors]  # an expanded one has little storage
     elements = max((prod(max(n, 1) for n in shape) for shape in shapes), default=0)
     work = max(plan.work, elements) * (1 + plan.derivative_order)
     if work > MOST_WORK or effort(plan, clips_windows=clips_windows) > MOST_EFFORT:

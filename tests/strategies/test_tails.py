@@ -9,6 +9,7 @@ import pytest
 
 from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.cases import BadInput, Invalid, Undefined, parse
+from poolfuzz.cases.model.case import Case, Step, Tensor
 from poolfuzz.cases.model.windows import Adaptive, Sliding
 from poolfuzz.cases.plans.cost import effort, is_costly_if_accepted
 from poolfuzz.cases.plans.plan import Plan
@@ -123,6 +124,14 @@ def test_a_stride_is_left_out_only_where_its_square_is_the_cost(
     plan = Plan(parse({"input": tensor, "steps": [layer], "transforms": transforms}))
     assert bool(BUILT_IN["torch"].cannot_run(plan)) == is_slow
     assert is_affordable(Dice(Random(0).randrange), plan, clips_windows=True) != is_slow
+
+
+@pytest.mark.parametrize("length", [2**30, 2**62])
+def test_an_expanded_input_costs_its_elements_and_not_only_its_storage(length):
+    pool = Step("avg_pool1d", {"kernel_size": 1, "stride": length})
+    plan = Plan(Case(Tensor((1, 2, length + 1), "float32", (2, 1, 0)), (pool,)))
+    assert plan.work < 100
+    assert not is_affordable(Dice(Random(0).randrange), plan, clips_windows=True)
 
 
 def test_every_tail_survives_the_round_trip_through_json(plans):
