@@ -118,6 +118,7 @@ class Examiner:
         """
         failure: Failure | None = first
         early_repair = None
+        ruled_out: set[str] = set()  # findings of a base that passes this failure
         while failure:
             self.current = failure
             seen = failure.seen
@@ -125,10 +126,14 @@ class Examiner:
                 early_repair = seen.evidence.repair
             passes_without = [key for key, passed in failure.cured.items() if passed]
             is_diagnosed = seen.evidence.kernel is not None
-            finding = match.match(seen, self._candidates(), passes_without)
+            candidates = [each for each in self._candidates() if each.id not in ruled_out]
+            finding = match.match(seen, candidates, passes_without)
             if seen.minimized and not is_diagnosed:
                 evidence = yield from gather_evidence(self.runner, seen)
                 failure = replace(failure, seen=replace(seen, evidence=evidence))
+            elif finding and self._is_not_inherited(seen, finding):
+                ruled_out.add(finding.id)
+                yield
             elif finding and self._needs_proof(finding, seen):
                 yield from self._prove(finding, first)
             elif seen.minimized:
@@ -147,6 +152,9 @@ class Examiner:
             else:
                 failure = yield from self._minimize(failure)
         return None
+
+    def _is_not_inherited(self, seen: Finding, finding: Finding) -> bool:
+        return self.bases.tell_apart(seen, finding, self.knowledge.cause_of(finding))
 
     def credit(self, finding: Finding, failure: Failure) -> Finding:
         """Counts a failure as a hit of the finding, and leaves its repaired program for the search.

@@ -109,3 +109,14 @@ def test_every_command_prints_one_id_for_one_fault(tmp_path):
         answer("diff", *search, "--cases", 4)["broken"][0]["id"],
     ]
     assert ids == [ids[0]] * 5
+
+
+def test_a_cause_of_the_base_does_not_hide_a_fault_that_the_base_lacks(runner, monkeypatch, tmp_path):
+    monkeypatch.setenv("POOLFUZZ_CATALOGUE", "off")
+
+    def nearest(shape, *factors):
+        return case([1, 1, *shape], ("interpolate", {"scale_factor": list(factors)}))
+
+    ((eager, _),) = explained(runner("torch"), nearest((2, 32), 1.25, 4), store=tmp_path)
+    ((compiled, _),) = explained(runner("torch-aot"), nearest((2, 1), 1.25, 1), store=tmp_path)
+    assert (eager.root, compiled.root) == ("torch", "torch-aot")
