@@ -12,6 +12,8 @@ import numpy as np
 
 from poolfuzz.cases.model.case import Tensor
 from poolfuzz.cases.model.dtypes import DTYPES, Array
+from poolfuzz.cases.model.layout import Shape
+from poolfuzz.cases.model.resize import without_dim
 from poolfuzz.cases.model.values import default_values
 from poolfuzz.cases.operators.operator import Stage
 from poolfuzz.cases.operators.parameters import TensorParameter
@@ -80,6 +82,12 @@ class Index(Restricted):
         if self.counts_from_end and rng.random() < 0.4:
             positions = positions - size * rng.integers(2, size=count)
         return np.asarray(positions)
+
+    def smaller(self, value: Any, shape: Shape) -> Iterator[Any]:
+        """Also drops each dimension, since an index's rank need not follow its input's."""
+        if isinstance(value, Tensor) and len(value.shape) > 1:
+            yield from (without_dim(value, dim) for dim in range(len(value.shape)))
+        yield from super().smaller(value, shape)
 
     def renumbered(self, value: Any, old: int, new: int) -> Any:
         """Also keeps the positions within a dimension that has shrunk from `old` to `new`."""

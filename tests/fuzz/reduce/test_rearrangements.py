@@ -47,3 +47,13 @@ def test_columns_shrink_together_with_their_image(op, needed):
     assert plan.stages[0].planes == (1, 2)
     assert max(plan.stages[0].image) <= 3
     assert len(features(plan) & {"dilation > 1", "padding > 0"}) == 1
+
+
+@pytest.mark.parametrize(
+    ("op", "written"), [("advanced_index", {}), ("advanced_assign", {"value": 2})]
+)
+def test_an_index_keeps_its_rank_only_if_the_fault_needs_it(op, written):
+    index = {"shape": [3, 1], "dtype": "int64", "values": [2, 0, 1]}
+    made = case([2, 3], (op, {"key": "arange, i", "i": index, **written}))
+    assert shrunk(made, "arange index").steps[0].args["i"].shape == (1,)
+    assert len(shrunk(made, "index of rank > 1").steps[0].args["i"].shape) == 2
