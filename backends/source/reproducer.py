@@ -262,7 +262,7 @@ def script(
     else:
         body = _checking(backend, plan, call, claims, check)
     unwritten = ", ".join(each.name for each in code.parameters if not each.is_written)
-    if watches_inputs and unwritten:
+    if watches_inputs and unwritten and backend.traits.framework != "jax":  # JAX's cannot change
         body.insert(0, f"before = [t.cpu().clone() for t in [{unwritten}]]")
         body.append(f"after = [t.detach().cpu() for t in [{unwritten}]]")
         body.append("torch.testing.assert_close(after, before, rtol=0, atol=0, equal_nan=True)")

@@ -185,6 +185,13 @@ def test_a_reproducer_sees_a_shape_that_changes_on_the_way_to_the_host(runner, t
     )
 
 
+def test_a_reproducer_of_a_write_with_a_tensor_operand_runs_on_jax_arrays(tmp_path):
+    written = case([2], ("add_", {"other": {"shape": [2]}}))
+    script = reproducer(BUILT_IN["torchax"], written, check="rejects-valid", heading="add_")
+    passed = run_script(script, tmp_path, backend="torchax")
+    assert passed.returncode == 0, passed.stderr
+
+
 def test_a_reproducer_reads_again_the_source_that_a_write_has_spoiled(runner, tmp_path):
     written = case([2], ("squeeze", {}), ("copy_", {"src": {"shape": [2]}}))
     verdict = runner("xla").replay(written)
