@@ -56,7 +56,7 @@ _VERSION = typer.Option(
 
 @app.callback()
 def _poolfuzz(version: Annotated[bool, _VERSION] = False) -> None:
-    """Find where a PyTorch backend computes pooling or a view wrongly.
+    """Find where a PyTorch backend computes a pool, a convolution or a view wrongly.
 
     The exit status is 0 if all was tested and is right, 1 if something is wrong, 2 for bad input,
     and 3 if not all was tested. `poolfuzz COMMAND --help` describes a command.

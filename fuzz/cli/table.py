@@ -178,8 +178,8 @@ def reason_for_nothing(imported: Imported, name: str) -> str:
     if imported.untested:
         return f"{name} made no call that a case can hold"
     if imported.recording.gaps:
-        return f"no call of a pooling, padding or view operator was recorded in {name}"
-    return f"{name} called no model, and no pooling, padding or view operator"
+        return f"no pool, convolution, interpolation, padding or view was recorded in {name}"
+    return f"{name} called no model, and no pool, convolution, interpolation, padding or view"
 
 
 def own_calls(checked: Checked) -> str:

@@ -65,7 +65,7 @@ def test_nothing_to_check_is_not_green(tmp_path):
     (tmp_path / "sums.py").write_text("import torch\nprint(torch.ones(3).exp().sum())\n")
     done = poolfuzz("check", "sums.py", "--backend", "torch", "--json", cwd=tmp_path)
     assert (done.returncode, done.json["calls"]) == (2, [])
-    assert "sums.py called no model, and no pooling, padding or view operator" in done.stderr
+    assert "sums.py called no model, and no pool, convolution" in done.stderr
     assert "Nothing was checked." in done.stderr
 
 

@@ -111,9 +111,8 @@ def test_every_command_prints_one_id_for_one_fault(tmp_path):
     assert ids == [ids[0]] * 5
 
 
-def test_a_cause_of_the_base_does_not_hide_a_fault_that_the_base_lacks(runner, monkeypatch, tmp_path):
-    monkeypatch.setenv("POOLFUZZ_CATALOGUE", "off")
-
+@pytest.mark.usefixtures("without_catalogue")
+def test_a_cause_of_the_base_does_not_hide_a_fault_that_the_base_lacks(runner, tmp_path):
     def nearest(shape, *factors):
         return case([1, 1, *shape], ("interpolate", {"scale_factor": list(factors)}))
 
