@@ -19,6 +19,12 @@ from poolfuzz.oracles.tolerance import Value, magnitude, settled
 ROUNDINGS, BIAS_ROUNDINGS = 8, 2
 
 
+def _eps(stage: Stage, tensors: Tensors) -> Value:
+    """Returns `eps`, which may be rounded to float32 even for float64: ONNX has no wider one."""
+    eps = tensor_or_number(stage, tensors, "eps")
+    return Value(eps.data, np.maximum(eps.bound(), np.abs(eps.data) * DTYPES["float32"].roundoff))
+
+
 def _reciprocal_root(variance: Value, eps: Value, dtype: Dtype) -> Value:
     """Returns 1 / sqrt(variance + eps), with the error that the two carry into it.
 
@@ -60,7 +66,7 @@ def batch_norm(stage: Stage, x: Value, tensors: Tensors) -> Computed:
 
     affine = {name: per_channel(name) for name in ("weight", "bias") if name in tensors}
     weight, bias = affine.get("weight", Value(np.ones(1))), affine.get("bias", Value(np.zeros(1)))
-    mean, eps = per_channel("running_mean"), tensor_or_number(stage, tensors, "eps")
+    mean, eps = per_channel("running_mean"), _eps(stage, tensors)
     root = _reciprocal_root(per_channel("running_var"), eps, dtype)
     data = (x.data - mean.data) * root.data * weight.data + bias.data
 

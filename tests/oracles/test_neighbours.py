@@ -91,6 +91,16 @@ def test_batch_norm_accepts_each_order_of_computing_it_and_no_other_eps():
     assert compare(example, F.batch_norm(x, **norm, eps=2e-5)).check == "values"
 
 
+def test_a_float64_batch_norm_may_round_its_eps_to_float32_and_nothing_else():
+    norm = {"running_mean": {"shape": [1], "values": 3}, "running_var": {"shape": [1], "values": 2}}
+    example = case([1, 1], ("batch_norm", norm), values=7, dtype="float64")
+    right, with_rounded_eps = (4 / np.sqrt(2 + eps) for eps in (1e-5, float(np.float32(1e-5))))
+    assert abs(with_rounded_eps - right) > 1e-13
+    assert compare(example, np.full((1, 1), right)) is None
+    assert compare(example, np.full((1, 1), with_rounded_eps)) is None
+    assert compare(example, np.full((1, 1), float(np.float32(right)))).check == "values"
+
+
 def test_batch_norm_may_be_folded_into_a_convolution_whose_terms_cancel():
     x, weight = torch.full((1, 2, 1), 1000.0), torch.tensor([[[3.0], [-3.0]], [[7.0], [-7.0]]])
     x[0, 1] += 1
