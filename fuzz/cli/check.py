@@ -76,7 +76,7 @@ def import_script(
     values: Values = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write a script's pools, convolutions, interpolations and views as case files.
+    """Write a script's pools, layers and views as case files.
 
     This executes the script on eager PyTorch, as `python SCRIPT` would. The case files are only
     data.
