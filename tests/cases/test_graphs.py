@@ -92,7 +92,8 @@ def test_a_chain_is_built_and_written_as_before():
 def test_the_examples_in_the_docs_are_valid():
     text = (ROOT / "docs" / "case-format.md").read_text()
     examples = [loads(block) for block in re.findall(r"```json\n(.*?)```", text, re.DOTALL)]
-    assert [example.is_chain for example in examples if reference(example)] == [True, False, True]
+    are_chains = [example.is_chain for example in examples if reference(example)]
+    assert are_chains == [True, False, True, False]
 
 
 @pytest.mark.parametrize(
