@@ -14,6 +14,8 @@ from poolfuzz.strategies.dice import Dice
 
 # Of the inputs whose rank allows it, where that is the only other layout. About two in five do.
 CHANNELS_LAST_SHARE = 0.7
+# Kernels are vectorized along the channels only where those are last, and fill a vector.
+VECTOR_CHANNELS, VECTORIZED_SHARE = 7, 0.3
 _STYLES = {
     "channels-last": 8,
     "permuted": 4,
@@ -64,9 +66,15 @@ def as_exported(dice: Dice, x: Tensor, ranks: tuple[int, ...]) -> Tensor:
 
 
 def laid_out(dice: Dice, case: Case, probability: float) -> Case:
-    """Gives each tensor a drawn layout with this probability, and else the contiguous one."""
+    """Gives each tensor a drawn layout with this probability, and else the contiguous one.
+
+    A batch of images with many channels has a further chance to be channels-last.
+    """
 
     def change(tensor: Tensor) -> Tensor:
+        is_wide = len(tensor.shape) in (4, 5) and tensor.shape[1] >= VECTOR_CHANNELS
+        if is_wide and dice.chance(VECTORIZED_SHARE):
+            return tensor.laid_out(channels_last(tensor.shape))
         if dice.chance(probability):
             return tensor.laid_out(layout(dice, tensor.shape))
         return replace(tensor, strides=None, offset=0)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from poolfuzz.cases.model.case import Case, Tensor
+from poolfuzz.cases.model.dtypes import DTYPES
 from poolfuzz.cases.model.errors import BadInput, Invalid, Undefined
 from poolfuzz.cases.model.windows import Axis
 from poolfuzz.cases.plans.plan import Plan
@@ -21,7 +22,8 @@ from poolfuzz.strategies.steps import alone, on_input
 
 POOLS_FOR_EACH_DRAW = 10
 VIEWS_FOR_EACH_DRAW = 3
-LAYERS_FOR_EACH_DRAW = 3  # each costs several times as much as a pool
+# A pool's gradient is also met as a backward call. A layer has none, so it needs a transform.
+DIFFERENTIATED_LAYER_SHARE = 0.45
 LONGEST_SHARED_AXIS = 24  # a pool may take it for each of its two or three axes
 TAILS_FOR_EACH_DRAW = 2
 LONG_CHANCE = 0.4  # that a long program follows a draw
@@ -56,10 +58,10 @@ def _variations(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
         yield laid_out(dice, plan.case, 0.5 + 0.5 / len(plan.tensors))
     if _pooled_axes(plan):
         mutate, count = _other_pool, POOLS_FOR_EACH_DRAW
+    elif any(operator.is_layer for operator in plan.operators):
+        mutate, count = _other_layer, space.layer_mutations
     elif plan.work > MOST_VARIED_WORK:
         return
-    elif any(operator.is_layer for operator in plan.operators):
-        mutate, count = _other_layer, LAYERS_FOR_EACH_DRAW
     elif plan.operators[-1].is_rearrangement:
         mutate, count = _other_arguments, POOLS_FOR_EACH_DRAW
     else:
@@ -68,7 +70,8 @@ def _variations(dice: Dice, space: Space, plan: Plan) -> Iterator[Case]:
         with suppress(Invalid, Undefined, BadInput):
             mutation = mutate(dice, space, plan)
             yield _dressed(dice, space, mutation)
-            if space.invalid and mutation.is_chain and dice.chance(INVALID_SHARE):
+            is_plain = mutation.is_chain and not mutation.transforms
+            if space.invalid and is_plain and dice.chance(INVALID_SHARE):
                 yield broken(dice, mutation)
     if plan.case.transforms:  # only one, since it costs as much as all the others
         with suppress(Invalid, Undefined, BadInput):
@@ -97,9 +100,13 @@ def _other_pool(dice: Dice, space: Space, plan: Plan) -> Case:
 
 
 def _other_layer(dice: Dice, space: Space, plan: Plan) -> Case:
-    """Draws the operator of one of the program's layers again, alone."""
+    """Draws the operator of one of the program's layers again, alone, and often with a gradient."""
     operator = dice.pick([operator for operator in plan.operators if operator.is_layer])
-    return alone(dice, operator, dtype_for(dice, space, operator))
+    case = alone(dice, operator, dtype_for(dice, space, operator))
+    has_gradient = "backward" in space.transforms and DTYPES[case.input.dtype].is_float
+    if has_gradient and dice.chance(DIFFERENTIATED_LAYER_SHARE):
+        return transforms.pin(dice, case, ["backward"])
+    return case
 
 
 def _other_arguments(dice: Dice, space: Space, plan: Plan) -> Case:

@@ -87,13 +87,16 @@ class Space:
     second_calls: float = 0.12  # programs with earlier calls, of those that can have them
     long: float = 0.25  # programs with several steps; see graphs.py and networks.py
     tails: float = 0.1  # programs with one very large size or argument; see tails.py
+    # For each drawn layer. A pool has fewer, but is drawn far more often.
+    layer_mutations: int = 20
     clips_windows: bool = False  # whether the backend spends nothing on a window's padding
     near: tuple[Case, ...] = ()  # if any, programs are these at other sizes, layouts and dtypes
 
     @cached_property
     def small(self) -> "Space":
         """Its cheapest part: short, small programs with one transform at most, in no mode."""
-        return replace(self, depth=1, abilities=frozenset(), dynamic=False, long=0, tails=0)
+        short = replace(self, long=0, tails=0, layer_mutations=3)
+        return replace(short, depth=1, abilities=frozenset(), dynamic=False)
 
     @cached_property
     def weights(self) -> Weights:

@@ -24,8 +24,8 @@ DRAWINGS: dict[str, Drawing] = {
 _SCALES = {"tiny": 72, "channels": 11, "window": 7, "plane": 5, "empty": 2, "model": 3}
 # A narrow dtype runs out of digits, for a sum or for an index, at sizes that are cheap to try.
 _NARROW_SCALES = {**_SCALES, "window": 30, "plane": 12}
-# Kernels with weights are blocked and vectorized along the channels.
-_WEIGHTED_SCALES = {**_SCALES, "tiny": 60, "channels": 24, "window": 3, "model": 6}
+# The kernels of layers are blocked and vectorized along the channels.
+_LAYER_SCALES = {**_SCALES, "tiny": 60, "channels": 24, "window": 3, "model": 6}
 _SMALL_SCALES = {name: _SCALES[name] for name in ("tiny", "channels", "empty")}
 
 
@@ -45,7 +45,7 @@ def alone(dice: Dice, operator: Operator, dtype: str, shared: Axis | None = None
     """
     is_narrow = DTYPES[dtype].is_half or DTYPES[dtype].highest < 2**16
     scales = _NARROW_SCALES if is_narrow else _SCALES
-    scales = _WEIGHTED_SCALES if operator.weight else scales
+    scales = _LAYER_SCALES if operator.is_layer else scales
     scale = dice.weighted(_SMALL_SCALES if shared else scales)
     return _at_scale(dice, operator, dtype, scale, shared)
 

@@ -35,7 +35,7 @@ def _sizes(dice: Dice, scale: str) -> Shape:
     if scale == "model":
         return (dice.pick(_MODEL_SIDES),) * min(rank, 2)
     least = side_of(dice.pick(PLANE_ELEMENTS), rank) if scale == "plane" else 0
-    sizes = [least + dice.pick(_TINY_SIZES[: 4 if rank == 3 else None]) for _ in range(rank)]
+    sizes = [least + dice.pick(_TINY_SIZES[: 5 if rank == 3 else None]) for _ in range(rank)]
     if scale == "window":
         sizes[dice.below(rank)] = dice.between(8, dice.pick((40, 300)))
     return tuple(sizes)
@@ -49,7 +49,7 @@ def _output(dice: Dice, size: int) -> int:
         case "grows":
             return dice.between(size + 1, 2 * size + 3)
         case "shrinks":
-            return dice.between(1, size - 1)
+            return dice.between(2, size - 1) if size > 2 else 1
         case "divided":
             return max(size // dice.pick((2, 3, 4)), 1)
         case "stays":
@@ -108,8 +108,8 @@ def _arguments(dice: Dice, shape: Shape, dtype: str) -> Args:
             args["recompute_scale_factor"] = not dice.chance(0.3)
     else:
         args["size"] = spelled(dice, tuple(_outputs(dice, shape)))
-    if mode in WEIGHTED_MODES and dice.chance(0.5):
-        args["align_corners"] = not dice.chance(0.3)
+    if mode in WEIGHTED_MODES and dice.chance(0.6):
+        args["align_corners"] = not dice.chance(0.25)
     if mode in IMAGE_MODES and dice.chance(0.3):
         args["antialias"] = True
     return args

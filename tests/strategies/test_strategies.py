@@ -12,12 +12,15 @@ from torch import tensor
 from poolfuzz.backends.registry import BUILT_IN
 from poolfuzz.cases import parse
 from poolfuzz.cases.features.extract import CATALOGUE, features
+from poolfuzz.cases.features.signature import main_op
+from poolfuzz.cases.model.case import Case, Tensor
 from poolfuzz.cases.model.dtypes import DTYPES
 from poolfuzz.cases.plans.plan import Plan
 from poolfuzz.cases.table import OPERATORS
 from poolfuzz.oracles import assert_matches, compare
 from poolfuzz.strategies import cases
 from poolfuzz.strategies.dice import Dice
+from poolfuzz.strategies.layouts import laid_out
 from poolfuzz.strategies.mutations import mutations
 from poolfuzz.strategies.space import Space, is_pooling
 from poolfuzz.strategies.stream import stream
@@ -129,6 +132,25 @@ def test_mutations_reach_every_pool_whose_windows_can_be_shared_and_can_be_store
     pools = {name for name, op in OPERATORS.items() if op.rank and "fractional" not in op.family}
     assert pools <= {other.steps[0].op for other in found}
     assert all(parse(other.to_json()) == other for other in found)
+
+
+def test_pools_have_half_of_the_mutations_and_each_layer_and_its_gradient_a_fair_part():
+    found = mutated(Space(), 600)
+    operators = [OPERATORS[main_op(other)] for other in found]
+    assert sum(map(is_pooling, operators)) > 0.5 * len(found)
+    for family in ("conv", "conv_transpose", "interpolate"):
+        of_family = [other for other, op in zip(found, operators) if op.family == family]
+        assert len(of_family) > 0.03 * len(found)
+        assert sum(bool(other.transforms) for other in of_family) > 0.25 * len(of_family)
+
+
+def test_many_channels_are_last_more_often_than_few():
+    def share_last(channels):
+        dice, plain = Dice(Random(0).randrange), Case(Tensor((2, channels, 3, 3)), ())
+        inputs = [laid_out(dice, plain, 0.45).input for _ in range(400)]
+        return sum(x.layout.strides[1] == 1 for x in inputs) / len(inputs)
+
+    assert share_last(17) > 1.5 * share_last(3) > 0
 
 
 def test_mutations_stay_within_the_chosen_space():
