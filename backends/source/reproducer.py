@@ -287,14 +287,20 @@ def script(
     if source_folders:
         folders = ", ".join(f"os.path.expanduser({folder!a})" for folder in source_folders)
         head += f"import os, sys\nsys.path[:0] = [{folders}]\n"
-    if variables := backend.environment(device):
-        head += "import os\n"
-        for name, value in variables.items():
-            head += f"os.environ[{json.dumps(name)}] = {json.dumps(value)}\n"
+    head += "\n".join(["import os", *worker_variables(backend, device), ""])
     after_device = setup.partition("\n")[2]
     if backend.traits.framework == "jax" or re.match(r"\s*device = (?!.*\bdevice\b)", after_device):
         setup = after_device  # nothing reads the device's name
     return f"{head}{imports}\n{setup}\n{first}{definitions}\n{main}\n"
+
+
+def worker_variables(backend: Backend, device: str) -> list[str]:
+    """Returns lines that set the variables of a worker. They must come before the imports."""
+    # Kernels take other paths on several threads, where the fault may not show.
+    lines = ['os.environ.setdefault("OMP_NUM_THREADS", "1")']
+    for name, value in backend.environment(device).items():
+        lines.append(f"os.environ[{json.dumps(name)}] = {json.dumps(value)}")
+    return lines
 
 
 def preloading(path: str) -> str:

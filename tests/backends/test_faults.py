@@ -163,6 +163,17 @@ def test_a_reproducer_can_fail_where_a_tie_leaves_every_element_open(tmp_path):
     assert "no choice among tied elements" in run_script(to_both, tmp_path).stderr
 
 
+@pytest.mark.parametrize(("setting", "threads"), [(None, "1"), ("2", "2")])
+def test_a_reproducer_has_as_many_threads_as_a_worker(tmp_path, monkeypatch, setting, threads):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    if setting:
+        monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    script = reproducer(BUILT_IN["torch"], case([2], ("square", {})), check="values", heading="")
+    ran = run_script(script + "print(os.environ['OMP_NUM_THREADS'])", tmp_path)
+    assert ran.stdout.split()[-1] == threads
+    assert script.index("OMP_NUM_THREADS") < script.index("import numpy")
+
+
 def test_a_reproducer_compiles_with_thousands_of_gaps_between_its_values(tmp_path):
     values = np.random.default_rng(0).integers(100, size=3000).tolist()
     gapped = case([3000], ("square", {}), strides=[12], values=values)

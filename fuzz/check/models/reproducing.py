@@ -1,7 +1,6 @@
 """A standalone script for a failing piece of a model, on made-up weights and inputs."""
 
 import base64
-import json
 from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poolfuzz.backends.source.prelude import opening
+from poolfuzz.backends.source.reproducer import worker_variables
 from poolfuzz.cases.model.dtypes import Array
 from poolfuzz.findings import text
 from poolfuzz.fuzz.check.capture.graph import Data, Graph
@@ -101,9 +101,8 @@ def _script(bench: Bench, graph: Graph, fillings: dict[int, _Filling], failure: 
         f"# {plain(f'{backend.name} gets {operators} wrong: {failure.words}'[:300])}",
         f"# Seen with {plain(text.versions(bench.runner.worker.versions))}",
         "import base64, os, runpy",
+        *worker_variables(backend, target.device),
     ]
-    for name, value in backend.environment(target.device).items():
-        head.append(f"os.environ[{json.dumps(name)}] = {json.dumps(value)}")
     imports, setup = opening(backend, target.device)
     all_imports = dict.fromkeys(f"{imports}{IMPORTS}import numpy as np".split("\n"))
     main = [
