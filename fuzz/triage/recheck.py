@@ -25,6 +25,7 @@ from poolfuzz.fuzz.triage.code_digest import code_digest
 from poolfuzz.fuzz.triage.failure import finding_from, measured, setting_of
 
 FRESH_WORKERS = 10
+NEW_PROCESSES = 3  # that must agree on a new wrong result, if the code is the same
 LARGE_INPUT = 2**14  # elements
 
 
@@ -155,7 +156,23 @@ def _replay(runner: Runner, finding: Finding, is_unsteady: bool) -> Rechecked:
         verdict = _unless_lacking(runner, finding, verdict)
     # Two workers that give two results are reading stray memory, and nothing has changed.
     is_steady = (first.check, first.observed) == (verdict.check, verdict.observed)
-    return Rechecked(verdict, is_changed=has_changed(finding, verdict) and is_steady)
+    is_changed = has_changed(finding, verdict) and is_steady
+    return Rechecked(verdict, is_changed=is_changed and not _is_stray(runner, finding, verdict))
+
+
+def _is_stray(runner: Runner, finding: Finding, verdict: Verdict) -> bool:
+    """Returns whether a new wrong result differs between processes, with no new code to explain it.
+
+    A runner's workers share their stray memory, so their agreement does not show it to be steady.
+    """
+    if verdict.check != finding.check or not verdict.observed or _has_other_code(runner, finding):
+        return False
+    runner.worker.stop()  # an accelerator has one owner at a time
+    for _ in range(NEW_PROCESSES):
+        with runner_for(runner.target) as fresh:
+            if fresh.replay(fresh_trial(finding)).observed != verdict.observed:
+                return True
+    return False
 
 
 def _in_fresh_workers(runner: Runner, candidates: list[Finding]) -> dict[str, Rechecked]:

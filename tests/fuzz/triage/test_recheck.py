@@ -48,6 +48,10 @@ def avg_pool2d(x, *args, **options):
         return result + 1
     if fault.startswith("unless forked from ") and not fault.endswith(f" {os.getppid()}"):
         return result + 1
+    if fault == "by process":
+        return result + os.getppid() % 1000 + 2
+    if fault == "otherwise":
+        return result + 2
     if fault == "in the end" and next(calls) > 3:
         return result + 1
     if fault == "partial" and x.flatten().tolist() != [1]:
@@ -155,6 +159,13 @@ def test_a_fault_that_spares_all_forks_of_one_process_is_not_cured(planted):
     planted(f"unless forked from {psutil.Process(runner.worker.pid).ppid()}")
     found = rechecked(runner, STORED)
     assert (found.is_cured, found.verdict.status, found.lucky_passes) == (False, "fail", 1)
+
+
+@pytest.mark.parametrize(("fault", "is_changed"), [("otherwise", True), ("by process", False)])
+def test_a_wrong_result_has_changed_only_if_new_processes_agree(planted, fault, is_changed):
+    runner, _ = planted(fault)
+    found = rechecked(runner, STORED)
+    assert (found.verdict.check, found.is_changed) == ("values", is_changed)
 
 
 @pytest.mark.parametrize(("fault", "is_changed"), [("wrong", True), ("in the end", False)])
