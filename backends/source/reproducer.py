@@ -41,6 +41,7 @@ class Claim:
     # Flat positions, among them some that were wrong. A long result is checked only
     # there and at its ends.
     focus: Sequence[int] | None = None
+    seen_error: float = 0.0  # the largest of a wrong element, if that is known
 
 
 def _spelled(values: Array, dtype: str) -> str:
@@ -179,9 +180,10 @@ def _value_assertions(claim: Claim) -> list[str]:
     if not (bounds := tolerance[settled]).any():
         lines.append("np.testing.assert_array_equal(got, expected)")
     else:
-        # One number stands for all bounds if they are alike, since a list is hard to read.
+        # A list is hard to read, so one number stands for similar bounds if it hides no error.
         sizable = bounds[bounds > 1e-30]
-        if not len(sizable) or bounds.max() <= 4 * sizable.min():
+        spread = 4 if claim.seen_error > 2 * bounds.max() else 1
+        if not len(sizable) or bounds.max() <= spread * sizable.min():
             limit = f"{bounds.max():.3g}"
         else:
             limit = _numbers(np.array([float(f"{bound:.3g}") for bound in bounds]), "float64")

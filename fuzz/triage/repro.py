@@ -60,6 +60,15 @@ def _focus(excerpt: Mapping[str, Any], position: int, check: str | None) -> list
     return wrong[:MOST_SHOWN] if excerpt.get("output") == position else []
 
 
+def _seen_error(excerpt: Mapping[str, Any], position: int) -> float:
+    """Returns the largest error of a wrong element of output `position`, or 0 if none is known."""
+    if excerpt.get("output") != position:
+        return 0.0
+    rows = zip(excerpt["expected"], excerpt["observed"], excerpt["wrong"])
+    errors = [abs(float(wanted) - float(got)) for wanted, got, is_wrong in rows if is_wrong]
+    return float(np.nan_to_num(errors, nan=np.inf).max(initial=0))
+
+
 def _claims(
     oracle: Oracle, expected: Expectation, check: str | None, excerpt: Mapping[str, Any]
 ) -> list[Claim]:
@@ -104,6 +113,7 @@ def _claims_on_call(
                 _refuted(excerpt, start + position, covered),
                 oracle.only_copies and is_float and len(zeros) > 0 and bool(zeros.all()),
                 focus=_focus(excerpt, start + position, check),
+                seen_error=_seen_error(excerpt, start + position),
             )
         )
     for position, (name, base) in enumerate(expected.bases.items(), start + len(claims)):

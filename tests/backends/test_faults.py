@@ -174,6 +174,19 @@ def test_a_reproducer_has_as_many_threads_as_a_worker(tmp_path, monkeypatch, set
     assert script.index("OMP_NUM_THREADS") < script.index("import numpy")
 
 
+def test_a_reproducer_fails_for_an_error_that_another_element_would_be_allowed(tmp_path):
+    averaged = case(
+        [1, 4], ("avg_pool1d", {"kernel_size": 2}), values=[1, 1, 3, 3], dtype="float16"
+    )
+    step = next(n for n in range(99) if compare(averaged, np.float16([[1 + n / 1024, 3]])))
+    assert not compare(averaged, np.float16([[1, 3 + step / 1024]]))
+    excerpt = compare(averaged, np.float16([[1 + step / 1024, 3]])).excerpt
+    script = reproducer(BUILT_IN["torch"], averaged, check="values", heading="", excerpt=excerpt)
+    assert run_script(script, tmp_path).returncode == 0
+    off = script.replace("F.avg_pool1d(x, 2)", f"x[:, ::2] + x.new_tensor([{step / 1024}, 0])")
+    assert "AssertionError: expected" in run_script(off, tmp_path).stderr
+
+
 def test_a_reproducer_compiles_with_thousands_of_gaps_between_its_values(tmp_path):
     values = np.random.default_rng(0).integers(100, size=3000).tolist()
     gapped = case([3000], ("square", {}), strides=[12], values=values)
