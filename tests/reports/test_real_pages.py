@@ -12,6 +12,7 @@ from support import poolfuzz
 
 from poolfuzz.findings.storage.store import Store
 from poolfuzz.reports.frames import causes_frame
+from poolfuzz.reports.wording import span
 
 CEIL = "avg_pool2d gives wrong values when ceil_mode"
 PHONE = {"width": 390, "height": 700}
@@ -155,9 +156,9 @@ def test_the_trend_and_the_ranges_are_those_of_the_runs(browse, pages):
     expect(page.locator(".trend tbody th")).to_have_text(["plants.py"])
     expect(page.locator(".bars")).to_have_attribute("aria-label", "0, 1, 2")
     with Store(pages / "store") as store:
-        least, most = store.runs()[-2].backends["torch"].ranges["argument kernel_size"]
+        drawn = store.runs()[-2].backends["torch"].ranges["argument kernel_size"]
     row = page.locator(".ranges tr", has_text="kernel_size=")
-    expect(row.locator("td").first).to_have_text(f"{least} to {most:,}")
+    expect(row.locator("td").first).to_have_text(span(drawn))
 
 
 def test_the_entries_of_a_known_fault_file_are_known_and_no_discoveries(
