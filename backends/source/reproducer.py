@@ -182,8 +182,9 @@ def _value_assertions(claim: Claim) -> list[str]:
     else:
         # A list is hard to read, so one number stands for similar bounds if it hides no error.
         sizable = bounds[bounds > 1e-30]
-        spread = 4 if claim.seen_error > 2 * bounds.max() else 1
-        if not len(sizable) or bounds.max() <= spread * sizable.min():
+        are_similar = not len(sizable) or bounds.max() <= 4 * sizable.min()
+        hides_no_error = claim.seen_error > 2 * bounds.max() or bounds.min() == bounds.max()
+        if are_similar and hides_no_error:
             limit = f"{bounds.max():.3g}"
         else:
             limit = _numbers(np.array([float(f"{bound:.3g}") for bound in bounds]), "float64")

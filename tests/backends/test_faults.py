@@ -187,6 +187,17 @@ def test_a_reproducer_fails_for_an_error_that_another_element_would_be_allowed(t
     assert "AssertionError: expected" in run_script(off, tmp_path).stderr
 
 
+def test_a_reproducer_allows_an_exact_element_none_of_the_rounding_of_another(tmp_path):
+    averaged = case(
+        [1, 4], ("avg_pool1d", {"kernel_size": 2}), values=[0, 0, 3, 3], dtype="float32"
+    )
+    excerpt = compare(averaged, np.float32([[2**-30, 3]])).excerpt
+    script = reproducer(BUILT_IN["torch"], averaged, check="values", heading="", excerpt=excerpt)
+    assert run_script(script, tmp_path).returncode == 0
+    off = script.replace("F.avg_pool1d(x, 2)", "x[:, ::2] + x.new_tensor([2**-30, 0])")
+    assert "AssertionError: expected" in run_script(off, tmp_path).stderr
+
+
 def test_a_reproducer_compiles_with_thousands_of_gaps_between_its_values(tmp_path):
     values = np.random.default_rng(0).integers(100, size=3000).tolist()
     gapped = case([3000], ("square", {}), strides=[12], values=values)
